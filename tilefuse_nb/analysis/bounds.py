@@ -1,0 +1,167 @@
+"""Proving inequalities between index expressions, for all inputs and all iterations.
+
+To show `e >= 0`, replace its innermost atom by a bound on that atom, and go on until a number is left.
+A proof that fails means only "not shown", so callers must stay right without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilefuse_nb.analysis.indices import Range, Size, ranges_of
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import sole_dim
+from tilefuse_nb.ir.dialects.scf import induction_variables, loop_of
+from tilefuse_nb.ir.index import Atom, Call, Expr, Index
+from tilefuse_nb.ir.nodes import Value
+
+_EFFORT = 400  # steps for one proof
+
+
+def range_of(atom: Atom) -> Range | None:
+    loop = loop_of(atom) if isinstance(atom, Value) else None
+    if loop and atom in induction_variables(loop) and "unsignedCmp" not in loop.attributes:
+        return next(range for range in ranges_of(loop) if range.variable is atom)
+    return None
+
+
+def last_value(range: Range) -> Index:
+    """A bound on the induction variable that is exact where the trip count can be told."""
+    length, step = range.upper - range.lower, range.step
+    if isinstance(step, int) and isinstance(length, int):
+        return range.lower + (length - 1) // step * step
+    return range.upper - step if isinstance(step, int) and index.common_factor(length) % step == 0 else range.upper - 1
+
+
+def _must_be_positive(value: Value) -> bool:
+    """A step or a divisor is positive, or the program has no meaning."""
+    for user in value.users:
+        divisors = [
+            sole_dim(atom.arguments[1])
+            for atom in (index.atoms(*user.attributes["map"].results) if user.name == "affine.apply" else ())
+            if isinstance(atom, Call) and atom.function in ("floordiv", "ceildiv", "mod")
+        ]
+        if value in user.mixed("step") + user.mixed("inner_tiles") + [
+            user.operands[n] for n in divisors if n is not None
+        ]:
+            return True
+    return False
+
+
+def _depth(atom: Atom) -> tuple[int, int, int]:
+    """Atoms are eliminated deepest first, since their bounds speak of shallower ones."""
+    if isinstance(atom, Call):
+        loops, serial, height = max(map(_depth, index.atoms(*atom.arguments)), default=(0, 0, 0))
+        return loops, serial, height + 1
+    if isinstance(atom, Value) and (loop := loop_of(atom)):
+        return 1 + sum(1 for _ in loop.ancestors()), atom.serial, 0
+    return 0, 0, 0
+
+
+class _Prover:
+    def __init__(self) -> None:
+        self.effort = _EFFORT
+
+    def nonnegative(self, goal: Index) -> bool:
+        if isinstance(goal, int):
+            return goal >= 0
+        self.effort -= 1
+        if self.effort < 0:
+            return False
+        atom = max(goal.terms, key=_depth) if len(goal.terms) > 1 else next(iter(goal.terms))
+        factor = goal.terms[atom]
+        rest = goal - index.variable(atom) * factor
+        if isinstance(atom, Call) and atom.function in ("min", "max"):
+            needs_all = (atom.function == "min") == (factor > 0)
+            return (all if needs_all else any)(self.nonnegative(rest + case * factor) for case in atom.arguments)
+        # With `atom >= bound / scale` (or <=, for a negative factor), and everything an integer:
+        return any(
+            self.nonnegative(rest * scale + bound * factor + scale - 1)
+            for bound, scale in self.bounds(atom, factor > 0)
+        )
+
+    def bounds(self, atom: Atom, lower: bool) -> Iterator[tuple[Index, int]]:
+        if isinstance(atom, Call):
+            yield from self.product_bounds(atom, lower) if atom.function == "*" else self.division_bounds(atom, lower)
+        elif range := range_of(atom):
+            yield range.lower if lower else last_value(range), 1
+        elif lower and isinstance(atom, Value | Size):
+            if isinstance(atom, Value) and _must_be_positive(atom):
+                yield 1, 1
+            elif isinstance(atom, Size) or atom.made_by("linalg.index"):
+                yield 0, 1
+
+    def division_bounds(self, call: Call, lower: bool) -> Iterator[tuple[Index, int]]:
+        dividend, divisor = call.arguments
+        if call.function == "mod":
+            yield 0 if lower else divisor - 1, 1
+            yield dividend - index.floordiv(dividend, divisor) * divisor, 1
+        elif isinstance(divisor, int):
+            slack = (1 - divisor) * lower if call.function == "floordiv" else (divisor - 1) * (not lower)
+            yield dividend + slack, divisor
+        elif self.nonnegative(dividend):
+            yield (int(call.function == "ceildiv" and self.nonnegative(dividend - 1)) if lower else dividend), 1
+
+    def product_bounds(self, call: Call, lower: bool) -> Iterator[tuple[Index, int]]:
+        factors = sorted(call.arguments, key=lambda factor: _depth(index.sole_atom(factor)))
+        inner, others = index.sole_atom(factors[-1]), index.product(factors[:-1])
+        if isinstance(inner, Call) and inner.function in ("floordiv", "ceildiv") and inner.arguments[1] == others:
+            slack = (1 - others) * lower if inner.function == "floordiv" else (others - 1) * (not lower)
+            yield inner.arguments[0] + slack, 1
+        elif all(self.nonnegative(factor) for factor in factors[:-1]):
+            yield from ((bound * others, scale) for bound, scale in self.bounds(inner, lower))
+        if lower and all(self.nonnegative(factor) for factor in factors):
+            yield 0, 1
+
+
+def at_most(small: Index, large: Index) -> bool:
+    return _Prover().nonnegative(large - small)
+
+
+def equal(left: Index, right: Index) -> bool:
+    return left == right or (at_most(left, right) and at_most(right, left))
+
+
+def is_multiple(expression: Index, divisor: Index) -> bool:
+    if not isinstance(divisor, int):
+        return expression in (0, divisor)
+    return index.constant_of(expression) % divisor == 0 and all(
+        factor % divisor == 0 or _atom_is_multiple(atom, factor, divisor)
+        for atom, factor in index.terms_of(expression).items()
+    )
+
+
+def _atom_is_multiple(atom: Atom, factor: int, divisor: int) -> bool:
+    if isinstance(atom, Call):
+        combine = {"min": all, "max": all, "*": any}.get(atom.function)
+        return bool(combine and combine(is_multiple(argument * factor, divisor) for argument in atom.arguments))
+    range = range_of(atom)
+    return bool(range and is_multiple(range.lower * factor, divisor) and is_multiple(range.step * factor, divisor))
+
+
+def simplify(expression: Index) -> Index:
+    """The expression without the `min`, `max` and `mod` that its loops' bounds make needless."""
+    return index.rebuild(expression, _simplify_atom) if isinstance(expression, Expr) else expression
+
+
+def _simplify_atom(atom: Atom) -> Index:
+    if not isinstance(atom, Call):
+        return index.variable(atom)
+    arguments = [simplify(argument) for argument in atom.arguments]
+    if atom.function in ("min", "max"):
+        for candidate in sorted(arguments, key=lambda argument: isinstance(argument, int)):
+            others = [other for other in arguments if other is not candidate]
+            if any(
+                at_most(other, candidate) if atom.function == "min" else at_most(candidate, other) for other in others
+            ):
+                arguments = others
+    elif atom.function != "*" and isinstance(divisor := arguments[1], int):
+        dividend = arguments[0]
+        aligned = index.linear(
+            {a: f for a, f in index.terms_of(dividend).items() if is_multiple(index.variable(a) * f, divisor)}
+        )
+        rest = dividend - aligned
+        if at_most(0, rest) and at_most(rest, divisor - 1) and atom.function != "ceildiv":
+            return rest if atom.function == "mod" else aligned // divisor
+        return (0 if atom.function == "mod" else aligned // divisor) + index.FUNCTIONS[atom.function](rest, divisor)
+    return index.FUNCTIONS[atom.function](*arguments)

@@ -1,0 +1,108 @@
+"""What a structured op's body does with its outputs."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tilefuse_nb.ir.affine import dims_in, is_linear
+from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.dialects.scalar import predicate
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import Structure
+from tilefuse_nb.ir.types import Type
+
+# The associative and commutative ops. Rounding aside, that includes float sums and products, as in MLIR.
+_FLOAT_IDENTITIES = {
+    "addf": 0.0,
+    "mulf": 1.0,
+    "maximumf": -math.inf,
+    "minimumf": math.inf,
+    "maxnumf": math.nan,
+    "minnumf": math.nan,
+}
+_INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
+_COMBINERS = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
+
+
+class Reduction(NamedTuple):
+    """`output = combiner(output, term)`, where the term does not depend on any output."""
+
+    combiner: Op
+    term: Value
+
+    @property
+    def identity(self) -> Number:
+        return identity_of(self.combiner.name, self.term.type)
+
+
+def identity_of(combiner: str, type: Type) -> Number:
+    name, half = combiner.removeprefix("arith."), 1 << type.bits - 1
+    identities: dict[str, float] = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
+    return Number.of(identities[name], type)
+
+
+def reduction_into(structure: Structure, output: int) -> Reduction | None:
+    accumulator, result = structure.accumulators[output], structure.body.yielded[output]
+    combiner = result.made_by(*_COMBINERS)
+    if not combiner or accumulator.users != {combiner: 1} or sum(result.users.values()) > 1:
+        return None
+    term = next(operand for operand in combiner.operands if operand is not accumulator)
+    return None if depends_on(term, structure.accumulators) else Reduction(combiner, term)
+
+
+def depends_on(value: Value, sources: list[Value]) -> bool:
+    """Whether a value is computed from any of some arguments of its block, or of a block around it."""
+    pending, seen = [value], {value}
+    while pending:
+        value = pending.pop()
+        if value in sources:
+            return True
+        if value.op and any(value.op.ancestor_in(source.block) for source in sources[:1]):
+            needs = set(value.op.needs()) - seen
+            seen |= needs
+            pending += needs
+    return False
+
+
+def accumulating_loops(structure: Structure) -> list[int]:
+    """The loops along which some element of an output is visited again."""
+    once = set(range(len(structure.iterators)))
+    for map in structure.output_maps:
+        once &= {loops[0] for result in map.results if len(loops := dims_in(result)) == 1 and is_linear(result)}
+    return [loop for loop in range(len(structure.iterators)) if loop not in once]
+
+
+def is_order_free(structure: Structure) -> bool:
+    """Whether the iterations that update one element may come in any order."""
+    return all(
+        reduction_into(structure, output) or _commutes_otherwise(structure, output)
+        for output, _ in enumerate(structure.accumulators)
+    )
+
+
+def _commutes_otherwise(structure: Structure, output: int) -> bool:
+    accumulator, op = structure.accumulators[output], structure.body.yielded[output].op
+    if not accumulator.users and len(structure.output_maps[output].positions) == len(structure.iterators):
+        # Written once, and not from a running total.
+        is_permutation = structure.output_maps[output].is_projected_permutation
+        return is_permutation and not depends_on(structure.body.yielded[output], structure.accumulators)
+    if not op:
+        return False
+    if op.name == "arith.select":  # a maximum or minimum, spelt as a comparison
+        condition, *choices = op.operands
+        compare = condition.made_by("arith.cmpf", "arith.cmpi")
+        is_extreme = (
+            compare and set(compare.operands) == set(choices) and predicate(compare)[-2:] in ("gt", "ge", "lt", "le")
+        )
+        terms = [choice for choice in choices if choice is not accumulator]
+        return bool(is_extreme) and len(terms) == 1 and not depends_on(terms[0], structure.accumulators)
+    # A chain of sums and differences, such as (output + a) - b.
+    while op and op.name in ("arith.addf", "arith.subf", "arith.addi", "arith.subi"):
+        running = [operand for operand in op.operands if depends_on(operand, structure.accumulators)]
+        if len(running) != 1 or ("sub" in op.name and running[0] is not op.operands[0]):
+            return False
+        if running[0] is accumulator:
+            return True
+        op = running[0].op
+    return False

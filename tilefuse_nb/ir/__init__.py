@@ -1,0 +1,49 @@
+"""MLIR as data: reading, verifying and printing. Internal, like every module below the package itself."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from tilefuse_nb import limits
+from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.ir import dialects, spellings  # noqa: F401  (importing them defines the ops)
+from tilefuse_nb.ir.cursor import Cursor, Names
+from tilefuse_nb.ir.kinds import verify
+from tilefuse_nb.ir.nodes import Block, Op
+from tilefuse_nb.ir.reader import read_ops
+from tilefuse_nb.ir.syntax import parse_pieces
+from tilefuse_nb.ir.types import Type
+
+
+def source(text: str, name: str, first_line: int = 1) -> Source:
+    """The text without what editors add: a byte order mark, and other systems' line ends."""
+    if len(text) > limits.TEXT_CHARACTERS:
+        raise Error(f"{name} is longer than the limit of {limits.TEXT_CHARACTERS:,} characters")
+    return Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), name, first_line)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building IR makes no garbage, and looking for it would take longer than the work."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def read_module(text: Source, handles: Mapping[str, Type] | None = None) -> Op:
+    """All the text's ops, verified, in one module. With `handles` it is a script that may use those names."""
+    with collector_paused():
+        names, block = Names(text), Block((type, name) for name, type in (handles or {}).items())
+        names.in_script = handles is not None
+        names.values = {argument.name: argument for argument in block.arguments}
+        module = Op("builtin.module", regions=[block])
+        read_ops(Cursor(parse_pieces(text), names), block)
+        spellings.settle_result_order(module)
+        verify(module)
+        return module

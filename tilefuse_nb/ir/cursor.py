@@ -1,0 +1,284 @@
+"""A position in a row of pieces, and how to read types, attributes and values from there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tilefuse_nb import limits
+from tilefuse_nb.errors import Error, Location, Source, did_you_mean
+from tilefuse_nb.ir.affine import parse_map
+from tilefuse_nb.ir.attributes import (
+    UNIT,
+    Attribute,
+    Dense,
+    IntArray,
+    Number,
+    Opaque,
+    Symbol,
+    scalar_value,
+    spell,
+    unquote,
+)
+from tilefuse_nb.ir.lexer import Token
+from tilefuse_nb.ir.nodes import Mixed, Value
+from tilefuse_nb.ir.types import F64, I64, FunctionType, Type, parse_type
+
+T = TypeVar("T")
+_ENDS = ("END", "CLOSE_PARENTHESIS", "CLOSE_BRACE")
+_WORDS: dict[str, Attribute] = {"true": True, "false": False, "unit": UNIT}
+_ALIAS_LENGTH = 100_000  # aliases of aliases can double at every line
+
+
+class Names:
+    """The values and aliases that a text has defined so far."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.in_script = False
+        self.values: dict[str, Value] = {}
+        self.aliases: dict[str, Attribute] = {}
+        self.types: dict[str, Type] = {}  # by spelling, since a program repeats a few types many times
+
+
+class Cursor:
+    def __init__(self, pieces: Sequence[Token], names: Names, depth: int = 0) -> None:
+        self.pieces = pieces  # the last one marks the end
+        self.position = 0
+        self.next = pieces[0]
+        self.names = names
+        self.depth = depth
+
+    # Moving
+
+    @property
+    def at_end(self) -> bool:
+        return self.next.type in _ENDS
+
+    @property
+    def after_next(self) -> Token:
+        return self.pieces[min(self.position + 1, len(self.pieces) - 1)]
+
+    def take(self, type: str = "", wanted: str = "more") -> Token:
+        token = self.next
+        if token.type != type if type else self.at_end:
+            raise self.expected(wanted)
+        self.position += 1
+        self.next = self.pieces[self.position]
+        return token
+
+    def accept(self, text: str) -> bool:
+        if self.next.text != text:
+            return False
+        self.position += 1
+        self.next = self.pieces[self.position]
+        return True
+
+    def expect(self, text: str) -> None:
+        if not self.accept(text):
+            raise self.expected(f"`{text}`")
+
+    def inside(self, group: Token) -> Cursor:
+        self._check_depth(group, self.depth)
+        return Cursor(group.parts, self.names, self.depth + 1)
+
+    def parenthesized(self, read: Callable[[Cursor], T]) -> T:
+        inner = self.inside(self.take("OPEN_PARENTHESIS", "`(`"))
+        result = read(inner)
+        if not inner.at_end:
+            raise inner.expected("`)`")
+        return result
+
+    def separated(self, read: Callable[[Cursor], T]) -> list[T]:
+        items = [read(self)]
+        while self.accept(","):
+            items.append(read(self))
+        return items
+
+    def listed(self, read: Callable[[Cursor], T]) -> list[T]:
+        """`(a, b, c)`, or `()`."""
+        return self.parenthesized(lambda inner: [] if inner.at_end else inner.separated(read))
+
+    # Errors
+
+    def location(self, token: Token | None = None) -> Location:
+        return Location(self.names.source, (token or self.next).start_pos)
+
+    def expected(self, wanted: str, token: Token | None = None) -> Error:
+        token = token or self.next
+        found = f"`{token.text[:40]}`" if token.text else "the end of the text"
+        return Error(f"expected {wanted}, found {found}", self.location(token))
+
+    def _check_depth(self, token: Token, depth: int) -> None:
+        if depth >= limits.NESTING:
+            raise Error(f"brackets and regions nest deeper than the limit of {limits.NESTING}", self.location(token))
+
+    # Values
+
+    def value(self) -> Value:
+        return self.value_of(self.take("VALUE", "a value, such as `%x`"))
+
+    def values(self) -> list[Value]:
+        return self.separated(Cursor.value) if self.next.type == "VALUE" else []
+
+    def value_of(self, token: Token) -> Value:
+        name, known = token.text[1:], self.names.values
+        value = known.get(name) or known.get(f"{name}#0") or known.get(name.removesuffix("#0"))
+        if not value:
+            hint = did_you_mean(token.text, (f"%{other}" for other in known))
+            hint = hint or "A value must be defined above its use, in this region or one around it."
+            raise Error(f"{token.text} is not defined", self.location(token), hint)
+        return value
+
+    def mixed(self) -> Mixed:
+        return self.mixed_of(self.take(wanted="an integer or a value"))
+
+    def mixed_of(self, token: Token) -> Mixed:
+        if token.type == "VALUE":
+            return self.value_of(token)
+        if token.type == "OPEN_BRACKET":
+            raise Error(
+                "scalable sizes, such as `[[4]]`, are not supported",
+                self.location(token),
+                "They depend on the machine's vector length. Write a plain size, such as `[4]`.",
+            )
+        if not re.fullmatch(r"-?\d{1,18}", token.text):
+            raise self.expected("an integer or a value", token)
+        return int(token.text)
+
+    def mixed_list(self) -> list[Mixed]:
+        return [self.mixed_of(token) for token in self.take("OPEN_BRACKET", "a list in `[…]`").parts]
+
+    def check_types(self, values: Sequence[Value], types: Sequence[Type], at: Token) -> None:
+        """The types written beside operands must be those that the operands have."""
+        if len(values) != len(types):
+            raise Error(f"expected {len(values)} types, one for each operand, found {len(types)}", self.location(at))
+        for value, type in zip(values, types):
+            if value.type is not type and value.type != type:
+                raise Error(
+                    f"{value} has the type {value.type}, but is used here as {type}",
+                    self.location(at),
+                    f"Write {value.type} here, or change where {value} is defined.",
+                )
+
+    # Types
+
+    def type(self) -> Type:
+        token = self.take("TYPE", "a type, such as `f32` or `tensor<4x8xf32>`")
+        return self.names.types.get(token.text) or self._type_of(token)
+
+    def types(self) -> list[Type]:
+        return self.separated(Cursor.type)
+
+    def result_types(self) -> list[Type]:
+        """One type, or any number in parentheses."""
+        return self.listed(Cursor.type) if self.next.text == "(" else [self.type()]
+
+    def function_type(self) -> FunctionType:
+        inputs = self.listed(Cursor.type)
+        self.expect("->")
+        return FunctionType(tuple(inputs), tuple(self.result_types()))
+
+    def _type_of(self, token: Token) -> Type:
+        try:
+            self.names.types[token.text] = parse_type(self._without_aliases(token.text))
+        except Error as error:
+            error._place(self.location(token))
+            raise
+        return self.names.types[token.text]
+
+    # Attributes
+
+    def attribute(self) -> Attribute:
+        token = self.take(wanted="an attribute")
+        if token.type in ("NUMBER", "ATTRIBUTE") and self.next.text == ":" and self.after_next.type == "TYPE":
+            self.take()
+            token.parts = [self.take()]
+        return self.attribute_of(token)
+
+    def dictionary(self) -> dict[str, Attribute]:
+        """An optional `{name = attribute, …}`."""
+        return dict(self.attribute_of(self.take())) if self.next.type == "OPEN_DICTIONARY" else {}
+
+    def attribute_of(self, token: Token, depth: int = 0) -> Attribute:
+        self._check_depth(token, depth)
+        try:
+            return self._convert(token, depth + 1)
+        except Error as error:
+            error._place(self.location(token))
+            raise
+
+    def _convert(self, token: Token, depth: int) -> Attribute:
+        match token.type:
+            case "ATTRIBUTE":
+                return self._bracketed(token)
+            case "STRING":
+                return unquote(token.text)
+            case "NUMBER":
+                type = self._type_of(token.parts[0]) if token.parts else F64 if "." in token.text else I64
+                value = scalar_value(token.text, type)
+                return value if type == I64 else Number(token.text, type)
+            case "OPEN_BRACKET":
+                return tuple([self.attribute_of(part, depth) for part in token.parts])
+            case "OPEN_DICTIONARY":
+                return self._entries(token, depth)
+            case "TYPE":
+                return self._type_of(token)
+            case "FUNCTION_TYPE":
+                return Cursor([*token.parts, Token("END", "", token.start_pos)], self.names).function_type()
+            case "SYMBOL":
+                return Symbol(unquote(token.text[1:]) if token.text[1] == '"' else token.text[1:])
+            case "WORD" if token.text in _WORDS:
+                return _WORDS[token.text]
+        raise self.expected('an attribute, such as `4`, `"text"` or `[1, 2]`', token)
+
+    def _entries(self, token: Token, depth: int) -> dict[str, Attribute]:
+        entries: dict[str, Attribute] = {}
+        for entry in token.parts:
+            key, *value = entry.parts
+            name = unquote(key.text) if key.type == "STRING" else key.text
+            if name in entries:
+                raise Error(f"`{name}` is given twice", self.location(key), "Remove one of them.")
+            entries[name] = self.attribute_of(value[0], depth) if value else UNIT
+        return entries
+
+    def _bracketed(self, token: Token) -> Attribute:
+        if token.text in self.names.aliases:
+            return self.names.aliases[token.text]
+        keyword, _, inner = token.text.partition("<")
+        keyword, inner = keyword.strip(), inner[:-1].strip()
+        if keyword == "affine_map":
+            return parse_map(token.text)
+        if keyword == "dense":
+            if not token.parts:
+                raise Error("a dense constant needs its type", hint="For example: `dense<1> : tensor<2xi64>`.")
+            dense = Dense(inner if inner.startswith('"') else " ".join(inner.split()), self._type_of(token.parts[0]))
+            if dense.type.element.bits:
+                dense.elements()
+            return dense
+        if keyword == "array" and re.match(r"i64\b", inner):
+            items = inner.partition(":")[2].split(",") if ":" in inner else []
+            return IntArray(int(scalar_value(item.strip(), I64)) for item in items)
+        text = self._without_aliases(token.text)
+        return Opaque(f"{text} : {self._type_of(token.parts[0])}" if token.parts else text)
+
+    def _without_aliases(self, text: str) -> str:
+        def expand(match: re.Match[str]) -> str:
+            if match[0][0] == '"' or "." in match[0]:
+                return match[0]
+            if match[0] not in self.names.aliases:
+                hint = did_you_mean(match[0], self.names.aliases)
+                raise Error(f"{match[0]} is not defined", hint=hint or f"Paste the line `{match[0]} = …` above it too.")
+            return spell(self.names.aliases[match[0]])
+
+        return re.sub(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)', expand, " ".join(text.splitlines()))
+
+    def alias(self) -> None:
+        token = self.take("ALIAS")
+        name = token.text[:-1].strip()
+        if name in self.names.aliases:
+            raise Error(f"{name} is defined twice", self.location(token), "Give one of them another name.")
+        value = self.names.aliases[name] = self.attribute()
+        if not isinstance(value, Dense) and len(spell(value)) > _ALIAS_LENGTH:
+            raise Error(f"{name} stands for more than {_ALIAS_LENGTH:,} characters", self.location(token))

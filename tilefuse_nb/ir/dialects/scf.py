@@ -1,0 +1,203 @@
+"""Loops and conditionals.
+
+Both loops have the same groups: `lower`, `upper` and `step`, with an entry for each induction variable,
+and `inits`, the values that they carry. The body's arguments are the variables, then the carried values.
+"""
+
+from __future__ import annotations
+
+from tilefuse_nb.ir.attributes import UNIT
+from tilefuse_nb.ir.cursor import Cursor
+from tilefuse_nb.ir.dialects.func import TERMINATOR
+from tilefuse_nb.ir.dialects.scalar import constant_value
+from tilefuse_nb.ir.formats import ARROW, Format, Part
+from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_tensors, expect_types, invalid, types_of
+from tilefuse_nb.ir.lexer import Token
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.reader import Argument, read_block
+from tilefuse_nb.ir.types import I1, INDEX
+
+LOOPS = ("scf.for", "scf.forall")
+
+
+def induction_variables(loop: Op) -> list[Value]:
+    return loop.body.arguments[: len(loop.mixed("upper"))]
+
+
+def carried(loop: Op) -> list[Value]:
+    """The body's names for the `inits`."""
+    return loop.body.arguments[len(loop.mixed("upper")) :]
+
+
+def loop_of(value: Value) -> Op | None:
+    """The loop whose induction variable or carried value this is."""
+    owner = None if value.op else value.block.parent
+    return owner if owner and owner.name in LOOPS else None
+
+
+def parallel_inserts(forall: Op, target: Value | None = None) -> list[Op]:
+    return [insert for insert in forall.body.terminator.body if target in (None, insert.operand("dest"))]
+
+
+def _name(cursor: Cursor) -> Token:
+    return cursor.take("VALUE", "a name, such as `%i`")
+
+
+def _read_inits(cursor: Cursor, op: Op, keyword: str) -> list[Argument]:
+    def assignment(inner: Cursor) -> tuple[Token, Value]:
+        name = _name(inner)
+        inner.expect("=")
+        return name, inner.value()
+
+    pairs = cursor.listed(assignment) if cursor.accept(keyword) else []
+    op.set("inits", [init for _, init in pairs])
+    ARROW.read(cursor, op)
+    return [(name, init.type) for name, init in pairs]
+
+
+def _write_inits(printer: Printer, op: Op, keyword: str) -> str:
+    inits = [printer.operands([init]) for init in op.values("inits")]
+    pairs = ", ".join(f"{printer.declare(name)} = {init}" for name, init in zip(carried(op), inits))
+    return f" {keyword}({pairs}) {ARROW.write(printer, op)}" if pairs else ""
+
+
+def _read_for(cursor: Cursor, op: Op) -> None:
+    if cursor.accept("unsigned"):
+        op.attributes["unsignedCmp"] = UNIT
+    variable = _name(cursor)
+    for word, group in (("=", "lower"), ("to", "upper"), ("step", "step")):
+        cursor.expect(word)
+        op.set(group, [cursor.value()])
+    arguments = _read_inits(cursor, op, "iter_args")
+    read_block(cursor, op, [(variable, cursor.type() if cursor.accept(":") else INDEX), *arguments])
+
+
+def _write_for(printer: Printer, op: Op) -> str:
+    lower, upper, step = (printer.operands(op.mixed(group)) for group in ("lower", "upper", "step"))
+    variable = op.body.arguments[0]
+    head = (
+        f"{'unsigned ' * ('unsignedCmp' in op.attributes)}{printer.declare(variable)} = {lower} to {upper} step {step}"
+    )
+    head += _write_inits(printer, op, "iter_args") + (f" : {variable.type}" if variable.type != INDEX else "")
+    return f"{head} {printer.block(op.body)}"
+
+
+def _verify_loop(op: Op) -> None:
+    expect_types(op, "results", op.results, types_of(op.values("inits")))
+    if any((step := constant_value(operand)) is not None and step <= 0 for operand in op.mixed("step")):
+        raise invalid(op, "needs a positive step")
+
+
+def _verify_for(op: Op) -> None:
+    counter, inits = op.operand("lower").type, types_of(op.values("inits"))
+    if not counter.is_integer:
+        raise invalid(op, f"counts in integers, not in {counter}")
+    _verify_loop(op)
+    expect_types(op, "bounds", op.operands[:3], [counter] * 3)
+    expect_block(op, op.body, [counter, *inits], inits)
+
+
+def _read_forall(cursor: Cursor, op: Op) -> None:
+    variables = cursor.listed(_name)
+    if cursor.accept("in"):
+        op.set("upper", cursor.listed(Cursor.mixed))
+        op.set("lower", [0] * len(variables))
+        op.set("step", [1] * len(variables))
+    else:
+        for word, group in (("=", "lower"), ("to", "upper"), ("step", "step")):
+            cursor.expect(word)
+            op.set(group, cursor.listed(Cursor.mixed))
+    read_block(cursor, op, [*((variable, INDEX) for variable in variables), *_read_inits(cursor, op, "shared_outs")])
+
+
+def _write_forall(printer: Printer, op: Op) -> str:
+    lower, upper, step = (printer.operands(op.mixed(group)) for group in ("lower", "upper", "step"))
+    normalized = set(op.mixed("lower")) <= {0} and set(op.mixed("step")) <= {1}
+    bounds = f"in ({upper})" if normalized else f"= ({lower}) to ({upper}) step ({step})"
+    variables = ", ".join(printer.declare(variable) for variable in induction_variables(op))
+    return f"({variables}) {bounds}{_write_inits(printer, op, 'shared_outs')} {printer.block(op.body)}"
+
+
+def _complete_forall(op: Op) -> None:
+    if op.regions and not op.body.terminator.regions:
+        op.body.terminator.add_region(Block())
+
+
+def _verify_forall(op: Op) -> None:
+    rank = len(op.mixed("upper"))
+    if not rank == len(op.mixed("lower")) == len(op.mixed("step")):
+        raise invalid(op, "needs a lower bound, an upper bound and a step for each induction variable")
+    _verify_loop(op)
+    expect_tensors(op, op.values("inits"))
+    expect_types(op, "block arguments", op.body.arguments, [INDEX] * rank + types_of(op.values("inits")))
+    if len(op.attributes.get("mapping") or range(rank)) != rank:
+        raise invalid(op, f"has {rank} induction variables, but {len(op.attributes['mapping'])} entries in its mapping")
+    for insert in op.body.terminator.body:
+        if insert.name != "tensor.parallel_insert_slice":
+            raise invalid(insert, "cannot stand in scf.forall.in_parallel", "Move it above, into the loop's body.")
+        if insert.operand("dest") not in carried(op):
+            raise invalid(insert, f"writes to {insert.operand('dest')}, which is not one of its loop's shared_outs")
+
+
+def _read_branches(cursor: Cursor, op: Op) -> None:
+    read_block(cursor, op)
+    if cursor.accept("else"):
+        read_block(cursor, op)
+
+
+def _verify_if(op: Op) -> None:
+    expect_types(op, "a condition", op.operands, [I1])
+    if len(op.regions) < 1 + bool(op.results):
+        raise invalid(op, "has results, so it needs an `else`")
+    for branch in op.regions:
+        expect_block(op, branch, [], types_of(op.results))
+
+
+def _drop_empty_else(op: Op) -> None:
+    if len(op.regions) == 2 and op.regions[1].first is op.regions[1].last and not op.regions[1].yielded:
+        op.regions.pop()
+
+
+define(OpKind("scf.yield", "values*", TERMINATOR, results=0))
+define(OpKind("scf.forall.in_parallel", "", Format("region attributes"), results=0, terminators=[""]))
+define(
+    OpKind(
+        "scf.for",
+        "lower upper step inits*",
+        Format("{} attributes", Part(_read_for, _write_for, ("unsignedCmp",))),
+        _verify_for,
+        results=None,
+        terminators=["scf.yield"],
+        implicit_terminator=True,
+    )
+)
+define(
+    OpKind(
+        "scf.forall",
+        "lower# upper# step# inits*",
+        Format("{} attributes", Part(_read_forall, _write_forall)),
+        _verify_forall,
+        {"mapping?": tuple},
+        results=None,
+        terminators=["scf.forall.in_parallel"],
+        implicit_terminator=True,
+        normalize=_complete_forall,
+    )
+)
+define(
+    OpKind(
+        "scf.if",
+        "condition",
+        Format(
+            "%condition {} {} attributes",
+            ARROW,
+            Part(_read_branches, lambda printer, op: " else ".join(map(printer.block, op.regions))),
+        ),
+        _verify_if,
+        results=None,
+        terminators=["scf.yield", "scf.yield"],
+        implicit_terminator=True,
+        normalize=_drop_empty_else,
+    )
+)

@@ -1,0 +1,377 @@
+"""The text of the transform dialect. What its ops do is in passes/.
+
+A script in a cell may leave out the types, so every format here reads them only if they are there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilefuse_nb.errors import count
+from tilefuse_nb.ir.attributes import IntArray, Symbol, spell
+from tilefuse_nb.ir.cursor import Cursor
+from tilefuse_nb.ir.dialects.func import FUNCTION, FUNCTION_ATTRIBUTES
+from tilefuse_nb.ir.formats import ARROW, KEYWORD_ATTRIBUTES, Format, Part, signature_of
+from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.reader import read_block
+from tilefuse_nb.ir.types import FunctionType, Type
+
+ANY_OP = Type("!transform.any_op")
+ANY_VALUE = Type("!transform.any_value")
+PARAMETER = Type("!transform.param<i64>")
+
+
+def _read_types(cursor: Cursor, op: Op) -> None:
+    """`: (operands) -> results`, `: operands -> results`, `: operand to result` or `: operands`."""
+    if cursor.accept(":"):
+        if cursor.next.text == "(":
+            cursor.listed(Cursor.type)
+        else:
+            cursor.types()
+    if cursor.accept("->") or (op.name == "transform.cast" and cursor.accept("to")):
+        for type in cursor.result_types():
+            op.add_result(type, "")
+
+
+def _types(write: Callable[[Op], str], results: int = 0) -> Part:
+    def read(cursor: Cursor, op: Op) -> None:
+        _read_types(cursor, op)
+        while 0 < len(op.results) < results:  # one type stands for all
+            op.add_result(op.results[0].type, "")
+
+    return Part(read, lambda printer, op: write(op))
+
+
+def _operand_types(op: Op) -> str:
+    return f": {listed(types_of(op.operands))}" if op.operands else ""
+
+
+def _one_type_for(results: int) -> Part:
+    return _types(lambda op: f": {FunctionType((op.operands[0].type,), (op.results[0].type,))}", results)
+
+
+SIGNATURE = _types(lambda op: f": {signature_of(op)}")
+OPERAND_TYPES = _types(_operand_types)
+_SCOPE_TYPES = _types(lambda op: f"{_operand_types(op)} {ARROW.write(Printer(), op)}".strip())
+
+
+def _braced(name: str, read: Callable[[Cursor], object], write: Callable[[object], str] = spell) -> Part:
+    """`ops{["linalg.matmul"]}` and `interface{LinalgOp}`."""
+
+    def read_braced(cursor: Cursor, op: Op) -> None:
+        if cursor.next.type == "OPEN_DICTIONARY" and len(cursor.next.parts) == 1:
+            word = cursor.take().parts[0].parts[0]
+            op.attributes[name] = (cursor.attribute_of(word),) if name == "ops" else word.text
+        else:
+            op.attributes[name] = read(cursor.inside(cursor.take("OPEN_REGION", "`{`")))
+
+    return Part(read_braced, lambda printer, op: "{" + write(op.attributes[name]) + "}", (name,))
+
+
+def _word(name: str) -> Part:
+    return Part(
+        lambda cursor, op: op.attributes.update({name: cursor.take("WORD", f"a word for `{name}`").text}),
+        lambda printer, op: str(op.attributes[name]),
+        (name,),
+    )
+
+
+def literal(word: str) -> Part:
+    """A word that formats would take for a directive."""
+    return Part(
+        lambda cursor, op: cursor.expect(word), lambda printer, op: word, (), lambda cursor: cursor.next.text == word
+    )
+
+
+def _sizes(name: str) -> Part:
+    """`[4, %size]`, or `*(%sizes)` for one handle that holds them all."""
+
+    def read(cursor: Cursor, op: Op) -> None:
+        if cursor.accept("*"):
+            op.set(f"packed_{name}", [cursor.parenthesized(Cursor.value)])
+        else:
+            op.set(name, cursor.mixed_list())
+
+    def write(printer: Printer, op: Op) -> str:
+        packed = printer.operands(op.mixed(f"packed_{name}"))
+        return f"*({packed})" if packed else f"[{printer.operands(op.mixed(name))}]"
+
+    return Part(read, write, (name, f"packed_{name}"))
+
+
+def _read_alternatives(cursor: Cursor, op: Op) -> None:
+    cursor.separated(lambda _: read_block(cursor, op))
+
+
+def _read_fuse_interchange(cursor: Cursor, op: Op) -> None:
+    if cursor.next.text == "interchange" and cursor.after_next.text == "[":
+        cursor.take()
+        op.set("tile_interchange", cursor.mixed_list())
+
+
+def _verify_script_op(op: Op) -> None:
+    if op.attributes.get("failures", "propagate") not in ("propagate", "suppress"):
+        raise invalid(op, "needs `failures(propagate)` or `failures(suppress)`")
+    for inner in (inner for region in op.regions for inner in region):
+        if not inner.name.startswith(("transform.", "pdl.")):
+            raise invalid(inner, "cannot stand in a transform script")
+    if op.name == "transform.yield" and op.next:
+        raise invalid(op, "must be the last op of its region")
+    if op.name in ("transform.sequence", "transform.foreach", "transform.alternatives"):
+        wanted = max(1, len(op.operands))
+        for region in op.regions:
+            if len(region.arguments) != wanted:
+                raise invalid(op, f"needs {count(wanted, 'block argument')}", "Begin its region with `^bb0(%handle):`.")
+
+
+def define_transform(
+    name: str,
+    operands: str,
+    text: str,
+    *parts: Part,
+    types: Part | None = SIGNATURE,
+    attributes: dict[str, type] | None = None,
+    regions: Sequence[str] = (),
+) -> None:
+    format = Format(f"{text} attributes {{}}", *parts, types) if types else Format(text, *parts)
+    define(
+        OpKind(
+            f"transform.{name}",
+            operands,
+            format,
+            _verify_script_op,
+            attributes or {},
+            results=None,
+            terminators=regions,
+            implicit_terminator="transform.yield" in regions,
+            has_effects=True,
+        )
+    )
+
+
+_BODY = ["transform.yield"]
+_MAPPING = {"mapping?": tuple}
+FUSE_INTERCHANGE = Part(
+    _read_fuse_interchange,
+    lambda printer, op: (
+        f"interchange [{printer.operands(op.mixed('tile_interchange'))}]" if op.mixed("tile_interchange") else ""
+    ),
+)
+_INTERCHANGE = Part(
+    lambda cursor, op: cursor.expect("interchange"),
+    lambda printer, op: "interchange",
+    begins=lambda cursor: cursor.next.text == "interchange" and cursor.after_next.text == "=",
+)
+
+# Control flow
+define(
+    OpKind(
+        "transform.named_sequence",
+        "",
+        FUNCTION,
+        _verify_script_op,
+        FUNCTION_ATTRIBUTES,
+        results=0,
+        terminators=_BODY,
+        implicit_terminator=True,
+        is_isolated=True,
+        has_effects=True,
+    )
+)
+define_transform("yield", "values*", "%values*", types=OPERAND_TYPES)
+define_transform(
+    "sequence",
+    "targets*",
+    "%targets* {} failures({}) {} region",
+    _SCOPE_TYPES,
+    _word("failures"),
+    KEYWORD_ATTRIBUTES,
+    types=None,
+    regions=_BODY,
+)
+define_transform(
+    "include", "arguments*", "$target failures({}) (%arguments*)", _word("failures"), attributes={"target": Symbol}
+)
+define_transform(
+    "foreach", "targets*", "%targets* <with_zip_shortest> {} region attributes", _SCOPE_TYPES, types=None, regions=_BODY
+)
+define_transform(
+    "alternatives",
+    "targets?",
+    "<%targets> {} {} {}",
+    _SCOPE_TYPES,
+    KEYWORD_ATTRIBUTES,
+    Part(_read_alternatives, lambda printer, op: ", ".join(printer.block(region, label=True) for region in op.regions)),
+    types=None,
+    regions=_BODY * 64,
+)
+
+# Handles
+define_transform(
+    "structured.match",
+    "target",
+    "<value $value> <ops{}> <interface{}> <{} $op_attrs> <filter_result_type = $filter_result_type> "
+    "<filter_operand_types = $filter_operand_types> in %target",
+    _braced("ops", Cursor.attribute),
+    _braced("interface", lambda cursor: cursor.take("WORD", "an interface").text, str),
+    literal("attributes"),
+    attributes={"value?": str, "ops?": tuple, "op_attrs?": dict, "filter_operand_types?": tuple},
+)
+define_transform("split_handle", "target", "%target", attributes={"overflow_result?": int})
+define_transform("merge_handles", "targets*", "<deduplicate> %targets*", types=_types(lambda op: f": {op.result.type}"))
+define_transform("replicate", "pattern targets*", "num(%pattern) %targets*", types=OPERAND_TYPES)
+define_transform("cast", "target", "%target", types=_types(lambda op: f": {op.operands[0].type} to {op.result.type}"))
+define_transform("select", "target", "$op_name in %target", attributes={"op_name": str})
+define_transform("get_parent_op", "target", "%target", attributes={"op_name?": str, "nth_parent?": int})
+define_transform("get_defining_op", "target", "%target")
+for _name in ("get_producer_of_operand", "get_consumers_of_result", "get_operand", "get_result"):
+    define_transform(_name, "target", "%target$positions[]", attributes={"positions": IntArray})
+define_transform("num_associations", "target", "%target")
+define_transform(
+    "annotate", "target parameter?", "%target $name <= %parameter>", types=OPERAND_TYPES, attributes={"name": str}
+)
+define_transform(
+    "param.constant", "", "$value", types=_types(lambda op: f"-> {op.result.type}"), attributes={"value": object}
+)
+define_transform("print", "target?", "<%target>", types=OPERAND_TYPES)
+define_transform("verify", "target", "%target", types=OPERAND_TYPES)
+define_transform(
+    "debug.emit_remark_at", "target", "%target, $message", types=OPERAND_TYPES, attributes={"message": str}
+)
+define_transform(
+    "debug.emit_param_as_remark", "parameter anchor?", "%parameter<, $message> <at %anchor>", types=OPERAND_TYPES
+)
+
+# Tiling and fusion
+define_transform(
+    "structured.tile_using_for",
+    "target sizes#",
+    "%target tile_sizes [#sizes] <{} = $interchange[]>",
+    _INTERCHANGE,
+    attributes={"interchange?": tuple},
+)
+define_transform(
+    "structured.tile_using_forall",
+    "target num_threads# tile_sizes# packed_num_threads? packed_tile_sizes?",
+    "%target <num_threads {}> <tile_sizes {}> <(mapping = $mapping)>",
+    _sizes("num_threads"),
+    _sizes("tile_sizes"),
+    attributes=_MAPPING,
+)
+define_transform(
+    "structured.fuse", "target tile_sizes# tile_interchange#", "%target <tile_sizes [#tile_sizes]> {}", FUSE_INTERCHANGE
+)
+define_transform("structured.fuse_into_containing_op", "producers container", "%producers into %container")
+define_transform(
+    "test.fuse_consumer",
+    "target loops*",
+    "%target into {}",
+    Part(
+        lambda cursor, op: op.set(
+            "loops", cursor.parenthesized(Cursor.values) if cursor.next.text == "(" else [cursor.value()]
+        ),
+        lambda printer, op: f"({printer.operands(op.mixed('loops'))})",
+    ),
+)
+define_transform(
+    "test.fuse_consumer_using_slice",
+    "target* loops*",
+    "%target* in (%loops*) <num_consumer_to_fuse = $consumers>",
+    attributes={"consumers?": int},
+)
+define_transform(
+    "test.fuse_and_yield",
+    "target tile_sizes# tile_interchange#",
+    "%target [#tile_sizes] {} <use_forall $use_forall>",
+    FUSE_INTERCHANGE,
+)
+define_transform(
+    "structured.multitile_sizes",
+    "target",
+    "%target",
+    types=_one_type_for(3),
+    attributes={"dimension": int, "target_size": int, "divisor?": int},
+)
+define_transform(
+    "structured.continuous_tile_sizes",
+    "target",
+    "%target",
+    types=_one_type_for(2),
+    attributes={"dimension": int, "target_size": int},
+)
+define_transform(
+    "structured.split",
+    "target chunk_sizes#",
+    "%target after {}",
+    Part(
+        lambda cursor, op: op.set("chunk_sizes", [cursor.mixed()]),
+        lambda printer, op: printer.operands(op.mixed("chunk_sizes")),
+    ),
+    types=OPERAND_TYPES,
+    attributes={"dimension": int},
+)
+define_transform(
+    "structured.split_reduction", "target", "%target", attributes={"split_factor": int, "insert_split_dimension?": int}
+)
+_REDUCTION_ATTRIBUTES = {"reduction_dims?": tuple, "tile_sizes?": tuple, "num_threads?": tuple, **_MAPPING}
+REDUCTION_DIMS = "%target <reduction_dims = $reduction_dims[]> by"
+define_transform(
+    "structured.tile_reduction_using_for",
+    "target",
+    f"{REDUCTION_DIMS} tile_sizes = $tile_sizes[]",
+    attributes=_REDUCTION_ATTRIBUTES,
+)
+define_transform(
+    "structured.tile_reduction_using_forall",
+    "target",
+    f"{REDUCTION_DIMS} <num_threads = $num_threads[]>{{}} <tile_sizes = $tile_sizes[]>{{}} <mapping = $mapping>",
+    *[Part(lambda cursor, op: cursor.accept(","), lambda printer, op: "")] * 2,  # until MLIR 20 there were commas
+    attributes=_REDUCTION_ATTRIBUTES,
+)
+define_transform(
+    "structured.interchange",
+    "target",
+    "%target <iterator_interchange = $iterator_interchange[]>",
+    attributes={"iterator_interchange?": tuple},
+)
+define_transform("structured.generalize", "target", "%target")
+define_transform("structured.scalarize", "target", "%target")
+define_transform(
+    "structured.pad",
+    "target pad_to_multiple_of#",
+    "%target <pad_to_multiple_of [#pad_to_multiple_of]> <use_prescribed_tensor_shapes>",
+    attributes={"padding_values?": tuple, "padding_dimensions?": tuple, "nofold_flags?": tuple, "copy_back_op?": str},
+)
+define_transform(
+    "structured.gpu.map_copy_to_threads",
+    "target",
+    "%target total_num_threads = $total_num_threads desired_bit_alignment = $desired_bit_alignment",
+    attributes={"total_num_threads": int, "desired_bit_alignment": int},
+)
+
+# Loops and clean-up
+define_transform("loop.peel", "target", "%target")
+define_transform("loop.unroll", "target", "%target", types=OPERAND_TYPES, attributes={"factor": int})
+define_transform("loop.fuse_sibling", "target source", "%target into %source")
+for _name in ("apply_cse", "apply_dce", "apply_licm"):
+    define_transform(_name, "target", "to %target", types=OPERAND_TYPES)
+define_transform("apply_patterns", "target", "to %target region", types=OPERAND_TYPES, regions=[""])
+PATTERNS = (
+    "canonicalization",
+    "linalg.tiling_canonicalization",
+    "scf.for_loop_canonicalization",
+    "tensor.merge_consecutive_insert_extract_slice",
+    "tensor.fold_tensor_subset_ops",
+    "tensor.fold_tensor_empty",
+)
+for _name in PATTERNS:
+    define_transform(f"apply_patterns.{_name}", "", "attributes", types=None)
+define_transform(
+    "apply_registered_pass",
+    "target",
+    "$pass_name <with options = $options> to %target",
+    attributes={"pass_name": str, "options?": dict},
+)
+define_transform("fuse_and_hoist", "target", "%target", types=OPERAND_TYPES)

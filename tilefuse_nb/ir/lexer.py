@@ -1,0 +1,92 @@
+"""Text to tokens. A type or an attribute in angle brackets is one token, which keeps parsing fast."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import lark
+
+from tilefuse_nb.ir.types import SCALAR
+
+
+class Token:
+    """A terminal, or a group of them in brackets, whose `text` is then the opening bracket."""
+
+    __slots__ = ("parts", "start_pos", "text", "type")
+    line = column = end_line = end_column = end_pos = None  # lark asks; we work them out from start_pos
+
+    def __init__(self, type: str, text: str, start_pos: int, parts: Sequence[Token] = ()) -> None:
+        self.type = type
+        self.text = text
+        self.start_pos = start_pos
+        self.parts = parts
+
+
+def _nested(opening: str, closing: str, other: str, depth: int) -> str:
+    pattern = f"{opening}(?:{other})*+{closing}"
+    for _ in range(depth):
+        pattern = f"{opening}(?:{other}|{pattern})*+{closing}"
+    return pattern
+
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_NAME = r"[A-Za-z_][A-Za-z0-9_$.]*+"
+_VALUE = r"%(?:[0-9]++|[A-Za-z_$.-][A-Za-z0-9_$.-]*+)"
+_ANGLES = _nested("<", ">", rf'[^<>"%-]++|->?|>=|{_STRING}', 7)
+_PARENTHESES = _nested(r"\(", r"\)", rf'[^()"]++|{_STRING}', 16)
+_RESULT = rf"{_VALUE}(?:\s*+:\s*+[0-9]{{1,4}})?"
+
+_TERMINALS = {
+    "COMMA": ",",
+    "COLON": ":",
+    "OPEN_PARENTHESIS": r"\(",
+    "CLOSE_PARENTHESIS": r"\)",
+    # Bounded, so that a long list of operands is not scanned again from each of its values.
+    "RESULTS": rf'{_RESULT}(?:\s*+,\s*+{_RESULT}){{0,255}}+\s*+=(?=\s*+[A-Za-z_"])',
+    "VALUE": rf"{_VALUE}(?:#[0-9]{{1,4}})?",
+    "TYPE": rf"{SCALAR}(?![\w$.])|(?:tensor|memref|vector|complex|tuple)\s*+{_ANGLES}",
+    "LOCATION": rf"(?:#{_NAME}\s*+=\s*+)?loc\s*+{_PARENTHESES}",
+    "ALIAS": rf"[#!]{_NAME}\s*+=",
+    "DIALECT_TYPE": rf"!{_NAME}(?:{_ANGLES})?",
+    "ATTRIBUTE": rf"(?:affine_map|dense|array)\s*+{_ANGLES}|#?{_NAME}{_ANGLES}|#{_NAME}",
+    "WORD": _NAME,
+    "ARROW": "->",
+    "NUMBER": r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)",
+    "OPEN_BRACKET": r"\[",
+    "CLOSE_BRACKET": r"\]",
+    "OPEN_DICTIONARY": rf"\{{(?=\s*+(?:\}}|(?:{_NAME}|{_STRING})\s*+[=,}}]))",
+    "OPEN_REGION": r"\{",
+    "CLOSE_BRACE": r"\}",
+    "EQUALS": "=",
+    "STRING": _STRING,
+    "SYMBOL": rf"@(?:{_NAME}|{_STRING})",
+    "LABEL": r"\^[A-Za-z0-9_$.-]++",
+    "OTHER": r"\S",
+}
+_TOKEN = re.compile("(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TERMINALS.items()) + r")\s*+")
+
+
+def without_comments(text: str) -> str:
+    """Comments become spaces, so that every offset stays as it was."""
+    if "//" not in text:
+        return text
+    return re.sub(rf"{_STRING}|(//.*)", lambda match: " " * len(match[1]) if match[1] else match[0], text)
+
+
+def tokenize(text: str) -> Iterator[Token]:
+    for match in _TOKEN.finditer(text):
+        type = match.lastgroup or ""
+        if type != "LOCATION":  # where another tool read an op from says nothing about what it computes
+            yield Token("TYPE" if type == "DIALECT_TYPE" else type, match[type], match.start())
+
+
+class Lexer(lark.lexer.Lexer):
+    """Hands our tokens to lark. Its own lexer counts lines as it goes, and takes several times as long."""
+
+    def __init__(self, configuration: object) -> None:
+        pass
+
+    def lex(self, text: str) -> Iterator[Any]:  # type: ignore[override]
+        return tokenize(text)

@@ -1,0 +1,326 @@
+"""Other LLVM versions' spellings. Each becomes its MLIR 22 form as it is read, so no other module sees one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from tilefuse_nb.ir.affine import AffineMap, dim
+from tilefuse_nb.ir.attributes import UNIT, IntArray, Number, Opaque, Symbol, unquote
+from tilefuse_nb.ir.cursor import Cursor
+from tilefuse_nb.ir.dialects import linalg, transform
+from tilefuse_nb.ir.dialects.func import NAME
+from tilefuse_nb.ir.dialects.scf import carried, parallel_inserts
+from tilefuse_nb.ir.formats import Format, Part
+from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, define, invalid
+from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.structured import structure_of
+from tilefuse_nb.ir.types import INDEX
+
+_S = "transform.structured."
+_AGE = "written before MLIR 18"  # marks an op until `settle_result_order` has seen it
+
+RENAMED.update(
+    {
+        "scf.foreach_thread.perform_concurrently": "scf.forall.in_parallel",
+        "scf.foreach_thread.parallel_insert_slice": "tensor.parallel_insert_slice",
+        "arith.maxf": "arith.maximumf",
+        "arith.minf": "arith.minimumf",
+        "math.abs": "math.absf",
+        "tensor.pack": "linalg.pack",
+        "tensor.unpack": "linalg.unpack",
+        "transform.split_handles": "transform.split_handle",
+        "transform.test_print_remark_at_operand": "transform.debug.emit_remark_at",
+    }
+)
+
+
+def _also(name: str, upgrade: Callable[[Op], None]) -> None:
+    """Run `upgrade` on every op of this name."""
+    kind = KINDS[name]
+    kind.normalize = _then(upgrade, kind.normalize)
+
+
+def _then(first: Callable[[Op], None], second: Callable[[Op], None] | None) -> Callable[[Op], None]:
+    def both(op: Op) -> None:
+        first(op)
+        if second:
+            second(op)
+
+    return both
+
+
+def _formerly(old: str, new: str, upgrade: Callable[[Op], None], format: Format | None = None) -> None:
+    def rename(op: Op) -> None:
+        upgrade(op)
+        op.name = new
+        if normalize := KINDS[new].normalize:
+            normalize(op)
+
+    define(replace(KINDS[new], name=old, format=format or KINDS[new].format, normalize=rename))
+
+
+def _unwritten(read: Callable[[Cursor, Op], object]) -> Part:
+    return Part(read, lambda printer, op: "")
+
+
+# Payload ops
+
+
+def _thread_mapping(op: Op) -> None:
+    dimensions = op.attributes.pop("thread_dim_mapping", None)
+    if dimensions:
+        if not isinstance(dimensions, tuple) or any(axis not in (0, 1, 2) for axis in dimensions):
+            raise invalid(op, "needs thread dimensions from 0 to 2")
+        op.attributes["mapping"] = tuple(Opaque(f"#gpu.thread<{'xyz'[axis]}>") for axis in dimensions)
+
+
+def _foreach_thread(op: Op) -> None:
+    """In LLVM 15 there were no shared_outs: each insert wrote to a tensor from outside, and made a result."""
+    _thread_mapping(op)
+    if op.results and not op.mixed("inits") and op.regions and op.body.terminator.regions:
+        for insert in parallel_inserts(op):
+            outside = insert.operand("dest")
+            op.set("inits", [*op.mixed("inits"), outside])
+            op.body.add_argument(outside.type, "shared")
+            insert.set("dest", carried(op)[-1:])
+
+
+def _init_tensor(op: Op) -> None:
+    op.set("sizes", op.values("sizes"))
+
+
+def _elemwise(op: Op) -> None:
+    function = op.attributes.pop("fun", None)
+    kind = function.inner if isinstance(function, Opaque) else "exp" if op.name.endswith("unary") else "add"
+    op.attributes["kind"] = Opaque(f"#linalg.elementwise_kind<{kind}>")
+    rank = op.operands[-1].type.rank
+    if any(operand.type.rank != rank for operand in op.operands):
+        op.attributes["indexing_maps"] = tuple(
+            AffineMap.picking(rank, range(min(rank, v.type.rank))) for v in op.operands
+        )
+    if any(operand.type.element != op.operands[-1].type.element for operand in op.operands):
+        raise invalid(
+            op, "converts its inputs, which its successor linalg.elementwise cannot", "Write it as a linalg.generic."
+        )
+    op.attributes.pop("cast", None)
+
+
+def _transposing(matmul: str, operand: int) -> Callable[[Op], None]:
+    def upgrade(op: Op) -> None:
+        op.name = matmul
+        maps = list(structure_of(op).maps)
+        *batch, row, column = maps[operand].results
+        maps[operand] = maps[operand].with_results([*batch, column, row])
+        op.attributes["indexing_maps"] = tuple(maps)
+
+    return upgrade
+
+
+def _map_without_output_argument(op: Op) -> None:
+    if op.regions and len(op.body.arguments) == len(op.mixed("ins")) and op.mixed("outs"):
+        op.body.add_argument(op.operands[-1].type.element, "out")
+
+
+def _infer_output_shape(op: Op) -> None:
+    """With at most one `?` in a group, the source's size settles it."""
+    if op.mixed("output_shape") or len(op.results) != 1:
+        return
+    shape = op.result.type.shape
+    sizes: list[Mixed] = [size or 0 for size in shape]
+
+    def insert(new: Op, name: str) -> Value:
+        new.location = op.location
+        return op.block.insert(new, before=op).add_result(INDEX, name)
+
+    groups = op.attributes.get("reassociation")
+    for axis, group in enumerate(groups if isinstance(groups, tuple) else ()):
+        if not isinstance(group, tuple) or not set(group) <= set(range(len(shape))):
+            return  # the verifier will say what is wrong
+        unknown = [position for position in group if shape[position] is None]
+        if len(unknown) > 1:
+            raise invalid(op, "needs an `output_shape`, since one of its groups has more than one `?`")
+        for position in unknown:
+            which = insert(Op("arith.constant", {}, {"value": Number.of(axis, INDEX)}), f"c{axis}")
+            whole = insert(Op("tensor.dim", {"source": op.mixed("source"), "index": [which]}), "dim")
+            quotient = AffineMap(1, (dim(0) // math.prod(shape[other] or 1 for other in group),))
+            sizes[position] = insert(Op("affine.apply", {"inputs": [whole]}, {"map": quotient}), "size")
+    op.set("output_shape", sizes)
+
+
+_formerly("scf.foreach_thread", "scf.forall", _foreach_thread)
+_formerly("linalg.init_tensor", "tensor.empty", _init_tensor, Format("[#sizes] attributes : results"))
+for _name in ("unary", "binary"):
+    _formerly(f"linalg.elemwise_{_name}", "linalg.elementwise", _elemwise, linalg.NAMED)
+for _name in ("linalg.matmul", "linalg.batch_matmul"):
+    for _operand, _letter in enumerate("ab"):
+        _formerly(f"{_name}_transpose_{_letter}", _name, _transposing(_name, _operand))
+_also("linalg.map", _map_without_output_argument)
+_also("tensor.expand_shape", _infer_output_shape)
+KINDS["tensor.expand_shape"].older_formats.append(
+    Format("%source $reassociation attributes : type:source into results")
+)
+
+
+# Transform ops
+
+
+def _mark_old(op: Op) -> None:
+    op.attributes[_AGE] = UNIT
+
+
+def _loop_last(op: Op) -> None:
+    op.results = op.results[1:] + op.results[:1]
+
+
+def _old_forall(op: Op) -> None:
+    _thread_mapping(op)
+    _loop_last(op)
+    _mark_old(op)
+
+
+def _lists_from_attributes(**groups: str) -> Callable[[Op], None]:
+    def upgrade(op: Op) -> None:
+        for attribute, group in groups.items():
+            sizes = op.attributes.pop(attribute, None)
+            if sizes is not None:
+                if not isinstance(sizes, tuple) or not all(isinstance(size, int) for size in sizes):
+                    raise invalid(op, f"needs a list of integers for `{attribute}`")
+                op.set(group, sizes)
+
+    return upgrade
+
+
+def _unit_flags(op: Op) -> None:
+    for flag in ("apply_cleanup", "use_forall"):
+        if op.attributes.pop(flag, False):
+            op.attributes[flag] = UNIT
+
+
+def _pad_attributes(op: Op) -> None:
+    if "pack_paddings" in op.attributes:
+        op.attributes["nofold_flags"] = op.attributes.pop("pack_paddings")
+    _lists_from_attributes(pad_to_multiple_of="pad_to_multiple_of")(op)
+
+
+def _interchange_as_array(op: Op) -> None:
+    for name in ("interchange", "iterator_interchange"):
+        if isinstance(order := op.attributes.get(name), tuple):
+            if not all(isinstance(position, int) for position in order):
+                raise invalid(op, f"needs a list of integers for `{name}`")
+            op.attributes[name] = IntArray(order)
+
+
+def _read_pattern(cursor: Cursor, op: Op) -> None:
+    """Of PDL we read only the pattern that old tests used to find an op by its name."""
+    while cursor.next.type != "OPEN_REGION":
+        cursor.take(wanted="the pattern's body")
+    pieces = cursor.take().parts
+    words = [piece.text.removeprefix("pdl.") for piece in pieces]
+    names = [
+        unquote(piece.text) for word, piece in zip(words, pieces[1:]) if word == "operation" and piece.type == "STRING"
+    ]
+    if len(names) != 1 or {"attribute", "apply_native_constraint", "operand", "type"} & set(words):
+        raise invalid(op, "is supported only where it matches an op by name", "Use transform.structured.match.")
+    op.attributes["ops"] = tuple(names)
+
+
+def _pdl_match(op: Op) -> None:
+    wanted = op.attributes.pop("pattern", None)
+    patterns = (other for outer in op.ancestors() for region in outer.regions for other in region)
+    found = [
+        other for other in patterns if other.name == "pdl.pattern" and Symbol(other.attributes["sym_name"]) == wanted
+    ]
+    if not found:
+        raise invalid(op, f"uses the pattern {wanted}, which is not defined above it")
+    op.attributes["ops"] = found[0].attributes["ops"]
+
+
+def _parent_for(op: Op) -> None:
+    op.attributes.update(op_name="scf.for", deduplicate=UNIT, nth_parent=op.attributes.pop("num_loops", 1))
+
+
+def settle_result_order(module: Op) -> None:
+    """`tile_reduction_using_forall` kept its name when its loop moved from first to last. The script must say."""
+    ops = [
+        op for top in module.body if top.name != "func.func" for op in top.walk() if op.name.startswith("transform.")
+    ]
+    marked = [op for op in ops if op.attributes.pop(_AGE, None)]
+    handles = [value for op in ops for value in op.results + [a for region in op.regions for a in region.arguments]]
+    names = {op.name for op in ops}
+    if marked or any(handle.type.text == "!pdl.operation" for handle in handles):
+        is_old = True
+    else:
+        newer = {
+            "transform.named_sequence",
+            _S + "tile_using_for",
+            _S + "tile_using_forall",
+            _S + "tile_reduction_using_for",
+        }
+        is_old = not names & newer and any(op.name == "transform.sequence" and not op.operands for op in ops)
+    for op in ops:
+        if is_old and op.name == _S + "tile_reduction_using_forall":
+            _loop_last(op)
+
+
+_SIGNATURE = transform.SIGNATURE
+_OLD_TILE = Format("%target [#sizes] <interchange = $interchange[]> attributes {}", _SIGNATURE)
+_OLD_FORALL = Format(
+    "%target <num_threads [#num_threads]> <tile_sizes [#tile_sizes]> <({})> attributes {}",
+    Part(
+        lambda cursor, op: Format(
+            "mapped to dims $thread_dim_mapping" if cursor.next.text == "mapped" else "mapping = $mapping"
+        ).whole.read(cursor, op),
+        lambda printer, op: "",
+        ("mapping",),
+    ),
+    _SIGNATURE,
+)
+KINDS[_S + "tile_using_for"].older_formats.append(_OLD_TILE)
+KINDS[_S + "fuse"].format = Format(
+    "%target {} <tile_sizes [#tile_sizes]> {} {} attributes {}",
+    _unwritten(lambda cursor, op: cursor.next.text == "[" and op.set("tile_sizes", cursor.mixed_list())),
+    transform.FUSE_INTERCHANGE,
+    _unwritten(Format("<apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read),
+    _SIGNATURE,
+)
+KINDS["transform.split_handle"].format = Format(
+    "%target {} attributes {}", _unwritten(lambda cursor, op: cursor.accept("in") and cursor.mixed_list()), _SIGNATURE
+)
+KINDS["transform.sequence"].older_formats.append(Format("%targets* region"))
+_also(
+    _S + "fuse",
+    _then(_lists_from_attributes(tile_sizes="tile_sizes", tile_interchange="tile_interchange"), _unit_flags),
+)
+_also(_S + "pad", _pad_attributes)
+_also(_S + "tile_using_for", _interchange_as_array)
+_also(_S + "interchange", _interchange_as_array)
+for _name in ("tile", "tile_to_scf_for"):
+    _formerly(_S + _name, _S + "tile_using_for", _mark_old, _OLD_TILE)
+for _name in ("tile_to_foreach_thread_op", "tile_to_forall_op"):
+    _formerly(_S + _name, _S + "tile_using_forall", _old_forall, _OLD_FORALL)
+_formerly(_S + "tile_reduction_using_scf", _S + "tile_reduction_using_for", _old_forall)
+_formerly(_S + "tile_reduction_using_foreach_thread", _S + "tile_reduction_using_forall", _mark_old)
+_formerly(
+    "transform.with_pdl_patterns",
+    "transform.sequence",
+    _mark_old,
+    Format("%targets* {} region", transform.OPERAND_TYPES),
+)
+_formerly("transform.pdl_match", _S + "match", _pdl_match, Format("$pattern in %target attributes {}", _SIGNATURE))
+_formerly("transform.loop.get_parent_for", "transform.get_parent_op", _parent_for)
+_formerly(
+    "transform.get_closest_isolated_parent",
+    "transform.get_parent_op",
+    lambda op: op.attributes.update(isolated_from_above=UNIT, deduplicate=UNIT),
+)
+define(
+    OpKind(
+        "pdl.pattern",
+        "",
+        Format("{} {}", NAME, _unwritten(_read_pattern)),
+        attributes={"sym_name": str, "ops": tuple},
+        results=0,
+    )
+)

@@ -1,0 +1,94 @@
+"""Tokens to nested pieces, by lark, with its syntax errors put in the user's terms."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import lark
+
+from tilefuse_nb.errors import Error, Location, Source
+from tilefuse_nb.ir.lexer import Lexer, Token, tokenize, without_comments
+
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_EXPECTED = {"COMMA": "`,`", "EQUALS": "`=`", "CLOSE_BRACKET": "`]`", "CLOSE_BRACE": "`}`", "ARROW": "`->`"}
+
+
+class _Pieces(lark.Transformer[Any, list[Token]]):
+    """A group's `type` is that of its opening bracket. Those that are read piece by piece keep the closing one."""
+
+    def start(self, children: list[list[Token]]) -> list[Token]:
+        return children[0]
+
+    def no_pieces(self, children: list[Token]) -> list[Token]:
+        return []
+
+    def one_more(self, children: list[Any]) -> Any:
+        children[0].append(children[1])
+        return children[0]
+
+    def group(self, children: list[Any]) -> Any:
+        opening, pieces, closing = children
+        pieces.append(closing)
+        opening.parts = pieces
+        return opening
+
+    def separated(self, children: list[Token]) -> Token:
+        children[0].parts = children[1:-1:2]
+        return children[0]
+
+    def entry(self, children: list[Token]) -> Token:
+        return Token("ENTRY", "", children[0].start_pos, children[::2])
+
+    def literal(self, children: list[Token]) -> Token:
+        children[0].parts = children[2:]
+        return children[0]
+
+    def function_type(self, children: list[Token]) -> Token:
+        return Token("FUNCTION_TYPE", "(", children[0].start_pos, children)
+
+
+@cache
+def _parser() -> lark.Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text()
+    return lark.Lark(grammar, parser="lalr", lexer=Lexer, transformer=_Pieces(), keep_all_tokens=True)
+
+
+def parse_pieces(source: Source) -> list[Token]:
+    text = without_comments(source.text)
+    try:
+        pieces: Any = _parser().parse(text)
+    except lark.UnexpectedToken as error:
+        found = None if error.token.type == "$END" else error.token
+        raise _explain(source, text, found, error.expected) from None
+    return [*pieces, Token("END", "", len(text.rstrip()))]
+
+
+def _explain(source: Source, text: str, found: Any, expected: set[str]) -> Error:
+    unclosed: list[Token] = []
+    for token in tokenize(text):
+        if found and token.start_pos >= found.start_pos:
+            break
+        if token.type.startswith("OPEN_"):
+            unclosed.append(token)
+        elif token.type.startswith("CLOSE_"):
+            unclosed.pop()
+    if not unclosed:
+        return Error(f"this `{found.text}` closes nothing", Location(source, found.start_pos), "Remove it.")
+    opening, opened = unclosed[-1].text, Location(source, unclosed[-1].start_pos)
+    if not found:
+        return Error(f"this `{opening}` is never closed", opened, f"Add the missing `{_CLOSING[opening]}`.")
+    if "RESULTS" in expected:
+        wanted = f"`{_CLOSING[opening]}`"
+    elif "COMMA" in expected:
+        wanted = f"`,` or `{_CLOSING[opening]}`"
+    else:
+        wanted = " or ".join(sorted(_EXPECTED[name] for name in expected if name in _EXPECTED))
+        if "STRING" in expected:
+            wanted = "a value or an attribute" if "NUMBER" in expected else "the name of an attribute"
+    return Error(
+        f"expected {wanted or 'a type'}, found `{found.text[:40]}`",
+        Location(source, found.start_pos),
+        f"This is inside the `{opening}` at line {opened.line}, column {opened.column}.",
+    )

@@ -1,0 +1,15 @@
+"""Sizes past which input is refused. docs/limits.md lists them for users."""
+
+TEXT_CHARACTERS = 256 * 2**20
+NESTING = 48  # regions in regions, brackets in brackets
+RANK = 16  # dimensions of a tensor
+AFFINE_MAP_CHARACTERS = 4_000
+AFFINE_TERMS = 500
+CALL_DEPTH = 32  # functions that call functions, sequences that include sequences
+UNROLLED_OPS = 50_000
+HANDLE_ENTRIES = 1_000_000
+SCRIPT_STEPS = 200_000
+
+# Defaults; a run or a check can be given others.
+RUN_MEMORY = 4 * 2**30  # bytes
+RUN_WORK = 2 * 10**10  # scalar operations; docs/limits.md says how they are counted
