@@ -20,13 +20,15 @@ _TOKENS = re.compile(
     r"|(?P<symbol>[@#^][\w$.]+)|(?P<op>\b(?:[a-z_]+(?:\.\w+)+|return|module)\b)"
 )
 _MARKS = {"same": "\N{CHECK MARK}", "differs": "\N{BALLOT X}", "cannot tell": "?"}
+# JupyterLab has rules of its own for `pre`, which only `!important` beats.
 _STYLE = """<style>
 .tf-report { font: 13px var(--jp-ui-font-family, system-ui, sans-serif); width: 100%; contain: inline-size; }
 .tf-report summary { cursor: pointer; padding: 2px 0; }
-div.tf-report pre { font: 12px/1.4 var(--jp-code-font-family, monospace); white-space: pre; overflow: auto;
-  max-height: 14em; margin: 2px 0 6px; padding: 6px 8px; background: #8881; }
+.tf-report pre { font: 12px/1.4 var(--jp-code-font-family, monospace) !important; white-space: pre !important;
+  overflow: auto !important; max-height: 15em; margin: 2px 0 6px !important; padding: 6px 8px !important;
+  background: #8881 !important; }
 .tf-report .tf-box { border-left: 4px solid #888; background: #8881; padding: 3px 8px; margin-bottom: 4px; }
-div.tf-report .tf-box pre { background: none; white-space: pre-wrap; padding: 0; margin: 2px 0; }
+.tf-report .tf-box pre { background: none !important; white-space: pre-wrap !important; padding: 0 !important; }
 .tf-report .tf-same { border-color: #009e73; }
 .tf-report .tf-differs { border-color: #d55e00; }
 .tf-report .tf-cannot-tell, .tf-report .tf-warning { border-color: #e69f00; }

@@ -15,6 +15,8 @@
  *             sizes: Record<string, number>, selection: number[], axes: string[], levels: Level[],
  *             operands: Operand[], texts: Text[], width: number, height: number}} Scene */
 /** @typedef {{op?: number, selection?: number[], sizes?: Record<string, number>}} Choice */
+/** @typedef {{get(name: "scene"): Scene & {asked: number}, send(choice: Choice & {asked: number}): void,
+ *             on(event: string, then: () => void): void, off(event: string, then: () => void): void}} Model */
 /** @typedef {Record<string, string | number>} Attributes */
 
 const SMALLEST_MARK = 4;
@@ -66,7 +68,8 @@ function sliceRect(operand, bounds) {
 
 /** @param {Operand} operand @param {Bounds} bounds */
 function sliceText({ strides }, bounds) {
-  return `[${bounds.map((ends, axis) => ends.join(":") + (strides[axis] === 1 ? "" : `:${strides[axis]}`)).join(", ")}]`;
+  const parts = bounds.map((ends, axis) => ends.join(":") + (strides[axis] === 1 ? "" : `:${strides[axis]}`));
+  return `[${parts.join(", ")}]`;
 }
 
 /** The slices of the last tile of `path`, over those of the tiles around it.
@@ -75,8 +78,8 @@ function litSlices(operand, number, path) {
   const tile = path[path.length - 1];
   if (tile.kind === "empty") return [];
   const [x, y, , height] = operand.frame;
-  const rects = path.map((outer) =>
-    box(sliceRect(operand, outer.slices[number]), { fill: outer.colour, class: outer === tile ? "tf-lit" : "tf-around" }),
+  const rects = path.map(({ slices, colour }, depth) =>
+    box(sliceRect(operand, slices[number]), { fill: colour, class: path[depth] === tile ? "tf-lit" : "tf-around" }),
   );
   const text = sliceText(operand, tile.slices[number]);
   return [...rects, label({ text, x, y: y + height + 15, anchor: "start", style: "slice" })];
@@ -104,7 +107,8 @@ function neighbour(tiles, from, [right, down]) {
   return best;
 }
 
-/** @param {Level} level @param {string} hatch @param {(tile: number) => void} point @param {(tile: number) => void} pick */
+/** @param {Level} level @param {string} hatch
+ *  @param {(tile: number) => void} point @param {(tile: number) => void} pick */
 function levelPanel(level, hatch, point, pick) {
   const group = svg(
     "g",
@@ -146,8 +150,8 @@ function picture(scene, status, choose) {
     const selected = scene.levels.map((level) => level.tiles[level.selected]);
     const path = [...selected.slice(0, depth), scene.levels[depth].tiles[number]];
     lights.replaceChildren(
-      ...selected.map((tile) => box(tile.rect, { class: "tf-selected" })),
       box(path[depth].rect, { class: "tf-pointed" }),
+      ...selected.map((tile) => box(tile.rect, { class: "tf-selected" })),
       ...scene.operands.flatMap((operand, place) => litSlices(operand, place, path)),
     );
     status.replaceChildren(...readout(scene, path));
@@ -188,16 +192,16 @@ function controls(scene, choose) {
 
   const sizes = Object.entries(scene.sizes).map(([name, value]) => {
     const input = html("input", { type: "number", min: 0, max: 2 ** 31, required: "", value, "data-focus": name });
-    input.addEventListener("change", () => {
-      if (input.reportValidity()) choose({ sizes: { [name]: input.valueAsNumber } });
-    });
+    const apply = () => input.reportValidity() && choose({ sizes: { [name]: input.valueAsNumber } });
+    input.addEventListener("change", apply);
+    input.addEventListener("keyup", (event) => event.key === "Enter" && apply()); // JupyterLab takes the keydown
     return html("label", {}, name, input);
   });
   const sliders = scene.levels.flatMap((level) => level.sliders).map(({ variable, name, trips }) => {
     const value = scene.selection[variable];
     const input = html("input", { type: "range", min: 0, max: trips - 1, value, "data-focus": `slider ${variable}` });
-    const shown = html("output", {}, `${value + 1} of ${trips}`);
-    input.addEventListener("input", () => shown.replaceChildren(`${input.valueAsNumber + 1} of ${trips}`));
+    const shown = html("output", {}, `${value} of 0…${trips - 1}`);
+    input.addEventListener("input", () => shown.replaceChildren(`${input.value} of 0…${trips - 1}`));
     input.addEventListener("change", () => {
       scene.selection[variable] = input.valueAsNumber;
       choose({});
@@ -213,18 +217,23 @@ function hint({ levels }) {
   return "Point at a tile to see its slices." + (levels.length > 1 ? " Click it to look inside." : "");
 }
 
-/** @param {{model: {get(name: "scene"): Scene, send(choice: Choice): void, on(event: string, then: () => void): void,
- *                   off(event: string, then: () => void): void}, el: HTMLElement}} widget */
+/** @param {{model: Model, el: HTMLElement}} widget */
 function render({ model, el }) {
   const status = html("div", { class: "tf-readout", role: "status" });
   /** @type {Record<string, number>} The user's sizes, which outlast a change of op. */
   const sizes = {};
+  let asked = 0;
 
   function paint() {
+    // The answer to an earlier key press would undo the later ones.
+    if (model.get("scene").asked < asked) return;
     const scene = structuredClone(model.get("scene"));
     /** @param {Choice} choice */
-    const choose = (choice) =>
-      model.send({ op: scene.op, selection: scene.selection, ...choice, sizes: Object.assign(sizes, choice.sizes) });
+    const choose = (choice) => {
+      asked = Math.max(asked + 1, Date.now());
+      Object.assign(sizes, choice.sizes);
+      model.send({ op: scene.op, selection: scene.selection, ...choice, sizes, asked });
+    };
     const focused = el.querySelector(":focus")?.getAttribute("data-focus");
     status.replaceChildren();
     el.replaceChildren(

@@ -18,12 +18,13 @@ class TileWidget(anywidget.AnyWidget):
     scene = traitlets.Dict().tag(sync=True)
 
     def __init__(self, view: TileView, scene: Scene) -> None:
-        super().__init__(scene=scene)
+        super().__init__(scene={**scene, "asked": 0})
         self._tile_view = view
         self.on_msg(self._choose)
 
     def _choose(self, _widget: object, choice: dict[str, Any], _buffers: object) -> None:
         try:
-            self.scene = dict(self._tile_view.scene(choice["op"], choice["selection"], choice["sizes"]))
+            changes = dict(self._tile_view.scene(choice["op"], choice["selection"], choice["sizes"]))
         except Exception as error:  # an exception here would only reach the log, and leave the picture stale
-            self.scene = {**self.scene, "notes": [f"Drawing failed with {type(error).__name__}: {error}"]}
+            changes = {"notes": [f"Drawing failed with {type(error).__name__}: {error}"]}
+        self.scene = {**self.scene, **changes, "asked": choice["asked"]}
