@@ -110,6 +110,8 @@ def assembled(tile: Value) -> Value:
             return assembled(loop.results[carried(loop).index(user.operand("dest"))])
         if user.name == "tensor.insert_slice" and user.operand("source") is tile and loops_around(user):
             return assembled(user.result)
+        if user.name == "tensor.cast" and len(tile.users) == 1:
+            return assembled(user.result)
         if user.name == "scf.yield" and user.parent_op:
             return assembled(user.parent_op.results[user.operands.index(tile)])
     return tile
@@ -326,6 +328,19 @@ def _image(subscript: Index, sizes: Sequence[Index]) -> Span:
 Origins = dict[tuple[Value, int], Span]  # where a temporary's dimension begins in a larger one, and that one's extent
 
 
+def _outside_branch(tensor: Value) -> Value:
+    """The result of the scf.if that yields this tensor, or else itself. A tiled pad stands in such a branch."""
+    value = tensor
+    while len(value.users) == 1:
+        (user,) = value.users
+        if user.name == "scf.yield" and (branch := user.parent_op) and branch.name == "scf.if":
+            return branch.results[user.operands.index(value)]
+        if user.name != "tensor.cast":
+            break
+        value = user.result
+    return tensor
+
+
 def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
     """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
     slices: list[Op] = []
@@ -345,8 +360,7 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
             if not (destination := destination_of(value)) or destination.made_by(*EMPTIES):
                 break
             value = destination
-    branch = next((user for user in value.users if user.name == "scf.yield"), None)
-    root = assembled(value) if branch and branch.parent_op and branch.parent_op.name == "scf.if" else value
+    root = _outside_branch(value)
     axes = []
     for number, size in enumerate(shape_of(value)):
         origin, extent = origins.get((root, number), (0, size))

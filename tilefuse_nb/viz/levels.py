@@ -96,7 +96,7 @@ def sample_levels(trace: Trace, wanted: Sequence[int]) -> tuple[list[Sample], li
     """The levels down to the first tile with nothing in it, and the selection moved into the loops' bounds."""
     samples: list[Sample] = []
     selection: list[int] = []
-    parent = np.array([[0, trace.value(axis.tiled_extent, [0] * len(trace.ranges))] for axis in trace.axes], int)
+    parent = np.array([[0, extent] for extent in _extents(trace)], int)
     for band in bands_of(trace.loops) or [NO_LOOPS]:
         first, trips = len(selection), []
         for number in range(first, first + len(band.names)):
@@ -110,6 +110,10 @@ def sample_levels(trace: Trace, wanted: Sequence[int]) -> tuple[list[Sample], li
             break
         parent = sample.tiles.box[sample.selected]
     return samples, selection
+
+
+def _extents(trace: Trace) -> list[int]:
+    return [trace.value(axis.tiled_extent, [0] * len(trace.ranges)) for axis in trace.axes]
 
 
 def _sample(trace: Trace, band: Band, selection: list[int], trips: list[int], parent: np.ndarray) -> Sample:
@@ -156,8 +160,9 @@ def _sample(trace: Trace, band: Band, selection: list[int], trips: list[int], pa
 
 def _axes_to_show(trace: Trace, movers: Sequence[Sequence[int]], sizes: Sequence[int]) -> list[int]:
     """The two that this level cuts, or else the parallel ones that there is most to see of."""
+    extents = _extents(trace)
 
-    def interest(axis: int) -> tuple[bool, bool, bool, int]:
-        return bool(movers[axis]), sizes[axis] > 1, trace.iterators[axis] == "parallel", -axis
+    def interest(axis: int) -> tuple[int, ...]:
+        return bool(movers[axis]), sizes[axis] > 1, trace.iterators[axis] == "parallel", extents[axis], -axis
 
     return sorted(sorted(range(len(sizes)), key=interest)[-2:])

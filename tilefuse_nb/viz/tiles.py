@@ -233,7 +233,7 @@ def _operands(canvas: Canvas, trace: Trace, at: Sequence[int]) -> list[Operand]:
                 caption,
                 row_ruler,
                 column_ruler,
-                least_width=widest * CHARACTER * 0.9,
+                least_width=widest * CHARACTER,
             )
         )
         operands.append(operand)
@@ -247,8 +247,9 @@ def _operands(canvas: Canvas, trace: Trace, at: Sequence[int]) -> list[Operand]:
 def _dimensions_to_show(trace: Trace, access: Access, shape: Sequence[int]) -> list[int]:
     variables = {range.variable for range in trace.ranges}
 
-    def interest(axis: int) -> tuple[bool, bool, int]:
-        return shape[axis] > 1, bool(variables & set(trace.inputs_of(access.axes[axis].offset))), -axis
+    def interest(axis: int) -> tuple[int, ...]:
+        moves = bool(variables & set(trace.inputs_of(access.axes[axis].offset)))
+        return shape[axis] > 1, moves, shape[axis], -axis
 
     return sorted(sorted(range(len(shape)), key=interest)[-2:])
 
@@ -271,13 +272,14 @@ def _notes(trace: Trace, samples: Sequence[Sample], levels: Sequence[Level]) -> 
     notes += [sentence for kind, sentence in legend.items() if kind in kinds]
     moving = trace.inputs_of(*(part for access in trace.accesses for axis in access.axes for part in axis[:2]))
     for sample in samples:
+        volumes = np.diff(sample.tiles.box).prod((-1, -2), dtype=float)
+        if volumes.sum() > np.diff(sample.parent).prod(dtype=float) * 1.000001:
+            notes.append(f"The boxes of the {sample.band.noun}s overlap.")
         if any(set(sample.partly_shown) & set(movers) for movers in sample.movers):
             notes.append(f"Showing {len(sample.iterations):,} of {math.prod(sample.trips):,} {sample.band.noun}s.")
         for n in sample.partly_shown:
             if trace.ranges[sample.first_variable + n].variable not in moving:
-                notes.append(
-                    f"All {sample.trips[n]} values of {sample.band.noun} {sample.band.names[n]} touch the same slices."
-                )
+                notes.append(f"The slices are the same for every {sample.band.noun} {sample.band.names[n]}.")
     if trace.guarded_by_data:
         notes.append("The op stands in an scf.if that depends on data; it is drawn as if it always ran.")
     return notes

@@ -127,10 +127,12 @@ function levelPanel(level, hatch, point, pick) {
     rect.addEventListener("click", () => pick(number));
     group.append(rect);
     if (tile.kind === "short") group.append(box(tile.rect, { class: "tf-hatch", fill: `url(#${hatch})` }));
+  });
+  for (const tile of level.tiles) {
     const [x, y] = centre(tile.rect);
     const style = tile.kind === "empty" ? "tick" : "label";
     if (tile.label) group.append(label({ text: tile.label, x, y: y + 3.5, anchor: "middle", style }));
-  });
+  }
   group.addEventListener("keydown", (event) => {
     if (!(event.key in ARROWS)) return;
     event.preventDefault();
