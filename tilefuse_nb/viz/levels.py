@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.engine.trace import COMPUTE_OPS, Tiles, Trace
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 
 # Tiles in one panel. With more, a slider pages through them.
 ALONG_A_LINE = 64
@@ -61,7 +61,7 @@ def by(sizes: Sequence[object]) -> str:
     return " \N{MULTIPLICATION SIGN} ".join(map(str, sizes))
 
 
-def bands_of(loops: Sequence[Op]) -> list[Band]:
+def bands_of(loops: Sequence[Op], printed: Mapping[Value, str]) -> list[Band]:
     """A forall is a level, and so is a run of `scf.for` loops that one tiling made."""
     groups: list[list[Op]] = []
     for loop in loops:
@@ -69,7 +69,7 @@ def bands_of(loops: Sequence[Op]) -> list[Band]:
             groups[-1].append(loop)
         else:
             groups.append([loop])
-    return [_band(group) for group in groups]
+    return [_band(group, printed) for group in groups]
 
 
 def _continues(group: Sequence[Op], loop: Op) -> bool:
@@ -80,8 +80,8 @@ def _continues(group: Sequence[Op], loop: Op) -> bool:
     return not slices_between and not any(range.variable in bounds for range in ranges_of(*group))
 
 
-def _band(loops: Sequence[Op]) -> Band:
-    names = [str(range.variable) for range in ranges_of(*loops)]
+def _band(loops: Sequence[Op], printed: Mapping[Value, str]) -> Band:
+    names = [printed[range.variable] for range in ranges_of(*loops)]
     if loops[0].name == "scf.for":
         return Band("step", names, False, False)
     mapping = [str(entry).partition("<") for entry in loops[0].attributes.get("mapping", ())]
@@ -92,12 +92,12 @@ def _band(loops: Sequence[Op]) -> Band:
     return Band(noun, ids, True, True)
 
 
-def sample_levels(trace: Trace, wanted: Sequence[int]) -> tuple[list[Sample], list[int]]:
+def sample_levels(trace: Trace, bands: Sequence[Band], wanted: Sequence[int]) -> tuple[list[Sample], list[int]]:
     """The levels down to the first tile with nothing in it, and the selection moved into the loops' bounds."""
     samples: list[Sample] = []
     selection: list[int] = []
     parent = np.array([[0, extent] for extent in _extents(trace)], int)
-    for band in bands_of(trace.loops) or [NO_LOOPS]:
+    for band in bands or [NO_LOOPS]:
         first, trips = len(selection), []
         for number in range(first, first + len(band.names)):
             trips.append(trace.trips(selection))

@@ -11,7 +11,8 @@ from tilefuse_nb.engine.trace import Access, Trace, assembled, compute_ops, loop
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.viz.layout import CHARACTER, Canvas, Panel, Ruler, lengths
 from tilefuse_nb.viz.levels import Sample, bands_of, by, sample_levels
 from tilefuse_nb.viz.scene import Choice, Level, Operand, Rect, Scene, Slider, Tile, slice_text
@@ -29,6 +30,9 @@ class TileView:
 
     def __init__(self, module: Op) -> None:
         self.ops = compute_ops(module)
+        printer = Printer(abbreviate=True)
+        printer.op(module)
+        self._printed = printer.names  # the printer renames values that clash, and the picture must agree with the IR
         self._several_functions = len({_function_of(op) for op in self.ops}) > 1
 
     def scene(
@@ -43,7 +47,7 @@ class TileView:
             levels=[], operands=[], texts=[], width=720, height=0,
         )  # fmt: skip
         try:
-            _draw(scene, Trace(self.ops[op], sizes), selection)
+            _draw(scene, Trace(self.ops[op], sizes), selection, self._printed)
         except Error as error:
             scene["notes"].append(f"This op cannot be drawn: {error.message}.")
         return scene
@@ -52,8 +56,8 @@ class TileView:
         function = _function_of(op)
         label = f"@{function}: " * self._several_functions + op.name
         if op.results:
-            label += f" \N{RIGHTWARDS ARROW} {_shortened(str(assembled(op.results[0])))}"
-        levels = " / ".join(f"{band.noun}s" for band in bands_of(loops_around(op)))
+            label += f" \N{RIGHTWARDS ARROW} {_shortened(self._printed[assembled(op.results[0])])}"
+        levels = " / ".join(f"{band.noun}s" for band in bands_of(loops_around(op), self._printed))
         unused = not any(result.users for result in op.results)
         return label + (f", over {levels}" if levels else ", not tiled") + " (unused)" * unused
 
@@ -72,11 +76,12 @@ def _shortened(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
 
 
-def _draw(scene: Scene, trace: Trace, selection: Sequence[int]) -> None:
+def _draw(scene: Scene, trace: Trace, selection: Sequence[int], printed: Mapping[Value, str]) -> None:
+    bands = bands_of(trace.loops, printed)
     scene["sizes"], scene["axes"] = trace.sizes, list(trace.names)
-    samples, scene["selection"] = sample_levels(trace, selection)
+    samples, scene["selection"] = sample_levels(trace, bands, selection)
     if not selection and samples and samples[-1].tiles.empty[samples[-1].selected]:
-        samples, scene["selection"] = sample_levels(trace, [0] * len(trace.ranges))
+        samples, scene["selection"] = sample_levels(trace, bands, [0] * len(trace.ranges))
     if not samples:
         raise Error("its outermost loop has no iterations")
     canvas = Canvas()
@@ -88,7 +93,7 @@ def _draw(scene: Scene, trace: Trace, selection: Sequence[int]) -> None:
     frames = canvas.add(panels, [divmod(n, across) for n, _ in enumerate(panels)])
     scene["levels"] = [_level(*parts) for parts in zip(samples, panels, frames)]
     at = scene["selection"] + [0] * (len(trace.ranges) - len(scene["selection"]))
-    scene["operands"] = _operands(canvas, trace, at)
+    scene["operands"] = _operands(canvas, trace, at, printed)
     scene["notes"] += _notes(trace, samples, scene["levels"])
     scene["texts"], scene["width"], scene["height"] = canvas.texts, math.ceil(canvas.width), math.ceil(canvas.height)
 
@@ -200,7 +205,7 @@ def _tiles(sample: Sample, rects: list[Rect], full: np.ndarray) -> list[Tile]:
     return tiles
 
 
-def _operands(canvas: Canvas, trace: Trace, at: Sequence[int]) -> list[Operand]:
+def _operands(canvas: Canvas, trace: Trace, at: Sequence[int], printed: Mapping[Value, str]) -> list[Operand]:
     if not trace.accesses:
         return []
     shapes = [[trace.value(axis.extent, at) for axis in access.axes] for access in trace.accesses]
@@ -216,7 +221,7 @@ def _operands(canvas: Canvas, trace: Trace, at: Sequence[int]) -> list[Operand]:
         ]
         rows, columns = [None, None, *axes][-2:]
         operand = Operand(
-            name=_shortened(str(access.tensor)),
+            name=_shortened(printed[access.tensor]),
             role=access.role,
             frame=[],
             shape=shape,
