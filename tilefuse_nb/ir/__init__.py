@@ -11,7 +11,9 @@ from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.ir import dialects, spellings  # noqa: F401  (importing them defines the ops)
 from tilefuse_nb.ir.cursor import Cursor, Names
 from tilefuse_nb.ir.kinds import verify
+from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Op
+from tilefuse_nb.ir.op_names import refuse_unknown_op_before
 from tilefuse_nb.ir.reader import read_ops
 from tilefuse_nb.ir.syntax import parse_pieces
 from tilefuse_nb.ir.types import Type
@@ -36,6 +38,14 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _pieces(text: Source, in_script: bool) -> list[Token]:
+    try:
+        return parse_pieces(text)
+    except Error as error:
+        refuse_unknown_op_before(error._location.offset if error._location else 0, text, in_script)
+        raise
+
+
 def read_module(text: Source, handles: Mapping[str, Type] | None = None) -> Op:
     """All the text's ops, verified, in one module. With `handles` it is a script that may use those names."""
     with collector_paused():
@@ -43,7 +53,7 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None) -> Op:
         names.in_script = handles is not None
         names.values = {argument.name: argument for argument in block.arguments}
         module = Op("builtin.module", regions=[block])
-        read_ops(Cursor(parse_pieces(text), names), block)
+        read_ops(Cursor(_pieces(text, names.in_script), names), block)
         spellings.settle_result_order(module)
         verify(module)
         return module

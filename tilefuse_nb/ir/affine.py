@@ -86,6 +86,31 @@ class AffineMap:
         return f"affine_map<({', '.join(names[: self.dims])}){symbols} -> ({', '.join(map(self.spell, self.results))})>"
 
 
+def _bounded(expression: Index) -> Index:
+    """Products can double an expression at every step, and whatever walks it later does so by recursion."""
+    level, terms = [expression], 0
+    for _ in range(limits.NESTING):
+        numbers = [number for part in level for number in (index.constant_of(part), *index.terms_of(part).values())]
+        if any(abs(number) >> 63 for number in numbers):
+            raise Error("a number in this affine map does not fit in an index")
+        atoms = [atom for part in level for atom in index.terms_of(part)]
+        terms += len(atoms)
+        if terms > limits.AFFINE_TERMS:
+            raise Error(f"this affine map multiplies out to more than the limit of {limits.AFFINE_TERMS} terms")
+        level = [argument for atom in atoms if isinstance(atom, Call) for argument in atom.arguments]
+        if not level:
+            return expression
+    raise Error(f"this affine map nests deeper than the limit of {limits.NESTING}")
+
+
+def _expect_affine(call: Call, dims: Sequence[str]) -> None:
+    varies = [any(name in dims for name in index.variables(argument)) for argument in call.arguments]
+    is_affine = sum(varies) <= 1 if call.function == "*" else not varies[1]
+    if not is_affine:
+        hint = "Multiply and divide only by constants and symbols."
+        raise Error(f"`{index.spell(index.variable(call), str)}` is not affine", hint=hint)
+
+
 @lark.v_args(inline=True)
 class _Evaluate(lark.Transformer[lark.Token, AffineMap]):
     """Builds expressions over the names as written; `start` then numbers them."""
@@ -94,28 +119,28 @@ class _Evaluate(lark.Transformer[lark.Token, AffineMap]):
         return index.variable(str(token))
 
     def number(self, token: lark.Token) -> Index:
-        return int(token)
+        return _bounded(int(token, 16 if "x" in token else 10))
 
     def negate(self, operand: Index) -> Index:
         return -operand
 
     def add(self, left: Index, right: Index) -> Index:
-        return left + right
+        return _bounded(left + right)
 
     def subtract(self, left: Index, right: Index) -> Index:
-        return left - right
+        return _bounded(left - right)
 
     def multiply(self, left: Index, right: Index) -> Index:
-        return left * right
+        return _bounded(left * right)
 
     def floordiv(self, left: Index, right: Index) -> Index:
-        return index.floordiv(left, right)
+        return _bounded(index.floordiv(left, right))
 
     def ceildiv(self, left: Index, right: Index) -> Index:
-        return index.ceildiv(left, right)
+        return _bounded(index.ceildiv(left, right))
 
     def mod(self, left: Index, right: Index) -> Index:
-        return index.mod(left, right)
+        return _bounded(index.mod(left, right))
 
     def names(self, *tokens: lark.Token) -> list[str]:
         return [str(token) for token in tokens]
@@ -133,12 +158,7 @@ class _Evaluate(lark.Transformer[lark.Token, AffineMap]):
                 raise Error(f"`{name}` is not an input of this affine map", hint=f"Its inputs: ({', '.join(names)}).")
         for atom in index.atoms(*results):
             if isinstance(atom, Call):
-                with_dims = [bool(set(index.variables(argument)) & set(dims)) for argument in atom.arguments]
-                if sum(with_dims) > 1 if atom.function == "*" else with_dims[1]:
-                    raise Error(
-                        f"`{index.spell(index.variable(atom), str)}` is not affine",
-                        hint="Multiply and divide only by constants and symbols.",
-                    )
+                _expect_affine(atom, dims)
         numbered = tuple(index.substitute(result, inputs) for result in results)
         return AffineMap(len(dims), numbered, len(names) - len(dims), names)
 

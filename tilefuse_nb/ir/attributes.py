@@ -6,7 +6,6 @@ Types and affine maps are attributes too. The classes here are the rest.
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import struct
@@ -66,7 +65,8 @@ class Number:
             return Number(str(int(value)), type)
         if math.isfinite(value):
             mantissa, _, exponent = repr(float(value)).partition("e")
-            return Number(mantissa + (".0" if "." not in mantissa else "") + (f"e{exponent}" if exponent else ""), type)
+            mantissa += "" if "." in mantissa else ".0"  # MLIR does not read `1e+20`
+            return Number(f"{mantissa}e{exponent}" if exponent else mantissa, type)
         packed = struct.pack(">" + _STRUCT_CODES[type.text], value)
         return Number("0x" + packed[: type.bits // 8].hex().upper(), type)
 
@@ -79,34 +79,47 @@ class Number:
 
 
 _STRUCT_CODES = {"f16": "e", "bf16": "f", "f32": "f", "f64": "d"}  # a bf16 is the high half of an f32
+_ELEMENT = re.compile(r"[^][,\s]+")
+_ESCAPES = {"n": b"\n", "t": b"\t", '"': b'"', "\\": b"\\"}
+_LITERAL = re.compile(r"-?(?:0x[\da-fA-F]{1,32}|\d{1,400}(?:\.\d*(?:[eE][-+]?\d+)?)?)", re.ASCII)
 
 
 def scalar_value(text: str, type: Type) -> int | float:
     """What a literal means in a type. A hex literal of a float type gives the float's bits."""
     if text in ("true", "false") and type == I1:
         return int(text == "true")
-    if not re.fullmatch(r"-?(?:0x[\da-fA-F]{1,32}|\d{1,400}(?:\.\d*(?:[eE][-+]?\d+)?)?)", text):
-        raise Error(
-            f"expected a number of type {type}, found `{text[:30]}`", hint="Floats look like `1.0` or `1.0e-3`."
-        )
-    if type.is_float:
-        if "." in text:
-            return float(text)
-        if not text.startswith("0x"):
-            raise Error(f"`{text}` is an integer, but the type is {type}", hint=f"Write `{text}.0`.")
-        if int(text, 16) >> type.bits:
-            raise Error(f"`{text}` has more bits than {type}")
-        if type.text not in _STRUCT_CODES:
-            return math.nan  # carried, never run
-        code = ">" + _STRUCT_CODES[type.text]
-        return float(struct.unpack(code, int(text, 16).to_bytes(type.bits // 8).ljust(struct.calcsize(code), b"\0"))[0])
+    if not _LITERAL.fullmatch(text):
+        hint = "Floats look like `1.0` or `1.0e-3`."
+        raise Error(f"expected a number of type {type}, found `{text[:30]}`", hint=hint)
+    return _float_value(text, type) if type.is_float else _integer_value(text, type)
+
+
+def _float_value(text: str, type: Type) -> float:
+    if "." in text:
+        return float(text)
+    if not text.startswith("0x"):
+        raise Error(f"`{text}` is an integer, but the type is {type}", hint=f"Write `{text}.0`.")
+    if int(text, 16) >> type.bits:
+        raise Error(f"`{text}` has more bits than {type}")
+    if type.text not in _STRUCT_CODES:
+        return math.nan  # carried, never run
+    code = ">" + _STRUCT_CODES[type.text]
+    packed = int(text, 16).to_bytes(type.bits // 8).ljust(struct.calcsize(code), b"\0")
+    return float(struct.unpack(code, packed)[0])
+
+
+def _integer_value(text: str, type: Type) -> int:
     if not type.bits:
-        raise Error(f"a number cannot have the type {type}")
+        raise Error(f"a number cannot have the type {type}", hint="For a tensor, write `dense<…> : tensor<…>`.")
     if "." in text:
         raise Error(f"`{text}` is a float, but the type is {type}", hint="Write an integer, or use a float type.")
     value = int(text, 16 if "x" in text else 10)
-    if not -(1 << type.bits - 1) <= value < 1 << type.bits:
-        raise Error(f"{text} does not fit in {type}")
+    if text[0] == "-":
+        fits = value < 0 and (~value).bit_length() < type.bits and not type.text.startswith("ui")
+    else:  # a signless integer may use its sign bit
+        fits = value.bit_length() <= type.bits - type.text.startswith(("si", "index"))
+    if not fits:
+        raise Error(f"{text} does not fit in {type}", hint="Change the number, or its type.")
     return value
 
 
@@ -122,35 +135,46 @@ class Dense:
         shape = [size for size in self.type.shape if size is not None]
         if not self.type.is_tensor or not self.type.is_ranked or len(shape) < self.type.rank:
             raise Error(f"a dense constant needs a tensor type with a static shape, not {self.type}")
+        size: int = math.prod(shape)
         if self.text.startswith('"'):
-            return self._bytes(math.prod(shape))
-        literals = re.findall(r"[^][,\s]+", self.text)
-        if (self.text.startswith("[") or len(literals) != 1) and (literals or math.prod(shape)):
-            skeleton = "0"
-            if len(literals) == math.prod(shape):
-                for size in reversed(shape):
-                    skeleton = "[" + ",".join([skeleton] * size) + "]"
-            if "".join(re.sub(r"[^][,\s]+", "0", self.text).split()) != skeleton:
-                raise Error(
-                    f"the {count(len(literals), 'element')} of this constant do not have the shape of {self.type}",
-                    hint="Give one element for the whole tensor, or one level of brackets for each dimension.",
-                )
+            return self._bytes(size)
+        literals = _ELEMENT.findall(self.text)
+        if literals != [self.text] and (size or self.text) and not self._is_nested_as(shape):
+            raise Error(
+                f"the {count(len(literals), 'element')} of this constant do not have the shape of {self.type}",
+                hint="Give one element for the whole tensor, or one level of brackets for each dimension.",
+            )
         element = self.type.element
         return [scalar_value(literal, element) for literal in literals]
 
+    def _is_nested_as(self, shape: list[int]) -> bool:
+        if math.prod(size or 1 for size in shape) > len(self.text):
+            return False
+        skeleton = "0"
+        for size in reversed(shape):
+            skeleton = "[" + ",".join([skeleton] * size) + "]"
+        return "".join(_ELEMENT.sub("0", self.text).split()) == skeleton
+
     def _bytes(self, elements: int) -> bytes:
         bits = self.type.element.bits
-        try:
-            data = bytes.fromhex(self.text[1:-1].removeprefix("0x"))
-        except ValueError:
-            raise Error('expected pairs of hex digits, as in dense<"0x0000803F">') from None
-        width = (bits + 7) // 8
-        if len(data) not in (width, width * elements) and not (bits == 1 and len(data) == (elements + 7) // 8):
-            raise Error(f"this constant has {count(len(data), 'byte')}, but {self.type} takes {width * elements:,}")
+        if not re.fullmatch(r'"0x[0-9a-fA-F]*+"', self.text) or len(self.text) % 2:
+            raise Error('expected pairs of hex digits, as in dense<"0x0000803F">')
+        data, width = bytes.fromhex(self.text[3:-1]), (bits + 7) // 8
+        wanted = (elements + 7) // 8 if bits == 1 else width * elements  # eight i1 share a byte
+        is_splat = data in (b"\x00", b"\xff") if bits == 1 else len(data) == width
+        if len(data) != wanted and not is_splat:
+            raise Error(f"this constant has {count(len(data), 'byte')}, but {self.type} takes {wanted:,}")
         return data
 
     def __str__(self) -> str:
         return f"dense<{self.text}> : {self.type}"
+
+
+def depth_of(attribute: Attribute) -> int:
+    """How deep its lists and dictionaries nest."""
+    if not isinstance(attribute, tuple | dict):
+        return 0
+    return 1 + max(map(depth_of, attribute.values() if isinstance(attribute, dict) else attribute), default=0)
 
 
 def quote(text: str) -> str:
@@ -165,9 +189,9 @@ def unquote(literal: str) -> str:
         code = match[1].decode(errors="replace")
         if len(code) == 2:
             return bytes.fromhex(code)
-        if code not in 'nt"\\':
+        if code not in _ESCAPES:
             raise Error(f"`\\{code}` is not an escape", hint='Strings know \\n, \\t, \\", \\\\ and two hex digits.')
-        return str(json.loads(f'"\\{code}"')).encode()
+        return _ESCAPES[code]
 
     if "\\" not in literal:
         return literal[1:-1]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from tilefuse_nb import limits
@@ -17,18 +18,22 @@ from tilefuse_nb.ir.attributes import (
     Number,
     Opaque,
     Symbol,
+    depth_of,
     scalar_value,
     spell,
     unquote,
 )
 from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Mixed, Value
-from tilefuse_nb.ir.types import F64, I64, FunctionType, Type, parse_type
+from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_vector, parse_type
 
 T = TypeVar("T")
 _ENDS = ("END", "CLOSE_PARENTHESIS", "CLOSE_BRACE")
 _WORDS: dict[str, Attribute] = {"true": True, "false": False, "unit": UNIT}
-_ALIAS_LENGTH = 100_000  # aliases of aliases can double at every line
+_INTEGER = re.compile(r"-?(?:[0-9]{1,18}|0x[0-9a-fA-F]{1,15})")
+_ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)')  # strings match too, so that they are left alone
+_GROWTH = 64  # how many times longer aliases may make a text: aliases of aliases can double it at every line
+_SUGGESTIONS = 1_000  # how many of the latest names a misspelt one is compared with
 
 
 class Names:
@@ -37,9 +42,38 @@ class Names:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.in_script = False
-        self.values: dict[str, Value] = {}
+        self.values: MutableMapping[str, Value] = {}
         self.aliases: dict[str, Attribute] = {}
         self.types: dict[str, Type] = {}  # by spelling, since a program repeats a few types many times
+        self.has_memrefs_or_vectors = False
+        self._alias_lengths: dict[str, int] = {}
+        self._room = _GROWTH * len(source.text) + 2**20
+
+    def define_alias(self, name: str, value: Attribute) -> None:
+        if name in self.aliases:
+            raise Error(f"{name} is defined twice", hint="Give one of them another name.")
+        if depth_of(value) > limits.NESTING:
+            raise Error(f"{name} nests deeper than the limit of {limits.NESTING}")
+        self.aliases[name] = value
+        self._alias_lengths[name] = len(spell(value))
+
+    def use_alias(self, name: str) -> Attribute:
+        if name not in self.aliases:
+            hint = did_you_mean(name, list(self.aliases)[-_SUGGESTIONS:])
+            raise Error(f"{name} is not defined", hint=hint or f"Paste the line `{name} = …` above it too.")
+        self.grow(self._alias_lengths[name])
+        return self.aliases[name]
+
+    def grow(self, characters: int) -> None:
+        self._room -= characters
+        if self._room < 0:
+            raise Error(f"aliases make this text longer than the limit of {_GROWTH} times its written size")
+
+    @cached_property
+    def resources(self) -> dict[str, str]:
+        """The hex digits of each blob in the `{-# … #-}` that ends a file, less the four bytes of its alignment."""
+        metadata = self.source.text.partition("{-#")[2]
+        return dict(re.findall(r'(?<![\w$.-])([\w$.-]++)"?\s*+:\s*+"0x[0-9a-fA-F]{8}((?:[0-9a-fA-F]{2})*+)"', metadata))
 
 
 class Cursor:
@@ -122,11 +156,19 @@ class Cursor:
     def values(self) -> list[Value]:
         return self.separated(Cursor.value) if self.next.type == "VALUE" else []
 
+    def value_list(self) -> list[Value]:
+        """`[%a, %b]`"""
+        tokens = self.take("OPEN_BRACKET", "a list in `[…]`").parts
+        for token in tokens:
+            if token.type != "VALUE":
+                raise self.expected("a value, such as `%x`", token)
+        return [self.value_of(token) for token in tokens]
+
     def value_of(self, token: Token) -> Value:
         name, known = token.text[1:], self.names.values
         value = known.get(name) or known.get(f"{name}#0") or known.get(name.removesuffix("#0"))
         if not value:
-            hint = did_you_mean(token.text, (f"%{other}" for other in known))
+            hint = did_you_mean(token.text, (f"%{other}" for other in list(known)[-_SUGGESTIONS:]))
             hint = hint or "A value must be defined above its use, in this region or one around it."
             raise Error(f"{token.text} is not defined", self.location(token), hint)
         return value
@@ -143,9 +185,9 @@ class Cursor:
                 self.location(token),
                 "They depend on the machine's vector length. Write a plain size, such as `[4]`.",
             )
-        if not re.fullmatch(r"-?\d{1,18}", token.text):
+        if not _INTEGER.fullmatch(token.text) or token.parts:
             raise self.expected("an integer or a value", token)
-        return int(token.text)
+        return int(token.text, 16 if "x" in token.text else 10)
 
     def mixed_list(self) -> list[Mixed]:
         return [self.mixed_of(token) for token in self.take("OPEN_BRACKET", "a list in `[…]`").parts]
@@ -165,8 +207,9 @@ class Cursor:
     # Types
 
     def type(self) -> Type:
-        token = self.take("TYPE", "a type, such as `f32` or `tensor<4x8xf32>`")
-        return self.names.types.get(token.text) or self._type_of(token)
+        if self.next.type != "TYPE" and self.after_next.text == "<":
+            raise Error(f"this `{self.next.text[:40]}<` is never closed", self.location(), "Add the missing `>`.")
+        return self._type_of(self.take("TYPE", "a type, such as `f32` or `tensor<4x8xf32>`"))
 
     def types(self) -> list[Type]:
         return self.separated(Cursor.type)
@@ -181,12 +224,15 @@ class Cursor:
         return FunctionType(tuple(inputs), tuple(self.result_types()))
 
     def _type_of(self, token: Token) -> Type:
+        if known := self.names.types.get(token.text):
+            return known
         try:
-            self.names.types[token.text] = parse_type(self._without_aliases(token.text))
+            type = self.names.types[token.text] = parse_type(self._without_aliases(token.text))
         except Error as error:
             error._place(self.location(token))
             raise
-        return self.names.types[token.text]
+        self.names.has_memrefs_or_vectors |= is_memref_or_vector(type)
+        return type
 
     # Attributes
 
@@ -214,7 +260,7 @@ class Cursor:
             case "ATTRIBUTE":
                 return self._bracketed(token)
             case "STRING":
-                return unquote(token.text)
+                return self._opaque(token) if token.parts else unquote(token.text)
             case "NUMBER":
                 type = self._type_of(token.parts[0]) if token.parts else F64 if "." in token.text else I64
                 value = scalar_value(token.text, type)
@@ -227,6 +273,8 @@ class Cursor:
                 return self._type_of(token)
             case "FUNCTION_TYPE":
                 return Cursor([*token.parts, Token("END", "", token.start_pos)], self.names).function_type()
+            case "SYMBOL" if "::@" in token.text:
+                return Opaque(token.text)
             case "SYMBOL":
                 return Symbol(unquote(token.text[1:]) if token.text[1] == '"' else token.text[1:])
             case "WORD" if token.text in _WORDS:
@@ -245,40 +293,53 @@ class Cursor:
 
     def _bracketed(self, token: Token) -> Attribute:
         if token.text in self.names.aliases:
-            return self.names.aliases[token.text]
+            return self.names.use_alias(token.text)
         keyword, _, inner = token.text.partition("<")
         keyword, inner = keyword.strip(), inner[:-1].strip()
         if keyword == "affine_map":
             return parse_map(token.text)
-        if keyword == "dense":
+        if keyword in ("dense", "dense_resource"):
             if not token.parts:
                 raise Error("a dense constant needs its type", hint="For example: `dense<1> : tensor<2xi64>`.")
-            dense = Dense(inner if inner.startswith('"') else " ".join(inner.split()), self._type_of(token.parts[0]))
-            if dense.type.element.bits:
+            type = self._type_of(token.parts[0])
+            if keyword == "dense_resource":
+                inner = self._resource(inner.strip('"'), type)
+            dense = Dense(inner if '"' in inner else " ".join(inner.split()), type)
+            if type.element.bits:  # we carry constants of other types without looking inside
                 dense.elements()
             return dense
         if keyword == "array" and re.match(r"i64\b", inner):
             items = inner.partition(":")[2].split(",") if ":" in inner else []
             return IntArray(int(scalar_value(item.strip(), I64)) for item in items)
+        return self._opaque(token)
+
+    def _resource(self, name: str, type: Type) -> str:
+        """A blob from the end of the file, as the text of a hex constant."""
+        if name not in self.names.resources:
+            hint = "Paste the `{-# … #-}` from the end of the file too, or make this tensor an argument."
+            raise Error(f"the elements of `dense_resource<{name[:40]}>` are not in the text", hint=hint)
+        digits = self.names.resources[name]
+        self.names.grow(len(digits))
+        if type.element == I1:  # a blob gives each a byte, and a hex constant gives each a bit
+            bits = "".join("01"[byte & 1] for byte in reversed(bytes.fromhex(digits)))
+            digits = int(bits or "0", 2).to_bytes((len(bits) + 7) // 8, "little").hex()
+        return f'"0x{digits}"'
+
+    def _opaque(self, token: Token) -> Opaque:
         text = self._without_aliases(token.text)
         return Opaque(f"{text} : {self._type_of(token.parts[0])}" if token.parts else text)
 
     def _without_aliases(self, text: str) -> str:
         def expand(match: re.Match[str]) -> str:
-            if match[0][0] == '"' or "." in match[0]:
-                return match[0]
-            if match[0] not in self.names.aliases:
-                hint = did_you_mean(match[0], self.names.aliases)
-                raise Error(f"{match[0]} is not defined", hint=hint or f"Paste the line `{match[0]} = …` above it too.")
-            return spell(self.names.aliases[match[0]])
+            is_alias = match[0][0] != '"' and "." not in match[0]
+            return spell(self.names.use_alias(match[0])) if is_alias else match[0]
 
-        return re.sub(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)', expand, " ".join(text.splitlines()))
+        return _ALIAS_USE.sub(expand, text.replace("\n", " "))
 
     def alias(self) -> None:
         token = self.take("ALIAS")
-        name = token.text[:-1].strip()
-        if name in self.names.aliases:
-            raise Error(f"{name} is defined twice", self.location(token), "Give one of them another name.")
-        value = self.names.aliases[name] = self.attribute()
-        if not isinstance(value, Dense) and len(spell(value)) > _ALIAS_LENGTH:
-            raise Error(f"{name} stands for more than {_ALIAS_LENGTH:,} characters", self.location(token))
+        try:
+            self.names.define_alias(token.text[:-1].strip(), self.attribute())
+        except Error as error:
+            error._place(self.location(token))
+            raise

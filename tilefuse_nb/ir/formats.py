@@ -32,6 +32,8 @@ from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.ir.reader import read_block
 from tilefuse_nb.ir.types import FunctionType
 
+_WORD = re.compile(r"(\s*)(\[#\w+\]|\(#\w+\)|\$\w+(?:\[\])?|%?[\w:]+\*?|->|\{\}|\S)")  # with the space before it
+
 
 @dataclass
 class Part:
@@ -40,6 +42,11 @@ class Part:
     shows: tuple[str, ...] = ()  # the attributes and operand groups that it stands for
     begins: Callable[[Cursor], bool] = lambda cursor: True
     spaced: bool = True
+
+
+def unwritten(read: Callable[[Cursor, Op], object]) -> Part:
+    """A part that is read, and never printed."""
+    return Part(read, lambda printer, op: "")
 
 
 class Format:
@@ -51,7 +58,7 @@ class Format:
     @property
     def whole(self) -> Part:
         if not self._whole:  # a program uses few of the formats, and the command must start fast
-            words = re.findall(r"(\s*)(\[#\w+\]|\(#\w+\)|\$\w+(?:\[\])?|%?[\w:]+\*?|->|\{\}|\S)", " " + self.text)
+            words = _WORD.findall(" " + self.text)
             self._whole = _row(_parts(iter(words), iter(self.custom)))
         return self._whole
 
@@ -190,7 +197,9 @@ def _read_arrow(cursor: Cursor, op: Op) -> None:
 
 def _write_arrow(printer: Printer, op: Op) -> str:
     types = listed(types_of(op.results))
-    return f"-> {types}" if len(op.results) == 1 and not op.name.startswith("scf.") else types and f"-> ({types})"
+    if not types:
+        return ""
+    return f"-> {types}" if len(op.results) == 1 and not op.name.startswith("scf.") else f"-> ({types})"
 
 
 def _read_attributes_after_keyword(cursor: Cursor, op: Op) -> None:
@@ -198,10 +207,13 @@ def _read_attributes_after_keyword(cursor: Cursor, op: Op) -> None:
         op.attributes.update(cursor.dictionary())
 
 
+def _write_attributes_after_keyword(printer: Printer, op: Op) -> str:
+    text = printer.other_attributes(op)
+    return text and f"attributes {text}"
+
+
 ARROW = Part(_read_arrow, _write_arrow)
-KEYWORD_ATTRIBUTES = Part(
-    _read_attributes_after_keyword, lambda printer, op: (text := printer.other_attributes(op)) and f"attributes {text}"
-)
+KEYWORD_ATTRIBUTES = Part(_read_attributes_after_keyword, _write_attributes_after_keyword)
 _KEYWORDS = {
     "results": Part(_read_results, lambda printer, op: listed(types_of(op.results))),
     "signature": Part(_read_signature, lambda printer, op: str(signature_of(op))),

@@ -31,11 +31,16 @@ class OpKind:
     has_effects: bool = False
     older_formats: list[Format] = field(default_factory=list)
     normalize: Callable[[Op], None] | None = None  # brings an op as read to the one form that the code sees
+    is_old: bool = False  # another LLVM version's op, which no hint should suggest
 
     def __post_init__(self) -> None:
         self.groups = [
             (group.rstrip("?*#"), group[-1] if group[-1] in "?*#" else "") for group in self.operands.split()
         ]
+        in_script = self.name.startswith("transform.")  # where sizes are handles
+        self.index_groups = [group for group, arity in self.groups if arity == "#" and not in_script]
+        self.required_attributes = [name for name in self.attributes if not name.endswith("?")]
+        self.attribute_kinds = {name.rstrip("?"): kind for name, kind in self.attributes.items()}
 
 
 KINDS: dict[str, OpKind] = {}
@@ -62,30 +67,38 @@ def verify(root: Op) -> None:
 
 
 def verify_form(op: Op) -> None:
+    """What the op's kind says of its results, attributes and regions."""
     kind = KINDS[op.name]
     if kind.results is not None and len(op.results) != kind.results:
         raise invalid(op, f"has {count(kind.results, 'result')}, not {len(op.results)}")
-    for group, arity in kind.groups:
-        if arity == "#" and not op.name.startswith("transform."):
-            expect_indices(op, op.values(group))
-    for key, expected in kind.attributes.items():
-        name = key.rstrip("?")
+    for group in kind.index_groups:
+        expect_indices(op, op.values(group))
+    for name in kind.required_attributes:
         if name not in op.attributes:
-            if name == key:
-                raise invalid(op, f"needs the attribute `{name}`")
-        elif not isinstance(op.attributes[name], expected):
-            raise invalid(
-                op, f"cannot take `{name} = {spell(op.attributes[name])[:60]}`: it is the wrong kind of attribute"
-            )
+            raise invalid(op, f"needs the attribute `{name}`")
+    verify_attribute_kinds(op, kind)
+    if op.regions:
+        verify_regions(op, kind)
+    if op.name in TERMINATORS:
+        parent = op.parent_op
+        if op.next or not parent or op.name not in KINDS[parent.name].terminators:
+            hint = "It must be the last op of a region of its own kind."
+            raise invalid(op, f"cannot stand here, in {parent}", hint)
+
+
+def verify_attribute_kinds(op: Op, kind: OpKind) -> None:
+    for name, value in op.attributes.items():
+        expected = kind.attribute_kinds.get(name, object)
+        if not isinstance(value, expected) or (expected is int and isinstance(value, bool)):
+            raise invalid(op, f"cannot take `{name} = {spell(value)[:60]}`: it is the wrong kind of attribute")
+
+
+def verify_regions(op: Op, kind: OpKind) -> None:
     if len(op.regions) > len(kind.terminators):
         raise invalid(op, f"has at most {count(len(kind.terminators), 'region')}")
     for region, terminator in zip(op.regions, kind.terminators):
         if terminator in TERMINATORS and (not region.last or region.last.name != terminator):
             raise invalid(op, f"must end its region with `{terminator}`")
-    if op.name in TERMINATORS and (op.next or not op.parent_op or op.name not in KINDS[op.parent_op.name].terminators):
-        raise invalid(
-            op, f"cannot stand here, in {op.parent_op}", "It must be the last op of a region of its own kind."
-        )
 
 
 def listed(items: Iterable[object]) -> str:

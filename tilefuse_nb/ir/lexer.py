@@ -36,6 +36,8 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_$.]*+"
 _VALUE = r"%(?:[0-9]++|[A-Za-z_$.-][A-Za-z0-9_$.-]*+)"
 _ANGLES = _nested("<", ">", rf'[^<>"%-]++|->?|>=|{_STRING}', 7)
 _PARENTHESES = _nested(r"\(", r"\)", rf'[^()"]++|{_STRING}', 16)
+_BUILTIN_ATTRIBUTE = r"(?:affine_map|affine_set|dense|array|fastmath|overflow|distinct\[[0-9]++\])"
+_SYMBOL = rf"@(?:{_NAME}|{_STRING})"
 _RESULT = rf"{_VALUE}(?:\s*+:\s*+[0-9]{{1,4}})?"
 
 _TERMINALS = {
@@ -43,42 +45,46 @@ _TERMINALS = {
     "COLON": ":",
     "OPEN_PARENTHESIS": r"\(",
     "CLOSE_PARENTHESIS": r"\)",
-    # Bounded, so that a long list of operands is not scanned again from each of its values.
-    "RESULTS": rf'{_RESULT}(?:\s*+,\s*+{_RESULT}){{0,255}}+\s*+=(?=\s*+[A-Za-z_"])',
+    # Bounded, and never tried after a comma, so that a long list of operands is not scanned again from each value.
+    "RESULTS": rf'(?<!,)(?<!, ){_RESULT}(?:\s*+,\s*+{_RESULT}){{0,255}}+\s*+=(?=\s*+[A-Za-z_"])',
     "VALUE": rf"{_VALUE}(?:#[0-9]{{1,4}})?",
     "TYPE": rf"{SCALAR}(?![\w$.])|(?:tensor|memref|vector|complex|tuple)\s*+{_ANGLES}",
     "LOCATION": rf"(?:#{_NAME}\s*+=\s*+)?loc\s*+{_PARENTHESES}",
     "ALIAS": rf"[#!]{_NAME}\s*+=",
     "DIALECT_TYPE": rf"!{_NAME}(?:{_ANGLES})?",
-    "ATTRIBUTE": rf"(?:affine_map|dense|array)\s*+{_ANGLES}|#?{_NAME}{_ANGLES}|#{_NAME}",
+    "ATTRIBUTE": rf"(?:{_BUILTIN_ATTRIBUTE}\s*+|#?{_NAME}){_ANGLES}|#{_NAME}",
     "WORD": _NAME,
     "ARROW": "->",
     "NUMBER": r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)",
     "OPEN_BRACKET": r"\[",
     "CLOSE_BRACKET": r"\]",
+    "METADATA": r"\{-#(?:[^#]++|#(?!-\}))*+(?:#-\})?",
     "OPEN_DICTIONARY": rf"\{{(?=\s*+(?:\}}|(?:{_NAME}|{_STRING})\s*+[=,}}]))",
     "OPEN_REGION": r"\{",
     "CLOSE_BRACE": r"\}",
     "EQUALS": "=",
     "STRING": _STRING,
-    "SYMBOL": rf"@(?:{_NAME}|{_STRING})",
+    "UNCLOSED_STRING": r'".*',  # no rule of the grammar takes it
+    "SYMBOL": rf"{_SYMBOL}(?:::{_SYMBOL})*+",
     "LABEL": r"\^[A-Za-z0-9_$.-]++",
     "OTHER": r"\S",
 }
-_TOKEN = re.compile("(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TERMINALS.items()) + r")\s*+")
+_ANY_TERMINAL = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TERMINALS.items())
+_TOKEN = re.compile(rf"(?:{_ANY_TERMINAL})\s*+")
+_DROPPED = ("LOCATION", "METADATA")  # where another tool read an op from says nothing about what it computes
 
 
 def without_comments(text: str) -> str:
     """Comments become spaces, so that every offset stays as it was."""
     if "//" not in text:
         return text
-    return re.sub(rf"{_STRING}|(//.*)", lambda match: " " * len(match[1]) if match[1] else match[0], text)
+    return re.sub(rf'{_STRING}|".*|(//.*)', lambda match: " " * len(match[1]) if match[1] else match[0], text)
 
 
 def tokenize(text: str) -> Iterator[Token]:
     for match in _TOKEN.finditer(text):
         type = match.lastgroup or ""
-        if type != "LOCATION":  # where another tool read an op from says nothing about what it computes
+        if type not in _DROPPED:
             yield Token("TYPE" if type == "DIALECT_TYPE" else type, match[type], match.start())
 
 

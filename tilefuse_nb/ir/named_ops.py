@@ -24,7 +24,7 @@ ELEMENTWISE = {
 }  # with how many inputs each takes
 
 _ROWS = {
-    "fill": Row("", "", "copy"),
+    "fill": Row("", "", "move"),
     "copy": Row("", "", "copy"),
     "max": Row("", "", "max_signed"),
     "min": Row("", "", "min_signed"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
 
 from tilefuse_nb.ir.attributes import Attribute, Dense, spell
 from tilefuse_nb.ir.kinds import KINDS
@@ -17,6 +17,10 @@ def suffixed(name: str, suffix: object) -> str:
     """MLIR allows `%5` and `%v5_tile`, but not `%5_tile`."""
     name = name.replace("#", "_")
     return f"{'v' * name[:1].isdigit()}{name}_{suffix}"
+
+
+def _goes_without_saying(op: Op) -> bool:
+    return op.name == "scf.yield" and not op.operands and not op.attributes
 
 
 class Printer:
@@ -40,7 +44,7 @@ class Printer:
         outer.update(dict.fromkeys(name.partition(":")[0] for name in results))
         in_function = op.parent_op and op.parent_op.name == "func.func"
         name = _SHORT_NAMES.get(op.name, op.name) if in_function or op.name == "builtin.module" else op.name
-        return f"{', '.join(f'%{result}' for result in results)}{' = ' * bool(results)}{name}{text}"
+        return f"%{', %'.join(results)} = {name}{text}" if results else name + text
 
     def _name_results(self, op: Op) -> list[str]:
         """Results come into scope only after the op's regions, which may therefore use the same names."""
@@ -50,13 +54,14 @@ class Printer:
             base = self._unused(base)
             self.names.update((result, f"%{base}#{n}") for n, result in enumerate(op.results))
             return [f"{base}:{len(names)}"]
-        chosen: list[str] = []
-        for result, name in zip(op.results, names):
-            chosen.append(self._unused(name, chosen))
-            self.names[result] = "%" + chosen[-1]
-        return chosen
+        chosen: dict[str, None] = {}
+        for result, wanted in zip(op.results, names):
+            name = self._unused(wanted, chosen)
+            chosen[name] = None
+            self.names[result] = "%" + name
+        return list(chosen)
 
-    def _unused(self, name: str, also_taken: Sequence[str] = ()) -> str:
+    def _unused(self, name: str, also_taken: Container[str] = ()) -> str:
         candidate = name = suffixed(*name.split("#")) if "#" in name else name
         while candidate in self.visible or candidate in also_taken:
             self.clashes += 1
@@ -76,7 +81,7 @@ class Printer:
         outer, visible = self.indent, len(self.visible)
         lines = [f"{outer}^bb0({self.arguments(block.arguments)}):"] if label and block.arguments else []
         self.indent += "  "
-        lines += [self.indent + self.op(op) for op in block if op.name != "scf.yield" or op.operands]
+        lines += [self.indent + self.op(op) for op in block if not _goes_without_saying(op)]
         self.indent = outer
         while len(self.visible) > visible:
             self.visible.popitem()

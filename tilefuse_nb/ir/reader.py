@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Sequence
 
-from tilefuse_nb.errors import Error, count, did_you_mean
-from tilefuse_nb.ir.attributes import IntArray
+from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.attributes import UNIT, Dense, IntArray, Opaque
 from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, invalid, verify_form
+from tilefuse_nb.ir.kinds import KINDS, OpKind, invalid, verify_attribute_kinds, verify_form, verify_regions
 from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.op_names import kind_named, refuse_memrefs_and_vectors, unknown_op
 from tilefuse_nb.ir.types import Type
 
 Argument = tuple[Token, Type]
 UNTYPED = Type("!untyped")  # a handle in a script that leaves its types out
-SCRIPT_PREFIXES = tuple(
-    f"transform.{family}"
-    for family in ("", "structured.", "loop.", "test.", "structured.gpu.", "debug.", "apply_patterns.")
-)
+_RESULTS = 1_000  # of one op; in a script without types nothing else bounds the `n` of `%handles:n`
 _DYNAMIC = -(2**63)  # in the generic form, marks the place of an operand in a list of integers
-_SUPPORTED = "Supported: linalg and tensor ops on tensors, with func, arith, math, affine index ops and scf."
+_OPTIONAL_LAST_REGION = ("func.func", "transform.named_sequence", "scf.if")  # the generic form prints it empty
+_INTEGER_LISTS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 
 
 def read_argument(cursor: Cursor) -> Argument:
@@ -33,36 +33,46 @@ def read_argument(cursor: Cursor) -> Argument:
 
 def read_block(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
     """Read a region of `op`. Its arguments are the given ones, or else those after its label."""
-    if cursor.next.type == "OPEN_DICTIONARY" and all(len(entry.parts) == 1 for entry in cursor.next.parts):
-        opening = cursor.take()  # `{}` and `{ return }` look like attributes
-        words = [entry.parts[0] for entry in opening.parts]
-        group = Token("OPEN_REGION", "{", opening.start_pos, [*words, Token("CLOSE_BRACE", "}", opening.start_pos)])
-    else:
-        group = cursor.take("OPEN_REGION", "a region in `{…}`")
-    inner, kind, names = cursor.inside(group), KINDS[op.name], cursor.names
+    block, kind = _read_region(cursor, op, arguments), KINDS[op.name]
+    if kind.implicit_terminator and (not block.last or block.last.name != kind.terminators[0]):
+        terminator = KINDS[kind.terminators[0]]
+        regions = [Block() for _ in terminator.terminators]
+        block.insert(Op(terminator.name, {"values": []}, regions=regions, location=op.location))
+    return block
+
+
+def take_region(cursor: Cursor) -> Token:
+    if cursor.next.type != "OPEN_DICTIONARY" or any(len(entry.parts) > 1 for entry in cursor.next.parts):
+        return cursor.take("OPEN_REGION", "a region in `{…}`")
+    opening = cursor.take()  # `{}` and `{ return }` look like attributes
+    words = [entry.parts[0] for entry in opening.parts]
+    return Token("OPEN_REGION", "{", opening.start_pos, [*words, Token("CLOSE_BRACE", "}", opening.start_pos)])
+
+
+def _read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
+    inner, names = cursor.inside(take_region(cursor)), cursor.names
     if arguments is None and inner.next.type == "LABEL":
         inner.take()
         arguments = inner.listed(read_argument) if inner.next.text == "(" else []
         inner.expect(":")
+    block = Block((type, name.text[1:]) for name, type in arguments or ())
+    op.add_region(block)
 
     outer, was_in_script = names.values, names.in_script
     names.in_script = was_in_script or op.name.startswith("transform.")
-    if kind.is_isolated:
+    if KINDS[op.name].is_isolated:
         names.values = {}
     elif names.in_script:
-        names.values = dict(outer)  # a script may define a name again
-    visible = len(names.values)
-    block = Block((type, name.text[1:]) for name, type in arguments or ())
-    op.add_region(block)
+        names.values = ChainMap({}, outer)  # a script may define a name again
+    visible = len(outer) if names.values is outer else None
     for (name, _), value in zip(arguments or (), block.arguments):
+        if "#" in name.text:
+            raise inner.expected("a name without `#`", name)
         _define(inner, value, name)
     read_ops(inner, block)
-    while len(names.values) > visible:
-        names.values.popitem()
+    while visible is not None and len(outer) > visible:
+        outer.popitem()
     names.values, names.in_script = outer, was_in_script
-
-    if kind.implicit_terminator and (not block.last or block.last.name != kind.terminators[0]):
-        block.insert(Op(kind.terminators[0], {"values": []}, location=op.location))
     return block
 
 
@@ -78,14 +88,17 @@ def read_ops(cursor: Cursor, block: Block) -> None:
 
 def _read_op(cursor: Cursor, block: Block) -> None:
     first = cursor.next
-    results = _result_names(cursor.take().text) if first.type == "RESULTS" else []
+    results = _result_names(cursor.take(), cursor) if first.type == "RESULTS" else []
     name = cursor.next
     if name.type not in ("WORD", "STRING"):
         error = cursor.expected("an op, such as `%sum = arith.addf %a, %b : f32`")
         error.hint = f"The {block.last.name} before it ended here." if block.last else ""
         raise error
-    kind = _kind_named(cursor, cursor.take())
-    op = Op(kind.name, location=cursor.location(name))
+    at, spelling = cursor.location(cursor.take()), name.text.strip('"')
+    kind = KINDS.get(spelling) or kind_named(spelling, cursor.names.in_script)
+    if not kind:
+        raise unknown_op(spelling, cursor.names.in_script, at)
+    op = Op(kind.name, location=at)
     op.groups = {group: [] for group, _ in kind.groups}
     block.insert(op)
     try:
@@ -93,61 +106,51 @@ def _read_op(cursor: Cursor, block: Block) -> None:
             _read_generic(cursor, op, kind)
         else:
             _read_custom(cursor, op, kind)
-        if op.name.startswith("transform.") and all(result.type == UNTYPED for result in op.results):
-            op.results = [Value(UNTYPED, "", op) for _ in results]
-        if results and len(results) != len(op.results):
-            message = f"has {count(len(op.results), 'result')} here, but {count(len(results), 'name')} for them"
-            raise invalid(op, message, "Give each result one name, or one name to all, as in `%r:2`.")
-        for value, result in zip(op.results, results):
-            value.name = result
-            _define(cursor, value, first)
+        if cursor.names.has_memrefs_or_vectors:
+            refuse_memrefs_and_vectors(op)
+        _name_results(cursor, op, results, first)
         if kind.normalize:
             kind.normalize(op)
     except Error as error:
-        error._place(op.location)
+        if not op.regions and op.operands:  # on memrefs an op may have other text than the one we expected
+            refuse_memrefs_and_vectors(op)
+        error._place(at)
         raise
 
 
-def _result_names(text: str) -> list[str]:
-    if ":" not in text and "," not in text:
-        return [text[1:-1].rstrip()]
-    groups = re.findall(r"%([^\s:,=]+)(?:\s*:\s*(\d+))?", text)
-    return [f"{name}#{n}" if int(size or 1) > 1 else name for name, size in groups for n in range(int(size or 1))]
+def _name_results(cursor: Cursor, op: Op, names: list[str], at: Token) -> None:
+    if op.name.startswith("transform.") and all(result.type == UNTYPED for result in op.results):
+        op.results = [Value(UNTYPED, "", op) for _ in names]
+    if names and len(names) != len(op.results):
+        message = f"has {count(len(op.results), 'result')} here, but {count(len(names), 'name')} for them"
+        if not op.results:
+            raise invalid(op, message, "Give its result types after `->`, or remove the names.")
+        raise invalid(op, message, "Give each result one name, or one name to all, as in `%r:2`.")
+    for value, name in zip(op.results, names):
+        value.name = name
+        _define(cursor, value, at)
+
+
+def _result_names(token: Token, cursor: Cursor) -> list[str]:
+    """`%a, %b:2 =` names `a`, `b#0` and `b#1`."""
+    if ":" not in token.text and "," not in token.text:
+        return [token.text[1:-1].rstrip()]
+    names: list[str] = []
+    for name, digits in re.findall(r"%([^\s:,=]+)(?:\s*:\s*(\d+))?", token.text):
+        size = int(digits or 1)
+        if not 0 < size <= _RESULTS - len(names):
+            raise Error(f"an op names from 1 result up to the limit of {_RESULTS:,}", cursor.location(token))
+        names += [name] if size == 1 else [f"{name}#{n}" for n in range(size)]
+    return names
 
 
 def _define(cursor: Cursor, value: Value, at: Token) -> None:
     known, name = cursor.names.values, value.name
     if cursor.names.in_script:
-        known.pop(name.removesuffix("#0"), None)
+        known[name.removesuffix("#0")] = value  # hides an earlier value of that name
     elif name in known or f"{name}#0" in known or name.removesuffix("#0") in known:
         raise Error(f"%{name.partition('#')[0]} is defined twice", cursor.location(at), "Give this one another name.")
     known[name] = value
-
-
-def _kind_named(cursor: Cursor, token: Token) -> OpKind:
-    name = token.text.strip('"')
-    if name in KINDS:
-        return KINDS[name]
-    for prefix in ("", *SCRIPT_PREFIXES) if cursor.names.in_script else ("", "func.", "builtin."):
-        if kind := KINDS.get(RENAMED.get(prefix + name, prefix + name)):
-            return kind
-    if name == "module":
-        return KINDS["builtin.module"]
-    at, dialect = cursor.location(token), name.partition(".")[0]
-    if cursor.names.in_script or dialect == "transform":
-        known = [other for other in KINDS if other.startswith("transform.")]
-        short = {other.removeprefix(prefix) for other in known for prefix in SCRIPT_PREFIXES}
-        hint = did_you_mean(name, known if dialect == "transform" else short)
-        raise Error(f"the transform op `{name}` is not supported", at, f"{hint} docs/transforms.md lists them.".strip())
-    if dialect in ("memref", "vector"):
-        hint = f"Paste the IR from before bufferization and vectorization. {_SUPPORTED}"
-        raise Error(f"`{name}` is not supported: it works on {dialect}s", at, hint)
-    hint = did_you_mean(name, [*(other for other in KINDS if not other.startswith("transform.")), "return", "module"])
-    if "." in name and not any(other.startswith(dialect + ".") for other in KINDS):
-        raise Error(
-            f"`{name}` is not supported: we do not read the {dialect} dialect", at, f"{hint} {_SUPPORTED}".strip()
-        )
-    raise Error(f"`{name}` is not an op that we know", at, hint or _SUPPORTED)
 
 
 def _read_custom(cursor: Cursor, op: Op, kind: OpKind) -> None:
@@ -157,6 +160,8 @@ def _read_custom(cursor: Cursor, op: Op, kind: OpKind) -> None:
             format.whole.read(cursor, op)
             return
         except Error as error:
+            if op.regions:  # the fault lies within, and reading it again at every level would take for ever
+                raise
             failure = failure or error
         if kind.older_formats:
             cursor.position, cursor.next = start, cursor.pieces[start]
@@ -174,8 +179,10 @@ def _read_generic(cursor: Cursor, op: Op, kind: OpKind) -> None:
     if cursor.accept("<"):
         op.attributes.update(cursor.dictionary())
         cursor.expect(">")
+        if isinstance(op.attributes.get("disjoint"), bool) and op.attributes.pop("disjoint"):
+            op.attributes["disjoint"] = UNIT  # a flag that is a property is printed even when it is not set
     if cursor.next.text == "(":
-        cursor.listed(lambda inner: read_block(inner, op))
+        cursor.listed(lambda inner: _read_region(inner, op))
     op.attributes.update(cursor.dictionary())
     cursor.expect(":")
     at, signature = cursor.next, cursor.function_type()
@@ -185,34 +192,44 @@ def _read_generic(cursor: Cursor, op: Op, kind: OpKind) -> None:
     for (group, arity), size in zip(kind.groups, _group_sizes(op, kind, len(operands))):
         taken, operands = operands[:size], operands[size:]
         op.set(group, _with_integers(op, group, taken) if arity == "#" else taken)
-    if len(op.regions) < bool(kind.terminators) and not kind.normalize:
+    _verify_generic(op, kind)
+
+
+def _verify_generic(op: Op, kind: OpKind) -> None:
+    """The generic form can spell what no custom one can, and `normalize` should not have to expect it."""
+    last = op.regions[-1] if op.regions else None
+    if last and not last.first and not last.arguments and op.name in _OPTIONAL_LAST_REGION:
+        op.regions.pop()
+    elif kind.terminators and not op.regions:
         raise invalid(op, "needs a region")
-    if not kind.normalize:
+    if kind.normalize:  # which may yet supply attributes
+        verify_regions(op, kind)
+        verify_attribute_kinds(op, kind)
+    else:
         verify_form(op)
 
 
 def _group_sizes(op: Op, kind: OpKind, operands: int) -> list[int]:
     written = op.attributes.pop("operandSegmentSizes", None) or op.attributes.pop("operand_segment_sizes", None)
     if written:
-        text = written.text.rpartition(":")[2] if str(written).startswith("array<i32") else getattr(written, "text", "")
-        sizes = [int(size) for size in re.findall(r"\d{1,9}", text)]
-    else:
+        text = written.text if isinstance(written, Opaque | Dense) else ""
+        sizes = [int(size) for size in re.findall(r"\b-?\d{1,9}\b", text)]
+    else:  # the groups of open size share alike what the others leave
         open_groups = [group for group, arity in kind.groups if arity]
         share = (operands - len(kind.groups) + len(open_groups)) // max(len(open_groups), 1)
         sizes = [share if arity else 1 for _, arity in kind.groups]
-        if op.name == "linalg.map":
-            sizes = [operands - 1, 1]
-    allowed = all(
-        size == 1 or (size == 0 and arity) or (size > 1 and arity in ("*", "#"))
-        for (_, arity), size in zip(kind.groups, sizes)
-    )
+    allowed = all(_allows(arity, size) for (_, arity), size in zip(kind.groups, sizes))
     if not allowed or sum(sizes) != operands or len(sizes) != len(kind.groups):
         raise invalid(op, f"cannot take {count(operands, 'operand')}", f"Its operands are: {kind.operands or 'none'}.")
     return sizes
 
 
+def _allows(arity: str, size: int) -> bool:
+    return size == 1 if not arity else size in (0, 1) if arity == "?" else size >= 0
+
+
 def _with_integers(op: Op, group: str, values: list[Value]) -> list[Mixed]:
-    key = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}.get(group, f"static_{group}")
+    key = _INTEGER_LISTS.get(group, f"static_{group}")
     integers = op.attributes.pop(key, IntArray())
     if not isinstance(integers, IntArray) or integers.count(_DYNAMIC) != len(values):
         raise invalid(op, f"needs `{key}`, an array<i64> with a marker for each of its {count(len(values), 'operand')}")

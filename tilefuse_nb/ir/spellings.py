@@ -11,15 +11,22 @@ from tilefuse_nb.ir.attributes import UNIT, IntArray, Number, Opaque, Symbol, un
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects import linalg, transform
 from tilefuse_nb.ir.dialects.func import NAME
-from tilefuse_nb.ir.dialects.scf import carried, parallel_inserts
-from tilefuse_nb.ir.formats import Format, Part
-from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, define, invalid
+from tilefuse_nb.ir.dialects.scf import carried
+from tilefuse_nb.ir.dialects.tensor import is_reassociation, static_shape
+from tilefuse_nb.ir.formats import Format, Part, unwritten
+from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, define, invalid, types_of
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
 from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.ir.types import INDEX
 
 _S = "transform.structured."
 _AGE = "written before MLIR 18"  # marks an op until `settle_result_order` has seen it
+_SINCE_MLIR_18 = (
+    "transform.named_sequence",
+    _S + "tile_using_for",
+    _S + "tile_using_forall",
+    _S + "tile_reduction_using_for",
+)
 
 RENAMED.update(
     {
@@ -58,11 +65,7 @@ def _formerly(old: str, new: str, upgrade: Callable[[Op], None], format: Format 
         if normalize := KINDS[new].normalize:
             normalize(op)
 
-    define(replace(KINDS[new], name=old, format=format or KINDS[new].format, normalize=rename))
-
-
-def _unwritten(read: Callable[[Cursor, Op], object]) -> Part:
-    return Part(read, lambda printer, op: "")
+    define(replace(KINDS[new], name=old, format=format or KINDS[new].format, normalize=rename, is_old=True))
 
 
 # Payload ops
@@ -71,7 +74,7 @@ def _unwritten(read: Callable[[Cursor, Op], object]) -> Part:
 def _thread_mapping(op: Op) -> None:
     dimensions = op.attributes.pop("thread_dim_mapping", None)
     if dimensions:
-        if not isinstance(dimensions, tuple) or any(axis not in (0, 1, 2) for axis in dimensions):
+        if not isinstance(dimensions, tuple) or any(type(axis) is not int or not 0 <= axis <= 2 for axis in dimensions):
             raise invalid(op, "needs thread dimensions from 0 to 2")
         op.attributes["mapping"] = tuple(Opaque(f"#gpu.thread<{'xyz'[axis]}>") for axis in dimensions)
 
@@ -79,8 +82,10 @@ def _thread_mapping(op: Op) -> None:
 def _foreach_thread(op: Op) -> None:
     """In LLVM 15 there were no shared_outs: each insert wrote to a tensor from outside, and made a result."""
     _thread_mapping(op)
-    if op.results and not op.mixed("inits") and op.regions and op.body.terminator.regions:
-        for insert in parallel_inserts(op):
+    if op.results and not op.mixed("inits") and op.body.terminator.regions:
+        for insert in op.body.terminator.body:
+            if insert.name != "tensor.parallel_insert_slice":
+                continue  # the verifier will refuse it
             outside = insert.operand("dest")
             op.set("inits", [*op.mixed("inits"), outside])
             op.body.add_argument(outside.type, "shared")
@@ -88,6 +93,9 @@ def _foreach_thread(op: Op) -> None:
 
 
 def _init_tensor(op: Op) -> None:
+    """Its list held the static sizes too."""
+    if [result.type.shape for result in op.results] != [static_shape(op.mixed("sizes"))]:
+        raise invalid(op, "needs a size in `[…]` for each dimension of its type: the number, or a value for a `?`")
     op.set("sizes", op.values("sizes"))
 
 
@@ -95,21 +103,20 @@ def _elemwise(op: Op) -> None:
     function = op.attributes.pop("fun", None)
     kind = function.inner if isinstance(function, Opaque) else "exp" if op.name.endswith("unary") else "add"
     op.attributes["kind"] = Opaque(f"#linalg.elementwise_kind<{kind}>")
-    rank = op.operands[-1].type.rank
-    if any(operand.type.rank != rank for operand in op.operands):
-        op.attributes["indexing_maps"] = tuple(
-            AffineMap.picking(rank, range(min(rank, v.type.rank))) for v in op.operands
-        )
-    if any(operand.type.element != op.operands[-1].type.element for operand in op.operands):
-        raise invalid(
-            op, "converts its inputs, which its successor linalg.elementwise cannot", "Write it as a linalg.generic."
-        )
+    types = types_of(op.operands)
+    if len({type.element for type in types}) != 1:
+        hint = "Write it as a linalg.generic."
+        raise invalid(op, "needs operands of one element type, as its successor linalg.elementwise does", hint)
+    rank = types[-1].rank
+    if any(type.rank != rank for type in types):  # it repeated its scalars
+        op.attributes["indexing_maps"] = tuple(AffineMap.picking(rank, range(rank * bool(type.rank))) for type in types)
     op.attributes.pop("cast", None)
 
 
 def _transposing(matmul: str, operand: int) -> Callable[[Op], None]:
     def upgrade(op: Op) -> None:
         op.name = matmul
+        op.attributes.pop("indexing_maps", None)
         maps = list(structure_of(op).maps)
         *batch, row, column = maps[operand].results
         maps[operand] = maps[operand].with_results([*batch, column, row])
@@ -134,10 +141,10 @@ def _infer_output_shape(op: Op) -> None:
         new.location = op.location
         return op.block.insert(new, before=op).add_result(INDEX, name)
 
-    groups = op.attributes.get("reassociation")
-    for axis, group in enumerate(groups if isinstance(groups, tuple) else ()):
-        if not isinstance(group, tuple) or not set(group) <= set(range(len(shape))):
-            return  # the verifier will say what is wrong
+    groups = op.attributes.get("reassociation", ())
+    if not is_reassociation(groups) or any(not 0 <= position < len(shape) for group in groups for position in group):
+        return  # the verifier will say what is wrong
+    for axis, group in enumerate(groups):
         unknown = [position for position in group if shape[position] is None]
         if len(unknown) > 1:
             raise invalid(op, "needs an `output_shape`, since one of its groups has more than one `?`")
@@ -218,9 +225,8 @@ def _read_pattern(cursor: Cursor, op: Op) -> None:
         cursor.take(wanted="the pattern's body")
     pieces = cursor.take().parts
     words = [piece.text.removeprefix("pdl.") for piece in pieces]
-    names = [
-        unquote(piece.text) for word, piece in zip(words, pieces[1:]) if word == "operation" and piece.type == "STRING"
-    ]
+    strings = [(word, piece.text) for word, piece in zip(words, pieces[1:]) if piece.type == "STRING"]
+    names = [unquote(string) for word, string in strings if word == "operation"]
     if len(names) != 1 or {"attribute", "apply_native_constraint", "operand", "type"} & set(words):
         raise invalid(op, "is supported only where it matches an op by name", "Use transform.structured.match.")
     op.attributes["ops"] = tuple(names)
@@ -229,37 +235,55 @@ def _read_pattern(cursor: Cursor, op: Op) -> None:
 def _pdl_match(op: Op) -> None:
     wanted = op.attributes.pop("pattern", None)
     patterns = (other for outer in op.ancestors() for region in outer.regions for other in region)
-    found = [
-        other for other in patterns if other.name == "pdl.pattern" and Symbol(other.attributes["sym_name"]) == wanted
-    ]
+    named = (other for other in patterns if other.name == "pdl.pattern")
+    found = next((other for other in named if Symbol(other.attributes["sym_name"]) == wanted), None)
     if not found:
         raise invalid(op, f"uses the pattern {wanted}, which is not defined above it")
-    op.attributes["ops"] = found[0].attributes["ops"]
+    op.attributes["ops"] = found.attributes["ops"]
+
+
+def _failure_mode(op: Op) -> None:
+    """Before LLVM 16 failures always propagated. The generic form gives the mode a number."""
+    mode = op.attributes.pop("failure_propagation_mode", None)
+    op.attributes.setdefault("failures", "suppress" if isinstance(mode, Number) and mode.value == 2 else "propagate")
 
 
 def _parent_for(op: Op) -> None:
     op.attributes.update(op_name="scf.for", deduplicate=UNIT, nth_parent=op.attributes.pop("num_loops", 1))
 
 
+def _read_bare_tile_sizes(cursor: Cursor, op: Op) -> None:
+    if cursor.next.text == "[":
+        op.set("tile_sizes", cursor.mixed_list())
+
+
+def _skip_handle_count(cursor: Cursor, op: Op) -> None:
+    if cursor.accept("in"):
+        cursor.mixed_list()
+
+
+def _read_old_mapping(cursor: Cursor, op: Op) -> None:
+    text = "mapped to dims $thread_dim_mapping" if cursor.next.text == "mapped" else "mapping = $mapping"
+    Format(text).whole.read(cursor, op)
+
+
+def _is_before_mlir_18(script: list[Op]) -> bool:
+    handles = [result for op in script for result in op.results]
+    handles += [argument for op in script for region in op.regions for argument in region.arguments]
+    if any(_AGE in op.attributes for op in script) or any(handle.type.text == "!pdl.operation" for handle in handles):
+        return True
+    if any(op.name in _SINCE_MLIR_18 for op in script):
+        return False
+    return any(op.name == "transform.sequence" and not op.operands for op in script)
+
+
 def settle_result_order(module: Op) -> None:
     """`tile_reduction_using_forall` kept its name when its loop moved from first to last. The script must say."""
-    ops = [
-        op for top in module.body if top.name != "func.func" for op in top.walk() if op.name.startswith("transform.")
-    ]
-    marked = [op for op in ops if op.attributes.pop(_AGE, None)]
-    handles = [value for op in ops for value in op.results + [a for region in op.regions for a in region.arguments]]
-    names = {op.name for op in ops}
-    if marked or any(handle.type.text == "!pdl.operation" for handle in handles):
-        is_old = True
-    else:
-        newer = {
-            "transform.named_sequence",
-            _S + "tile_using_for",
-            _S + "tile_using_forall",
-            _S + "tile_reduction_using_for",
-        }
-        is_old = not names & newer and any(op.name == "transform.sequence" and not op.operands for op in ops)
-    for op in ops:
+    outside_functions = (op for top in module.body if top.name != "func.func" for op in top.walk())
+    script = [op for op in outside_functions if op.name.startswith("transform.")]
+    is_old = _is_before_mlir_18(script)
+    for op in script:
+        op.attributes.pop(_AGE, None)
         if is_old and op.name == _S + "tile_reduction_using_forall":
             _loop_last(op)
 
@@ -268,31 +292,25 @@ _SIGNATURE = transform.SIGNATURE
 _OLD_TILE = Format("%target [#sizes] <interchange = $interchange[]> attributes {}", _SIGNATURE)
 _OLD_FORALL = Format(
     "%target <num_threads [#num_threads]> <tile_sizes [#tile_sizes]> <({})> attributes {}",
-    Part(
-        lambda cursor, op: Format(
-            "mapped to dims $thread_dim_mapping" if cursor.next.text == "mapped" else "mapping = $mapping"
-        ).whole.read(cursor, op),
-        lambda printer, op: "",
-        ("mapping",),
-    ),
+    Part(_read_old_mapping, lambda printer, op: "", ("mapping",)),
     _SIGNATURE,
 )
 KINDS[_S + "tile_using_for"].older_formats.append(_OLD_TILE)
 KINDS[_S + "fuse"].format = Format(
     "%target {} <tile_sizes [#tile_sizes]> {} {} attributes {}",
-    _unwritten(lambda cursor, op: cursor.next.text == "[" and op.set("tile_sizes", cursor.mixed_list())),
+    unwritten(_read_bare_tile_sizes),
     transform.FUSE_INTERCHANGE,
-    _unwritten(Format("<apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read),
+    unwritten(Format("<apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read),
     _SIGNATURE,
 )
-KINDS["transform.split_handle"].format = Format(
-    "%target {} attributes {}", _unwritten(lambda cursor, op: cursor.accept("in") and cursor.mixed_list()), _SIGNATURE
-)
+KINDS["transform.split_handle"].format = Format("%target {} attributes {}", unwritten(_skip_handle_count), _SIGNATURE)
 KINDS["transform.sequence"].older_formats.append(Format("%targets* region"))
 _also(
     _S + "fuse",
     _then(_lists_from_attributes(tile_sizes="tile_sizes", tile_interchange="tile_interchange"), _unit_flags),
 )
+_also("transform.sequence", _failure_mode)
+_also("transform.include", _failure_mode)
 _also(_S + "pad", _pad_attributes)
 _also(_S + "tile_using_for", _interchange_as_array)
 _also(_S + "interchange", _interchange_as_array)
@@ -319,8 +337,9 @@ define(
     OpKind(
         "pdl.pattern",
         "",
-        Format("{} {}", NAME, _unwritten(_read_pattern)),
+        Format("{} {}", NAME, unwritten(_read_pattern)),
         attributes={"sym_name": str, "ops": tuple},
         results=0,
+        is_old=True,
     )
 )

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in
-from tilefuse_nb.ir.attributes import Number, Opaque
+from tilefuse_nb.ir.attributes import Dense, Number, Opaque
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import KINDS, invalid
-from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS
+from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS, Row
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
 STRUCTURED_OPS = frozenset(NAMED_OPS) | {
     f"linalg.{name}" for name in ("generic", "elementwise", "map", "reduce", "transpose", "broadcast")
 }
+WITH_OWN_MAPS = tuple(f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduce_matmul", "contract"))
+_WITH_CAST = (*WITH_OWN_MAPS, "linalg.copy")  # any other op carries a `cast` as it would any unknown attribute
+_WITHOUT_STRIDES = ("linalg.conv_1d", "linalg.conv_2d", "linalg.conv_3d")
 
 
 class Structure(NamedTuple):
@@ -44,22 +48,30 @@ class Structure(NamedTuple):
 def structure_of(op: Op) -> Structure:
     try:
         maps = _maps(op)
-        if op.name == "linalg.generic":
-            iterators = op.attributes["iterator_types"]
-            if any(kind not in ("parallel", "reduction") for kind in iterators):
-                raise Error('needs each of its iterator_types to be "parallel" or "reduction"')
-        else:
-            written = dims_in(*maps[-1].results)
-            iterators = tuple("parallel" if loop in written else "reduction" for loop in range(maps[-1].dims))
-        if op.regions:
-            return Structure(maps, iterators, op.body)
-        cast = op.attributes.get("cast")
-        unsigned = isinstance(cast, Opaque) and cast.inner == "cast_unsigned"
-        return Structure(
-            maps, iterators, _named_body(_function(op), tuple([v.type.element for v in op.operands]), unsigned)
-        )
+        return Structure(maps, _iterators(op, maps[-1]), op.body if op.regions else _body(op))
     except Error as error:
         raise invalid(op, error.message, error.hint) from None
+
+
+def _iterators(op: Op, output: AffineMap) -> tuple[str, ...]:
+    if op.name != "linalg.generic":
+        return _iterators_writing(output)
+    iterators: tuple[str, ...] = op.attributes["iterator_types"]
+    if any(kind not in ("parallel", "reduction") for kind in iterators):
+        raise Error('needs each of its iterator_types to be "parallel" or "reduction"')
+    return iterators
+
+
+@lru_cache(maxsize=1024)
+def _iterators_writing(output: AffineMap) -> tuple[str, ...]:
+    written = dims_in(*output.results)
+    return tuple("parallel" if loop in written else "reduction" for loop in range(output.dims))
+
+
+def _body(op: Op) -> Block:
+    cast = op.attributes.get("cast")
+    unsigned = op.name in _WITH_CAST and isinstance(cast, Opaque) and cast.inner == "cast_unsigned"
+    return _named_body(_function(op), tuple([operand.type.element for operand in op.operands]), unsigned)
 
 
 def _function(op: Op) -> str:
@@ -74,47 +86,58 @@ def _function(op: Op) -> str:
 def _maps(op: Op) -> tuple[AffineMap, ...]:
     row = NAMED_OPS.get(op.name)
     if "indexing_maps" in op.attributes:
-        maps = op.attributes["indexing_maps"]
-        if not isinstance(maps, tuple) or not maps or not all(isinstance(map, AffineMap) for map in maps):
-            raise Error("needs `indexing_maps` to be a list of affine maps, one for each operand")
-        if op.name != "linalg.generic":
-            if not op.name.endswith(("matmul", "contract", "elementwise")) or "quantized" in op.name:
-                raise Error("takes no `indexing_maps`", hint="Write it as a linalg.generic.")
-            if not all(map.is_projected_permutation for map in maps) and op.name != "linalg.elementwise":
-                raise Error("may only transpose and broadcast its operands", hint="Write it as a linalg.generic.")
-        if row and row.loops and not any(map.names and map.names[0] != "d0" for map in maps):
-            return tuple(
-                AffineMap(
-                    map.dims,
-                    map.results,
-                    map.symbols,
-                    tuple(row.loops.split()) if map.dims == len(row.loops.split()) else (),
-                )
-                for map in maps
-            )
-        return maps
+        return _given_maps(op, row)
     if op.name == "linalg.contract":
         raise Error("needs `indexing_maps = […]`")
     if row and row.subscripts:
         windows = row.subscripts.count("+")
         return _row_maps(op.name, _per_window(op, "strides", windows), _per_window(op, "dilations", windows))
-
-    rank = op.operands[0 if op.name == "linalg.reduce" else -1].type.rank
-    every, inputs = _identity(rank), len(op.mixed("ins"))
+    operands = op.operands
+    if not operands:
+        raise Error("needs operands")
+    every = _identity(operands[0 if op.name == "linalg.reduce" else -1].type.rank)
     if op.name == "linalg.fill":
         return every.with_results(()), every
     if op.name == "linalg.transpose":
-        order = op.attributes.get("permutation", ())
-        if not isinstance(order, tuple) or set(order) != set(range(rank)) or len(order) != rank:
-            raise Error(f"needs a permutation of its {count(rank, 'dimension')}")
-        return every.with_results(dim(order.index(axis)) for axis in range(rank)), every
-    if op.name in ("linalg.reduce", "linalg.broadcast"):
-        dropped = op.attributes.get("dimensions", ())
-        if not isinstance(dropped, tuple) or len(set(dropped) & set(range(rank))) != len(dropped):
-            raise Error(f"needs distinct `dimensions` below {rank}")
-        kept = every.with_results(dim(axis) for axis in range(rank) if axis not in dropped)
-        return (every,) * inputs + (kept,) * inputs if op.name == "linalg.reduce" else (kept, every)
-    return (every,) * len(op.operands)
+        return _transposed(op, every), every
+    if op.name == "linalg.broadcast":
+        return _without_dimensions(op, every), every
+    if op.name == "linalg.reduce":
+        inputs = len(op.mixed("ins"))
+        return (every,) * inputs + (_without_dimensions(op, every),) * (len(operands) - inputs)
+    if row:  # the named elementwise ops repeat an operand of rank 0
+        return tuple(every if operand.type.rank else every.with_results(()) for operand in operands)
+    return (every,) * len(operands)
+
+
+def _given_maps(op: Op, row: Row | None) -> tuple[AffineMap, ...]:
+    maps = op.attributes["indexing_maps"]
+    if not isinstance(maps, tuple) or not maps or not all(isinstance(map, AffineMap) for map in maps):
+        raise Error("needs `indexing_maps` to be a list of affine maps, one for each operand")
+    if op.name in ("linalg.generic", "linalg.elementwise"):
+        return maps
+    if op.name not in WITH_OWN_MAPS:
+        raise Error("takes no `indexing_maps`", hint="Write it as a linalg.generic.")
+    if not all(map.is_projected_permutation for map in maps):
+        raise Error("may only transpose and broadcast its operands", hint="Write it as a linalg.generic.")
+    loops = tuple(row.loops.split()) if row else ()
+    if any(len(map.input_names) != len(loops) or map.input_names[:1] != ("d0",) for map in maps):
+        return maps
+    return tuple(AffineMap(map.dims, map.results, map.symbols, loops) for map in maps)  # m, n, k say more than d0, d1
+
+
+def _transposed(op: Op, every: AffineMap) -> AffineMap:
+    order = op.attributes.get("permutation", ())
+    if sorted(order) != list(range(every.dims)):
+        raise Error(f"needs a permutation of its {count(every.dims, 'dimension')}")
+    return every.with_results(dim(order.index(axis)) for axis in range(every.dims))
+
+
+def _without_dimensions(op: Op, every: AffineMap) -> AffineMap:
+    dropped = op.attributes.get("dimensions", ())
+    if len(set(dropped) & set(range(every.dims))) != len(dropped):
+        raise Error(f"needs distinct `dimensions` below {every.dims}")
+    return every.with_results(dim(axis) for axis in range(every.dims) if axis not in dropped)
 
 
 @lru_cache
@@ -123,13 +146,16 @@ def _identity(rank: int) -> AffineMap:
 
 
 def _per_window(op: Op, name: str, windows: int) -> tuple[int, ...]:
-    if name not in op.attributes or not windows:
+    if name not in op.attributes or not windows or op.name in _WITHOUT_STRIDES:
         return (1,) * windows
-    dense = op.attributes[name]
-    values = dense.elements() if str(getattr(dense, "type", "")) == f"tensor<{windows}xi64>" else None
-    if not isinstance(values, list) or min(values) < 1:
+    dense, type, values = op.attributes[name], Type(f"tensor<{windows}xi64>"), None
+    if isinstance(dense, Dense) and dense.type.text in (type.text, f"vector<{windows}xi64>"):
+        values = Dense(dense.text, type).elements()
+    if isinstance(values, bytes):
+        values = [value for (value,) in struct.iter_unpack("<q", values)]
+    if not values or min(values) < 1:
         raise Error(f"needs positive `{name}`, as in `dense<1> : tensor<{windows}xi64>`")
-    return tuple(values * (windows // len(values)))
+    return tuple(map(int, values * (windows // len(values))))
 
 
 @lru_cache(maxsize=1024)
@@ -159,13 +185,14 @@ _SCALAR_OPS: dict[str, Sequence[str]] = {
     "min_unsigned": ("", "arith.minui"),
     "negf": ("arith.negf", ""),
     "abs": ("math.absf", ""),
+    "square": ("arith.mulf", ""),
 }
 
 
 class _Body:
     def __init__(self, types: Sequence[Type], unsigned: bool) -> None:
-        names = [*(["in"] if len(types) == 2 else ["lhs", "rhs", "lhs_zero", "rhs_zero"][: len(types) - 1]), "out"]
-        self.block = Block(zip(types, names))
+        inputs = ["in"] if len(types) == 2 else ["lhs", "rhs", "lhs_zero", "rhs_zero"][: len(types) - 1]
+        self.block = Block(zip(types, [*inputs, "out"]))
         self.type, self.unsigned = types[-1], unsigned
 
     def emit(self, name: str, *operands: Value) -> Value:
@@ -182,7 +209,9 @@ class _Body:
     def apply(self, function: str, *operands: Value) -> Value:
         choices = _SCALAR_OPS.get(function, (f"math.{function}", ""))
         name = choices[0] if self.type.is_float else choices[-1] if self.type == I1 else choices[1]
-        if not name:
+        if self.type.is_complex:
+            name = f"complex.{function}"
+        if name not in KINDS or self.type == INDEX:
             raise Error(f"cannot apply `{function}` to {self.type}")
         return self.emit(name, *operands)
 
@@ -190,7 +219,9 @@ class _Body:
         source, target, sign = value.type, self.type, "u" if self.unsigned else "s"
         if source == target:
             return value
-        if INDEX in (source, target):
+        if target == INDEX:
+            raise Error(f"cannot convert {source} to index", hint="Write it as a linalg.generic.")
+        if source == INDEX:
             name = "index_cast"
         elif source.is_float != target.is_float:
             name = f"fpto{sign}i" if source.is_float else f"{sign}itofp"
@@ -218,11 +249,12 @@ def _named_body(function: str, types: tuple[Type, ...], unsigned: bool) -> Block
     elif function == "copy" or (function == "move" and types[0] == types[1]):
         result = body.cast(ins[0])
     elif function == "move":
-        raise Error(f"cannot change the element type from {types[0]} to {types[1]}")
+        hint = "Convert first, with linalg.copy for a tensor or an op of arith for a scalar."
+        raise Error(f"cannot change the element type from {types[0]} to {types[1]}", hint=hint)
     elif function == "select":
         result = body.emit("arith.select", *ins)
     elif function == "square":
-        result = body.apply("mul", ins[0], ins[0])
+        result = body.apply("square", ins[0], ins[0])
     elif function == "reciprocal":
         one = body.block.insert(Op("arith.constant", {}, {"value": Number.of(1, out.type)}, [out.type])).result
         result = body.apply("div", one, ins[0])

@@ -66,6 +66,8 @@ def parse_pieces(source: Source) -> list[Token]:
 
 
 def _explain(source: Source, text: str, found: Any, expected: set[str]) -> Error:
+    if found and found.type == "UNCLOSED_STRING":
+        return Error("this string is never closed", Location(source, found.start_pos), 'End it with `"` on this line.')
     unclosed: list[Token] = []
     for token in tokenize(text):
         if found and token.start_pos >= found.start_pos:
@@ -79,16 +81,18 @@ def _explain(source: Source, text: str, found: Any, expected: set[str]) -> Error
     opening, opened = unclosed[-1].text, Location(source, unclosed[-1].start_pos)
     if not found:
         return Error(f"this `{opening}` is never closed", opened, f"Add the missing `{_CLOSING[opening]}`.")
-    if "RESULTS" in expected:
-        wanted = f"`{_CLOSING[opening]}`"
-    elif "COMMA" in expected:
-        wanted = f"`,` or `{_CLOSING[opening]}`"
-    else:
-        wanted = " or ".join(sorted(_EXPECTED[name] for name in expected if name in _EXPECTED))
-        if "STRING" in expected:
-            wanted = "a value or an attribute" if "NUMBER" in expected else "the name of an attribute"
     return Error(
-        f"expected {wanted or 'a type'}, found `{found.text[:40]}`",
+        f"expected {_describe(expected, _CLOSING[opening])}, found `{found.text[:40]}`",
         Location(source, found.start_pos),
         f"This is inside the `{opening}` at line {opened.line}, column {opened.column}.",
     )
+
+
+def _describe(terminals: set[str], closing: str) -> str:
+    if "RESULTS" in terminals:
+        return f"`{closing}`"
+    if "COMMA" in terminals:
+        return f"`,` or `{closing}`"
+    if "STRING" in terminals:
+        return "a value or an attribute" if "NUMBER" in terminals else "the name of an attribute"
+    return " or ".join(sorted(_EXPECTED[name] for name in terminals if name in _EXPECTED)) or "a type"

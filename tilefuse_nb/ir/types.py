@@ -22,12 +22,16 @@ class Type:
 
     @property
     def is_float(self) -> bool:
-        return self.text in FLOAT_BITS or self.text.startswith(("f", "tf"))
+        return self.text.startswith(("f", "bf", "tf"))
 
     @property
     def is_integer(self) -> bool:
         """True for `index` too."""
         return self.text == "index" or (self.text[0] == "i" and self.text[1:].isdigit())
+
+    @property
+    def is_complex(self) -> bool:
+        return self.text.startswith("complex<")
 
     @property
     def bits(self) -> int:
@@ -85,10 +89,9 @@ I1 = Type("i1")
 I64 = Type("i64")
 F64 = Type("f64")
 
-SCALAR = r"(?:index|[su]?i\d{1,7}|bf16|tf32|f(?:16|32|64|80|128)|f[468]E\w+|none)"
-_TENSOR = re.compile(
-    r"tensor\s*<\s*(\*\s*x\s*|(?:(?:\d{1,18}|\?)\s*x\s*)*)([^,<\s]+(?:<.*?>)?)\s*(?:,\s*(.*?))?\s*>", re.S
-)
+SCALAR = r"(?:index|[su]?i[0-9]{1,7}|bf16|tf32|f(?:16|32|64|80|128)|f[468]E[0-9]M[0-9A-Z]+|none)"
+_SIZES = re.compile(r"tensor\s*+<\s*+(\*\s*+x|(?:(?:[0-9]{1,18}|\?)\s*+x\s*+)*+)")
+_ELEMENT = re.compile(rf"(?!none){SCALAR}|!.+|(?:complex|vector|memref)<.+>", re.S)
 
 
 def tensor_type(shape: Iterable[int | None], element: Type, encoding: str = "") -> Type:
@@ -98,33 +101,39 @@ def tensor_type(shape: Iterable[int | None], element: Type, encoding: str = "") 
 
 @lru_cache(maxsize=4096)
 def parse_type(text: str) -> Type:
-    if re.match(r"(memref|vector)\b", text):
-        raise Error(
-            f"`{text}` is not supported: only tensors and scalars are",
-            hint="Paste the IR from before bufferization and vectorization.",
-        )
     if not text.startswith("tensor"):
-        return Type(text)
+        return Type("".join(text.split()) if text.startswith("complex") else text)
     shape, element, encoding = _parts(text)
-    if not re.fullmatch(SCALAR + r"|[!].*|complex<.*", element.text, re.S):
+    if not _ELEMENT.fullmatch(element.text):
         raise Error(
-            f"expected sizes and an element type in `{text}`, found `{element}`",
+            f"expected sizes and an element type in `{text[:80]}`, found `{element.text[:40]}`",
             hint="A tensor type looks like `tensor<4x?xf32>`. Elements are f16, bf16, f32, f64, i1 to i64, or index.",
         )
     if len(shape) > limits.RANK:
         raise Error(f"this tensor has rank {len(shape)}, and the limit is {limits.RANK}")
-    return Type(f"tensor<*x{element}>") if re.match(r"tensor\s*<\s*\*", text) else tensor_type(shape, element, encoding)
+    if re.match(r"tensor\s*<\s*\*", text):
+        return Type(f"tensor<*x{element}>")
+    return tensor_type(shape, element, encoding)
 
 
 @lru_cache(maxsize=4096)
 def _parts(text: str) -> tuple[Shape, Type, str]:
-    if not text.startswith("tensor"):
+    """The shape, the element type and the encoding."""
+    sizes = _SIZES.match(text)
+    if not sizes:
         return (), Type(text), ""
-    parts = _TENSOR.fullmatch(text)
-    if not parts:
-        raise Error(f"`{text}` is not a tensor type", hint="A tensor type looks like `tensor<4x?xf32>`.")
-    sizes = re.findall(r"\d+|\?", parts[1])
-    return tuple(None if size == "?" else int(size) for size in sizes), Type(parts[2]), parts[3] or ""
+    shape = tuple(None if size == "?" else int(size) for size in re.findall(r"\d+|\?", sizes[1]))
+    rest, depth = text[sizes.end() : -1], 0
+    for mark in re.finditer(r"->|[<>,]", rest):  # the element type may have commas within its own brackets
+        depth += {"<": 1, ">": -1}.get(mark[0], 0)
+        if mark[0] == "," and not depth:
+            return shape, Type(rest[: mark.start()].strip()), rest[mark.end() :].strip()
+    return shape, Type(rest.strip()), ""
+
+
+def is_memref_or_vector(type: Type) -> bool:
+    """Attributes may mention such types, but no value may have one."""
+    return type.element.text.startswith(("memref", "vector"))
 
 
 def shapes_agree(left: Shape, right: Shape) -> bool:

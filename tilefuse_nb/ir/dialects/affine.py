@@ -35,7 +35,11 @@ def meaning(op: Op, operands: Sequence[Index]) -> list[Index]:
 
 def _read_inputs(cursor: Cursor, op: Op) -> None:
     dims = cursor.parenthesized(Cursor.values)
-    symbols = [cursor.value_of(token) for token in cursor.take().parts] if cursor.next.text == "[" else []
+    symbols = cursor.value_list() if cursor.next.text == "[" else []
+    map = op.attributes["map"]
+    if isinstance(map, AffineMap) and (len(dims), len(symbols)) != (map.dims, map.symbols):
+        wanted = f"{count(map.dims, 'dimension')} in `(…)` and {count(map.symbols, 'symbol')} in `[…]`"
+        raise invalid(op, f"needs {wanted} for its map, but has {len(dims)} and {len(symbols)}")
     op.set("inputs", dims + symbols)
     op.add_result(INDEX, "")
 
@@ -48,10 +52,9 @@ def _write_inputs(printer: Printer, op: Op) -> str:
 def _verify_map(op: Op) -> None:
     map = op.attributes["map"]
     expect_indices(op, op.operands + op.results)
-    if len(op.operands) != map.dims + map.symbols:
-        raise invalid(
-            op, f"has {count(len(op.operands), 'operand')}, but its map has {count(map.dims + map.symbols, 'input')}"
-        )
+    inputs = map.dims + map.symbols
+    if len(op.operands) != inputs:
+        raise invalid(op, f"has {count(len(op.operands), 'operand')}, but its map has {count(inputs, 'input')}")
     if not map.results or (op.name == "affine.apply" and len(map.results) > 1):
         raise invalid(op, f"cannot use a map with {count(len(map.results), 'result')}")
 
@@ -59,11 +62,9 @@ def _verify_map(op: Op) -> None:
 def _verify_basis(op: Op) -> None:
     digits, basis = op.mixed("indices") if op.name == "affine.linearize_index" else op.results, op.mixed("basis")
     expect_indices(op, op.operands + op.results)
-    if (
-        not digits
-        or len(basis) not in (len(digits), len(digits) - 1)
-        or len(op.values("indices")) < len(op.mixed("indices"))
-    ):
+    if len(op.values("indices")) < len(op.mixed("indices")):
+        raise invalid(op, "takes values as its indices, not integers", "Make an `arith.constant` of each.")
+    if not digits or len(basis) not in (len(digits), len(digits) - 1):
         raise invalid(op, "needs a basis element for each index value, or for all but the first")
     if any(not isinstance(radix, Value) and radix <= 0 for radix in basis):
         raise invalid(op, "needs a positive basis")

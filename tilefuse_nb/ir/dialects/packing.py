@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from tilefuse_nb.ir.attributes import IntArray
 from tilefuse_nb.ir.dialects.scalar import constant_value
+from tilefuse_nb.ir.dialects.tensor import static_shape
 from tilefuse_nb.ir.formats import Format
 from tilefuse_nb.ir.kinds import OpKind, define, expect_tensors, expect_types, invalid
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
@@ -40,34 +41,41 @@ def layout_of(op: Op) -> Layout:
 
 def _verify(op: Op) -> None:
     expect_tensors(op, op.operands[:2])
-    plain, packed, order, tiles = layout = layout_of(op)
-    rank = plain.type.rank
+    layout = layout_of(op)
+    plain, rank = layout.plain.type, layout.plain.type.rank
     expect_types(op, "a result", op.results, [op.operand("dest").type])
     if op.mixed("padding_value"):
-        expect_types(op, "a padding value", op.values("padding_value"), [plain.type.element])
-    if sorted(order) != list(range(rank)):
-        raise invalid(op, f"needs an outer_dims_perm that is a permutation of the {rank} dimensions of {plain.type}")
-    if not len(tiles) == len(op.mixed("inner_tiles")) == len(op.attributes["inner_dims_pos"]) or not set(tiles) <= set(
-        order
-    ):
+        expect_types(op, "a padding value", op.values("padding_value"), [plain.element])
+    if sorted(layout.order) != list(range(rank)):
+        raise invalid(op, f"needs an outer_dims_perm that is a permutation of the {rank} dimensions of {plain}")
+    one_each = len(layout.tiles) == len(op.mixed("inner_tiles")) == len(op.attributes["inner_dims_pos"])
+    if not one_each or not set(layout.tiles) <= set(layout.order):
         raise invalid(op, f"needs one inner tile for each of its inner_dims_pos, which are distinct and below {rank}")
-    if any((size := constant_value(tile)) is not None and size <= 0 for tile in tiles.values()):
+    if any((size := constant_value(tile)) is not None and size <= 0 for tile in layout.tiles.values()):
         raise invalid(op, "needs positive inner tiles")
-    outer = list(plain.type.shape)
-    for axis, tile in tiles.items():
-        size = outer[axis]
-        outer[axis] = None if size is None or isinstance(tile, Value) else -(-size // tile)
-        if (
-            op.name == "linalg.pack"
-            and size
-            and isinstance(tile, int)
-            and size % tile
-            and not op.mixed("padding_value")
-        ):
-            raise invalid(op, f"cannot cut the size {size} into whole tiles of {tile}", "Give it a `padding_value(…)`.")
-    wanted = (*layout.to_packed_order(outer), *(tile if isinstance(tile, int) else None for tile in tiles.values()))
-    if not shapes_agree(packed.type.shape, wanted) or packed.type.element != plain.type.element:
-        raise invalid(op, f"needs the packed type {plain.type.with_shape(wanted)}, not {packed.type}")
+    _verify_packed_type(op, layout)
+
+
+def _verify_packed_type(op: Op, layout: Layout) -> None:
+    plain, packed = layout.plain.type, layout.packed.type
+    must_divide = op.name == "linalg.pack" and not op.mixed("padding_value")
+    outer = list(plain.shape)
+    for axis, tile in layout.tiles.items():
+        size, outer[axis] = outer[axis], None
+        if size is not None and isinstance(tile, int):
+            outer[axis] = -(-size // tile)
+            if must_divide and size % tile:
+                hint = "Give it a `padding_value(…)`."
+                raise invalid(op, f"cannot cut the size {size} into whole tiles of {tile}", hint)
+    inner = static_shape(list(layout.tiles.values()))
+    wanted = (*layout.to_packed_order(outer), *inner)
+    # A tile that is a constant value may be static in the type, or not.
+    inner_fits = all(
+        size == static or (size is not None and size == constant_value(tile))
+        for size, static, tile in zip(packed.shape[plain.rank :], inner, layout.tiles.values())
+    )
+    if not shapes_agree(packed.shape, wanted) or not inner_fits or packed.element != plain.element:
+        raise invalid(op, f"needs the packed type {plain.with_shape(wanted)}, not {packed}")
 
 
 _TILES = (

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.attributes import UNIT, Attribute, Dense, Number, Opaque
+from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.attributes import Attribute, Dense, Number
 from tilefuse_nb.ir.cursor import Cursor
+from tilefuse_nb.ir.dialects.flags import flags_part, verify_flags
 from tilefuse_nb.ir.formats import Format, Part
-from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
+from tilefuse_nb.ir.kinds import OpKind, define, expect_types, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Mixed, Op
 from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.ir.types import I1, I64, INDEX, Type
@@ -18,56 +19,34 @@ def _ops(arith: str = "", math: str = "") -> list[str]:
     return [f"arith.{name}" for name in arith.split()] + [f"math.{name}" for name in math.split()]
 
 
-# Ops whose operands and result have one type: their names, whether that is a float, and how many operands.
-_UNIFORM = [
-    (
-        _ops(
-            "negf",
-            "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p "
-            "log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc",
-        ),
-        True,
-        1,
-    ),
-    (_ops("addf subf mulf divf remf maximumf minimumf maxnumf minnumf", "atan2 copysign powf"), True, 2),
-    (["math.fma"], True, 3),
-    (_ops(math="absi ctlz cttz ctpop"), False, 1),
-    (
-        _ops(
-            "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shli shrsi shrui "
-            "maxsi maxui minsi minui",
-            "ipowi",
-        ),
-        False,
-        2,
-    ),
-]
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+_FLOAT_UNARY = _ops(
+    "negf",
+    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p "
+    "log2 round roundeven rsqrt sin sinh sqrt tan tanh trunc",
+)
+_FLOAT_BINARY = _ops("addf subf mulf divf remf maximumf minimumf maxnumf minnumf", "atan2 copysign powf")
+_INTEGER_UNARY = _ops(math="absi ctlz cttz ctpop")
+_INTEGER_BINARY = _ops(
+    "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shli shrsi shrui "
+    "maxsi maxui minsi minui",
+    "ipowi",
+)
 PREDICATES = {
-    "arith.cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
-    "arith.cmpf": (
-        "false",
-        "oeq",
-        "ogt",
-        "oge",
-        "olt",
-        "ole",
-        "one",
-        "ord",
-        "ueq",
-        "ugt",
-        "uge",
-        "ult",
-        "ule",
-        "une",
-        "uno",
-        "true",
-    ),
+    "arith.cmpi": _words("eq ne slt sle sgt sge ult ule ugt uge"),
+    "arith.cmpf": _words("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
 }
-ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 
 
 def _is_fixed_width(type: Type) -> bool:
     return type.is_integer and type != INDEX
+
+
+def _is_plain(type: Type) -> bool:
+    return type.is_float or _is_fixed_width(type)
 
 
 def _widens_float(a: Type, b: Type) -> bool:
@@ -90,7 +69,7 @@ _CASTS: list[tuple[str, str, Callable[[Type, Type], bool]]] = [
         "between an index and an integer",
         lambda a, b: a.is_integer and b.is_integer and (a == INDEX) != (b == INDEX),
     ),
-    ("bitcast", "between types of one width", lambda a, b: a.bits == b.bits and INDEX not in (a, b)),
+    ("bitcast", "between types of one width", lambda a, b: _is_plain(a) and _is_plain(b) and a.bits == b.bits),
 ]
 
 
@@ -106,32 +85,6 @@ def constant_value(operand: Mixed) -> int | float | None:
         return None
     value = op.attributes["value"]
     return value.value if isinstance(value, Number) else int(value) if isinstance(value, int) else None
-
-
-def _read_flags(cursor: Cursor, op: Op) -> None:
-    while True:
-        text = cursor.next.text
-        if text.startswith(("fastmath<", "overflow<")):
-            op.attributes["fastmath" if text[0] == "f" else "overflowFlags"] = Opaque(f"#arith.{text}")
-        elif text == "exact":
-            op.attributes["isExact"] = UNIT
-        elif text in ROUNDING_MODES:
-            op.attributes["roundingmode"] = Number.of(ROUNDING_MODES.index(text), Type("i32"))
-        else:
-            return
-        cursor.take()
-
-
-def _write_flags(printer: Printer, op: Op) -> str:
-    flags = ["exact"] * ("isExact" in op.attributes)
-    if "roundingmode" in op.attributes:
-        flags.append(ROUNDING_MODES[int(op.attributes["roundingmode"].value) % len(ROUNDING_MODES)])
-    optional = (op.attributes.get(name) for name in ("fastmath", "overflowFlags"))
-    return " ".join(flags + [flag.text.removeprefix("#arith.") for flag in optional if flag and flag.inner != "none"])
-
-
-_FLAGS = Part(_read_flags, _write_flags, ("fastmath", "overflowFlags", "isExact", "roundingmode"))
-_FLAG_KINDS: dict[str, type] = {"fastmath?": Opaque, "overflowFlags?": Opaque, "roundingmode?": Number}
 
 
 def _one_type(results: Callable[[Type], list[Type]]) -> Part:
@@ -150,14 +103,14 @@ def _rules(is_float: bool, arity: int, results: Callable[[Type], list[Type]]) ->
     def verify(op: Op) -> None:
         types = types_of(op.values("operands"))
         if len(types) != arity or types.count(types[0]) != arity:
-            raise invalid(op, f"needs {arity} operands of one type, but has ({listed(types)})")
+            raise invalid(op, f"needs {count(arity, 'operand')} of one type, but has ({listed(types)})")
         if not (types[0].element.is_float if is_float else types[0].element.is_integer):
             hint = "Float ops end in `f`, as in `arith.addf`, and integer ops in `i`, as in `arith.addi`."
             raise invalid(op, f"works on {'floats' if is_float else 'integers'}, not on {types[0]}", hint)
         if types_of(op.results) != results(types[0]):
             raise invalid(op, f"gives ({listed(results(types[0]))}), not ({listed(types_of(op.results))})")
-        if op.name in PREDICATES and op.attributes.get("predicate") not in range(len(PREDICATES[op.name])):
-            raise invalid(op, "needs a valid `predicate`")
+        if op.name in PREDICATES and op.attributes["predicate"] not in range(len(PREDICATES[op.name])):
+            raise invalid(op, f"needs a `predicate` below {len(PREDICATES[op.name])}")
 
     return verify
 
@@ -170,26 +123,32 @@ def _truth(type: Type) -> list[Type]:
     return [type.with_element(I1)]
 
 
-def _define(
-    names: list[str], is_float: bool, arity: int, results: Callable[[Type], list[Type]], format: Format | None = None
-) -> None:
-    format = format or Format("%operands* {} attributes : {}", _FLAGS, _one_type(results))
-    for name in names:
-        define(OpKind(name, "operands*", format, _rules(is_float, arity, results), _FLAG_KINDS, results=None))
+def _with_carry(type: Type) -> list[Type]:
+    return [type, *_truth(type)]
 
 
-def _read_predicate(cursor: Cursor, op: Op) -> None:
+def _pair(type: Type) -> list[Type]:
+    return [type, type]
+
+
+def _read_comparison(cursor: Cursor, op: Op) -> None:
     word = cursor.next.text.strip('"')
     if word not in PREDICATES[op.name]:
         raise cursor.expected(f"one of {listed(PREDICATES[op.name])}")
     cursor.take()
     op.attributes["predicate"] = PREDICATES[op.name].index(word)
+    cursor.expect(",")
+    op.set("operands", cursor.values())
+
+
+def _write_comparison(printer: Printer, op: Op) -> str:
+    return f"{predicate(op)}, {printer.operands(op.operands)}"
 
 
 def _read_clamp(cursor: Cursor, op: Op) -> None:
     value = cursor.value()
     cursor.expect("to")
-    op.set("operands", [value, *cursor.mixed_list()])
+    op.set("operands", [value, *cursor.value_list()])
 
 
 def _write_clamp(printer: Printer, op: Op) -> str:
@@ -209,6 +168,10 @@ def _listed_types(pick: Callable[[Op], list[Type]], results: Callable[[Op], list
     return Part(read, lambda printer, op: listed(pick(op)))
 
 
+def _carry_types(op: Op) -> list[Type]:
+    return _with_carry(op.operands[0].type)
+
+
 def _select_types(op: Op) -> list[Type]:
     condition, chosen = op.operands[0].type, op.operands[-1].type
     return [chosen] if condition == I1 else [condition, chosen]
@@ -222,14 +185,10 @@ def _verify_select(op: Op) -> None:
 
 def _verify_power(op: Op) -> None:
     types = types_of(op.operands)
-    if (
-        len(types) != 2
-        or not types[0].element.is_float
-        or not types[1].element.is_integer
-        or types[0] != op.result.type
-    ):
+    if len(types) != 2 or not types[0].element.is_float or not types[1].element.is_integer:
         raise invalid(op, f"needs a float and an integer, but has ({listed(types)})")
-    if types[0].shape != types[1].shape:
+    expect_types(op, "a result", op.results, types[:1])
+    if types[0].with_element(types[1].element) != types[1]:
         raise invalid(op, "needs two operands of one shape")
 
 
@@ -264,74 +223,85 @@ def _write_constant(printer: Printer, op: Op) -> str:
 
 
 def _verify_constant(op: Op) -> None:
-    if _type_of_constant(op.attributes["value"]) != op.result.type:
-        raise invalid(op, f"has a value that is not of its type, {op.result.type}")
+    type = op.result.type
+    if _type_of_constant(op.attributes["value"]) != type:
+        raise invalid(op, f"has a value that is not of its type, {type}")
+    if type.text.startswith(("si", "ui")):
+        raise invalid(op, f"cannot make a {type}", f"Integers here have no sign: write `{type.text[1:]}`.")
 
 
-for _names, _is_float, _arity in _UNIFORM:
-    _define(_names, _is_float, _arity, _same)
-_define(_ops(math="isnan isinf isfinite isnormal"), True, 1, _truth)
-_define(_ops("mulsi_extended mului_extended"), False, 2, lambda type: [type, type])
-_define(["math.sincos"], True, 1, lambda type: [type, type])
+def _verify_complex(op: Op) -> None:
+    if not op.result.type.is_complex:
+        raise invalid(op, f"works on complex numbers, not on {op.result.type}")
+    expect_types(op, "operands", op.operands, [op.result.type] * 2)
+
+
+def _define(
+    name: str,
+    format: Format,
+    verify: Callable[[Op], None],
+    operands: str = "operands*",
+    results: int | None = 1,
+) -> None:
+    def verify_with_flags(op: Op) -> None:
+        verify(op)
+        if op.attributes:
+            verify_flags(op)
+
+    attributes: dict[str, type] = {"predicate": int} if name in PREDICATES else {}
+    define(OpKind(name, operands, format, verify_with_flags, attributes, results))
+
+
+def _define_uniform(
+    names: list[str],
+    is_float: bool,
+    arity: int,
+    results: Callable[[Type], list[Type]] = _same,
+    operands: Part | None = None,
+) -> None:
+    """Ops whose operands all have one type."""
+    for name in names:
+        flags = flags_part(_FLAGS.get(name, "fastmath" if is_float else ""))
+        if operands:
+            format = Format("{} {} attributes : {}", operands, flags, _one_type(results))
+        else:
+            format = Format("%operands* {} attributes : {}", flags, _one_type(results))
+        _define(name, format, _rules(is_float, arity, results), results=None)
+
+
+_FLAGS = {
+    **dict.fromkeys(_ops("addi subi muli shli trunci"), "overflowFlags"),
+    **dict.fromkeys(_ops("divsi divui shrsi shrui"), "isExact"),
+    "arith.extf": "fastmath",
+    "arith.truncf": "roundingmode fastmath",
+}
+_COMPARED = Part(_read_comparison, _write_comparison, ("predicate",))
+_CARRY_TYPES = _listed_types(_carry_types, _carry_types)
+_SELECT_TYPES = _listed_types(_select_types, lambda op: [op.operands[-1].type])
+_POWER_TYPES = _listed_types(lambda op: types_of(op.operands), lambda op: [op.operands[0].type])
+
+_define_uniform(_FLOAT_UNARY, True, 1)
+_define_uniform(_FLOAT_BINARY, True, 2)
+_define_uniform(["math.fma"], True, 3)
+_define_uniform(["math.clampf"], True, 3, operands=Part(_read_clamp, _write_clamp))
+_define_uniform(["math.sincos"], True, 1, _pair)
+_define_uniform(_ops(math="isnan isinf isfinite isnormal"), True, 1, _truth)
+_define_uniform(["arith.cmpf"], True, 2, _truth, _COMPARED)
+_define_uniform(_INTEGER_UNARY, False, 1)
+_define_uniform(_INTEGER_BINARY, False, 2)
+_define_uniform(_ops("mulsi_extended mului_extended"), False, 2, _pair)
+_define_uniform(["arith.cmpi"], False, 2, _truth, _COMPARED)
 _define(
-    ["math.clampf"],
-    True,
-    3,
-    _same,
-    Format("{} {} attributes : {}", Part(_read_clamp, _write_clamp), _FLAGS, _one_type(_same)),
+    "arith.addui_extended", Format("%operands* attributes : {}", _CARRY_TYPES), _rules(False, 2, _with_carry), results=2
 )
-_COMPARISON = Format(
-    "{}, %operands* {} attributes : {}",
-    Part(_read_predicate, lambda printer, op: predicate(op), ("predicate",)),
-    _FLAGS,
-    _one_type(_truth),
-)
-_define(["arith.cmpi"], False, 2, _truth, _COMPARISON)
-_define(["arith.cmpf"], True, 2, _truth, _COMPARISON)
-
-
-def _with_carry(op: Op) -> list[Type]:
-    return [op.operands[0].type, *_truth(op.operands[0].type)]
-
-
-_define(
-    ["arith.addui_extended"],
-    False,
-    2,
-    lambda type: [type, *_truth(type)],
-    Format("%operands* attributes : {}", _listed_types(_with_carry, _with_carry)),
-)
-_CAST = Format("%operands {} attributes : type:operands to results", _FLAGS)
+_define("arith.select", Format("%operands* attributes : {}", _SELECT_TYPES), _verify_select)
+_define("math.fpowi", Format("%operands* {} attributes : {}", flags_part("fastmath"), _POWER_TYPES), _verify_power)
 for _casts, _does, _allowed in _CASTS:
     for _name in _ops(_casts):
-        define(OpKind(_name, "operands", _CAST, _cast_rules(_does, _allowed), _FLAG_KINDS))
-define(
-    OpKind(
-        "arith.select",
-        "operands*",
-        Format("%operands* attributes : {}", _listed_types(_select_types, lambda op: [op.operands[-1].type])),
-        _verify_select,
-    )
-)
-define(
-    OpKind(
-        "math.fpowi",
-        "operands*",
-        Format(
-            "%operands* {} attributes : {}",
-            _FLAGS,
-            _listed_types(lambda op: types_of(op.operands), lambda op: [op.operands[0].type]),
-        ),
-        _verify_power,
-        _FLAG_KINDS,
-    )
-)
-define(
-    OpKind(
-        "arith.constant",
-        "",
-        Format("attributes {}", Part(_read_constant, _write_constant, ("value",))),
-        _verify_constant,
-        {"value": object},
-    )
-)
+        _format = Format("%operands {} attributes : type:operands to results", flags_part(_FLAGS.get(_name, "")))
+        _define(_name, _format, _cast_rules(_does, _allowed), "operands")
+for _name in ("add", "sub", "mul", "div"):  # what the named ops of linalg do with complex elements
+    _format = Format("%operands* {} attributes : {}", flags_part("fastmath"), _one_type(_same))
+    _define(f"complex.{_name}", _format, _verify_complex)
+_CONSTANT = Format("attributes {}", Part(_read_constant, _write_constant, ("value",)))
+define(OpKind("arith.constant", "", _CONSTANT, _verify_constant, {"value": object}))

@@ -6,19 +6,23 @@ and `inits`, the values that they carry. The body's arguments are the variables,
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.attributes import UNIT
+import re
+
+from tilefuse_nb.errors import count
+from tilefuse_nb.ir.attributes import UNIT, Opaque
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import TERMINATOR
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.formats import ARROW, Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_tensors, expect_types, invalid, types_of
 from tilefuse_nb.ir.lexer import Token
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.ir.reader import Argument, read_block
 from tilefuse_nb.ir.types import I1, INDEX
 
 LOOPS = ("scf.for", "scf.forall")
+_GPU_MAPPING = re.compile(r"#gpu\.(?:(?:block|warpgroup|warp|thread|lane)<\s*(?:[xyz]|linear_dim_\d)\s*>|mask<.*>)")
 
 
 def induction_variables(loop: Op) -> list[Value]:
@@ -76,10 +80,10 @@ def _read_for(cursor: Cursor, op: Op) -> None:
 def _write_for(printer: Printer, op: Op) -> str:
     lower, upper, step = (printer.operands(op.mixed(group)) for group in ("lower", "upper", "step"))
     variable = op.body.arguments[0]
-    head = (
-        f"{'unsigned ' * ('unsignedCmp' in op.attributes)}{printer.declare(variable)} = {lower} to {upper} step {step}"
-    )
-    head += _write_inits(printer, op, "iter_args") + (f" : {variable.type}" if variable.type != INDEX else "")
+    head = "unsigned " if "unsignedCmp" in op.attributes else ""
+    head += f"{printer.declare(variable)} = {lower} to {upper} step {step}{_write_inits(printer, op, 'iter_args')}"
+    if variable.type != INDEX:
+        head += f" : {variable.type}"
     return f"{head} {printer.block(op.body)}"
 
 
@@ -119,9 +123,16 @@ def _write_forall(printer: Printer, op: Op) -> str:
     return f"({variables}) {bounds}{_write_inits(printer, op, 'shared_outs')} {printer.block(op.body)}"
 
 
-def _complete_forall(op: Op) -> None:
-    if op.regions and not op.body.terminator.regions:
-        op.body.terminator.add_region(Block())
+def _verify_mapping(op: Op) -> None:
+    rank, mapping = len(op.mixed("upper")), op.attributes.get("mapping", ())
+    for entry in mapping:
+        text = entry.text if isinstance(entry, Opaque) else ""
+        if not text.startswith("#") or (text.startswith("#gpu.") and not _GPU_MAPPING.fullmatch(text)):
+            hint = "Entries look like `#gpu.block<x>` or `#gpu.thread<linear_dim_0>`."
+            raise invalid(op, f"cannot be mapped to `{entry}`", hint)
+    axes = [entry for entry in mapping if not entry.text.startswith("#gpu.mask")]
+    if mapping and len(axes) != rank:
+        raise invalid(op, f"has {count(rank, 'induction variable')}, but its mapping is for {len(axes)}")
 
 
 def _verify_forall(op: Op) -> None:
@@ -131,12 +142,13 @@ def _verify_forall(op: Op) -> None:
     _verify_loop(op)
     expect_tensors(op, op.values("inits"))
     expect_types(op, "block arguments", op.body.arguments, [INDEX] * rank + types_of(op.values("inits")))
-    if len(op.attributes.get("mapping") or range(rank)) != rank:
-        raise invalid(op, f"has {rank} induction variables, but {len(op.attributes['mapping'])} entries in its mapping")
+    _verify_mapping(op)
+    expect_types(op.body.terminator, "block arguments", op.body.terminator.body.arguments, [])
+    shared = set(carried(op))
     for insert in op.body.terminator.body:
         if insert.name != "tensor.parallel_insert_slice":
             raise invalid(insert, "cannot stand in scf.forall.in_parallel", "Move it above, into the loop's body.")
-        if insert.operand("dest") not in carried(op):
+        if insert.operand("dest") not in shared:
             raise invalid(insert, f"writes to {insert.operand('dest')}, which is not one of its loop's shared_outs")
 
 
@@ -148,15 +160,12 @@ def _read_branches(cursor: Cursor, op: Op) -> None:
 
 def _verify_if(op: Op) -> None:
     expect_types(op, "a condition", op.operands, [I1])
-    if len(op.regions) < 1 + bool(op.results):
+    if not op.regions:
+        raise invalid(op, "needs a region")
+    if op.results and len(op.regions) == 1:
         raise invalid(op, "has results, so it needs an `else`")
     for branch in op.regions:
         expect_block(op, branch, [], types_of(op.results))
-
-
-def _drop_empty_else(op: Op) -> None:
-    if len(op.regions) == 2 and op.regions[1].first is op.regions[1].last and not op.regions[1].yielded:
-        op.regions.pop()
 
 
 define(OpKind("scf.yield", "values*", TERMINATOR, results=0))
@@ -182,7 +191,6 @@ define(
         results=None,
         terminators=["scf.forall.in_parallel"],
         implicit_terminator=True,
-        normalize=_complete_forall,
     )
 )
 define(
@@ -198,6 +206,5 @@ define(
         results=None,
         terminators=["scf.yield", "scf.yield"],
         implicit_terminator=True,
-        normalize=_drop_empty_else,
     )
 )

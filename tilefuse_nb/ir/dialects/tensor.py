@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.dialects.func import TERMINATOR
+from tilefuse_nb.ir.dialects.func import YIELD
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.formats import Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_indices, expect_tensors, expect_types, invalid
@@ -94,6 +94,8 @@ def _verify_dim(op: Op) -> None:
     source = op.operand("source").type
     _expect_one_element_type(op, op.values("source"))
     expect_indices(op, op.values("index") + op.results)
+    if op.name == "tensor.dim" and source.is_ranked and not source.rank:
+        raise invalid(op, f"needs a tensor with dimensions, not {source}")
     position = constant_value(op.operand("index")) if op.mixed("index") else None
     if position is not None and source.is_ranked and not 0 <= position < source.rank:
         raise invalid(op, f"asks for dimension {position}, but {source} has {count(source.rank, 'dimension')}")
@@ -124,21 +126,27 @@ def _verify_slice(op: Op) -> None:
     if not op.results and (not op.parent_op or op.parent_op.name != "scf.forall.in_parallel"):
         raise invalid(op, "must be inside scf.forall.in_parallel")
     for group in ("offsets", "sizes", "strides"):
-        if len(op.mixed(group)) != whole.type.rank:
-            raise invalid(
-                op, f"has {len(op.mixed(group))} {group}, but {whole.type} has {count(whole.type.rank, 'dimension')}"
-            )
+        if (given := len(op.mixed(group))) != whole.type.rank:
+            raise invalid(op, f"has {given} {group}, but {whole.type} has {count(whole.type.rank, 'dimension')}")
+    if any(isinstance(entry, int) and entry < 0 for entry in op.mixed("offsets") + op.mixed("sizes")):
+        raise invalid(op, "cannot have a negative offset or size")
     sizes = static_shape(op.mixed("sizes"))
     if kept_dimensions(sizes, tile.type.shape) is None:
         message = f"has the sizes of {whole.type.with_shape(sizes)}, but the slice's type is {tile.type}"
         raise invalid(op, message, "The type may only leave out dimensions of size 1.")
-    for axis, (offset, size, stride, extent) in enumerate(
-        zip(op.mixed("offsets"), sizes, op.mixed("strides"), whole.type.shape)
-    ):
-        if isinstance(offset, int) and size and isinstance(stride, int) and extent is not None:
-            for position in (offset, offset + (size - 1) * stride):
-                if not 0 <= position < extent:
-                    raise invalid(op, f"reaches index {position} in dimension {axis}, outside {whole.type}")
+    _verify_bounds(op, whole.type)
+
+
+def _verify_bounds(op: Op, whole: Type) -> None:
+    """As in MLIR, a static offset must lie inside the tensor even where the slice is empty."""
+    box = zip(op.mixed("offsets"), op.mixed("sizes"), op.mixed("strides"), whole.shape)
+    for axis, (offset, size, stride, extent) in enumerate(box):
+        if isinstance(offset, Value) or extent is None:
+            continue
+        last = offset + (size - 1) * stride if isinstance(size, int) and size and isinstance(stride, int) else offset
+        for position in (offset, last):
+            if not 0 <= position < extent:
+                raise invalid(op, f"reaches index {position} in dimension {axis}, outside {whole}")
 
 
 def _verify_pad(op: Op) -> None:
@@ -148,7 +156,10 @@ def _verify_pad(op: Op) -> None:
     if not len(op.mixed("low")) == len(op.mixed("high")) == source.rank:
         raise invalid(op, f"needs a low and a high padding for each dimension of {source}")
     parts = zip(static_shape(op.mixed("low")), source.shape, static_shape(op.mixed("high")))
-    _expect_shape(op, tuple(_total(sizes, sum) for sizes in parts))
+    padded = tuple(_total(sizes, sum) for sizes in parts)
+    _expect_shape(op, padded)
+    if any(size is not None and written is None for size, written in zip(padded, op.result.type.shape)):
+        raise invalid(op, f"gives {source.with_shape(padded)}, not {op.result.type}", "Write the sizes that are known.")
     expect_block(op, op.body, [INDEX] * source.rank, [source.element])
 
 
@@ -157,16 +168,26 @@ def _total(sizes: Sequence[int | None], combine: Callable[[list[int]], int]) -> 
     return combine(known) if len(known) == len(sizes) else None
 
 
+def is_reassociation(groups: object) -> bool:
+    """Whether this is a list of lists of dimensions, such as `[[0, 1], [2]]`."""
+    return type(groups) is tuple and all(
+        type(group) is tuple and group and all(type(axis) is int for axis in group) for group in groups
+    )
+
+
+def _takes_in_order(groups: Sequence[Sequence[int]], shape: Shape) -> bool:
+    if not groups:  # rank 0 has one element
+        return set(shape) <= {1}
+    return [axis for group in groups for axis in group] == list(range(len(shape)))
+
+
 def _verify_regrouping(op: Op) -> None:
     tensors = [op.operand("source"), op.result]
     expect_tensors(op, tensors)
     _expect_one_element_type(op, tensors)
     flat, expanded = (tensor.type for tensor in (tensors if op.name == "tensor.expand_shape" else tensors[::-1]))
     groups = op.attributes["reassociation"]
-    in_order = all(isinstance(group, tuple) and group for group in groups) and sum(groups, ()) == tuple(
-        range(expanded.rank)
-    )
-    if len(groups) != flat.rank or not (in_order if groups else set(expanded.shape) <= {1}):
+    if not is_reassociation(groups) or len(groups) != flat.rank or not _takes_in_order(groups, expanded.shape):
         raise invalid(op, f"needs groups that take the dimensions of {expanded} in order, one group for each of {flat}")
     merged = tuple(_total([expanded.shape[axis] for axis in group], math.prod) for group in groups)
     if merged != flat.shape:
@@ -224,7 +245,7 @@ for _kind in (
         "tensor.generate", "sizes*", Format("%sizes* region attributes : results"), _verify_sizes, terminators=_YIELDS
     ),
     OpKind("tensor.from_elements", "elements*", Format("%elements* attributes : results"), _verify_from_elements),
-    OpKind("tensor.yield", "values*", TERMINATOR, results=0),
+    OpKind("tensor.yield", "values*", YIELD, results=0),
     OpKind(
         "tensor.dim",
         "source index",
