@@ -20,6 +20,7 @@ from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.ir.types import INDEX
 
 _S = "transform.structured."
+_SUCCESSORS: dict[str, str] = {}
 _AGE = "written before MLIR 18"  # marks an op until `settle_result_order` has seen it
 _SINCE_MLIR_18 = (
     "transform.named_sequence",
@@ -66,6 +67,12 @@ def _formerly(old: str, new: str, upgrade: Callable[[Op], None], format: Format 
             normalize(op)
 
     define(replace(KINDS[new], name=old, format=format or KINDS[new].format, normalize=rename, is_old=True))
+    _SUCCESSORS[old] = new
+
+
+def successor_of(name: str) -> str:
+    """What an op that was written with this name is called once it has been read."""
+    return _SUCCESSORS.get(name) or RENAMED.get(name, name)
 
 
 # Payload ops

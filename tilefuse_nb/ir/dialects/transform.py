@@ -264,17 +264,12 @@ define_transform(
     "structured.fuse", "target tile_sizes# tile_interchange#", "%target <tile_sizes [#tile_sizes]> {}", FUSE_INTERCHANGE
 )
 define_transform("structured.fuse_into_containing_op", "producers container", "%producers into %container")
-define_transform(
-    "test.fuse_consumer",
-    "target loops*",
-    "%target into {}",
-    Part(
-        lambda cursor, op: op.set(
-            "loops", cursor.parenthesized(Cursor.values) if cursor.next.text == "(" else [cursor.value()]
-        ),
-        lambda printer, op: f"({printer.operands(op.mixed('loops'))})",
-    ),
+_LOOPS = Part(
+    lambda cursor, op: op.set("loops", cursor.parenthesized(Cursor.values) if cursor.next.text == "(" else [cursor.value()]),
+    lambda printer, op: f"({printer.operands(op.mixed('loops'))})",
 )
+for _name in ("test.fuse_consumer", "fuse_consumer"):
+    define_transform(_name, "target loops*", "%target into {}", _LOOPS)
 define_transform(
     "test.fuse_consumer_using_slice",
     "target* loops*",

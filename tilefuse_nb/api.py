@@ -1,0 +1,229 @@
+"""The Python API. NumPy and the pictures load on first use, so that the command starts fast."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilefuse_nb import ir, limits
+from tilefuse_nb.errors import Error, Note
+from tilefuse_nb.ir.attributes import spell
+from tilefuse_nb.ir.dialects.transform import ANY_OP
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.passes.script.export import Record, export
+from tilefuse_nb.passes.script.programs import Named, Run, Script, take_script
+
+if TYPE_CHECKING:
+    from tilefuse_nb.engine.verdict import Verdict
+
+
+@contextmanager
+def _within_python_limits() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise Error("the program is nested too deeply", hint="docs/limits.md lists the limits.") from None
+
+
+def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
+    """Read and verify MLIR. A transform script in the text is kept for `Program.transform()`.
+
+    Messages call the text `name`, and count its lines from `line`.
+    """
+    with _within_python_limits():
+        module = ir.read_module(ir.source(text, name, line))
+    script = take_script(module)
+    only = module.body.first
+    if only and only is module.body.last and only.name == "builtin.module":
+        module = only.detach()
+    return Program(module, script)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Functions on tensors. A program never changes; make one with `parse`, or from another with `transform`."""
+
+    _module: Op
+    _script: Script | None = None
+    _parent: Program | None = None
+    _record: Record | None = None
+    _force: bool = False
+    _named: Mapping[str, Named] = field(default_factory=dict)
+    _sequences: Mapping[str, Op] = field(default_factory=dict)
+    _held: Sequence[Mapping[str, tuple[str, ...]]] = ()
+    notes: tuple[Note, ...] = ()
+    """The warnings and remarks of the script that made this program. Use `str()` on each."""
+
+    def __str__(self) -> str:
+        """The payload, in MLIR 22 syntax."""
+        return print_op(self._module)
+
+    def __repr__(self) -> str:
+        names = [f"@{op.attributes['sym_name']}" for op in self._module.walk() if op.name == "func.func"]
+        return f"<Program {', '.join(names)}>"
+
+    def _repr_mimebundle_(self, **options: object) -> Any:
+        from tilefuse_nb import viz
+
+        return viz.display_bundle(self._module)
+
+    @property
+    def has_script(self) -> bool:
+        """Whether the text held a transform script."""
+        return self._script is not None
+
+    def transform(self, script: str | None = None, *, force: bool = False, name: str = "<script>", line: int = 1) -> Program:
+        """Run a transform script on a copy; with no script, the program's own.
+
+        A step that would change the values is refused with an `Error`. `force` applies it as MLIR would.
+        The script may use the handles of the scripts that made this program.
+        """
+        with _within_python_limits():
+            chosen = self._script if script is None else self._read_script(script, name, line)
+            if not chosen:
+                raise Error("this program's text holds no transform script", hint="Pass one: `program.transform(script)`.")
+            if not chosen.lines and chosen.sequences and script is None and not chosen.is_wrapped:
+                location = next(iter(chosen.sequences.values())).location
+                raise Error("the script has no entry point", location, "Name its main sequence @__transform_main.")
+            return self._run(chosen, force)
+
+    def _read_script(self, text: str, name: str, line: int) -> Script:
+        handles = {"root": ANY_OP, **{handle: named.type for handle, named in self._named.items()}}
+        module = ir.read_module(ir.source(text, name, line), handles)
+        script = take_script(module)
+        if module.body.first:
+            raise Error(f"{module.body.first} is not a transform op", module.body.first.location, "The payload goes to `parse`.")
+        return script or Script(module.body, [], {})
+
+    def _run(self, script: Script, force: bool) -> Program:
+        with ir.collector_paused():
+            run, held = Run(script, self._module, self._named, self._sequences, force), []
+            for line in script.lines:
+                run.run_line(line)
+                held.append({str(result): tuple(map(_describe, run.held_by(result))) for result in line.results if result.name})
+        interpreter = run.interpreter
+        notes = tuple(dict.fromkeys(interpreter.rewriter.notes))
+        return Program(run.module, None, self, Record.of(run), force, run.named(), interpreter.sequences, held, notes)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """One for each line of the script that made this program."""
+        lines = self._record.script.lines if self._record else []
+        return tuple(Step(self, number) for number, _ in enumerate(lines))
+
+    def export(self) -> str:
+        """The original payload with every script since, as `mlir-opt --transform-interpreter` runs them."""
+        program, records = self, list[Record]()
+        while program._parent and program._record:
+            records.insert(0, program._record)
+            program = program._parent
+        if not records and program._script:
+            return program.transform(force=True).export()
+        return export(program._module, records)
+
+    def run(self, *arguments: Any, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK) -> Any:
+        """Run a function on NumPy: arrays and numbers in, an array or a tuple out. Arguments are never written to."""
+        return self.compile("numpy", function=function, memory=memory, work=work)(*arguments)
+
+    def compile(
+        self, backend: str = "numpy", *, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK
+    ) -> Any:
+        """A function to call with arrays. Its `source` is the text that runs."""
+        from tilefuse_nb.engine.kernel import NumpyKernel
+
+        if backend != "numpy":
+            raise Error(f"there is no `{backend}` backend", hint="This version runs programs on `numpy` only.")
+        return NumpyKernel(self._module, function, memory, work)
+
+
+def _describe(item: object) -> str:
+    return str(item) if isinstance(item, Op | Value) else spell(item)
+
+
+class Step:
+    """One line of a script."""
+
+    def __init__(self, final: Program, number: int) -> None:
+        assert final._record
+        self._final, self._number, self._script = final, number, final._record.script
+        location = self._script.lines[number].location
+        assert location
+        self._location = location
+        self.handles: dict[str, tuple[str, ...]] = dict(final._held[number])
+        """What each handle that the line returned held, just after it."""
+
+    @property
+    def line(self) -> int:
+        return self._location.line
+
+    @property
+    def text(self) -> str:
+        return self._location.line_text.strip()
+
+    @cached_property
+    def program(self) -> Program:
+        """The program after this line. It is made when asked for, by running the script up to here."""
+        script, final = self._script, self._final
+        if self._number == len(script.lines) - 1:
+            return final
+        assert final._parent
+        return final._parent._run(replace(script, lines=script.lines[: self._number + 1]), final._force)
+
+    def __repr__(self) -> str:
+        return f"<Step at line {self.line}: {self.text}>"
+
+
+def check(
+    before: Program,
+    after: Program,
+    *,
+    function: str | None = None,
+    inputs: Sequence[Any] | None = None,
+    sizes: Sequence[int] | None = None,
+    seed: int = 0,
+    memory: int = limits.RUN_MEMORY,
+    work: int = limits.RUN_WORK,
+) -> Verdict:
+    """Run both programs and compare. The verdict is true only if they ran and nothing was found.
+
+    `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
+    """
+    from tilefuse_nb.engine.checker import Settings, compare
+
+    for program in (before, after):
+        if not isinstance(program, Program):
+            raise Error(f"check compares programs, not a {type(program).__name__}", hint="Make one with `parse(text)`.")
+    settings = Settings(function, inputs, sizes, seed, memory, work)
+    with _within_python_limits():
+        verdict = compare(before._module, after._module, settings)
+        if verdict.status == "differs" and (steps := _steps_between(before, after)):
+            verdict = _blame(verdict, before, steps, settings)
+    return verdict
+
+
+def _steps_between(before: Program, after: Program) -> list[Step]:
+    steps: list[Step] = []
+    while after is not before and after._parent:
+        steps, after = [*after.steps, *steps], after._parent
+    return steps if after is before else []
+
+
+def _blame(verdict: Verdict, before: Program, steps: list[Step], settings: Any) -> Verdict:
+    """Find by bisection a step after which the counterexample fails, and before which it does not."""
+    from tilefuse_nb.engine.checker import compare
+
+    finding = verdict.findings[0]
+    again = settings._replace(function=finding.function, inputs=finding.inputs)
+
+    def fails(program: Program) -> bool:
+        return compare(before._module, program._module, again).status == "differs"
+
+    if fails(before):
+        return verdict
+    step = steps[bisect.bisect_left(steps, True, hi=len(steps) - 1, key=lambda step: fails(step.program))]
+    return replace(verdict, step=step)

@@ -1,0 +1,95 @@
+"""The `tilefuse` command."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilefuse_nb.api import Program, check, parse
+from tilefuse_nb.errors import Error
+
+_EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
+_PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
+
+
+def _arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tilefuse", description="Tile and fuse linalg MLIR, and check the result.")
+    commands = parser.add_subparsers(required=True)
+
+    opt = commands.add_parser("opt", help="run a file's own transform script, and print the payload")
+    opt.add_argument("file", help="MLIR text, or - for standard input")
+    opt.add_argument("--force", action="store_true", help="apply steps that would be refused, as MLIR does")
+    opt.add_argument("--pass", dest="passes", action="append", default=[], choices=_PASSES, help="then run this pass")
+    opt.add_argument("--check", action="store_true", help="also run both versions; exit as `check` does")
+    opt.add_argument("--split-input-file", action="store_true", help="treat each part between `// -----` lines as a file")
+    opt.set_defaults(command=_opt, failure=1)
+
+    compare = commands.add_parser("check", help="compare two payloads; exit 0 if the same, 1 if not, 2 if it cannot tell")
+    compare.add_argument("before")
+    compare.add_argument("after")
+    compare.add_argument("--function", help="compare only this function")
+    compare.add_argument("--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated")
+    compare.add_argument("--seed", type=int, default=0, help="for the random inputs")
+    compare.set_defaults(command=_check, failure=2)
+    return parser
+
+
+def _read(path: str) -> tuple[str, str]:
+    name = "<stdin>" if path == "-" else path
+    try:
+        return (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig"), name
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        hint = "Save it as UTF-8. If it is MLIR bytecode, print it as text with mlir-opt."
+        raise Error(f"{name} is not UTF-8 text", hint=hint) from None
+
+
+def _opt(options: argparse.Namespace) -> int:
+    text, name = _read(options.file)
+    line, codes = 1, []
+    for chunk in re.split(r"(?m)^[ \t]*// -----[ \t\r]*$", text) if options.split_input_file else [text]:
+        if codes:
+            print("// -----")
+        try:
+            codes.append(_opt_one(parse(chunk, name=name, line=line), options))
+        except Error as error:
+            print(error, file=sys.stderr)
+            codes.append(1)
+        line += chunk.count("\n")
+    return 1 if 1 in codes else max(codes)
+
+
+def _opt_one(original: Program, options: argparse.Namespace) -> int:
+    program = original
+    for script in [None] * original.has_script + [_PASSES[name] for name in options.passes]:
+        program = program.transform(script, force=options.force, name="<pass>")
+        for note in program.notes:
+            print(note, file=sys.stderr)
+    print(program, end="")
+    if not options.check:
+        return 0
+    verdict = check(original, program)
+    print(verdict, file=sys.stderr)
+    return _EXIT_CODES[verdict.status]
+
+
+def _check(options: argparse.Namespace) -> int:
+    before, after = (parse(text, name=name) for text, name in map(_read, (options.before, options.after)))
+    verdict = check(before, after, function=options.function, sizes=options.sizes, seed=options.seed)
+    print(verdict)
+    return _EXIT_CODES[verdict.status]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _arguments().parse_args(arguments)
+    try:
+        return int(options.command(options))
+    except Error as error:
+        print(error, file=sys.stderr)
+        return int(options.failure)
+    except (KeyboardInterrupt, BrokenPipeError):
+        return 130

@@ -1,0 +1,78 @@
+"""Rewrites within one structured op: spelling it out, renumbering its loops, and keeping `linalg.index` true."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in
+from tilefuse_nb.ir.dialects.linalg import structured_parent
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+
+_GIVEN_BY_THE_NAME = ("cast", "strides", "dilations", "kind", "permutation", "dimensions")
+
+
+def structured(op: Op) -> Structure:
+    if op.name not in STRUCTURED_OPS:
+        raise Failure(f"{op} is not a structured op", hint="This step works on linalg.generic and linalg's named ops.")
+    return structure_of(op)
+
+
+def set_structure(op: Op, old: Structure, maps: Sequence[AffineMap], iterators: Sequence[str]) -> None:
+    """Make the op a linalg.generic with these maps and the body that it had."""
+    if not op.regions:
+        op.add_region(old.body.clone({}))
+    if op.name != "linalg.generic":
+        op.name = "linalg.generic"
+        op.attributes = {name: value for name, value in op.attributes.items() if name not in _GIVEN_BY_THE_NAME}
+    op.attributes.update(indexing_maps=tuple(maps), iterator_types=tuple(iterators))
+
+
+def generalize(op: Op) -> None:
+    structure = structured(op)
+    set_structure(op, structure, structure.maps, structure.iterators)
+
+
+def redefine(rewriter: Rewriter, value: Value, meaning: Index) -> None:
+    """Give the value's users `meaning` instead, which may be computed from the value itself."""
+    users = set(value.users)
+    if users and meaning != index.variable(value):
+        outside, first = rewriter.point, value.op.next if value.op else value.block.first
+        assert first
+        rewriter.before(first)
+        value.replace_with(rewriter.value(meaning, "position"), users.__contains__)
+        rewriter.before(outside)
+
+
+def rewrite_indices(rewriter: Rewriter, op: Op, old_loops: Sequence[Index]) -> None:
+    """`old_loops[n]` says what loop n was, in terms of the op's loops now."""
+    outside = rewriter.point
+    for old in [inner for inner in op.walk() if inner.name == "linalg.index" and structured_parent(inner) is op]:
+        meaning = old_loops[old.attributes["dim"]]
+        if meaning != dim(old.attributes["dim"]):
+            rewriter.before(old)
+            new = {n: rewriter.make("linalg.index", {}, INDEX, "local", {"dim": n}) for n in dims_in(meaning)}
+            meaning = index.substitute(meaning, {Dim(n): index.variable(value) for n, value in new.items()})
+            rewriter.replace(old, [rewriter.value(meaning)], rename=bool(new))
+    rewriter.before(outside)
+
+
+def reorders_updates(accumulating: Sequence[int], order: Sequence[int]) -> bool:
+    """Whether loops that begin in this order visit one element's updates in another order than before."""
+    visited = [loop for loop in order if loop in accumulating]
+    return visited != list(accumulating[: len(visited)])
+
+
+def interchange(rewriter: Rewriter, op: Op, order: Sequence[int]) -> None:
+    """Loop `order[n]` becomes loop n."""
+    structure = structured(op)
+    rewriter.before(op)
+    old_loops = [dim(order.index(loop)) for loop in range(len(order))]
+    names = tuple(structure.loop_names[loop] for loop in order) if structure.loop_names[:1] != ("d0",) else ()
+    maps = [AffineMap(len(order), tuple(map(old_loops)), 0, names) for map in structure.maps]
+    set_structure(op, structure, maps, [structure.iterators[loop] for loop in order])
+    rewrite_indices(rewriter, op, old_loops)

@@ -1,0 +1,176 @@
+"""Building loop nests, and threading tensors through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
+from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, same_box
+from tilefuse_nb.ir.attributes import Attribute
+from tilefuse_nb.ir.dialects.scf import carried
+from tilefuse_nb.ir.dialects.tensor import static_shape
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.passes.rewriter import Rewriter, stem
+
+BOX_GROUPS = ("offsets", "sizes", "strides")
+
+
+def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:
+    """Make a loop from 0, and go on building inside it."""
+    bounds = {"lower": 0, "upper": upper, "step": step}
+    groups = {group: [rewriter.value(bound, f"{name}_{group}")] for group, bound in bounds.items()}
+    body = Block([(INDEX, rewriter.fresh(name))])
+    loop = rewriter.insert(Op("scf.for", {**groups, "inits": []}, regions=[body]))
+    rewriter.before(body.insert(Op("scf.yield", {"values": []})))
+    return loop
+
+
+def open_forall(
+    rewriter: Rewriter, names: Sequence[str], uppers: Sequence[Index], steps: Sequence[Index], mapping: Sequence[Attribute]
+) -> Op:
+    groups = {
+        "lower": [0] * len(names),
+        "upper": [rewriter.index(upper, f"{name}_count") for name, upper in zip(names, uppers)],
+        "step": [rewriter.index(step, f"{name}_step") for name, step in zip(names, steps)],
+        "inits": [],
+    }
+    body = Block((INDEX, rewriter.fresh(name)) for name in names)
+    loop = rewriter.insert(Op("scf.forall", groups, {"mapping": tuple(mapping)} if mapping else {}, regions=[body]))  # type: ignore[arg-type]
+    rewriter.before(body.insert(Op("scf.forall.in_parallel", regions=[Block()])))
+    return loop
+
+
+def add_output(rewriter: Rewriter, loops: Sequence[Op], destination: Value, name: str) -> Value:
+    """Hand one more tensor down through the loops and back. Returns its name in the innermost body."""
+    tensor, outer = destination, None
+    for loop in loops:
+        loop.set("inits", [*loop.mixed("inits"), tensor])
+        result = loop.add_result(tensor.type, rewriter.fresh(f"{name}_written"))
+        if outer:
+            outer.body.terminator.set("values", [*outer.body.yielded[:-1], result])
+        role = "shared" if loop.name == "scf.forall" else "carried"
+        tensor, outer = loop.body.add_argument(tensor.type, rewriter.fresh(f"{name}_{role}")), loop
+        if loop.name == "scf.for":
+            loop.body.terminator.set("values", [*loop.body.yielded, tensor])
+    return tensor
+
+
+def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Box) -> None:
+    """End each iteration by putting the tile into a tensor that the loop carries."""
+    end = loop.body.terminator
+    rewriter.before(end)
+    if loop.name == "scf.for":
+        end.replace_operands({tensor: rewriter.insert_tile(tile, tensor, box)})
+    else:
+        operands = rewriter.box_operands(box)
+        tile = rewriter.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
+        groups = {"source": [tile], "dest": [tensor], **operands}
+        end.body.insert(Op("tensor.parallel_insert_slice", groups, location=rewriter.location))  # type: ignore[arg-type]
+
+
+def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:
+    """Stop carrying a value that nothing reads any more."""
+    rewriter.release(loop.values("inits")[number : number + 1])
+    loop.body.arguments.remove(carried(loop)[number])
+    del loop.results[number]
+    for op, group in ((loop, "inits"), (loop.body.terminator, "values")):
+        if group in op.groups:
+            op.set(group, op.mixed(group)[:number] + op.mixed(group)[number + 1 :])
+
+
+def visits_each_tile_once(band: Band) -> bool:
+    """Whether every read in the band sees the tensor as it was before the band. In a forall that is the rule."""
+    if all(loop.name == "scf.forall" for loop in band.loops):
+        return True
+    return band.reads_only_its_tile() and not overlapping_range(box_of(band.insert), band.ranges)
+
+
+def drop_if_unused(rewriter: Rewriter, result: Value) -> None:
+    """A result that nothing uses need not be assembled from its tiles."""
+    rewriter.resolve_sizes(result)
+    band = None if result.users else band_writing(result)
+    if not band or (band.reads and not visits_each_tile_once(band)):
+        return
+    init = band.loops[0].values("inits")[result.number]
+    numbers = [carried(loop).index(tensor) for loop, tensor in zip(band.loops, band.tensors)]
+    for tensor in band.tensors:
+        tensor.replace_with(init)
+    for loop, number in zip(band.loops, numbers):
+        remove_output(rewriter, loop, number)
+    rewriter.erase(band.insert)
+
+
+def slice_whole_reads(rewriter: Rewriter, band: Band) -> None:
+    """Where the tile is the whole tensor, an op may read the tensor with no slice. Give it one."""
+    tensor = band.tensors[-1]
+    direct = [read for read in band.reads if read.name != "tensor.extract_slice" and tensor in read.operands]
+    if direct and same_box(box_of(band.insert), whole(shape_of(tensor))):
+        assert tensor.block.first
+        rewriter.before(tensor.block.first)
+        tile = rewriter.cast(rewriter.extract(tensor, whole(shape_of(tensor))), tensor.type)
+        tensor.replace_with(tile, direct.__contains__)
+
+
+def ops_to_move(values: Iterable[Value], point: Op) -> list[Op] | None:
+    """The ops that must move to just before `point` for the values to be seen there; None if they cannot."""
+    moving: dict[Op, None] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.is_visible_at(point) or value.op in moving:
+            continue
+        if not value.op or value.op is point:
+            return None
+        moving[value.op] = None
+        pending += value.op.needs()
+    return sorted(moving, key=position_of)
+
+
+def position_of(op: Op) -> list[float]:
+    """Sorts ops in the order of the text."""
+    return [outer.order for outer in reversed([op, *op.ancestors()])]
+
+
+def move_before(ops: Iterable[Op], point: Op) -> None:
+    for op in list(ops):
+        point.block.insert(op.detach(), point)
+
+
+def box_values(slice: Op) -> list[Value]:
+    return [value for group in BOX_GROUPS for value in slice.values(group)]
+
+
+def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
+    """If the innermost loop updates the same tile in every iteration, let it carry just that tile.
+
+    for k (t) { insert(f(extract(t)), t) }   ->   insert(for k (tile = extract(t)) { f(tile) }, t)
+    """
+    loop, tensor, insert = band.loops[-1], band.tensors[-1], band.insert
+    reads = [read for read in band.reads if tensor in read.operands]
+    moving = ops_to_move(box_values(insert), loop)
+    if loop.name != "scf.for" or moving is None or not Band([loop], [tensor], insert).reads_only_its_tile():
+        return False
+    tile_type = insert.operand("source").type
+    if any(read.result.type.rank != tile_type.rank for read in reads):
+        return False
+    move_before(moving, loop)
+    number = carried(loop).index(tensor)
+    init, result = loop.values("inits")[number], loop.results[number]
+    tensor.replace_with(init, lambda user: user.name == "tensor.dim")
+
+    rewriter.before(loop)
+    box = {group: insert.mixed(group) for group in BOX_GROUPS}
+    tile = rewriter.make("tensor.extract_slice", {"source": [init], **box}, tile_type, f"{stem(init)}_tile")
+    loop.set("inits", [tile if n == number else old for n, old in enumerate(loop.values("inits"))])
+    tensor.type = result.type = tile_type
+    for read in reads:
+        rewriter.replace(read, [tensor])
+    loop.body.terminator.replace_operands({insert.result: insert.operand("source")})
+    loop.block.insert(insert.detach(), loop.next)
+    result.replace_with(insert.result)
+    result.name, insert.result.name = insert.result.name, result.name
+    insert.set("source", [result])
+    insert.set("dest", [init])
+    return True

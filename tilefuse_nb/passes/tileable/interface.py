@@ -1,0 +1,104 @@
+"""The tiling interface: an op describes its tiles, and the drivers build the loops.
+
+Tiling, producer fusion and consumer fusion ask only the questions below, and know no op's name.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.bounds import equal
+from tilefuse_nb.analysis.indices import Box, Span, shape_of, whole
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.rewriter import Rewriter
+
+
+class Tile(NamedTuple):
+    op: Op  # the small copy of the op
+    results: list[Value]  # each fills its `result_box`
+
+
+def spans_all(span: Span, size: Index) -> bool:
+    return equal(span.offset, 0) and equal(span.size, size)
+
+
+class Tileable(ABC):
+    """The defaults suit an op whose loops run over the elements of its one result."""
+
+    def __init__(self, op: Op, rewriter: Rewriter) -> None:
+        self.op = op
+        self.rewriter = rewriter
+        self.domain = self._domain()
+        self.loop_names: Sequence[str] = "ijklmnopqrstuvwx"[: len(self.domain)]
+
+    def _domain(self) -> list[Index]:
+        """1. How far does each loop run?"""
+        return self.shape(self.op.result)
+
+    @abstractmethod
+    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+        """2. Build the op for these iterations only.
+
+        `outputs` are the tiles of its destinations. `inputs` are tiles that are at hand already, by
+        operand position; the op slices the others itself.
+        """
+
+    def result_box(self, result: int, box: Box) -> Box:
+        """3. Where in the result does that tile land?"""
+        return box
+
+    def box_making(self, result: int, slice: Box) -> Box:
+        """4a. Which iterations make this slice of a result? They may make more."""
+        return slice
+
+    @abstractmethod
+    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+        """4b. Which iterations read just these slices of the operands? If there are none such, why not."""
+
+    def destinations(self) -> list[Value]:
+        """What each result starts as."""
+        return self.op.values("outs") or self.op.values("dest")
+
+    # What the drivers need to know to stay right.
+
+    def why_whole(self, loop: int) -> str:
+        """Why this loop cannot be cut at all, if that is so."""
+        return ""
+
+    def accumulating_loops(self) -> list[int]:
+        """The loops whose iterations update the same elements."""
+        return []
+
+    def is_order_free(self) -> bool:
+        """Whether those updates may come in any order."""
+        return True
+
+    def reads_destination(self) -> bool:
+        return False
+
+    def spreads_undefined(self, operand: int) -> bool:
+        """Whether an undefined element of this operand leaves undefined all that its iterations write."""
+        return False
+
+    # For the implementations.
+
+    def shape(self, tensor: Value) -> list[Index]:
+        return shape_of(tensor, self.rewriter.known)
+
+    def whole(self) -> Box:
+        return whole(self.domain)
+
+    def cut_loops(self, box: Box) -> list[int]:
+        return [loop for loop, (span, size) in enumerate(zip(box, self.domain)) if not spans_all(span, size)]
+
+    def copy(self, **groups: Sequence[Value]) -> Op:
+        """The op on other operands, the last group of which gives the results their types."""
+        copy = self.rewriter.clone(self.op, "_tile")
+        for group, operands in groups.items():
+            copy.set(group, operands)
+        for result, output in zip(copy.results, list(groups.values())[-1]):
+            result.type = output.type
+        return copy
