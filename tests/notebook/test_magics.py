@@ -1,0 +1,134 @@
+"""The magics, through a real IPython shell."""
+
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
+
+import tilefuse_nb as tfn
+
+LAYER = """func.func @f(%a: tensor<8x4xf32>, %b: tensor<4x6xf32>, %c: tensor<8x6xf32>) -> tensor<8x6xf32> {
+  %r = linalg.matmul ins(%a, %b : tensor<8x4xf32>, tensor<4x6xf32>) outs(%c : tensor<8x6xf32>) -> tensor<8x6xf32>
+  return %r : tensor<8x6xf32>
+}
+"""
+MATCH = '%mm = match ops{["linalg.matmul"]} in %root\n'
+TILE = MATCH + "tile_using_forall %mm tile_sizes [4, 2]\n"
+RACE = MATCH + "tile_using_forall %mm num_threads [0, 0, 2]\n"
+
+
+class Cell(NamedTuple):
+    error: BaseException | None
+    printed: str
+    outputs: list[dict]
+
+    @property
+    def text(self):
+        return "\n".join(output["text/plain"] for output in self.outputs)
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    run(shell, "%load_ext tilefuse_nb")
+    run(shell, "%%tileir layer\n" + LAYER)
+    yield shell
+    InteractiveShell.clear_instance()
+
+
+def run(shell, cell):
+    with capture_output() as captured:
+        result = shell.run_cell(cell)
+    return Cell(result.error_in_exec, captured.stdout + captured.stderr, [output.data for output in captured.outputs])
+
+
+def test_a_transform_binds_checks_and_draws(shell):
+    before = str(shell.user_ns["layer"])
+    report, picture = run(shell, "%%transform layer -o tiled\n" + TILE).outputs
+    assert "scf.forall" in str(shell.user_ns["tiled"])
+    assert str(shell.user_ns["layer"]) == before
+    assert report["text/plain"].startswith(tfn.check(shell.user_ns["layer"], shell.user_ns["tiled"]).headline)
+    assert 'class="tf-box tf-same"' in report["text/html"]
+    assert "2 steps" in report["text/html"]
+    assert "reads %a[0:4, 0:4]" in picture["text/plain"]
+    assert "image/png" in picture
+
+
+def test_without_an_output_name_the_result_is_only_shown(shell):
+    names = set(shell.user_ns)
+    assert "scf.forall" in run(shell, "%%transform layer\n" + TILE).text
+    assert {name for name in set(shell.user_ns) - names if name[0] != "_"} == set()
+
+
+def test_force_shows_the_damage_and_no_check_does_not_look(shell):
+    assert 'tf-box tf-differs"' in run(shell, "%%transform layer -o racy --force\n" + RACE).outputs[0]["text/html"]
+    unchecked = run(shell, "%%transform layer --force --no-check\n" + RACE).outputs[0]["text/html"]
+    assert 'tf-box tf-warning"' in unchecked and 'tf-box tf-differs"' not in unchecked
+    assert 'tf-box tf-differs"' in run(shell, "%tilecheck layer racy").outputs[0]["text/html"]
+
+
+def test_only_dollar_braces_are_substituted(shell):
+    shell.user_ns.update(sizes=[4, 3], mm="never")
+    cell = run(shell, "%%transform layer\n// ${unset} $mm {mm}\n" + MATCH + "tile_using_for %mm tile_sizes ${sizes}")
+    assert "each 4 \N{MULTIPLICATION SIGN} 3" in cell.text
+
+
+def test_a_file_with_its_own_script_says_how_to_run_it(shell, tmp_path):
+    text = tfn.parse(LAYER).transform(TILE).export()
+    (tmp_path / "my layer.mlir").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert "`%transform own -o own_tiled`" in run(shell, '%tileir own "my layer.mlir"').text
+    run(shell, "%transform own -o own_tiled")
+    assert "scf.forall" in str(shell.user_ns["own_tiled"])
+
+
+def test_strings_in_the_ir_stay_text(shell):
+    cell = run(shell, "%%tileir marked\n" + LAYER.replace("matmul ins", 'matmul {note = "<b>bold</b>"} ins'))
+    assert "&lt;b&gt;bold" in cell.outputs[0]["text/html"]
+    assert "<b>bold" not in cell.outputs[0]["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("%%tileir layer\n" + LAYER.replace("matmul", "matmull"), "<layer>:3:"),
+        ("%%tileir 2nd\n" + LAYER, "cannot be the name of a Python variable"),
+        ("%%tileir\n" + LAYER, "required: NAME"),
+        ("%tileir layer", "either its cell or a file"),
+        ("%tileir layer missing.mlir", "cannot read missing.mlir"),
+        ("%tileir layer .", "cannot read ."),
+        ("%tileir layer 'open", "`%tileir?`"),
+        ("%%transform layer -o layer --fast\n" + TILE, "unrecognized arguments: --fast"),
+        ("%%transform lyer -o layer\n" + TILE, "Did you mean `layer`?"),
+        ("%%transform number -o layer\n" + TILE, "is a Python int, not a program"),
+        ("%%transform layer -o layer\n" + RACE, "<script>:3:"),
+        ("%%transform layer -o layer\n" + TILE.replace("4", "${numbr}"), "<script>:3:35: error: there is no Python"),
+        ("%%transform layer -o layer\n" + TILE.replace("4", "${number + 1}"), "name of a Python variable"),
+        ("%%transform layer -o layer\n" + TILE.replace("4", "${number"), "never closed"),
+        ("%transform layer -o layer", "holds no script"),
+        ("%tilecheck layer", "required: AFTER"),
+    ],
+)
+def test_errors_show_no_traceback_and_change_nothing(shell, cell, message):
+    layer, shell.user_ns["number"] = shell.user_ns["layer"], 4
+    result = run(shell, cell)
+    assert isinstance(result.error, tfn.Error)
+    assert message in result.printed
+    assert "Traceback" not in result.printed
+    assert shell.user_ns["layer"] is layer
+
+
+@pytest.mark.parametrize(("magic", "argument"), [("tileir", "FILE"), ("transform", "--force"), ("tilecheck", "AFTER")])
+def test_each_magic_has_help(shell, magic, argument):
+    assert argument in shell.object_inspect(f"%{magic}")["docstring"]
+
+
+def test_importing_the_package_loads_no_notebook_library():
+    code = "import sys, tilefuse_nb; print({'IPython', 'matplotlib', 'anywidget'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
