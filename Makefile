@@ -1,0 +1,31 @@
+# Needs only Python 3.11+ and make: each target installs what it uses into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+# Kernels and tests start `python` and `tilefuse` by name.
+export PATH := $(BIN):$(PATH)
+
+.PHONY: lab test lint notebooks
+
+lab: $(VENV)/.has-lab
+	"$(BIN)/jupyter" lab $(LAB_FLAGS) $(firstword $(sort $(wildcard notebooks/*.ipynb)))
+
+test: $(VENV)/.has-test
+	"$(BIN)/pytest" --nbval --nbval-current-env $(PYTEST_FLAGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+notebooks: $(VENV)/.has-lab
+	"$(BIN)/python" notebooks/refresh.py
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
+	"$(BIN)/python" -m pip install --editable ".[$*]"
+	touch $@
