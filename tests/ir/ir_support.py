@@ -5,9 +5,9 @@ from pathlib import Path
 
 from support import require
 
+import tilefuse_nb as tfn
 from tilefuse_nb import ir
 from tilefuse_nb.ir.dialects.transform import ANY_OP
-from tilefuse_nb.ir.printer import print_op
 
 SEPARATOR = "// -----\n"
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
@@ -20,6 +20,7 @@ def programs(folder):
 
 
 def read(text):
+    """The module itself, with any script still in it."""
     return ir.read_module(ir.source(text, "input"))
 
 
@@ -28,7 +29,7 @@ def read_short_script(text):
 
 
 def reprint(text):
-    return print_op(read(text))
+    return str(tfn.parse(text))
 
 
 def mlir_each(texts, *flags):

@@ -1,9 +1,9 @@
 """Bad input gets an error at the right place, with its cause and its remedy. `‸` marks the place."""
 
 import pytest
-from ir_support import mlir_each, read, read_short_script
+from ir_support import mlir_each
 
-from tilefuse_nb.errors import Error
+import tilefuse_nb as tfn
 
 A, V, D = "tensor<4x8xf32>", "tensor<4xf32>", "tensor<?xf32>"
 ROW = "affine_map<(i) -> (i)>"
@@ -125,7 +125,7 @@ INVALID = [(within(body), *words) for body, *words in INVALID_OPS] + [
 # MLIR reads these, given the dialect.
 UNSUPPORTED = [
     (
-        "func.func @f(%m: memref<4xf32>, %x: f32) {\n  ‸linalg.fill ins(%x : f32) outs(%m : memref<4xf32>)\n  return\n}",
+        "func.func @f(%m: memref<4xf32>, %x: f32) {\n  ‸linalg.fill ins(%x : f32) outs(%m : memref<4xf32>)\nreturn }",
         "linalg.fill on `memref<4xf32>`",
         "before bufferization",
     ),
@@ -147,7 +147,7 @@ UNSUPPORTED = [
     ("%r = ‸arith.constant 1 : index", "inside a function", "func.func @main"),
     (
         within(
-            f'%r = ‸"linalg.copy"(%v, %v) ({{ ^bb0(%in: f32, %out: f32): linalg.yield %out : f32 }}) : ({V}, {V}) -> {V}'
+            f'%r = ‸"linalg.copy"(%v, %v) ({{ ^bb0(%i: f32, %o: f32): linalg.yield %o : f32 }}) : ({V}, {V}) -> {V}'
         ),
         "not the one its name gives",
     ),
@@ -163,7 +163,7 @@ SCRIPTS = [
 
 def assert_refused(reader, marked, words):
     before = marked.partition("‸")[0].split("\n")
-    with pytest.raises(Error) as caught:
+    with pytest.raises(tfn.Error) as caught:
         reader(marked.replace("‸", ""))
     error = caught.value
     assert (error.line, error.column) == (len(before), len(before[-1]) + 1), str(error)
@@ -172,12 +172,12 @@ def assert_refused(reader, marked, words):
 
 @pytest.mark.parametrize("case", INVALID + UNSUPPORTED, ids=lambda case: case[1])
 def test_payload(case):
-    assert_refused(read, case[0], case[1:])
+    assert_refused(tfn.parse, case[0], case[1:])
 
 
 @pytest.mark.parametrize("case", SCRIPTS, ids=lambda case: case[1])
 def test_script(case):
-    assert_refused(read_short_script, case[0], case[1:])
+    assert_refused(tfn.parse(within("")).transform, case[0], case[1:])
 
 
 def test_mlir_finds_them_invalid_too():

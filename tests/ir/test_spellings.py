@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from ir_support import assert_mlir_reads_alike, programs, read_short_script, reprint
+from ir_support import assert_mlir_reads_alike, programs, read, read_short_script, reprint
 
 from tilefuse_nb.ir.printer import print_op
 
@@ -144,7 +144,7 @@ def test_without_other_old_spellings_the_reduction_loop_comes_last():
 
 
 def test_an_untyped_script_with_pdl_patterns():
-    assert re.findall(r"(%.*) = transform\.structured\.(\w+) (\S+)", reprint(WITH_PDL)) == [
+    assert re.findall(r"(%.*) = transform\.structured\.(\w+) (\S+)", print_op(read(WITH_PDL))) == [
         ("%products", "match", 'ops{["linalg.matmul"]}'),
         ("%fills", "match", 'ops{["linalg.fill"]}'),
         ("%tile, %loop", "tile_using_forall", "%products"),
@@ -155,4 +155,4 @@ def test_an_untyped_script_with_pdl_patterns():
 
 def test_scripts_of_mlir_22_stay_as_they_are():
     scripts = list(programs("scripts").values())
-    assert_mlir_reads_alike([reprint(text) for text in scripts], scripts)
+    assert_mlir_reads_alike([print_op(read(text)) for text in scripts], scripts)

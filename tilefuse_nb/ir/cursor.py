@@ -30,6 +30,7 @@ from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_
 T = TypeVar("T")
 _ENDS = ("END", "CLOSE_PARENTHESIS", "CLOSE_BRACE")
 _WORDS: dict[str, Attribute] = {"true": True, "false": False, "unit": UNIT}
+_CARRIED = ("affine_set", "array", "distinct", "sparse", "strided")  # builtin attributes that no op of ours reads
 _INTEGER = re.compile(r"-?(?:[0-9]{1,18}|0x[0-9a-fA-F]{1,15})")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)')  # strings match too, so that they are left alone
 _GROWTH = 64  # how many times longer aliases may make a text: aliases of aliases can double it at every line
@@ -286,6 +287,8 @@ class Cursor:
         for entry in token.parts:
             key, *value = entry.parts
             name = unquote(key.text) if key.type == "STRING" else key.text
+            if not name:
+                raise self.expected("the name of an attribute", key)
             if name in entries:
                 raise Error(f"`{name}` is given twice", self.location(key), "Remove one of them.")
             entries[name] = self.attribute_of(value[0], depth) if value else UNIT
@@ -311,6 +314,8 @@ class Cursor:
         if keyword == "array" and re.match(r"i64\b", inner):
             items = inner.partition(":")[2].split(",") if ":" in inner else []
             return IntArray(int(scalar_value(item.strip(), I64)) for item in items)
+        if not keyword.startswith(("#", *_CARRIED)):
+            raise Error(f"`{keyword[:40]}<…>` is not an attribute", hint="A dialect's attributes begin with `#`.")
         return self._opaque(token)
 
     def _resource(self, name: str, type: Type) -> str:

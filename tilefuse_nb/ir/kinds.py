@@ -63,7 +63,11 @@ def verify(root: Op) -> None:
         verify_form(op)
     for op in ops:
         if rules := KINDS[op.name].verify:
-            rules(op)
+            try:
+                rules(op)
+            except Error as error:
+                error._place(op.location)
+                raise
 
 
 def verify_form(op: Op) -> None:

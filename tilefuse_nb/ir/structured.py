@@ -20,7 +20,8 @@ STRUCTURED_OPS = frozenset(NAMED_OPS) | {
     f"linalg.{name}" for name in ("generic", "elementwise", "map", "reduce", "transpose", "broadcast")
 }
 WITH_OWN_MAPS = tuple(f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduce_matmul", "contract"))
-_WITH_CAST = (*WITH_OWN_MAPS, "linalg.copy")  # any other op carries a `cast` as it would any unknown attribute
+# Any other op carries a `cast` and ignores it. In MLIR 22 that includes batch_reduce_matmul.
+_WITH_CAST = ("linalg.matmul", "linalg.batch_matmul", "linalg.contract", "linalg.copy")
 _WITHOUT_STRIDES = ("linalg.conv_1d", "linalg.conv_2d", "linalg.conv_3d")
 
 
@@ -181,10 +182,11 @@ _SCALAR_OPS: dict[str, Sequence[str]] = {
     "div_unsigned": ("", "arith.divui", ""),
     "max_signed": ("arith.maximumf", "arith.maxsi"),
     "min_signed": ("arith.minimumf", "arith.minsi"),
-    "max_unsigned": ("", "arith.maxui"),
-    "min_unsigned": ("", "arith.minui"),
+    "max_unsigned": ("", "arith.maxui", ""),
+    "min_unsigned": ("", "arith.minui", ""),
     "negf": ("arith.negf", ""),
     "abs": ("math.absf", ""),
+    "reciprocal": ("arith.divf", ""),
     "square": ("arith.mulf", ""),
 }
 
@@ -257,7 +259,7 @@ def _named_body(function: str, types: tuple[Type, ...], unsigned: bool) -> Block
         result = body.apply("square", ins[0], ins[0])
     elif function == "reciprocal":
         one = body.block.insert(Op("arith.constant", {}, {"value": Number.of(1, out.type)}, [out.type])).result
-        result = body.apply("div", one, ins[0])
+        result = body.apply("reciprocal", one, ins[0])
     else:
         result = body.apply(function, *ins)
     body.block.insert(Op("linalg.yield", {"values": [result]}))

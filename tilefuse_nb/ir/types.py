@@ -91,6 +91,7 @@ F64 = Type("f64")
 
 SCALAR = r"(?:index|[su]?i[0-9]{1,7}|bf16|tf32|f(?:16|32|64|80|128)|f[468]E[0-9]M[0-9A-Z]+|none)"
 _SIZES = re.compile(r"tensor\s*+<\s*+(\*\s*+x|(?:(?:[0-9]{1,18}|\?)\s*+x\s*+)*+)")
+_ENCODING = re.compile(rf'[-\d"#!@{{[]|\w+\s*<|true|false|unit|{SCALAR}')  # how an attribute may begin
 _ELEMENT = re.compile(rf"(?!none){SCALAR}|!.+|(?:complex|vector|memref)<.+>", re.S)
 
 
@@ -109,6 +110,8 @@ def parse_type(text: str) -> Type:
             f"expected sizes and an element type in `{text[:80]}`, found `{element.text[:40]}`",
             hint="A tensor type looks like `tensor<4x?xf32>`. Elements are f16, bf16, f32, f64, i1 to i64, or index.",
         )
+    if encoding and not _ENCODING.match(encoding):
+        raise Error(f"expected `>` or an encoding after the element type, found `{encoding[:40]}`")
     if len(shape) > limits.RANK:
         raise Error(f"this tensor has rank {len(shape)}, and the limit is {limits.RANK}")
     if re.match(r"tensor\s*<\s*\*", text):

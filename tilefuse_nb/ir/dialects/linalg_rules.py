@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, sole_dim
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.scalar import constant_value
+from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import expect_block, expect_tensors, expect_types, invalid, types_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import WITH_OWN_MAPS, Structure, structure_of
@@ -36,7 +39,8 @@ def verify_structured(op: Op) -> None:
     if key not in _KNOWN_TO_FIT:
         _verify_maps(op, structure)
         _verify_by_name(op, structure)
-        _verify_shapes(op, structure)
+        _verify_extents(op, structure)
+        _verify_bounds(op, structure)
         if len(_KNOWN_TO_FIT) > 10_000:
             _KNOWN_TO_FIT.clear()
         _KNOWN_TO_FIT.add(key)
@@ -118,31 +122,39 @@ def _verify_matmul(op: Op, structure: Structure) -> None:
             raise invalid(op, message, "Write it as a linalg.contract.")
 
 
-def _verify_shapes(op: Op, structure: Structure) -> None:
-    subscripts = [
-        (result, size, operand, axis)
-        for map, operand in zip(structure.maps, op.operands)
-        for axis, (result, size) in enumerate(zip(map.results, operand.type.shape))
-        if size is not None
-    ]
+def _subscripts(op: Op, structure: Structure) -> Iterator[tuple[Index, int | None, Value, int]]:
+    """For each dimension of each operand: its subscript, its size, the operand and the dimension's number."""
+    for map, operand in zip(structure.maps, op.operands):
+        for axis, (subscript, size) in enumerate(zip(map.results, operand.type.shape)):
+            yield subscript, size, operand, axis
+
+
+def _verify_extents(op: Op, structure: Structure) -> None:
     extents: dict[int, tuple[int, str]] = {}
-    for result, size, operand, axis in subscripts:
-        if (loop := sole_dim(result)) is not None:
+    for subscript, size, operand, axis in _subscripts(op, structure):
+        if size is not None and (loop := sole_dim(subscript)) is not None:
             where = f"dimension {axis} of {operand} ({operand.type})"
             extent, first = extents.setdefault(loop, (size, where))
             if extent != size:
                 message = f"runs its loop `{structure.loop_names[loop]}` over {first} and {where}"
                 raise invalid(op, f"{message}, but {extent} is not {size}", "The sizes along one loop must be equal.")
-    if any(extent == 0 for extent, _ in extents.values()):
+
+
+def _verify_bounds(op: Op, structure: Structure) -> None:
+    """As in MLIR, only where every loop is static, and only at the first and the last iteration."""
+    extents: dict[int | None, int | None] = {}
+    for subscript, size, _, _ in _subscripts(op, structure):
+        extents.setdefault(sole_dim(subscript), size)
+    last = [(extents[loop] or 0) - 1 for loop in range(len(structure.iterators))]
+    if -1 in last:
         return
-    last = [extents.get(loop, (1, ""))[0] - 1 for loop in range(len(structure.iterators))]
-    for result, size, operand, axis in subscripts:
-        if sole_dim(result) is None and set(dims_in(result)) <= set(extents):
+    for subscript, size, operand, axis in _subscripts(op, structure):
+        if size is not None and sole_dim(subscript) is None:
             for corner in ([0] * len(last), last):
-                (position,) = AffineMap(len(last), (result,))(corner)
+                (position,) = AffineMap(len(last), (subscript,))(corner)
                 if not 0 <= index.constant_of(position) < size:
                     message = f"reaches index {position} in dimension {axis} of {operand}, outside {operand.type}"
-                    raise invalid(op, message, f"The subscript is `{structure.maps[0].spell(result)}`.")
+                    raise invalid(op, message, f"The subscript is `{structure.maps[0].spell(subscript)}`.")
 
 
 def verify_named_body(op: Op, written: Block) -> None:
