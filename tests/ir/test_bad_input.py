@@ -119,6 +119,8 @@ INVALID = [(within(body), *words) for body, *words in INVALID_OPS] + [
     ("‸func.func @f(f32)", "func.func private"),
     ("‸func.func @f(%x: f32 {plain}) { return }", "dialect's prefix"),
     ("func.func private @f()\n‸func.func private @f()", "a second time"),
+    ("‸!a = 1", "must stand for a type"),
+    ("‸{-# dialect_resources: {}\nfunc.func private @f()", "never closed"),
     ("#a = 1\n‸#a = 2", "defined twice"),
 ]
 

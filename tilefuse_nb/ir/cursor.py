@@ -53,6 +53,8 @@ class Names:
     def define_alias(self, name: str, value: Attribute) -> None:
         if name in self.aliases:
             raise Error(f"{name} is defined twice", hint="Give one of them another name.")
+        if name.startswith("!") and not isinstance(value, Type):
+            raise Error(f"{name} must stand for a type", hint="The alias of an attribute begins with `#`.")
         if depth_of(value) > limits.NESTING:
             raise Error(f"{name} nests deeper than the limit of {limits.NESTING}")
         self.aliases[name] = value
@@ -171,7 +173,7 @@ class Cursor:
         if not value:
             hint = did_you_mean(token.text, (f"%{other}" for other in list(known)[-_SUGGESTIONS:]))
             hint = hint or "A value must be defined above its use, in this region or one around it."
-            raise Error(f"{token.text} is not defined", self.location(token), hint)
+            raise Error(f"{token.text[:80]} is not defined", self.location(token), hint)
         return value
 
     def mixed(self) -> Mixed:

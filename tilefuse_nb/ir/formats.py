@@ -58,7 +58,7 @@ class Format:
     @property
     def whole(self) -> Part:
         if not self._whole:  # a program uses few of the formats, and the command must start fast
-            words = _WORD.findall(" " + self.text)
+            words = _WORD.findall(self.text if self.text.startswith("(") else " " + self.text)
             self._whole = _row(_parts(iter(words), iter(self.custom)))
         return self._whole
 

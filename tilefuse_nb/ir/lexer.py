@@ -58,7 +58,7 @@ _TERMINALS = {
     "NUMBER": r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)",
     "OPEN_BRACKET": r"\[",
     "CLOSE_BRACKET": r"\]",
-    "METADATA": r"\{-#(?:[^#]++|#(?!-\}))*+(?:#-\})?",
+    "METADATA": r"\{-#(?:[^#{]++|#(?!-\})|\{(?!-#))*+#-\}",
     "OPEN_DICTIONARY": rf"\{{(?=\s*+(?:\}}|(?:{_NAME}|{_STRING})\s*+[=,}}]))",
     "OPEN_REGION": r"\{",
     "CLOSE_BRACE": r"\}",
