@@ -1,0 +1,92 @@
+"""Values at run time: an array, and beside it which of its elements are undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.types import Type
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Sizes = tuple[int, ...]
+
+
+class CannotRun(Error):
+    """The program may be fine, but we cannot run it: a type that NumPy lacks, or a limit."""
+
+
+class Data:
+    """The last axes of `array` are the tensor's own. Any before those are lanes; see lanes.py."""
+
+    __slots__ = ("array", "is_owned", "undefined")
+
+    def __init__(self, array: Any, undefined: Array | None = None, is_owned: bool = False) -> None:
+        self.array: Array = np.asarray(array)
+        self.undefined = undefined  # has the tensor's axes too; None where all is defined
+        self.is_owned = is_owned  # nothing else sees this memory, so the value's last user may overwrite it
+
+    def moved(self, move: Callable[[Array], Array]) -> Data:
+        """Rearrange the elements."""
+        return Data(move(self.array), None if self.undefined is None else move(self.undefined))
+
+    def shape(self, rank: int) -> Sizes:
+        return self.array.shape[self.array.ndim - rank :]
+
+    def lanes(self, rank: int) -> Sizes:
+        arrays = [self.array] if self.undefined is None else [self.array, self.undefined]
+        return broadcast(*(array.shape[: array.ndim - rank] for array in arrays))
+
+    def mask(self, dtype: Any = bool) -> Array:
+        return np.broadcast_to(np.zeros((), dtype), self.array.shape) if self.undefined is None else self.undefined
+
+
+def broadcast(*shapes: Sizes) -> Sizes:
+    """NumPy's own stops at 32 axes. Lanes always agree, so this need not check."""
+    length = max(map(len, shapes), default=0)
+    return tuple(max(sizes) if 0 not in sizes else 0 for sizes in zip(*((1,) * (length - len(s)) + s for s in shapes)))
+
+
+def with_axes(array: Array, ndim: int) -> Array:
+    return array.reshape((1,) * (ndim - array.ndim) + array.shape)
+
+
+def over_tensor(scalar: Data, shape: Sequence[int]) -> Data:
+    """A tensor that holds a scalar, or each lane's scalar, everywhere. It takes no memory."""
+    return scalar.moved(
+        lambda array: np.broadcast_to(array.reshape(array.shape + (1,) * len(shape)), (*array.shape, *shape))
+    )
+
+
+def either(*masks: Array | None) -> Array | None:
+    """Undefined wherever any of these is."""
+    union = None
+    for mask in masks:
+        if mask is not None:
+            union = mask if union is None else union | mask
+    return union
+
+
+def dtype_of(type: Type, wide: bool = False) -> np.dtype[Any]:
+    """`wide` computes every float in f64, so that rounding cannot hide a fault."""
+    element = type.element
+    if not type.is_ranked:
+        raise CannotRun(
+            f"cannot run on {type}: its rank is unknown", hint="Give the tensor a rank, as in tensor<?x?xf32>."
+        )
+    if element.text in ("f16", "bf16", "f32", "f64"):
+        if element.text == "bf16" and not wide:
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(f"float{64 if wide else element.bits}")
+    if element.text == "i1":
+        return np.dtype(bool)
+    if element.text.startswith(("i", "si", "ui")) and 0 < element.bits <= 64:
+        bits = max(8, 1 << (element.bits - 1).bit_length())
+        return np.dtype(f"{'u' * element.text.startswith('u')}int{bits}")
+    raise CannotRun(
+        f"cannot run on {element}", hint="The types that run are f16, bf16, f32, f64, i1 to i64, and index."
+    )

@@ -1,0 +1,127 @@
+"""Running a function on the user's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
+from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
+from tilefuse_nb.engine.loops import call
+from tilefuse_nb.engine.machine import Machine
+from tilefuse_nb.engine.scalars import wrapped
+from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.types import shapes_agree
+
+
+def functions_of(module: Op) -> dict[str, Op]:
+    """The functions with a body. One whose name is taken gets a number."""
+    found: dict[str, Op] = {}
+    for op in module.walk():
+        if op.name == "func.func" and op.regions:
+            name = op.attributes["sym_name"]
+            found[name if name not in found else f"{name}#{len(found)}"] = op
+    return found
+
+
+def entry_points(module: Op) -> dict[str, Op]:
+    functions = functions_of(module)
+    return {
+        name: op for name, op in functions.items() if op.attributes.get("sym_visibility", "public") == "public"
+    } or functions
+
+
+def choose_function(module: Op, name: str | None) -> Op:
+    functions, entries = functions_of(module), entry_points(module)
+    if name is None and len(entries) == 1:
+        return next(iter(entries.values()))
+    chosen = (name or "main").removeprefix("@")
+    if chosen not in functions:
+        message = f"there is no function @{chosen}" if name or not functions else "the program has several functions"
+        hint = (
+            name and did_you_mean(chosen, functions)
+        ) or f"Pick one with `function=`: {', '.join(functions) or 'there are none'}."
+        raise Error(message, hint=hint)
+    return functions[chosen]
+
+
+def as_arguments(function: Op, given: Sequence[Any]) -> list[Array]:
+    parameters = function.body.arguments
+    if len(given) != len(parameters):
+        wanted = ", ".join(f"{parameter}: {parameter.type}" for parameter in parameters)
+        raise Error(
+            f"{function} takes {count(len(parameters), 'argument')}, not {len(given)}", hint=f"They are ({wanted})."
+        )
+    return [_as_argument(parameter, value) for parameter, value in zip(parameters, given)]
+
+
+def _as_argument(parameter: Value, value: Any) -> Array:
+    """Floats are rounded to the parameter's type. Integers must fit it, signed or unsigned."""
+    type, dtype = parameter.type, dtype_of(parameter.type)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise Error(f"{parameter} needs numbers of type {type}", hint="Pass a NumPy array, or a number for a scalar.")
+    if not shapes_agree(array.shape, type.shape):
+        raise Error(f"{parameter} is a {type}, but the array given has the shape {array.shape}")
+    if type.element.is_float or array.dtype == dtype and dtype.itemsize * 8 == type.element.bits:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, copy=False)
+    bits = type.element.bits
+    if array.dtype.kind not in "biu" or (
+        array.size and not -(2 ** (bits - 1)) <= int(array.min()) <= int(array.max()) < 2**bits
+    ):
+        raise Error(
+            f"{parameter} needs integers that fit in {type.element}",
+            hint=f"Convert the array with `.astype('{dtype}')`.",
+        )
+    return wrapped(array, type)
+
+
+def execute(machine: Machine, function: Op, arguments: Sequence[Array]) -> list[Data]:
+    data = [
+        Data(array.astype(machine.dtype(parameter.type), copy=False))
+        for array, parameter in zip(arguments, function.body.arguments)
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            results = call(machine, function, data)
+    except MemoryError:
+        raise CannotRun(
+            "this machine has too little memory for the run", hint="Try the schedule on smaller shapes."
+        ) from None
+    except RecursionError:
+        raise CannotRun("calls and loops go too deep inside one another") from None
+    for result in results:  # a view of one number may stand for a huge tensor
+        machine.reserve(result.array.shape, result.array.ndim)
+    return results
+
+
+class NumpyKernel:
+    """A function of a program, to call with arrays."""
+
+    def __init__(self, module: Op, function: str | None, memory: int, work: int) -> None:
+        self._module, self._function = module, choose_function(module, function)
+        self._limits = memory, work
+
+    @property
+    def source(self) -> str:
+        """The NumPy backend runs the IR itself."""
+        return print_op(self._module)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
+        results = execute(Machine(*self._limits), self._function, as_arguments(self._function, arguments))
+        arrays = []
+        for result, value in zip(results, self._function.body.yielded):
+            array = np.array(result.array, order="C")
+            if result.undefined is not None:
+                array[np.broadcast_to(result.undefined, array.shape)] = np.nan if value.type.element.is_float else 0
+            arrays.append(array if value.type.is_tensor else array[()])
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)

@@ -1,0 +1,151 @@
+"""A parallel loop is an array axis.
+
+The body of a forall is evaluated once, with each induction variable an array along an axis of its own: a
+lane for each iteration. Values that do not depend on a variable have length 1 along its axis, and cost
+nothing extra. An inner loop's axes go in front of the outer ones, so NumPy's broadcasting lines them up.
+The loops of a linalg op are lanes too.
+
+Some things must be the same in all lanes: a tile's shape, a trip count, a branch. Where one is not, or
+where an array would be too large, `Diverged` is raised. The loop that owns the axis then splits its lanes
+into groups and evaluates its body again for each. Nothing outside the body has been changed by then.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tilefuse_nb.engine.data import Array, CannotRun, Sizes, with_axes
+
+T = TypeVar("T")
+CHUNK = 2**21  # elements in one array, where lanes can be split to keep to it
+_MOST_AXES = 40  # NumPy allows 64, and tensors need their own
+
+
+class Diverged(Exception):
+    def __init__(self, axis: int, groups: list[Array]) -> None:
+        self.axis = axis  # counted from the outermost loop
+        self.groups = groups  # positions along it
+
+
+class Lane(NamedTuple):
+    name: str  # of the induction variable
+    values: Array
+
+
+Iteration = dict[str, int]
+
+
+def uniform(array: Array) -> int:
+    """The one value that all lanes have."""
+    first = array.flat[0]
+    if array.size > 1 and (array != first).any():
+        for axis in range(array.ndim):
+            rows = np.moveaxis(array, -1 - axis, 0).reshape(array.shape[-1 - axis], -1)
+            if (rows != rows[0]).any():
+                labels = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+                order = np.argsort(labels, kind="stable")
+                raise Diverged(axis, np.split(order, np.flatnonzero(np.diff(labels[order])) + 1))
+    return int(first)
+
+
+def keep_small(lanes: Sizes, elements_each: int) -> None:
+    total = math.prod(lanes) * elements_each
+    if total > CHUNK:
+        for axis, length in enumerate(reversed(lanes)):
+            if length > 1:
+                raise Diverged(axis, np.array_split(np.arange(length), min(length, -(-total // CHUNK))))
+
+
+def positions(lanes: Sizes) -> list[Array]:
+    """Index arrays that give each lane its own entry of an array with these lane axes."""
+    return [np.arange(length).reshape(-1, *[1] * (len(lanes) - 1 - axis)) for axis, length in enumerate(lanes)]
+
+
+class Lanes:
+    """The loops that are open now, from the outermost in."""
+
+    def __init__(self) -> None:
+        self.open: list[Lane] = []
+        self.sequential: Iteration = {}
+
+    def __len__(self) -> int:
+        return len(self.open)
+
+    @property
+    def shape(self) -> Sizes:
+        return tuple(len(lane.values) for lane in reversed(self.open))
+
+    def variable(self, axis: int) -> Array:
+        return self.open[axis].values.reshape(-1, *[1] * axis)
+
+    @contextmanager
+    def opened(self, lanes: Sequence[Lane]) -> Iterator[None]:
+        depth = len(self.open)
+        if depth + len(lanes) > _MOST_AXES:
+            raise CannotRun(f"cannot run more than {_MOST_AXES} loops inside one another")
+        self.open += lanes
+        try:
+            yield
+        finally:
+            del self.open[depth:]
+
+    def each_group(self, lanes: Sequence[Lane], body: Callable[[], T], foresee: Callable[[float], None]) -> list[T]:
+        """Run `body` with these lanes open, as many of them at a time as can go together."""
+        depth, results = len(self.open), []
+        total = math.prod(len(lane.values) for lane in lanes)
+        pending, done = [list(lanes)] if total else [], 0
+        while pending:
+            group = pending.pop()
+            try:
+                with self.opened(group):
+                    results.append(body())
+            except Diverged as split:
+                axis = split.axis - depth
+                if axis < 0:
+                    raise
+                name, values = group[axis]
+                pending += [
+                    [*group[:axis], Lane(name, values[part]), *group[axis + 1 :]] for part in reversed(split.groups)
+                ]
+            else:
+                done += math.prod(len(lane.values) for lane in group)
+                if len(results) >= 4:  # the first few may be the odd ones at an edge
+                    foresee(done / total)
+        return results
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(tuple(self.open), dict(self.sequential))
+
+
+class Snapshot(NamedTuple):
+    """Which iterations the lanes stood for at some moment."""
+
+    open: tuple[Lane, ...]
+    sequential: Iteration
+
+    @property
+    def shape(self) -> Sizes:
+        return tuple(len(lane.values) for lane in reversed(self.open))
+
+    def iteration(self, position: Sequence[int]) -> Iteration:
+        """`position` is an index into an array of lanes, which may lack the inner ones."""
+        along = [*reversed(position), *[0] * len(self.open)]
+        return {**{lane.name: int(lane.values[at]) for lane, at in zip(self.open, along)}, **self.sequential}
+
+
+def first_where(condition: Array) -> tuple[int, ...]:
+    return tuple(int(at) for at in np.unravel_index(np.argmax(condition), condition.shape))
+
+
+def at_lane(array: Array, position: Sequence[int]) -> int:
+    array = with_axes(array, len(position))
+    return int(array[tuple(at if length > 1 else 0 for at, length in zip(position, array.shape))])
+
+
+def describe(iteration: Iteration) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in iteration.items())

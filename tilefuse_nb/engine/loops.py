@@ -1,0 +1,297 @@
+"""scf.forall, scf.for, scf.if and calls.
+
+A forall always runs as lanes. An scf.for runs step by step, unless one of two things makes its order
+irrelevant: its iterations each update a tile of their own, or they all add into one tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.reductions import depends_on, reduction_into
+from tilefuse_nb.analysis.tiles import band_writing, same_slice
+from tilefuse_nb.engine.data import CannotRun, Data, either, over_tensor
+from tilefuse_nb.engine.lanes import Lane, first_where, uniform
+from tilefuse_nb.engine.machine import Fault, Machine, rule
+from tilefuse_nb.engine.races import Group, find_clash
+from tilefuse_nb.engine.scalars import wrapped
+from tilefuse_nb.engine.slices import Access, Pending, Place, access_of, write
+from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.types import INDEX
+
+_ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaining axes to what is inside it
+
+
+def _ranges(machine: Machine, loop: Op) -> list[range]:
+    bounds = [machine.integers(loop.mixed(group)) for group in ("lower", "upper", "step")]
+    if "unsignedCmp" in loop.attributes:
+        bounds = [tuple(bound % 2 ** loop.operands[0].type.bits for bound in group) for group in bounds]
+    if min(bounds[2], default=1) <= 0:
+        raise machine.fault("undefined", f"{loop} has a step that is not positive", loop)
+    return [range(*triple) for triple in zip(*bounds)]
+
+
+def _lanes(machine: Machine, loop: Op) -> list[Lane]:
+    variables = zip(induction_variables(loop), _ranges(machine, loop))
+    return [machine.counting(str(variable), steps.start, steps.stop, steps.step) for variable, steps in variables]
+
+
+def _variables(machine: Machine, count: int) -> list[Data]:
+    return [Data(machine.lanes.variable(axis)) for axis in range(len(machine.lanes) - count, len(machine.lanes))]
+
+
+def _put_tiles(machine: Machine, start: Data, writes: Sequence[Access], rank: int) -> Data:
+    return write(machine, start, [(access.place, access.tile) for access in writes if access.tile], rank)
+
+
+# scf.forall
+
+
+def _foreign_reads(shared: Value) -> list[Op]:
+    """The ops that may read what another iteration writes: all but the slices of an iteration's own tile."""
+    assert shared.block.parent
+    inserts, reads, names = parallel_inserts(shared.block.parent, shared), [], [shared]
+    for name in names:
+        for user in name.users:
+            if user.name in ("scf.for", "scf.forall"):
+                passed = zip(user.values("inits"), carried(user), user.results)
+                names += [alias for init, *aliases in passed if init is name for alias in aliases]
+            elif user.name == "tensor.insert_slice" and user.operand("source") is not name:
+                names.append(user.result)
+            elif user.name == "tensor.extract_slice":
+                if not any(same_slice(user, insert) for insert in inserts) and _is_read(user.result):
+                    reads.append(user)
+            elif user.name not in ("tensor.dim", "scf.yield", "tensor.parallel_insert_slice"):
+                reads.append(user)
+    return reads
+
+
+def _is_read(tensor: Value) -> bool:
+    """A tensor that ops only overwrite gives them nothing but its shape."""
+    for user in tensor.users:
+        if user.name in STRUCTURED_OPS:
+            structure = structure_of(user)
+            for operand, argument, map in zip(user.operands, structure.body.arguments, structure.maps):
+                if operand is tensor and (argument.users or not map.is_projected_permutation):
+                    return True
+        elif user.name != "tensor.dim":
+            return True
+    return False
+
+
+@rule("scf.forall")
+def _forall(machine: Machine, op: Op) -> list[Data]:
+    lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
+    shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
+
+    def body() -> list[Group]:
+        when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
+        watched_outside = dict(machine.watched)
+        for shared, shape, seen in zip(carried(op), shapes, reads):
+            for reader in machine.fact(_foreign_reads, shared):
+                if reader.name in ("tensor.extract_slice", "tensor.extract"):
+                    machine.watched[reader] = seen
+                else:
+                    seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
+        try:
+            machine.run_block(
+                op.body, [*_variables(machine, len(lanes)), *(Data(s.array, s.undefined) for s in starts)]
+            )
+        finally:
+            machine.watched = watched_outside
+        return [
+            Group(when, [access_of(machine, insert, shape) for insert in parallel_inserts(op, shared)], seen)
+            for shared, shape, seen in zip(carried(op), shapes, reads)
+        ]
+
+    groups, results = machine.in_lanes(lanes, body), []
+    for number, (start, shape, shared) in enumerate(zip(starts, shapes, carried(op))):
+        own = [group[number] for group in groups]
+        if clash := find_clash(machine, own, shape):
+            does = "both write" if clash.access.tile else "race: one reads and the other writes"
+            message = f"two iterations of {op} {does} {shared}{list(clash.element)}"
+            raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
+        results.append([access for group in own for access in group.writes])
+    # A tile may be a view of one tensor and go into another, so with several, none is overwritten.
+    starts = starts if len(starts) == 1 else [Data(start.array, start.undefined) for start in starts]
+    return [_put_tiles(machine, start, writes, len(shape)) for start, writes, shape in zip(starts, results, shapes)]
+
+
+# scf.for
+
+
+@dataclass
+class _Tiling:
+    """Nested loops that read and write one tile in each trip. The outer ones move it, and the inner ones do not."""
+
+    moving: list[Op]
+    overlaps: bool = False  # found out by running
+
+
+def _tiling(loop: Op) -> _Tiling | None:
+    bands = [band for result in loop.results if (band := band_writing(result))]
+    if not bands or len(bands) < len(loop.results):
+        return None
+    loops = bands[0].loops
+    for band in bands:
+        if (
+            band.loops != loops
+            or not band.reads_only_its_tile()
+            or any(band.tensors[-1] not in read.operands for read in band.reads)
+        ):
+            return None
+    if any(
+        inner.name != "scf.for" or len(inner.results) != len(bands) or inner.operands[0].type != INDEX
+        for inner in loops
+    ):
+        return None
+    box = [value for band in bands for group in ("offsets", "sizes", "strides") for value in band.insert.values(group)]
+    moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
+    from_data = any(depends_on(value, carried(inner)) for value in box for inner in loops)
+    return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None
+
+
+def _accumulation(loop: Op) -> Op | None:
+    """The op, if all that the loop does to its one tensor is to let a reduction add into it, or into a fixed tile."""
+    if len(loop.results) != 1 or loop.operands[0].type != INDEX:
+        return None
+    start, (end,) = carried(loop)[0], loop.body.yielded
+    users = {user for user in start.users if user.name != "tensor.dim"}
+    if (insert := end.made_by("tensor.insert_slice")) and insert in users and len(users) == 2:
+        (read,), tiling = users - {insert}, _tiling(loop)
+        if not tiling or tiling.moving or sum(end.users.values()) > 1:
+            return None
+        start, end, users = read.result, insert.operand("source"), set(read.result.users)
+    op = end.made_by(*STRUCTURED_OPS)
+    if not op or op.parent is not loop.body or op.values("outs") != [start] or users != {op} or start.users[op] > 1:
+        return None
+    structure = structure_of(op)
+    is_plain = structure.output_maps[0].is_projected_permutation and sum(end.users.values()) == 1
+    return op if is_plain and reduction_into(structure, 0) else None
+
+
+@rule("scf.for")
+def _for(machine: Machine, op: Op) -> list[Any]:
+    values: list[Any] = [machine.take(init, op) for init in op.values("inits")]
+    tiling = machine.fact(_tiling, op)
+    if tiling and values and isinstance(values[0], Pending):  # an inner loop of a tiling that has begun
+        return _side_by_side(machine, op, values) if op in tiling.moving else _in_order(machine, op, values)
+    if tiling and not tiling.overlaps and len(machine.lanes) + len(tiling.moving) <= _ROOM_FOR_LANES:
+        starts = [Pending(Data(value.array, value.undefined)) for value in values]
+        ends = _side_by_side(machine, op, starts) if tiling.moving else _in_order(machine, op, starts)
+        ranks = [result.type.rank for result in op.results]
+        tiling.overlaps = any(
+            find_clash(machine, [Group(access.when, [access]) for access in end.writes], end.shape(rank))
+            for end, rank in zip(ends, ranks)
+        )
+        if not tiling.overlaps:
+            values = values if len(values) == 1 else [start.start for start in starts]
+            return [_put_tiles(machine, value, end.writes, rank) for value, end, rank in zip(values, ends, ranks)]
+    return _step_by_step(machine, op, values)
+
+
+def _side_by_side(machine: Machine, loop: Op, starts: list[Pending]) -> list[Pending]:
+    groups = machine.in_lanes(
+        _lanes(machine, loop), lambda: machine.run_region(loop.body, [*_variables(machine, 1), *starts])
+    )
+    return [
+        Pending(start.start, [access for group in groups for access in group[n].writes])
+        for n, start in enumerate(starts)
+    ]
+
+
+def _in_order(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
+    """A loop that stays on one tile."""
+    op = machine.fact(_accumulation, loop)
+    return _all_at_once(machine, loop, op, values) if op else _step_by_step(machine, loop, values)
+
+
+def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[Any]:
+    """The loop's steps become lanes, and the op reduces along them as it does along its own loops."""
+    outside = machine.lanes.snapshot()
+
+    def body() -> None:
+        machine.folded[op] = len(machine.lanes) - 1
+        try:
+            (end,) = machine.run_region(loop.body, [*_variables(machine, 1), *values])
+        finally:
+            del machine.folded[op]
+        values[0] = Pending(end.start, [end.writes[0]._replace(when=outside)]) if isinstance(end, Pending) else end
+
+    machine.in_lanes(_lanes(machine, loop), body)
+    return values
+
+
+def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
+    (steps,), (variable,), start = _ranges(machine, loop), induction_variables(loop), machine.spent
+    op = machine.fact(_accumulation, loop)
+    if op and op.values("outs") == carried(loop) and len(machine.lanes) < _ROOM_FOR_LANES:
+        return _all_at_once(machine, loop, op, values)
+    trips = max(0, -((steps.start - steps.stop) // steps.step))
+    try:
+        for done, step in enumerate(steps, 1):
+            machine.lanes.sequential[str(variable)] = step
+            counter = np.asarray(step) if variable.type == INDEX else wrapped(np.uint64(step % 2**64), variable.type)
+            machine.spend(1_000)
+            values = machine.run_region(loop.body, [Data(counter), *values])
+            if done >= 3:  # the first steps may copy what later ones update in place
+                machine.foresee(start, done / trips)
+            elif done == 1:
+                start = machine.spent
+    finally:
+        machine.lanes.sequential.pop(str(variable), None)
+    return values
+
+
+# Branches and calls
+
+
+@rule("scf.if")
+def _if(machine: Machine, op: Op) -> list[Data]:
+    condition = machine[op.operand("condition")]
+    branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
+    results: list[Data] = machine.run_region(branch[0], []) if branch else []
+    if condition.undefined is None:
+        return results
+    unknown = (
+        over_tensor(Data(condition.undefined), data.shape(result.type.rank)).array
+        for data, result in zip(results, op.results)
+    )
+    return [Data(data.array, either(data.undefined, mask)) for data, mask in zip(results, unknown)]
+
+
+@rule("cf.assert")
+def _assert(machine: Machine, op: Op) -> list[Data]:
+    failed = ~machine[op.operand("condition")].array
+    if failed.any():
+        raise machine.fault("assertion", f"an assertion fails: {op.attributes['msg']}", op, first_where(failed))
+    return []
+
+
+@rule("func.call")
+def _call(machine: Machine, op: Op) -> list[Data]:
+    function, arguments = machine.fact(callee, op), [machine[argument] for argument in op.operands]
+    if function.regions:
+        return call(machine, function, arguments)
+    if not machine.external:
+        raise CannotRun(f"{function} has no body, so it cannot run", hint="Define it. `check` can do without one.")
+    return machine.external(machine, function, arguments)
+
+
+def call(machine: Machine, function: Op, arguments: Sequence[Data]) -> list[Data]:
+    if machine.calls > limits.CALL_DEPTH:
+        raise CannotRun(f"calls go deeper than the limit of {limits.CALL_DEPTH}", hint="Does the recursion end?")
+    outer = machine.values
+    machine.values, machine.calls = {}, machine.calls + 1
+    try:
+        return machine.run_region(function.body, arguments)
+    finally:
+        machine.values, machine.calls = outer, machine.calls - 1

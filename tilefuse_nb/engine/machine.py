@@ -1,0 +1,189 @@
+"""The interpreter's loop: give each op its operands, run its rule, and forget what is no longer needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilefuse_nb.engine.data import Array, CannotRun, Data, Sizes, dtype_of
+from tilefuse_nb.engine.lanes import CHUNK, Iteration, Lane, Lanes, describe, keep_small, uniform
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.kinds import TERMINATORS
+from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.types import Type
+
+T = TypeVar("T")
+Rule = Callable[["Machine", Op], Sequence[Any]]
+RULES: dict[str, Rule] = {}
+STEP_COST = 5_000  # what Python's own time for one op is worth, in scalar operations
+
+# Ops that either keep nothing of an operand's memory, or see to its ownership themselves.
+_CAREFUL = {
+    "tensor.extract_slice",
+    "tensor.insert_slice",
+    "tensor.extract",
+    "tensor.insert",
+    "tensor.dim",
+    "scf.for",
+    "scf.forall",
+}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class Fault(Error):
+    """The program did something that has no meaning: it left a tensor's bounds, or raced."""
+
+    def __init__(
+        self, kind: str, message: str, op: Op, iterations: Sequence[Iteration], element: Sizes | None = None
+    ) -> None:
+        where = " and ".join(f"({describe(iteration)})" for iteration in iterations if iteration)
+        super().__init__(f"{message}{f', at {where}' if where else ''}", op.location)
+        self.kind, self.op, self.iterations, self.element = kind, op, tuple(iterations), element
+
+
+class Machine:
+    def __init__(self, memory: int, work: int, wide: bool = False, tick: Callable[[], None] = lambda: None) -> None:
+        self.memory, self.work, self.wide, self.tick = memory, work, wide, tick
+        self.spent = 0.0
+        self.lanes = Lanes()
+        self.values: dict[Value, Any] = {}
+        self.calls = 0
+        self.loop_indices: list[list[Array]] = []  # of the linalg ops that are running
+        self.folded: dict[Op, int] = {}  # an op that also reduces along a lane axis of the loop around it
+        self.watched: dict[Op, list[Any]] = {}  # reads of a forall's shared tensor, to look for races in
+        self.external: Callable[[Machine, Op, list[Data]], list[Data]] | None = None
+        self.overrides: dict[str, Any] = {}  # other meanings for scalar ops
+        self.rules = RULES
+        self._facts: dict[tuple[object, object], Any] = {}
+
+    def fact(self, compute: Callable[[Any], T], about: object) -> T:
+        """What `compute` says about an op or a block, worked out once."""
+        key = (compute, about)
+        if key not in self._facts:
+            self._facts[key] = compute(about)
+        result: T = self._facts[key]
+        return result
+
+    # Operands
+
+    def __getitem__(self, value: Value) -> Data:
+        data: Data = self.values[value]
+        return data
+
+    def array(self, operand: Mixed) -> Array:
+        return np.asarray(operand) if isinstance(operand, int) else self[operand].array
+
+    def integers(self, operands: Sequence[Mixed]) -> Sizes:
+        """Numbers that all lanes must share, such as sizes."""
+        return tuple(operand if isinstance(operand, int) else uniform(self[operand].array) for operand in operands)
+
+    def shape(self, tensor: Value) -> Sizes:
+        return self[tensor].shape(tensor.type.rank)
+
+    def dtype(self, type: Type) -> np.dtype[Any]:
+        return dtype_of(type, self.wide)
+
+    def take(self, value: Value, op: Op) -> Data:
+        """An operand that the op wants to update. It stays owned only if nothing will look at it again."""
+        data = self[value]
+        if isinstance(data, Data) and not (
+            value.users[op] == 1 and value in self.fact(_last_uses, op.block).get(op, ())
+        ):
+            data.is_owned = False
+        return data
+
+    # Running
+
+    def run_block(self, block: Block, arguments: Sequence[Any], skip: Collection[Op] = ()) -> None:
+        values, last_uses = self.values, self.fact(_last_uses, block)
+        values.update(zip(block.arguments, arguments))
+        for op in block:
+            if op.name in TERMINATORS or op in skip:
+                continue
+            self.spend(STEP_COST)
+            if op.name not in _CAREFUL:
+                for operand in op.operands:
+                    values[operand].is_owned = False
+            try:
+                values.update(zip(op.results, self.rules[op.name](self, op)))
+            except Error as error:
+                error._place(op.location)
+                raise
+            for dead in () if skip else last_uses.get(op, ()):
+                values.pop(dead, None)
+
+    def run_region(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        self.run_block(block, arguments)
+        return [self.take(value, block.terminator) for value in block.yielded]
+
+    def in_lanes(self, lanes: Sequence[Lane], body: Callable[[], T]) -> list[T]:
+        start = self.spent
+        return self.lanes.each_group(lanes, body, lambda done: self.foresee(start, done))
+
+    def counting(self, name: str, lower: int, upper: int, step: int = 1) -> Lane:
+        trips = max(0, -((lower - upper) // step))
+        self.reserve((trips,), 1)
+        return Lane(name, np.arange(lower, upper, step))
+
+    def fault(self, kind: str, message: str, op: Op, lane: Sequence[int] = (), element: Sizes | None = None) -> Fault:
+        return Fault(kind, message, op, [self.lanes.snapshot().iteration(lane)], element)
+
+    # Limits
+
+    def spend(self, work: float) -> None:
+        self.spent += work
+        self.tick()
+        if self.spent > self.work:
+            raise self._too_much_work(self.spent)
+
+    def foresee(self, start: float, done: float) -> None:
+        """Give up now if the rest of a loop, at the pace so far, would pass the limit."""
+        expected = start + (self.spent - start) / done
+        if expected > self.work:
+            raise self._too_much_work(expected)
+
+    def _too_much_work(self, needed: float) -> CannotRun:
+        return CannotRun(
+            f"the run needs about {needed:.1e} operations or more, and the limit is {self.work:.1e}",
+            hint="Try the schedule on smaller shapes, or raise the limit with `work=`.",
+        )
+
+    def reserve(self, shape: Sizes, rank: int) -> None:
+        """Call before making an array of this shape, of which all but the last `rank` axes are lanes."""
+        elements = math.prod(shape)
+        if elements > CHUNK:
+            keep_small(shape[: len(shape) - rank], math.prod(shape[len(shape) - rank :]))
+            arrays = (data.array for data in self.values.values() if isinstance(data, Data))
+            owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
+            check_memory(8 * elements + sum({id(owner): owner.nbytes for owner in owners}.values()), self.memory)
+        self.spend(elements)
+
+
+def check_memory(needed: int, limit: int) -> None:
+    if needed > limit:
+        raise CannotRun(
+            f"the run needs {needed / 2**30:,.2f} GiB of memory or more, and the limit is {limit / 2**30:,.2f} GiB",
+            hint="Try the schedule on smaller shapes, or raise the limit with `memory=`.",
+        )
+
+
+def _last_uses(block: Block) -> dict[Op, set[Value]]:
+    """For each op, the block's own values that nothing after it needs."""
+    last: dict[Op, set[Value]] = {}
+    for value in (*block.arguments, *(result for op in block for result in op.results)):
+        users = [outer for user in value.users if (outer := user.ancestor_in(block))]
+        if users:
+            final = max(users, key=lambda op: op.order)
+            if users.count(final) == 1 or not final.regions:
+                last.setdefault(final, set()).add(value)
+    return last

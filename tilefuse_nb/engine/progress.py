@@ -1,0 +1,29 @@
+"""A progress bar that appears only once a check has taken a while."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+_PATIENCE = 3.0  # seconds
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.total = self.done = 0
+        self._next_look = time.monotonic() + _PATIENCE
+        self._bar: Any = None
+
+    def tick(self) -> None:
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + 0.25
+            if self._bar is None:
+                from tqdm.auto import tqdm
+
+                self._bar = tqdm(total=self.total, desc="checking", unit="trial", leave=False)
+            self._bar.total, self._bar.n = max(self.total, self.done + 1), self.done
+            self._bar.refresh()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
