@@ -77,7 +77,9 @@ class Program:
         """Whether the text held a transform script."""
         return self._script is not None
 
-    def transform(self, script: str | None = None, *, force: bool = False, name: str = "<script>", line: int = 1) -> Program:
+    def transform(
+        self, script: str | None = None, *, force: bool = False, name: str = "<script>", line: int = 1
+    ) -> Program:
         """Run a transform script on a copy; with no script, the program's own.
 
         A step that would change the values is refused with an `Error`. `force` applies it as MLIR would.
@@ -86,7 +88,9 @@ class Program:
         with _within_python_limits():
             chosen = self._script if script is None else self._read_script(script, name, line)
             if not chosen:
-                raise Error("this program's text holds no transform script", hint="Pass one: `program.transform(script)`.")
+                raise Error(
+                    "this program's text holds no transform script", hint="Pass one: `program.transform(script)`."
+                )
             if not chosen.lines and chosen.sequences and script is None and not chosen.is_wrapped:
                 location = next(iter(chosen.sequences.values())).location
                 raise Error("the script has no entry point", location, "Name its main sequence @__transform_main.")
@@ -97,7 +101,9 @@ class Program:
         module = ir.read_module(ir.source(text, name, line), handles)
         script = take_script(module)
         if module.body.first:
-            raise Error(f"{module.body.first} is not a transform op", module.body.first.location, "The payload goes to `parse`.")
+            raise Error(
+                f"{module.body.first} is not a transform op", module.body.first.location, "The payload goes to `parse`."
+            )
         return script or Script(module.body, [], {})
 
     def _run(self, script: Script, force: bool) -> Program:
@@ -105,7 +111,9 @@ class Program:
             run, held = Run(script, self._module, self._named, self._sequences, force), []
             for line in script.lines:
                 run.run_line(line)
-                held.append({str(result): tuple(map(_describe, run.held_by(result))) for result in line.results if result.name})
+                held.append(
+                    {str(result): tuple(map(_describe, run.held_by(result))) for result in line.results if result.name}
+                )
         interpreter = run.interpreter
         notes = tuple(dict.fromkeys(interpreter.rewriter.notes))
         return Program(run.module, None, self, Record.of(run), force, run.named(), interpreter.sequences, held, notes)
@@ -126,12 +134,19 @@ class Program:
             return program.transform(force=True).export()
         return export(program._module, records)
 
-    def run(self, *arguments: Any, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK) -> Any:
+    def run(
+        self, *arguments: Any, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK
+    ) -> Any:
         """Run a function on NumPy: arrays and numbers in, an array or a tuple out. Arguments are never written to."""
         return self.compile("numpy", function=function, memory=memory, work=work)(*arguments)
 
     def compile(
-        self, backend: str = "numpy", *, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK
+        self,
+        backend: str = "numpy",
+        *,
+        function: str | None = None,
+        memory: int = limits.RUN_MEMORY,
+        work: int = limits.RUN_WORK,
     ) -> Any:
         """A function to call with arrays. Its `source` is the text that runs."""
         from tilefuse_nb.engine.kernel import NumpyKernel

@@ -24,14 +24,20 @@ def _arguments() -> argparse.ArgumentParser:
     opt.add_argument("--force", action="store_true", help="apply steps that would be refused, as MLIR does")
     opt.add_argument("--pass", dest="passes", action="append", default=[], choices=_PASSES, help="then run this pass")
     opt.add_argument("--check", action="store_true", help="also run both versions; exit as `check` does")
-    opt.add_argument("--split-input-file", action="store_true", help="treat each part between `// -----` lines as a file")
+    opt.add_argument(
+        "--split-input-file", action="store_true", help="treat each part between `// -----` lines as a file"
+    )
     opt.set_defaults(command=_opt, failure=1)
 
-    compare = commands.add_parser("check", help="compare two payloads; exit 0 if the same, 1 if not, 2 if it cannot tell")
+    compare = commands.add_parser(
+        "check", help="compare two payloads; exit 0 if the same, 1 if not, 2 if it cannot tell"
+    )
     compare.add_argument("before")
     compare.add_argument("after")
     compare.add_argument("--function", help="compare only this function")
-    compare.add_argument("--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated")
+    compare.add_argument(
+        "--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated"
+    )
     compare.add_argument("--seed", type=int, default=0, help="for the random inputs")
     compare.set_defaults(command=_check, failure=2)
     return parser

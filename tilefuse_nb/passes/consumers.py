@@ -65,7 +65,11 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
         if result in loop.results:
             drop_if_unused(rewriter, result)
     inner = tiles[0].made_by(*LOOPS)
-    if inner and inner.block is fused.block and (inner in within if within is not None else _can_fuse(rewriter, fused, inner)):
+    if (
+        inner
+        and inner.block is fused.block
+        and (inner in within if within is not None else _can_fuse(rewriter, fused, inner))
+    ):
         return fuse_consumer(rewriter, fused, inner, within)
     return fused
 
@@ -141,7 +145,10 @@ def fault_of(plan: Plan) -> Fault | None:
                     "Leave that dimension whole in the loop, or spread the consumer with tile_reduction_using_forall.",
                 )
             if not target.is_order_free() and len(reducing) > 1:
-                return Fault(f"the tiles would reach {consumer} in a new order, and its body depends on the order", _TILE_THE_CONSUMER)
+                return Fault(
+                    f"the tiles would reach {consumer} in a new order, and its body depends on the order",
+                    _TILE_THE_CONSUMER,
+                )
     for position, band in plan.bands.items():
         is_sequential = any(level.name == "scf.for" for level in band.loops)
         again = overlapping_range(box_of(band.insert), band.ranges) if is_sequential else None
@@ -151,7 +158,9 @@ def fault_of(plan: Plan) -> Fault | None:
                 f"and {consumer} would add its unfinished values to its output each time",
                 "Fuse into the loops over the parallel dimensions only, and leave the reduction inside them.",
             )
-        if not writes_everything(band) and not (_starts_undefined(band) and target.spreads_undefined(position) and not again):
+        if not writes_everything(band) and not (
+            _starts_undefined(band) and target.spreads_undefined(position) and not again
+        ):
             return Fault(
                 f"we cannot show that {loop} writes all of {consumer.operands[position]}: it may leave gaps, or not "
                 f"run at all, and {consumer} would skip those elements",
@@ -192,7 +201,9 @@ def apply_fusion(plan: Plan) -> Op:
     rewriter.before(loops[-1].body.terminator)
     tiles = {result: _inserted_tile(rewriter, band.insert) for result, band in own.items()}
     places = [target.result_box(number, plan.box) for number, _ in enumerate(tensors)]
-    outputs = [tiles.get(dest) or rewriter.extract(tensor, place) for dest, tensor, place in zip(destinations, tensors, places)]
+    outputs = [
+        tiles.get(dest) or rewriter.extract(tensor, place) for dest, tensor, place in zip(destinations, tensors, places)
+    ]
     tile = target.tile(plan.box, outputs, {position: tiles[consumer.operands[position]] for position in plan.bands})
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, loops[-1], tensor, result, place)

@@ -28,7 +28,11 @@ def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:
 
 
 def open_forall(
-    rewriter: Rewriter, names: Sequence[str], uppers: Sequence[Index], steps: Sequence[Index], mapping: Sequence[Attribute]
+    rewriter: Rewriter,
+    names: Sequence[str],
+    uppers: Sequence[Index],
+    steps: Sequence[Index],
+    mapping: Sequence[Attribute],
 ) -> Op:
     groups = {
         "lower": [0] * len(names),

@@ -1,8 +1,8 @@
 """Producer fusion: where a loop takes a slice of an op's result, compute just that slice, there.
 
-    %p = op ins(%a)                          for %i {
-    for %i { use(%p[%i]) }          ->         use(op ins(%a[%i]))
-                                             }
+%p = op ins(%a)                          for %i {
+for %i { use(%p[%i]) }          ->         use(op ins(%a[%i]))
+                                         }
 """
 
 from __future__ import annotations
@@ -38,7 +38,9 @@ class Fused(NamedTuple):
 def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> list[Op]:
     """Fuse each producer once, users before what they use. Returns the copies inside the container."""
     if not container.regions or container.name in ("func.func", "builtin.module"):
-        raise Failure(f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result.")
+        raise Failure(
+            f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
+        )
     copies: list[Op] = []
     for producer in sorted(set(producers), key=position_of, reverse=True):
         if producer is container or container.encloses(producer) or producer.encloses(container):
@@ -70,7 +72,11 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
         for value in values:
             op = value.op
             if op and container.encloses(op) and op.name == "tensor.extract_slice":
-                while through_views and not container.encloses(op.operand("source").op or op) and (up := look_through(rewriter, op)):
+                while (
+                    through_views
+                    and not container.encloses(op.operand("source").op or op)
+                    and (up := look_through(rewriter, op))
+                ):
                     op = up
                 op = op.operand("source").op
             if op and op not in queued and is_tileable(op) and not container.encloses(op):
@@ -80,7 +86,7 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
     enqueue([*tiled.operands, *container.values("inits")])
     while pending:
         _, producer = heapq.heappop(pending)
-        fused = fuse_slices(rewriter, producer, _direct_slices(producer, container))
+        fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, _direct_slices(producer, container)))
         if fused and yields:
             yield_for_later_users(rewriter, producer, fused[0], loops)
         made = [tile.op for _, tile in fused]
@@ -93,7 +99,14 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
 
 def _direct_slices(producer: Op, container: Op) -> list[Op]:
     users = (user for result in producer.results for user in result.users)
-    return [user for user in users if user.name == "tensor.extract_slice" and user.result.users and container.encloses(user)]
+    return [
+        user for user in users if user.name == "tensor.extract_slice" and user.result.users and container.encloses(user)
+    ]
+
+
+def worth_fusing(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[Op]:
+    target = tileable(producer, rewriter)
+    return [slice for slice in slices if target.is_worth_fusing(box_of(slice))]
 
 
 def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
@@ -116,7 +129,9 @@ def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[
     for slice in sorted(slices, key=position_of):
         number = slice.operand("source").number
         box = target.box_making(number, _bounding_box(rewriter, slice))
-        fused = next((old for old in done if same_box(old.box, box) and old.tile.results[number].is_visible_at(slice)), None)
+        fused = next(
+            (old for old in done if same_box(old.box, box) and old.tile.results[number].is_visible_at(slice)), None
+        )
         if not fused:
             rewriter.before(slice)
             fused = Fused(box, target.tile(box, _output_tiles(target, box), {}))
@@ -136,7 +151,9 @@ def _bounding_box(rewriter: Rewriter, slice: Op) -> Box:
         stride = expression(slice.mixed("strides")[axis])
         if stride != 1:
             forwards = isinstance(stride, int) and stride > 0
-            box[axis] = Span(span.offset, index.maximum((span.size - 1) * stride + 1, 0)) if forwards else Span(0, extent)
+            box[axis] = (
+                Span(span.offset, index.maximum((span.size - 1) * stride + 1, 0)) if forwards else Span(0, extent)
+            )
     return box
 
 
@@ -147,7 +164,9 @@ def _read_from_tile(rewriter: Rewriter, slice: Op, tile: Value, place: Box) -> N
     else:
         rewriter.before(slice)
         rewriter.release(slice.operands)
-        slice.set("offsets", [rewriter.index(inner.offset - outer.offset, "offset") for inner, outer in zip(wanted, place)])
+        slice.set(
+            "offsets", [rewriter.index(inner.offset - outer.offset, "offset") for inner, outer in zip(wanted, place)]
+        )
         slice.set("source", [tile])
 
 
@@ -180,7 +199,9 @@ def _nothing_to_fuse(producer: Op, container: Op) -> Failure:
 def bands_starting_from(producer: Op, container: Op) -> list[Band]:
     """The bands through the container whose tensor starts as a result of the producer."""
     loops = [loop for loop in (container, *container.ancestors()) if loop.name in LOOPS]
-    starts = [result for loop in loops for init, result in zip(loop.values("inits"), loop.results) if init.op is producer]
+    starts = [
+        result for loop in loops for init, result in zip(loop.values("inits"), loop.results) if init.op is producer
+    ]
     return [band for result in starts if (band := band_writing(result)) and container in band.loops]
 
 

@@ -154,6 +154,10 @@ class Rewriter:
         self.known[expression] = self.insert(op, self._outermost_point(op)).add_result(INDEX, self.fresh(name))
         return op.result
 
+    def held_value(self, expression: Index, name: str) -> Value:
+        """A value with an op of its own, for a handle to hold."""
+        return self.insert(self._affine_op(expression, name)).add_result(INDEX, self.fresh(name))
+
     def _known(self, expression: Index) -> Value | None:
         value = self.known.get(expression)
         return value if value and value.op and value.op.parent and value.is_visible_at(self.point) else None
@@ -221,7 +225,11 @@ class Rewriter:
         return self.make("tensor.empty", {"sizes": dynamic}, type, name)
 
     def cast(self, tensor: Value, type: Type) -> Value:
-        return tensor if tensor.type == type else self.make("tensor.cast", {"source": [tensor]}, type, f"{stem(tensor)}_cast")
+        return (
+            tensor
+            if tensor.type == type
+            else self.make("tensor.cast", {"source": [tensor]}, type, f"{stem(tensor)}_cast")
+        )
 
     # Removing ops
 
@@ -249,7 +257,9 @@ class Rewriter:
         """Take the tensor's sizes from where they came from, so that `tensor.dim` does not keep it alive."""
         for user in [user for user in tensor.users if user.name == "tensor.dim"]:
             size = expression(user.result)
-            if not any(atom is user.result or getattr(atom, "tensor", None) is tensor for atom in index.variables(size)):
+            if not any(
+                atom is user.result or getattr(atom, "tensor", None) is tensor for atom in index.variables(size)
+            ):
                 if self.known.get(size) is user.result:
                     del self.known[size]
                 self.before(user)

@@ -74,7 +74,9 @@ def _expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]
                 return None
             if is_multiple(offset, extent) and is_multiple(size, extent):
                 size = index.floordiv(size, extent)
-            elif at_most(index.mod(offset, extent) + size, extent) or (is_multiple(extent, size) and is_multiple(offset, size)):
+            elif at_most(index.mod(offset, extent) + size, extent) or (
+                is_multiple(extent, size) and is_multiple(offset, size)
+            ):
                 expanded[axis], size = Span(index.mod(offset, extent), size), 1
             else:
                 return None
@@ -91,7 +93,9 @@ def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
     if earlier is None or not groups:
         return None
     tile = rewriter.extract(source, earlier)
-    reshaped = expand(rewriter, tile, [span.size for span in box], groups) if expands else collapse(rewriter, tile, groups)
+    reshaped = (
+        expand(rewriter, tile, [span.size for span in box], groups) if expands else collapse(rewriter, tile, groups)
+    )
     rewriter.replace(slice, [reshaped], rename=True)
     return tile.op
 
@@ -103,7 +107,9 @@ def _collapsed_shape(shape: Sequence[int | None], groups: Sequence[Sequence[int]
 
 def collapse(rewriter: Rewriter, tensor: Value, groups: Sequence[Sequence[int]]) -> Value:
     type = tensor.type.with_shape(_collapsed_shape(tensor.type.shape, groups))
-    return rewriter.make("tensor.collapse_shape", {"source": [tensor]}, type, f"{stem(tensor)}_flat", {"reassociation": groups})
+    return rewriter.make(
+        "tensor.collapse_shape", {"source": [tensor]}, type, f"{stem(tensor)}_flat", {"reassociation": groups}
+    )
 
 
 def expand(rewriter: Rewriter, tensor: Value, sizes: Sequence[Index], groups: Sequence[Sequence[int]]) -> Value:

@@ -1,9 +1,9 @@
 """Tiling: replace an op by loops that each time run it on one tile.
 
-    %c = op ins(%a) outs(%init)      ->      %c = for %i (%carried = %init) {
-                                               %tile = op ins(%a[%i]) outs(%carried[%i])
-                                               yield %carried with [%i] = %tile
-                                             }
+%c = op ins(%a) outs(%init)      ->      %c = for %i (%carried = %init) {
+                                           %tile = op ins(%a[%i]) outs(%carried[%i])
+                                           yield %carried with [%i] = %tile
+                                         }
 """
 
 from __future__ import annotations
@@ -129,7 +129,9 @@ def cuts_of(target: Tileable, sizes: Sequence[Index]) -> dict[int, Index]:
     """The sizes by loop. A size of 0, or none, leaves the loop whole."""
     if len(sizes) > len(target.domain):
         loops = f"{count(len(target.domain), 'loop')} ({', '.join(target.loop_names)})"
-        raise Failure(f"{count(len(sizes), 'size')} were given, but {target.op} has {loops}", hint="Give one size per loop.")
+        raise Failure(
+            f"{count(len(sizes), 'size')} were given, but {target.op} has {loops}", hint="Give one size per loop."
+        )
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise Failure("a size cannot be negative", hint="Write 0 to leave a loop whole.")
     return {loop: size for loop, size in enumerate(sizes) if size != 0}
@@ -152,8 +154,12 @@ def check_mapping(mapping: Sequence[Attribute], loops: int) -> None:
     ids = {"x", "y", "z", *(f"linear_dim_{n}" for n in range(10))}
     levels = tuple(f"#gpu.{level}<" for level in ("block", "warpgroup", "warp", "thread", "lane"))
     for entry in mapping:
-        if not isinstance(entry, Opaque) or (entry.text.startswith("#gpu.") and not (entry.text.startswith(levels) and entry.inner in ids)):
-            raise Failure(f"`{entry}` is not a mapping", hint="Entries look like #gpu.block<y> or #gpu.thread<linear_dim_0>.")
+        if not isinstance(entry, Opaque) or (
+            entry.text.startswith("#gpu.") and not (entry.text.startswith(levels) and entry.inner in ids)
+        ):
+            raise Failure(
+                f"`{entry}` is not a mapping", hint="Entries look like #gpu.block<y> or #gpu.thread<linear_dim_0>."
+            )
     if len(set(mapping)) < len(mapping):
         raise Failure("the mapping names one dimension twice", hint="Use each of x, y and z at most once.")
     if len({"linear" in entry.inner for entry in mapping}) > 1:
@@ -205,7 +211,9 @@ def _check_threads(target: Tileable, nest: Nest, cuts: dict[int, Index], keyword
                 f"  tile_reduction_using_forall {handle} by {keyword} = {sizes_text(target, {loop: cuts[loop]})}"
             )
             if others:
-                hint += f"\nOr leave that loop whole:\n  tile_using_forall {handle} {keyword} {sizes_text(target, others)}"
+                hint += (
+                    f"\nOr leave that loop whole:\n  tile_using_forall {handle} {keyword} {sizes_text(target, others)}"
+                )
             target.rewriter.refuse(
                 f"threads would race: they share out the loop `{target.loop_names[loop]}` of {target.op}, "
                 f"whose iterations update the same elements of {result}",

@@ -5,7 +5,7 @@ A script in a cell may leave out the types, so every format here reads them only
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import IntArray, Symbol, spell
@@ -132,7 +132,7 @@ def define_transform(
     text: str,
     *parts: Part,
     types: Part | None = SIGNATURE,
-    attributes: dict[str, type] | None = None,
+    attributes: Mapping[str, type] | None = None,
     regions: Sequence[str] = (),
 ) -> None:
     format = Format(f"{text} attributes {{}}", *parts, types) if types else Format(text, *parts)
@@ -265,7 +265,9 @@ define_transform(
 )
 define_transform("structured.fuse_into_containing_op", "producers container", "%producers into %container")
 _LOOPS = Part(
-    lambda cursor, op: op.set("loops", cursor.parenthesized(Cursor.values) if cursor.next.text == "(" else [cursor.value()]),
+    lambda cursor, op: op.set(
+        "loops", cursor.parenthesized(Cursor.values) if cursor.next.text == "(" else [cursor.value()]
+    ),
     lambda printer, op: f"({printer.operands(op.mixed('loops'))})",
 )
 for _name in ("test.fuse_consumer", "fuse_consumer"):
@@ -316,7 +318,7 @@ define_transform(
     "structured.tile_reduction_using_for",
     "target",
     f"{REDUCTION_DIMS} tile_sizes = $tile_sizes[]",
-    attributes=_REDUCTION_ATTRIBUTES,
+    attributes={**_REDUCTION_ATTRIBUTES, "tile_sizes": tuple},
 )
 define_transform(
     "structured.tile_reduction_using_forall",

@@ -93,7 +93,9 @@ def alternatives(line: Line) -> Payloads:
     """
     interpreter, scopes = line.interpreter, line.ops("targets")
     if not line.op.operands or any(not KINDS[scope.name].is_isolated or not scope.parent for scope in scopes):
-        raise Error("alternatives needs a handle to functions", hint='Get one with `match ops{["func.func"]} in %root`.')
+        raise Error(
+            "alternatives needs a handle to functions", hint='Get one with `match ops{["func.func"]} in %root`.'
+        )
     reasons = []
     for region in line.op.regions:
         copies = [scope.block.insert(scope.clone({}), scope) for scope in scopes]

@@ -30,7 +30,10 @@ class Record(NamedTuple):
     def of(run: Run) -> Record:
         picks = {}
         for line, times in run.interpreter.picks.items():
-            places = {(found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None for found, alike in times}
+            places = {
+                (found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
+                for found, alike in times
+            }
             picks[line] = places.pop() if len(places) == 1 else None
         return Record(run.script, run.interpreter.result_types, picks)
 
@@ -40,12 +43,19 @@ def export(payload: Op, records: Sequence[Record]) -> str:
     (root,), names, sequences = main.arguments, dict[str, Value](), dict[str, Op]()
     for record in records:
         script, copies = record.script, dict[Op, Op]()
-        values = {argument: root if script.is_wrapped else names.get(argument.name, root) for argument in script.main.arguments}
+        values = {
+            argument: root if script.is_wrapped else names.get(argument.name, root)
+            for argument in script.main.arguments
+        }
         if script.is_wrapped:
             names[script.main.arguments[0].name] = root
         for name, sequence in script.sequences.items():
             if name in sequences:
-                raise Error(f"@{name} is defined in two scripts, and one file can hold only one", sequence.location, "Rename one.")
+                raise Error(
+                    f"@{name} is defined in two scripts, and one file can hold only one",
+                    sequence.location,
+                    "Rename one.",
+                )
             sequences[name] = module.insert(sequence.clone(values, copies))
         block = main
         if script.suppresses:
@@ -64,7 +74,9 @@ def export(payload: Op, records: Sequence[Record]) -> str:
     module.insert(Op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
     for sequence in module:
         _declare(sequence, sequences)
-    wrapper = Op("builtin.module", {}, {"transform.with_named_sequence": UNIT}, regions=[module], location=payload.location)
+    wrapper = Op(
+        "builtin.module", {}, {"transform.with_named_sequence": UNIT}, regions=[module], location=payload.location
+    )
     return print_op(payload) + Printer().op(wrapper) + "\n"
 
 
@@ -73,6 +85,9 @@ def _complete(op: Op, types: list[Type]) -> None:
         op.add_result(type, "unused")
     for result, type in zip(op.results, types):
         result.type = type
+    if op.name in ("transform.merge_handles", "transform.replicate"):
+        for result, operand in zip(op.results, op.values("targets")):
+            result.type = operand.type
     for region in op.regions:
         for argument, operand in zip(region.arguments, op.operands):
             argument.type = operand.type if argument.type == UNTYPED else argument.type
@@ -86,7 +101,9 @@ def _in_mlir_terms(op: Op, pick: tuple[str, int, int] | None) -> None:
     name = op.name.removeprefix("transform.")
     if name == "structured.match" and "value" in op.attributes:
         if not pick:
-            raise Error("MLIR has no `match value`, and this one does not always pick one op", op.location, "Match by `ops{…}`.")
+            raise Error(
+                "MLIR has no `match value`, and this one does not always pick one op", op.location, "Match by `ops{…}`."
+            )
         op.attributes = {"ops": (pick[0],)}
         if pick[2] > 1:
             _split_result(op, [op.result if n == pick[1] else None for n in range(pick[2])])
@@ -100,7 +117,11 @@ def _in_mlir_terms(op: Op, pick: tuple[str, int, int] | None) -> None:
     elif name == "sequence":
         op.attributes.setdefault("failures", "propagate")
     elif name == "fuse_and_hoist":
-        raise Error("mlir-opt has no fuse-and-hoist, so this script cannot be exported", op.location, "Print the result with str().")
+        raise Error(
+            "mlir-opt has no fuse-and-hoist, so this script cannot be exported",
+            op.location,
+            "Print the result with str().",
+        )
     if op.name == "pdl.pattern":
         op.erase()
 
@@ -127,7 +148,9 @@ def _declare(sequence: Op, sequences: Mapping[str, Op]) -> None:
 def _is_consumed(handle: Value, sequences: Mapping[str, Op], depth: int) -> bool:
     for user in handle.users:
         step = TRANSFORMS.get(user.name)
-        if user.name == "transform.alternatives" or (step and any(handle in user.mixed(group) for group in step.consumes)):
+        if user.name == "transform.alternatives" or (
+            step and any(handle in user.mixed(group) for group in step.consumes)
+        ):
             return True
         scope = sequences.get(user.attributes["target"].name) if user.name == "transform.include" else user
         if scope and scope.regions and depth < limits.CALL_DEPTH:

@@ -71,12 +71,16 @@ def match(line: Line) -> Payloads:
     candidates = list(scope.walk_inside_out())
     found = [op for op in candidates if all(accepts(op) for accepts in filters)]
     if "value" in line.attributes:
-        line.interpreter.picks.setdefault(line.op, []).append((found, [op for op in candidates if found and op.name == found[0].name]))
+        line.interpreter.picks.setdefault(line.op, []).append(
+            (found, [op for op in candidates if found and op.name == found[0].name])
+        )
     if not found:
         if "value" in line.attributes:
             hint = did_you_mean(line.attributes["value"], (name for op in candidates for name in _result_names(op)))
         else:
-            hint = " ".join(did_you_mean(str(name), {op.name for op in candidates}) for name in line.attributes.get("ops", ()))
+            hint = " ".join(
+                did_you_mean(str(name), {op.name for op in candidates}) for name in line.attributes.get("ops", ())
+            )
         present = sorted({op.name for op in candidates if is_tileable(op) or op.name in LOOPS})
         hint = hint.strip() or f"The program has: {', '.join(present) or 'no linalg ops'}."
         line.note("warning", "this matches nothing, so the steps that use the handle will do nothing", hint)
@@ -91,10 +95,14 @@ def split_handle(line: Line) -> Payloads:
     """
     payload, parts = line.read(line.op.operand("target")), len(line.op.results)
     overflow = line.attributes.get("overflow_result")
-    may_be_short = not line.flag("fail_on_payload_too_small", True) or (not payload and line.flag("pass_through_empty_handle", True))
+    may_be_short = not line.flag("fail_on_payload_too_small", True) or (
+        not payload and line.flag("pass_through_empty_handle", True)
+    )
     if (len(payload) > parts and overflow not in range(parts)) or (len(payload) < parts and not may_be_short):
         held = ", ".join(map(str, payload[:8]))
-        raise Failure(f"{line.op.operand('target')} holds {len(payload)} entries, not {parts}", hint=held and f"It holds {held}.")
+        raise Failure(
+            f"{line.op.operand('target')} holds {len(payload)} entries, not {parts}", hint=held and f"It holds {held}."
+        )
     return [payload[n : n + 1] + (payload[parts:] if n == overflow else []) for n in range(parts)]
 
 
@@ -116,7 +124,10 @@ def replicate(line: Line) -> Payloads:
 
     %sizes = replicate num(%matmuls) %size
     """
-    times, payloads = len(line.read(line.op.operand("pattern"))), [line.read(handle) for handle in line.op.values("targets")]
+    times, payloads = (
+        len(line.read(line.op.operand("pattern"))),
+        [line.read(handle) for handle in line.op.values("targets")],
+    )
     if times * max(map(len, payloads), default=0) > limits.HANDLE_ENTRIES:
         raise Error(f"the result would hold more than the limit of {limits.HANDLE_ENTRIES:,} entries")
     return [payload * times for payload in payloads]
@@ -172,7 +183,9 @@ def _picked(line: Line, values_of: Callable[[Op], list[Value]], noun: str) -> li
 def _defining_ops(values: list[Any]) -> list[Op]:
     for value in values:
         if not isinstance(value, Value) or not value.op:
-            raise Failure(f"{value} is not the result of an op", hint="Arguments of functions and loops have no producer.")
+            raise Failure(
+                f"{value} is not the result of an op", hint="Arguments of functions and loops have no producer."
+            )
     return [value.op for value in values]
 
 
@@ -259,7 +272,9 @@ def print_ops(line: Line) -> Payloads:
     print %loop {name = "after tiling"}
     """
     ops = line.ops() if line.op.operands else [line.interpreter.handles.root]
-    line.note("remark", f"{line.attributes.get('name', '')}\n" + "".join(print_op(op, abbreviate=True) for op in ops).rstrip())
+    line.note(
+        "remark", f"{line.attributes.get('name', '')}\n" + "".join(print_op(op, abbreviate=True) for op in ops).rstrip()
+    )
     return []
 
 

@@ -49,9 +49,17 @@ class Handles:
         handle = self.by_value[name]
         if consumer := handle.consumed_by:
             assert consumer.location
-            how = "it" if handle.consumed_as == str(name) else f"{handle.consumed_as}, which holds the same ops or ops around them"
+            how = (
+                "it"
+                if handle.consumed_as == str(name)
+                else f"{handle.consumed_as}, which holds the same ops or ops around them"
+            )
             successors = [str(result) for result in consumer.results if result.name]
-            hint = f"Use {successors[0]}, which that line returned." if successors else "Name that line's result, and use that."
+            hint = (
+                f"Use {successors[0]}, which that line returned."
+                if successors
+                else "Name that line's result, and use that."
+            )
             raise Error(
                 f"the handle {name} is no longer valid: `{consumer.name.rpartition('.')[2]}` at "
                 f"{consumer.location.source.name}, line {consumer.location.line}, consumed {how}",

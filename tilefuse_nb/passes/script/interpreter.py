@@ -101,7 +101,9 @@ class Line:
             return item
         values = item.results if isinstance(item, Op) else [item]
         if len(values) != 1 or not isinstance(values[0], Value) or values[0].type != INDEX:
-            raise Failure(f"{item} is not a size", hint="A size is an integer parameter, or an op with one index result.")
+            raise Failure(
+                f"{item} is not a size", hint="A size is an integer parameter, or an op with one index result."
+            )
         user = self.interpreter.handles.by_value[self.op.operand("target")].payload[target]
         if not values[0].is_visible_at(user):
             raise Failure(f"the size {values[0]} is not computed before {user}, which needs it")
@@ -112,7 +114,9 @@ class Line:
         given = len(self.op.results)
         is_typed = any(result.type != UNTYPED for result in self.op.results)
         if given > wanted or (is_typed and given < wanted):
-            raise Error(f"this step returns {count(wanted, 'handle')}, not {given}", hint=what and f"It returns {what}.")
+            raise Error(
+                f"this step returns {count(wanted, 'handle')}, not {given}", hint=what and f"It returns {what}."
+            )
 
     def note(self, severity: str, message: str, hint: str = "") -> None:
         self.rewriter.notes.append(Note(severity, message, self.op.location, hint))
@@ -160,7 +164,9 @@ class Interpreter:
         for handle in (handle for group in step.consumes for handle in op.values(group)):
             payload = self.handles.read(handle)
             if not step.allows_repeats and len(set(map(id, payload))) < len(payload):
-                raise Error(f"{handle} holds an op twice, and this step consumes it", hint="Use `merge_handles deduplicate`.")
+                raise Error(
+                    f"{handle} holds an op twice, and this step consumes it", hint="Use `merge_handles deduplicate`."
+                )
             consumed += [(holder, handle) for holder in self.handles.holders(handle)]
 
         self.rewriter.location, self.rewriter.subject = op.location, str(op.operands[0]) if op.operands else ""
@@ -198,5 +204,7 @@ def is_parameter(type: Type) -> bool:
 def _check_type(handle: Value, payload: Sequence[Any]) -> None:
     wanted = handle.type.text.partition('"')[2].rpartition('"')[0]
     for item in payload:
-        if is_parameter(handle.type) == isinstance(item, Op | Value) or (wanted and getattr(item, "name", "") != wanted):
+        if is_parameter(handle.type) == isinstance(item, Op | Value) or (
+            wanted and getattr(item, "name", "") != wanted
+        ):
             raise Failure(f"a handle of type {handle.type} cannot hold {item}", hint="!transform.any_op holds any op.")

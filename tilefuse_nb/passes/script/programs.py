@@ -36,7 +36,13 @@ class Named(NamedTuple):
 
 def take_script(module: Op) -> Script | None:
     """Remove the transform ops from a module, and return them as a script."""
-    tops = [op for outer in list(module.walk()) if outer.name == "builtin.module" for op in outer.body if op.name.startswith("transform.")]
+    tops = [
+        op
+        for outer in list(module.walk())
+        if outer.name == "builtin.module"
+        for op in outer.body
+        if op.name.startswith("transform.")
+    ]
     sequences = {op.attributes["sym_name"]: op for op in tops if op.name == "transform.named_sequence"}
     lines = [op for op in tops if op.name != "transform.named_sequence"]
     holders = [op.parent_op for op in tops]
@@ -68,7 +74,9 @@ def take_script(module: Op) -> Script | None:
 class Run:
     """A script at work on a private copy of a payload."""
 
-    def __init__(self, script: Script, module: Op, named: Mapping[str, Named], sequences: Mapping[str, Op], force: bool) -> None:
+    def __init__(
+        self, script: Script, module: Op, named: Mapping[str, Named], sequences: Mapping[str, Op], force: bool
+    ) -> None:
         values: dict[Value, Value] = {}
         self.copies: dict[Op, Op] = {}
         self.script = script
@@ -77,7 +85,10 @@ class Run:
         self.names: dict[str, Value] = {}
 
         def copied(handle: Handle) -> Handle:
-            items = (self.copies.get(item) if isinstance(item, Op) else values.get(item) if isinstance(item, Value) else item for item in handle.payload)
+            items = (
+                self.copies.get(item) if isinstance(item, Op) else values.get(item) if isinstance(item, Value) else item
+                for item in handle.payload
+            )
             return Handle([item for item in items if item is not None], handle.consumed_by, handle.consumed_as)
 
         arguments = {} if script.is_wrapped else {argument.name: argument for argument in script.main.arguments}

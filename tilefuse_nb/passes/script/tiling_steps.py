@@ -66,7 +66,9 @@ def tile_using_forall(line: Line) -> Payloads:
 
         matmul 16x32x16      ->      forall (2, 4) { matmul 8x8x16 }
     """
-    given = [group for group in ("num_threads", "tile_sizes") if line.op.mixed(group) or line.op.mixed(f"packed_{group}")]
+    given = [
+        group for group in ("num_threads", "tile_sizes") if line.op.mixed(group) or line.op.mixed(f"packed_{group}")
+    ]
     if len(given) != 1:
         raise Error("this step needs either `num_threads […]` or `tile_sizes […]`")
     results, mapping = _expect_loops(line, 1), line.attributes.get("mapping", ())
@@ -92,8 +94,13 @@ def fuse(line: Line) -> Payloads:
     results = _expect_loops(line, 1 if is_parallel else _nonzero(line, "tile_sizes"))
     for n, op in _targets(line):
         if not op.parent:
-            raise Failure(f"{op} was already fused into another op of {line.op.operand('target')}", hint="Give only the last op.")
-        sizes, order = line.sizes("tile_sizes", n), [size for size in line.sizes("tile_interchange", n) if isinstance(size, int)]
+            raise Failure(
+                f"{op} was already fused into another op of {line.op.operand('target')}", hint="Give only the last op."
+            )
+        sizes, order = (
+            line.sizes("tile_sizes", n),
+            [size for size in line.sizes("tile_interchange", n) if isinstance(size, int)],
+        )
         if is_parallel:
             tile, loops = tiling.tile_using_forall(line.rewriter, op, sizes, normalized=False)
         else:

@@ -62,6 +62,10 @@ class Tileable(ABC):
         """What each result starts as."""
         return self.op.values("outs") or self.op.values("dest")
 
+    def is_worth_fusing(self, slice: Box) -> bool:
+        """Whether a step that picks producers by itself should take this slice."""
+        return True
+
     # What the drivers need to know to stay right.
 
     def why_whole(self, loop: int) -> str:

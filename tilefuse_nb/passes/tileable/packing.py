@@ -63,6 +63,10 @@ class Pack(_Packing):
     def box_making(self, result: int, slice: Box) -> Box:
         return slice[: self.rank]
 
+    def is_worth_fusing(self, slice: Box) -> bool:
+        """Each part of an inner tile would pack the whole of it again."""
+        return all(spans_all(span, inner.size) for span, inner in zip(slice[self.rank :], self.inner))
+
     def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
         if list(slices) != [0]:
             return "the loop makes its destination"
@@ -70,7 +74,9 @@ class Pack(_Packing):
         for axis, (span, tile, extent) in enumerate(zip(slices[0], self.tiles, self.plain_shape)):
             if spans_all(span, extent):
                 continue
-            ends_well = all(is_multiple(size, tile) or equal(span.offset + size, extent) for size in _possible_sizes(span.size))
+            ends_well = all(
+                is_multiple(size, tile) or equal(span.offset + size, extent) for size in _possible_sizes(span.size)
+            )
             if not is_multiple(span.offset, tile) or not ends_well:
                 return f"in dimension {axis} the loop's tiles are not multiples of the inner tile, {self.layout.tiles[axis]}"
             outer[axis] = Span(index.floordiv(span.offset, tile), index.ceildiv(span.size, tile))
@@ -92,7 +98,9 @@ class Unpack(_Packing):
             starts_well = is_multiple(span.offset, tile)
             if axis not in self.layout.tiles:
                 outer[axis] = span if axis in cut else outer[axis]
-            elif starts_well and (full_sizes or axis not in cut) and all(is_multiple(size, tile) for size in full_sizes):
+            elif (
+                starts_well and (full_sizes or axis not in cut) and all(is_multiple(size, tile) for size in full_sizes)
+            ):
                 if axis in cut:
                     outer[axis] = Span(index.floordiv(span.offset, tile), index.ceildiv(span.size, tile))
             else:

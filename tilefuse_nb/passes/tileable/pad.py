@@ -20,7 +20,10 @@ def _clamp(value: Index, limit: Index) -> Index:
 class Pad(Tileable):
     def _padding(self) -> list[tuple[Index, Index]]:
         known = self.rewriter.known
-        return [(expression(low, known), expression(high, known)) for low, high in zip(self.op.mixed("low"), self.op.mixed("high"))]
+        return [
+            (expression(low, known), expression(high, known))
+            for low, high in zip(self.op.mixed("low"), self.op.mixed("high"))
+        ]
 
     def destinations(self) -> list[Value]:
         return [self.rewriter.empty(self.domain, self.op.result.type.element, f"{stem(self.op.result)}_empty")]
@@ -55,7 +58,9 @@ class Pad(Tileable):
 
     def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
         box = self.whole()
-        for axis, (span, extent, padding) in enumerate(zip(slices[0], self.shape(self.op.operand("source")), self._padding())):
+        for axis, (span, extent, padding) in enumerate(
+            zip(slices[0], self.shape(self.op.operand("source")), self._padding())
+        ):
             if not spans_all(span, extent):
                 if padding != (0, 0):
                     return f"the loop cuts dimension {axis}, and no tile would write the padding there"

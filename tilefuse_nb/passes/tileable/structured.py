@@ -81,7 +81,9 @@ class Structured(Tileable):
     def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
         box = self.whole()
         for position, slice in slices.items():
-            for loop, span, size in zip(self.structure.maps[position].positions, slice, self.shape(self.op.operands[position])):
+            for loop, span, size in zip(
+                self.structure.maps[position].positions, slice, self.shape(self.op.operands[position])
+            ):
                 if loop is not None and not spans_all(span, size):
                     box[loop] = span
         for position, slice in slices.items():
@@ -115,7 +117,9 @@ class Structured(Tileable):
             elif sole_dim(subscript) is not None:
                 window = Window(box[loops[0]], subscript)
             else:
-                window = _window(subscript, box, extent, may_be_empty=not all(at_most(1, box[loop].size) for loop in loops))
+                window = _window(
+                    subscript, box, extent, may_be_empty=not all(at_most(1, box[loop].size) for loop in loops)
+                )
             if window is None:
                 return None
             windows.append(window)
@@ -133,7 +137,10 @@ class Structured(Tileable):
             point[loop] += index.variable(argument)
         rewriter.before(end)
         indices = [rewriter.value(simplify(subscript)) for subscript in map(point)]
-        end.set("values", [rewriter.make("tensor.extract", {"source": [operand], "indices": indices}, type.element, "element")])
+        end.set(
+            "values",
+            [rewriter.make("tensor.extract", {"source": [operand], "indices": indices}, type.element, "element")],
+        )
         rewriter.before(outside)
         return gathered
 
@@ -143,8 +150,12 @@ def _window(subscript: Index, box: Box, extent: Index, may_be_empty: bool) -> Wi
 
     For `2 * i + k` that always works. For `i mod 3` it works only where the offset is a multiple of 3.
     """
-    shifted = simplify(index.substitute(subscript, {Dim(loop): dim(loop) + span.offset for loop, span in enumerate(box)}))
-    local = index.linear({atom: factor for atom, factor in index.terms_of(shifted).items() if dims_in(index.variable(atom))})
+    shifted = simplify(
+        index.substitute(subscript, {Dim(loop): dim(loop) + span.offset for loop, span in enumerate(box)})
+    )
+    local = index.linear(
+        {atom: factor for atom, factor in index.terms_of(shifted).items() if dims_in(index.variable(atom))}
+    )
     if not all(isinstance(variable, Dim) for variable in index.variables(local)):
         return None
     low, high = extremes(local, [span.size for span in box])

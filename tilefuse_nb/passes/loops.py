@@ -1,0 +1,174 @@
+"""Rewrites of whole loops: peeling, unrolling, and fusing two that stand side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
+from tilefuse_nb.analysis.indices import Range, describe, expression, ranges_of
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.passes.nests import move_before, ops_to_move
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+
+
+def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:
+    if loop.name != "scf.for" or loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes:
+        raise Failure(
+            f"{loop} is not an scf.for over an index", hint="tile_using_for returns such loops, after the tile."
+        )
+    rewriter.before(loop)
+    return ranges_of(loop, seen=rewriter.known)[0]
+
+
+def _cut(rewriter: Rewriter, loop: Op, first_ends: Index, second_starts: Index) -> Op:
+    """Let a copy of the loop run the first iterations. Returns the copy; the loop runs the rest."""
+    upper, lower = rewriter.value(simplify(first_ends), "split"), rewriter.value(simplify(second_starts), "split")
+    first = rewriter.clone(loop, "_first")
+    rewriter.release(loop.operands)
+    first.set("upper", [upper])
+    loop.set("lower", [lower])
+    loop.set("inits", first.results)
+    return first
+
+
+def peel(rewriter: Rewriter, loop: Op, front: bool) -> tuple[Op, Op]:
+    """Returns the main loop, and a loop of at most one iteration: the first, or the last if that is short."""
+    _, lower, upper, step = _range_of_for(rewriter, loop)
+    if front:
+        if at_most(upper, lower + step):
+            raise Failure(f"{loop} has at most one iteration, so there is nothing to peel")
+        loops = loop, _cut(rewriter, loop, index.minimum(lower + step, upper), lower + step)
+    else:
+        if step == 1 or index.mod(upper - lower, step) == 0:
+            raise Failure(f"the step of {loop} already divides its range, so there is no short iteration to peel")
+        split = lower + index.floordiv(upper - lower, step) * step
+        loops = _cut(rewriter, loop, split, index.maximum(lower, split)), loop
+    for part in loops:
+        _drop_needless_clamps(rewriter, part)
+    return loops
+
+
+def _drop_needless_clamps(rewriter: Rewriter, loop: Op) -> None:
+    for op in [op for op in loop.walk() if op.name in ("affine.min", "affine.max")]:
+        old = expression(op.result)
+        if (new := simplify(old)) != old:
+            rewriter.before(op)
+            rewriter.replace(op, [rewriter.value(new, op.result.name or "size")])
+
+
+def _copy_body(
+    rewriter: Rewriter, loop: Op, ops: Sequence[Op], yielded: Sequence[Value], arguments: Sequence[Value]
+) -> list[Value]:
+    values = dict(zip(loop.body.arguments, arguments))
+    for op in ops:
+        rewriter.clone(op, "", values)
+    return [values.get(value, value) for value in yielded]
+
+
+def unroll(rewriter: Rewriter, loop: Op, factor: int) -> None:
+    range_ = variable, lower, _, step = _range_of_for(rewriter, loop)
+    if factor < 1:
+        raise Failure("the factor must be 1 or more")
+    if isinstance(range_.trips, int) and range_.trips < factor:
+        return
+    function = next(op for op in loop.ancestors() if op.name == "func.func")
+    size = sum(1 for _ in loop.walk()) * (factor - 1) + sum(1 for _ in function.walk())
+    if size > limits.UNROLLED_OPS:
+        raise Error(
+            f"unrolling would make {size:,} ops, and the limit is {limits.UNROLLED_OPS:,}", hint="Use a smaller factor."
+        )
+    main = loop
+    if not is_multiple(range_.trips, factor):
+        end = lower + index.floordiv(index.maximum(range_.trips, 0), factor) * factor * step
+        main = _cut(rewriter, loop, end, end)
+        variable = main.body.arguments[0]
+        inline_if_single(rewriter, loop)
+    rewriter.before(main)
+    rewriter.release(main.operands)
+    main.set("step", [rewriter.value(step * factor, "step")])
+    *ops, end_of_body = main.body
+    yielded = values = main.body.yielded
+    for copy in range(1, factor):
+        rewriter.before(end_of_body)
+        counter = rewriter.value(index.variable(variable) + step * copy, variable.name or "i")
+        values = _copy_body(rewriter, main, ops, yielded, [counter, *values])
+    end_of_body.set("values", values)
+    inline_if_single(rewriter, main)
+
+
+def inline_if_single(rewriter: Rewriter, loop: Op) -> bool:
+    """An scf.for that is known to run once, or never, needs no loop."""
+    (range_,) = ranges_of(loop)
+    if (
+        loop.operands[0].type != INDEX
+        or "unsignedCmp" in loop.attributes
+        or not isinstance(range_.trips, int)
+        or range_.trips > 1
+    ):
+        return False
+    results = loop.values("inits")
+    if range_.trips == 1:
+        for argument, value in zip(loop.body.arguments, loop.values("lower") + results):
+            argument.replace_with(value)
+        results = loop.body.yielded
+        move_before(list(loop.body)[:-1], loop)
+    rewriter.replace(loop, results)
+    return True
+
+
+def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
+    """One loop that runs both bodies. Its results are the target's, then the source's."""
+    if target is source or target.name != source.name or target.name not in LOOPS or target.block is not source.block:
+        raise Failure(f"{target} and {source} must be two loops of one kind, side by side in one block")
+    bounds = [[bound for range_ in ranges_of(loop) for bound in range_[1:]] for loop in (target, source)]
+    if (
+        len(bounds[0]) != len(bounds[1])
+        or not all(map(equal, *bounds))
+        or target.attributes.get("mapping") != source.attributes.get("mapping")
+    ):
+        described = " and ".join(f"({', '.join(map(describe, own))})" for own in bounds)
+        raise Failure(
+            f"the two loops need the same bounds, steps and mapping, but have {described}",
+            hint="Tile both with the same sizes.",
+        )
+    first, second = sorted((target, source), key=lambda loop: loop.order)
+    moving = ops_to_move(second.needs(), first)
+    if moving is None:
+        raise Failure(
+            f"{second} needs the finished result of {first}, so they cannot run together", hint="Try fuse_consumer."
+        )
+    move_before(moving, first)
+
+    for old, new in zip(induction_variables(second), induction_variables(first)):
+        old.replace_with(new)
+    own = len(first.results)
+    for argument in carried(second):
+        argument.replace_with(first.body.add_argument(argument.type, argument.name))
+    first.set("inits", first.values("inits") + second.values("inits"))
+    results = [first.add_result(result.type, result.name) for result in second.results]
+    *ops, end = second.body
+    move_before(ops, first.body.terminator)
+    if first.name == "scf.for":
+        first.body.terminator.set("values", first.body.yielded + end.operands)
+    for insert in list(end.body) if end.regions else ():
+        first.body.terminator.body.insert(insert.detach())
+    if second is target:
+        _rotate_outputs(first, own)
+    rewriter.replace(second, results)
+    return first
+
+
+def _rotate_outputs(loop: Op, count: int) -> None:
+    """Move the first `count` carried values to the end."""
+    tensors = carried(loop)
+    loop.body.arguments[len(loop.body.arguments) - len(tensors) :] = tensors[count:] + tensors[:count]
+    loop.results = loop.results[count:] + loop.results[:count]
+    for op, group in ((loop, "inits"), (loop.body.terminator, "values")):
+        if group in op.groups:
+            op.set(group, op.mixed(group)[count:] + op.mixed(group)[:count])
