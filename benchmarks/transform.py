@@ -39,7 +39,8 @@ def consumers(length: int) -> str:
 
 
 def to_a_fixed_point(length: int) -> str:
-    return f'%middle = match value "%v{length // 2}" in %root\ntile_using_forall %middle tile_sizes [8, 8]\nfuse_and_hoist %root'
+    lines = [f'%middle = match value "%v{length // 2}" in %root', "tile_using_forall %middle tile_sizes [8, 8]"]
+    return "\n".join([*lines, "fuse_and_hoist %root"])
 
 
 def cost(script_for: Callable[[int], str], length: int) -> tuple[float, int]:

@@ -56,7 +56,7 @@ def _read(path: str) -> tuple[str, str]:
 
 def _opt(options: argparse.Namespace) -> int:
     text, name = _read(options.file)
-    line, codes = 1, []
+    line, codes = 1, list[int]()
     for chunk in re.split(r"(?m)^[ \t]*// -----[ \t\r]*$", text) if options.split_input_file else [text]:
         if codes:
             print("// -----")

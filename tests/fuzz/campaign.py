@@ -6,6 +6,7 @@ python tests/fuzz/campaign.py --replay found/wrong-*.mlir [--show]
 
 import argparse
 import multiprocessing
+import os
 import random
 import re
 import signal
@@ -41,10 +42,10 @@ def limited(function, *arguments):
         signal.alarm(0)
 
 
-def run_case(seed, mlir_every, number):
+def run_case(options, number):
     """The case, and whether MLIR could judge it, or None if it was not asked."""
-    payload, case = limited(judge.random_case, random.Random(f"{seed}/{number}"))
-    is_sampled = mlir_every and number % mlir_every == 0 and case.outcome == RIGHT
+    payload, case = limited(judge.random_case, random.Random(f"{options.seed}/{number}"), options.light)
+    is_sampled = options.mlir_every and number % options.mlir_every == 0 and case.outcome == RIGHT
     return case, ask_mlir(payload, case) if is_sampled else None
 
 
@@ -91,7 +92,7 @@ class Tally:
 def campaign(options):
     start, tally = time.monotonic(), Tally()
     with multiprocessing.Pool(options.jobs) as pool:
-        for case, mlir in pool.imap(partial(run_case, options.seed, options.mlir_every), range(options.cases), 20):
+        for case, mlir in pool.imap(partial(run_case, options), range(options.cases), 20):
             tally.add(case, mlir)
     tally.print_table()
     if options.out:
@@ -120,12 +121,14 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--light", action="store_true", help="check each result on one set of inputs: faster, weaker")
     parser.add_argument("--mlir-every", type=int, default=0, metavar="N", help="MLIR judges every Nth case, if right")
     parser.add_argument("--out", type=Path, help="a folder for the smallest example of each group")
     parser.add_argument("--skipped", action="store_true", help="also group the steps that do not apply")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run these examples again")
     parser.add_argument("--show", action="store_true", help="with --replay, print the last program made")
     options = parser.parse_args()
+    os.environ["TQDM_DISABLE"] = "1"
     return int(bool((replay if options.replay else campaign)(options)))
 
 

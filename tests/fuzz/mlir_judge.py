@@ -1,16 +1,11 @@
 """A second opinion on a case that ended right: MLIR 22 verifies the output and runs it."""
 
 import numpy as np
+from mlir_runner import run_with_mlir
 from schedule_judge import WRONG, Problem, gist
 from support import mlir_opt
 
 import tilefuse_nb as tfn
-
-
-def _arguments(payload):
-    """Small whole numbers, so that sums in any order are nearly always exact."""
-    random, type = np.random.default_rng(0), {"f32": np.float32, "i32": np.int32}[payload.element]
-    return [random.integers(-2, 4, shape).astype(type) for shape in payload.shapes]
 
 
 def _agree(expected, actual):
@@ -22,9 +17,7 @@ def _agree(expected, actual):
 
 
 def _disagreement(payload, text):
-    from mlir_runner import run_with_mlir
-
-    arguments = _arguments(payload)
+    arguments = payload.inputs(3)
     expected = tfn.parse(payload.text).run(*arguments)
     try:
         actual = run_with_mlir(text, arguments)

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 SIZES = (1, 2, 3, 4, 4, 5, 6, 6, 7, 8, 8, 9)
 _ARITHMETIC = {
     "f32": {"add": "addf", "sub": "subf", "mul": "mulf", "max": "maximumf", "min": "minimumf"},
@@ -35,6 +37,11 @@ class Payload(NamedTuple):
     text: str
     shapes: tuple[tuple[int, ...], ...]  # of arguments on which it is valid
     element: str
+
+    def inputs(self, most):
+        """Whole numbers of both signs, so that sums in any order are nearly always exact."""
+        random, type = np.random.default_rng(0), {"f32": np.float32, "i32": np.int32}[self.element]
+        return [random.integers(-most, most + 1, shape).astype(type) for shape in self.shapes]
 
 
 def commas(items):

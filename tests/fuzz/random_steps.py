@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from payload_builder import commas
 
+from tilefuse_nb.analysis.indices import domain_of
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.passes.tileable import is_tileable
 
 LOOPS = ("scf.for", "scf.forall")
 VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.empty", "tensor.cast")
 TILE_SIZES = (1, 2, 2, 2, 3, 3, 4, 4, 5, 8, 16)
+MOST_TILED_LOOPS = 3
 
 
 class Step(NamedTuple):
@@ -83,6 +85,8 @@ class Scene:
     def sizes(self, op, reduction_share, parallel_share=0.65):
         shares = [reduction_share if kind == "reduction" else parallel_share for kind in iterators(op)]
         sizes = [self.random.choice(TILE_SIZES) * self.chance(share) for share in shares]
+        for loop in self.random.sample(range(len(sizes)), max(0, len(sizes) - MOST_TILED_LOOPS)):
+            sizes[loop] = 0
         if not any(sizes):
             sizes[shares.index(max(shares))] = self.random.choice(TILE_SIZES)
         return sizes
@@ -134,7 +138,8 @@ def fuse_and_yield(s):
 
 def producers_for(loop):
     ops = dict.fromkeys(value.op for value in loop.needs() if value.op and value.type.is_tensor)
-    return [op for op in ops if is_tileable(op) or op.name in VIEWS]
+    views = [op for op in ops if op.name in VIEWS and any(map(loop.encloses, op.result.users))]
+    return [op for op in ops if is_tileable(op)] + views
 
 
 def fuse_into_containing_op(s):
@@ -207,9 +212,13 @@ def continuous_tile_sizes(s):
 
 
 def split_reduction(s):
-    if op := s.target(s.reductions):
+    if op := s.target([op for op in s.reductions if iterators(op).count("reduction") == 1 or s.chance(0.1)]):
+        extent = domain_of(op)[iterators(op).index("reduction")]
+        factors = [n for n in range(2, 10) if (isinstance(extent, int) and extent % n == 0) or s.chance(0.02)]
+        if not factors:
+            return None
         position = s.random.randint(0, op.results[0].type.rank)
-        options = [f"split_factor = {s.choose([2, 2, 2, 3, 4])}", f"insert_split_dimension = {position}"]
+        options = [f"split_factor = {s.choose(factors)}", f"insert_split_dimension = {position}"]
         options += s.flag("inner_parallel", 0.3) + s.flag("use_scaling_algorithm", 0.2) + s.flag("use_alloc", 0.15)
         return f"split_reduction {s.handle(op)} {{{commas(options)}}}"
 
@@ -258,14 +267,19 @@ def unroll(s):
         return f"transform.loop.unroll {s.handle(loop)} {{factor = {s.random.randint(1, 4)}}}"
 
 
+def feeds(op, later):
+    return any(user is later or feeds(user, later) for result in op.results for user in result.users)
+
+
 def fuse_sibling(s):
     """Loops with equal bounds are rare, so this mostly tiles two ops alike first."""
     loops = [(a, b) for a, b in itertools.permutations(s.loops, 2) if a.block is b.block and a.name == b.name]
-    if loops and s.chance(0.6):
+    if loops and s.chance(0.3):
         first, second = map(s.handle, s.choose(loops))
         return f"transform.loop.fuse_sibling {first} into {second}"
     pairs = [(a, b) for a, b in itertools.permutations(s.tileable, 2) if a.block is b.block]
     pairs = [(a, b) for a, b in pairs if a.results[0].type.shape[:1] == b.results[0].type.shape[:1]]
+    pairs = [(a, b) for a, b in pairs if not (feeds(a, b) or feeds(b, a)) or s.chance(0.05)]
     if pair := s.choose(pairs):
         step = s.choose(["for {} tile_sizes", "forall {} tile_sizes", "forall {} num_threads"])
         size, handles = s.random.randint(1, 4), [s.handle(op) for op in pair]
@@ -306,7 +320,7 @@ WRITERS = {
     split: 2,
     multitile_sizes: 1,
     continuous_tile_sizes: 1,
-    split_reduction: 2,
+    split_reduction: 3,
     tile_reduction_using_for: 2,
     tile_reduction_using_forall: 2,
     interchange: 1,
@@ -314,7 +328,7 @@ WRITERS = {
     pad: 3,
     peel: 4,
     unroll: 4,
-    fuse_sibling: 2,
+    fuse_sibling: 6,
     apply_patterns: 5,
     apply_cse: 1,
     apply_dce: 1,

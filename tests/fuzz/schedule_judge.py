@@ -58,14 +58,14 @@ def crash(error, during=""):
     return Problem(f"{during}{type(error).__name__}{place}", "".join(traceback.format_exception(error, limit=-8)))
 
 
-def fault_in(original, result):
+def fault_in(original, result, inputs=None):
     """What is wrong with a result, judged by its printed text."""
     try:
         try:
             reread = tfn.parse(str(result), name="<output>")
         except tfn.Error as error:
             return Problem(f"invalid IR: {gist(error.message)}", str(error))
-        verdict = tfn.check(original, reread)
+        verdict = tfn.check(original, reread, inputs=inputs)
     except Exception as error:
         return crash(error, "check: ")
     if not verdict:
@@ -105,11 +105,12 @@ def _apply_steps(case, original, next_step):
     return programs
 
 
-def judge(payload, next_step):
+def judge(payload, next_step, inputs=None):
+    """With `inputs`, only those are tried on the result. A refusal is always judged by the full check."""
     case, original = Case(payload), tfn.parse(payload, name="<payload>")
     programs = _apply_steps(case, original, next_step)
-    if len(programs) > 1 and (last := fault_in(original, programs[-1])):
-        faults = ((number, fault_in(original, program)) for number, program in enumerate(programs[:-1]))
+    if len(programs) > 1 and (last := fault_in(original, programs[-1], inputs)):
+        faults = ((number, fault_in(original, program, inputs)) for number, program in enumerate(programs[:-1]))
         number, problem = next((pair for pair in faults if pair[1]), (len(programs) - 1, last))
         del case.steps[number:], programs[number + 1 :]
         case.end(UNDECIDED if not number and problem.cause.startswith("Cannot tell") else WRONG, problem)
@@ -122,9 +123,9 @@ def judge(payload, next_step):
     return case
 
 
-def random_case(random):
+def random_case(random, light=False):
     payload = random_payload(random)
-    return payload, judge(payload.text, random_schedule(random))
+    return payload, judge(payload.text, random_schedule(random), payload.inputs(9) if light else None)
 
 
 def judge_steps(payload, steps):

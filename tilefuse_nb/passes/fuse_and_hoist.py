@@ -96,7 +96,7 @@ def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
         inner.name, outer.name = outer.name, inner.name
         band.tensors[1].replace_with(band.tensors[0], loop.encloses)
         rewriter.before(loop.body.terminator)
-        groups = {**band.insert.groups, "dest": band.tensors[:1]}
+        groups = band.insert.groups | {"dest": [band.tensors[0]]}
         written.append(rewriter.make("tensor.insert_slice", groups, inner.type, f"{stem(inner)}_written"))
     loop.set("inits", carried(forall))
     loop.body.terminator.set("values", written)
@@ -111,24 +111,23 @@ def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
 
 def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
     """Compute a slice of an op's result where it is taken, unless the op is in the slice's loop already."""
-    changed = False
-    for slice in [op for op in forall.walk() if op.name == "tensor.extract_slice"]:
-        if (
-            not slice.parent
-            or not slice.result.users
-            or next(op for op in slice.ancestors() if op.name == "scf.forall") is not forall
-        ):
-            continue
-        producer = slice.operand("source").op
+    changed, slices = False, [op for op in forall.walk() if op.name == "tensor.extract_slice"]
+    while slices:
+        slice = slices.pop()
+        around = next((op for op in slice.ancestors() if op.name == "scf.forall"), None)
+        producer = slice.operand("source").op if around is forall and slice.result.users else None
         if not producer or forall.encloses(producer):
             continue
         if is_tileable(producer):
-            slices = producers.worth_fusing(rewriter, producer, producers.slices_within(rewriter, producer, forall))
-            changed |= bool(producers.fuse_slices(rewriter, producer, slices))
+            taken = producers.worth_fusing(rewriter, producer, producers.slices_within(rewriter, producer, forall))
+            for _, tile in producers.fuse_slices(rewriter, producer, taken):
+                slices += filter(None, (operand.made_by("tensor.extract_slice") for operand in tile.op.operands))
+                changed = True
             rewriter.sweep_unused()
             rewriter.erase_if_unused(producer)
-        elif _is_view_of_tileable(producer):
-            changed |= bool(look_through(rewriter, slice))
+        elif _is_view_of_tileable(producer) and (earlier := look_through(rewriter, slice)):
+            slices.append(earlier)
+            changed = True
     return changed
 
 

@@ -71,7 +71,7 @@ def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Bo
         operands = rewriter.box_operands(box)
         tile = rewriter.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
         groups = {"source": [tile], "dest": [tensor], **operands}
-        end.body.insert(Op("tensor.parallel_insert_slice", groups, location=rewriter.location))  # type: ignore[arg-type]
+        end.body.insert(Op("tensor.parallel_insert_slice", groups, location=rewriter.location))
 
 
 def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:

@@ -24,16 +24,17 @@ from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tileable.structured import Structured
 
 _LARGEST = 2**31
-_FOLDS: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(("arith.addf", "arith.addi"), operator.add),
-    **dict.fromkeys(("arith.subf", "arith.subi"), operator.sub),
-    **dict.fromkeys(("arith.mulf", "arith.muli"), operator.mul),
-    **dict.fromkeys(("arith.extf", "arith.truncf", "arith.extsi", "arith.sitofp"), operator.pos),
-    **dict.fromkeys(("arith.extui", "arith.uitofp"), lambda x: x if x >= 0 else math.nan),
-    **dict.fromkeys(("math.absf", "math.absi"), abs),
-    "arith.negf": operator.neg,
-    "math.exp": lambda x: math.exp(min(x, 700)),
-}
+_ROWS: list[tuple[str, Callable[..., float]]] = [
+    ("arith.addf arith.addi", operator.add),
+    ("arith.subf arith.subi", operator.sub),
+    ("arith.mulf arith.muli", operator.mul),
+    ("arith.extf arith.truncf arith.extsi arith.sitofp", operator.pos),
+    ("arith.extui arith.uitofp", lambda x: x if x >= 0 else math.nan),
+    ("math.absf math.absi", abs),
+    ("arith.negf", operator.neg),
+    ("math.exp", lambda x: math.exp(min(x, 700))),
+]
+_FOLDS = {name: function for names, function in _ROWS for name in names.split()}
 _NEEDS_REAL_DATA = (
     "tensor.extract",
     "func.call",
@@ -67,9 +68,7 @@ def pad(
     if not set(multiples) <= set(range(len(target.domain))) or any(
         isinstance(m, int) and m < 1 for m in multiples.values()
     ):
-        raise Failure(
-            f"{op} has {count(len(target.domain), 'loop')}: padding_dimensions must be below that, and the multiples above 0"
-        )
+        raise Failure(f"{op} has {count(len(target.domain), 'loop')}: pad only those, to multiples above 0")
     extents = [
         _padded_size(size, multiples[loop], op) if loop in multiples else size
         for loop, size in enumerate(target.domain)
@@ -78,7 +77,7 @@ def pad(
     for subscript in (result for map in structure.maps for result in map.results if set(dims_in(result)) & set(grown)):
         if not is_linear(subscript) or min(index.terms_of(subscript).values()) < 0:
             raise Failure(
-                f"the subscript `{structure.maps[0].spell(subscript)}` does not grow with its loops, so padding at the end cannot serve it"
+                f"the subscript `{structure.maps[0].spell(subscript)}` does not grow with its loops, so it cannot be padded"
             )
     _check_padding(target, grown, values)
 
@@ -98,7 +97,7 @@ def pad(
             operand = pads[-1].result
         operands.append(operand)
     padded = target.copy(ins=operands[: target.inputs], outs=operands[target.inputs :])
-    results, copies = [], []
+    results, copies = [], list[Op]()
     for result, output in zip(padded.results, op.values("outs")):
         results.append(rewriter.cast(rewriter.extract(result, whole(target.shape(output))), output.type))
         if copy_back != "none":
@@ -159,14 +158,14 @@ def _check_padding(target: Structured, grown: Sequence[int], values: Sequence[Nu
                 continue
             name, reduction = structure.loop_names[loop], reduction_into(structure, number)
             if not reduction:
-                message = f"padding adds steps to the loop `{name}` of {op}, and its body has no identity that would make them harmless"
+                message = f"padding adds steps to the loop `{name}` of {op}, and no value would make them harmless"
                 rewriter.refuse(message, f"Leave {loop} out of padding_dimensions.")
             elif not _is_neutral(term := _fold(reduction.term, known), reduction.combiner.name, reduction.identity):
-                identity = reduction.identity
+                identity, added = reduction.identity, "real data" if term is None else term
                 rewriter.refuse(
-                    f"padding adds steps to the loop `{name}` of {op}, and each would combine {'real data' if term is None else term} into "
+                    f"padding adds steps to the loop `{name}` of {op}, and each would combine {added} into "
                     f"the result with {reduction.combiner.name}, whose identity is {identity.value}",
-                    f"Pad the inputs so that the term is the identity, `{identity}`, or leave {loop} out of padding_dimensions.",
+                    f"Pad so that the term is `{identity}`, or leave {loop} out of padding_dimensions.",
                 )
 
 

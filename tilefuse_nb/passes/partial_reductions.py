@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.indices import Span, ranges_of
+from tilefuse_nb.analysis.indices import Span, describe, ranges_of
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
@@ -170,13 +170,11 @@ def split_reduction(
     extent, name = target.domain[loop], structure.loop_names[loop]
     if not isinstance(extent, int) or factor <= 1 or extent % factor or loop in structure.maps[-1].positions:
         raise Failure(
-            f"the split_factor must be above 1 and divide the size of the loop `{name}`, which is {extent if isinstance(extent, int) else '?'}",
+            f"the split_factor must be above 1 and divide {describe(extent)}, the size of the loop `{name}`",
             hint="tile_reduction_using_for takes any size.",
         )
     if not 0 <= position <= output.type.rank:
-        raise Failure(
-            f"insert_split_dimension must be from 0 to {output.type.rank}, as {output} has {count(output.type.rank, 'dimension')}"
-        )
+        raise Failure(f"insert_split_dimension must be from 0 to {output.type.rank}, the rank of {output}")
     if not scaling and any(
         loop in dims_in(result) and result != dim(loop) for map in structure.maps for result in map.results
     ):

@@ -141,7 +141,7 @@ def loop_order(target: Tileable, interchange: Sequence[int]) -> list[int]:
     order = [*interchange, *range(len(interchange), len(target.domain))]
     if sorted(order) != list(range(len(target.domain))):
         raise Failure(
-            f"the interchange {list(interchange)} is not a permutation of the {len(target.domain)} loops of {target.op}",
+            f"the interchange {list(interchange)} is not a permutation of the loops of {target.op}",
             hint=f"Name each of 0 to {len(target.domain) - 1} once, from the outermost loop in.",
         )
     return order

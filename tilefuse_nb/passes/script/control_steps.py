@@ -106,8 +106,8 @@ def alternatives(line: Line) -> Payloads:
             for copy in copies:
                 copy.erase()
         else:
-            for holder in interpreter.handles.holders(line.op.operands[0]):
-                holder.consumed_by, holder.consumed_as = line.op, str(line.op.operands[0])
+            handle = line.op.operands[0]
+            interpreter.handles.consume(handle, interpreter.handles.holders(handle), line.op)
             for scope in scopes:
                 scope.erase()
             return results

@@ -28,11 +28,14 @@ class Handles:
     root: Op
     by_value: dict[Value, Handle] = field(default_factory=dict)
     _by_op: dict[Op, list[Handle]] = field(default_factory=dict)
+    _bindings: list[Handle] = field(default_factory=list)
+    _consumed_at: dict[Op, int] = field(default_factory=dict)  # how many bindings there were by then
 
     def bind(self, name: Value, handle: Handle) -> None:
         if len(handle.payload) > limits.HANDLE_ENTRIES:
             raise Error(f"{name} would hold more than the limit of {limits.HANDLE_ENTRIES:,} entries")
         self.by_value[name] = handle
+        self._bindings.append(handle)
         for item in handle.payload:
             if op := owner_of(item):
                 self._by_op.setdefault(op, []).append(handle)
@@ -70,5 +73,19 @@ class Handles:
     def holders(self, name: Value) -> list[Handle]:
         """The handles that go when this one is consumed: all that hold its ops, or ops within them."""
         ops = [item for item in self.read(name) if isinstance(item, Op)]
-        others = (handle for op in ops for inner in op.walk() for handle in self._by_op.get(inner, ()))
-        return [self.by_value[name], *others]
+        return [self.by_value[name], *(handle for op in ops for handle in self._holding_part_of(op))]
+
+    def _holding_part_of(self, op: Op) -> list[Handle]:
+        if op not in self._consumed_at:
+            return [handle for inner in op.walk() for handle in self._by_op.get(inner, ())]
+        # A loop that grows is consumed again and again. Only newer handles can be left in it.
+        newer = self._bindings[self._consumed_at[op] :]
+        return [
+            h for h in newer if any((inner := owner_of(x)) is op or (inner and op.encloses(inner)) for x in h.payload)
+        ]
+
+    def consume(self, name: Value, holders: list[Handle], line: Op) -> None:
+        self._consumed_at.update((op, len(self._bindings)) for op in self.by_value[name].payload if isinstance(op, Op))
+        for holder in holders:
+            if not holder.consumed_by:
+                holder.consumed_by, holder.consumed_as = line, str(name)

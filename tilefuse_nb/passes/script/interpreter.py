@@ -87,7 +87,7 @@ class Line:
                 payload, targets = self.read(size), self.interpreter.handles.by_value[self.op.operand("target")].payload
                 if len(payload) != len(targets):
                     raise Failure(
-                        f"{size} holds {count(len(payload), 'size')}, but there are {count(len(targets), 'op')} to apply them to",
+                        f"{size} holds {count(len(payload), 'size')}, for {count(len(targets), 'op')}",
                         hint="Give one size for each op; `replicate` repeats a handle.",
                     )
             sizes.append(size if isinstance(size, int) else self.size_from(payload[target], target))
@@ -167,15 +167,14 @@ class Interpreter:
                 raise Error(
                     f"{handle} holds an op twice, and this step consumes it", hint="Use `merge_handles deduplicate`."
                 )
-            consumed += [(holder, handle) for holder in self.handles.holders(handle)]
+            consumed.append((handle, self.handles.holders(handle)))
 
         self.rewriter.location, self.rewriter.subject = op.location, str(op.operands[0]) if op.operands else ""
         line = Line(op, self)
         results = step.apply(line)
         line.expect_results(len(results), "")
-        for holder, handle in consumed:
-            if not holder.consumed_by:
-                holder.consumed_by, holder.consumed_as = op, str(handle)
+        for handle, holders in consumed:
+            self.handles.consume(handle, holders, op)
         self._bind_results(op, results, step.gives)
         self.rewriter.finish_step()
 

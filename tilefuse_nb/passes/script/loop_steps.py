@@ -57,9 +57,9 @@ def fuse_sibling(line: Line) -> Payloads:
 
 @transform("fuse_and_hoist")
 def fuse_and_hoist_step(line: Line) -> Payloads:
-    """IREE's pass: fuses producers and consumers into every `forall`, hoists it out of `for`, and merges warps with lanes.
+    """IREE's pass: fuses producers and consumers into every `forall`, and hoists it out of `for`.
 
-    It skips any rewrite that would change the values. mlir-opt does not have this step.
+    It also merges warps with their lanes. It skips any rewrite that would change the values. mlir-opt lacks this step.
 
         fuse_and_hoist %root
 

@@ -90,8 +90,9 @@ def continuous_tile_sizes(line: Line) -> Payloads:
 
 @transform("structured.split_reduction", consumes=["target"])
 def split_reduction(line: Line) -> Payloads:
-    """Makes a reduction partly parallel, with no loops. It takes `inner_parallel`, `use_scaling_algorithm` and `use_alloc`.
+    """Makes a reduction partly parallel, with no loops.
 
+    It takes `inner_parallel`, `use_scaling_algorithm` and `use_alloc`.
     Returns the empty tensor, its fill, the partial op and the op that combines the parts.
 
         %empty, %fill, %parts, %total = split_reduction %sum {split_factor = 4, insert_split_dimension = 0}
@@ -212,7 +213,7 @@ def pad(line: Line) -> Payloads:
         multiples = line.sizes("pad_to_multiple_of", n) or [1] * len(loops)
         if len(multiples) != len(loops) or 0 < len(given) < len(op.operands):
             raise Failure(
-                f"give a multiple for each of the padding_dimensions, and a padding value for each of the {len(op.operands)} operands"
+                f"give a multiple for each padded loop, and a value for each of the {len(op.operands)} operands"
             )
         values = [
             _padding_value(value, operand.type.element)

@@ -50,7 +50,8 @@ def take_script(module: Op) -> Script | None:
         op.detach()
     for holder in holders:
         while holder and holder.parent and not holder.body.first:
-            holder, _ = holder.parent_op, holder.detach()
+            emptied, holder = holder, holder.parent_op
+            emptied.detach()
     for outer in module.walk():
         if outer.name == "builtin.module":
             outer.attributes.pop(_MARKER, None)

@@ -18,7 +18,7 @@ from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
 from tilefuse_nb.passes.tileable import tileable
 
 
-def by_result(rows: Iterable[Sequence[Op]], results: int) -> Payloads:
+def by_result(rows: Iterable[Sequence[object]], results: int) -> Payloads:
     """From a row of ops for each target, to a handle for each column."""
     rows = list(rows)
     return [[row[column] for row in rows if column < len(row)] for column in range(results)]

@@ -78,7 +78,7 @@ class Pack(_Packing):
                 is_multiple(size, tile) or equal(span.offset + size, extent) for size in _possible_sizes(span.size)
             )
             if not is_multiple(span.offset, tile) or not ends_well:
-                return f"in dimension {axis} the loop's tiles are not multiples of the inner tile, {self.layout.tiles[axis]}"
+                return f"its tiles in dimension {axis} are not multiples of the inner tile, {self.layout.tiles[axis]}"
             outer[axis] = Span(index.floordiv(span.offset, tile), index.ceildiv(span.size, tile))
         return self.layout.to_packed_order(outer)
 
@@ -120,5 +120,5 @@ class Unpack(_Packing):
         if list(slices) != [0]:
             return "the loop makes its destination"
         if not all(spans_all(span, inner.size) for span, inner in zip(slices[0][self.rank :], self.inner)):
-            return "the loop cuts its inner tiles, and the elements of one row of the result would be in several iterations"
+            return "the loop cuts its inner tiles, so no iteration would hold a box of the result"
         return self.plain_box(slices[0][: self.rank])
