@@ -53,8 +53,9 @@ class Panel(NamedTuple):
 
 
 def lengths(extents: Sequence[int], longest: float, largest: int) -> list[float]:
-    """Pixels for each extent. The scale is compressed, so that 3 still shows beside 4096."""
-    return [round(max(longest * (extent / max(largest, 1)) ** 0.5, longest * 0.4)) for extent in extents]
+    """Pixels for each extent. True to scale down to half the largest, then compressed, so 3 shows beside 4096."""
+    shares = [extent / max(largest, 1) for extent in extents]
+    return [round(longest * max(share, (share / 2) ** 0.5, 0.4)) for share in shares]
 
 
 class Canvas:

@@ -25,7 +25,7 @@ _STYLE = """<style>
 .tf-report { font: 13px var(--jp-ui-font-family, system-ui, sans-serif); width: 100%; contain: inline-size; }
 .tf-report summary { cursor: pointer; padding: 2px 0; }
 .tf-report pre { font: 12px/1.4 var(--jp-code-font-family, monospace) !important; white-space: pre !important;
-  overflow: auto !important; max-height: 15em; margin: 2px 0 6px !important; padding: 6px 8px !important;
+  overflow: auto !important; max-height: 23em; margin: 2px 0 6px !important; padding: 6px 8px !important;
   background: #8881 !important; }
 .tf-report .tf-box { border-left: 4px solid #888; background: #8881; padding: 3px 8px; margin-bottom: 4px; }
 .tf-report .tf-box pre { background: none !important; white-space: pre-wrap !important; padding: 0 !important; }
