@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilefuse_nb import ir, limits
 from tilefuse_nb.errors import Error, Note
@@ -15,8 +15,10 @@ from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.passes.rewriter import Paused
 from tilefuse_nb.passes.script.export import Record, export
 from tilefuse_nb.passes.script.programs import Named, Run, Script, take_script
+from tilefuse_nb.passes.slices import keep_empty_slices_valid
 
 if TYPE_CHECKING:
     from tilefuse_nb.engine.verdict import Verdict
@@ -44,6 +46,14 @@ def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
     return Program(module, script)
 
 
+class _Effects(NamedTuple):
+    """What one line of a script did."""
+
+    handles: Mapping[str, tuple[str, ...]]
+    consumed: tuple[str, ...]
+    rewrites: range  # of all that the script made
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """Functions on tensors. A program never changes; make one with `parse`, or from another with `transform`."""
@@ -55,7 +65,8 @@ class Program:
     _force: bool = False
     _named: Mapping[str, Named] = field(default_factory=dict)
     _sequences: Mapping[str, Op] = field(default_factory=dict)
-    _held: Sequence[Mapping[str, tuple[str, ...]]] = ()
+    _effects: Sequence[_Effects] = ()
+    _rewrites: Sequence[str] = ()
     notes: tuple[Note, ...] = ()
     """The warnings and remarks of the script that made this program. Use `str()` on each."""
 
@@ -106,17 +117,28 @@ class Program:
             )
         return script or Script(module.body, [], {})
 
-    def _run(self, script: Script, force: bool) -> Program:
+    def _run(self, script: Script, force: bool, pause_after: int | None = None) -> Program:
         with ir.collector_paused():
-            run, held = Run(script, self._module, self._named, self._sequences, force), []
+            run, effects = Run(script, self._module, self._named, self._sequences, force), list[_Effects]()
+            rewriter = run.interpreter.rewriter
+            rewriter.pause_after = pause_after
             for line in script.lines:
-                run.run_line(line)
-                held.append(
-                    {str(result): tuple(map(_describe, run.held_by(result))) for result in line.results if result.name}
-                )
-        interpreter = run.interpreter
-        notes = tuple(dict.fromkeys(interpreter.rewriter.notes))
-        return Program(run.module, None, self, Record.of(run), force, run.named(), interpreter.sequences, held, notes)
+                earlier = len(rewriter.rewrites)
+                with suppress(Paused):
+                    run.run_line(line)
+                effects.append(_effects_of(line, run, range(earlier, len(rewriter.rewrites))))
+            keep_empty_slices_valid(rewriter, run.module)
+        return Program(
+            _module=run.module,
+            _parent=self,
+            _record=Record.of(run),
+            _force=force,
+            _named=run.named(),
+            _sequences=run.interpreter.sequences,
+            _effects=effects,
+            _rewrites=rewriter.rewrites,
+            notes=tuple(dict.fromkeys(rewriter.notes)),
+        )
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -156,6 +178,16 @@ class Program:
         return NumpyKernel(self._module, function, memory, work)
 
 
+def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
+    handles = run.interpreter.handles.by_value
+    results = [result for result in line.results if result.name and result in handles]
+    held = {str(result): tuple(map(_describe, run.held_by(result))) for result in results}
+    consumed = tuple(
+        str(name) for name in dict.fromkeys(line.operands) if name in handles and handles[name].consumed_by is line
+    )
+    return _Effects(held, consumed, rewrites)
+
+
 def _describe(item: object) -> str:
     return str(item) if isinstance(item, Op | Value) else spell(item)
 
@@ -169,8 +201,10 @@ class Step:
         location = self._script.lines[number].location
         assert location
         self._location = location
-        self.handles: dict[str, tuple[str, ...]] = dict(final._held[number])
+        self.handles: dict[str, tuple[str, ...]] = dict(final._effects[number].handles)
         """What each handle that the line returned held, just after it."""
+        self.consumed: tuple[str, ...] = final._effects[number].consumed
+        """The handles that the line was given, and consumed."""
 
     @property
     def line(self) -> int:
@@ -183,14 +217,36 @@ class Step:
     @cached_property
     def program(self) -> Program:
         """The program after this line. It is made when asked for, by running the script up to here."""
+        return self._final if self._number == len(self._script.lines) - 1 else self._run_up_to(None)
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        """What a fixed-point pass did, one rewrite at a time. Other lines have none."""
+        numbers = self._final._effects[self._number].rewrites
+        return tuple(Rewrite(self._final._rewrites[n], partial(self._run_up_to, n + 1)) for n in numbers)
+
+    def _run_up_to(self, rewrites: int | None) -> Program:
         script, final = self._script, self._final
-        if self._number == len(script.lines) - 1:
-            return final
         assert final._parent
-        return final._parent._run(replace(script, lines=script.lines[: self._number + 1]), final._force)
+        return final._parent._run(replace(script, lines=script.lines[: self._number + 1]), final._force, rewrites)
 
     def __repr__(self) -> str:
         return f"<Step at line {self.line}: {self.text}>"
+
+
+class Rewrite:
+    """One rewrite of a fixed-point pass."""
+
+    def __init__(self, text: str, make: Callable[[], Program]) -> None:
+        self.text, self._make = text, make
+
+    @cached_property
+    def program(self) -> Program:
+        """The program just after it."""
+        return self._make()
+
+    def __repr__(self) -> str:
+        return f"<Rewrite: {self.text}>"
 
 
 def check(

@@ -1,7 +1,9 @@
 """Random programs under random schedules end right or refused. campaign.py runs the same at length."""
 
 import random
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from mlir_judge import ask_mlir
@@ -48,3 +50,9 @@ def test_the_judge_tells_right_from_refused_and_wrong():
     assert refused.outcome == REFUSED
     assert replay(str(refused)).signature == refused.signature
     assert fault_in(tfn.parse(SUM), tfn.parse(SUM.replace("addf", "mulf"))).cause == "value"
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("found").glob("*.mlir")), ids=lambda path: path.stem)
+def test_a_case_that_once_ended_wrong(path):
+    case = replay(path.read_text())
+    assert case.outcome != WRONG, str(case)

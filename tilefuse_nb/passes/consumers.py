@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
-from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, varies_with
+from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.nodes import Op, Value
@@ -119,7 +119,7 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
         raise Failure(f"{loop} does not make what {consumer} reads by inserting one tile in each iteration")
     if not all(has_unit_strides(band.insert) for band in bands.values()):
         raise Failure(f"{loop} inserts its tiles with a stride, so they are not tiles of {consumer}")
-    box = target.box_reading({position: box_of(band.insert, rewriter.known) for position, band in bands.items()})
+    box = _box_reading(target, bands)
     if isinstance(box, str):
         raise Failure(f"{consumer} cannot go into {loop}: {box}", hint=_TILE_THE_CONSUMER)
     used_inside = [value for region in consumer.regions for op in region for value in op.needs() if value.op is loop]
@@ -130,10 +130,24 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
     return Plan(target, bands, box, moving)
 
 
+def _box_reading(target: Tileable, bands: dict[int, Band]) -> Box | str:
+    slices = {position: box_of(band.insert, target.rewriter.known) for position, band in bands.items()}
+    box = target.box_reading(slices)
+    if isinstance(box, str) or len(slices) == 1:
+        return box
+    # Two tiles that cut different loops move together, and so visit only a diagonal of the iterations.
+    alone = (target.box_reading({position: slice}) for position, slice in slices.items())
+    if any(not isinstance(own, str) and same_box(own, box) for own in alone) or covers(
+        box, next(iter(bands.values())).ranges, target.domain
+    ):
+        return box
+    return "it pairs each tile of one operand with every tile of another, and an iteration holds only one of each"
+
+
 def fault_of(plan: Plan) -> Fault | None:
     """Why the plan would change the values, if it would."""
     target, consumer, loop = plan.target, plan.target.op, plan.loops[0]
-    reducing = [plan.box[number] for number in target.accumulating_loops()]
+    reducing = [plan.box[number] for number in target.reducing_loops()]
     for level in plan.loops:
         for range in ranges_of(level):
             if not varies_with(reducing, range) or at_most(range.upper, range.lower + range.step):
@@ -144,7 +158,7 @@ def fault_of(plan: Plan) -> Fault | None:
                     "so they would all update the same elements",
                     "Leave that dimension whole in the loop, or spread the consumer with tile_reduction_using_forall.",
                 )
-            if not target.is_order_free() and len(reducing) > 1:
+            if not target.is_order_free() and len(target.accumulating_loops()) > 1:
                 return Fault(
                     f"the tiles would reach {consumer} in a new order, and its body depends on the order",
                     _TILE_THE_CONSUMER,

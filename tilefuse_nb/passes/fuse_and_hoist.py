@@ -50,7 +50,6 @@ def fuse_and_hoist(rewriter: Rewriter, scope: Op) -> None:
         for loop in loops:
             while loop.parent and _REWRITES[position](rewriter, loop):
                 changed = True
-                rewriter.sweep_unused()
         position = 0 if changed else position + 1
 
 
@@ -106,6 +105,7 @@ def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
         assert hoisted
         band.insert.set("source", [result])
         rewriter.erase(value.op)
+    rewriter.did(f"hoist {forall} out of the loop over {loop.body.arguments[0]}")
     return True
 
 
@@ -122,11 +122,14 @@ def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
             taken = producers.worth_fusing(rewriter, producer, producers.slices_within(rewriter, producer, forall))
             for _, tile in producers.fuse_slices(rewriter, producer, taken):
                 slices += filter(None, (operand.made_by("tensor.extract_slice") for operand in tile.op.operands))
-                changed = True
             rewriter.sweep_unused()
-            rewriter.erase_if_unused(producer)
+            if taken:
+                rewriter.erase_if_unused(producer)
+                rewriter.did(f"fuse the producer {producer} into {forall}")
+                changed = True
         elif _is_view_of_tileable(producer) and (earlier := look_through(rewriter, slice)):
             slices.append(earlier)
+            rewriter.did(f"move a slice up past {producer}")
             changed = True
     return changed
 
@@ -149,6 +152,7 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
             if all(read.name == "tensor.extract_slice" for read in band.reads):
                 producers.fuse_destination(rewriter, band, must_fuse=False)
                 rewriter.erase_if_unused(init.op)
+                rewriter.did(f"fuse {init.op}, which the loop starts from, into {forall}")
                 return True
     return False
 
@@ -167,6 +171,7 @@ def _skip_unused_padding(rewriter: Rewriter, slice: Op) -> bool:
     slice.set("offsets", rewriter.box_operands(box)["offsets"])
     slice.set("source", pad.values("source"))
     rewriter.erase_if_unused(pad)
+    rewriter.did(f"read past {pad}, whose padding is not used")
     return True
 
 
@@ -190,6 +195,7 @@ def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
             continue
         for result in dict.fromkeys(results):
             drop_if_unused(rewriter, result)
+        rewriter.did(f"fuse the consumer {user} into {forall}")
         return True
     return False
 
@@ -275,6 +281,7 @@ def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
             look_through(rewriter, read)
         rewriter.erase(outer)
     rewriter.erase(lanes)
+    rewriter.did(f"merge the warps and the lanes of {warps} into threads")
     return True
 
 

@@ -76,9 +76,8 @@ def pad(
     grown = [loop for loop in multiples if not at_most(extents[loop], target.domain[loop])]
     for subscript in (result for map in structure.maps for result in map.results if set(dims_in(result)) & set(grown)):
         if not is_linear(subscript) or min(index.terms_of(subscript).values()) < 0:
-            raise Failure(
-                f"the subscript `{structure.maps[0].spell(subscript)}` does not grow with its loops, so it cannot be padded"
-            )
+            spelt = structure.maps[0].spell(subscript)
+            raise Failure(f"the subscript `{spelt}` does not grow with its loops, so it cannot be padded")
     _check_padding(target, grown, values)
 
     rewriter.before(op)

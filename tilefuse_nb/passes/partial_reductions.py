@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Span, describe, ranges_of
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
-from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in
 from tilefuse_nb.ir.attributes import Attribute, IntArray
@@ -15,7 +14,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes import tiling
-from tilefuse_nb.passes.generics import rewrite_indices, set_structure, structured
+from tilefuse_nb.passes.generics import interchange, rewrite_indices, set_structure, structured
 from tilefuse_nb.passes.nests import add_output, write_tile
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.slices import expand
@@ -94,7 +93,7 @@ def tile_reduction(
     reductions = _reductions(target)
     if is_parallel:
         tiling.check_mapping(mapping, len(cuts))
-        if shared := [loop for loop in cuts if loop not in split and loop in target.accumulating_loops()]:
+        if shared := [loop for loop in cuts if loop not in split and loop in target.reducing_loops()]:
             name = target.loop_names[shared[0]]
             rewriter.refuse(
                 f"threads would race: they share out the loop `{name}` of {op}, with no parts of their own",
@@ -220,6 +219,10 @@ def split_reduction(
         partial.body.add_argument(I1, "unused")
         partial.body.arguments.insert(-1, partial.body.arguments.pop())
     rewrite_indices(rewriter, partial, old_loops)
+    if not inner_parallel and not scaling:  # MLIR numbers this loop as it numbers the output's new dimension
+        order = [other for other, _ in enumerate(iterators) if other != parallel]
+        interchange(rewriter, partial, [*order[:position], parallel, *order[position:]])
+        rewriter.before(op)
     merge = _merge(rewriter, reduction, partial.result, output, [position])
     merged = structured(merge)
     set_structure(merge, merged, merged.maps, merged.iterators)

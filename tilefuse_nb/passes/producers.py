@@ -160,7 +160,7 @@ def _bounding_box(rewriter: Rewriter, slice: Op) -> Box:
 def _read_from_tile(rewriter: Rewriter, slice: Op, tile: Value, place: Box) -> None:
     wanted = box_of(slice, rewriter.known)
     if has_unit_strides(slice) and slice.result.type.rank == len(place) and same_box(wanted, place):
-        rewriter.replace(slice, [tile])
+        rewriter.replace(slice, [tile], rename=stem(slice.result) == stem(tile))
     else:
         rewriter.before(slice)
         rewriter.release(slice.operands)

@@ -31,6 +31,10 @@ class Refusal(Error):
     """A step would change what the program computes."""
 
 
+class Paused(Exception):
+    """A pass has made as many rewrites as someone wants to look at."""
+
+
 def is_plumbing(op: Op) -> bool:
     return op.name.startswith(_PLUMBING) or op.name in _RESHAPES
 
@@ -49,6 +53,8 @@ class Rewriter:
         self.location: Location | None = None  # the script line at work, which new loops remember
         self.subject = "%op"  # the handle that it works on, for hints
         self.known: dict[Index, Value] = {}
+        self.rewrites: list[str] = []  # what the fixed-point passes did, one by one
+        self.pause_after: int | None = None
         self._point: Op | None = None
         self._suspects: list[Op] = []
         self._slices: dict[Op, None] = {}
@@ -69,6 +75,13 @@ class Rewriter:
         else:
             self.notes.append(Note("note", f"{instead}: {message}", self.location))
         return not self.force
+
+    def did(self, rewrite: str) -> None:
+        """A fixed-point pass calls this after each rewrite, when the program is whole again."""
+        self.sweep_unused()
+        self.rewrites.append(rewrite)
+        if len(self.rewrites) == self.pause_after:
+            raise Paused
 
     # Making ops
 

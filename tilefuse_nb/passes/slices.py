@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import slice_dimensions, static_shape
+from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, static_shape, tile_and_whole
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -45,6 +45,17 @@ def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
     rewriter.release(inner.operands)
     for group, operands in groups.items():
         inner.set(group, operands)
+
+
+def keep_empty_slices_valid(rewriter: Rewriter, module: Op) -> None:
+    """An empty tile may start outside its tensor. MLIR allows that only where the offset is a value."""
+    for op in [op for op in module.walk() if op.name in ("tensor.extract_slice", *INSERTS)]:
+        offsets = list(op.mixed("offsets"))
+        for axis, (offset, extent) in enumerate(zip(offsets, tile_and_whole(op)[1].type.shape)):
+            if isinstance(offset, int) and (offset < 0 or (extent is not None and offset >= extent)):
+                rewriter.before(op)
+                offsets[axis] = rewriter.value(offset)
+                op.set("offsets", offsets)
 
 
 def collapse_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:

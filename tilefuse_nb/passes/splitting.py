@@ -70,7 +70,8 @@ def two_sizes(rewriter: Rewriter, op: Op, loop: int, target: int, divisor: int) 
     units = index.floordiv(extent, divisor)
     tiles = index.maximum(1, index.ceildiv(units, index.ceildiv(target, divisor)))
     low, high_tiles = index.floordiv(units, tiles) * divisor, index.mod(units, tiles)
-    if not isinstance(extent, int) and divisor > 1:
+    aborts = f"MLIR would make the program abort at any size that is not a multiple of {divisor}"
+    if index.mod(extent, divisor) != 0 and not rewriter.avoids(aborts, "the last tile may be short"):
         rewriter.before(op)
         operands = {"operands": [rewriter.value(index.mod(extent, divisor), "remainder"), rewriter.value(0)]}
         fits = rewriter.make("arith.cmpi", operands, I1, "fits", {"predicate": PREDICATES["arith.cmpi"].index("eq")})

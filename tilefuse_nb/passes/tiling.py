@@ -200,7 +200,7 @@ def refuse_reordering(target: Tileable) -> None:
 
 
 def _check_threads(target: Tileable, nest: Nest, cuts: dict[int, Index], keyword: str) -> None:
-    shared = [loop for loop in cuts if loop in target.accumulating_loops()]
+    shared = [loop for loop in cuts if loop in target.reducing_loops()]
     ranges, handle = ranges_of(*nest.loops), target.rewriter.subject
     for number, result in enumerate(target.op.results if shared else []):
         if culprit := overlapping_range(target.result_box(number, nest.box), ranges):

@@ -72,9 +72,13 @@ class Tileable(ABC):
         """Why this loop cannot be cut at all, if that is so."""
         return ""
 
-    def accumulating_loops(self) -> list[int]:
-        """The loops whose iterations update the same elements."""
+    def reducing_loops(self) -> list[int]:
+        """The loops whose tiles land on the same elements of a result. So does an empty tile of one."""
         return []
+
+    def accumulating_loops(self) -> list[int]:
+        """Those of them that have more than one iteration."""
+        return [loop for loop in self.reducing_loops() if self.domain[loop] != 1]
 
     def is_order_free(self) -> bool:
         """Whether those updates may come in any order."""

@@ -94,8 +94,8 @@ class Structured(Tileable):
                 return f"it reads {read}, which reaches outside the tile {describe_box(slice)} that one iteration makes"
         return box
 
-    def accumulating_loops(self) -> list[int]:
-        return [loop for loop in reductions.accumulating_loops(self.structure) if self.domain[loop] != 1]
+    def reducing_loops(self) -> list[int]:
+        return reductions.accumulating_loops(self.structure)
 
     def is_order_free(self) -> bool:
         return reductions.is_order_free(self.structure)
