@@ -32,6 +32,7 @@ class OpKind:
     older_formats: list[Format] = field(default_factory=list)
     normalize: Callable[[Op], None] | None = None  # brings an op as read to the one form that the code sees
     is_old: bool = False  # another LLVM version's op, which no hint should suggest
+    example: str = ""  # shown with a syntax error
 
     def __post_init__(self) -> None:
         self.groups = [

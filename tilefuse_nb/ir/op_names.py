@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
+
 from tilefuse_nb.errors import Error, Location, Source, did_you_mean
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, invalid, types_of
 from tilefuse_nb.ir.lexer import tokenize, without_comments
@@ -16,6 +18,37 @@ _SUPPORTED = "Supported: linalg and tensor ops on tensors, with func, arith, mat
 _TOO_LATE = f"Paste the IR from before bufferization and vectorization. {_SUPPORTED}"
 _FEW = 20  # ops in a dialect, which a hint can list
 
+# Ops of MLIR and IREE that users paste, and what to do without them.
+NOT_BUILT = (
+    (
+        "structured.vectorize* vector.* apply_patterns.vector.* structured.hoist_redundant_vector* nvgpu.*",
+        "It works on vectors. End the script before vectorization.",
+    ),
+    (
+        "bufferization.* structured.bufferize_to_allocation structured.promote memref.* structured.convert_to_loops "
+        "gpu.map_forall_to_blocks gpu.map_nested_forall_to_threads apply_conversion_patterns*",
+        "It works on memrefs, or lowers to them. End the script before bufferization.",
+    ),
+    (
+        "structured.pack structured.pack_greedily structured.pack_transpose structured.lower_pack "
+        "structured.lower_unpack",
+        "Write linalg.pack and linalg.unpack in the payload; those tile and fuse.",
+    ),
+    ("structured.pad_tiling_interface structured.hoist_pad*", "`pad` pads an op's operands where the op stands."),
+    ("loop.unroll_and_jam", "`unroll` the outer loop, then join the inner ones with `fuse_sibling`."),
+    ("loop.forall_to_for loop.forall_to_parallel", "Make sequential loops with `tile_using_for`."),
+    ("test.tile_using_forall", "Write `tile_using_forall %op tile_sizes […]`."),
+    ("test.fuse_using_forall", "Write `fuse %op tile_sizes […] {use_forall}`."),
+    (
+        "loop.coalesce loop.pipeline loop.outline loop.hoist_loop_invariant_subsets loop.promote_if_one_iteration "
+        "structured.specialize structured.decompose* structured.convert_conv2d_to_img2col "
+        "structured.rewrite_in_destination_passing_style",
+        "Leave it out, or run it with mlir-opt and paste the result.",
+    ),
+    ("foreach_match collect_matching match.*", "Find ops with `match`, and visit them with `foreach`."),
+    ("iree.*", "Of IREE's own steps there is only `fuse_and_hoist`."),
+)
+
 
 def kind_named(name: str, in_script: bool) -> OpKind | None:
     for prefix in ("", *SCRIPT_PREFIXES, "builtin.") if in_script else ("", "func.", "builtin."):
@@ -24,13 +57,27 @@ def kind_named(name: str, in_script: bool) -> OpKind | None:
     return None
 
 
-def unknown_op(name: str, in_script: bool, at: Location) -> Error:
+def _advice_on_transform(name: str) -> str:
+    spellings = [(prefix + name).removeprefix("transform.") for prefix in ("", *SCRIPT_PREFIXES)]
+    for patterns, advice in NOT_BUILT:
+        if any(fnmatchcase(spelling, pattern) for pattern in patterns.split() for spelling in spellings):
+            return advice
+    # A shared prefix would make any two names look alike.
+    known = {
+        other.rpartition(".")[2]: other
+        for other, kind in KINDS.items()
+        if other.startswith("transform.") and not kind.is_old
+    }
+    hint = did_you_mean(name.rpartition(".")[2], known)
+    if hint and "." in name:
+        hint = f"Did you mean `{known[hint.split('`')[1]]}`?"
+    return f"{hint} docs/transforms.md lists the ones that are.".strip()
+
+
+def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
     name, dialect = name[:100], name.partition(".")[0]
     if in_script or dialect == "transform":
-        known = [other for other in KINDS if other.startswith("transform.")]
-        short = {other.removeprefix(prefix) for other in known for prefix in SCRIPT_PREFIXES}
-        hint = did_you_mean(name, known if dialect == "transform" else short) + " docs/transforms.md lists them."
-        return Error(f"the transform op `{name}` is not supported", at, hint.strip())
+        return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
     if dialect in ("memref", "vector"):
         return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
     current = [other for other, kind in KINDS.items() if not kind.is_old and not other.startswith("transform.")]

@@ -106,6 +106,8 @@ def _read_op(cursor: Cursor, block: Block) -> None:
             _read_generic(cursor, op, kind)
         else:
             _read_custom(cursor, op, kind)
+        if op.name.startswith("transform."):
+            _refuse_leftovers(cursor, op)
         if cursor.names.has_memrefs_or_vectors:
             refuse_memrefs_and_vectors(op)
         _name_results(cursor, op, results, first)
@@ -114,8 +116,23 @@ def _read_op(cursor: Cursor, block: Block) -> None:
     except Error as error:
         if not op.regions and op.operands:  # on memrefs an op may have other text than the one we expected
             refuse_memrefs_and_vectors(op)
+        if kind.example and not error.hint and not op.regions and error.message.startswith("expected"):
+            error.hint = "For example:\n  " + kind.example.replace("\n", "\n  ")
         error._place(at)
         raise
+
+
+def _refuse_leftovers(cursor: Cursor, op: Op) -> None:
+    """Most of a step's text is optional, so a misplaced clause would otherwise be read as the next op."""
+    after = cursor.next
+    if cursor.at_end or after.type in ("RESULTS", "STRING", "ALIAS", "LABEL") or not op.location:
+        return
+    if after.type == "WORD":
+        text = op.location.source.text
+        starts_line = not text[text.rfind("\n", 0, after.start_pos) + 1 : after.start_pos].strip()
+        if starts_line or "." in after.text or (kind_named(after.text, True) and cursor.after_next.text != "["):
+            return
+    raise cursor.expected(f"the end of this `{op.name.rpartition('.')[2]}`")
 
 
 def _name_results(cursor: Cursor, op: Op, names: list[str], at: Token) -> None:

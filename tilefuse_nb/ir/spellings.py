@@ -16,6 +16,7 @@ from tilefuse_nb.ir.dialects.tensor import is_reassociation, static_shape
 from tilefuse_nb.ir.formats import Format, Part, unwritten
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, define, invalid, types_of
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.ir.types import INDEX
 
@@ -216,6 +217,29 @@ def _pad_attributes(op: Op) -> None:
     if "pack_paddings" in op.attributes:
         op.attributes["nofold_flags"] = op.attributes.pop("pack_paddings")
     _lists_from_attributes(pad_to_multiple_of="pad_to_multiple_of")(op)
+    is_oldest = len(op.results) == 1 and op.result.type != UNTYPED
+    if not op.attributes.pop("copy_back", not is_oldest):
+        op.attributes.setdefault("copy_back_op", "none")
+    _more_results(3)(op)
+
+
+def _more_results(wanted: int) -> Callable[[Op], None]:
+    """Later versions return more handles, after those that the op always had."""
+
+    def upgrade(op: Op) -> None:
+        while 0 < len(op.results) < wanted and op.results[0].type != UNTYPED:
+            op.add_result(transform.ANY_OP, "")
+
+    return upgrade
+
+
+def _read_old_fuse_consumer(cursor: Cursor, op: Op) -> None:
+    """Until MLIR 21 it named the insert, and returned the consumer and its tile."""
+    if cursor.next.text == "into":
+        raise cursor.expected("`in`")
+    Format("<in (%loops*)> <num_consumer_to_fuse = $consumers>").whole.read(cursor, op)
+    op.name = "transform.test.fuse_consumer_using_slice"
+    op.attributes[transform.RETURNS_NO_LOOPS] = UNIT
 
 
 def _interchange_as_array(op: Op) -> None:
@@ -264,9 +288,21 @@ def _read_bare_tile_sizes(cursor: Cursor, op: Op) -> None:
         op.set("tile_sizes", cursor.mixed_list())
 
 
+def _read_bare_thread_counts(cursor: Cursor, op: Op) -> None:
+    if cursor.next.text == "[":
+        op.set("num_threads", cursor.mixed_list())
+
+
 def _skip_handle_count(cursor: Cursor, op: Op) -> None:
     if cursor.accept("in"):
         cursor.mixed_list()
+
+
+def _read_attributes(cursor: Cursor, op: Op) -> None:
+    """The first versions of some ops took their sizes as attributes."""
+    if cursor.next.type != "OPEN_DICTIONARY":
+        raise cursor.expected("attributes in `{…}`")
+    op.attributes.update(cursor.dictionary())
 
 
 def _read_old_mapping(cursor: Cursor, op: Op) -> None:
@@ -298,7 +334,8 @@ def settle_result_order(module: Op) -> None:
 _SIGNATURE = transform.SIGNATURE
 _OLD_TILE = Format("%target [#sizes] <interchange = $interchange[]> attributes {}", _SIGNATURE)
 _OLD_FORALL = Format(
-    "%target <num_threads [#num_threads]> <tile_sizes [#tile_sizes]> <({})> attributes {}",
+    "%target {} <num_threads [#num_threads]> <tile_sizes [#tile_sizes]> <({})> attributes {}",
+    unwritten(_read_bare_thread_counts),
     Part(_read_old_mapping, lambda printer, op: "", ("mapping",)),
     _SIGNATURE,
 )
@@ -307,7 +344,9 @@ KINDS[_S + "fuse"].format = Format(
     "%target {} <tile_sizes [#tile_sizes]> {} {} attributes {}",
     unwritten(_read_bare_tile_sizes),
     transform.FUSE_INTERCHANGE,
-    unwritten(Format("<apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read),
+    unwritten(
+        Format("<tile_sizes [#tile_sizes]> <apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read
+    ),
     _SIGNATURE,
 )
 KINDS["transform.split_handle"].format = Format("%target {} attributes {}", unwritten(_skip_handle_count), _SIGNATURE)
@@ -318,15 +357,21 @@ _also(
 )
 _also("transform.sequence", _failure_mode)
 _also("transform.include", _failure_mode)
+KINDS["transform.test.fuse_consumer"].older_formats.append(
+    Format("%target* {} attributes {}", unwritten(_read_old_fuse_consumer), _SIGNATURE)
+)
 _also(_S + "pad", _pad_attributes)
+_also("transform.loop.peel", _more_results(2))
 _also(_S + "tile_using_for", _interchange_as_array)
 _also(_S + "interchange", _interchange_as_array)
 for _name in ("tile", "tile_to_scf_for"):
-    _formerly(_S + _name, _S + "tile_using_for", _mark_old, _OLD_TILE)
+    _formerly(_S + _name, _S + "tile_using_for", _then(_lists_from_attributes(sizes="sizes"), _mark_old), _OLD_TILE)
 for _name in ("tile_to_foreach_thread_op", "tile_to_forall_op"):
     _formerly(_S + _name, _S + "tile_using_forall", _old_forall, _OLD_FORALL)
 _formerly(_S + "tile_reduction_using_scf", _S + "tile_reduction_using_for", _old_forall)
 _formerly(_S + "tile_reduction_using_foreach_thread", _S + "tile_reduction_using_forall", _mark_old)
+for _name in ("tile", "tile_reduction_using_scf", "tile_reduction_using_foreach_thread"):
+    KINDS[_S + _name].older_formats = [Format("%target {} {}", unwritten(_read_attributes), _SIGNATURE)]
 _formerly(
     "transform.with_pdl_patterns",
     "transform.sequence",

@@ -11,16 +11,17 @@ from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import IntArray, Symbol, spell
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import FUNCTION, FUNCTION_ATTRIBUTES
-from tilefuse_nb.ir.formats import ARROW, KEYWORD_ATTRIBUTES, Format, Part, signature_of
+from tilefuse_nb.ir.formats import ARROW, KEYWORD_ATTRIBUTES, Format, Part, signature_of, unwritten
 from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import read_block
+from tilefuse_nb.ir.reader import UNTYPED, read_block
 from tilefuse_nb.ir.types import FunctionType, Type
 
 ANY_OP = Type("!transform.any_op")
 ANY_VALUE = Type("!transform.any_value")
 PARAMETER = Type("!transform.param<i64>")
+RETURNS_NO_LOOPS = "returns_no_loops"  # marks a fuse_consumer as written until MLIR 21
 
 
 def _read_types(cursor: Cursor, op: Op) -> None:
@@ -35,13 +36,25 @@ def _read_types(cursor: Cursor, op: Op) -> None:
             op.add_result(type, "")
 
 
+def _type_results_like_targets(op: Op) -> None:
+    """These ops write no result types, since each result has the type of the handle that it comes from."""
+    targets = op.values("targets") or op.values("target") * len(op.results)
+    for result, target in zip(op.results, targets):
+        if result.type == UNTYPED and len({other.type for other in targets}) == 1:
+            result.type = target.type
+
+
 def _types(write: Callable[[Op], str], results: int = 0) -> Part:
     def read(cursor: Cursor, op: Op) -> None:
         _read_types(cursor, op)
         while 0 < len(op.results) < results:  # one type stands for all
             op.add_result(op.results[0].type, "")
 
-    return Part(read, lambda printer, op: write(op))
+    def write_if_known(printer: Printer, op: Op) -> str:
+        is_known = len(op.results) >= results and UNTYPED not in types_of(op.operands + op.results)
+        return write(op) if is_known else ""
+
+    return Part(read, write_if_known)
 
 
 def _operand_types(op: Op) -> str:
@@ -133,6 +146,7 @@ def define_transform(
     *parts: Part,
     types: Part | None = SIGNATURE,
     attributes: Mapping[str, type] | None = None,
+    flags: str = "",
     regions: Sequence[str] = (),
 ) -> None:
     format = Format(f"{text} attributes {{}}", *parts, types) if types else Format(text, *parts)
@@ -142,15 +156,17 @@ def define_transform(
             operands,
             format,
             _verify_script_op,
-            attributes or {},
+            {**(attributes or {}), **{f"{flag}?": object for flag in flags.split()}},
             results=None,
             terminators=regions,
             implicit_terminator="transform.yield" in regions,
             has_effects=True,
+            normalize=_type_results_like_targets if name in _KEEP_TYPES else None,
         )
     )
 
 
+_KEEP_TYPES = ("structured.split", "merge_handles", "replicate")
 _BODY = ["transform.yield"]
 _MAPPING = {"mapping?": tuple}
 FUSE_INTERCHANGE = Part(
@@ -219,12 +235,31 @@ define_transform(
     literal("attributes"),
     attributes={"value?": str, "ops?": tuple, "op_attrs?": dict, "filter_operand_types?": tuple},
 )
-define_transform("split_handle", "target", "%target", attributes={"overflow_result?": int})
-define_transform("merge_handles", "targets*", "<deduplicate> %targets*", types=_types(lambda op: f": {op.result.type}"))
+define_transform(
+    "split_handle",
+    "target",
+    "%target",
+    attributes={"overflow_result?": int},
+    flags="pass_through_empty_handle fail_on_payload_too_small",
+)
+define_transform(
+    "merge_handles",
+    "targets*",
+    "<deduplicate> %targets*",
+    types=_types(lambda op: f": {listed(types_of(op.operands[:1]))}"),
+)
 define_transform("replicate", "pattern targets*", "num(%pattern) %targets*", types=OPERAND_TYPES)
-define_transform("cast", "target", "%target", types=_types(lambda op: f": {op.operands[0].type} to {op.result.type}"))
+define_transform(
+    "cast", "target", "%target", types=_types(lambda op: f": {op.operands[0].type} to {op.result.type}", 1)
+)
 define_transform("select", "target", "$op_name in %target", attributes={"op_name": str})
-define_transform("get_parent_op", "target", "%target", attributes={"op_name?": str, "nth_parent?": int})
+define_transform(
+    "get_parent_op",
+    "target",
+    "%target",
+    attributes={"op_name?": str, "nth_parent?": int},
+    flags="isolated_from_above deduplicate allow_empty_results",
+)
 define_transform("get_defining_op", "target", "%target")
 for _name in ("get_producer_of_operand", "get_consumers_of_result", "get_operand", "get_result"):
     define_transform(_name, "target", "%target$positions[]", attributes={"positions": IntArray})
@@ -233,9 +268,11 @@ define_transform(
     "annotate", "target parameter?", "%target $name <= %parameter>", types=OPERAND_TYPES, attributes={"name": str}
 )
 define_transform(
-    "param.constant", "", "$value", types=_types(lambda op: f"-> {op.result.type}"), attributes={"value": object}
+    "param.constant", "", "$value", types=_types(lambda op: f"-> {op.result.type}", 1), attributes={"value": object}
 )
-define_transform("print", "target?", "<%target>", types=OPERAND_TYPES)
+define_transform(
+    "print", "target?", "<%target>", types=OPERAND_TYPES, flags="name assume_verified use_local_scope skip_regions"
+)
 define_transform("verify", "target", "%target", types=OPERAND_TYPES)
 define_transform(
     "debug.emit_remark_at", "target", "%target, $message", types=OPERAND_TYPES, attributes={"message": str}
@@ -255,13 +292,18 @@ define_transform(
 define_transform(
     "structured.tile_using_forall",
     "target num_threads# tile_sizes# packed_num_threads? packed_tile_sizes?",
-    "%target <num_threads {}> <tile_sizes {}> <(mapping = $mapping)>",
+    "%target <num_threads {}> <tile_sizes {}> {} <(mapping = $mapping)>",
     _sizes("num_threads"),
     _sizes("tile_sizes"),
+    unwritten(lambda cursor, op: cursor.accept("num_threads") and _sizes("num_threads").read(cursor, op)),
     attributes=_MAPPING,
 )
 define_transform(
-    "structured.fuse", "target tile_sizes# tile_interchange#", "%target <tile_sizes [#tile_sizes]> {}", FUSE_INTERCHANGE
+    "structured.fuse",
+    "target tile_sizes# tile_interchange#",
+    "%target <tile_sizes [#tile_sizes]> {}",
+    FUSE_INTERCHANGE,
+    flags="apply_cleanup use_forall",
 )
 define_transform("structured.fuse_into_containing_op", "producers container", "%producers into %container")
 _LOOPS = Part(
@@ -277,6 +319,7 @@ define_transform(
     "target* loops*",
     "%target* in (%loops*) <num_consumer_to_fuse = $consumers>",
     attributes={"consumers?": int},
+    flags=RETURNS_NO_LOOPS,
 )
 define_transform(
     "test.fuse_and_yield",
@@ -308,9 +351,14 @@ define_transform(
     ),
     types=OPERAND_TYPES,
     attributes={"dimension": int},
+    flags="multiway",
 )
 define_transform(
-    "structured.split_reduction", "target", "%target", attributes={"split_factor": int, "insert_split_dimension?": int}
+    "structured.split_reduction",
+    "target",
+    "%target",
+    attributes={"split_factor": int, "insert_split_dimension?": int},
+    flags="inner_parallel use_scaling_algorithm use_alloc",
 )
 _REDUCTION_ATTRIBUTES = {"reduction_dims?": tuple, "tile_sizes?": tuple, "num_threads?": tuple, **_MAPPING}
 REDUCTION_DIMS = "%target <reduction_dims = $reduction_dims[]> by"
@@ -349,12 +397,19 @@ define_transform(
 )
 
 # Loops and clean-up
-define_transform("loop.peel", "target", "%target")
+define_transform("loop.peel", "target", "%target", flags="peel_front fail_if_already_divisible")
 define_transform("loop.unroll", "target", "%target", types=OPERAND_TYPES, attributes={"factor": int})
 define_transform("loop.fuse_sibling", "target source", "%target into %source")
 for _name in ("apply_cse", "apply_dce", "apply_licm"):
     define_transform(_name, "target", "to %target", types=OPERAND_TYPES)
-define_transform("apply_patterns", "target", "to %target region", types=OPERAND_TYPES, regions=[""])
+define_transform(
+    "apply_patterns",
+    "target",
+    "to %target region",
+    types=OPERAND_TYPES,
+    flags="apply_cse max_iterations max_num_rewrites",
+    regions=[""],
+)
 PATTERNS = (
     "canonicalization",
     "linalg.tiling_canonicalization",
@@ -369,6 +424,6 @@ define_transform(
     "apply_registered_pass",
     "target",
     "$pass_name <with options = $options> to %target",
-    attributes={"pass_name": str, "options?": dict},
+    attributes={"pass_name": str, "options?": object},
 )
 define_transform("fuse_and_hoist", "target", "%target", types=OPERAND_TYPES)

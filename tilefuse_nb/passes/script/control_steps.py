@@ -26,7 +26,8 @@ def sequence(line: Line) -> Payloads:
 
     sequence %root failures(suppress) {
     ^bb0(%program):
-      ...
+      %loops = match ops{["scf.for"]} in %program
+      peel %loops
     }
     """
     return _run(line, line.op.body, _arguments(line))
@@ -52,11 +53,16 @@ def include(line: Line) -> Payloads:
         raise Error(f"@{name} includes itself", hint="A sequence cannot be recursive. Use `foreach` to repeat steps.")
     if len(interpreter.calls) >= limits.CALL_DEPTH:
         raise Error(f"sequences include one another deeper than the limit of {limits.CALL_DEPTH}")
+    declared = zip(line.op.operands, callee.attributes.get("arg_attrs", ()))
+    consumed = {handle: interpreter.handles.holders(handle) for handle, use in declared if "transform.consumed" in use}
     interpreter.calls.append(name)
     try:
-        return _run(line, callee.body, [line.read(handle) for handle in line.op.operands])
+        results = _run(line, callee.body, [line.read(handle) for handle in line.op.operands])
     finally:
         interpreter.calls.pop()
+    for handle, holders in consumed.items():
+        interpreter.handles.consume(handle, holders, line.op, results)
+    return results
 
 
 @transform("foreach")
@@ -85,10 +91,12 @@ def alternatives(line: Line) -> Payloads:
 
     alternatives %function {
     ^bb0(%copy):
-      ...
+      %loop = match ops{["scf.for"]} in %copy
+      peel %loop
     }, {
     ^bb0(%copy):
-      ...
+      %loop = match ops{["scf.for"]} in %copy
+      unroll %loop {factor = 2}
     }
     """
     interpreter, scopes = line.interpreter, line.ops("targets")
@@ -107,7 +115,7 @@ def alternatives(line: Line) -> Payloads:
                 copy.erase()
         else:
             handle = line.op.operands[0]
-            interpreter.handles.consume(handle, interpreter.handles.holders(handle), line.op)
+            interpreter.handles.consume(handle, interpreter.handles.holders(handle), line.op, results)
             for scope in scopes:
                 scope.erase()
             return results

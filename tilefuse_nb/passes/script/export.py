@@ -8,15 +8,33 @@ from typing import NamedTuple
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT
-from tilefuse_nb.ir.dialects.transform import ANY_OP
+from tilefuse_nb.ir.dialects.transform import ANY_OP, RETURNS_NO_LOOPS
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.printer import Printer, print_op
 from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import FunctionType, Type
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS
-from tilefuse_nb.passes.script.programs import ENTRY_POINT, Run, Script
+from tilefuse_nb.passes.script.handles import ENTRY_POINT
+from tilefuse_nb.passes.script.interpreter import TRANSFORMS, Pick
+from tilefuse_nb.passes.script.programs import Run, Script
 
 _FOR_LOOP = Type('!transform.op<"scf.for">')
+_ON_WHOLE_OPS = ("apply_patterns", "apply_cse", "apply_dce", "apply_registered_pass")
+_UNIT_FLAGS = ("inner_parallel", "use_scaling_algorithm", "use_alloc", "multiway", "deduplicate", "apply_cse")
+_BOOLEAN_FLAGS = ("peel_front", "fail_if_already_divisible", "pass_through_empty_handle", "fail_on_payload_too_small")
+_RESULTS = {  # of the steps that do not return one handle
+    name: number
+    for number, names in enumerate(
+        (
+            "annotate print verify emit_remark_at emit_param_as_remark unroll apply_patterns apply_cse apply_dce "
+            "apply_licm split_handle fuse_and_hoist",
+            "",
+            "tile_using_forall fuse_into_containing_op continuous_tile_sizes map_copy_to_threads peel",
+            "multitile_sizes pad",
+            "split_reduction tile_reduction_using_for tile_reduction_using_forall",
+        )
+    )
+    for name in names.split()
+}
 
 
 class Record(NamedTuple):
@@ -24,18 +42,12 @@ class Record(NamedTuple):
 
     script: Script
     result_types: Mapping[Op, list[Type]]
-    picks: Mapping[Op, tuple[str, int, int] | None]  # for `match value`: the op's name, its place, and among how many
+    picks: Mapping[Op, Pick | None]
+    loop_orders: Mapping[Op, list[int]]
 
     @staticmethod
     def of(run: Run) -> Record:
-        picks = {}
-        for line, times in run.interpreter.picks.items():
-            places = {
-                (found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
-                for found, alike in times
-            }
-            picks[line] = places.pop() if len(places) == 1 else None
-        return Record(run.script, run.interpreter.result_types, picks)
+        return Record(run.script, run.interpreter.result_types, run.interpreter.picks, run.interpreter.loop_orders)
 
 
 def export(payload: Op, records: Sequence[Record]) -> str:
@@ -67,17 +79,38 @@ def export(payload: Op, records: Sequence[Record]) -> str:
         if script.suppresses:
             block.insert(Op("transform.yield", {"values": []}))
         for line, copy in copies.items():
-            _complete(copy, record.result_types.get(line, []))
+            _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
         for line, copy in copies.items():
             _in_mlir_terms(copy, record.picks.get(line))
+            _spare_the_script(copy, root)
+            _list_loops_inside_out(copy, record.loop_orders.get(line, []))
     main.insert(Op("transform.yield", {"values": []}))
     module.insert(Op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
     for sequence in module:
+        _refuse_handles_that_differ(sequence)
         _declare(sequence, sequences)
     wrapper = Op(
         "builtin.module", {}, {"transform.with_named_sequence": UNIT}, regions=[module], location=payload.location
     )
     return print_op(payload) + Printer().op(wrapper) + "\n"
+
+
+def _usual_types(op: Op, sequences: Mapping[str, Op]) -> list[Type]:
+    """What a line would have returned, had it run and applied."""
+    if op.name not in TRANSFORMS:
+        return []
+    name = op.name.rpartition(".")[2]
+    scope = sequences.get(op.attributes["target"].name, op) if name == "include" else op
+    if name in ("tile_using_for", "fuse", "fuse_and_yield"):
+        sizes = op.mixed("sizes") + op.mixed("tile_sizes")
+        number = 2 if op.attributes.get("use_forall") else 1 + sum(size != 0 for size in sizes)
+    elif scope.regions and name != "apply_patterns":
+        number = len(scope.body.yielded)
+    else:
+        number = _RESULTS.get(name, len(op.values("targets")) if name == "replicate" else 1 + len(op.values("loops")))
+    given = [result.type for result in op.results]
+    types = [TRANSFORMS[op.name].gives if type == UNTYPED else type for type in given]
+    return types + [TRANSFORMS[op.name].gives] * (number - len(given))
 
 
 def _complete(op: Op, types: list[Type]) -> None:
@@ -96,7 +129,7 @@ def _complete(op: Op, types: list[Type]) -> None:
             value.type = ANY_OP
 
 
-def _in_mlir_terms(op: Op, pick: tuple[str, int, int] | None) -> None:
+def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
     """Rewrite what only we, or only older versions, accept."""
     name = op.name.removeprefix("transform.")
     if name == "structured.match" and "value" in op.attributes:
@@ -104,9 +137,9 @@ def _in_mlir_terms(op: Op, pick: tuple[str, int, int] | None) -> None:
             raise Error(
                 "MLIR has no `match value`, and this one does not always pick one op", op.location, "Match by `ops{…}`."
             )
-        op.attributes = {"ops": (pick[0],)}
-        if pick[2] > 1:
-            _split_result(op, [op.result if n == pick[1] else None for n in range(pick[2])])
+        op.attributes = {"ops": (pick.name,)}
+        if pick.among > 1:
+            _split_result(op, [op.result if n == pick.place else None for n in range(pick.among)])
     elif name == "structured.split" and len(op.results) == 2:
         _split_result(op, list(op.results))
     elif name == "fuse_consumer":
@@ -122,8 +155,60 @@ def _in_mlir_terms(op: Op, pick: tuple[str, int, int] | None) -> None:
             op.location,
             "Print the result with str().",
         )
+    elif name == "apply_registered_pass":
+        op.attributes.pop("options", None)  # we read none, and their spelling changed in MLIR 21
+    elif op.attributes.pop(RETURNS_NO_LOOPS, None):
+        _return_loops(op)
+    for flag in set(_UNIT_FLAGS) & set(op.attributes):
+        if op.attributes.pop(flag):
+            op.attributes[flag] = UNIT
+    for flag in set(_BOOLEAN_FLAGS) & set(op.attributes):
+        op.attributes[flag] = bool(op.attributes[flag])
     if op.name == "pdl.pattern":
         op.erase()
+
+
+def _return_loops(op: Op) -> None:
+    if not op.values("loops"):
+        raise Error("MLIR 22 needs the loops to fuse into", op.location, "Name them: `… in (%loop)`.")
+    for other in op.results[1:]:
+        other.replace_with(op.results[0])
+    del op.results[1:]
+    for _ in op.values("loops"):
+        op.add_result(ANY_OP, "unused")
+
+
+def _list_loops_inside_out(op: Op, order: Sequence[int]) -> None:
+    """MLIR consumes the handles one by one, and an outer loop's would take the inner ones with it."""
+    if order:
+        op.set("loops", [op.values("loops")[n] for n in order])
+        op.results[1:] = [op.results[1 + n] for n in order]
+
+
+def _refuse_handles_that_differ(sequence: Op) -> None:
+    for op in sequence.walk():
+        if op.name == "transform.test.fuse_consumer_using_slice" and op.results[0].users:
+            raise Error(
+                "in MLIR this step returns the dead original of the consumer, not its tile, so the script would do "
+                "something else there",
+                op.location,
+                "Use `fuse_consumer`, or match the tile in the loop.",
+            )
+
+
+def _spare_the_script(op: Op, root: Value) -> None:
+    """In the exported file the root holds the script too, which MLIR will not rewrite. Aim at the functions."""
+    if op.name.removeprefix("transform.") in _ON_WHOLE_OPS and _is_root(target := op.operand("target"), root):
+        match = Op("transform.structured.match", {"target": [target]}, {"ops": ("func.func",)})
+        op.set("target", [op.block.insert(match, op).add_result(ANY_OP, "functions")])
+        for result in op.results:
+            result.replace_with(target)
+
+
+def _is_root(handle: Value, root: Value) -> bool:
+    scope = None if handle.op else handle.block.parent
+    passed_on = scope.operands[handle.number :] if scope and scope.name == "transform.sequence" else []
+    return handle is root or any(_is_root(outer, root) for outer in passed_on[:1])
 
 
 def _split_result(op: Op, parts: list[Value | None]) -> None:

@@ -16,7 +16,7 @@ from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.spellings import successor_of
 from tilefuse_nb.ir.structured import STRUCTURED_OPS
 from tilefuse_nb.passes.rewriter import Failure
-from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
+from tilefuse_nb.passes.script.interpreter import Line, Payloads, Pick, transform
 from tilefuse_nb.passes.tileable import is_tileable
 
 _INTERFACES: dict[str, Callable[[Op], bool]] = {
@@ -71,9 +71,10 @@ def match(line: Line) -> Payloads:
     candidates = list(scope.walk_inside_out())
     found = [op for op in candidates if all(accepts(op) for accepts in filters)]
     if "value" in line.attributes:
-        line.interpreter.picks.setdefault(line.op, []).append(
-            (found, [op for op in candidates if found and op.name == found[0].name])
-        )
+        alike = [op for op in candidates if found and op.name == found[0].name]
+        pick = Pick(found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
+        if line.interpreter.picks.setdefault(line.op, pick) != pick:
+            line.interpreter.picks[line.op] = None
     if not found:
         if "value" in line.attributes:
             hint = did_you_mean(line.attributes["value"], (name for op in candidates for name in _result_names(op)))
@@ -99,10 +100,9 @@ def split_handle(line: Line) -> Payloads:
         not payload and line.flag("pass_through_empty_handle", True)
     )
     if (len(payload) > parts and overflow not in range(parts)) or (len(payload) < parts and not may_be_short):
-        held = ", ".join(map(str, payload[:8]))
-        raise Failure(
-            f"{line.op.operand('target')} holds {len(payload)} entries, not {parts}", hint=held and f"It holds {held}."
-        )
+        held, entries = ", ".join(map(str, payload[:8])), "entry" if len(payload) == 1 else "entries"
+        message = f"{line.op.operand('target')} holds {len(payload)} {entries}, not {parts}"
+        raise Failure(message, hint=held and f"It holds {held}.")
     return [payload[n : n + 1] + (payload[parts:] if n == overflow else []) for n in range(parts)]
 
 
@@ -148,7 +148,7 @@ def select(line: Line) -> Payloads:
 
     %fills = select "linalg.fill" in %all
     """
-    return [[op for op in line.ops() if op.name == line.attributes["op_name"]]]
+    return [[op for op in line.ops() if op.name == successor_of(line.attributes["op_name"])]]
 
 
 @transform("get_parent_op")
@@ -157,14 +157,17 @@ def get_parent_op(line: Line) -> Payloads:
 
     %loop = get_parent_op %tile {op_name = "scf.for"}
     """
-    parents, name, nth = [], line.attributes.get("op_name"), line.attributes.get("nth_parent", 1)
+    parents, name, nth = [], successor_of(line.attributes.get("op_name", "")), line.attributes.get("nth_parent", 1)
     for op in line.ops():
-        around = [outer for outer in op.ancestors() if name in (None, outer.name)]
+        around = [outer for outer in op.ancestors() if name in ("", outer.name)]
         around = [outer for outer in around if KINDS[outer.name].is_isolated or not line.flag("isolated_from_above")]
         if not 0 < nth <= len(around):
             if line.flag("allow_empty_results"):
                 return [[]]
-            raise Failure(f"{op} has {count(len(around), 'such op')} around it, not {nth}")
+            raise Failure(
+                f"{op} is inside {count(len(around), f'{name} op' if name else 'op')}, so has no parent number {nth}",
+                hint=f"It is inside: {', '.join(outer.name for outer in op.ancestors()) or 'nothing'}.",
+            )
         parents.append(around[nth - 1])
     return [list(dict.fromkeys(parents)) if line.flag("deduplicate") else parents]
 

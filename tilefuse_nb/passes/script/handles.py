@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +10,15 @@ from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op, Value
 
+ENTRY_POINT = "__transform_main"
+
 
 @dataclass(eq=False)
 class Handle:
     payload: list[Any]  # ops, values, or attributes
     consumed_by: Op | None = None  # the script's op
     consumed_as: str = ""  # the name that it gave the ops, which may be another handle's
+    successor: str = ""  # the result of that op to go on with
 
 
 def owner_of(item: object) -> Op | None:
@@ -57,16 +61,16 @@ class Handles:
                 if handle.consumed_as == str(name)
                 else f"{handle.consumed_as}, which holds the same ops or ops around them"
             )
-            successors = [str(result) for result in consumer.results if result.name]
-            hint = (
-                f"Use {successors[0]}, which that line returned."
-                if successors
-                else "Name that line's result, and use that."
-            )
+            if handle.successor:
+                hint = f"Use {handle.successor}, which that line returned. Or match the op again."
+            elif how == "it" and not any(result.name for result in consumer.results):
+                hint = "Name that line's result, if it has one, and use that. Or match the op again."
+            else:
+                hint = "Match the op again."
             raise Error(
                 f"the handle {name} is no longer valid: `{consumer.name.rpartition('.')[2]}` at "
                 f"{consumer.location.source.name}, line {consumer.location.line}, consumed {how}",
-                hint=f"{hint} Or match the op again.",
+                hint=hint,
             )
         return [item for item in handle.payload if self.is_in_program(item)]
 
@@ -84,8 +88,26 @@ class Handles:
             h for h in newer if any((inner := owner_of(x)) is op or (inner and op.encloses(inner)) for x in h.payload)
         ]
 
-    def consume(self, name: Value, holders: list[Handle], line: Op) -> None:
-        self._consumed_at.update((op, len(self._bindings)) for op in self.by_value[name].payload if isinstance(op, Op))
+    def consume(self, name: Value, holders: list[Handle], line: Op, results: Sequence[Sequence[Any]]) -> None:
+        consumed = self.by_value[name]
+        self._consumed_at.update((op, len(self._bindings)) for op in consumed.payload if isinstance(op, Op))
         for holder in holders:
             if not holder.consumed_by:
                 holder.consumed_by, holder.consumed_as = line, str(name)
+                is_alias = holder.payload == consumed.payload and not _is_in_region(line)
+                holder.successor = _successor(consumed, line, results) if holder is consumed or is_alias else ""
+
+
+def _is_in_region(line: Op) -> bool:
+    """The results of such a line cannot be named from outside."""
+    scope = line.parent_op
+    return bool(scope and scope.name != "builtin.module" and scope.attributes.get("sym_name") != ENTRY_POINT)
+
+
+def _successor(consumed: Handle, line: Op, results: Sequence[Sequence[Any]]) -> str:
+    """The named result that holds the same ops, or else ops of their kind, or else any of them."""
+    named = [(str(result), payload) for result, payload in zip(line.results, results) if result.name]
+    kinds = {op.name for op in consumed.payload if isinstance(op, Op)}
+    same = [name for name, payload in named if payload and list(payload) == consumed.payload]
+    alike = [name for name, payload in named if any(isinstance(op, Op) and op.name in kinds for op in payload)]
+    return " or ".join(same[:1] or alike[:1] or [name for name, _ in named])

@@ -6,18 +6,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilefuse_nb import limits
-from tilefuse_nb.errors import Error, Note, count
+from tilefuse_nb.errors import Error, Note, count, did_you_mean
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.attributes import Number, spell
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX, Type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.script.docstrings import docstring_of
 from tilefuse_nb.passes.script.handles import Handle, Handles
 
 Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
+_WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
 
 
 class Transform(NamedTuple):
@@ -25,6 +28,14 @@ class Transform(NamedTuple):
     consumes: Sequence[str]  # groups of operands
     allows_repeats: bool
     gives: Type  # what its results are, where the script does not say
+
+
+class Pick(NamedTuple):
+    """One op, as MLIR can find it: by its place among the ops of its name."""
+
+    name: str
+    place: int
+    among: int
 
 
 TRANSFORMS: dict[str, Transform] = {}
@@ -38,6 +49,7 @@ def transform(
     def register(apply: Callable[[Line], Payloads]) -> Callable[[Line], Payloads]:
         for name in names:
             TRANSFORMS[f"transform.{name}"] = Transform(apply, consumes, allows_repeats, gives)
+            KINDS[f"transform.{name}"].example = docstring_of(apply).script
         return apply
 
     return register
@@ -64,7 +76,7 @@ class Line:
     def one(self, group: str = "target") -> Op:
         ops = self.ops(group)
         if len(ops) != 1:
-            hint = 'Pick one with `match value "%name"` or with split_handle.' if ops else ""
+            hint = 'Pick one with `match value "%name"` or with split_handle.' if ops else _WHY_EMPTY
             raise Error(f"{self.op.values(group)[0]} must hold one op, but holds {len(ops)}", hint=hint)
         return ops[0]
 
@@ -102,7 +114,8 @@ class Line:
         values = item.results if isinstance(item, Op) else [item]
         if len(values) != 1 or not isinstance(values[0], Value) or values[0].type != INDEX:
             raise Failure(
-                f"{item} is not a size", hint="A size is an integer parameter, or an op with one index result."
+                f"{item if isinstance(item, Op | Value) else spell(item)} is not a size",
+                hint="A size is an integer parameter, or an op with one index result.",
             )
         user = self.interpreter.handles.by_value[self.op.operand("target")].payload[target]
         if not values[0].is_visible_at(user):
@@ -130,7 +143,8 @@ class Interpreter:
         self.calls: list[str] = []
         self.steps_run = 0
         self.result_types: dict[Op, list[Type]] = {}  # what each line returned, for `export`
-        self.picks: dict[Op, list[tuple[list[Op], list[Op]]]] = {}  # what each `match value` found, and among which ops
+        self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
+        self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
 
     def run_block(self, block: Block, arguments: Payloads, suppress: bool = False) -> Payloads:
         for argument, payload in zip(block.arguments, arguments):
@@ -150,7 +164,8 @@ class Interpreter:
             if not (suppress and isinstance(error, Failure)):
                 raise
             self.rewriter.notes.append(Note("note", f"suppressed: {error.message}", op.location))
-            self._bind_results(op, [[] for _ in op.results], ANY_OP)
+            for result in op.results:
+                self.handles.bind(result, Handle([]))
 
     def _apply(self, op: Op) -> None:
         self.steps_run += 1
@@ -171,10 +186,11 @@ class Interpreter:
 
         self.rewriter.location, self.rewriter.subject = op.location, str(op.operands[0]) if op.operands else ""
         line = Line(op, self)
+        _warn_of_unknown_attributes(line)
         results = step.apply(line)
         line.expect_results(len(results), "")
         for handle, holders in consumed:
-            self.handles.consume(handle, holders, op)
+            self.handles.consume(handle, holders, op, results)
         self._bind_results(op, results, step.gives)
         self.rewriter.finish_step()
 
@@ -188,11 +204,22 @@ class Interpreter:
         self.result_types[op] = types
 
 
+def _warn_of_unknown_attributes(line: Line) -> None:
+    """MLIR lets any attribute through, so a misspelt option would do nothing, silently."""
+    kind = KINDS[line.op.name]
+    known = [*kind.attribute_kinds, *kind.format.whole.shows]
+    for name in line.attributes:
+        if name not in known and "." not in name:
+            line.note("warning", f"this step has no option `{name}`, and ignores it", did_you_mean(name, known))
+
+
 def _type_for(payload: Sequence[Any], default: Type) -> Type:
     if not payload:
         return default
     if isinstance(payload[0], Op | Value):
         return ANY_OP if isinstance(payload[0], Op) else ANY_VALUE
+    if isinstance(payload[0], Number) and payload[0].type != INDEX and not payload[0].type.is_float:
+        return Type(f"!transform.param<{payload[0].type}>")
     return PARAMETER if type(payload[0]) is int else Type("!transform.any_param")
 
 
@@ -202,8 +229,10 @@ def is_parameter(type: Type) -> bool:
 
 def _check_type(handle: Value, payload: Sequence[Any]) -> None:
     wanted = handle.type.text.partition('"')[2].rpartition('"')[0]
+    holds = Value if handle.type == ANY_VALUE else Op
     for item in payload:
-        if is_parameter(handle.type) == isinstance(item, Op | Value) or (
-            wanted and getattr(item, "name", "") != wanted
-        ):
-            raise Failure(f"a handle of type {handle.type} cannot hold {item}", hint="!transform.any_op holds any op.")
+        fits = not isinstance(item, Op | Value) if is_parameter(handle.type) else isinstance(item, holds)
+        if not fits or (wanted and getattr(item, "name", "") != wanted):
+            raise Failure(
+                f"a handle of type {handle.type} cannot hold {item}", hint=f"{_type_for([item], ANY_OP)} can."
+            )

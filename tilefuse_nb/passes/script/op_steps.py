@@ -211,9 +211,15 @@ def pad(line: Line) -> Payloads:
     for n, op in enumerate(line.ops()):
         loops = line.integers("padding_dimensions")
         multiples = line.sizes("pad_to_multiple_of", n) or [1] * len(loops)
-        if len(multiples) != len(loops) or 0 < len(given) < len(op.operands):
+        if len(multiples) != len(loops):
             raise Failure(
-                f"give a multiple for each padded loop, and a value for each of the {len(op.operands)} operands"
+                f"pad_to_multiple_of has {count(len(multiples), 'size')}, for {count(len(loops), 'padded loop')}",
+                hint=f"Name a loop for each size, as in `{{padding_dimensions = {list(range(len(multiples)))}}}`.",
+            )
+        if 0 < len(given) < len(op.operands):
+            raise Failure(
+                f"padding_values has {count(len(given), 'value')}, but {op} has {len(op.operands)} operands",
+                hint="Give one for each input and output, or none to pad with zeros.",
             )
         values = [
             _padding_value(value, operand.type.element)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
-from tilefuse_nb.passes.script.handles import Handle
+from tilefuse_nb.passes.script.handles import ENTRY_POINT, Handle
 from tilefuse_nb.passes.script.interpreter import Interpreter
 
-ENTRY_POINT = "__transform_main"
 _MARKER = "transform.with_named_sequence"
 
 
@@ -90,7 +89,7 @@ class Run:
                 self.copies.get(item) if isinstance(item, Op) else values.get(item) if isinstance(item, Value) else item
                 for item in handle.payload
             )
-            return Handle([item for item in items if item is not None], handle.consumed_by, handle.consumed_as)
+            return replace(handle, payload=[item for item in items if item is not None])
 
         arguments = {} if script.is_wrapped else {argument.name: argument for argument in script.main.arguments}
         for name, (handle, type) in named.items():

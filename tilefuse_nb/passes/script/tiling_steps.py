@@ -9,19 +9,20 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.tensor import INSERTS
+from tilefuse_nb.ir.dialects.transform import RETURNS_NO_LOOPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes import consumers, producers, tiling
 from tilefuse_nb.passes.copy_mapping import threads_for_copy
 from tilefuse_nb.passes.nests import position_of
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
-from tilefuse_nb.passes.tileable import tileable
+from tilefuse_nb.passes.tileable import is_tileable, tileable
 
 
 def by_result(rows: Iterable[Sequence[object]], results: int) -> Payloads:
     """From a row of ops for each target, to a handle for each column."""
     rows = list(rows)
-    return [[row[column] for row in rows if column < len(row)] for column in range(results)]
+    return [[row[column] for row in rows if column < len(row) and row[column] is not None] for column in range(results)]
 
 
 def _targets(line: Line) -> list[tuple[int, Op]]:
@@ -40,6 +41,10 @@ def _nonzero(line: Line, group: str) -> int:
     return sum(size != 0 for size in line.op.mixed(group))
 
 
+def _named_loops(line: Line) -> list[int]:
+    return [loop for loop, size in enumerate(line.op.mixed("sizes")) if size != 0]
+
+
 @transform("structured.tile_using_for", consumes=["target"])
 def tile_using_for(line: Line) -> Payloads:
     """Cuts an op's loops into tiles that run one after another. A size of 0 leaves a loop whole.
@@ -51,8 +56,15 @@ def tile_using_for(line: Line) -> Payloads:
         matmul 16x16x16      ->      for m step 4 { for k step 8 { matmul 4x16x8 } }
     """
     results, order = _expect_loops(line, _nonzero(line, "sizes")), line.integers("interchange")
-    tiled = [tiling.tile_using_for(line.rewriter, op, line.sizes("sizes", n), order) for n, op in _targets(line)]
-    return by_result(([op, *loops] for op, loops in tiled), results)
+    rows = []
+    for n, op in _targets(line):
+        sizes = line.sizes("sizes", n)
+        tile, loops = tiling.tile_using_for(line.rewriter, op, sizes, order)
+        # A parameter may turn out to be 0. Its handle then stays empty, and the others keep their places.
+        named = [loop for loop in (*order, *range(len(order), len(sizes))) if loop in _named_loops(line)]
+        made = iter(loops)
+        rows.append([tile, *(next(made) if sizes[loop] != 0 else None for loop in named)])
+    return by_result(rows, results)
 
 
 @transform("structured.tile_using_forall", consumes=["target"])
@@ -127,6 +139,10 @@ def fuse_into_containing_op(line: Line) -> Payloads:
     if not line.ops("producers"):
         return [[], line.ops("container")]
     container = line.one("container")
+    if is_tileable(container) and all(map(is_tileable, line.ops("producers"))):
+        raise Failure(
+            f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
+        )
     return [producers.fuse_into(line.rewriter, line.ops("producers"), container), [container]]
 
 
@@ -138,7 +154,10 @@ def _loops(line: Line) -> list[Op]:
 
 
 def _loop_handles(line: Line) -> list[list[Op]]:
-    return [line.read(handle) for handle in line.op.values("loops")]
+    handles = [line.read(handle) for handle in line.op.values("loops")]
+    depths = [max((len(list(loop.ancestors())) for loop in loops), default=0) for loops in handles]
+    line.interpreter.loop_orders[line.op] = sorted(range(len(handles)), key=depths.__getitem__, reverse=True)
+    return handles
 
 
 @transform("test.fuse_consumer", "fuse_consumer", consumes=["target", "loops"])
@@ -164,10 +183,17 @@ def fuse_consumer_using_slice(line: Line) -> Payloads:
     """As `fuse_consumer`, but names the insert, and fuses the first op that reads what it writes.
 
     %fused, %loop = fuse_consumer_using_slice %insert in (%blocks)
+
+    forall { matmul; insert }; relu      ->      forall { matmul; relu; insert }
     """
-    loops, handles, fused = _loops(line), _loop_handles(line), []
-    inserts = line.ops()
-    if not inserts or any(insert.name not in INSERTS or not loops[0].encloses(insert) for insert in inserts):
+    inserts, fused = line.ops(), []
+    loops = _loops(line) if line.op.values("loops") or not inserts else _nest_around(inserts[0])
+    handles = _loop_handles(line)
+    if (
+        not inserts
+        or not loops
+        or any(insert.name not in INSERTS or not loops[0].encloses(insert) for insert in inserts)
+    ):
         raise Failure("this step needs an insert_slice or a parallel_insert_slice inside the loops")
     results = [result for result in loops[0].results if inserts[0] in _inserts_making(result)]
     for _ in range(line.attributes.get("consumers", 1)):
@@ -176,7 +202,15 @@ def fuse_consumer_using_slice(line: Line) -> Payloads:
             raise Failure(f"no op after {loops[0]} reads what that insert writes")
         consumer = min(users, key=position_of)
         fused.append(consumers.fuse_consumer(line.rewriter, consumer, loops[0], loops))
-    return [fused, *handles]
+    return [fused, fused] if line.flag(RETURNS_NO_LOOPS) else [fused, *handles]
+
+
+def _nest_around(insert: Op) -> list[Op]:
+    """Until MLIR 20 a script named no loops: they were the innermost, and those that only pass on its results."""
+    nest = [op for op in insert.ancestors() if op.name in LOOPS][:1]
+    while nest and (outer := nest[0].parent_op) and outer.name == "scf.for" and outer.body.yielded == nest[0].results:
+        nest.insert(0, outer)
+    return nest
 
 
 def _inserts_making(result: Value) -> list[Op]:
