@@ -5,12 +5,52 @@ Only the names in `__all__` are public. Every module below this one is internal,
 
 from __future__ import annotations
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from tilefuse_nb.api import Program, Step, check, parse
 from tilefuse_nb.errors import Error
 
-__all__ = ["Error", "Program", "Step", "check", "parse"]
+if TYPE_CHECKING:
+    from tilefuse_nb import extending
+    from tilefuse_nb.examples import example
+    from tilefuse_nb.exploring import cost, explore
+    from tilefuse_nb.logs import read_log
+    from tilefuse_nb.sweeping import sweep
+    from tilefuse_nb.timing import time
+
+__all__ = [
+    "Error",
+    "Program",
+    "Step",
+    "check",
+    "cost",
+    "example",
+    "explore",
+    "extending",
+    "parse",
+    "read_log",
+    "sweep",
+    "time",
+]
+
+# Where the names live that load on first use, so that the command starts fast.
+_LAZY = {
+    "cost": "exploring",
+    "example": "examples",
+    "explore": "exploring",
+    "read_log": "logs",
+    "sweep": "sweeping",
+    "time": "timing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def load_ipython_extension(ipython: Any) -> None:

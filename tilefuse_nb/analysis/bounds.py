@@ -6,7 +6,10 @@ A proof that fails means only "not shown", so callers must stay right without it
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import bisect
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from tilefuse_nb.analysis.indices import Range, Size, ranges_of
 from tilefuse_nb.ir import index
@@ -14,18 +17,48 @@ from tilefuse_nb.ir.affine import sole_dim
 from tilefuse_nb.ir.dialects.scf import induction_variables, loop_of
 from tilefuse_nb.ir.index import Atom, Call, Expr, Index
 from tilefuse_nb.ir.nodes import Value
+from tilefuse_nb.ir.types import INDEX, Type
 
 _EFFORT = 400  # steps for one proof
+_LARGEST = 2**31
 
 
-def range_of(atom: Atom) -> Range | None:
+@dataclass(eq=False)
+class Variable:
+    """A variable of generated code."""
+
+    name: str
+    type: Type = INDEX
+    is_size: bool = False  # and so not negative
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    def __repr__(self) -> str:
+        return f"{self.serial:012}{self.name}"  # sorts in order of creation
+
+
+@dataclass(eq=False, repr=False)
+class Counter(Variable):
+    """One that is `lower`, or some steps on from there, and below `upper`."""
+
+    lower: Index = 0
+    upper: Index = 0
+    step: Index = 1
+
+    @property
+    def trips(self) -> Index:
+        return simplify(index.maximum(0, index.ceildiv(self.upper - self.lower, self.step)))
+
+
+def range_of(atom: Atom) -> Range | Counter | None:
+    if isinstance(atom, Counter):
+        return atom
     loop = loop_of(atom) if isinstance(atom, Value) else None
     if loop and atom in induction_variables(loop) and "unsignedCmp" not in loop.attributes:
         return next(range for range in ranges_of(loop) if range.variable is atom)
     return None
 
 
-def last_value(range: Range) -> Index:
+def last_value(range: Range | Counter) -> Index:
     """A bound on the induction variable that is exact where the trip count can be told."""
     length, step = range.upper - range.lower, range.step
     if isinstance(step, int) and isinstance(length, int):
@@ -53,6 +86,8 @@ def _depth(atom: Atom) -> tuple[int, int, int]:
     if isinstance(atom, Call):
         loops, serial, height = max(map(_depth, index.atoms(*atom.arguments)), default=(0, 0, 0))
         return loops, serial, height + 1
+    if isinstance(atom, Counter):
+        return 1, atom.serial, 0
     if isinstance(atom, Value) and (loop := loop_of(atom)):
         return 1 + sum(1 for _ in loop.ancestors()), atom.serial, 0
     return 0, 0, 0
@@ -85,6 +120,8 @@ class _Prover:
             yield from self.product_bounds(atom, lower) if atom.function == "*" else self.division_bounds(atom, lower)
         elif range := range_of(atom):
             yield range.lower if lower else last_value(range), 1
+        elif lower and isinstance(atom, Variable) and atom.is_size:
+            yield 0, 1
         elif lower and isinstance(atom, Value | Size):
             if isinstance(atom, Value) and _must_be_positive(atom):
                 yield 1, 1
@@ -120,6 +157,45 @@ def at_most(small: Index, large: Index) -> bool:
 
 def equal(left: Index, right: Index) -> bool:
     return left == right or (at_most(left, right) and at_most(right, left))
+
+
+def static_bound(size: Index) -> int | None:
+    """The least number from 0 up that the expression can be shown never to pass."""
+    if isinstance(size, int):
+        return max(size, 0)
+    if not at_most(size, _LARGEST):
+        return None
+    return bisect.bisect_left(range(_LARGEST), True, key=lambda bound: at_most(size, bound))
+
+
+def outer_bound(expression: Index, is_outer: Callable[[Atom], bool], upper: bool = True) -> Index | None:
+    """An upper or a lower bound that speaks only of the outer variables."""
+    total: Index = index.constant_of(expression)
+    for atom, factor in index.terms_of(expression).items():
+        bound = _outer_bound_of_atom(atom, is_outer, upper == (factor > 0))
+        if bound is None:
+            return None
+        total += bound * factor
+    return total
+
+
+def _outer_bound_of_atom(atom: Atom, is_outer: Callable[[Atom], bool], upper: bool) -> Index | None:
+    if all(map(is_outer, index.variables(index.variable(atom)))):
+        return index.variable(atom)
+    if not isinstance(atom, Call):
+        range = range_of(atom)
+        return range and outer_bound(last_value(range) if upper else range.lower, is_outer, upper)
+    arguments = atom.arguments
+    if atom.function == "mod":
+        return outer_bound(arguments[1] - 1, is_outer) if upper else 0
+    bounds = [bound for argument in arguments if (bound := outer_bound(argument, is_outer, upper)) is not None]
+    if atom.function == ("min" if upper else "max"):
+        return index.FUNCTIONS[atom.function](*bounds) if bounds else None
+    if atom.function == "*":
+        is_monotonic = all(at_most(0, argument) for argument in arguments)
+    else:
+        is_monotonic = atom.function in ("min", "max") or all(map(is_outer, index.variables(arguments[1])))
+    return index.FUNCTIONS[atom.function](*bounds) if is_monotonic and len(bounds) == len(arguments) else None
 
 
 def is_multiple(expression: Index, divisor: Index) -> bool:

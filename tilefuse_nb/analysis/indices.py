@@ -17,7 +17,7 @@ from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.ir.types import INDEX
 
 _LOOK_THROUGH = 300  # ops for one expression: shared subexpressions could otherwise double it at every op
-_ARITHMETIC: dict[str, Callable[[Index, Index], Index]] = {
+ARITHMETIC: dict[str, Callable[[Index, Index], Index]] = {
     "arith.addi": lambda a, b: a + b,
     "arith.subi": lambda a, b: a - b,
     "arith.muli": lambda a, b: a * b,
@@ -101,13 +101,13 @@ class _Expander:
         if op.name == "tensor.dim":
             source, axis = op.operand("source"), constant_value(op.operand("index"))
             return self.size(source, int(axis), depth) if axis is not None and source.type.is_ranked else None
-        if op.name in AFFINE_OPS or op.name in _ARITHMETIC or op.name in _DIVISIONS:
+        if op.name in AFFINE_OPS or op.name in ARITHMETIC or op.name in _DIVISIONS:
             operands = [self.operand(operand, depth) for group in op.groups.values() for operand in group]
             if op.name in AFFINE_OPS:
                 return meaning(op, operands)[value.number]
             if op.name in _DIVISIONS:
                 return _DIVISIONS[op.name](*operands) if isinstance(operands[1], int) and operands[1] > 0 else None
-            return _ARITHMETIC[op.name](*operands)
+            return ARITHMETIC[op.name](*operands)
         return None
 
     def size(self, tensor: Value, axis: int, depth: int = 0) -> Index:

@@ -1,0 +1,238 @@
+"""The buffer plan: which results may overwrite their destination, and which need memory of their own.
+
+Tensors are values, and memory is not. Assume that every op writes in place, walk through the function, and note
+what each write destroys. If an op then reads something destroyed, the write that did it gets its own memory.
+Repeat until nothing is; each round only takes writes out of place, so this ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.tiles import band_writing, covers, same_box, same_slice
+from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import slice_dimensions, tile_and_whole
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+
+VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
+_OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
+
+
+class Place(NamedTuple):
+    """Part of the memory that `root` was given: what these slices and reshapes pick, one after another."""
+
+    root: Value
+    path: tuple[Op, ...] = ()
+
+    def through(self, op: Op) -> Place:
+        return self if op.name == "tensor.cast" or _keeps_all(op) else Place(self.root, (*self.path, op))
+
+    def contains(self, other: Place) -> bool:
+        is_shorter = self.root is other.root and len(self.path) <= len(other.path)
+        return is_shorter and all(map(_same_step, self.path, other.path))
+
+    def equals(self, other: Place | None) -> bool:
+        return other is not None and len(self.path) == len(other.path) and self.contains(other)
+
+    def may_overlap(self, other: Place) -> bool:
+        fork = next((pair for pair in zip(self.path, other.path) if not _same_step(*pair)), None)
+        return self.root is other.root and not (fork and _are_apart(*fork))
+
+
+def _is_slice(op: Op) -> bool:
+    return "offsets" in op.groups
+
+
+def _keeps_all(op: Op) -> bool:
+    if not _is_slice(op):
+        return False
+    tile, tensor = tile_and_whole(op)
+    return tile.type.rank == tensor.type.rank and has_unit_strides(op) and same_box(box_of(op), whole(shape_of(tensor)))
+
+
+def _same_step(left: Op, right: Op) -> bool:
+    if left is right or not (_is_slice(left) and _is_slice(right)):
+        return left is right
+    return slice_dimensions(left) == slice_dimensions(right) and same_slice(left, right)
+
+
+def _are_apart(left: Op, right: Op) -> bool:
+    if not all(_is_slice(op) and has_unit_strides(op) for op in (left, right)):
+        return False
+    return any(at_most(a.end, b.offset) or at_most(b.end, a.offset) for a, b in zip(box_of(left), box_of(right)))
+
+
+def needs_destination(result: Value) -> bool:
+    """Whether the elements that the op's destination starts with can matter."""
+    op = result.op
+    assert op
+    if op.name in STRUCTURED_OPS:
+        structure = structure_of(op)
+        map = structure.output_maps[result.number]
+        is_permutation = map.is_projected_permutation and len(map.results) == map.dims
+        return bool(structure.accumulators[result.number].users) or not is_permutation
+    if band := band_writing(result):
+        fills = has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
+        return not fills or any(read.name != "tensor.extract_slice" or _is_read(read.result) for read in band.reads)
+    return op.name not in _OVERWRITE_ALL
+
+
+def _is_read(tensor: Value) -> bool:
+    for user, uses in tensor.users.items():
+        updated = [result for result in user.results if destination_of(result) is tensor]
+        if user.name != "tensor.dim" and (len(updated) < uses or any(map(needs_destination, updated))):
+            return True
+    return False
+
+
+def results_in_place(function: Op) -> set[Value]:
+    """The results that share their destination's memory. The function must hold no calls."""
+    own_memory: set[Value] = set()
+    while True:
+        walk = _Walk(own_memory)
+        walk.block(function.body)
+        if not walk.culprits:
+            return walk.in_place
+        own_memory |= walk.culprits
+
+
+class _Write(NamedTuple):
+    place: Place
+    result: Value
+
+
+class _Tensor(NamedTuple):
+    place: Place
+    owner: Block  # only here may it be overwritten: a loop inside would do so again and again
+    born: int  # how many writes its root had seen by then
+    inherited: Sequence[_Write]
+
+
+class _Walk:
+    def __init__(self, own_memory: set[Value]) -> None:
+        self.own_memory = own_memory
+        self.in_place: set[Value] = set()
+        self.culprits: set[Value] = set()
+        self.tensors: dict[Value, _Tensor] = {}  # arguments, constants and empty tensors are never written to
+        self.writes: dict[Value, list[_Write]] = {}  # by root
+
+    def define(self, value: Value, place: Place, owner: Block, inherited: Sequence[_Write] = ()) -> None:
+        self.tensors[value] = _Tensor(place, owner, len(self.writes.setdefault(place.root, [])), inherited)
+
+    def place(self, value: Value) -> Place | None:
+        return self.tensors[value].place if value in self.tensors else None
+
+    def damage(self, value: Value, outside: Sequence[Place] = ()) -> list[_Write]:
+        if not (tensor := self.tensors.get(value)):
+            return []
+        writes = (*tensor.inherited, *self.writes[tensor.place.root][tensor.born :])
+        return [
+            write
+            for write in writes
+            if write.place.may_overlap(tensor.place) and not any(place.contains(write.place) for place in outside)
+        ]
+
+    def blame(self, damage: Sequence[_Write]) -> None:
+        self.culprits.update(write.result for write in damage[:1])
+
+    def read(self, *values: Value) -> None:
+        for value in values:
+            self.blame(self.damage(value))
+
+    def block(self, block: Block) -> None:
+        for op in block:
+            if op.name in VIEWS:
+                self.view(op)
+            elif op.name in ("tensor.insert_slice", "tensor.insert"):
+                self.insert(op)
+            elif op.name in LOOPS:
+                self.loop(op)
+            elif op.name not in ("tensor.dim", "tensor.rank", "tensor.empty", "arith.constant"):
+                self.compute(op)
+
+    def view(self, op: Op) -> None:
+        self.read(*op.values("shape"))
+        if source := self.tensors.get(op.operand("source")):
+            self.define(op.result, source.place.through(op), source.owner, self.damage(op.operand("source")))
+
+    def may_overwrite(self, result: Value) -> Place | None:
+        destination = destination_of(result)
+        tensor = self.tensors.get(destination) if destination else None
+        return tensor.place if tensor and tensor.owner is result.block and result not in self.own_memory else None
+
+    def update(self, op: Op) -> list[Place]:
+        """Give each result that is a tensor its place, and note the writes."""
+        results = [result for result in op.results if result.type.is_tensor]
+        self.read(*(dest for result in results if (dest := destination_of(result)) and needs_destination(result)))
+        places: list[Place] = []
+        for result in results:
+            place = self.may_overwrite(result)
+            if place and not any(map(place.may_overlap, places)):
+                self.in_place.add(result)
+                self.writes[place.root].append(_Write(place, result))
+                places.append(place)
+            else:
+                places.append(Place(result))
+        for result, place in zip(results, places):
+            self.define(result, place, op.block)
+        return places
+
+    def compute(self, op: Op) -> None:
+        if op.name == "bufferization.alloc_tensor" and not op.mixed("copy"):
+            return
+        inputs = [value for group in op.groups if group not in ("outs", "dest") for value in op.values(group)]
+        early = self.read_just_before_overwritten(op)
+        self.read(*early)
+        self.update(op)
+        self.read(*(value for value in inputs if value not in early))
+        for region in op.regions if op.name != "scf.forall.in_parallel" else ():
+            for argument in region.arguments:  # those of a barrier region
+                if argument.type.is_tensor:
+                    self.define(argument, Place(argument), region)
+            self.block(region)
+
+    def read_just_before_overwritten(self, op: Op) -> list[Value]:
+        """The inputs of which each iteration reads only the element that it is about to write."""
+        if op.name not in STRUCTURED_OPS:
+            return []
+        structure = structure_of(op)
+        map, output = structure.maps[-1], self.place(op.operands[-1])
+        if len(op.results) > 1 or not output or not map.is_projected_permutation or len(map.results) < map.dims:
+            return []
+        inputs = list(zip(op.values("ins"), structure.maps))
+        otherwise = [value for value, own in inputs if own != map]
+        return [value for value, _ in inputs if value not in otherwise and output.equals(self.place(value))]
+
+    def insert(self, op: Op) -> None:
+        dest, sources = op.operand("dest"), op.values("source")
+        self.read(*sources)
+        place = self.place(dest)
+        target = place.through(op) if place and sources else place
+        rest = self.damage(dest, [target] if target and sources else [])
+        if place and target and self.may_overwrite(op.result):
+            self.in_place.add(op.result)
+            if not (sources and target.equals(self.place(sources[0]))):
+                self.writes[place.root].append(_Write(target, op.result))
+            self.define(op.result, place, op.block, rest)
+        else:
+            self.blame(rest)
+            self.define(op.result, Place(op.result), op.block)
+
+    def loop(self, op: Op) -> None:
+        """To all that is outside, the loop overwrites its tensors as it starts."""
+        places = self.update(op)
+        names = [name for name in carried(op) if name.type.is_tensor]
+        for name, place in zip(names, places):
+            self.define(name, place, op.body)
+        before = {place.root: len(self.writes[place.root]) for place in places}
+        self.block(op.body)
+        for name, place in zip(names, places) if op.name == "scf.forall" else ():
+            inserts = parallel_inserts(op, name)
+            self.read(*(insert.operand("source") for insert in inserts))
+            self.blame(self.damage(name, [place.through(insert) for insert in inserts]))
+        for root, count in before.items():
+            del self.writes[root][count:]
