@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,11 @@ class CannotRun(Error):
 
 
 class Data:
-    """The last axes of `array` are the tensor's own. Any before those are lanes; see lanes.py."""
+    """The last axes of `array` are the tensor's own. Any before those are lanes; see lanes.py.
+
+    `undefined` follows each element into all that is computed from it. It is a mask of bools, except when
+    writers.py and extremes.py put integers there, to follow something else.
+    """
 
     __slots__ = ("array", "is_owned", "undefined")
 
@@ -33,20 +38,24 @@ class Data:
         return Data(move(self.array), None if self.undefined is None else move(self.undefined))
 
     def shape(self, rank: int) -> Sizes:
-        return self.array.shape[self.array.ndim - rank :]
+        return tuple(self.array.shape[self.array.ndim - rank :])
 
     def lanes(self, rank: int) -> Sizes:
         arrays = [self.array] if self.undefined is None else [self.array, self.undefined]
         return broadcast(*(array.shape[: array.ndim - rank] for array in arrays))
 
-    def mask(self, dtype: Any = bool) -> Array:
-        return np.broadcast_to(np.zeros((), dtype), self.array.shape) if self.undefined is None else self.undefined
+    def mask(self) -> Array:
+        return np.broadcast_to(False, self.array.shape) if self.undefined is None else self.undefined
 
 
 def broadcast(*shapes: Sizes) -> Sizes:
     """NumPy's own stops at 32 axes. Lanes always agree, so this need not check."""
-    length = max(map(len, shapes), default=0)
-    return tuple(max(sizes) if 0 not in sizes else 0 for sizes in zip(*((1,) * (length - len(s)) + s for s in shapes)))
+    result = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1:
+                result[axis] = size
+    return tuple(result)
 
 
 def with_axes(array: Array, ndim: int) -> Array:
@@ -61,14 +70,20 @@ def over_tensor(scalar: Data, shape: Sequence[int]) -> Data:
 
 
 def either(*masks: Array | None) -> Array | None:
-    """Undefined wherever any of these is."""
+    """Undefined wherever any of these is. On bools, NumPy's `+` is `or`."""
     union = None
     for mask in masks:
         if mask is not None:
-            union = mask if union is None else union | mask
+            union = mask if union is None else union + mask
     return union
 
 
+def either_along(mask: Array, axes: tuple[int, ...]) -> Array:
+    """As `either`, for the elements along some axes. Those stay, with length 1."""
+    return np.asarray(mask.sum(axes, mask.dtype, keepdims=True))
+
+
+@lru_cache(maxsize=1024)
 def dtype_of(type: Type, wide: bool = False) -> np.dtype[Any]:
     """`wide` computes every float in f64, so that rounding cannot hide a fault."""
     element = type.element
@@ -80,7 +95,8 @@ def dtype_of(type: Type, wide: bool = False) -> np.dtype[Any]:
         if element.text == "bf16" and not wide:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(f"float{64 if wide else element.bits}")
     if element.text == "i1":
         return np.dtype(bool)

@@ -1,93 +1,100 @@
-"""Finding a term that was dropped from a maximum or a minimum.
+"""Finding a term that was dropped from a maximum, a minimum, an `and` or an `or`.
 
-Random inputs almost never show one: it matters only where it is the largest. So run both programs with a
-smooth maximum, to which every term adds a little. If they then differ, halve the inputs until one element
-is left that makes the difference, and make that one the largest. The real programs judge that input.
+Random inputs almost never show one: it matters only where it decides the result. So give each input element
+a random weight, and run both programs with every op adding up the weights of its operands. A result then
+carries the weight of all that went into it. Where the programs differ in that, find an input element that makes
+the difference, and let it stand out. That is only a suspect: the programs' real values judge it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from tilefuse_nb.analysis.reductions import reduction_into
-from tilefuse_nb.engine.data import Array, Data
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.analysis.reductions import accumulating_loops
+from tilefuse_nb.engine.data import Array, Data, Sizes
+from tilefuse_nb.engine.lanes import first_where
+from tilefuse_nb.engine.scalars import wrapped
+from tilefuse_nb.ir.dialects.scf import carried
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.types import INDEX, Type
 
-_SHARPNESS = 30  # a term that is 1 below the largest then counts for 1e-13 of it
-
-
-class _Smooth:
-    def __init__(self, sign: int) -> None:
-        self.scale = sign * _SHARPNESS
-
-    def __call__(self, left: Array, right: Array) -> Any:
-        return np.logaddexp(left * self.scale, right * self.scale) / self.scale
-
-    def reduce(self, terms: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
-        scaled = terms * self.scale
-        largest = np.nan_to_num(scaled.max(axis, keepdims=keepdims), posinf=0, neginf=0)
-        return (np.log(np.exp(scaled - largest).sum(axis, keepdims=keepdims)) + largest) / self.scale
-
-
-class _SmoothSkippingNan(_Smooth):
-    def __call__(self, left: Array, right: Array) -> Any:
-        return super().__call__(self._cleared(left), self._cleared(right))
-
-    def reduce(self, terms: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
-        return super().reduce(self._cleared(terms), axis, keepdims)
-
-    def _cleared(self, array: Array) -> Array:
-        return np.where(np.isnan(array), -np.inf * self.scale, array)
-
-
-SMOOTH = {
-    "arith.maximumf": _Smooth(1),
-    "arith.minimumf": _Smooth(-1),
-    "arith.maxnumf": _SmoothSkippingNan(1),
-    "arith.minnumf": _SmoothSkippingNan(-1),
-}
-RunBoth = Callable[[Sequence[Array]], tuple[list[Data], list[Data]]]
+_CHOOSERS = ("arith.max", "arith.min", "arith.select", "arith.cmp", "arith.andi", "arith.ori")
+Weights = Sequence[Array | None]
+RunBoth = Callable[[Weights], tuple[list[Data], list[Data]]]
 
 
 def takes_extremes(module: Op) -> bool:
-    structures = (structure_of(op) for op in module.walk() if op.name in STRUCTURED_OPS)
-    reductions = (
-        reduction_into(structure, n) for structure in structures for n, _ in enumerate(structure.accumulators)
-    )
-    return any(reduction and reduction.combiner.name in SMOOTH for reduction in reductions)
+    """Whether some running value is chosen from its terms, and not added up from them."""
+    running: list[Value] = []
+    for op in module.walk():
+        if op.name == "scf.for":
+            running += carried(op)
+        elif op.name in STRUCTURED_OPS and accumulating_loops(structure_of(op)):
+            running += structure_of(op).accumulators
+    return any(user.name.startswith(_CHOOSERS) for value in running for user in value.users)
 
 
-def spiked_inputs(quiet: Sequence[Array], is_float: Sequence[bool], run_smoothly: RunBoth) -> Iterator[list[Array]]:
-    """Inputs worth trying, if the smooth programs differ on `quiet`, which is near zero."""
-    for result, (before, after) in enumerate(zip(*run_smoothly(quiet))):
-        if before.array.shape != after.array.shape or before.array.dtype.kind != "f":
-            continue
-        differs = ~np.isclose(before.array, after.array, rtol=1e-9, atol=1e-12, equal_nan=True) & ~before.mask()
-        if differs.any():
-            element = np.unravel_index(np.argmax(differs), differs.shape)
-            for number in (number for number, wanted in enumerate(is_float) if wanted and quiet[number].size):
-                for height in (1, -1):
-                    yield _narrow(quiet, number, height, run_smoothly, result, element, float(before.array[element]))
-            return
+def suspects(
+    function: Op, arguments: Sequence[Array], expected: list[Data], run_both: RunBoth, random: np.random.Generator
+) -> Iterator[tuple[int, int]]:
+    """Arguments, and flat positions in them, that count more often in one program than in the other."""
+    weights = [
+        None if parameter.type == INDEX else np.asarray(random.integers(1, 2**40, array.shape))
+        for parameter, array in zip(function.body.arguments, arguments)
+    ]
+    for result, (before, after) in enumerate(zip(*run_both(weights))):
+        gaps = np.where(expected[result].mask(), 0, before.mask().astype(np.int64) - after.mask())
+        if gaps.any():
+            element = first_where(gaps != 0)
+            yield from _sources_of(abs(int(gaps[element])), weights, run_both, result, element)
 
 
-def _narrow(
-    quiet: Sequence[Array], number: int, height: int, run: RunBoth, result: int, element: Any, calm: float
-) -> list[Array]:
-    def spiked(start: int, stop: int) -> list[Array]:
-        inputs = list(quiet)
-        inputs[number] = quiet[number].copy()
-        inputs[number].flat[start:stop] = height
-        return inputs
+def _sources_of(
+    gap: int, weights: Weights, run_both: RunBoth, result: int, element: Sizes
+) -> Iterator[tuple[int, int]]:
+    weighted = [(number, array) for number, array in enumerate(weights) if array is not None]
+    for number, array in weighted:  # one lost term gives itself away
+        yield from ((number, int(at)) for at in np.flatnonzero(array == gap))
 
-    start, stop = 0, quiet[number].size
+    def differ_in(number: int, array: Array, start: int, stop: int) -> bool:
+        part = np.zeros_like(array)
+        part.flat[start:stop] = array.flat[start:stop]
+        before, after = run_both([part if n == number else None for n in range(len(weights))])
+        return bool(before[result].mask()[element] != after[result].mask()[element])
+
+    for number, array in weighted:
+        if differ_in(number, array, 0, array.size):
+            # A term that is only counted twice does no harm, so look at both the last and the first.
+            for from_end in (True, False):
+                yield number, _bisect(partial(differ_in, number, array), array.size, from_end)
+
+
+def _bisect(differ_in: Callable[[int, int], bool], size: int, from_end: bool) -> int:
+    start, stop = 0, size
     while stop - start > 1:
         middle = (start + stop) // 2
-        before, after = (float(results[result].array[element]) for results in run(spiked(start, middle)))
-        is_culprit = abs(before - calm) > 0.1 and abs(before - after) > 1e-8
-        start, stop = (start, middle) if is_culprit else (middle, stop)
-    return spiked(start, stop)
+        tried, other = ((start, middle), (middle, stop))[:: -1 if from_end else 1]
+        start, stop = tried if differ_in(*tried) else other
+    return start
+
+
+def standing_out(function: Op, arguments: Sequence[Array], number: int, position: int) -> Iterator[list[Array]]:
+    """Inputs in which one element is the largest, or the smallest, or the only one of its kind."""
+    elements = [parameter.type.element for parameter in function.body.arguments]
+    type = elements[number]
+    for background, spike in [(None, 100), (None, -100), *[(0, 1), (0, -1), (-1, 0)] * type.is_integer]:
+        inputs = [
+            np.full_like(array, _as_element(background, type)) if background is not None and element == type else array
+            for array, element in zip(arguments, elements)
+        ]
+        inputs[number] = inputs[number].copy()
+        inputs[number].flat[position] = _as_element(spike, type)
+        yield inputs
+
+
+def _as_element(number: int, type: Type) -> Array:
+    return np.asarray(number) if type.is_float else wrapped(number, type)

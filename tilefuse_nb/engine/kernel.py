@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -49,17 +50,36 @@ def choose_function(module: Op, name: str | None) -> Op:
     return functions[chosen]
 
 
-def as_arguments(function: Op, given: Sequence[Any]) -> list[Array]:
+def with_parameters(function: Op, given: Sequence[Any]) -> list[tuple[Value, Any]]:
     parameters = function.body.arguments
     if len(given) != len(parameters):
         wanted = ", ".join(f"{parameter}: {parameter.type}" for parameter in parameters)
         raise Error(
             f"{function} takes {count(len(parameters), 'argument')}, not {len(given)}", hint=f"They are ({wanted})."
         )
-    return [_as_argument(parameter, value) for parameter, value in zip(parameters, given)]
+    return list(zip(parameters, given))
 
 
-def _as_argument(parameter: Value, value: Any) -> Array:
+def as_arguments(function: Op, given: Sequence[Any]) -> list[Array]:
+    return [as_argument(parameter, value) for parameter, value in with_parameters(function, given)]
+
+
+def _check_shape(parameter: Value, shape: tuple[int, ...]) -> None:
+    if not shapes_agree(shape, parameter.type.shape):
+        raise Error(f"{parameter} is a {parameter.type}, but the array given has the shape {shape}")
+
+
+def check_as_it_is(parameter: Value, array: Any) -> None:
+    """For an array that is not NumPy's to convert, such as one on a GPU. Only its shape and dtype are looked at."""
+    _check_shape(parameter, tuple(array.shape))
+    if array.dtype != (dtype := dtype_of(parameter.type)):
+        raise Error(
+            f"{parameter} is a {parameter.type}, but the array given holds {array.dtype}",
+            hint=f"Convert the array with `.astype('{dtype}')`.",
+        )
+
+
+def as_argument(parameter: Value, value: Any) -> Array:
     """Floats are rounded to the parameter's type. Integers must fit it, signed or unsigned."""
     type, dtype = parameter.type, dtype_of(parameter.type)
     try:
@@ -68,9 +88,8 @@ def _as_argument(parameter: Value, value: Any) -> Array:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise Error(f"{parameter} needs numbers of type {type}", hint="Pass a NumPy array, or a number for a scalar.")
-    if not shapes_agree(array.shape, type.shape):
-        raise Error(f"{parameter} is a {type}, but the array given has the shape {array.shape}")
-    if type.element.is_float or array.dtype == dtype and dtype.itemsize * 8 == type.element.bits:
+    _check_shape(parameter, array.shape)
+    if type.element.is_float or (array.dtype == dtype and dtype.itemsize * 8 == type.element.bits):
         with np.errstate(over="ignore"):
             return array.astype(dtype, copy=False)
     bits = type.element.bits
@@ -84,10 +103,13 @@ def _as_argument(parameter: Value, value: Any) -> Array:
     return wrapped(array, type)
 
 
-def execute(machine: Machine, function: Op, arguments: Sequence[Array]) -> list[Data]:
+def execute(
+    machine: Machine, function: Op, arguments: Sequence[Array], marks: Sequence[Array | None] = ()
+) -> list[Data]:
+    """`marks` start as the arguments' `undefined`."""
     data = [
-        Data(array.astype(machine.dtype(parameter.type), copy=False))
-        for array, parameter in zip(arguments, function.body.arguments)
+        Data(array.astype(machine.dtype(parameter.type), copy=False), mark)
+        for array, parameter, mark in zip_longest(arguments, function.body.arguments, marks)
     ]
     try:
         with np.errstate(all="ignore"):
@@ -101,6 +123,12 @@ def execute(machine: Machine, function: Op, arguments: Sequence[Array]) -> list[
     for result in results:  # a view of one number may stand for a huge tensor
         machine.reserve(result.array.shape, result.array.ndim)
     return results
+
+
+def as_results(function: Op, arrays: Sequence[Any]) -> Any:
+    """What a kernel returns: a scalar as a number, and one result alone or several in a tuple."""
+    results = [array if value.type.is_tensor else array[()] for array, value in zip(arrays, function.body.yielded)]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 class NumpyKernel:
@@ -123,5 +151,5 @@ class NumpyKernel:
             array = np.array(result.array, order="C")
             if result.undefined is not None:
                 array[np.broadcast_to(result.undefined, array.shape)] = np.nan if value.type.element.is_float else 0
-            arrays.append(array if value.type.is_tensor else array[()])
-        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+            arrays.append(array)
+        return as_results(self._function, arrays)

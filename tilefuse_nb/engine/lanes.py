@@ -23,7 +23,7 @@ from tilefuse_nb.engine.data import Array, CannotRun, Sizes, with_axes
 
 T = TypeVar("T")
 CHUNK = 2**21  # elements in one array, where lanes can be split to keep to it
-_MOST_AXES = 40  # NumPy allows 64, and tensors need their own
+_MOST_AXES = 32  # NumPy allows 64, and a view of a tensor's windows needs two for each dimension
 
 
 class Diverged(Exception):
@@ -54,6 +54,7 @@ def uniform(array: Array) -> int:
 
 
 def keep_small(lanes: Sizes, elements_each: int) -> None:
+    """Ask for the outermost loop that can be split to be split, if these lanes hold too much between them."""
     total = math.prod(lanes) * elements_each
     if total > CHUNK:
         for axis, length in enumerate(reversed(lanes)):
@@ -94,8 +95,11 @@ class Lanes:
         finally:
             del self.open[depth:]
 
-    def each_group(self, lanes: Sequence[Lane], body: Callable[[], T], foresee: Callable[[float], None]) -> list[T]:
-        """Run `body` with these lanes open, as many of them at a time as can go together."""
+    def each_group(self, lanes: Sequence[Lane], body: Callable[[], T], after: Callable[[T, float], None]) -> list[T]:
+        """Run `body` with these lanes open, as many of them at a time as can go together.
+
+        `after` hears each group's result, and what share of the lanes is done.
+        """
         depth, results = len(self.open), []
         total = math.prod(len(lane.values) for lane in lanes)
         pending, done = [list(lanes)] if total else [], 0
@@ -114,8 +118,7 @@ class Lanes:
                 ]
             else:
                 done += math.prod(len(lane.values) for lane in group)
-                if len(results) >= 4:  # the first few may be the odd ones at an edge
-                    foresee(done / total)
+                after(results[-1], done / total)
         return results
 
     def snapshot(self) -> Snapshot:

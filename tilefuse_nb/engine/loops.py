@@ -6,7 +6,8 @@ irrelevant: its iterations each update a tile of their own, or they all add into
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,9 @@ import numpy as np
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into
 from tilefuse_nb.analysis.tiles import band_writing, same_slice
-from tilefuse_nb.engine.data import CannotRun, Data, either, over_tensor
+from tilefuse_nb.engine.data import CannotRun, Data, Sizes, either, over_tensor
 from tilefuse_nb.engine.lanes import Lane, first_where, uniform
-from tilefuse_nb.engine.machine import Fault, Machine, rule
+from tilefuse_nb.engine.machine import STEP_COST, Fault, Machine, rule
 from tilefuse_nb.engine.races import Group, find_clash
 from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.engine.slices import Access, Pending, Place, access_of, write
@@ -30,8 +31,8 @@ from tilefuse_nb.ir.types import INDEX
 _ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaining axes to what is inside it
 
 
-def _ranges(machine: Machine, loop: Op) -> list[range]:
-    bounds = [machine.integers(loop.mixed(group)) for group in ("lower", "upper", "step")]
+def loop_ranges(machine: Machine, loop: Op) -> list[range]:
+    bounds = [machine.integers(loop.mixed(group), loop) for group in ("lower", "upper", "step")]
     if "unsignedCmp" in loop.attributes:
         bounds = [tuple(bound % 2 ** loop.operands[0].type.bits for bound in group) for group in bounds]
     if min(bounds[2], default=1) <= 0:
@@ -40,7 +41,7 @@ def _ranges(machine: Machine, loop: Op) -> list[range]:
 
 
 def _lanes(machine: Machine, loop: Op) -> list[Lane]:
-    variables = zip(induction_variables(loop), _ranges(machine, loop))
+    variables = zip(induction_variables(loop), loop_ranges(machine, loop))
     return [machine.counting(str(variable), steps.start, steps.stop, steps.step) for variable, steps in variables]
 
 
@@ -50,6 +51,10 @@ def _variables(machine: Machine, count: int) -> list[Data]:
 
 def _put_tiles(machine: Machine, start: Data, writes: Sequence[Access], rank: int) -> Data:
     return write(machine, start, [(access.place, access.tile) for access in writes if access.tile], rank)
+
+
+def _elements_in(writes: Iterable[Access]) -> int:
+    return sum(access.tile.array.size for access in writes if access.tile)
 
 
 # scf.forall
@@ -91,38 +96,44 @@ def _is_read(tensor: Value) -> bool:
 def _forall(machine: Machine, op: Op) -> list[Data]:
     lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
     shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
-
-    def body() -> list[Group]:
-        when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
-        watched_outside = dict(machine.watched)
-        for shared, shape, seen in zip(carried(op), shapes, reads):
-            for reader in machine.fact(_foreign_reads, shared):
-                if reader.name in ("tensor.extract_slice", "tensor.extract"):
-                    machine.watched[reader] = seen
-                else:
-                    seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
-        try:
-            machine.run_block(
-                op.body, [*_variables(machine, len(lanes)), *(Data(s.array, s.undefined) for s in starts)]
-            )
-        finally:
-            machine.watched = watched_outside
-        return [
-            Group(when, [access_of(machine, insert, shape) for insert in parallel_inserts(op, shared)], seen)
-            for shared, shape, seen in zip(carried(op), shapes, reads)
-        ]
-
-    groups, results = machine.in_lanes(lanes, body), []
-    for number, (start, shape, shared) in enumerate(zip(starts, shapes, carried(op))):
+    machine.check_room(sum(map(math.prod, shapes)))
+    groups = machine.in_lanes(
+        lanes,
+        lambda: _run_iterations(machine, op, starts, shapes),
+        lambda touched: _elements_in(access for group in touched for access in group.writes),
+    )
+    writes = []
+    for number, (shape, shared) in enumerate(zip(shapes, carried(op))):
         own = [group[number] for group in groups]
         if clash := find_clash(machine, own, shape):
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
             message = f"two iterations of {op} {does} {shared}{list(clash.element)}"
             raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
-        results.append([access for group in own for access in group.writes])
+        writes.append([access for group in own for access in group.writes])
     # A tile may be a view of one tensor and go into another, so with several, none is overwritten.
     starts = starts if len(starts) == 1 else [Data(start.array, start.undefined) for start in starts]
-    return [_put_tiles(machine, start, writes, len(shape)) for start, writes, shape in zip(starts, results, shapes)]
+    return [_put_tiles(machine, start, tiles, len(shape)) for start, tiles, shape in zip(starts, writes, shapes)]
+
+
+def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
+    """What the open lanes of a forall read and write in each shared tensor."""
+    when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
+    watched_outside = dict(machine.watched)
+    for shared, shape, seen in zip(carried(op), shapes, reads):
+        for reader in machine.fact(_foreign_reads, shared):
+            if reader.name in ("tensor.extract_slice", "tensor.extract"):
+                machine.watched[reader] = [*machine.watched.get(reader, ()), seen]
+            else:
+                seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
+    variables = _variables(machine, len(induction_variables(op)))
+    try:
+        machine.run_block(op.body, [*variables, *(Data(start.array, start.undefined) for start in starts)])
+    finally:
+        machine.watched = watched_outside
+    return [
+        Group(when, [access_of(machine, insert, shape) for insert in parallel_inserts(op, shared)], seen)
+        for shared, shape, seen in zip(carried(op), shapes, reads)
+    ]
 
 
 # scf.for
@@ -185,9 +196,10 @@ def _for(machine: Machine, op: Op) -> list[Any]:
     if tiling and values and isinstance(values[0], Pending):  # an inner loop of a tiling that has begun
         return _side_by_side(machine, op, values) if op in tiling.moving else _in_order(machine, op, values)
     if tiling and not tiling.overlaps and len(machine.lanes) + len(tiling.moving) <= _ROOM_FOR_LANES:
+        ranks = [result.type.rank for result in op.results]
+        machine.check_room(sum(math.prod(value.shape(rank)) for value, rank in zip(values, ranks)))
         starts = [Pending(Data(value.array, value.undefined)) for value in values]
         ends = _side_by_side(machine, op, starts) if tiling.moving else _in_order(machine, op, starts)
-        ranks = [result.type.rank for result in op.results]
         tiling.overlaps = any(
             find_clash(machine, [Group(access.when, [access]) for access in end.writes], end.shape(rank))
             for end, rank in zip(ends, ranks)
@@ -200,7 +212,9 @@ def _for(machine: Machine, op: Op) -> list[Any]:
 
 def _side_by_side(machine: Machine, loop: Op, starts: list[Pending]) -> list[Pending]:
     groups = machine.in_lanes(
-        _lanes(machine, loop), lambda: machine.run_region(loop.body, [*_variables(machine, 1), *starts])
+        _lanes(machine, loop),
+        lambda: machine.run_region(loop.body, [*_variables(machine, 1), *starts]),
+        lambda ends: _elements_in(access for end in ends for access in end.writes),
     )
     return [
         Pending(start.start, [access for group in groups for access in group[n].writes])
@@ -231,7 +245,7 @@ def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[
 
 
 def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
-    (steps,), (variable,), start = _ranges(machine, loop), induction_variables(loop), machine.spent
+    (steps,), (variable,), start = loop_ranges(machine, loop), induction_variables(loop), machine.spent
     op = machine.fact(_accumulation, loop)
     if op and op.values("outs") == carried(loop) and len(machine.lanes) < _ROOM_FOR_LANES:
         return _all_at_once(machine, loop, op, values)
@@ -240,7 +254,7 @@ def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
         for done, step in enumerate(steps, 1):
             machine.lanes.sequential[str(variable)] = step
             counter = np.asarray(step) if variable.type == INDEX else wrapped(np.uint64(step % 2**64), variable.type)
-            machine.spend(1_000)
+            machine.spend(STEP_COST)
             values = machine.run_region(loop.body, [Data(counter), *values])
             if done >= 3:  # the first steps may copy what later ones update in place
                 machine.foresee(start, done / trips)
@@ -287,11 +301,11 @@ def _call(machine: Machine, op: Op) -> list[Data]:
 
 
 def call(machine: Machine, function: Op, arguments: Sequence[Data]) -> list[Data]:
-    if machine.calls > limits.CALL_DEPTH:
+    if len(machine.callers) > limits.CALL_DEPTH:
         raise CannotRun(f"calls go deeper than the limit of {limits.CALL_DEPTH}", hint="Does the recursion end?")
-    outer = machine.values
-    machine.values, machine.calls = {}, machine.calls + 1
+    machine.callers.append(machine.values)
+    machine.values = {}
     try:
         return machine.run_region(function.body, arguments)
     finally:
-        machine.values, machine.calls = outer, machine.calls - 1
+        machine.values = machine.callers.pop()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilefuse_nb.engine.data import Array, CannotRun, Data, Sizes, dtype_of
-from tilefuse_nb.engine.lanes import CHUNK, Iteration, Lane, Lanes, describe, keep_small, uniform
+from tilefuse_nb.engine.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.kinds import TERMINATORS
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
@@ -18,7 +18,7 @@ from tilefuse_nb.ir.types import Type
 T = TypeVar("T")
 Rule = Callable[["Machine", Op], Sequence[Any]]
 RULES: dict[str, Rule] = {}
-STEP_COST = 5_000  # what Python's own time for one op is worth, in scalar operations
+STEP_COST = 20_000  # what Python's own time for one op is worth, in scalar operations
 
 # Ops that either keep nothing of an operand's memory, or see to its ownership themselves.
 _CAREFUL = {
@@ -52,18 +52,21 @@ class Fault(Error):
 
 
 class Machine:
+    """One run. `wide` computes every float in f64, and `tick` is called often, for a progress bar."""
+
     def __init__(self, memory: int, work: int, wide: bool = False, tick: Callable[[], None] = lambda: None) -> None:
         self.memory, self.work, self.wide, self.tick = memory, work, wide, tick
         self.spent = 0.0
         self.lanes = Lanes()
         self.values: dict[Value, Any] = {}
-        self.calls = 0
+        self.callers: list[dict[Value, Any]] = []  # the values of the functions that wait for this one
         self.loop_indices: list[list[Array]] = []  # of the linalg ops that are running
         self.folded: dict[Op, int] = {}  # an op that also reduces along a lane axis of the loop around it
-        self.watched: dict[Op, list[Any]] = {}  # reads of a forall's shared tensor, to look for races in
+        self.watched: dict[Op, list[list[Any]]] = {}  # an op that may race, and where each forall notes its reads
         self.external: Callable[[Machine, Op, list[Data]], list[Data]] | None = None
-        self.overrides: dict[str, Any] = {}  # other meanings for scalar ops
+        self.on_insert: Callable[[Op, Data, int], Data] = lambda op, tile, rank: tile
         self.rules = RULES
+        self._uncounted = 0  # elements made since memory was last added up
         self._facts: dict[tuple[object, object], Any] = {}
 
     def fact(self, compute: Callable[[Any], T], about: object) -> T:
@@ -80,12 +83,18 @@ class Machine:
         data: Data = self.values[value]
         return data
 
-    def array(self, operand: Mixed) -> Array:
-        return np.asarray(operand) if isinstance(operand, int) else self[operand].array
+    def index(self, operand: Mixed, op: Op) -> Array:
+        """An offset, a size or a bound. Nothing can go on if it is undefined."""
+        if isinstance(operand, int):
+            return np.asarray(operand)
+        data = self[operand]
+        if data.undefined is not None and data.undefined.dtype == bool and data.undefined.any():
+            raise self.fault("undefined", f"{op} needs {operand}, which is undefined", op, first_where(data.undefined))
+        return data.array
 
-    def integers(self, operands: Sequence[Mixed]) -> Sizes:
+    def integers(self, operands: Sequence[Mixed], op: Op) -> Sizes:
         """Numbers that all lanes must share, such as sizes."""
-        return tuple(operand if isinstance(operand, int) else uniform(self[operand].array) for operand in operands)
+        return tuple(operand if isinstance(operand, int) else uniform(self.index(operand, op)) for operand in operands)
 
     def shape(self, tensor: Value) -> Sizes:
         return self[tensor].shape(tensor.type.rank)
@@ -96,9 +105,7 @@ class Machine:
     def take(self, value: Value, op: Op) -> Data:
         """An operand that the op wants to update. It stays owned only if nothing will look at it again."""
         data = self[value]
-        if isinstance(data, Data) and not (
-            value.users[op] == 1 and value in self.fact(_last_uses, op.block).get(op, ())
-        ):
+        if value.users[op] > 1 or value not in self.fact(_last_uses, op.block).get(op, ()):
             data.is_owned = False
         return data
 
@@ -111,6 +118,8 @@ class Machine:
             if op.name in TERMINATORS or op in skip:
                 continue
             self.spend(STEP_COST)
+            if op.name not in self.rules:
+                raise CannotRun(f"cannot run {op}", op.location)
             if op.name not in _CAREFUL:
                 for operand in op.operands:
                     values[operand].is_owned = False
@@ -126,9 +135,20 @@ class Machine:
         self.run_block(block, arguments)
         return [self.take(value, block.terminator) for value in block.yielded]
 
-    def in_lanes(self, lanes: Sequence[Lane], body: Callable[[], T]) -> list[T]:
-        start = self.spent
-        return self.lanes.each_group(lanes, body, lambda done: self.foresee(start, done))
+    def in_lanes(
+        self, lanes: Sequence[Lane], body: Callable[[], T], size_of: Callable[[T], int] = lambda result: 0
+    ) -> list[T]:
+        """The body's result for each group of lanes. `size_of` says how many elements one keeps in memory."""
+        start, groups, kept = self.spent, 0, 0
+
+        def after_group(result: T, done: float) -> None:
+            nonlocal groups, kept
+            groups, kept = groups + 1, kept + size_of(result)
+            if groups >= 3 and done < 1:  # the first few may be the odd ones at an edge
+                self.foresee(start, done)
+                self.check_room(int(kept / done))
+
+        return self.lanes.each_group(lanes, body, after_group)
 
     def counting(self, name: str, lower: int, upper: int, step: int = 1) -> Lane:
         trips = max(0, -((lower - upper) // step))
@@ -160,21 +180,38 @@ class Machine:
 
     def reserve(self, shape: Sizes, rank: int) -> None:
         """Call before making an array of this shape, of which all but the last `rank` axes are lanes."""
-        elements = math.prod(shape)
-        if elements > CHUNK:
-            keep_small(shape[: len(shape) - rank], math.prod(shape[len(shape) - rank :]))
-            arrays = (data.array for data in self.values.values() if isinstance(data, Data))
-            owners = (array.base if isinstance(array.base, np.ndarray) else array for array in arrays)
-            check_memory(8 * elements + sum({id(owner): owner.nbytes for owner in owners}.values()), self.memory)
-        self.spend(elements)
+        keep_small(shape[: len(shape) - rank], math.prod(shape[len(shape) - rank :]))
+        self.check_room(math.prod(shape))
+        self.spend(math.prod(shape))
+
+    def check_room(self, elements: int) -> None:
+        """Adding up what is in use takes time, so small arrays go uncounted until there are enough to matter."""
+        self._uncounted += elements
+        if 8 * self._uncounted > self.memory // 16:
+            self._uncounted = 0
+            live = (data for values in (*self.callers, self.values) for data in values.values())
+            arrays = (_owner(data.array) for data in live if isinstance(data, Data))
+            check_memory(8 * elements + sum({id(array): array.nbytes for array in arrays}.values()), self.memory)
+
+
+def _owner(array: Array) -> Array:
+    """The array whose memory a view shows."""
+    owner, link = array, array.base
+    while link is not None:
+        owner, link = link if isinstance(link, np.ndarray) else owner, getattr(link, "base", None)
+    return owner
 
 
 def check_memory(needed: int, limit: int) -> None:
     if needed > limit:
         raise CannotRun(
-            f"the run needs {needed / 2**30:,.2f} GiB of memory or more, and the limit is {limit / 2**30:,.2f} GiB",
+            f"the run needs {_in_units(needed)} of memory or more, and the limit is {_in_units(limit)}",
             hint="Try the schedule on smaller shapes, or raise the limit with `memory=`.",
         )
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
 
 
 def _last_uses(block: Block) -> dict[Op, set[Value]]:

@@ -18,9 +18,11 @@ class Progress:
         if time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + 0.25
             if self._bar is None:
-                from tqdm.auto import tqdm
+                from tqdm.auto import tqdm  # type: ignore[import-untyped]
 
-                self._bar = tqdm(total=self.total, desc="checking", unit="trial", leave=False)
+                self._bar = tqdm(
+                    total=self.total, desc="checking", unit="trial", leave=False, disable=None
+                )  # None: not into a file
             self._bar.total, self._bar.n = max(self.total, self.done + 1), self.done
             self._bar.refresh()
 

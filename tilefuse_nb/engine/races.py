@@ -33,7 +33,7 @@ def find_clash(machine: Machine, groups: Sequence[Group], shape: Sizes) -> Clash
     """Stamp each written element with its iteration's number, then see that each iteration finds its own."""
     depth = len(machine.lanes)
     accesses = [access for group in groups for access in (*group.writes, *group.reads)]
-    if not accesses or (len(accesses) == 1 and _plainly_apart(accesses[0], depth)):
+    if not any(group.writes for group in groups) or (len(accesses) == 1 and _plainly_apart(accesses[0], depth)):
         return None
     every = broadcast(*(access.place.lanes for access in accesses))
     outer = every[max(0, len(every) - depth) :]
@@ -47,10 +47,11 @@ def find_clash(machine: Machine, groups: Sequence[Group], shape: Sizes) -> Clash
 
     def tiles(access: Access, numbers: Array) -> tuple[Array, tuple[Array, ...], Array]:
         offsets = [with_lanes(offset, numbers.shape) for offset in access.place.offsets]
-        machine.spend(math.prod(broadcast(numbers.shape, outer) + access.place.sizes))
-        return *windows(stamps, access.place._replace(offsets=offsets)), numbers.reshape(
-            numbers.shape + (1,) * len(shape)
-        )
+        touched = math.prod(broadcast(numbers.shape, outer, access.place.lanes) + access.place.sizes)
+        machine.check_room(touched // 2)
+        machine.spend(touched)
+        view, at = windows(stamps, access.place._replace(offsets=offsets))
+        return view, at, numbers.reshape(numbers.shape + (1,) * len(shape))
 
     for group, numbers in zip(groups, numbered):
         for access in (access for access in group.writes if all(access.place.sizes)):

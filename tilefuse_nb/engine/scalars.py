@@ -37,14 +37,20 @@ def wrapped(array: Any, type: Type) -> Array:
     """An integer result, cut to the type's width."""
     array, dtype, bits = np.asarray(array), dtype_of(type), type.element.bits
     if bits == 1:
-        return array if array.dtype == bool else (array & 1).astype(bool)
+        return np.asarray(array if array.dtype == bool else array & 1, bool)
     spare = dtype.itemsize * 8 - bits
     array = array.astype(dtype, copy=False)
-    return (array << spare) >> spare if spare else array
+    return np.asarray((array << spare) >> spare if spare else array)
 
 
-def _by_element(function: Callable[[Any], Any], dtype: Any = None) -> Function:
-    return lambda array: np.vectorize(function, otypes=[dtype or array.dtype])(array)
+def _by_element(function: Callable[[Any], Any], dtype: Any = np.float64) -> Function:
+    """For what NumPy lacks. A generator, unlike `np.vectorize`, can be interrupted."""
+    return lambda array: np.fromiter((function(x) for x in array.flat), dtype, array.size).reshape(array.shape)
+
+
+def _maximum(a: Array, b: Array) -> Array:
+    """NumPy's own may take -0.0 over 0.0."""
+    return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
 
 
 def _round_half_away(x: Array) -> Array:
@@ -59,9 +65,7 @@ def _divide_towards_zero(a: Array, b: Array) -> Any:
 def _integer_power(base: Array, exponent: Array) -> Array:
     """With a negative exponent only 1 and -1 give anything but 0."""
     return np.where(
-        (exponent >= 0) | (np.abs(base) == 1),
-        np.power(base, np.abs(exponent.astype(np.int64)).astype(np.uint64).view(np.int64) & (2**63 - 1)),
-        0,
+        (exponent >= 0) | (np.abs(base) == 1), np.power(base, np.where(exponent < 0, exponent & 1, exponent)), 0
     )
 
 
@@ -73,17 +77,23 @@ def _arith(**functions: Function) -> dict[str, Function]:
     return {f"arith.{name}": function for name, function in functions.items()}
 
 
-_SAME_NAME = "cbrt ceil copysign cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc isnan isinf isfinite"
+_SAME_NAME = "cbrt ceil copysign cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc"
 ON_FLOATS: dict[str, Function] = {
     **_arith(addf=np.add, subf=np.subtract, mulf=np.multiply, divf=np.divide, remf=np.fmod, negf=np.negative),
-    **_arith(
-        maximumf=np.maximum, minimumf=np.minimum, maxnumf=np.fmax, minnumf=np.fmin, extf=np.asarray, truncf=np.asarray
-    ),
+    **_arith(maximumf=_maximum, minimumf=lambda a, b: -_maximum(-a, -b), maxnumf=np.fmax, minnumf=np.fmin),
+    **_arith(extf=np.asarray, truncf=np.asarray),
+    **_math(isnan=np.isnan, isinf=np.isinf, isfinite=np.isfinite),
     **_math(**{name: getattr(np, name) for name in _SAME_NAME.split()}),
     **_math(
         **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2")}
     ),
-    **_math(absf=np.abs, powf=np.power, fpowi=np.power, round=_round_half_away, roundeven=np.rint),
+    **_math(
+        absf=np.abs,
+        powf=np.power,
+        fpowi=lambda x, n: x.astype(np.float64) ** (-1 * n if n.dtype == bool else n),
+        round=_round_half_away,
+        roundeven=np.rint,
+    ),
     **_math(erf=_by_element(math.erf), erfc=_by_element(math.erfc), rsqrt=lambda x: 1 / np.sqrt(x)),
     **_math(fma=lambda a, b, c: a.astype(np.float64) * b + c, clampf=np.clip, sincos=lambda x: (np.sin(x), np.cos(x))),
 }
@@ -118,14 +128,14 @@ _ORDERS = {
 }
 _DIVISIONS = {f"arith.{name}" for name in ("divsi", "divui", "floordivsi", "ceildivsi", "ceildivui", "remsi", "remui")}
 _SHIFTS = {"arith.shli", "arith.shrsi", "arith.shrui"}
-_SLOW = 40  # what a function that Python applies element by element costs
+_SLOW = 200  # what a function that Python applies element by element costs
 
 
 def apply(machine: Machine, name: str, operands: list[Data], source: Type, target: Type) -> list[Data]:
     arrays, bits = [operand.array for operand in operands], source.element.bits
     undefined = either(*(operand.undefined for operand in operands))
     if name in ON_FLOATS:
-        results = machine.overrides.get(name, ON_FLOATS[name])(*arrays)
+        results = ON_FLOATS[name](*arrays)
     else:
         arrays = [(signed if name in ON_SIGNED else unsigned)(array, bits) for array in arrays]
         if name in _DIVISIONS or name in _SHIFTS:
@@ -134,20 +144,24 @@ def apply(machine: Machine, name: str, operands: list[Data], source: Type, targe
                 undefined, arrays[1] = either(undefined, poison), np.where(poison, np.ones_like(arrays[1]), arrays[1])
         results = (ON_SIGNED.get(name) or ON_UNSIGNED[name])(*arrays)
     return [
-        Data(_as(machine, result, target), undefined)
+        Data(converted(machine, result, target), undefined)
         for result in (results if isinstance(results, tuple) else [results])
     ]
 
 
-def _as(machine: Machine, array: Any, type: Type) -> Array:
+def converted(machine: Machine, array: Any, type: Type) -> Array:
     return np.asarray(array).astype(machine.dtype(type), copy=False) if type.element.is_float else wrapped(array, type)
+
+
+def _check_shapes(machine: Machine, op: Op) -> None:
+    if op.results[0].type.rank and len({machine.shape(value) for value in op.operands if value.type.is_tensor}) > 1:
+        raise machine.fault("shape", f"{op} has operands of different shapes", op)
 
 
 def _operands(machine: Machine, op: Op, cost: int = 1) -> list[Data]:
     operands = [machine[operand] for operand in op.operands]
     rank = op.results[0].type.rank
-    if rank and len({data.shape(rank) for data, value in zip(operands, op.operands) if value.type.is_tensor}) > 1:
-        raise machine.fault("shape", f"{op} has operands of different shapes", op)
+    _check_shapes(machine, op)
     shape = broadcast(*(operand.array.shape for operand in operands))
     machine.reserve(shape, rank)
     machine.spend(math.prod(shape) * (cost - 1))
@@ -196,10 +210,14 @@ def _compare(machine: Machine, op: Op) -> list[Data]:
 @rule("arith.select")
 def _select(machine: Machine, op: Op) -> list[Data]:
     condition, yes, no = (machine[operand] for operand in op.operands)
+    _check_shapes(machine, op)
     if not op.operands[0].type.is_tensor:
         condition = over_tensor(condition, yes.shape(op.result.type.rank))
     machine.reserve(broadcast(condition.array.shape, yes.array.shape, no.array.shape), op.result.type.rank)
-    chosen = None if yes.undefined is no.undefined is None else np.where(condition.array, yes.mask(), no.mask())
+    chosen, comparison = None, op.operands[0].made_by("arith.cmpf", "arith.cmpi")
+    is_extreme = comparison and set(comparison.operands) == set(op.operands[1:])  # the condition's mask has both
+    if not is_extreme and (yes.undefined is not None or no.undefined is not None):
+        chosen = np.where(condition.array, yes.mask(), no.mask())
     return [Data(np.where(condition.array, yes.array, no.array), either(condition.undefined, chosen))]
 
 
@@ -222,10 +240,8 @@ def _bitcast(machine: Machine, op: Op) -> list[Data]:
 
 @rule("math.isnormal")
 def _is_normal(machine: Machine, op: Op) -> list[Data]:
-    (source,), smallest = (
-        _operands(machine, op),
-        {"f16": 2.0**-14, "f64": 2.0**-1022}.get(op.operands[0].type.element.text, 2.0**-126),
-    )
+    (source,) = _operands(machine, op)
+    smallest = {"f16": 2.0**-14, "f64": 2.0**-1022}.get(op.operands[0].type.element.text, 2.0**-126)
     return [Data(np.isfinite(source.array) & (np.abs(source.array.astype(np.float64)) >= smallest), source.undefined)]
 
 
@@ -233,8 +249,8 @@ def _is_normal(machine: Machine, op: Op) -> list[Data]:
 def _count_zeros(machine: Machine, op: Op) -> list[Data]:
     (source,), bits = _operands(machine, op, _SLOW), op.result.type.element.bits
 
-    def count(value: Any) -> int:
-        value = int(value)
+    def count(element: Any) -> int:
+        value = int(element)
         return bits - value.bit_length() if op.name == "math.ctlz" or not value else (value & -value).bit_length() - 1
 
     return [Data(wrapped(_by_element(count, np.int64)(unsigned(source.array, bits)), op.result.type), source.undefined)]
@@ -249,7 +265,7 @@ def _extended(machine: Machine, op: Op) -> list[Data]:
     return [Data(wrapped(half, result.type), undefined) for half, result in zip(halves, op.results)]
 
 
-def _constant_array(op: Op) -> Array:
+def constant_array(op: Op) -> Array:
     value, type = op.attributes["value"], op.result.type
     dtype, shape = dtype_of(type), tuple(size or 0 for size in type.shape)
     elements = value.elements() if isinstance(value, Dense) else [value.value if isinstance(value, Number) else value]
@@ -274,7 +290,7 @@ def _constant_array(op: Op) -> Array:
 
 @rule("arith.constant")
 def _constant(machine: Machine, op: Op) -> list[Data]:
-    array = machine.fact(_constant_array, op).astype(machine.dtype(op.result.type), copy=False)
+    array = machine.fact(constant_array, op).astype(machine.dtype(op.result.type), copy=False)
     return [
         Data(np.broadcast_to(array, [size or 0 for size in op.result.type.shape]) if op.result.type.rank else array)
     ]
@@ -316,7 +332,7 @@ def _expressions(op: Op) -> list[Index]:
 
 @rule(*AFFINE_OPS)
 def _affine(machine: Machine, op: Op) -> list[Data]:
-    inputs = [machine.array(operand) for group in op.groups.values() for operand in group]
+    inputs = [np.asarray(x) if isinstance(x, int) else machine[x].array for group in op.groups.values() for x in group]
     machine.reserve(broadcast(*(array.shape for array in inputs)), 0)
     undefined = either(*(machine[operand].undefined for operand in op.operands))
     try:

@@ -1,4 +1,7 @@
-"""Reading and writing slices. Where each lane has its own offsets, they index a view of all possible windows."""
+"""Reading and writing slices, for all lanes at once.
+
+Evenly spaced tiles are one strided view of the tensor. Any others are picked from a view of all its windows.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +43,8 @@ class Access(NamedTuple):
 class Pending:
     """A tensor that loops are updating tile by tile: how it began, and the tiles to put in. See loops.py."""
 
+    is_owned = False
+
     def __init__(self, start: Data, writes: Sequence[Access] = ()) -> None:
         self.start, self.writes = start, writes
 
@@ -50,10 +55,10 @@ class Pending:
 def place_of(machine: Machine, op: Op, shape: Sizes) -> Place:
     """Where a slice op or an element op points. A slice with no elements is in bounds wherever it is."""
     if "indices" in op.groups:
-        place = Place([machine.array(at) for at in op.mixed("indices")], (1,) * len(shape), (1,) * len(shape))
+        place = Place([machine[at].array for at in op.values("indices")], (1,) * len(shape), (1,) * len(shape))
     else:
-        offsets = [machine.array(offset) for offset in op.mixed("offsets")]
-        place = Place(offsets, machine.integers(op.mixed("sizes")), machine.integers(op.mixed("strides")))
+        offsets = [machine.index(offset, op) for offset in op.mixed("offsets")]
+        place = Place(offsets, machine.integers(op.mixed("sizes"), op), machine.integers(op.mixed("strides"), op))
     tensor = op.operand("dest" if "dest" in op.groups else "source")
     if min(place.sizes, default=0) < 0:
         raise machine.fault("bounds", f"{op} takes a slice of {tensor} with the negative sizes {list(place.sizes)}", op)
@@ -73,16 +78,40 @@ def with_lanes(array: Array, lanes: Sizes) -> Array:
     return np.broadcast_to(array, broadcast(array.shape, lanes))
 
 
+def _spacing(offset: Array) -> list[int] | None:
+    """How far an offset moves from one lane to the next along each axis, if that never changes."""
+    if offset.size == 1:
+        return []
+    first, steps = offset.flat[0], [0] * offset.ndim
+    even = first
+    for axis, at in enumerate(positions(offset.shape)):
+        if len(at) > 1:
+            steps[axis] = int(offset.flat[math.prod(offset.shape[axis + 1 :])] - first)
+            even = even + at * steps[axis]
+    return steps if (offset == even).all() else None
+
+
+def _strided(array: Array, shape: Sizes, strides: Sequence[int]) -> Array:
+    bits = array.view(f"u{array.itemsize}")  # as_strided would lose a dtype from outside NumPy, such as bfloat16
+    return as_strided(bits, shape, strides).view(array.dtype)
+
+
 def windows(array: Array, place: Place) -> tuple[Array, tuple[Any, ...]]:
     """A view and an index such that `view[index]` is each lane's slice, to read or to assign."""
-    lanes = array.ndim - len(place.sizes)
-    steps = tuple(byte * stride for byte, stride in zip(array.strides[lanes:], place.strides))
-    # Some of these windows hang over the edge, but `place_of` has made sure that none of those is indexed.
-    bits = array.view(f"u{array.itemsize}")  # as_strided would lose a dtype from outside NumPy, such as bfloat16
-    view = as_strided(bits, array.shape + place.sizes, array.strides + steps).view(array.dtype)
-    if math.prod(place.lanes) > 1:
-        return view, (*positions(array.shape[:lanes]), *place.offsets)
-    return view, (*[slice(None)] * lanes, *(int(offset.flat[0]) for offset in place.offsets), ...)
+    depth = array.ndim - len(place.sizes)
+    within = [byte * stride for byte, stride in zip(array.strides[depth:], place.strides)]
+    spacings = [spacing for offset in place.offsets if (spacing := _spacing(offset)) is not None]
+    if len(spacings) < len(place.offsets):
+        # Some of these windows hang over the edge, but `place_of` has made sure that none of those is picked.
+        every = _strided(array, array.shape + place.sizes, [*array.strides, *within])
+        return every, (*positions(array.shape[:depth]), *place.offsets)
+    lanes = broadcast(array.shape[:depth], place.lanes)
+    between = [0] * (len(lanes) - depth) + [byte * (n > 1) for byte, n in zip(array.strides, array.shape[:depth])]
+    for byte, spacing in zip(array.strides[depth:], spacings):
+        for axis, step in enumerate(spacing, -len(spacing)):
+            between[axis] += byte * step
+    corner: tuple[Any, ...] = (..., *(slice(offset.flat[0], None) for offset in place.offsets))
+    return _strided(array[corner], lanes + place.sizes, between + within), (...,)
 
 
 def read(machine: Machine, source: Data, place: Place) -> Data:
@@ -94,51 +123,41 @@ def read(machine: Machine, source: Data, place: Place) -> Data:
         if not any(array.strides):  # one value everywhere, as tensor.empty and linalg.fill make
             return np.broadcast_to(array.flat[0], place.sizes)
         view, at = windows(array, place)
-        if source.is_owned or math.prod(place.lanes) > 1:
+        if source.is_owned or at[0] is not ...:
             machine.reserve(broadcast(array.shape[: array.ndim - rank], place.lanes) + place.sizes, rank)
         tile: Array = view[at]
-        return tile.copy() if source.is_owned and np.may_share_memory(tile, array) else tile
+        return tile.copy("K") if source.is_owned and at[0] is ... else tile  # its owner may overwrite the source
 
     return source.moved(gather)
 
 
 def write(machine: Machine, dest: Data, tiles: Sequence[tuple[Place, Data]], rank: int) -> Data:
-    """The tensor with the tiles put in. Lanes of loops that have ended all write to the one result."""
+    """The tensor with the tiles put in. Lanes of loops that have ended all write to the one result, and never clash."""
     tiles = [(place, tile) for place, tile in tiles if all(place.sizes)]
     if not tiles:
         return dest
     depth, shape = len(machine.lanes), dest.shape(rank)
     every = broadcast(dest.lanes(rank), *(broadcast(place.lanes, tile.lanes(rank)) for place, tile in tiles))
     lanes = every[max(0, len(every) - depth) :]
-    if (
-        len(tiles) == 1
-        and tiles[0][0].sizes == shape
-        and set(tiles[0][0].strides) <= {1}
-        and math.prod(every) == math.prod(lanes)
-    ):
-        return tiles[0][1].moved(lambda array: array.reshape(array.shape[max(0, array.ndim - depth - rank) :]))
+    place, tile = tiles[0]
+    if len(tiles) == 1 and place.sizes == shape and set(place.strides) <= {1} and math.prod(every) == math.prod(lanes):
+        return tile.moved(lambda array: array.reshape(array.shape[max(0, array.ndim - depth - rank) :]))
 
-    def scatter(array: Array, parts: list[Array]) -> Array:
-        if not (dest.is_owned and array.shape == lanes + shape and array.flags.writeable and array.base is None):
+    def updated(array: Array, parts: list[Array]) -> Array:
+        dtype = np.result_type(array.dtype, *{part.dtype for part in parts})
+        if not (dest.is_owned and array.base is None and (array.shape, array.dtype) == (lanes + shape, dtype)):
             machine.reserve(lanes + shape, rank)
-            array = np.broadcast_to(array, lanes + shape).astype(
-                np.result_type(array, *parts) if array.dtype == bool else array.dtype, order="C"
-            )
+            array = np.broadcast_to(array, lanes + shape).astype(dtype, order="C")
         parts = [part.copy() if np.may_share_memory(part, array) else part for part in parts]
         for (place, _), part in zip(tiles, parts):
             machine.spend(part.size)
-            inner = part.shape[: max(0, part.ndim - rank - depth)]
-            if rank and math.prod(inner) > 1:  # the same offsets in lanes with different tiles: the last one wins
-                place = place._replace(offsets=[with_lanes(place.offsets[0], inner + (1,) * depth), *place.offsets[1:]])
-            elif inner:
-                part = part[(-1,) * len(inner)]
             view, at = windows(array, place)
             view[at] = part
         return array
 
-    array, undefined = scatter(dest.array, [tile.array for _, tile in tiles]), None
+    array, undefined = updated(dest.array, [tile.array for _, tile in tiles]), None
     if dest.undefined is not None or any(tile.undefined is not None for _, tile in tiles):
-        undefined = scatter(dest.mask(), [tile.mask() for _, tile in tiles])
+        undefined = updated(dest.mask(), [tile.mask() for _, tile in tiles])
         written = sum(math.prod(broadcast(place.lanes, lanes) + place.sizes) for place, _ in tiles)
         if written * 8 >= undefined.size and not undefined.any():  # not worth a look after a small write
             undefined = None
@@ -150,8 +169,8 @@ def _reshaped(data: Data, old_rank: int, shape: Sizes) -> Data:
 
 
 def note_read(machine: Machine, op: Op, place: Place) -> None:
-    if op in machine.watched:
-        machine.watched[op].append(Access(op, place, machine.lanes.snapshot()))
+    for reads in machine.watched.get(op, ()):
+        reads.append(Access(op, place, machine.lanes.snapshot()))
 
 
 @rule("tensor.extract_slice")
@@ -175,7 +194,9 @@ def access_of(machine: Machine, insert: Op, shape: Sizes) -> Access:
         raise machine.fault(
             "shape", f"{insert} has the sizes {list(place.sizes)}, but {source} has {list(tile.shape(rank))}", insert
         )
-    return Access(insert, place, machine.lanes.snapshot(), _reshaped(tile, rank, place.sizes))
+    return Access(
+        insert, place, machine.lanes.snapshot(), _reshaped(machine.on_insert(insert, tile, rank), rank, place.sizes)
+    )
 
 
 @rule("tensor.insert_slice")
@@ -205,5 +226,7 @@ def _extract(machine: Machine, op: Op) -> list[Data]:
 @rule("tensor.insert")
 def _insert(machine: Machine, op: Op) -> list[Data]:
     dest, rank = machine.take(op.operand("dest"), op), op.result.type.rank
-    place = place_of(machine, op, dest.shape(rank))
-    return [write(machine, dest, [(place, over_tensor(machine[op.operand("value")], place.sizes))], rank)]
+    for at in op.values("indices"):
+        machine.index(at, op)
+    place, value = place_of(machine, op, dest.shape(rank)), machine.on_insert(op, machine[op.operand("value")], 0)
+    return [write(machine, dest, [(place, over_tensor(value, place.sizes))], rank)]

@@ -15,14 +15,13 @@ import numpy as np
 
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.engine import scalars
-from tilefuse_nb.engine.data import Array, Data, Sizes, broadcast, either, with_axes
-from tilefuse_nb.engine.lanes import CHUNK, keep_small, positions
-from tilefuse_nb.engine.machine import Machine, rule
+from tilefuse_nb.engine.data import Array, Data, broadcast, with_axes
+from tilefuse_nb.engine.lanes import positions
+from tilefuse_nb.engine.machine import STEP_COST, Machine, rule
+from tilefuse_nb.engine.reducing import reduce_lanes
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
-
-_MATMUL_SPEED = 64  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
 
 
 class _Plan(NamedTuple):
@@ -50,14 +49,14 @@ def _folded_plan(op: Op) -> _Plan:
     return _plan(op, folded=True)
 
 
-def _domain(machine: Machine, op: Op, structure: Structure) -> list[int]:
+def domain_at_run_time(machine: Machine, op: Op, structure: Structure) -> list[int]:
     sizes: dict[int, tuple[int, Value]] = {}
     for map, operand in zip(structure.maps, op.operands):
         for loop, size in zip(map.positions, machine.shape(operand)):
             if loop is not None and sizes.setdefault(loop, (size, operand))[0] != size:
                 extent, first = sizes[loop]
-                message = f"{op} runs its loop `{structure.loop_names[loop]}` to {extent} in {first}, but to {size} in {operand}"
-                raise machine.fault("shape", message, op)
+                message = f"{op} runs its loop `{structure.loop_names[loop]}` to {extent} in {first}"
+                raise machine.fault("shape", f"{message}, but to {size} in {operand}", op)
     return [sizes[loop][0] for loop in range(len(sizes))]
 
 
@@ -68,7 +67,7 @@ class _Execution:
         self.machine, self.op = machine, op
         self.folded = machine.folded.get(op)
         self.structure, self.lanes, self.reductions = machine.fact(_plan if self.folded is None else _folded_plan, op)
-        self.domain = _domain(machine, op, self.structure)
+        self.domain = domain_at_run_time(machine, op, self.structure)
         self.depth = len(machine.lanes)
         self.inputs = [machine[value] for value in op.values("ins")]
         self.outputs = [Data(machine[value].array, machine[value].undefined) for value in op.values("outs")]
@@ -104,7 +103,7 @@ class _Execution:
                 machine.loop_indices.pop()
             for key, seen, result in zip(keys, latest, results):
                 seen[key] = list(point), result
-            machine.spend(1_000)
+            machine.spend(STEP_COST)
             if done > 2:
                 machine.foresee(start, done / steps)
         self.outputs = [
@@ -134,7 +133,7 @@ class _Execution:
             axes = tuple(len(machine.lanes) - 1 - lane for lane in [*lanes, self.folded] if lane is not None)
             combiner, term = self.reductions[number]
             factors = products[number].operands if number in products else [term]
-            total = _reduce(machine, combiner, [machine[factor] for factor in factors], axes)
+            total = reduce_lanes(machine, combiner, [machine[factor] for factor in factors], axes)
             results += scalars.apply(
                 machine, combiner.name, [machine[self.structure.accumulators[number]], total], term.type, term.type
             )
@@ -154,26 +153,27 @@ class _Execution:
     def _gather(self, position: int, operand: Data, point: list[Array]) -> Data:
         """The element that each lane reads."""
         map, rank = self.structure.maps[position], len(self.structure.maps[position].results)
+        if map.is_projected_permutation and not self.structure.body.arguments[position].users:
+            return Data(np.zeros((), operand.array.dtype))
+        if operand.is_owned:  # an output that an earlier group began, and that this one will overwrite
+            return self._picked(position, operand, point)
         if not rank:
             return operand
-        if (
-            not self.structure.body.arguments[position].users
-            and position >= len(self.inputs)
-            and map.is_projected_permutation
-        ):
-            return Data(np.zeros((), operand.array.dtype))
         if map.is_projected_permutation and len(self.lanes) == len(self.domain):
             return operand.moved(lambda array: self._turn_into_body(array, map))
+        return self._picked(position, operand, point)
+
+    def _picked(self, position: int, operand: Data, point: list[Array]) -> Data:
+        """The same for any map, as a copy."""
+        map, rank = self.structure.maps[position], len(self.structure.maps[position].results)
         subscripts = [scalars.evaluate(result, point) for result in map.results]
         for axis, (subscript, extent) in enumerate(zip(subscripts, operand.shape(rank))):
             if subscript.min() < 0 or subscript.max() >= extent:
                 at = subscript.min() if subscript.min() < 0 else subscript.max()
-                message = f"{self.op} reaches index {at} in dimension {axis} of {self.op.operands[position]}, whose size is {extent}"
-                raise self.machine.fault("bounds", message, self.op)
+                message = f"{self.op} reaches index {at} in dimension {axis} of {self.op.operands[position]}"
+                raise self.machine.fault("bounds", f"{message}, whose size is {extent}", self.op)
         self.machine.reserve(broadcast(operand.lanes(rank), *(subscript.shape for subscript in subscripts)), 0)
-        return operand.moved(
-            lambda array: np.asarray(array[(*positions(array.shape[: array.ndim - rank]), *subscripts)])
-        )
+        return operand.moved(lambda array: np.array(array[(*positions(array.shape[: array.ndim - rank]), *subscripts)]))
 
     def _turn_into_body(self, array: Array, map: AffineMap) -> Array:
         """A view, with no copy, wherever the group's lanes lie side by side."""
@@ -208,8 +208,9 @@ class _Execution:
             at = (*positions(lanes), *(scalars.evaluate(result, point) for result in map.results))
             fitted = data.moved(partial(_last_axes, count=max((part.ndim for part in at), default=0)))
             output.array[at] = fitted.array
-            if data.undefined is not None or output.undefined is not None:
-                output.undefined = np.array(output.mask()) if output.undefined is None else output.undefined
+            if data.undefined is not None and (output.undefined is None or output.undefined.dtype == bool):
+                output.undefined = output.mask().astype(data.undefined.dtype, copy=output.undefined is None)
+            if output.undefined is not None:
                 output.undefined[at] = fitted.mask()
         output.is_owned = True
         return output
@@ -234,56 +235,6 @@ def _product_summed_by(reduction: Reduction) -> Op | None:
     )
     is_private = sum(reduction.term.users.values()) == 1 and reduction.term.block is reduction.combiner.block
     return product if is_private and reduction.term.type.bits > 1 else None
-
-
-def _reduce(machine: Machine, combiner: Op, factors: list[Data], axes: tuple[int, ...]) -> Data:
-    """Combine a term, or the product of two, along some lanes. Those keep their place, with length 1."""
-    full, type = machine.lanes.shape, combiner.result.type
-    along = tuple(length if axis in axes else 1 for axis, length in enumerate(full))
-    arrays = [with_axes(factor.array, len(full)) for factor in factors]
-    masks = (factor.undefined for factor in factors if factor.undefined is not None)
-    undefined = either(*(with_axes(mask, len(full)).any(axes, keepdims=True) for mask in masks))
-    if type.is_float and arrays[0].itemsize < 4:  # NumPy is slow, and for long sums poor, in 16 bits
-        arrays = [array.astype(np.float32) for array in arrays]
-    if len(arrays) == 2:
-        total = _contract(machine, arrays[0], arrays[1], along, axes)
-    else:
-        term = np.broadcast_to(arrays[0], broadcast(arrays[0].shape, along))
-        machine.reserve(term.shape, 0)
-        function = (
-            machine.overrides.get(combiner.name)
-            or (scalars.ON_FLOATS | scalars.ON_SIGNED | scalars.ON_UNSIGNED)[combiner.name]
-        )
-        if not type.is_float:
-            term = (scalars.signed if combiner.name in scalars.ON_SIGNED else scalars.unsigned)(term, type.bits)
-        total = function.reduce(term, axis=axes, keepdims=True)
-    return Data(
-        total.astype(machine.dtype(type), copy=False) if type.is_float else scalars.wrapped(total, type), undefined
-    )
-
-
-def _contract(machine: Machine, left: Array, right: Array, along: Sizes, axes: tuple[int, ...]) -> Array:
-    """The sum of `left * right` along `axes`, as one batched matmul."""
-    left, right = (np.broadcast_to(array, broadcast(array.shape, along)) for array in (left, right))
-    kept = [axis for axis in range(left.ndim) if axis not in axes]
-    batch = [axis for axis in kept if left.shape[axis] == right.shape[axis]]
-    rows = [axis for axis in kept if left.shape[axis] > right.shape[axis]]
-    columns = [axis for axis in kept if left.shape[axis] < right.shape[axis]]
-    shape = tuple(1 if axis in axes else max(pair) for axis, pair in enumerate(zip(left.shape, right.shape)))
-    machine.reserve(shape, 0)
-    for array in (left, right):  # they are copied into matrices
-        if array.size > 8 * CHUNK:
-            keep_small(array.shape, 1)
-    work = math.prod(shape) * math.prod(along) / (_MATMUL_SPEED if left.dtype.kind == "f" else 1)
-    machine.spend(work + left.size + right.size)
-
-    def as_matrices(array: Array, first: Sequence[int], second: Sequence[int], unit: Sequence[int]) -> Array:
-        sizes = [math.prod(array.shape[axis] for axis in group) for group in (batch, first, second)]
-        return array.transpose(*batch, *first, *second, *unit).reshape(sizes)
-
-    product = as_matrices(left, rows, axes, columns) @ as_matrices(right, axes, columns, rows)
-    order = [*batch, *rows, *columns, *axes]
-    return product.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 @rule(*STRUCTURED_OPS)

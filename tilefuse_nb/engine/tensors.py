@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.engine.data import Array, Data, Sizes, dtype_of, over_tensor
+from tilefuse_nb.engine.data import Data, Sizes, dtype_of, either_along, over_tensor
 from tilefuse_nb.engine.lanes import uniform
 from tilefuse_nb.engine.machine import Machine, rule
 from tilefuse_nb.engine.slices import Place, write
@@ -27,7 +28,7 @@ def _fitting(machine: Machine, op: Op, shape: Sequence[int]) -> Sizes:
 
 
 def _given_shape(machine: Machine, op: Op) -> Sizes:
-    dynamic = iter(machine.integers(op.mixed("sizes")))
+    dynamic = iter(machine.integers(op.mixed("sizes"), op))
     return _fitting(machine, op, [next(dynamic) if size is None else size for size in op.result.type.shape])
 
 
@@ -42,21 +43,11 @@ def _undefined(machine: Machine, op: Op, shape: Sizes) -> Data:
 def _reshape(machine: Machine, data: Data, rank: int, shape: Sequence[int]) -> Data:
     if any(data.array.strides):
         machine.reserve(data.array.shape, rank)
-    return data.moved(
-        lambda array: (
-            array.reshape(*array.shape[: array.ndim - rank], *shape)
-            if shape or array.ndim > rank
-            else array.reshape(())
-        )
-    )
+    return data.moved(lambda array: array.reshape((*array.shape[: array.ndim - rank], *shape)))
 
 
 def _transpose(data: Data, order: Sequence[int]) -> Data:
-    return data.moved(
-        lambda array: (
-            array.transpose(*range(array.ndim - len(order)), *(axis - len(order) for axis in order)) if order else array
-        )
-    )
+    return data.moved(lambda array: np.moveaxis(array, [axis - len(order) for axis in order], range(-len(order), 0)))
 
 
 @rule("tensor.empty", "bufferization.alloc_tensor")
@@ -97,7 +88,7 @@ def _regroup(machine: Machine, op: Op) -> list[Data]:
     if op.name == "tensor.collapse_shape":
         new = tuple(math.prod(old[axis] for axis in group) for group in groups)
     elif op.name == "tensor.expand_shape":
-        new = machine.integers(op.mixed("output_shape"))
+        new = machine.integers(op.mixed("output_shape"), op)
     else:
         new = tuple(uniform(machine[op.operand("shape")].array[..., axis]) for axis in range(op.result.type.rank))
     keeps_groups = op.name != "tensor.expand_shape" or old == tuple(
@@ -159,11 +150,8 @@ def _generate(machine: Machine, op: Op) -> list[Data]:
 
 @rule("tensor.pad")
 def _pad(machine: Machine, op: Op) -> list[Data]:
-    inner, low, high = (
-        machine.shape(op.operand("source")),
-        machine.integers(op.mixed("low")),
-        machine.integers(op.mixed("high")),
-    )
+    source, inner = machine[op.operand("source")], machine.shape(op.operand("source"))
+    low, high = machine.integers(op.mixed("low"), op), machine.integers(op.mixed("high"), op)
     if min(low + high, default=0) < 0:
         raise machine.fault("bounds", f"{op} has a negative padding", op)
     shape = _fitting(machine, op, [sum(parts) for parts in zip(low, inner, high)])
@@ -172,14 +160,7 @@ def _pad(machine: Machine, op: Op) -> list[Data]:
         for axis in range(len(shape))
         for start, size in ((0, low[axis]), (low[axis] + inner[axis], high[axis]))
     ]
-    return [
-        write(
-            machine,
-            _filled(machine, op, shape, borders),
-            [(_box(low, inner), machine[op.operand("source")])],
-            len(shape),
-        )
-    ]
+    return [write(machine, _filled(machine, op, shape, borders), [(_box(low, inner), source)], len(shape))]
 
 
 @rule("linalg.pack", "linalg.unpack")
@@ -187,7 +168,7 @@ def _packing(machine: Machine, op: Op) -> list[Data]:
     """Pad to whole tiles, split each dimension in two, and transpose; or the reverse."""
     layout, source = layout_of(op), machine[op.operand("source")]
     plain, packed, rank = machine.shape(layout.plain), machine.shape(layout.packed), layout.plain.type.rank
-    tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()))))
+    tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()), op)))
     outer = layout.to_plain_order(packed[:rank])
     rounded = tuple(count * tiles.get(axis, 1) for axis, count in enumerate(outer))
     may_round = op.name == "linalg.unpack" or op.mixed("padding_value")
@@ -205,20 +186,13 @@ def _packing(machine: Machine, op: Op) -> list[Data]:
     ]
     if op.name == "linalg.unpack":
         whole = _reshape(machine, _transpose(source, split), len(split), rounded)
-        return [whole.moved(lambda array: array[(..., *map(slice, plain))])]
+        corner: tuple[Any, ...] = (..., *map(slice, plain))
+        return [whole.moved(lambda array: array[corner])]
     if rounded != plain:
-        source = write(
-            machine,
-            over_tensor(machine[op.operand("padding_value")], rounded),
-            [(_box([0] * rank, plain), source)],
-            rank,
-        )
-    return [
-        _transpose(
-            _reshape(machine, source, rank, [packed[place] for place in split]),
-            [split.index(n) for n in range(len(split))],
-        )
-    ]
+        padding = over_tensor(machine[op.operand("padding_value")], rounded)
+        source = write(machine, padding, [(_box([0] * rank, plain), source)], rank)
+    in_tiles = _reshape(machine, source, rank, [packed[place] for place in split])
+    return [_transpose(in_tiles, [split.index(n) for n in range(len(split))])]
 
 
 @rule("linalg.softmax")
@@ -227,12 +201,10 @@ def _softmax(machine: Machine, op: Op) -> list[Data]:
     if source.shape(rank) != machine.shape(op.operand("outs")):
         raise machine.fault("shape", f"{op} has operands of different shapes", op)
     machine.reserve(source.array.shape, rank)
-    axis, array = (
-        op.attributes["dimension"] - rank,
-        source.array.astype(np.result_type(np.float32, f"f{source.array.itemsize}"), copy=False),
-    )
+    machine.check_room(3 * source.array.size)
+    axis, mask = op.attributes["dimension"] - rank, source.undefined
+    array = source.array.astype(f"f{max(4, source.array.itemsize)}", copy=False)
     powers = np.exp(array - array.max(axis, keepdims=True, initial=-np.inf))
-    mask: Array | None = source.undefined
     if mask is not None:
-        mask = np.broadcast_to(mask.any(axis, keepdims=True), mask.shape)
+        mask = np.broadcast_to(either_along(mask, (axis,)), mask.shape)
     return [Data((powers / powers.sum(axis, keepdims=True)).astype(source.array.dtype, copy=False), mask)]

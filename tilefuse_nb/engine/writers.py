@@ -1,6 +1,7 @@
 """Who wrote this element? Run again, with each element carrying a tag where it would carry `undefined`.
 
-Ops that only move elements move the tags too. An op that computes elements tags them as its own.
+Ops that only move elements move the tags too. An op that computes elements tags them as its own, and an
+insert tags those that nothing has computed.
 """
 
 from __future__ import annotations
@@ -14,58 +15,67 @@ import numpy as np
 from tilefuse_nb.engine.data import Array, Data, Sizes, over_tensor
 from tilefuse_nb.engine.kernel import execute
 from tilefuse_nb.engine.lanes import Iteration, Snapshot
-from tilefuse_nb.engine.machine import RULES, Machine, Rule
+from tilefuse_nb.engine.machine import RULES, Machine
+from tilefuse_nb.ir.dialects.func import callee
 from tilefuse_nb.ir.nodes import Op
 
-_MOVERS = (
-    "scf.",
-    "func.",
-    "tensor.extract_slice",
-    "tensor.insert_slice",
-    "tensor.cast",
-    "tensor.expand",
-    "tensor.collapse",
-)
+_MOVERS = ("scf.", "tensor.extract_slice", "tensor.insert", "tensor.cast", "tensor.expand", "tensor.collapse")
 
 
 def writer_of(
     machine: Machine, function: Op, inputs: Sequence[Array], result: int, element: Sizes
 ) -> tuple[Op, Iteration] | None:
     """None if the element comes straight from an argument."""
-    firsts, tagged = [1], list[tuple[Op, Snapshot]]()
-
-    def tagging(run: Rule) -> Rule:
-        def rule(machine: Machine, op: Op) -> list[Data]:
-            kept = {operand: machine.values[operand] for operand in op.needs()}
-            machine.values.update(
-                {operand: Data(data.array) for operand, data in kept.items() if isinstance(data, Data)}
-            )
-            rules, machine.rules = machine.rules, RULES
-            try:
-                results = run(machine, op)
-            finally:
-                machine.values.update(kept)
-                machine.rules = rules
-            if not op.results or not op.results[0].type.is_tensor:
-                return [Data(data.array) for data in results]
-            when = machine.lanes.snapshot()
-            when = when._replace(open=when.open[: machine.folded.get(op)])
-            tags = Data(np.arange(firsts[-1], firsts[-1] + math.prod(when.shape)).reshape(when.shape))
-            firsts.append(firsts[-1] + tags.array.size)
-            tagged.append((op, when))
-            return [
-                Data(data.array, over_tensor(tags, data.shape(v.type.rank)).array)
-                for data, v in zip(results, op.results)
-            ]
-
-        return rule
-
-    machine.rules = {name: run if name.startswith(_MOVERS) else tagging(run) for name, run in RULES.items()}
+    value = function.body.yielded[result]
+    if not value.type.is_tensor:
+        return (value.op, {}) if value.op else None
+    tagger = _Tagger(machine)
     tag = int(execute(machine, function, inputs)[result].mask()[element])
-    if not tag:
-        return None
-    number = bisect.bisect_right(firsts, tag) - 1
-    op, when = tagged[number]
-    return op, when.iteration(
-        [int(at) for at in np.unravel_index(tag - firsts[number], when.shape)] if when.shape else []
-    )
+    return tagger.owner_of(tag) if tag else None
+
+
+class _Tagger:
+    """Each run of an op takes the next tags, one for each of its lanes."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.firsts = [1]
+        self.runs: list[tuple[Op, Snapshot]] = []
+        machine.rules = {name: run if name.startswith(_MOVERS) else self._compute for name, run in RULES.items()}
+        machine.on_insert = self._insert
+
+    def owner_of(self, tag: int) -> tuple[Op, Iteration]:
+        number = bisect.bisect_right(self.firsts, tag) - 1
+        op, when = self.runs[number]
+        position = np.unravel_index(tag - self.firsts[number], when.shape) if when.shape else ()
+        return op, when.iteration([int(at) for at in position])
+
+    def _new_tags(self, op: Op, shape: Sizes) -> Array:
+        when = self.machine.lanes.snapshot()
+        when = when._replace(open=when.open[: self.machine.folded.get(op)])
+        self.machine.reserve(when.shape, 0)
+        self.runs.append((op, when))
+        self.firsts.append(self.firsts[-1] + math.prod(when.shape))
+        return over_tensor(Data(np.arange(*self.firsts[-2:]).reshape(when.shape)), shape).array
+
+    def _compute(self, machine: Machine, op: Op) -> Sequence[Data]:
+        if op.name == "func.call" and callee(op).regions:
+            return RULES[op.name](machine, op)
+        tagged = {operand: data for operand in op.needs() if isinstance(data := machine.values[operand], Data)}
+        machine.values.update({operand: Data(data.array) for operand, data in tagged.items()})
+        rules, machine.rules = machine.rules, RULES
+        try:
+            results = RULES[op.name](machine, op)
+        finally:
+            machine.values.update(tagged)
+            machine.rules = rules
+        return [
+            Data(data.array, self._new_tags(op, data.shape(value.type.rank)) if value.type.is_tensor else None)
+            for data, value in zip(results, op.results)
+        ]
+
+    def _insert(self, op: Op, tile: Data, rank: int) -> Data:
+        is_inside_an_op = self.machine.rules is RULES
+        if is_inside_an_op or tile.mask().all():
+            return tile
+        return Data(tile.array, np.where(tile.mask(), tile.mask(), self._new_tags(op, tile.shape(rank))))

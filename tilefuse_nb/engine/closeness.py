@@ -1,0 +1,43 @@
+"""When two floats count as the same."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilefuse_nb.engine.data import Array
+from tilefuse_nb.engine.scalars import constant_array
+from tilefuse_nb.ir.nodes import Op
+
+TOLERANCE = 1e-9  # f64 rounds far below this, and one term in a sum of millions is far above it
+NOISE = 1e-13  # what is left where numbers near 1 cancel
+ROUNDING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
+
+
+def are_close(want: Array, got: Array, tolerance: float, share: float = 0.1, slack: float = 0) -> Array:
+    """Within `slack`, and `tolerance` times the element and a `share` of a typical one."""
+    same = np.asarray(want == got)
+    if want.dtype.kind != "f" or same.all():
+        return same
+    finite = np.abs(want[np.isfinite(want)])
+    # An element near 0 may be the difference of two typical ones.
+    typical = float(np.median(finite[:: 1 + finite.size // 100_000])) if finite.size else 0.0
+    with np.errstate(all="ignore"):
+        return np.asarray(np.isclose(got, want, tolerance, tolerance * typical * share + slack + NOISE, equal_nan=True))
+
+
+def tolerance_for(before: Op, after: Op) -> float:
+    """A compiler that folds constants rounds them to their type, and f64 arithmetic cannot undo that."""
+    tolerance = TOLERANCE
+    for type, rounding in ROUNDING.items():
+        new = _constants(after, type)
+        new = new[np.abs(new) < 1e30]  # the rest stand for infinity
+        new = new[new * 16 != np.round(new * 16)]  # round numbers were not rounded
+        if new.size and not np.isin(new, _constants(before, type)).all():
+            tolerance = max(tolerance, 4 * rounding)
+    return tolerance
+
+
+def _constants(module: Op, type: str) -> Array:
+    ops = (op for op in module.walk() if op.name == "arith.constant" and op.result.type.element.text == type)
+    with np.errstate(invalid="ignore"):
+        return np.concatenate([np.empty(0), *(constant_array(op).ravel().astype(np.float64) for op in ops)])
