@@ -3,6 +3,8 @@
 %p = op ins(%a)                          for %i {
 for %i { use(%p[%i]) }          ->         use(op ins(%a[%i]))
                                          }
+
+A reshape between the two is fused like any producer, where the tile allows it: see reshapes.py.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
+from tilefuse_nb.errors import Note
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op, Value
@@ -24,6 +27,7 @@ from tilefuse_nb.passes.nests import (
     visits_each_tile_once,
     write_tile,
 )
+from tilefuse_nb.passes.reshapes import RESHAPES, Reshape, before_reshapes, hides_producer
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.slices import look_through
 from tilefuse_nb.passes.tileable import is_tileable, tileable
@@ -46,7 +50,10 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
         if producer is container or container.encloses(producer) or producer.encloses(container):
             raise Failure(f"{producer} is already part of {container}", hint="Fuse it into a loop that comes after it.")
         made, is_destination = [], False
-        if is_tileable(producer):
+        obstacle = _fuse_reshapes_after(rewriter, producer, container)
+        if hides_producer(producer):
+            made = _fuse_named_reshape(rewriter, producer, container)
+        elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
             if fused and producer.name == "linalg.generic" and container.name == "scf.forall":
                 yield_for_later_users(rewriter, producer, fused[0], [container])
@@ -56,7 +63,9 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
                 is_destination = True
         made += _clone_within(rewriter, producer, container)
         if not made and not is_destination:
-            raise _nothing_to_fuse(producer, container)
+            raise obstacle or _nothing_to_fuse(producer, container)
+        if obstacle:
+            _note_obstacle(rewriter, obstacle, f"{producer} is also computed whole")
         copies += made
         rewriter.erase_if_unused(producer)
     return copies
@@ -79,13 +88,20 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
                 ):
                     op = up
                 op = op.operand("source").op
-            if op and op not in queued and is_tileable(op) and not container.encloses(op):
+            if op and op not in queued and (is_tileable(op) or hides_producer(op)) and not container.encloses(op):
                 queued.add(op)
                 heapq.heappush(pending, ([-order for order in position_of(op)] + [float("inf")], op))
 
     enqueue([*tiled.operands, *container.values("inits")])
     while pending:
         _, producer = heapq.heappop(pending)
+        if producer.name in RESHAPES:
+            tiles, obstacle = _fuse_reshape(rewriter, producer, _direct_slices(producer, container))
+            if obstacle:
+                _note_obstacle(rewriter, obstacle, f"{before_reshapes(producer.result).op} stays outside the loops")
+            enqueue(tile.operand("source") for tile in tiles)
+            rewriter.erase_if_unused(producer)
+            continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, _direct_slices(producer, container)))
         if fused and yields:
             yield_for_later_users(rewriter, producer, fused[0], loops)
@@ -125,7 +141,8 @@ def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
 
 def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[Fused]:
     """Replace each slice by a tile of the producer. Slices that need the same tile share it."""
-    target, done = tileable(producer, rewriter), list[Fused]()
+    target = Reshape(producer, rewriter) if producer.name in RESHAPES else tileable(producer, rewriter)
+    done: list[Fused] = []
     for slice in sorted(slices, key=position_of):
         number = slice.operand("source").number
         box = target.box_making(number, _bounding_box(rewriter, slice))
@@ -173,7 +190,7 @@ def _read_from_tile(rewriter: Rewriter, slice: Op, tile: Value, place: Box) -> N
 def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
     """A user that takes no slice gets a whole copy of the producer."""
     for result in producer.results:
-        if is_tileable(producer):
+        if is_tileable(producer) or producer.name in RESHAPES:
             rewriter.resolve_sizes(result)
     users = {user for result in producer.results for user in result.users if container.encloses(user)}
     copies: list[Op] = []
@@ -191,6 +208,53 @@ def _nothing_to_fuse(producer: Op, container: Op) -> Failure:
     if between and position_of(between[0]) < position_of(container):
         hint = f"Its result goes to {between[0]}, which is outside the loop. Fuse that op first."
     return Failure(f"nothing in {container} uses the result of {producer}", hint=hint)
+
+
+# A producer behind reshapes
+
+
+def _fuse_reshape(rewriter: Rewriter, reshape: Op, slices: Sequence[Op]) -> tuple[list[Op], Failure | None]:
+    """Take the slices before the reshape. Returns the small reshapes, and why a slice stayed, if one did."""
+    target = Reshape(reshape, rewriter)
+    obstacles = {slice: target.obstacle(_bounding_box(rewriter, slice)) for slice in slices}
+    fused = fuse_slices(rewriter, reshape, [slice for slice in slices if not obstacles[slice]])
+    return [tile.op for _, tile in fused], next(filter(None, obstacles.values()), None)
+
+
+def _fuse_named_reshape(rewriter: Rewriter, reshape: Op, container: Op) -> list[Op]:
+    """MLIR copies it whole, after which its producer can only be copied whole too."""
+    slices, target = slices_within(rewriter, reshape, container), Reshape(reshape, rewriter)
+    for slice in slices:
+        if obstacle := target.obstacle(_bounding_box(rewriter, slice)):
+            rewriter.refuse(obstacle.message, obstacle.hint)
+    return _fuse_reshape(rewriter, reshape, slices)[0]
+
+
+def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Failure | None:
+    """Fuse the reshapes between the producer and the container, so that the container reads the producer itself."""
+    views = list(producer.results) if is_tileable(producer) or hides_producer(producer) else []
+    for view in views:
+        views += [
+            user.result
+            for user in view.users
+            if user.name in RESHAPES or (user.name == "tensor.extract_slice" and not container.encloses(user))
+        ]
+    first = None
+    reshapes = [op for view in views[len(producer.results) :] if (op := view.made_by(*RESHAPES))]
+    for reshape in sorted(reshapes, key=position_of, reverse=True):
+        if not reshape.parent:
+            continue
+        tiles, obstacle = _fuse_reshape(rewriter, reshape, slices_within(rewriter, reshape, container))
+        if not obstacle and not container.encloses(reshape):
+            tiles += _clone_within(rewriter, reshape, container)
+        if tiles:
+            rewriter.erase_if_unused(reshape)
+        first = first or obstacle
+    return first
+
+
+def _note_obstacle(rewriter: Rewriter, obstacle: Failure, outcome: str) -> None:
+    rewriter.notes.append(Note("note", f"{outcome}: {obstacle.message}", rewriter.location, obstacle.hint))
 
 
 # A producer that a loop starts from

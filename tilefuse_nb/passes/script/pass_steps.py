@@ -1,0 +1,80 @@
+"""The step that runs a pass on whole functions, and the passes that it knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilefuse_nb.errors import Error, did_you_mean
+from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.passes import cleanup, unit_dims
+from tilefuse_nb.passes.elementwise import fuse_elementwise
+from tilefuse_nb.passes.fuse_and_hoist import fuse_and_hoist
+from tilefuse_nb.passes.generics import generalize
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
+
+Pass = Callable[[Rewriter, Op], None]
+
+cleanup.PATTERNS["linalg.fold_unit_extent_dims_via_reshapes"] = unit_dims.RULES
+
+
+def _with_patterns(name: str) -> Pass:
+    return lambda rewriter, scope: cleanup.apply_patterns(rewriter, scope, cleanup.PATTERNS[name])
+
+
+def _generalize_named_ops(rewriter: Rewriter, scope: Op) -> None:
+    for op in list(scope.walk())[1:]:
+        if op.name in STRUCTURED_OPS:
+            generalize(op)
+
+
+def _hoist_invariants(rewriter: Rewriter, scope: Op) -> None:
+    for op in list(scope.walk_inside_out())[:-1]:
+        if op.name in LOOPS:
+            cleanup.hoist_invariants(op)
+
+
+_PASSES: dict[str, Pass] = {
+    "linalg-fuse-elementwise-ops": fuse_elementwise,
+    "linalg-fold-unit-extent-dims": _with_patterns("linalg.fold_unit_extent_dims_via_reshapes"),
+    "linalg-generalize-named-ops": _generalize_named_ops,
+    "canonicalize": _with_patterns("canonicalization"),
+    "cse": cleanup.share_common_ops,
+    "loop-invariant-code-motion": _hoist_invariants,
+    "fuse-and-hoist": fuse_and_hoist,
+    "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
+}
+
+
+@transform("apply_registered_pass", consumes=["target"])
+def apply_registered_pass(line: Line) -> Payloads:
+    """Runs a pass on functions or on the whole program, and returns them. Results keep their names for `match value`.
+
+    `linalg-fuse-elementwise-ops` computes an elementwise `linalg.generic` in the body of the generic that is its only
+    user, also across reshapes. The fused op has the name of that user. Named ops take part only after
+    `linalg-generalize-named-ops`. `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of
+    each generic.
+
+    The other passes are `canonicalize`, `cse`, `loop-invariant-code-motion` and `fuse-and-hoist`. None takes options.
+
+        %model = apply_registered_pass "linalg-fuse-elementwise-ops" to %root
+
+        t[i, j] = x[i, j] * x[i, j]; s[i] += t[i, j]      ->      s[i] += x[i, j] * x[i, j]
+    """
+    name = line.attributes["pass_name"]
+    if name not in _PASSES:
+        known = f"The passes are: {', '.join(_PASSES)}."
+        raise Error(f"the pass `{name}` is not supported", hint=f"{did_you_mean(name, _PASSES)} {known}".strip())
+    if line.attributes.get("options"):
+        line.note("warning", f"the options of `{name}` are ignored", "The pass runs as it does with none.")
+    for op in line.ops():
+        if op.name not in ("func.func", "builtin.module"):
+            raise Failure(
+                f"a pass runs on a function or a module, not on {op}",
+                hint="Give it %root, or a handle to func.func ops.",
+            )
+    for function in [inner for op in line.ops() for inner in op.walk() if inner.name == "func.func"]:
+        _PASSES[name](line.rewriter, function)
+    return [line.ops()]
