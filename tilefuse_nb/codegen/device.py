@@ -1,0 +1,59 @@
+"""What a launcher needs from a GPU, real or simulated, and the limits that every CUDA launch has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilefuse_nb.engine.data import Array, CannotRun
+
+DeviceArray = Any  # a CuPy array, or the simulator's stand-in
+
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_STATIC_SHARED = 48 * 1024  # a kernel gets more only as dynamic shared memory, and only if it asks
+NVRTC_FLAGS = ("--std=c++17",)
+
+
+class Device(Protocol):
+    """Made from CUDA text, whose kernels it launches."""
+
+    shared_limit: int  # bytes for one block
+
+    def owns(self, array: object) -> bool:
+        """Whether this is a device array already."""
+
+    def upload(self, array: Array | DeviceArray) -> DeviceArray:
+        """Contiguous, and aligned to 16 bytes. A device array that is so already is not copied."""
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray: ...
+
+    def download(self, array: DeviceArray) -> Array: ...
+
+    def launch(
+        self, name: str, grid: Sequence[int], block: Sequence[int], shared_bytes: int, arguments: Sequence[Any]
+    ) -> None:
+        """`shared_bytes` counts dynamic shared memory. Arguments are device arrays, or NumPy scalars of the C type."""
+
+    def synchronize(self) -> None: ...
+
+
+def launch_shape(
+    name: str, grid: Sequence[int], block: Sequence[int], shared_bytes: int, shared_limit: int
+) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The grid and the block as (x, y, z), or None if there is nothing to run. Refuses what a GPU would."""
+    grid, block = (tuple(map(int, (*sizes, 1, 1, 1)[:3])) for sizes in (grid, block))
+    if min(*grid, *block) <= 0:
+        return None
+    limits = [(math.prod(block), MAX_THREADS, "threads in a block")]
+    limits += [(size, most, f"threads along {axis}") for size, most, axis in zip(block, MAX_BLOCK, "xyz")]
+    limits += [(size, most, f"blocks along {axis}") for size, most, axis in zip(grid, MAX_GRID, "xyz")]
+    for size, most, what in [*limits, (shared_bytes, shared_limit, "bytes of shared memory")]:
+        if size > most:
+            hint = "Choose tile sizes that need fewer" + (", or map the longest loop to x." if "along" in what else ".")
+            raise CannotRun(f"the kernel {name} needs {size:,} {what}, and the limit is {most:,}", hint=hint)
+    return grid, block

@@ -1,0 +1,315 @@
+"""The arith and math ops in C++: one row for each, with the meaning that engine/scalars.py gives it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+
+from tilefuse_nb.engine.data import CannotRun, dtype_of
+from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
+from tilefuse_nb.ir.dialects.scalar import predicate
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import F64, I1, Type
+
+C_TYPES = {
+    "i1": "bool",
+    "i8": "signed char",
+    "i16": "short",
+    "i32": "int",
+    "i64": "long long",
+    "index": "long long",
+    "f16": "half",
+    "bf16": "bfloat16",
+    "f32": "float",
+    "f64": "double",
+}
+_F32 = Type("f32")
+
+
+def c_type(type: Type) -> str:
+    if type.element.text not in C_TYPES:
+        raise CannotRun(
+            f"cannot compile code on {type.element}: C++ has no such type",
+            hint=f"The types that compile are {', '.join(C_TYPES)}. The `numpy` backend runs integers of other widths.",
+        )
+    return C_TYPES[type.element.text]
+
+
+def _signed(type: Type) -> str:
+    """The signed integer that has room for this type's bits."""
+    return C_TYPES[f"i{max(8, type.bits)}"]
+
+
+def _unsigned(type: Type) -> str:
+    return "unsigned " + _signed(type).removeprefix("signed ")
+
+
+def _is_narrow_float(type: Type) -> bool:
+    return type.is_float and type.bits == 16
+
+
+# Literals
+
+
+def literal(value: float | int, type: Type) -> str:
+    name, type = c_type(type), type.element
+    if type == I1:
+        return "true" if int(value) & 1 else "false"
+    if not type.is_float:
+        top = 1 << (type.bits - 1)
+        number = (int(value) + top) % (2 * top) - top
+        return f"({number + 1} - 1)" if number == -top and type.bits >= 32 else str(number)  # `-` applies to a literal
+    with np.errstate(all="ignore"):
+        rounded = np.array(value, np.float64).astype(dtype_of(type))
+        exact = float(rounded)
+    if math.isnan(exact) and rounded.tobytes() != np.array(math.nan).astype(rounded.dtype).tobytes():
+        bits = int(rounded.view(f"i{rounded.itemsize}"))
+        return f"bitcast<{name}, {_signed(type)}>({bits})"
+    if math.isfinite(exact):
+        text = repr(exact) if type == F64 else f"{np.float32(exact)!s}f"
+        return f"{name}({text})" if _is_narrow_float(type) else text
+    text = "not_a_number()" if math.isnan(exact) else "-infinity()" if exact < 0 else "infinity()"
+    return text if type == _F32 else f"{name}({text})"
+
+
+# Ops. In a row, {0} is the first operand, {T} the type that it computes in, and {f} the suffix of C's float functions.
+
+_UNARY_LIBRARY = (
+    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p log2 round "
+    "sin sinh sqrt tan tanh trunc"
+)
+_ON_FLOATS = {
+    **{name: name + "{f}({0})" for name in _UNARY_LIBRARY.split()},
+    **{name: name + "<{T}>({0}, {1})" for name in ("maximumf", "minimumf", "maxnumf", "minnumf")},
+    "addf": "{0} + {1}",
+    "subf": "{0} - {1}",
+    "mulf": "{0} * {1}",
+    "divf": "{0} / {1}",
+    "remf": "fmod{f}({0}, {1})",
+    "negf": "-{0}",
+    "absf": "fabs{f}({0})",
+    "atan2": "atan2{f}({0}, {1})",
+    "copysign": "copysign{f}({0}, {1})",
+    "powf": "pow{f}({0}, {1})",
+    "roundeven": "rint{f}({0})",
+    "rsqrt": "1 / sqrt{f}({0})",
+    "fma": "fma{f}({0}, {1}, {2})",
+    "clampf": "minimumf<{T}>(maximumf<{T}>({0}, {1}), {2})",
+    "sincos": "sin{f}({0}); cos{f}({0})",
+    "isnan": "{0} != {0}",
+    "isinf": "fabs{f}({0}) == infinity()",
+    "isfinite": "fabs{f}({0}) < infinity()",
+    "isnormal": "fabs{f}({0}) >= {tiny} && fabs{f}({0}) < infinity()",
+}
+_DIVISOR = "safe_divisor<{T}>({0}, {1})"
+_ON_SIGNED = {
+    "addi": "wrapping_add<{T}>({0}, {1})",
+    "subi": "wrapping_sub<{T}>({0}, {1})",
+    "muli": "wrapping_mul<{T}>({0}, {1})",
+    "absi": "absi<{T}>({0})",
+    "ipowi": "ipowi<{T}>({0}, {1})",
+    "divsi": "{0} / " + _DIVISOR,
+    "remsi": "{0} % " + _DIVISOR,
+    "floordivsi": "floordiv({0}, " + _DIVISOR + ")",
+    "ceildivsi": "ceildiv({0}, " + _DIVISOR + ")",
+    "maxsi": "larger({0}, {1})",
+    "minsi": "smaller({0}, {1})",
+    "shrsi": "({T}){0} >> safe_shift<{T}>({1})",
+    "mulsi_extended": "wrapping_mul<{T}>({0}, {1}); upper_product<{T}>({0}, {1})",
+}
+_ON_UNSIGNED = {
+    "divui": "({T}){0} / " + _DIVISOR,
+    "remui": "({T}){0} % " + _DIVISOR,
+    "ceildivui": "ceildiv(({T}){0}, " + _DIVISOR + ")",
+    "maxui": "larger(({T}){0}, ({T}){1})",
+    "minui": "smaller(({T}){0}, ({T}){1})",
+    "shli": "({T}){0} << safe_shift<{T}>({1})",
+    "shrui": "({T}){0} >> safe_shift<{T}>({1})",
+    "ctpop": "ctpop<{T}>({0})",
+    "ctlz": "ctlz<{T}>({0})",
+    "cttz": "cttz<{T}>({0})",
+    "mului_extended": "wrapping_mul<{T}>({0}, {1}); upper_product<{T}>({0}, {1})",
+    "addui_extended": "wrapping_add<{T}>({0}, {1}); wrapping_add<{T}>({0}, {1}) < ({T}){0}",
+}
+_ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
+_ON_ONE_BIT = {"ctlz": "!{0}", "cttz": "!{0}", "addui_extended": "{0} != {1}; {0} && {1}"}  # where the width matters
+_ORDERS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_FLOAT_PREDICATES = {  # with a NaN, every comparison of C++ is false but `!=`
+    **{f"o{word}": f"{{0}} {sign} {{1}}" for word, sign in _ORDERS.items()},
+    "one": "{0} < {1} || {0} > {1}",
+    "ord": "{0} == {0} && {1} == {1}",
+    "ueq": "!({0} < {1} || {0} > {1})",
+    "une": "{0} != {1}",
+    "ult": "!({0} >= {1})",
+    "ule": "!({0} > {1})",
+    "ugt": "!({0} <= {1})",
+    "uge": "!({0} < {1})",
+    "uno": "{0} != {0} || {1} != {1}",
+    "true": "true",
+    "false": "false",
+}
+
+
+def expressions(op: Op, operands: Sequence[str]) -> list[str]:
+    """One for each result. Where MLIR gives poison, the value is arbitrary, but nothing traps."""
+    name, source, target = op.name.partition(".")[2], op.operands[0].type.element, op.results[0].type.element
+    for value in (*op.operands, *op.results):
+        c_type(value.type)
+    operands = [f"({operand})" if operand[0] == "-" and name == "negf" else operand for operand in operands]
+    if name in _ON_FLOATS:
+        return [
+            _cast(text, result.type.element) for text, result in zip(_on_floats(name, operands, source), op.results)
+        ]
+    if name in _ON_SIGNED or name in _ON_UNSIGNED or name in _ON_BITS:
+        return _on_integers(op, name, operands)
+    if name == "cmpf":
+        return [_FLOAT_PREDICATES[predicate(op)].format(*operands)]
+    if name == "cmpi":
+        return [_compare_integers(predicate(op), operands, source)]
+    if name == "select":
+        yes, no = (f"{c_type(target)}({x})" if _is_narrow_float(target) else x for x in operands[1:])
+        return [f"{operands[0]} ? {yes} : {no}"]
+    if name == "fpowi":
+        exponent = _as_signed(operands[1], op.operands[1].type.element)
+        return [f"{c_type(target)}(pow(double({operands[0]}), double({exponent})))"]
+    return [_conversion(op, name, operands[0])]
+
+
+def _cast(text: str, type: Type) -> str:
+    """Floats of 16 bits compute in float, and must round after each op."""
+    return f"{c_type(type)}({text})" if _is_narrow_float(type) else text
+
+
+def _on_floats(name: str, operands: Sequence[str], type: Type) -> list[str]:
+    is_double = type == F64 or (name == "fma" and _is_narrow_float(type))  # a float would round the sum twice
+    if is_double and type != F64:
+        operands = [f"double({operand})" for operand in operands]
+    elif _is_narrow_float(type) and "{f}" in _ON_FLOATS[name]:
+        operands = [f"float({operand})" for operand in operands]
+    tiny = repr(2.0 ** {"f16": -14, "f64": -1022}.get(type.text, -126))
+    row = _ON_FLOATS[name].format(*operands, T="double" if is_double else "float", f="f" * (not is_double), tiny=tiny)
+    return row.split("; ")
+
+
+def _as_signed(operand: str, type: Type) -> str:
+    """Read with a sign, an i1 that is true is -1."""
+    return f"(-{operand})" if type == I1 else operand
+
+
+def _as_integer(text: str, type: Type) -> str:
+    if type == I1:
+        return f"(({text}) & 1) != 0"
+    return f"({c_type(type)}){text}" if text.isidentifier() else f"({c_type(type)})({text})"
+
+
+def _on_integers(op: Op, name: str, operands: Sequence[str]) -> list[str]:
+    type = op.operands[0].type.element
+    if name in _ON_BITS:
+        return [_ON_BITS[name].format(*operands)]
+    if type == I1 and name in _ON_ONE_BIT:
+        return _ON_ONE_BIT[name].format(*operands).split("; ")
+    if name in _ON_SIGNED:
+        texts = _ON_SIGNED[name].format(*(_as_signed(x, type) for x in operands), T=_signed(type)).split("; ")
+        if type.bits >= 32:
+            return texts
+    else:
+        texts = _ON_UNSIGNED[name].format(*operands, T=_unsigned(type)).split("; ")
+    return [_as_integer(text, result.type.element) for text, result in zip(texts, op.results)]
+
+
+def _compare_integers(word: str, operands: Sequence[str], type: Type) -> str:
+    if word[0] == "u":
+        operands = [f"({_unsigned(type)}){operand}" for operand in operands]
+    elif word[0] == "s":
+        operands = [_as_signed(operand, type) for operand in operands]
+    return f" {_ORDERS[word[-2:]]} ".join(operands)
+
+
+def _conversion(op: Op, name: str, operand: str) -> str:
+    source, target = op.operands[0].type.element, op.result.type.element
+    if name == "bitcast":
+        return f"bitcast<{c_type(target)}, {c_type(source)}>({operand})"
+    if name in ("fptosi", "fptoui"):
+        integer = _signed(target) if name == "fptosi" else _unsigned(target)
+        return _as_integer(f"to_integer<{integer}, {'double' if source == F64 else 'float'}>({operand})", target)
+    if name in ("extf", "truncf"):
+        if (mode := op.attributes.get("roundingmode")) and mode.value:
+            return f"round_{ROUNDING_MODES[mode.value]}<{c_type(target)}, {_unsigned(target)}>({operand})"
+        return f"{c_type(target)}({operand})"
+    if name in ("extui", "index_castui", "uitofp"):
+        operand = f"({_unsigned(source)}){operand}"
+    elif name in ("extsi", "trunci", "index_cast", "sitofp"):
+        operand = _as_signed(operand, source)
+    else:
+        raise CannotRun(f"cannot compile {op}: there is no C++ for it", op.location, "The `numpy` backend runs it.")
+    if not target.is_float:
+        return _as_integer(operand, target)
+    if _is_narrow_float(target):
+        integer = _unsigned(source) if name == "uitofp" else _signed(source)
+        wide = "float" if source.bits <= 16 else "double" if source.bits <= 32 else f"odd_double<{integer}>"
+        operand = f"{wide}({operand})"
+    return f"{c_type(target)}({operand})"
+
+
+# What the expressions need around them
+
+
+def _read_helpers() -> dict[str, str]:
+    paragraphs = (files(__package__) / "helpers.h").read_text().strip().split("\n\n")
+    definition = re.compile(r"^struct (\w+)|inline \w+ (\w+)\(", re.M)
+    return {found[1] or found[2]: text for text in paragraphs if (found := definition.search(text))}
+
+
+_HELPERS = _read_helpers()
+_ARITIES = {
+    **dict.fromkeys([*_UNARY_LIBRARY.split(), "fabs", "rint"], 1),
+    **dict.fromkeys(["atan2", "copysign", "fmod", "pow"], 2),
+    "fma": 3,
+}
+_LIBRARY = {
+    name + suffix: f"{type} {name}{suffix}({', '.join([type] * arity)})"
+    for name, arity in _ARITIES.items()
+    for suffix, type in (("", "double"), ("f", "float"))
+}
+
+
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r"//.*", "", code)))
+
+
+def declarations(code: str) -> str:
+    """Of the C library's functions that the code calls. <math.h> would be slow to compile, and full of macros."""
+    used = _words(code)
+    return "".join(f'extern "C" {signature} noexcept;\n' for name, signature in _LIBRARY.items() if name in used)
+
+
+def prelude(code: str, cuda: bool) -> str:
+    """The helpers that the code uses, and those that they use."""
+    used, needed = _words(code), list[str]()
+    for name, text in reversed(_HELPERS.items()):
+        if name in used:
+            used |= _words(text)
+            needed.insert(0, text + "\n")
+    if cuda:
+        return "\n".join(needed).replace("inline ", "__device__ inline ")
+    return "\n".join(filter(None, [declarations(code), *needed]))
+
+
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires restrict return short signed sizeof static static_assert static_cast struct switch template this
+    thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while
+    xor xor_eq
+"""
+_PREDEFINED = """
+    threadIdx blockIdx blockDim gridDim warpSize dim3 shared_memory main std size_t memcpy memset malloc free printf
+    assert offsetof errno linux unix i386 NULL NAN INFINITY va_arg va_copy va_end va_start
+"""
+RESERVED = frozenset([*_KEYWORDS.split(), *_PREDEFINED.split(), *_HELPERS, *_LIBRARY])
