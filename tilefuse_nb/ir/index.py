@@ -74,6 +74,9 @@ class Expr:
     def __repr__(self) -> str:
         return spell(self, repr)
 
+    def __str__(self) -> str:
+        return spell(self, str)
+
 
 Index = int | Expr
 

@@ -32,6 +32,7 @@ class OpKind:
     older_formats: list[Format] = field(default_factory=list)
     normalize: Callable[[Op], None] | None = None  # brings an op as read to the one form that the code sees
     is_old: bool = False  # another LLVM version's op, which no hint should suggest
+    is_users: bool = False  # defined through tfn.extending, so MLIR lacks it
     example: str = ""  # shown with a syntax error
 
     def __post_init__(self) -> None:
@@ -46,7 +47,9 @@ class OpKind:
 
 KINDS: dict[str, OpKind] = {}
 RENAMED: dict[str, str] = {}
-TERMINATORS = frozenset({"func.return", "scf.yield", "scf.forall.in_parallel", "linalg.yield", "tensor.yield"})
+TERMINATORS = frozenset(
+    {"func.return", "scf.yield", "scf.forall.in_parallel", "linalg.yield", "tensor.yield", "iree_gpu.yield"}
+)
 
 
 def define(kind: OpKind) -> None:

@@ -9,6 +9,7 @@ from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.types import Type
 
+USER_OP = "tilefuse.op"  # on a linalg.generic: the name that the user's own op was written with
 _serial_numbers = itertools.count()
 
 
@@ -233,12 +234,17 @@ class Op:
             ops[self] = copy
         return copy
 
+    @property
+    def title(self) -> str:
+        """The name that the user knows it by."""
+        return str(self.attributes.get(USER_OP, self.name))
+
     def __str__(self) -> str:
         """How a message names the op."""
         if "sym_name" in self.attributes:
             return f"{self.name} @{self.attributes['sym_name']}"
         named = self.results and self.results[0].name
-        return f"{self.name} %{self.results[0].name.partition('#')[0]}" if named else self.name
+        return f"{self.title} %{self.results[0].name.partition('#')[0]}" if named else self.title
 
 
 class Block:

@@ -191,7 +191,7 @@ _SCALAR_OPS: dict[str, Sequence[str]] = {
 }
 
 
-class _Body:
+class ScalarBody:
     def __init__(self, types: Sequence[Type], unsigned: bool) -> None:
         inputs = ["in"] if len(types) == 2 else ["lhs", "rhs", "lhs_zero", "rhs_zero"][: len(types) - 1]
         self.block = Block(zip(types, [*inputs, "out"]))
@@ -239,7 +239,7 @@ def _named_body(function: str, types: tuple[Type, ...], unsigned: bool) -> Block
     inputs = {"copy": 1, "move": 1, "quantized": 4}.get(function) or ELEMENTWISE.get(function, 2)
     if len(types) != inputs + 1:
         raise Error(f"takes {count(inputs, 'input')} and one output, but has {count(len(types), 'operand')}")
-    body = _Body(types, unsigned or function.endswith("_unsigned"))
+    body = ScalarBody(types, unsigned or function.endswith("_unsigned"))
     *ins, out = body.block.arguments
     if function == "multiply_add":
         result = body.apply("add", out, body.apply("mul", *map(body.cast, ins)))

@@ -45,6 +45,9 @@ class _Pieces(lark.Transformer[Any, list[Token]]):
         children[0].parts = children[2:]
         return children[0]
 
+    def call(self, children: list[Token]) -> Token:
+        return Token("CALL", children[0].text, children[0].start_pos, children[1:])
+
     def function_type(self, children: list[Token]) -> Token:
         return Token("FUNCTION_TYPE", "(", children[0].start_pos, children)
 

@@ -3,8 +3,9 @@
 Why it ends. Call an op's *slack* the number of foralls in its function that it is not inside. No rewrite
 adds a forall, or takes an op out of one.
 
-- Merging removes a forall. That can happen only so often.
-- Hoisting moves a forall out of an scf.for, and nothing moves one in.
+- Merging removes a forall, and so does fusing one into another. That can happen only so often.
+- Hoisting moves a forall out of an scf.for, and nothing moves one in. Carrying only a tile moves an insert
+  out of an scf.for, and only a rewrite of another kind puts one there.
 - Every other rewrite takes away one use of an op from outside a loop, and makes new ops only inside a
   forall that the op was not in. The new ops have less slack than the old one, so the uses, counted by
   slack, fall in the multiset order.
@@ -16,16 +17,22 @@ make the same pair again, for ever.
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable
+from functools import partial
 
+from tilefuse_nb.analysis.barriers import holds_barrier, varying
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_slice
 from tilefuse_nb.ir.attributes import Opaque
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
+from tilefuse_nb.ir.dialects.scf import carried, induction_variables, is_mapped_to, parallel_inserts
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.passes import consumers, producers
+from tilefuse_nb.passes import consumers, producers, shared_memory
+from tilefuse_nb.passes.loops import hoist_subset
 from tilefuse_nb.passes.nests import (
     add_output,
     box_values,
@@ -41,16 +48,27 @@ from tilefuse_nb.passes.slices import collapse, collapse_box, compose, look_thro
 from tilefuse_nb.passes.tileable import is_tileable
 
 
-def fuse_and_hoist(rewriter: Rewriter, scope: Op) -> None:
+def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = None) -> None:
     """A rewrite is tried only when those before it have nothing left to do."""
-    position = 0
-    while position < len(_REWRITES):
+    rewrites, position = [*_REWRITES, partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size)], 0
+    while position < len(rewrites):
         loops = [op for op in scope.walk_inside_out() if op.name == "scf.forall"]
         changed = False
         for loop in loops:
-            while loop.parent and _REWRITES[position](rewriter, loop):
+            while loop.parent and rewrites[position](rewriter, loop):
                 changed = True
         position = 0 if changed else position + 1
+
+
+def _carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
+    """for k { insert(forall(slice)) }   ->   insert(for k (slice) { forall }), from which the forall can be hoisted"""
+    loop = forall.parent_op
+    for result in loop.results if loop and loop.name == "scf.for" else ():
+        band = band_writing(result)
+        if band and band.insert.operand("source").op is forall and hoist_subset(rewriter, band):
+            rewriter.did(f"let the loop over {band.loops[0].body.arguments[0]} carry only the tile of {forall}")
+            return True
+    return False
 
 
 def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
@@ -61,6 +79,8 @@ def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
     bands = [band for result in loop.results if (band := band_writing(result))]
     others = [op for op in list(loop.body)[:-1] if op is not forall]
     if len(bands) < len(loop.results) or any(inner.name == "scf.forall" for op in others for inner in op.walk()):
+        return False
+    if any(map(holds_barrier, others)) or _shares_carried_tiles(loop):
         return False
     for band in bands:
         slice_whole_reads(rewriter, band)
@@ -107,6 +127,12 @@ def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
         rewriter.erase(value.op)
     rewriter.did(f"hoist {forall} out of the loop over {loop.body.arguments[0]}")
     return True
+
+
+def _shares_carried_tiles(loop: Op) -> bool:
+    """After hoisting, a thread has only its own tile of what the loop carries."""
+    needs = [value for op in loop.walk() if op.name == BARRIER_REGION for value in op.needs()]
+    return bool(needs and varying(carried(loop)).intersection(needs))
 
 
 def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
@@ -223,22 +249,18 @@ def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     return True
 
 
-def _is_mapped_to(forall: Op, *levels: str) -> bool:
-    mapping = forall.attributes.get("mapping", ())
-    return bool(mapping) and all(str(entry).startswith(levels) for entry in mapping)
-
-
 def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
     """forall warp { forall lane { … } }   ->   forall thread { … }"""
     *ops, end = warps.body
     work = [op for op in ops if not is_plumbing(op)]
-    if not _is_mapped_to(warps, "#gpu.warp<") or len(work) != 1 or work[0].name != "scf.forall":
+    if not is_mapped_to(warps, "#gpu.warp<") or len(work) != 1 or work[0].name != "scf.forall":
         return False
     (lanes,), outer_inserts = work, parallel_inserts(warps)
     bounds = [value for group in ("lower", "upper", "step") for value in lanes.values(group)]
     moving = ops_to_move(bounds, warps)
     if (
-        not _is_mapped_to(lanes, "#gpu.lane<", "#iree_gpu.lane_id<")
+        not is_mapped_to(lanes, "#gpu.lane<", "#iree_gpu.lane_id<")
+        or holds_barrier(lanes)
         or moving is None
         or len(outer_inserts) != len(lanes.results)
     ):
@@ -285,7 +307,27 @@ def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
     return True
 
 
+def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> bool:
+    """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
+    size = workgroup_size or _declared_workgroup_size(producer)
+    consumer = shared_memory.consumer_of(producer, size) if size else None
+    if not size or not consumer:
+        return False
+    while later := shared_memory.consumer_of(consumer, size):  # the last of a chain goes first: regions cannot nest
+        producer, consumer = consumer, later
+    shared_memory.fuse_through_shared_memory(rewriter, producer, consumer)
+    rewriter.did(f"fuse {producer} into {consumer}, through shared memory")
+    return True
+
+
+def _declared_workgroup_size(op: Op) -> int | None:
+    info = next((outer.attributes.get("translation_info") for outer in op.ancestors() if outer.name == "func.func"), "")
+    sizes = re.search(r"\bworkgroup_size\s*=\s*\[([\d\s,]+)\]", str(info))
+    return math.prod(map(int, re.findall(r"\d+", sizes[1]))) if sizes else None
+
+
 _REWRITES: list[Callable[[Rewriter, Op], bool]] = [
+    _carry_only_the_tile,
     _hoist_out_of_for,
     _fuse_consumer,
     _fuse_destination,

@@ -8,7 +8,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in
 from tilefuse_nb.ir.dialects.linalg import structured_parent
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
@@ -29,6 +29,7 @@ def set_structure(op: Op, old: Structure, maps: Sequence[AffineMap], iterators: 
     if op.name != "linalg.generic":
         op.name = "linalg.generic"
         op.attributes = {name: value for name, value in op.attributes.items() if name not in _GIVEN_BY_THE_NAME}
+    op.attributes.pop(USER_OP, None)
     op.attributes.update(indexing_maps=tuple(maps), iterator_types=tuple(iterators))
 
 

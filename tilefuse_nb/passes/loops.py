@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
-from tilefuse_nb.analysis.indices import Range, describe, expression, ranges_of
+from tilefuse_nb.analysis.indices import Range, box_of, describe, expression, has_unit_strides, ranges_of, shape_of
+from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.nests import move_before, ops_to_move
-from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.nests import hoist_tile, move_before, ops_to_move
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
 
 
 def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:
@@ -120,6 +121,38 @@ def inline_if_single(rewriter: Rewriter, loop: Op) -> bool:
         move_before(list(loop.body)[:-1], loop)
     rewriter.replace(loop, results)
     return True
+
+
+def hoist_subsets(rewriter: Rewriter, loop: Op) -> bool:
+    if loop.name not in LOOPS:
+        raise Failure(f"{loop} is not a loop")
+    moved = False
+    for result in loop.results:
+        while (band := band_writing(result)) and hoist_subset(rewriter, band):
+            moved = True
+    return moved
+
+
+def hoist_subset(rewriter: Rewriter, band: Band) -> bool:
+    """As `hoist_tile`, but a tile that is the whole tensor needs no slices at all."""
+    loop, insert = band.loops[-1], band.insert
+    if not _may_slice_early(band) or not hoist_tile(rewriter, band):
+        return False
+    result = insert.operand("source")
+    for slice in (loop.values("inits")[result.number].op, insert):
+        if slice and is_whole(slice):
+            rewriter.replace(slice, slice.values("source"), rename=slice is insert)
+    return True
+
+
+def _may_slice_early(band: Band) -> bool:
+    """If the loop may not run at all, its tile need not lie inside the tensor."""
+    runs = all(at_most(range.lower + 1, range.upper) for range in ranges_of(band.loops[-1]))
+    spans = zip(box_of(band.insert), shape_of(band.tensors[-1]))
+    return runs or (
+        has_unit_strides(band.insert)
+        and all(at_most(0, span.offset) and at_most(span.end, size) for span, size in spans)
+    )
 
 
 def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:

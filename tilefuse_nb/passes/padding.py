@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, simplify
+from tilefuse_nb.analysis.bounds import at_most, simplify, static_bound
 from tilefuse_nb.analysis.indices import whole
 from tilefuse_nb.analysis.reductions import reduction_into
 from tilefuse_nb.errors import count
@@ -23,7 +22,6 @@ from tilefuse_nb.passes.generics import structured
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tileable.structured import Structured
 
-_LARGEST = 2**31
 _ROWS: list[tuple[str, Callable[..., float]]] = [
     ("arith.addf arith.addi", operator.add),
     ("arith.subf arith.subi", operator.sub),
@@ -110,8 +108,8 @@ def pad(
 
 
 def _padded_size(size: Index, multiple: Index, op: Op) -> Index:
-    if at_most(size, _LARGEST):
-        size = bisect.bisect_left(range(_LARGEST), True, key=lambda bound: at_most(size, bound))
+    if (bound := static_bound(size)) is not None:
+        size = bound
     elif multiple == 1:
         raise Failure(
             f"a loop of {op} has no static bound to pad up to", hint="Tile it first, or give `pad_to_multiple_of`."

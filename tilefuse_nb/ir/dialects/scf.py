@@ -44,6 +44,12 @@ def parallel_inserts(forall: Op, target: Value | None = None) -> list[Op]:
     return [insert for insert in forall.body.terminator.body if target in (None, insert.operand("dest"))]
 
 
+def is_mapped_to(op: Op, *levels: str) -> bool:
+    """Whether this is a forall over hardware of these levels, such as `#gpu.thread<`."""
+    mapping = op.attributes.get("mapping", ()) if op.name == "scf.forall" else ()
+    return bool(mapping) and all(str(entry).startswith(levels) for entry in mapping)
+
+
 def _name(cursor: Cursor) -> Token:
     return cursor.take("VALUE", "a name, such as `%i`")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.attributes import IntArray, Symbol, spell
+from tilefuse_nb.ir.attributes import UNIT, IntArray, Symbol, spell
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import FUNCTION, FUNCTION_ATTRIBUTES
 from tilefuse_nb.ir.formats import ARROW, KEYWORD_ATTRIBUTES, Format, Part, signature_of, unwritten
@@ -124,6 +124,27 @@ def _read_fuse_interchange(cursor: Cursor, op: Op) -> None:
         op.set("tile_interchange", cursor.mixed_list())
 
 
+def _read_positions(cursor: Cursor, op: Op) -> None:
+    """`[0, -1]`, `[except(0, -1)]`, or `[all]`, which is all except none."""
+    items = cursor.next.parts if cursor.next.type == "OPEN_BRACKET" else []
+    if [(item.type, item.text) for item in items] in ([("WORD", "all")], [("CALL", "except")]):
+        op.attributes["is_inverted"] = UNIT
+        (word,) = cursor.take().parts
+        positions = cursor.inside(word.parts[0]).separated(Cursor.mixed) if word.parts else []
+    else:
+        positions = cursor.mixed_list()
+    if not all(isinstance(position, int) for position in positions):
+        raise invalid(op, "takes integers as positions, not values")
+    op.attributes["positions"] = IntArray(positions)
+
+
+def _write_positions(printer: Printer, op: Op) -> str:
+    positions = listed(op.attributes["positions"])
+    if "is_inverted" in op.attributes:
+        return f"[except({positions})]" if positions else "[all]"
+    return f"[{positions}]"
+
+
 def _verify_script_op(op: Op) -> None:
     if op.attributes.get("failures", "propagate") not in ("propagate", "suppress"):
         raise invalid(op, "needs `failures(propagate)` or `failures(suppress)`")
@@ -166,7 +187,7 @@ def define_transform(
     )
 
 
-_KEEP_TYPES = ("structured.split", "merge_handles", "replicate")
+_KEEP_TYPES = ("structured.split", "structured.promote_tensor", "merge_handles", "replicate")
 _BODY = ["transform.yield"]
 _MAPPING = {"mapping?": tuple}
 FUSE_INTERCHANGE = Part(
@@ -261,8 +282,11 @@ define_transform(
     flags="isolated_from_above deduplicate allow_empty_results",
 )
 define_transform("get_defining_op", "target", "%target")
-for _name in ("get_producer_of_operand", "get_consumers_of_result", "get_operand", "get_result"):
+for _name in ("get_producer_of_operand", "get_consumers_of_result"):
     define_transform(_name, "target", "%target$positions[]", attributes={"positions": IntArray})
+for _name in ("get_operand", "get_result"):
+    _POSITIONS = Part(_read_positions, _write_positions, ("positions", "is_inverted"))
+    define_transform(_name, "target", "%target{}", _POSITIONS, attributes={"positions": IntArray})
 define_transform("num_associations", "target", "%target")
 define_transform(
     "annotate", "target parameter?", "%target $name <= %parameter>", types=OPERAND_TYPES, attributes={"name": str}
@@ -396,7 +420,12 @@ define_transform(
     attributes={"total_num_threads": int, "desired_bit_alignment": int},
 )
 
+define_transform(
+    "structured.promote_tensor", "target", "<to $memory_space> %target", types=OPERAND_TYPES, flags="memory_space"
+)
+
 # Loops and clean-up
+define_transform("loop.hoist_loop_invariant_subsets", "target", "%target", types=OPERAND_TYPES)
 define_transform("loop.peel", "target", "%target", flags="peel_front fail_if_already_divisible")
 define_transform("loop.unroll", "target", "%target", types=OPERAND_TYPES, attributes={"factor": int})
 define_transform("loop.fuse_sibling", "target source", "%target into %source")
@@ -426,4 +455,4 @@ define_transform(
     "$pass_name <with options = $options> to %target",
     attributes={"pass_name": str, "options?": object},
 )
-define_transform("fuse_and_hoist", "target", "%target", types=OPERAND_TYPES)
+define_transform("fuse_and_hoist", "target", "%target", types=OPERAND_TYPES, attributes={"workgroup_size?": int})

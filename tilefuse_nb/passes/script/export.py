@@ -9,7 +9,8 @@ from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT
 from tilefuse_nb.ir.dialects.transform import ANY_OP, RETURNS_NO_LOOPS
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
 from tilefuse_nb.ir.printer import Printer, print_op
 from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import FunctionType, Type
@@ -26,7 +27,7 @@ _RESULTS = {  # of the steps that do not return one handle
     for number, names in enumerate(
         (
             "annotate print verify emit_remark_at emit_param_as_remark unroll apply_patterns apply_cse apply_dce "
-            "apply_licm split_handle fuse_and_hoist",
+            "apply_licm split_handle fuse_and_hoist hoist_loop_invariant_subsets",
             "",
             "tile_using_forall fuse_into_containing_op continuous_tile_sizes map_copy_to_threads peel",
             "multitile_sizes pad",
@@ -44,16 +45,20 @@ class Record(NamedTuple):
     result_types: Mapping[Op, list[Type]]
     picks: Mapping[Op, Pick | None]
     loop_orders: Mapping[Op, list[int]]
+    beyond_mlir: Mapping[Op, str]
 
     @staticmethod
     def of(run: Run) -> Record:
-        return Record(run.script, run.interpreter.result_types, run.interpreter.picks, run.interpreter.loop_orders)
+        seen = run.interpreter
+        return Record(run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir)
 
 
 def export(payload: Op, records: Sequence[Record]) -> str:
     main, module = Block([(ANY_OP, "root")]), Block()
     (root,), names, sequences = main.arguments, dict[str, Value](), dict[str, Op]()
     for record in records:
+        for line, why in record.beyond_mlir.items():
+            raise _cannot_export(line, why)
         script, copies = record.script, dict[Op, Op]()
         values = {
             argument: root if script.is_wrapped else names.get(argument.name, root)
@@ -132,6 +137,8 @@ def _complete(op: Op, types: list[Type]) -> None:
 def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
     """Rewrite what only we, or only older versions, accept."""
     name = op.name.removeprefix("transform.")
+    if KINDS[op.name].is_users:
+        raise _cannot_export(op, f"mlir-opt lacks your `{name.rpartition('.')[2]}`")
     if name == "structured.match" and "value" in op.attributes:
         if not pick:
             raise Error(
@@ -140,6 +147,8 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
         op.attributes = {"ops": (pick.name,)}
         if pick.among > 1:
             _split_result(op, [op.result if n == pick.place else None for n in range(pick.among)])
+    elif name == "structured.match":
+        _match_users_op_as_generic(op)
     elif name == "structured.split" and len(op.results) == 2:
         _split_result(op, list(op.results))
     elif name == "fuse_consumer":
@@ -149,12 +158,8 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
         op.set("target", [cast.add_result(_FOR_LOOP, "for_loop")])
     elif name == "sequence":
         op.attributes.setdefault("failures", "propagate")
-    elif name == "fuse_and_hoist":
-        raise Error(
-            "mlir-opt has no fuse-and-hoist, so this script cannot be exported",
-            op.location,
-            "Print the result with str().",
-        )
+    elif name == "fuse_and_hoist" or "fuse-and-hoist" in op.attributes.get("pass_name", ""):
+        raise _cannot_export(op, "mlir-opt has no fuse-and-hoist")
     elif name == "apply_registered_pass":
         op.attributes.pop("options", None)  # we read none, and their spelling changed in MLIR 21
     elif op.attributes.pop(RETURNS_NO_LOOPS, None):
@@ -166,6 +171,19 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
         op.attributes[flag] = bool(op.attributes[flag])
     if op.name == "pdl.pattern":
         op.erase()
+
+
+def _cannot_export(op: Op, why: str) -> Error:
+    return Error(f"{why}, so this script cannot be exported", op.location, "Print the result with str().")
+
+
+def _match_users_op_as_generic(op: Op) -> None:
+    names = op.attributes.get("ops", ())
+    for name in (name for name in names if name in KINDS and KINDS[name].is_users):
+        if len(names) > 1:
+            hint = "Match them apart, and use `merge_handles`."
+            raise Error(f"MLIR cannot match {name} and other ops in one step", op.location, hint)
+        op.attributes.update(ops=("linalg.generic",), op_attrs={**op.attributes.get("op_attrs", {}), USER_OP: name})
 
 
 def _return_loops(op: Op) -> None:

@@ -39,7 +39,7 @@ def _filters(line: Line) -> list[Callable[[Op], bool]]:
     given, filters = line.attributes, list[Callable[[Op], bool]]()
     if "ops" in given:
         names = {successor_of(str(name)) for name in given["ops"]}
-        filters.append(lambda op: op.name in names)
+        filters.append(lambda op: op.name in names or op.title in names)
     if "value" in given:
         filters.append(lambda op: "%" + given["value"].removeprefix("%") in _result_names(op))
     if "interface" in given:
@@ -80,9 +80,9 @@ def match(line: Line) -> Payloads:
             hint = did_you_mean(line.attributes["value"], (name for op in candidates for name in _result_names(op)))
         else:
             hint = " ".join(
-                did_you_mean(str(name), {op.name for op in candidates}) for name in line.attributes.get("ops", ())
+                did_you_mean(str(name), {op.title for op in candidates}) for name in line.attributes.get("ops", ())
             )
-        present = sorted({op.name for op in candidates if is_tileable(op) or op.name in LOOPS})
+        present = sorted({op.title for op in candidates if is_tileable(op) or op.name in LOOPS})
         hint = hint.strip() or f"The program has: {', '.join(present) or 'no linalg ops'}."
         line.note("warning", "this matches nothing, so the steps that use the handle will do nothing", hint)
     return [found]
@@ -176,10 +176,13 @@ def _picked(line: Line, values_of: Callable[[Op], list[Value]], noun: str) -> li
     picked = []
     for op in line.ops():
         values = values_of(op)
-        for position in line.integers("positions"):
+        positions = line.integers("positions")
+        for position in positions:
             if not -len(values) <= position < len(values):
                 raise Failure(f"{op} has {count(len(values), noun)}, so none has the number {position}")
-            picked.append(values[position])
+        if line.flag("is_inverted"):
+            positions = [n for n in range(len(values)) if n not in positions and n - len(values) not in positions]
+        picked += (values[position] for position in positions)
     return picked
 
 
@@ -214,7 +217,7 @@ def get_consumers_of_result(line: Line) -> Payloads:
 
 @transform("get_operand", "get_result", gives=ANY_VALUE)
 def get_value(line: Line) -> Payloads:
-    """Makes a handle to operands or results, by their numbers.
+    """Makes a handle to operands or results, by their numbers, or `[all]`, or `[except(0)]`.
 
     %accumulator = get_operand %matmul[2]
     """

@@ -145,6 +145,7 @@ class Interpreter:
         self.result_types: dict[Op, list[Type]] = {}  # what each line returned, for `export`
         self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
         self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
+        self.beyond_mlir: dict[Op, str] = {}  # the lines that did what mlir-opt cannot, and what that was
 
     def run_block(self, block: Block, arguments: Payloads, suppress: bool = False) -> Payloads:
         for argument, payload in zip(block.arguments, arguments):

@@ -55,18 +55,38 @@ def fuse_sibling(line: Line) -> Payloads:
     return [[loops.fuse_siblings(line.rewriter, line.one(), line.one("source"))]]
 
 
+@transform("loop.hoist_loop_invariant_subsets")
+def hoist_subsets(line: Line) -> Payloads:
+    """Where every iteration of a `for` updates the same tile, lets the loop carry just that tile.
+
+    As in MLIR it stops at a `forall`. To keep each thread's tile across the loop, use `fuse_and_hoist`.
+
+        hoist_loop_invariant_subsets %k
+
+        for k { slice; matmul; insert }      ->      slice; for k { matmul }; insert
+    """
+    for loop in line.ops():
+        if not loops.hoist_subsets(line.rewriter, loop):
+            has_threads = any(op.name == "scf.forall" for op in loop.walk())
+            hint = "`fuse_and_hoist` moves a forall out of a for." if has_threads else ""
+            line.note("note", f"{loop} has no tile that is the same in every iteration, so nothing moved", hint)
+    return []
+
+
 @transform("fuse_and_hoist")
 def fuse_and_hoist_step(line: Line) -> Payloads:
     """IREE's pass: fuses producers and consumers into every `forall`, and hoists it out of `for`.
 
-    It also merges warps with their lanes. It skips any rewrite that would change the values. mlir-opt lacks this step.
+    It also merges warps with their lanes. A loop over threads goes into the one that reads it, as an
+    `iree_gpu.barrier_region`, if that one has `workgroup_size` threads: the option, or else the function's
+    `translation_info`. It skips any rewrite that would change the values. mlir-opt lacks this step.
 
-        fuse_and_hoist %root
+        fuse_and_hoist %root {workgroup_size = 64}
 
         fill; for k { forall { matmul } }; relu      ->      forall { fill; for k { matmul }; relu }
     """
     for op in line.ops():
-        fuse_and_hoist(line.rewriter, op)
+        fuse_and_hoist(line.rewriter, op, line.attributes.get("workgroup_size"))
     return []
 
 

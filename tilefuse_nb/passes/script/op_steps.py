@@ -7,11 +7,12 @@ from typing import Any
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
+from tilefuse_nb.ir.dialects.transform import ANY_VALUE
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import Type
-from tilefuse_nb.passes import generics, padding, partial_reductions, splitting, tiling
+from tilefuse_nb.passes import generics, padding, partial_reductions, promotion, splitting, tiling
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, is_parameter, transform
 from tilefuse_nb.passes.script.tiling_steps import by_result
@@ -235,3 +236,19 @@ def pad(line: Line) -> Payloads:
         [op for padded in done for op in padded.pads],
         [op for padded in done for op in padded.copies],
     ]
+
+
+@transform("structured.promote_tensor", gives=ANY_VALUE)
+def promote_tensor(line: Line) -> Payloads:
+    """Copies a tensor to a new buffer, which all its users then read. Returns the copy, as a value.
+
+    %operand = get_operand %tile[0]
+    %shared = promote_tensor to #gpu.address_space<workgroup> %operand
+
+    matmul(a)      ->      matmul(materialize a in alloc_tensor)
+    """
+    tensors = line.read(line.op.operand("target"))
+    for tensor in tensors:
+        if not isinstance(tensor, Value) or not (tensor.type.is_tensor and tensor.type.is_ranked):
+            raise Failure(f"{tensor} is not a ranked tensor", hint="Get one with `get_operand %op[0]`.")
+    return [[promotion.promote(line.rewriter, tensor, line.attributes.get("memory_space")) for tensor in tensors]]

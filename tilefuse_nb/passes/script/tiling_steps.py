@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tilefuse_nb.analysis.barriers import meets_at_barrier
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Opaque
@@ -14,6 +15,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes import consumers, producers, tiling
 from tilefuse_nb.passes.copy_mapping import threads_for_copy
 from tilefuse_nb.passes.nests import position_of
+from tilefuse_nb.passes.promotion import MATERIALIZE, as_copy
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
 from tilefuse_nb.passes.tileable import is_tileable, tileable
@@ -143,6 +145,9 @@ def fuse_into_containing_op(line: Line) -> Payloads:
         raise Failure(
             f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
         )
+    for op in line.ops("producers"):
+        if meets_at_barrier(op):
+            raise Failure(f"{op} waits for the other threads of its loop, so it cannot move into {container}")
     return [producers.fuse_into(line.rewriter, line.ops("producers"), container), [container]]
 
 
@@ -234,7 +239,7 @@ def scalarize(line: Line) -> Payloads:
 def map_copy_to_threads(line: Line) -> Payloads:
     """Spreads a static `linalg.copy` or `tensor.pad` over threads, each moving an aligned run of up to 128 bits.
 
-    Returns the loop, then the tile.
+    It also takes the copy that `promote_tensor` makes, which MLIR does not. Returns the loop, then the tile.
 
         %threads, %tile = map_copy_to_threads %copy total_num_threads = 32 desired_bit_alignment = 128
 
@@ -243,6 +248,9 @@ def map_copy_to_threads(line: Line) -> Payloads:
     rows, given = [], line.attributes
     counts = [threads_for_copy(op, given["total_num_threads"], given["desired_bit_alignment"]) for op in line.ops()]
     for op, threads in zip(line.ops(), counts):
+        if op.name == MATERIALIZE:
+            line.interpreter.beyond_mlir[line.op] = "mlir-opt does not map a materialize_in_destination to threads"
+            op = as_copy(line.rewriter, op)
         mapping = [Opaque(f"#gpu.thread<linear_dim_{n}>") for n in reversed(range(len(threads)))]
         tile, loops = tiling.tile_using_forall(line.rewriter, op, threads, True, mapping)
         rows.append([*loops, tile])

@@ -1,0 +1,159 @@
+"""The stand-ins for IREE's ops are removed, and what is left is plain MLIR."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from tilefuse_nb.errors import Error, Note, count
+from tilefuse_nb.ir.attributes import Attribute, Opaque, Symbol
+from tilefuse_nb.ir.iree import syntax
+from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
+from tilefuse_nb.ir.kinds import KINDS, types_of, verify_form, verify_regions
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.types import FunctionType
+
+_RUNTIME_ATTRIBUTES = ("iree.abi.", "iree.reflection", "inlining_policy", "hal.", "stream.")
+_WORKGROUP = re.compile(r"#iree_codegen\.workgroup_mapping<\s*([xyz])\s*(?::\s*(\d)\s*)?>")
+_LANE = re.compile(r"#iree_gpu\.lane_id<\s*(\d)\s*>")
+
+
+def unwrap(module: Op) -> list[Note]:
+    """Returns one note that says what was done, if anything was."""
+    ops = list(module.walk())
+    for op in ops:
+        if isinstance(op.attributes.get("mapping"), tuple):
+            op.attributes["mapping"] = _as_gpu_mapping(op.attributes["mapping"])
+    if all(op.name in KINDS for op in ops):
+        return []
+    unwrapper = _Unwrapper(ops)
+    for op in ops:
+        if op.name == "func.func" and op.regions:
+            unwrapper.function(op)
+    for op in ops:
+        if op.name in (syntax.DROPPED, syntax.GLOBAL):
+            op.erase()
+        elif op.name not in KINDS and op.parent:
+            raise Error("this op cannot stand here", op.location, "Paste the whole function that holds it.")
+        elif op.name in ("func.func", "builtin.module"):
+            op.attributes = _own_attributes(op.attributes)
+    return [Note("note", unwrapper.report())]
+
+
+def _as_gpu_mapping(mapping: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
+    """IREE numbers the workgroup axes past the third `z:1`, `z:2` and so on."""
+    axes = [isinstance(entry, Opaque) and _WORKGROUP.fullmatch(entry.text) for entry in mapping]
+    is_linear = any(axis and axis[2] for axis in axes)
+
+    def convert(entry: Attribute, axis: re.Match[str] | bool | None) -> Attribute:
+        if isinstance(axis, re.Match):
+            linear = f"linear_dim_{'xyz'.index(axis[1]) + int(axis[2] or 0)}"
+            return Opaque(f"#gpu.block<{linear if is_linear else axis[1]}>")
+        lane = isinstance(entry, Opaque) and _LANE.fullmatch(entry.text)
+        return Opaque(f"#gpu.lane<linear_dim_{lane[1]}>") if lane else entry
+
+    return tuple(map(convert, mapping, axes))
+
+
+def _own_attributes(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
+    return {name: value for name, value in attributes.items() if not name.startswith(_RUNTIME_ATTRIBUTES)}
+
+
+class _Unwrapper:
+    def __init__(self, ops: list[Op]) -> None:
+        self.globals = {op.attributes["sym_name"]: op for op in ops if op.name == syntax.GLOBAL}
+        self.called = {str(op.attributes.get("callee")) for op in ops if op.name == "func.call"}
+        self.names = {op.attributes.get("sym_name") for op in ops if op.name == "func.func"}
+        self.dropped = [op.attributes["what"] for op in ops if op.name == syntax.DROPPED and op.attributes]
+        self.arguments, self.results = Counter[str](), Counter[str]()
+
+    def function(self, function: Op) -> None:
+        body, ops = function.body, list(function.walk())
+        if all(op.name in KINDS for op in ops):
+            return
+        for op in ops:
+            if op.name in KINDS and op.name.startswith(("arith.", "func.func", "tensor.dim")):
+                verify_regions(op, KINDS[op.name]) if op.regions else verify_form(op)
+        before = list(body.arguments)
+        for op in ops:
+            self._remove(op, body)
+        if any(op.name in (syntax.BINDING, syntax.LOAD, syntax.STORE, syntax.PUSHED) for op in ops):
+            bound, written = unwrap_dispatch(body, ops)
+            self.arguments["binding"] += bound
+            self.results["written binding"] += written
+        self._add_weights(body, [op for op in ops if op.name in (syntax.ELIDED, syntax.GLOBAL_LOAD)])
+        body.arguments[:] = [a for a in body.arguments if a.users or not a.type.text.startswith("!hal.")]
+        self._settle_signature(function, before)
+
+    def _remove(self, op: Op, body: Block) -> None:
+        match op.name:
+            case syntax.IDENTITY:
+                replace(op, op.values("values"))
+            case syntax.EXPORT:
+                self.results["export"] += 1
+                replace(op, op.values("values"))
+            case syntax.IMPORT:
+                self._import(op, body)
+            case syntax.SIZE:
+                replace(op, [size_of(op.operand("values"), op.attributes["dimension"][0], op, op.result.name)])
+            case syntax.YIELD if op.parent_op and op.parent_op.name == syntax.REGION and not op.next:
+                region, results = op.parent_op, op.operands
+                op.erase()
+                for inner in list(region.body):
+                    region.block.insert(inner.detach(), before=region)
+                replace(region, results)
+
+    def _import(self, op: Op, body: Block) -> None:
+        view = op.operand("values")
+        if view.owner is not body or (view.type.is_tensor and view.type != op.result.type):
+            raise Error(f"only an argument can be imported, and as one type; {view} cannot", op.location)
+        self.arguments["import"] += not view.type.is_tensor
+        view.type = op.result.type
+        replace(op, [view])
+
+    def _add_weights(self, body: Block, ops: list[Op]) -> None:
+        """A constant whose elements are not in the text can only be given by the caller."""
+        loaded: dict[str, Value] = {}
+        for op in ops:
+            name = op.attributes.get("sym_name", "")
+            known = self.globals[name].attributes if name in self.globals else {}
+            if name and (known.get("is_mutable") or not (known or op.attributes["is_immutable"])):
+                hint = "Export the model with its state as inputs and outputs."
+                raise Error(
+                    f"the global {Symbol(name)} may change between calls, which is not supported", op.location, hint
+                )
+            if "value" in known:
+                op.name, op.attributes = "arith.constant", {"value": known["value"]}
+                continue
+            if not name or name not in loaded:
+                loaded[name] = body.add_argument(op.result.type, op.result.name)
+                self.arguments["elided constant"] += 1
+            replace(op, [loaded[name]])
+
+    def _settle_signature(self, function: Op, before: list[Value]) -> None:
+        attributes, body = function.attributes, function.body
+        name = attributes["sym_name"]
+        if str(Symbol(name)) in self.called and body.arguments != before:
+            hint = "Print the IR with its constants, or inline the calls first."
+            raise Error(f"{function} is called, so what it lacks cannot become an argument", function.location, hint)
+        if name.removesuffix(syntax.ASYNC) not in self.names:
+            attributes["sym_name"] = name.removesuffix(syntax.ASYNC)
+        stated = attributes["function_type"].results
+        results = tuple(types_of(body.yielded))
+        is_plain = len(stated) == len(results) and not any(type.text.startswith("!hal.") for type in stated)
+        attributes["function_type"] = FunctionType(tuple(types_of(body.arguments)), stated if is_plain else results)
+        attributes.pop("arg_attrs", None)
+        attributes.pop("res_attrs", None)
+
+    def report(self) -> str:
+        parts = [
+            f"{' and '.join(count(n, noun) for noun, n in found.items())} became {role if found.total() > 1 else one}"
+            for found, role, one in (
+                (+self.arguments, "arguments", "an argument"),
+                (+self.results, "results", "a result"),
+            )
+            if found
+        ]
+        if self.dropped:
+            parts.append(f"dropped {' and '.join(dict.fromkeys(self.dropped))}")
+        return f"unwrapped the compiler's dump: {'; '.join(parts) or 'its functions are plain ones now'}"
