@@ -90,6 +90,6 @@ def test_the_smallest_ops_draw(shape, work):
 
 
 def test_a_failure_to_draw_is_reported_and_not_raised(monkeypatch):
-    monkeypatch.setattr(tiles, "Trace", None)
+    monkeypatch.setattr(tiles, "Traces", None)
     data, _ = picture_bundle(tfn.parse(matmul(4, 4, 4))._module)
     assert data["text/plain"].startswith("No picture: drawing failed with TypeError")

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 from tilefuse_nb import ir
-from tilefuse_nb.engine.trace import DEFAULT_INDEX, DEFAULT_SIZE, Trace, compute_ops
+from tilefuse_nb.engine.open_sizes import DEFAULT_INDEX, DEFAULT_SIZE
+from tilefuse_nb.engine.placement import compute_ops
+from tilefuse_nb.engine.trace import Traces
 from tilefuse_nb.errors import Error
 
 
 def traced(text, name, **sizes):
     module = ir.read_module(ir.source(text, "<test>"))
     (op,) = (op for op in compute_ops(module) if op.name == name)
-    return Trace(op, sizes)
+    return Traces(sizes)[op]
 
 
 def slices(trace, *iterations):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
-from tilefuse_nb.engine.trace import COMPUTE_OPS, Tiles, Trace
+from tilefuse_nb.engine.placement import COMPUTE_OPS
+from tilefuse_nb.engine.trace import Tiles, Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.nodes import Op, Value
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilefuse_nb.engine.trace import Access, Trace, assembled, compute_ops, loops_around
+from tilefuse_nb.engine.placement import Access, assembled, compute_ops, loops_around
+from tilefuse_nb.engine.trace import Trace, Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in
@@ -47,7 +48,7 @@ class TileView:
             levels=[], operands=[], texts=[], width=720, height=0,
         )  # fmt: skip
         try:
-            _draw(scene, Trace(self.ops[op], sizes), selection, self._printed)
+            _draw(scene, Traces(sizes or {})[self.ops[op]], selection, self._printed)
         except Error as error:
             scene["notes"].append(f"This op cannot be drawn: {error.message}.")
         return scene

@@ -1,0 +1,126 @@
+"""The cost figures, against values worked out on paper or by plain loops."""
+
+import dataclasses
+import itertools
+import json
+
+import pytest
+from picture_programs import THREADS, fused_stencil, gpu_layer, layer, matmul, one_op, scheduled, stencil
+
+import tilefuse_nb as tfn
+from tilefuse_nb.exploring import cost
+
+
+@pytest.mark.parametrize(("tile", "computed"), [(None, 25), ([1, 0], 40), ([1, 1], 64), ([3, 3], 36)])
+def test_a_fused_stencil_recomputes_its_halo(tile, computed):
+    figures = cost(fused_stencil(tile) if tile else tfn.parse(stencil()))
+    producer, consumer = figures.ops
+    assert (producer.computed, producer.distinct, consumer.computed) == (computed, 25, 64)
+    assert (figures.arithmetic, figures.recomputation) == (computed + 2 * 64, computed - 25)
+
+
+def test_untiled_ops_each_move_their_operands_once():
+    figures = cost(tfn.parse(layer(8, 16, 4)))
+    a, b, c = 4 * 8 * 4, 4 * 4 * 16, 4 * 8 * 16
+    assert [level.bytes_moved for level in figures.levels] == [c, a + b + 2 * c, 2 * c]
+    assert figures.working_set == 2 * c
+    assert figures.intensity == (2 * 8 * 16 * 4 + 8 * 16) / (a + b + 5 * c)
+
+
+def test_each_level_of_a_huge_layer():
+    n = 4096
+    figures = cost(gpu_layer(n, n, n, block=64, step=8, threads=16))
+    blocks, _, steps, threads, _ = figures.levels
+    assert (figures.arithmetic, figures.recomputation) == (2 * n**3 + n**2, 0)
+    assert (figures.threads, figures.idle_threads) == (2**20, 0)
+    # A block reads a band of each input and writes its tile. The product never leaves it.
+    assert (blocks.bytes_moved, blocks.working_set) == (64**2 * 4 * (2 * 64 * n + 64**2), 4 * (2 * 64 * n + 2 * 64**2))
+    assert (steps.iterations, steps.working_set) == (64**2 * 512, 4 * (2 * 64 * 8 + 64**2))
+    assert steps.bytes_moved == steps.iterations * 4 * (2 * 64 * 8 + 2 * 64**2)
+    assert (threads.depth, threads.bytes_moved) == (2, 2**20 * 512 * 4 * (2 * 4 * 8 + 2 * 4 * 4))
+    assert json.loads(json.dumps(dataclasses.asdict(figures)))["bytes_moved"] == blocks.bytes_moved
+
+
+@pytest.mark.parametrize(("m", "n", "k", "block", "step", "side"), [(10, 9, 7, 4, 3, 3), (33, 5, 2, 16, 2, 5)])
+def test_ragged_tiles_agree_with_plain_loops(m, n, k, block, step, side):
+    def shares(size):
+        for start in range(0, size, block):
+            each = -(-(rows := min(block, size - start)) // side)
+            yield from (len(range(rows)[thread * each :][:each]) for thread in range(side))
+
+    tiles = list(itertools.product(shares(m), shares(n)))
+    depths = [min(step, k - start) for start in range(0, k, step)]
+    moved = sum(4 * (r * d + d * c + 2 * r * c) for r, c in tiles for d in depths if r * c)
+    figures = cost(gpu_layer(m, n, k, block, step, side))
+    assert (figures.arithmetic, figures.recomputation) == (2 * m * n * k + m * n, 0)
+    assert (figures.threads, figures.idle_threads) == (len(tiles), sum(r * c == 0 for r, c in tiles))
+    assert figures.levels[3].bytes_moved == moved
+
+
+def test_threads_that_a_narrower_loop_leaves_out_are_idle():
+    script = f"""%p = match value "%p" in %root
+    %tile, %loop = tile_using_forall %op tile_sizes [4, 0] (mapping = [#gpu.block<x>])
+    %p_tile = fuse_into_containing_op %p into %loop
+    tile_using_forall %p_tile num_threads [5, 9] {THREADS}
+    tile_using_forall %tile num_threads [4, 8] {THREADS}"""
+    figures = cost(scheduled(stencil(8), script))
+    assert [(op.threads, op.idle_threads) for op in figures.ops] == [(90, 0), (90, 90 - 64)]
+
+
+def test_a_producer_that_also_stays_whole_is_computed_twice():
+    text = stencil().replace("-> tensor<4x4xf32> {", "-> (tensor<4x4xf32>, tensor<5x5xf32>) {")
+    text = text.replace(
+        "%r = ",
+        "%early = linalg.abs ins(%p : tensor<5x5xf32>) outs(%empty : tensor<5x5xf32>) -> tensor<5x5xf32>\n%r = ",
+    )
+    text = text.replace("return %r : tensor<4x4xf32>", "return %r, %early : tensor<4x4xf32>, tensor<5x5xf32>")
+    script = """%p = match value "%p" in %root
+    %tile, %loop = tile_using_forall %op tile_sizes [1, 0]
+    fuse_into_containing_op %p into %loop"""
+    assert cost(scheduled(text, script)).recomputation == 40
+
+
+@pytest.mark.parametrize("rewrite", ["unroll %loop {factor = 4}", "unroll %loop {factor = 2}", "peel %loop"])
+def test_copies_that_share_out_the_work_recompute_nothing(rewrite):
+    script = f"%tile, %loop = fuse %op tile_sizes [3, 0]\n{rewrite}"
+    figures = cost(scheduled(layer(10 if "peel" in rewrite else 12, 4, 4), script))
+    assert figures.recomputation == 0
+
+
+def test_a_billion_even_tiles_are_not_visited():
+    flat = f"{2**30}x"
+    script = "%t, %b = tile_using_forall %op tile_sizes [256]\ntile_using_forall %t tile_sizes [1]"
+    figures = cost(scheduled(one_op("exp", flat, flat), script))
+    assert (figures.arithmetic, figures.bytes_moved, figures.working_set) == (2**30, 8 * 2**30, 8 * 256)
+
+
+def test_sizes_come_as_a_number_or_as_shapes():
+    program = scheduled(matmul("?", "?", "?"), "tile_using_for %op tile_sizes [4, 4]")
+    assert cost(program, sizes=10).arithmetic == 2000
+    assert cost(program, sizes={"%a": (5, 6), "b": (6, 7)}).arithmetic == 2 * 5 * 6 * 7
+    assert set(cost(program).sizes.values()) == {100}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ({"%z": 1}, "no argument"),
+        ({"%a": (1, 2, 3)}, "cannot have the shape"),
+        (-1, "whole number"),
+        ("8", "whole number"),
+        ({"%a": (5, 6), "%b": (7, 7)}, "do not fit"),
+    ],
+)
+def test_bad_sizes_are_refused(sizes, message):
+    with pytest.raises(tfn.Error, match=message):
+        cost(tfn.parse(matmul("?", "?", "?")), sizes=sizes)
+
+
+def test_a_called_function_counts_once_for_each_call():
+    text = one_op("exp", "4x", "4x", function="g").replace("func @g", "func private @g")
+    text += """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = call @g(%x, %x) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+      %z = call @g(%y, %y) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+      return %z : tensor<4xf32>
+    }"""
+    assert cost(tfn.parse(text)).arithmetic == 8

@@ -1,0 +1,278 @@
+"""Where each operand of a compute op lies in a whole tensor, as expressions over the loops around the op."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.indices import Span, destination_of, expression, ranges_of, shape_of
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
+from tilefuse_nb.ir.dialects.tensor import EMPTIES, INSERTS, slice_dimensions
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+
+COMPUTE_OPS = STRUCTURED_OPS | {"linalg.softmax", "linalg.pack", "linalg.unpack", "tensor.pad"}
+_PLACING_ROUNDS = 4
+_OWNERS = ("block", "warpgroup", "warp", "thread", "lane")
+
+
+class Axis(NamedTuple):
+    """The part of one dimension of a whole tensor that a value holds."""
+
+    offset: Index
+    size: Index
+    stride: Index
+    extent: Index  # of the whole tensor
+    # The same offset and extent, leaving out slices taken before any loop: those are no part of the tiling.
+    tile_offset: Index
+    tiled_extent: Index
+
+
+class Access(NamedTuple):
+    tensor: Value  # the value that the user knows the whole tensor by
+    role: str  # "reads", "writes", or "updates" for both
+    value: Value  # the op's own operand or result
+    root: Value  # where the chain of slices begins
+    axes: list[Axis]  # one for each dimension of the root
+    subscripts: dict[int, Index]  # how the op's loops index those dimensions, where it has a map
+
+
+def compute_ops(root: Op) -> list[Op]:
+    """In program order, leaving out any in the body of another."""
+    inner = (op for region in root.regions for op in region if op.regions or op.name in COMPUTE_OPS)
+    return [found for op in inner for found in ([op] if op.name in COMPUTE_OPS else compute_ops(op))]
+
+
+def loops_around(op: Op) -> list[Op]:
+    """From the outside in."""
+    return [outer for outer in op.ancestors() if outer.name in LOOPS][::-1]
+
+
+def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
+    """The loops by level: a forall is a level, and so is a run of `scf.for` loops that one tiling made."""
+    bands: list[list[Op]] = []
+    for loop in loops:
+        if bands and _continues(bands[-1], loop):
+            bands[-1].append(loop)
+        else:
+            bands.append([loop])
+    return bands
+
+
+def _continues(band: Sequence[Op], loop: Op) -> bool:
+    if loop.name != "scf.for" or band[-1].name != "scf.for":
+        return False
+    bounds = index.variables(*ranges_of(loop)[0][1:])
+    between = ("tensor.extract_slice", *COMPUTE_OPS, *LOOPS)
+    is_alone = not any(op is not loop and op.name in between for op in band[-1].body)
+    return is_alone and not any(range.variable in bounds for range in ranges_of(*band))
+
+
+def owner_of(loop: Op) -> str:
+    """Who runs an iteration of a mapped loop: a block, warpgroup, warp, thread or lane. Empty for any other loop."""
+    mapping = "".join(str(entry).partition("<")[0] for entry in loop.attributes.get("mapping", ()))
+    return next((owner for owner in _OWNERS if owner in mapping.replace("workgroup", "block")), "")
+
+
+def noun_for(loop: Op) -> str:
+    """What one iteration is called."""
+    return "step" if loop.name == "scf.for" else owner_of(loop) or "parallel tile"
+
+
+def by(sizes: Iterable[object]) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(map(str, sizes))
+
+
+def counted(trips: Sequence[int], noun: str) -> str:
+    return f"{by(trips) or 1} {noun}{'' if math.prod(trips) == 1 else 's'}"
+
+
+def function_of(op: Op) -> Op | None:
+    return next((outer for outer in op.ancestors() if outer.name == "func.func"), None)
+
+
+def assembled(tile: Value) -> Value:
+    """The tensor that a result ends up in, once its loops have put the tiles together."""
+    for user in tile.users:
+        if user.name == "tensor.parallel_insert_slice" and user.operand("source") is tile:
+            loop = loops_around(user)[-1]
+            return assembled(loop.results[carried(loop).index(user.operand("dest"))])
+        if user.name == "tensor.insert_slice" and user.operand("source") is tile and loops_around(user):
+            return assembled(user.result)
+        if user.name == "tensor.cast" and len(tile.users) == 1:
+            return assembled(user.result)
+        if user.name == "scf.yield" and user.parent_op:
+            return assembled(user.parent_op.results[user.operands.index(tile)])
+    return tile
+
+
+def iteration_space(op: Op) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The name and the kind of each of the op's own loops."""
+    if op.name in STRUCTURED_OPS:
+        structure = structure_of(op)
+        return structure.loop_names, structure.iterators
+    loops = range((op.operand("source") if op.name == "linalg.pack" else op.result).type.rank)
+    reduced = op.attributes["dimension"] if op.name == "linalg.softmax" else None
+    return tuple(f"d{n}" for n in loops), tuple("reduction" if n == reduced else "parallel" for n in loops)
+
+
+def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
+    """The tensors read and then the results, with subscripts for as many leading dimensions as have them."""
+    if op.name in STRUCTURED_OPS:
+        pairs = zip([*op.values("ins"), *op.results], structure_of(op).maps)
+        return [(value, map.results) for value, map in pairs if value.type.is_tensor]
+    identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
+    return [(op.operands[0], identity if op.name == "linalg.softmax" else ()), (op.result, identity)]
+
+
+def image(subscript: Index, sizes: Sequence[Index]) -> Span:
+    """What a linear subscript covers while the loops run from 0 to their sizes."""
+    first: Index = index.constant_of(subscript)
+    size: Index = 1
+    for loop, factor in index.terms_of(subscript).items():
+        assert isinstance(loop, Dim)
+        first += (sizes[loop.position] - 1) * min(factor, 0)
+        size += (sizes[loop.position] - 1) * abs(factor)
+    return Span(first, size)
+
+
+Origins = dict[tuple[Value, int], Span]  # where a temporary's dimension begins in a larger one, and that one's extent
+
+
+def _outside_branch(tensor: Value) -> Value:
+    """The result of the scf.if that yields this tensor, or else itself. A tiled pad stands in such a branch."""
+    value = tensor
+    while len(value.users) == 1:
+        (user,) = value.users
+        if user.name == "scf.yield" and (branch := user.parent_op) and branch.name == "scf.if":
+            return branch.results[user.operands.index(value)]
+        if user.name != "tensor.cast":
+            break
+        value = user.result
+    return tensor
+
+
+def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
+    """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
+    slices: list[Op] = []
+    named = None
+    while True:
+        step = value.made_by("tensor.extract_slice", "tensor.cast")
+        if step and step.operands[0].type.is_ranked:
+            slices += [step] * (step.name == "tensor.extract_slice")
+            value = step.operands[0]
+        elif (loop := loop_of(value)) and value in carried(loop):
+            number = carried(loop).index(value)
+            init = loop.values("inits")[number]
+            value = loop.results[number] if init.made_by(*EMPTIES) else init
+        else:
+            named = named or value
+            # Each use of one `tensor.empty` is a tensor of its own, which may lie anywhere.
+            if not (destination := destination_of(value)) or destination.made_by(*EMPTIES):
+                break
+            value = destination
+    root = _outside_branch(value)
+    axes = []
+    for number, size in enumerate(shape_of(value)):
+        origin, extent = origins.get((root, number), (0, size))
+        axes.append(Axis(origin, size, 1, extent, origin, extent))
+    kept = list(range(len(axes)))
+    for slice in reversed(slices):
+        parts = (map(expression, slice.mixed(group)) for group in ("offsets", "sizes", "strides"))
+        for number, offset, size, stride in zip(kept, *parts):
+            axis = axes[number]
+            tiled: tuple[Index, Index] = (0, size)
+            if loops_around(slice):
+                step_size = stride if isinstance(stride, int) and stride > 0 else 1
+                tiled = (axis.tile_offset + offset) // step_size, index.ceildiv(axis.tiled_extent, step_size)
+            axes[number] = Axis(axis.offset + offset * axis.stride, size, axis.stride * stride, axis.extent, *tiled)
+        kept = [kept[number] for number in slice_dimensions(slice)]
+    return named, root, axes, kept
+
+
+def accesses_of(op: Op, origins: Origins) -> list[Access]:
+    accesses = []
+    for value, subscripts in _operands(op):
+        named, root, axes, kept = _view(value, origins)
+        for number, subscript in zip(kept, subscripts):
+            if isinstance(subscript, int):
+                axis = axes[number]
+                axes[number] = axis._replace(offset=axis.offset + axis.stride * subscript, size=1)
+        role = "reads"
+        if value.op is op:
+            accumulates = op.name in STRUCTURED_OPS and structure_of(op).accumulators[value.number].users
+            named, role = assembled(value), "updates" if accumulates else "writes"
+        accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts))))
+    return accesses
+
+
+def loop_axes(op: Op, accesses: Sequence[Access]) -> list[Axis]:
+    """For each of the op's own loops, an operand dimension that it indexes directly, a result's if that is as good."""
+    candidates: list[list[Axis]] = [[] for _ in iteration_space(op)[0]]
+    for access in reversed(accesses):
+        for number, subscript in access.subscripts.items():
+            if (loop := sole_dim(subscript)) is not None:
+                candidates[loop].append(access.axes[number])
+    return [_best(axes) for axes in candidates]
+
+
+def needed_extents(accesses: Sequence[Access], axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
+    """The extent of each operand dimension, and the extent that the op's loops reach."""
+    for access in accesses:
+        for number, subscript in access.subscripts.items():
+            if is_linear(subscript):
+                yield access.axes[number].tiled_extent, image(subscript, [axis.tiled_extent for axis in axes]).end
+
+
+def _best(candidates: Sequence[Axis]) -> Axis:
+    """The one that the most loops move: a temporary knows only of the loops inside it."""
+
+    def knowledge(axis: Axis) -> tuple[int, ...]:
+        return _movers(axis.tile_offset), isinstance(axis.tiled_extent, int), axis.extent != axis.size
+
+    return max(candidates, key=knowledge)
+
+
+def _movers(offset: Index) -> int:
+    return len(index.variables(offset))
+
+
+def place_temporaries(outermost: Op) -> Origins:
+    """Place each tile-sized tensor of a nest in the tensor that it stands for, going by the ops that use it."""
+    origins: Origins = {}
+
+    def place(root: Value, number: int, axis: Axis, offset: Index, extent: Index) -> None:
+        origin = offset - axis.tile_offset + seen.get((root, number), Span(0, 0)).offset
+        loops = [loop for atom in index.variables(origin) if isinstance(atom, Value) and (loop := loop_of(atom))]
+        if root.op and _movers(offset) > _movers(axis.tile_offset) and all(loop.encloses(root.op) for loop in loops):
+            origins[root, number] = Span(origin, extent)
+
+    nest = [user for user in outermost.walk() if user.name in (*INSERTS, *COMPUTE_OPS)]
+    for _ in range(_PLACING_ROUNDS):
+        before = dict(origins)
+        for user in reversed(nest):
+            seen = dict(origins)
+            if user.name in INSERTS:
+                _, root, axes, kept = _view(user.operand("source"), origins)
+                _, _, outer, outer_kept = _view(user.operand("dest"), origins)
+                for number, dimension in zip(kept, slice_dimensions(user)):
+                    target, offset = outer[outer_kept[dimension]], expression(user.mixed("offsets")[dimension])
+                    if expression(user.mixed("strides")[dimension]) == 1:
+                        place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)
+            elif user.name in COMPUTE_OPS:
+                accesses = accesses_of(user, origins)
+                space = loop_axes(user, accesses)
+                offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}
+                for access in accesses:
+                    for number, subscript in access.subscripts.items():
+                        if is_linear(subscript):
+                            offset = index.substitute(subscript - index.constant_of(subscript), offsets)
+                            extent = image(subscript, [axis.tiled_extent for axis in space]).end
+                            place(access.root, number, access.axes[number], offset, extent)
+        if origins == before:
+            break
+    return origins
