@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilefuse_nb.codegen import toolchain
-from tilefuse_nb.codegen.device import DeviceArray, launch_shape
+from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
 from tilefuse_nb.codegen.scalars import C_TYPES, declarations
 from tilefuse_nb.engine.data import Array, CannotRun, dtype_of
 from tilefuse_nb.errors import Error
@@ -31,7 +31,6 @@ _POISON = 0xFF
 _ONE_AT_A_TIME = threading.Lock()  # shared memory and the fibers are global variables
 _IR_TYPES = {name: Type(text) for text, name in C_TYPES.items()}
 
-_KERNEL = re.compile(r'extern "C" __global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s*)?(\w+)\s*\(([^)]*)\)')
 _ALIGN = r"(?:__align__\(\d+\)\s+)?"
 _DYNAMIC_SHARED = re.compile(rf"extern __shared__\s+{_ALIGN}([\w ]+) (\w+)\[\];")
 _STATIC_SHARED = re.compile(rf"__shared__\s+{_ALIGN}[\w ]+ (\w+)(?:\[[^\]]+\])*;")
@@ -121,7 +120,7 @@ class Simulator:
         """A GPU would take the bytes of a wrong argument for a right one."""
         kernel = self._kernels[name]
         if threads > kernel.most_threads:
-            raise ValueError(f"{name} has launch bounds of {kernel.most_threads} threads, but got {threads}")
+            raise ValueError(f"{name} has launch bounds of {kernel.most_threads:.0f} threads, but got {threads}")
         for parameter, argument in zip(kernel.parameters, arguments, strict=True):
             is_right_kind = self.owns(argument) if parameter.is_pointer else isinstance(argument, np.generic)
             if not is_right_kind or argument.dtype != parameter.dtype or not argument.flags.c_contiguous:
@@ -189,13 +188,13 @@ def _start_fibers(threads: int) -> tuple[ctypes.c_void_p, ...]:
 
 def _kernels_in(source: str) -> dict[str, _Kernel]:
     code = re.sub(r"//.*", "", source)
-    heads = list(_KERNEL.finditer(code))
+    heads = list(KERNEL_HEAD.finditer(code))
     outside = code[: heads[0].start()] if heads else ""
     kernels = {}
     for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)]):
-        parameters = [_parameter(text) for text in head[3].split(",") if text.strip()]
+        parameters = [_parameter(text) for text in head["parameters"].split(",") if text.strip()]
         has_barrier = "__sync" in outside + code[head.end() : end]
-        kernels[head[2]] = _Kernel(parameters, int(head[1]) if head[1] else math.inf, has_barrier)
+        kernels[head["name"]] = _Kernel(parameters, float(head["threads"] or "inf"), has_barrier)
     return kernels
 
 

@@ -1,0 +1,104 @@
+"""`cuda`: kernels on a real GPU, through CuPy. All work goes to CuPy's current stream, in order."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
+from tilefuse_nb.codegen.resources import machine_code
+from tilefuse_nb.engine.data import Array, CannotRun
+from tilefuse_nb.errors import Error
+
+_SIMULATE = "The `cuda-sim` backend runs the same kernel without a GPU."
+
+
+def _cupy() -> Any:
+    """Or an error that names the first thing missing."""
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"does not load: {error.__cause__ or error}"
+        hint = f"Run `pip install 'tilefuse-nb[cuda]'`. {_SIMULATE}"
+        raise Error(f"the `cuda` backend needs CuPy, which {cause}", hint=hint) from None
+    runtime = cupy.cuda.runtime
+    driver = runtime.driverGetVersion() // 1000
+    if not driver:
+        raise Error("the `cuda` backend needs NVIDIA's driver, which is not installed", hint=_SIMULATE)
+    try:
+        runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if "InsufficientDriver" in str(error):
+            hint = f"Update the driver, or install `cupy-cuda{driver}x` in place of this CuPy. {_SIMULATE}"
+            raise Error(f"NVIDIA's driver is for CUDA {driver}, which is too old for this CuPy", hint=hint) from None
+        hint = f"See what `nvidia-smi` lists, and check CUDA_VISIBLE_DEVICES. {_SIMULATE}"
+        raise Error(f"the `cuda` backend finds no GPU ({error})", hint=hint) from None
+    return cupy
+
+
+class Gpu:
+    """The GPU that is current when this is made."""
+
+    def __init__(self, source: str) -> None:
+        self._cupy = cupy = _cupy()
+        self._device = cupy.cuda.Device()
+        with self._on_device(), tempfile.TemporaryDirectory() as folder:
+            self.shared_limit: int = self._device.attributes["MaxSharedMemoryPerBlockOptin"]
+            # Given the text, CuPy would compile with -ftz=true, which turns the smallest floats into zero.
+            path = Path(folder, "kernels.cubin")
+            path.write_bytes(machine_code(source, f"sm_{self._device.compute_capability}"))
+            module = cupy.RawModule(path=str(path))
+            self._kernels = {head["name"]: module.get_function(head["name"]) for head in KERNEL_HEAD.finditer(source)}
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, self._cupy.ndarray)
+
+    def upload(self, array: DeviceArray) -> DeviceArray:
+        with self._on_device():
+            if self.owns(array):
+                is_ready = array.flags.c_contiguous and array.data.ptr % 16 == 0 and array.device == self._device
+                return array if is_ready else array.copy(order="C")
+            uploaded = self._cupy.empty(array.shape, array.dtype)
+            uploaded.set(np.asarray(array, order="C"))
+            return uploaded
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
+        with self._on_device():
+            return self._cupy.empty(tuple(shape), dtype)
+
+    def download(self, array: DeviceArray) -> Array:
+        with self._on_device():
+            return np.asarray(array.get())
+
+    def launch(
+        self, name: str, grid: Sequence[int], block: Sequence[int], shared_bytes: int, arguments: Sequence[Any]
+    ) -> None:
+        kernel = self._kernels[name]
+        with self._on_device():
+            shape = launch_shape(name, grid, block, kernel.shared_size_bytes + shared_bytes, self.shared_limit)
+            if not shape:  # CuPy would run one block
+                return
+            if shared_bytes > kernel.max_dynamic_shared_size_bytes:
+                kernel.max_dynamic_shared_size_bytes = shared_bytes
+            kernel(*shape, tuple(arguments), shared_mem=shared_bytes)
+
+    def synchronize(self) -> None:
+        with self._on_device():
+            self._cupy.cuda.get_current_stream().synchronize()
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        try:
+            with cuda.Device(self._device.id):
+                yield
+        except cuda.memory.OutOfMemoryError as error:
+            raise CannotRun(f"the GPU has too little memory: {error}", hint="Use smaller tensors.") from None
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            hint = f"After a fault in a kernel, CUDA works again only in a new Python process. {_SIMULATE}"
+            raise Error(f"the GPU reports {error}", hint=hint) from None
