@@ -170,12 +170,14 @@ class Program:
         memory: int = limits.RUN_MEMORY,
         work: int = limits.RUN_WORK,
     ) -> Any:
-        """A function to call with arrays. Its `source` is the text that runs."""
-        from tilefuse_nb.engine.kernel import NumpyKernel
+        """A function to call with arrays, on `numpy`, `cpu`, `cuda` or `cuda-sim`. Its `source` is the text that runs.
 
-        if backend != "numpy":
-            raise Error(f"there is no `{backend}` backend", hint="This version runs programs on `numpy` only.")
-        return NumpyKernel(self._module, function, memory, work)
+        `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
+        """
+        from tilefuse_nb.codegen.backends import make_kernel
+
+        with _within_python_limits():
+            return make_kernel(backend, self._module, function, memory, work)
 
 
 def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
@@ -253,6 +255,7 @@ def check(
     before: Program,
     after: Program,
     *,
+    backend: str = "numpy",
     function: str | None = None,
     inputs: Sequence[Any] | None = None,
     sizes: Sequence[int] | None = None,
@@ -263,17 +266,24 @@ def check(
     """Run both programs and compare. The verdict is true only if they ran and nothing was found.
 
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
+    With a `backend`, the second program's compiled kernel is compared too.
     """
+    from tilefuse_nb.codegen.backends import expect_backend
     from tilefuse_nb.engine.checker import Settings, compare
 
     for program in (before, after):
         if not isinstance(program, Program):
             raise Error(f"check compares programs, not a {type(program).__name__}", hint="Make one with `parse(text)`.")
-    settings = Settings(function, inputs, sizes, seed, memory, work)
+    expect_backend(backend)
+
+    def run_after(name: str) -> Any:
+        return after.compile(backend, function=name, memory=memory)
+
+    settings = Settings(function, inputs, sizes, seed, memory, work, backend, None if backend == "numpy" else run_after)
     with _within_python_limits():
         verdict = compare(before._module, after._module, settings)
         if verdict.status == "differs" and (steps := _steps_between(before, after)):
-            verdict = _blame(verdict, before, steps, settings)
+            verdict = _blame(verdict, before, steps, settings._replace(backend="numpy", run_after=None))
     return verdict
 
 
@@ -294,7 +304,7 @@ def _blame(verdict: Verdict, before: Program, steps: list[Step], settings: Any) 
     def fails(program: Program) -> bool:
         return compare(before._module, program._module, again).status == "differs"
 
-    if fails(before):
+    if fails(before) or not fails(steps[-1].program):  # in the second case, only a compiled kernel is wrong
         return verdict
     step = steps[bisect.bisect_left(steps, True, hi=len(steps) - 1, key=lambda step: fails(step.program))]
     return replace(verdict, step=step)

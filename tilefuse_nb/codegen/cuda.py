@@ -1,0 +1,58 @@
+"""The `cuda` and `cuda-sim` backends: the same kernels, on a GPU or on a simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tilefuse_nb.codegen.compiled import CompiledKernel
+from tilefuse_nb.codegen.cuda_source import cuda_source
+from tilefuse_nb.codegen.device import Device
+from tilefuse_nb.codegen.host import Failed, Host, Signature, check_limits
+from tilefuse_nb.codegen.placement import make_kernels
+from tilefuse_nb.codegen.spelling import identifier
+from tilefuse_nb.codegen.statements import Buffer
+from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.nodes import Op
+
+if TYPE_CHECKING:
+    from tilefuse_nb.codegen.resources import Resources
+
+
+class CudaKernel(CompiledKernel):
+    def __init__(self, module: Op, function: str | None, memory: int, device: Callable[[str], Device]) -> None:
+        super().__init__(module, function, memory, has_barriers=True)
+        kernels = make_kernels(self._lowered)
+        for number, kernel in enumerate(kernels, 1):
+            kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"
+        self._source = cuda_source(self._lowered, kernels)
+        self._device, self._signatures = device(self._source), {kernel: Signature(kernel) for kernel in kernels}
+        for kernel in kernels:
+            check_limits(kernel, {}, self._device.shared_limit)
+        self._constants = {
+            buffer: self._device.upload(array.ravel()) for buffer, array in self._lowered.constants.items()
+        }
+
+    @cached_property
+    def resources(self) -> dict[str, Resources]:
+        """Each kernel's registers, shared memory and spills, as NVRTC reports them. It needs no GPU."""
+        from tilefuse_nb.codegen.resources import resources
+
+        return resources(self._source)
+
+    def _run(self, given: Sequence[Any]) -> list[Any]:
+        device, values = self._device, dict[Atom, Any](self._constants)
+        for parameter, value in self._arguments(given, device.owns).items():
+            if parameter not in values:
+                values[parameter] = device.upload(value).reshape(-1) if isinstance(parameter, Buffer) else value
+        host = Host(device, self._signatures, values, self._memory)
+        try:
+            host.body(self._lowered.body)
+            host.check()
+        except Failed as failed:
+            raise self._error(*failed.args) from None
+        results = [
+            values[buffer].reshape([*map(host.number, shape)]) for buffer, shape in self._lowered.results.items()
+        ]
+        return results if any(map(device.owns, given)) else [device.download(result) for result in results]

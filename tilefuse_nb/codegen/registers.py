@@ -1,0 +1,157 @@
+"""Turning parallel loops into plain ones, and keeping small tiles in arrays that a compiler puts in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
+from tilefuse_nb.codegen.footprints import Footprint, sweep_of
+from tilefuse_nb.codegen.statements import (
+    Access,
+    Allocate,
+    Bind,
+    Body,
+    Buffer,
+    Load,
+    Loop,
+    Parallel,
+    Require,
+    Statement,
+    Store,
+    accesses_in,
+    bodies,
+    defined_in,
+    holds,
+    is_write,
+    nested,
+    rewritten,
+    walk,
+)
+from tilefuse_nb.codegen.views import linearized
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
+
+Fits = Callable[[int, Buffer], bool]  # whether so many of a buffer's elements fit in registers
+
+
+def most_trips(trips: Iterable[Index]) -> int | None:
+    """How often a nest's body can run, if there is a limit."""
+    bounds = [static_bound(count) for count in trips]
+    return None if None in bounds else math.prod(bound or 0 for bound in bounds)
+
+
+def in_order(body: Body, fits: Fits, threaded: Collection[Statement] = ()) -> Body:
+    """An op keeps its own order of loops, except on a register tile, which is swept once per step of the reduction."""
+
+    def serial(loops: Statement) -> Body:
+        if not isinstance(loops, Parallel) or loops in threaded:
+            return [loops]
+        if loops.is_forall:
+            return nested(loops.counters, loops.body, op=loops.op)
+        elements = most_trips(counter.trips for counter in loops.counters)
+        outputs = [access.buffer for access, _ in accesses_in(loops.body) if is_write(access)]
+        order = [*loops.reducing, *loops.counters]
+        if elements is None or not all(fits(elements, buffer) for buffer in outputs):
+            order.sort(key=lambda counter: counter.serial)
+        return nested(order, loops.body, loops.counters, loops.op)
+
+    return rewritten(body, serial)
+
+
+class _Tile(NamedTuple):
+    """The one part of a buffer that some statements touch."""
+
+    footprint: Footprint
+    shape: list[int]
+    counters: dict[Access, Sequence[Counter]]
+
+    def move_to(self, local: Buffer) -> None:
+        for access, counters in self.counters.items():
+            trips = [index.floordiv(index.variable(counter) - counter.lower, counter.step) for counter in counters]
+            access.buffer, access.address = local, linearized(trips, self.shape)
+
+
+def _only_tile(buffer: Buffer, scope: Body, changing: Collection[Atom], fits: Fits) -> _Tile | None:
+    footprints, counters = set[Footprint](), dict[Access, Sequence[Counter]]()
+    for access, around in accesses_in(scope):
+        if access.buffer is buffer:
+            if not (sweep := sweep_of(access, around, changing)):
+                return None
+            footprints.add(sweep.footprint)
+            counters[access] = sweep.counters
+    if len(footprints) != 1:
+        return None
+    footprint = footprints.pop()
+    elements = most_trips(axis.trips for axis in footprint.axes)
+    if not elements or not fits(elements, buffer) or not footprint.has_no_repeats:
+        return None
+    return _Tile(footprint, [static_bound(axis.trips) or 0 for axis in footprint.axes], counters)
+
+
+def give_threads_their_parts(body: Body, fits: Fits) -> None:
+    """A block's temporary need not be shared if each thread only ever touches its own part."""
+    for position, statement in enumerate(body):
+        if isinstance(statement, Allocate) and statement.buffer.space == "shared":
+            buffer, rest = statement.buffer, body[position + 1 :]
+            if tile := _only_tile(buffer, rest, defined_in(rest), fits):
+                buffer.size, buffer.space, statement.shape = math.prod(tile.shape), "local", tile.shape
+                tile.move_to(buffer)
+        for inner in bodies(statement):
+            give_threads_their_parts(inner, fits)
+
+
+def keep_in_registers(body: Body, fits: Fits) -> Body:
+    """Where every trip of a loop updates the same small tile, load it before the loop and store it after."""
+    kept: Body = []
+    for statement in body:
+        before, after = _promote(statement, fits) if isinstance(statement, Loop) else ([], [])
+        for inner in bodies(statement):
+            inner[:] = keep_in_registers(inner, fits)
+        kept += [*before, statement, *after]
+    return kept
+
+
+def _promote(loop: Loop, fits: Fits) -> tuple[Body, Body]:
+    before, after = Body(), Body()
+    if loop.is_elementwise or loop.counter.trips in (0, 1):
+        return before, after
+    own = [statement.buffer for statement in walk(loop.body) if isinstance(statement, Allocate)]
+    writes = {access.buffer: access for access, _ in accesses_in(loop.body) if is_write(access)}
+    for buffer, write in writes.items():
+        is_in_registers = buffer.space == "local" and isinstance(buffer.size, int) and fits(buffer.size, buffer)
+        tile = None if buffer in own or is_in_registers else _only_tile(buffer, [loop], defined_in([loop]), fits)
+        if tile and not any(loop.counter in counters for counters in tile.counters.values()):
+            local = Buffer(f"{buffer.name}_regs", buffer.element, math.prod(tile.shape), "local")
+            before += [Allocate(local, write.op, tile.shape), _copy(tile, local, write, loop, is_back=False)]
+            after.append(_copy(tile, local, write, loop, is_back=True))
+            tile.move_to(local)
+    return before, after
+
+
+def _copy(tile: _Tile, local: Buffer, write: Access, loop: Loop, is_back: bool) -> Statement:
+    base, axes, guards = tile.footprint
+    counters = [Counter(counter.name, upper=axis.trips) for counter, axis in zip(tile.counters[write], axes)]
+    at = [index.variable(counter) for counter in counters]
+    in_memory = write.buffer, base + sum(axis.stride * n for axis, n in zip(axes, at))
+    in_registers = local, linearized(at, tile.shape)
+    source, target = (in_registers, in_memory) if is_back else (in_memory, in_registers)
+    element = Variable("element", local.element)
+    move: Body = [Load(element, *source, write.op), Store(index.variable(element), *target, write.op)]
+    conditions = sorted(guards, key=repr)
+    if holds(loop.body, Require):  # the tile is loaded before the loop has checked its bounds
+        conditions += [base, write.buffer.size - 1 - base - sum(axis.stride * (axis.trips - 1) for axis in axes)]
+    return Bind({}, index.minimum(*conditions) if conditions else 0, nested(counters, move, counters))
+
+
+def unroll_register_tiles(body: Body, fits: Fits) -> None:
+    """Registers have no addresses, so a compiler must unroll each loop that indexes them."""
+    for access, around in accesses_in(body):
+        buffer = access.buffer
+        if buffer.space == "local" and isinstance(buffer.size, int) and fits(buffer.size, buffer):
+            variables = index.variables(access.address)
+            loops = [loop for loop in around if isinstance(loop, Loop) and loop.counter in variables]
+            if (trips := most_trips(loop.counter.trips for loop in loops)) and fits(trips, buffer):
+                for loop in loops:
+                    loop.unrolled = static_bound(loop.counter.trips) or 0
