@@ -442,6 +442,7 @@ define_transform(
 PATTERNS = (
     "canonicalization",
     "linalg.tiling_canonicalization",
+    "linalg.fold_unit_extent_dims_via_reshapes",
     "scf.for_loop_canonicalization",
     "tensor.merge_consecutive_insert_extract_slice",
     "tensor.fold_tensor_subset_ops",

@@ -2,22 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.errors import Error
 from tilefuse_nb.passes import cleanup, loops
 from tilefuse_nb.passes.fuse_and_hoist import fuse_and_hoist
-from tilefuse_nb.passes.rewriter import Rewriter
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
 from tilefuse_nb.passes.script.tiling_steps import by_result
-
-_PASSES: dict[str, Callable[[Rewriter, Op], None]] = {
-    "canonicalize": lambda rewriter, op: cleanup.apply_patterns(rewriter, op, cleanup.PATTERNS["canonicalization"]),
-    "cse": cleanup.share_common_ops,
-    "fuse-and-hoist": fuse_and_hoist,
-    "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
-}
 
 
 @transform("loop.peel", consumes=["target"])
@@ -151,20 +140,3 @@ def apply_licm(line: Line) -> Payloads:
     for loop in line.ops():
         cleanup.hoist_invariants(loop)
     return []
-
-
-@transform("apply_registered_pass", consumes=["target"])
-def apply_registered_pass(line: Line) -> Payloads:
-    """Runs `canonicalize`, `cse` or `fuse-and-hoist`.
-
-    %tidy = apply_registered_pass "canonicalize" to %function
-    """
-    name = line.attributes["pass_name"]
-    if name not in _PASSES:
-        raise Error(
-            f"the pass `{name}` is not supported",
-            hint=did_you_mean(name, _PASSES) or f"They are: {', '.join(_PASSES)}.",
-        )
-    for op in line.ops():
-        _PASSES[name](line.rewriter, op)
-    return [line.ops()]

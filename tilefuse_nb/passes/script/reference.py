@@ -18,6 +18,7 @@ _SECTIONS = {
     "tiling_steps": "Tiling and fusion",
     "op_steps": "Rewriting one op",
     "loop_steps": "Loops and clean-up",
+    "pass_steps": "Passes on a whole model",
     "handle_steps": "Handles",
     "control_steps": "Control flow",
 }
