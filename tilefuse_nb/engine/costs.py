@@ -194,7 +194,7 @@ def _op_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, OpCost]]:
         earlier.append(census)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
         threads = _threads(census, widest[census.trace.loops[0]]) if census.trace.loops else (1, 0)
-        yield op, OpCost(name, op.name, computed, distinct, computed * each, (computed - distinct) * each, *threads)
+        yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
 
 
 def _done_before(census: Census, earlier: Sequence[Census]) -> int:

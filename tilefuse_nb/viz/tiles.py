@@ -55,7 +55,7 @@ class TileView:
 
     def _label(self, op: Op) -> str:
         function = _function_of(op)
-        label = f"@{function}: " * self._several_functions + op.name
+        label = f"@{function}: " * self._several_functions + op.title
         if op.results:
             label += f" \N{RIGHTWARDS ARROW} {_shortened(self._printed[assembled(op.results[0])])}"
         levels = " / ".join(f"{band.noun}s" for band in bands_of(loops_around(op), self._printed))
