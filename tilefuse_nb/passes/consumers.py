@@ -56,7 +56,7 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
             rewriter.avoids(fault.cause, f"{consumer} stays outside the loops that accumulate")
         else:
             rewriter.refuse(*fault)
-        plan = safer or plan
+        plan, within = (safer, ()) if safer else (plan, within)
     elif within is None:
         plan = _after_the_reduction(rewriter, plan, results) or plan
     tiles = [band.insert.operand("source") for band in plan.bands.values()]

@@ -45,7 +45,8 @@ class Handles:
                 self._by_op.setdefault(op, []).append(handle)
 
     def is_held(self, op: Op) -> bool:
-        return any(not handle.consumed_by for handle in self._by_op.get(op, ()))
+        """A handle to a value does not count: it would keep the value's producers from ever going."""
+        return any(not handle.consumed_by and isinstance(handle.payload[0], Op) for handle in self._by_op.get(op, ()))
 
     def is_in_program(self, item: object) -> bool:
         op = owner_of(item)
