@@ -52,6 +52,7 @@ class _Effects(NamedTuple):
     handles: Mapping[str, tuple[str, ...]]
     consumed: tuple[str, ...]
     rewrites: range  # of all that the script made
+    ops: tuple[Op, ...]  # that its results held; later lines may have erased them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +68,7 @@ class Program:
     _sequences: Mapping[str, Op] = field(default_factory=dict)
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
+    _copies: Mapping[Op, Op] = field(default_factory=dict)  # of the parent's ops
     notes: tuple[Note, ...] = ()
     """The warnings and remarks of the script that made this program. Use `str()` on each."""
 
@@ -137,6 +139,7 @@ class Program:
             _sequences=run.interpreter.sequences,
             _effects=effects,
             _rewrites=rewriter.rewrites,
+            _copies=run.copies,
             notes=tuple(dict.fromkeys(rewriter.notes)),
         )
 
@@ -187,7 +190,8 @@ def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
     consumed = tuple(
         str(name) for name in dict.fromkeys(line.operands) if name in handles and handles[name].consumed_by is line
     )
-    return _Effects(held, consumed, rewrites)
+    ops = (item for result in line.results if result in handles for item in run.held_by(result))
+    return _Effects(held, consumed, rewrites, tuple(op for op in ops if isinstance(op, Op)))
 
 
 def _describe(item: object) -> str:
