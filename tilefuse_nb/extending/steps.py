@@ -1,0 +1,236 @@
+"""A Python function as a step of a script, or as a pattern for `apply_patterns`."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import traceback
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tilefuse_nb.errors import Error, did_you_mean
+from tilefuse_nb.extending.definitions import DEFINITIONS
+from tilefuse_nb.extending.editor import Editor
+from tilefuse_nb.extending.views import Op, Value, live_op, live_value
+from tilefuse_nb.ir import nodes
+from tilefuse_nb.ir.attributes import UNIT, Number, spell
+from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE, define_transform
+from tilefuse_nb.ir.kinds import KINDS, RENAMED, verify
+from tilefuse_nb.ir.op_names import kind_named, unknown_op
+from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.script.interpreter import TRANSFORMS, Line, Payloads, Transform
+from tilefuse_nb.passes.slices import keep_empty_slices_valid
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_PACKAGE = str(Path(__file__).parents[1])
+_versions = itertools.count(1)
+
+
+def transform(consumes: Sequence[str] = ()) -> Callable[[Function], Function]:
+    """Make `def name(edit, handle, …, *, option, …)` a step, written `%results = name %handle, … {option = …}`.
+
+    A handle arrives as its one op; annotate it `list` to get all that it holds. Return an op, or a list of
+    ops, for each result. `consumes` names the handles that the step ends.
+    """
+    if not isinstance(consumes, list | tuple):
+        hint = 'Write `@transform()`, with its brackets, or `@transform(consumes=["op"])`.'
+        raise Error("`consumes` is a list of parameter names", hint=hint)
+
+    def decorate(function: Function) -> Function:
+        _define_step(function, consumes)
+        return function
+
+    return decorate
+
+
+def rewrite(*op_names: str, limit: int = 200) -> Callable[[Function], Function]:
+    """Make `def name(edit, op)` a pattern, written `apply_patterns to %handle { name }`.
+
+    The driver calls it on each op of these names, again and again, until nothing changes. It is stopped
+    once it has applied `limit` times in one script.
+    """
+    if not op_names or not all(isinstance(name, str) for name in op_names):
+        raise Error("a rewrite needs the names of the ops to try", hint='Write `@rewrite("tensor.extract_slice")`.')
+    if not isinstance(limit, int) or limit < 1:
+        raise Error(f"`limit` must be a positive integer, not {limit!r}")
+
+    def decorate(function: Function) -> Function:
+        _define_pattern(function, op_names, limit)
+        return function
+
+    return decorate
+
+
+def _define_step(function: Callable[..., Any], consumes: Sequence[str]) -> None:
+    handles, options = _parameters(function)
+    names = [handle.name for handle in handles]
+    for name in set(consumes) - set(names):
+        raise Error(f"`{function.__name__}` has no handle `{name}` to consume", hint=did_you_mean(name, names))
+
+    def apply(line: Line) -> Payloads:
+        rewriter = line.rewriter
+        given = [_handle(line, handle) for handle in handles]
+        first = next((op for name in names for op in line.ops(name)), None)
+        edit, chosen = Editor(rewriter, line.interpreter.handles.root, first), _options(line, options)
+        with _running(function, edit):
+            returned = function(edit, *given, **chosen)
+        return _payloads(function, returned)
+
+    text = ", ".join(f"%{name}" for name in names)
+    settings = ", ".join(f"{option.name} = …" for option in options)
+    name = _declare(function, "", " ".join(names), text, " ".join(option.name for option in options))
+    KINDS[name].example = f"{function.__name__} {text}" + (settings and f" {{{settings}}}")
+    apply.__doc__ = inspect.getdoc(function)
+    TRANSFORMS[name] = Transform(apply, consumes, allows_repeats=True, gives=ANY_OP)
+    DEFINITIONS[function.__name__] = partial(_define_step, function, consumes)
+
+
+def _define_pattern(function: Callable[..., Any], op_names: Sequence[str], limit: int) -> None:
+    for name in op_names:
+        if name not in KINDS:
+            raise unknown_op(name, False, None)
+    if len(_parameters(function)[0]) != 1:
+        raise Error("a rewrite takes the editor and one op", hint=f"Write `def {function.__name__}(edit, op):`.")
+    prefix = f"{function.__name__} on "
+
+    def pattern(rewriter: Rewriter, op: nodes.Op) -> bool:
+        if op.name not in op_names and op.title not in op_names:
+            return False
+        applied = sum(done.startswith(prefix) for done in rewriter.rewrites)
+        if applied == limit:
+            return False
+        edit, text = Editor(rewriter, list(op.ancestors())[-1], op), f"{prefix}{op}"
+        with _running(function, edit):
+            function(edit, Op(op, rewriter))
+        if edit._has_edited:
+            rewriter.did(text)
+            if applied + 1 == limit:
+                rewriter.refuse(
+                    f"`{function.__name__}` has applied {limit} times, which is its limit, and may never stop",
+                    "Each rewrite must leave less to do. If this one does, raise `limit`.",
+                )
+        return edit._has_edited
+
+    name = _declare(function, "apply_patterns.", "", "", "")
+    KINDS[name].example = f"apply_patterns to %root {{ {function.__name__} }}"
+    pattern.__doc__ = inspect.getdoc(function)
+    cleanup.PATTERNS[name.removeprefix("transform.apply_patterns.")] = [pattern]
+    DEFINITIONS[function.__name__] = partial(_define_pattern, function, op_names, limit)
+
+
+def _declare(function: Callable[..., Any], family: str, operands: str, text: str, options: str) -> str:
+    """Each definition is an op of its own, so that `steps` replays an older program with the function that made it."""
+    short = function.__name__
+    if not (short.isidentifier() and short.isascii()):
+        raise Error(f"`{short}` cannot be written in a script", hint="Define it with `def` and a name in ASCII.")
+    if earlier := kind_named(short, in_script=True):
+        if not earlier.is_users:
+            raise Error(f"`{short}` is built in, and cannot be replaced", hint=f"Call yours `my_{short}`.")
+        earlier.is_old = True
+    name = f"{family}user{next(_versions)}.{short}"
+    define_transform(name, operands, text, types=SIGNATURE, flags=options)
+    KINDS[f"transform.{name}"].is_users = True
+    RENAMED[f"transform.{short}"] = RENAMED[f"transform.{family}{short}"] = f"transform.{name}"
+    return f"transform.{name}"
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], list[inspect.Parameter]]:
+    """Its handles, and its options."""
+    parameters = list(inspect.signature(function, eval_str=True).parameters.values())[1:]
+    handles = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    options = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
+    if not handles or handles + options != parameters:
+        raise Error(
+            f"`{function.__name__}` must take the editor, then one handle or more, then any options after a `*`",
+            hint=f"For example: `def {function.__name__}(edit, op, *, size=4):`.",
+        )
+    return handles, options
+
+
+def _annotated_type(parameter: inspect.Parameter) -> object:
+    return typing.get_origin(parameter.annotation) or parameter.annotation
+
+
+def _handle(line: Line, parameter: inspect.Parameter) -> Op | list[Op]:
+    if _annotated_type(parameter) is list:
+        return [Op(op, line.rewriter) for op in line.ops(parameter.name)]
+    return Op(line.one(parameter.name), line.rewriter)
+
+
+def _options(line: Line, options: Sequence[inspect.Parameter]) -> dict[str, Any]:
+    chosen = {}
+    for option in options:
+        if option.name in line.attributes:
+            chosen[option.name] = _in_python(line.attributes[option.name])
+            wanted = _annotated_type(option)
+            if wanted in (int, bool, str, list) and type(chosen[option.name]) is not wanted:
+                written = spell(line.attributes[option.name])
+                raise Error(f"`{option.name}` must be a Python {wanted.__name__}, not {written}")
+        elif option.default is option.empty:
+            raise Error(f"this step needs the option `{option.name}`", hint=f"Write `{KINDS[line.op.name].example}`.")
+    return chosen
+
+
+def _in_python(attribute: object) -> object:
+    if isinstance(attribute, tuple):
+        return list(map(_in_python, attribute))
+    if isinstance(attribute, Number):
+        return attribute.value
+    if attribute is UNIT:
+        return True
+    return attribute if isinstance(attribute, int | str) else spell(attribute)
+
+
+def _payloads(function: Callable[..., Any], returned: object) -> Payloads:
+    results = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
+    try:
+        return [
+            [live_value(item) if isinstance(item, Value) else live_op(item) for item in held]
+            for held in (result if isinstance(result, list) else [result] for result in results)
+        ]
+    except Error as error:
+        hint = "Return an op or a list of ops, or a tuple of those for several handles."
+        raise Error(f"`{function.__name__}` returned no handle: {error.message}", hint=hint) from None
+
+
+@contextmanager
+def _running(function: Callable[..., Any], edit: Editor) -> Iterator[None]:
+    """Around the user's code: say where in it an error arose, and let no invalid program out."""
+    try:
+        yield
+    except Error as error:
+        error.hint = f"{error.hint}\n{_python_line(error)}".strip()
+        if isinstance(error, Failure) and edit._has_edited:  # too late to go on as if nothing had happened
+            raise Error(error.message, error._location, error.hint) from None
+        raise
+    except Exception as error:
+        error.add_note(f"in `{function.__name__}`, run by {edit._rewriter.location}")
+        raise
+    if edit._has_edited:
+        try:
+            _verify_order(edit._root)
+            keep_empty_slices_valid(edit._rewriter, edit._root)
+            verify(edit._root)
+        except Error as error:
+            raise Error(f"`{function.__name__}` left invalid IR: {error.message}", hint=error.hint) from None
+
+
+def _python_line(error: Error) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = (_PACKAGE, inspect.getfile(contextmanager))
+    frame = next((frame for frame in reversed(frames) if not frame.filename.startswith(ours)), None)
+    return f"In `{frame.name}`, line {frame.lineno}: {frame.line}" if frame else ""
+
+
+def _verify_order(root: nodes.Op) -> None:
+    """The reader cannot make an op that uses a value from elsewhere, so the verifier does not look for one."""
+    for op in root.walk():
+        for value in op.operands:
+            if (value.op and not value.op.parent) or not value.is_visible_at(op):
+                hint = "A value can be used only after its op, and only inside the loop that defines it."
+                raise Error(f"{op} uses {value}, which cannot be seen from there", hint=hint)
