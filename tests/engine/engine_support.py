@@ -41,3 +41,15 @@ def assert_like_mlir(text, arrays, labels=None):
     ours, theirs = run(text, arrays), run_with_mlir(text, arrays)
     for label, mine, other in zip(labels or range(len(ours)), ours, theirs, strict=True):
         np.testing.assert_array_equal(mine, other, err_msg=str(label), strict=True)
+
+
+def edited(text, *edits):
+    """Each edit is the old text, which must occur once, and then the new."""
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        assert text.count(spelt_out(old)) == 1, old
+        text = text.replace(spelt_out(old), spelt_out(new))
+    return text
+
+
+def check(before, after, **options):
+    return tfn.check(tfn.parse(before), tfn.parse(after), **options)

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilefuse_nb.engine import compiled
-from tilefuse_nb.engine.closeness import NOISE, TOLERANCE, are_close, tolerance_for
+from tilefuse_nb.engine.budget import check_budget
+from tilefuse_nb.engine.closeness import NOISE, TOLERANCE, are_close, narrowest_float, tolerance_for
 from tilefuse_nb.engine.data import Array, CannotRun, Data
 from tilefuse_nb.engine.inputs import stand_in
-from tilefuse_nb.engine.kernel import as_arguments, choose_function, entry_points, execute, functions_of
+from tilefuse_nb.engine.kernel import as_arguments, check_limits, choose_function, entry_points, execute, functions_of
 from tilefuse_nb.engine.lanes import describe, first_where
 from tilefuse_nb.engine.machine import Fault, Machine
 from tilefuse_nb.engine.progress import Progress
@@ -75,8 +76,7 @@ def _validated(settings: Settings) -> Settings:
     sizes = [] if settings.sizes is None else [*np.ravel(np.asarray(settings.sizes, object))]
     if not all(isinstance(number, Integral) and int(number) >= 0 for number in (settings.seed, *sizes)):
         raise Error("the seed and the sizes must be whole numbers from 0 up")
-    if not all(isinstance(limit, Real) for limit in (settings.memory, settings.work)):
-        raise Error("`memory` and `work` must be numbers", hint="`memory` is in bytes, as in `memory=8 * 2**30`.")
+    check_limits(settings.memory, settings.work)
     if not isinstance(settings.inputs, Sequence | None):
         raise Error("`inputs` must be a list with one entry for each argument", hint="For one, write `inputs=[x]`.")
     return settings._replace(sizes=[int(size) for size in sizes])
@@ -120,6 +120,8 @@ class _Comparison:
     def search(self) -> Finding | None:
         if mismatch := self._compare_signatures():
             return mismatch
+        for function in (self.before, self.after):
+            check_budget(function, self.settings.memory, self.settings.work)
         for trial in self._trials():
             if trial.fault:
                 self.skipped = [self._from_fault(trial.fault, trial.arguments, "already in the first program, ")]
@@ -218,7 +220,7 @@ class _Comparison:
             f"({int(wrong.sum()):,} of {count(wrong.size, 'element')} differ)."
         )
         kind = "undefined" if actual is None else "value"
-        return Finding(kind, message, self.name, tuple(arguments), number, element, expected, actual)
+        return Finding(kind, message, self.name, tuple(arguments), number, element, expected, actual, wrong=wrong)
 
     def _with_writer(self, finding: Finding) -> Finding:
         assert finding.result is not None and finding.element is not None
@@ -251,6 +253,8 @@ class _Comparison:
             lines.append(f"Left out some inputs: {self.skipped[0]}")
         if self.tolerance > TOLERANCE:
             lines.append(f"The float constants changed, so differences below {self.tolerance:.0e} count as rounding.")
+        if (narrowest := narrowest_float(self.after)) != narrowest_float(self.before) and narrowest:
+            lines.append(f"The narrowest float type became {narrowest}. How that rounds was not compared.")
         if tolerances := self.kernel_tolerances:
             exact, least = tolerances.count(0), min(filter(None, tolerances), default=0)
             how = [f"{exact} to the last digit"] * bool(exact)

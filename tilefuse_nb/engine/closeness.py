@@ -37,6 +37,11 @@ def tolerance_for(before: Op, after: Op) -> float:
     return tolerance
 
 
+def narrowest_float(function: Op) -> str | None:
+    values = (value for op in function.walk() for value in (*op.operands, *op.results))
+    return max({value.type.element.text for value in values} & ROUNDING.keys(), key=ROUNDING.__getitem__, default=None)
+
+
 def _constants(module: Op, type: str) -> Array:
     ops = (op for op in module.walk() if op.name == "arith.constant" and op.result.type.element.text == type)
     with np.errstate(invalid="ignore"):

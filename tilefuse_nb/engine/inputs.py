@@ -18,7 +18,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
 
 MIXED, POSITIVE, NEGATIVE, SMALL = "both signs", "positive", "negative", "near zero"
-WHOLE = "small whole numbers"
+WHOLE, TIED, LARGE = "small whole numbers", "ties and zeros", "large"
 
 
 def shape_for(argument: Value, choice: Choice) -> Sizes:
@@ -27,8 +27,10 @@ def shape_for(argument: Value, choice: Choice) -> Sizes:
     )
 
 
-def random_inputs(function: Op, choice: Choice, kind: str, random: np.random.Generator, below: int = 0) -> list[Array]:
-    """With `below`, integers are indices into something of that size."""
+def random_inputs(
+    function: Op, choice: Choice, kind: str, random: np.random.Generator, below: int = 0, reach: int = 0
+) -> list[Array]:
+    """With `below`, integers are indices into something of that size. Large numbers go up to 2 ** `reach`."""
     arrays = []
     for argument in function.body.arguments:
         type, shape = argument.type, shape_for(argument, choice)
@@ -39,7 +41,7 @@ def random_inputs(function: Op, choice: Choice, kind: str, random: np.random.Gen
             if array.size > 1:
                 array.flat[random.integers(array.size)] = wrapped(below - 1, type)
         else:
-            pool = _pool(type.element, kind)
+            pool = _pool(type.element, kind, reach)
             array = np.asarray(pool[random.integers(0, len(pool), shape, np.uint16)])
         arrays.append(array)
     return arrays
@@ -51,14 +53,17 @@ def is_countable(type: Type) -> bool:
 
 
 @lru_cache
-def _pool(element: Type, kind: str) -> Array:
+def _pool(element: Type, kind: str, reach: int) -> Array:
     """The numbers to draw from. Floats have few digits, so that sums of their products are exact in f64."""
     dtype, signs = dtype_of(element), {POSITIVE: [1], NEGATIVE: [-1]}.get(kind, [1, -1])
     if element.bits == 1:
         trues = {POSITIVE: 99, NEGATIVE: 1}.get(kind, 50)
         return np.arange(100) < trues
-    if kind == WHOLE:
-        return np.array([-1, 1]).astype(dtype) if element.is_float else wrapped([-1, 1], element)
+    if kind in (WHOLE, TIED, LARGE):
+        powers = np.arange(min(reach, 15) if element.text == "f16" else reach)
+        large = np.outer(2.0**powers, np.arange(9, 17) / 8).ravel()
+        numbers = np.outer(signs, {WHOLE: [1], TIED: [0, 1, 1]}.get(kind, large)).ravel()
+        return numbers.astype(dtype) if element.is_float else wrapped(numbers.astype(np.int64), element)
     if not element.is_float:
         return wrapped(np.outer(signs, np.arange(kind != MIXED, 64)).ravel(), element)
     steps = 2 ** {"bf16": 6, "f16": 9}.get(element.text, 12)

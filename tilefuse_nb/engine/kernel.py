@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
+from tilefuse_nb.engine.budget import check_budget
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
 from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
@@ -17,6 +20,8 @@ from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
+
+_THREAD_POOLS = ThreadpoolController()
 
 
 def functions_of(module: Op) -> dict[str, Op]:
@@ -103,6 +108,11 @@ def as_argument(parameter: Value, value: Any) -> Array:
     return wrapped(array, type)
 
 
+def check_limits(memory: object, work: object) -> None:
+    if not all(isinstance(limit, Real) and float(limit) > 0 for limit in (memory, work)):
+        raise Error("`memory` and `work` must be numbers above 0", hint="`memory` is in bytes: `memory=8 * 2**30`.")
+
+
 def execute(
     machine: Machine, function: Op, arguments: Sequence[Array], marks: Sequence[Array | None] = ()
 ) -> list[Data]:
@@ -112,7 +122,8 @@ def execute(
         for array, parameter, mark in zip_longest(arguments, function.body.arguments, marks)
     ]
     try:
-        with np.errstate(all="ignore"):
+        # BLAS's threads wait for one another, which on a busy machine makes a run ten times slower.
+        with np.errstate(all="ignore"), _THREAD_POOLS.limit(limits=1, user_api="blas"):
             results = call(machine, function, data)
     except MemoryError:
         raise CannotRun(
@@ -136,6 +147,7 @@ class NumpyKernel:
 
     def __init__(self, module: Op, function: str | None, memory: int, work: int) -> None:
         self._module, self._function = module, choose_function(module, function)
+        check_limits(memory, work)
         self._limits = memory, work
 
     @property
@@ -145,7 +157,9 @@ class NumpyKernel:
 
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
-        results = execute(Machine(*self._limits), self._function, as_arguments(self._function, arguments))
+        inputs = as_arguments(self._function, arguments)
+        check_budget(self._function, *self._limits)
+        results = execute(Machine(*self._limits), self._function, inputs)
         arrays = []
         for result, value in zip(results, self._function.body.yielded):
             array = np.array(result.array, order="C")

@@ -189,6 +189,11 @@ def _accumulation(loop: Op) -> Op | None:
     return op if is_plain and reduction_into(structure, 0) else None
 
 
+def goes_step_by_step(loop: Op) -> bool:
+    """Whether that is certain before it runs."""
+    return loop.name == "scf.for" and not _tiling(loop) and not _accumulation(loop)
+
+
 @rule("scf.for")
 def _for(machine: Machine, op: Op) -> list[Any]:
     values: list[Any] = [machine.take(init, op) for init in op.values("inits")]

@@ -163,20 +163,11 @@ class Machine:
     def spend(self, work: float) -> None:
         self.spent += work
         self.tick()
-        if self.spent > self.work:
-            raise self._too_much_work(self.spent)
+        check_work(self.spent, self.work)
 
     def foresee(self, start: float, done: float) -> None:
         """Give up now if the rest of a loop, at the pace so far, would pass the limit."""
-        expected = start + (self.spent - start) / done
-        if expected > self.work:
-            raise self._too_much_work(expected)
-
-    def _too_much_work(self, needed: float) -> CannotRun:
-        return CannotRun(
-            f"the run needs about {needed:.1e} operations or more, and the limit is {self.work:.1e}",
-            hint="Try the schedule on smaller shapes, or raise the limit with `work=`.",
-        )
+        check_work(start + (self.spent - start) / done, self.work)
 
     def reserve(self, shape: Sizes, rank: int) -> None:
         """Call before making an array of this shape, of which all but the last `rank` axes are lanes."""
@@ -200,6 +191,14 @@ def _owner(array: Array) -> Array:
     while link is not None:
         owner, link = link if isinstance(link, np.ndarray) else owner, getattr(link, "base", None)
     return owner
+
+
+def check_work(needed: float, limit: int) -> None:
+    if needed > limit:
+        raise CannotRun(
+            f"the run needs about {needed:.1e} operations or more, and the limit is {limit:.1e}",
+            hint="Try the schedule on smaller shapes, or raise the limit with `work=`.",
+        )
 
 
 def check_memory(needed: int, limit: int) -> None:

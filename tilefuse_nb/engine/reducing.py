@@ -56,6 +56,7 @@ def _sum_of_products(machine: Machine, left: Array, right: Array, axes: tuple[in
     for array in (left, right):  # they may be copied into matrices, which is worth some more memory
         if array.size > 2**24:
             keep_small(array.shape, 1)
+    machine.check_room(left.size + right.size)
     machine.reserve(shape, 0)
     machine.spend(math.prod(shape) * terms / MATMUL_SPEED + left.size + right.size)
     if left.dtype.kind != "i":

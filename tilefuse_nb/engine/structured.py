@@ -19,6 +19,7 @@ from tilefuse_nb.engine.data import Array, Data, broadcast, with_axes
 from tilefuse_nb.engine.lanes import positions
 from tilefuse_nb.engine.machine import STEP_COST, Machine, rule
 from tilefuse_nb.engine.reducing import reduce_lanes
+from tilefuse_nb.engine.slices import Place, read
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
@@ -164,7 +165,7 @@ class _Execution:
         return self._picked(position, operand, point)
 
     def _picked(self, position: int, operand: Data, point: list[Array]) -> Data:
-        """The same for any map, as a copy."""
+        """The same for any map. The windows of a convolution are evenly spaced, so they too are a view."""
         map, rank = self.structure.maps[position], len(self.structure.maps[position].results)
         subscripts = [scalars.evaluate(result, point) for result in map.results]
         for axis, (subscript, extent) in enumerate(zip(subscripts, operand.shape(rank))):
@@ -172,8 +173,8 @@ class _Execution:
                 at = subscript.min() if subscript.min() < 0 else subscript.max()
                 message = f"{self.op} reaches index {at} in dimension {axis} of {self.op.operands[position]}"
                 raise self.machine.fault("bounds", f"{message}, whose size is {extent}", self.op)
-        self.machine.reserve(broadcast(operand.lanes(rank), *(subscript.shape for subscript in subscripts)), 0)
-        return operand.moved(lambda array: np.array(array[(*positions(array.shape[: array.ndim - rank]), *subscripts)]))
+        elements = read(self.machine, operand, Place(subscripts, (1,) * rank, (1,) * rank))
+        return elements.moved(lambda array: array.reshape(array.shape[: array.ndim - rank]))
 
     def _turn_into_body(self, array: Array, map: AffineMap) -> Array:
         """A view, with no copy, wherever the group's lanes lie side by side."""

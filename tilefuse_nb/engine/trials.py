@@ -13,13 +13,25 @@ from tilefuse_nb.engine.data import Array, Data
 from tilefuse_nb.engine.kernel import execute
 from tilefuse_nb.engine.machine import Fault, Machine, check_memory
 from tilefuse_nb.engine.progress import Progress
+from tilefuse_nb.engine.scalars import constant_array
 from tilefuse_nb.engine.sizes import Choice, SizeChooser, tile_sizes_in
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import INDEX
 
 _SATURATING = (
     *(f"{dialect}.{name}" for dialect in ("math", "linalg") for name in ("exp", "tanh", "erf")),
     *("linalg.softmax", "linalg.elementwise"),
 )
+_SINGULAR = (
+    "arith.divf",
+    "math.",
+    "linalg.div",
+    "linalg.reciprocal",
+    "linalg.log",
+    "linalg.rsqrt",
+    "linalg.elementwise",
+)
+_CLAMPS = ("arith.max", "arith.min", "arith.cmp", "math.clampf", "linalg.max", "linalg.min", "linalg.elementwise")
 
 
 class Trial(NamedTuple):
@@ -33,11 +45,28 @@ def module_of(function: Op) -> Op:
     return [*function.ancestors()][-1]
 
 
+def _reach_of_thresholds(ops: Sequence[Op]) -> int:
+    """The power of 2 that inputs must reach to pass every clamp, such as ReLU6's, or 0 if ordinary ones do."""
+    largest = max((2.0**op.result.type.element.bits for op in ops if op.name == "arith.trunci"), default=0.0)
+    if any(op.name.startswith(_CLAMPS) for op in ops):
+        for op in ops:
+            if op.name == "arith.constant" and op.result.type != INDEX and (array := constant_array(op)).size == 1:
+                size = abs(float(array.item()))
+                largest = max(largest, size) if size < 2**15 else largest  # a larger one stands for infinity
+    return math.ceil(math.log2(largest)) + 1 if largest >= 1 else 0
+
+
 class Trials:
     def __init__(self, before: Op, after: Op, seed: int, new_machine: Callable[[], Machine]) -> None:
         self.before, self.after, self.new_machine = before, after, new_machine
         self.random = np.random.default_rng(seed)
         self.followed_terms = False
+        self.ops = [op for function in (before, after) for op in module_of(function).walk()]
+        # Past 2 ** 4, `exp` leaves nothing to compare.
+        self.reach = min(_reach_of_thresholds(self.ops), 4 if self._has(_SATURATING) else 40)
+
+    def _has(self, names: tuple[str, ...]) -> bool:
+        return any(op.name.startswith(names) for op in self.ops)
 
     def on(self, kind: str, arguments: list[Array]) -> Trial:
         try:
@@ -49,8 +78,8 @@ class Trials:
         """Every kind of input at the first sizes that work, and fewer at the others. `whole` adds small integers."""
         choices = SizeChooser(self.before).choices(tile_sizes_in(self.after), sizes)
         always = [*[inputs.WHOLE] * whole, inputs.MIXED, inputs.POSITIVE]
-        saturates = any(op.name.startswith(_SATURATING) for op in module_of(self.before).walk())
-        kinds = [*always, inputs.NEGATIVE, *[inputs.SMALL] * saturates]
+        kinds = [*always, inputs.NEGATIVE, *[inputs.SMALL] * self._has(_SATURATING), *[inputs.LARGE] * bool(self.reach)]
+        kinds += [inputs.TIED] * (self._has(("arith.cmp",)) and not self._has(_SINGULAR))
         has_extremes = extremes.takes_extremes(module_of(self.before))
         progress.total += len(kinds) + len(always) * (len(choices) - 1)
         for choice in choices:
@@ -77,7 +106,7 @@ class Trials:
         elements = sum(math.prod(inputs.shape_for(argument, choice)) for argument in self.before.body.arguments)
         check_memory(16 * elements, self.new_machine().memory)  # in their own type, and widened
         while True:
-            trial = self.on(kind, inputs.random_inputs(self.before, choice, kind, self.random, limits[0]))
+            trial = self.on(kind, inputs.random_inputs(self.before, choice, kind, self.random, limits[0], self.reach))
             if not trial.fault or trial.fault.kind == "race" or len(limits) == 1:
                 return trial._replace(kind=f"{kind} with integers below {limits[0]:,}") if limits[0] else trial
             del limits[0]

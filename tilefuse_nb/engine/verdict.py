@@ -23,6 +23,7 @@ class Finding:
     actual: Any = None
     op: str = ""  # that wrote the element, or that went wrong
     iterations: tuple[Mapping[str, int], ...] = ()  # one, or the two that race
+    wrong: Any = field(default=None, repr=False, compare=False)  # bools: all the wrong elements of the result
 
     def __str__(self) -> str:
         return self.message

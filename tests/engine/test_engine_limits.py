@@ -1,0 +1,139 @@
+"""Limits refuse before the memory is taken or the work is done, and a long check shows progress and can be stopped."""
+
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from engine_support import check, function
+
+import tilefuse_nb as tfn
+from tilefuse_nb.engine import progress
+from tilefuse_nb.engine.machine import Machine
+
+
+def squared(size, times=1):
+    type = f"<{size}x{size}xf32>"
+    line = f"linalg.matmul ins(%r0, %r0 : {type}, {type}) outs(%r0 : {type}) -> {type}"
+    return function(f"%r0: {type}", "\n".join(f"%r{n + 1} = {line}" for n in range(times)), f"%r{times} : {type}")
+
+
+def looping(bound, depth):
+    loops = "".join(
+        f"%r{n} = scf.for %i{n} = %c0 to %n step %c1 iter_args(%x{n + 1} = %x{n}) -> f32 {{\n" for n in range(depth)
+    )
+    ends = "".join(f"scf.yield %r{n} : f32 }}\n" for n in range(depth, 0, -1))
+    return function("%x0: f32", f"%n = {bound}\n{loops}%r{depth} = math.sin %x{depth} : f32\n{ends}", "%r0 : f32")
+
+
+def doubling_calls(depth):
+    text = "func.func private @f0(%x: f32) -> f32 { return %x : f32 }\n"
+    for n in range(depth):
+        calls = f"%y = call @f{n}(%x) : (f32) -> f32\n%z = call @f{n}(%y) : (f32) -> f32"
+        text += f"func.func {'private' * (n < depth - 1)} @f{n + 1}(%x: f32) -> f32 {{ {calls}\nreturn %z : f32 }}\n"
+    return text
+
+
+HUGE = "%n = affine.max @(i) -> (i, 100000)@(%i)\n"
+PAST_A_LIMIT = {
+    "arguments": (squared(100_000), "memory"),
+    "many matmuls": (squared(2000, times=50), "operations"),
+    "nested loops": (looping("arith.constant 100000 : index", 2), "operations"),
+    "a loop whose length is computed": (
+        looping("arith.shli %c8, %c8 : index", 1).replace("%c8 = arith.constant 8", "%c8 = arith.constant 40"),
+        "operations",
+    ),
+    "a tree of calls": (doubling_calls(30), "operations"),
+    "recursion": (function("%x: f32", "%r = call @main(%x) : (f32) -> f32", "%r : f32"), "deeper"),
+    "a result": (
+        function("%x: f32, %i: index", HUGE + "%r = tensor.splat %x[%n, %n] : <?x?xf32>", "%r : <?x?xf32>"),
+        "memory",
+    ),
+    "a temporary": (
+        function(
+            "%x: f32, %i: index",
+            HUGE + "%t = tensor.splat %x[%n, %n] : <?x?xf32>\n%r = math.exp %t : <?x?xf32>",
+            "%x : f32",
+        ),
+        "memory",
+    ),
+    "threads": (
+        function("%x: f32, %i: index", HUGE + "%m = arith.muli %n, %n : index\nscf.forall (%t) in (%m) {}", "%x : f32"),
+        "memory",
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "words"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_a_refusal_comes_before_the_work_and_the_memory(text, words, monkeypatch):
+    steps = []
+    monkeypatch.setattr(progress.Progress, "tick", lambda self: steps.append(1))
+    tracemalloc.start()
+    try:
+        verdict = check(text, text)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert verdict.status == "cannot tell" and words in verdict.headline
+    assert peak < 20e6 and len(steps) < 1000
+
+
+def test_a_huge_tensor_still_transforms_and_prints():
+    script = '%mm = match ops{["linalg.matmul"]} in %root\ntile_using_forall %mm tile_sizes [8, 8]'
+    assert "in (12500, 12500)" in str(tfn.parse(squared(100_000)).transform(script))
+
+
+def test_memory_and_work_can_be_set():
+    program, x = tfn.parse(squared(256)), np.eye(256)
+    for limit in ({"memory": 2**18}, {"work": 10**6}):
+        with pytest.raises(tfn.Error, match=f"raise the limit with `{next(iter(limit))}=`"):
+            program.run(x, **limit)
+        assert tfn.check(program, program, **limit).status == "cannot tell"
+    np.testing.assert_array_equal(program.run(x, memory=2**23, work=10**7), 2 * x)
+
+
+def test_no_one_call_of_numpy_is_long(monkeypatch):
+    """Python acts on an interrupt only between them."""
+    pieces, spend = [], Machine.spend
+    monkeypatch.setattr(Machine, "spend", lambda self, work: pieces.append(work) or spend(self, work))
+    tfn.parse(squared(1600)).run(np.eye(1600))
+    assert sum(pieces) > 1600**3 / 16 and max(pieces) < 1.5e8
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    """The notebook's own bars, shown from the first moment."""
+    from tqdm import auto, notebook
+
+    made = []
+
+    def make(**options):
+        made.append(notebook.tqdm(**options, display=False, file=io.StringIO()))
+        return made[-1]
+
+    monkeypatch.setattr(auto, "tqdm", make)
+    monkeypatch.setattr(progress, "_PATIENCE", 0)
+    return made
+
+
+def test_a_long_check_shows_a_bar_and_takes_it_away(bars):
+    assert check(squared(4), squared(4))
+    (bar,) = bars
+    assert bar.total == 3 and bar.container.comm is None and bar.container.children[1].bar_style != "danger"
+
+
+def test_an_interrupt_gets_through_and_loses_nothing(bars, monkeypatch):
+    before = tfn.parse(squared(8))
+    after = before.transform('%mm = match ops{["linalg.matmul"]} in %root\ntile_using_forall %mm tile_sizes [3, 3]')
+    text, spend, countdown = str(after), Machine.spend, iter(range(30))
+
+    def interrupted(self, work):
+        if next(countdown, None) == 29:
+            raise KeyboardInterrupt
+        spend(self, work)
+
+    monkeypatch.setattr(Machine, "spend", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tfn.check(before, after)
+    assert bars[0].container.comm is None
+    assert tfn.check(before, after) and str(after) == text
