@@ -53,6 +53,10 @@ def _maximum(a: Array, b: Array) -> Array:
     return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
 
 
+def _minimum(a: Array, b: Array) -> Array:
+    return -_maximum(-a, -b)
+
+
 def _round_half_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.copysign(1, x), whole).astype(x.dtype)
@@ -80,7 +84,7 @@ def _arith(**functions: Function) -> dict[str, Function]:
 _SAME_NAME = "cbrt ceil copysign cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc"
 ON_FLOATS: dict[str, Function] = {
     **_arith(addf=np.add, subf=np.subtract, mulf=np.multiply, divf=np.divide, remf=np.fmod, negf=np.negative),
-    **_arith(maximumf=_maximum, minimumf=lambda a, b: -_maximum(-a, -b), maxnumf=np.fmax, minnumf=np.fmin),
+    **_arith(maximumf=_maximum, minimumf=_minimum, maxnumf=np.fmax, minnumf=np.fmin),
     **_arith(extf=np.asarray, truncf=np.asarray),
     **_math(isnan=np.isnan, isinf=np.isinf, isfinite=np.isfinite),
     **_math(**{name: getattr(np, name) for name in _SAME_NAME.split()}),
@@ -95,7 +99,8 @@ ON_FLOATS: dict[str, Function] = {
         roundeven=np.rint,
     ),
     **_math(erf=_by_element(math.erf), erfc=_by_element(math.erfc), rsqrt=lambda x: 1 / np.sqrt(x)),
-    **_math(fma=lambda a, b, c: a.astype(np.float64) * b + c, clampf=np.clip, sincos=lambda x: (np.sin(x), np.cos(x))),
+    **_math(fma=lambda a, b, c: a.astype(np.float64) * b + c, sincos=lambda x: (np.sin(x), np.cos(x))),
+    **_math(clampf=lambda x, low, high: _minimum(_maximum(x, low), high)),
 }
 ON_SIGNED: dict[str, Function] = {
     **_arith(
