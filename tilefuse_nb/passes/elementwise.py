@@ -9,15 +9,16 @@ that its body is never copied, and named ops stay as they are.
 Why it ends. No rule adds a generic, and fusing or forwarding removes one. While their number stands, only
 `_expand_consumer` makes a collapse_shape: it passes one on from an input to the results, towards the end of the
 function. While those stand too, an expand_shape can only move towards the start, and every other rule removes
-a reshape, an operand, or an operand's producer.
+a reshape, a slice, an operand, or an operand's producer.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
-from tilefuse_nb.analysis.indices import domain_of, shape_of
+from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Dense, Number
@@ -25,7 +26,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import is_pure
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
-from tilefuse_nb.passes.cleanup import remove_dead_code
+from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
 from tilefuse_nb.passes.generics import rewrite_indices
 from tilefuse_nb.passes.reshapes import (
     COLLAPSE,
@@ -41,6 +42,7 @@ from tilefuse_nb.passes.reshapes import (
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 
 Input = tuple[Value, AffineMap]
+MOST_INPUTS = 128  # of a fused op. Each rule looks at all of them, so with no bound a chain would take quadratic time.
 _SPLAT = re.compile(r"[-+.\w]+")  # one number, with no brackets
 
 
@@ -51,7 +53,7 @@ def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
         done = len(rewriter.rewrites)
         remove_dead_code(rewriter, scope)
         for op in reversed(list(scope.walk())[1:]):
-            rules = _GENERIC_RULES if op.name == "linalg.generic" else RESHAPE_RULES
+            rules = _GENERIC_RULES if op.name == "linalg.generic" else _VIEW_RULES
             while op.parent and any(rule(rewriter, op) for rule in rules):
                 pass
 
@@ -94,7 +96,8 @@ def _replace_input(
 
 def _sole_reader(op: Op) -> Op | None:
     """The one op that uses the results, if it does so once and stands in the same block. Sizes do not count."""
-    uses = [(user, n) for result in op.results for user, n in result.users.items() if user.name != "tensor.dim"]
+    every = ((user, n) for result in op.results for user, n in result.users.items() if user.name != "tensor.dim")
+    uses = list(islice(every, 2))
     return uses[0][0] if len(uses) == 1 and uses[0][1] == 1 and uses[0][0].block is op.block else None
 
 
@@ -116,9 +119,10 @@ def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
         loops = [map.results[written.index(loop)] for loop in range(len(written))]
         read = _operands_read(producer)
         inputs = [(operand, map.with_results(old(loops))) for operand, old in read.values()]
-        domain = domain_of(consumer)
+        if len(inputs) > 1 and len(consumer.mixed("ins")) + len(inputs) - 1 > MOST_INPUTS:
+            continue
         if _can_spare(consumer, position, [new for _, new in inputs]) and all(
-            keeps_extents(operand, old, loops, domain) for operand, old in read.values()
+            keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
         ):
             arguments = _inline(rewriter, tensor, loops, consumer.body.arguments[position])
             _replace_input(rewriter, consumer, position, inputs, [arguments[n] for n in read])
@@ -175,7 +179,8 @@ def _drop_input(rewriter: Rewriter, op: Op) -> bool:
 def _everywhere(tensor: Value) -> Value | Number | None:
     """The one scalar that fills the tensor."""
     if fill := tensor.made_by("linalg.fill"):
-        return fill.operand("ins")
+        scalar = fill.operand("ins")
+        return scalar if scalar.type == tensor.type.element else None  # before MLIR 22 a fill could convert it
     value = constant.attributes["value"] if (constant := tensor.made_by("arith.constant")) else None
     is_splat = isinstance(value, Dense) and _SPLAT.fullmatch(value.text)
     return Number(value.text, tensor.type.element) if is_splat else None
@@ -223,10 +228,9 @@ def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
 
 def _forward_copy(rewriter: Rewriter, op: Op) -> bool:
     """A generic that only copies an input is that input."""
-    if len(op.results) > 1 or not _is_elementwise(op):
-        return False
     for (tensor, map), element in zip(_inputs(op), op.body.arguments):
-        if op.body.yielded == [element] and map == _maps(op)[-1] and tensor.type == op.result.type:
+        is_copy = op.body.yielded == [element] and map == _maps(op)[-1] and tensor.type == op.result.type
+        if is_copy and _is_elementwise(op):
             rewriter.replace(op, [tensor])
             rewriter.did(f"use {tensor} in place of its copy, {op}")
             return True
@@ -296,13 +300,23 @@ def _has_one_producer(reader: Op, tensor: Value) -> bool:
     return False
 
 
+def _drop_whole_slice(rewriter: Rewriter, op: Op) -> bool:
+    """A slice that takes all of a generic's result only hides it from the consumer."""
+    hides = op.name == "tensor.extract_slice" and before_reshapes(op.operand("source")).made_by("linalg.generic")
+    if not hides or not fold_whole_slice(rewriter, op):
+        return False
+    rewriter.did(f"drop {op}, which takes all of its source")
+    return True
+
+
 _GENERIC_RULES = (
     _drop_result,
     _drop_input,
     _forget_destination,
+    _forward_copy,
     _read_past_unit_reshape,
     _fuse_producer,
-    _forward_copy,
     _expand_consumer,
     _expand_producer,
 )
+_VIEW_RULES = (*RESHAPE_RULES, _drop_whole_slice)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, chain
 
 from tilefuse_nb.analysis.bounds import equal
-from tilefuse_nb.analysis.indices import Box, Size, describe, describe_box, shape_of, size_of
+from tilefuse_nb.analysis.indices import Box, Size, describe, describe_box, domain_of, shape_of, size_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in, sole_dim
 from tilefuse_nb.ir.dialects.tensor import kept_dimensions, static_shape
@@ -22,7 +22,7 @@ from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
-from tilefuse_nb.passes.slices import _expand_box, collapse, collapse_box, expand
+from tilefuse_nb.passes.slices import collapse, collapse_box, expand, expand_box
 from tilefuse_nb.passes.tileable import is_tileable
 from tilefuse_nb.passes.tileable.interface import Tile, Tileable
 
@@ -80,7 +80,7 @@ class Reshape(Tileable):
         return Reshape(reshape, self.rewriter).obstacle(earlier) if reshape else None
 
     def _source_box(self, box: Box, groups: Groups) -> Box | None:
-        return (collapse_box if self.op.name == EXPAND else _expand_box)(box, self.expanded_shape, groups)
+        return (collapse_box if self.op.name == EXPAND else expand_box)(box, self.expanded_shape, groups)
 
     def _no_box(self, box: Box) -> Failure:
         expands = self.op.name == EXPAND
@@ -122,10 +122,10 @@ def groups_keeping(kept: Sequence[int], rank: int) -> Groups:
 # Reshaping the operands of a structured op
 
 
-def keeps_extents(operand: Value, map: AffineMap, old_loops: Sequence[Index], domain: Sequence[Index]) -> bool:
-    """A loop that stands alone as a subscript runs over all of that dimension. Is that so where it newly would?"""
+def keeps_extents(operand: Value, map: AffineMap, old_loops: Sequence[Index], op: Op) -> bool:
+    """A loop of `op` that stands alone as a subscript runs over all that dimension. Is it so where it newly would?"""
     return all(
-        equal(size_of(operand, axis), domain[loop])
+        equal(size_of(operand, axis), domain_of(op)[loop])
         for axis, (old, new) in enumerate(zip(map.results, map(old_loops)))
         if sole_dim(old) is None and (loop := sole_dim(new)) is not None
     )

@@ -72,7 +72,7 @@ def collapse_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int
     return collapsed
 
 
-def _expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
+def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
     """The same elements in the expanded tensor, if they form a box there."""
     expanded = [Span(0, size) for size in shape]
     for (offset, size), group in zip(box, groups):
@@ -100,7 +100,7 @@ def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
     source, groups, box = reshape.operand("source"), reshape.attributes["reassociation"], box_of(slice, rewriter.known)
     expands = reshape.name == "tensor.expand_shape"
     shape = shape_of(reshape.result if expands else source, rewriter.known)
-    earlier = (collapse_box if expands else _expand_box)(box, shape, groups)
+    earlier = (collapse_box if expands else expand_box)(box, shape, groups)
     if earlier is None or not groups:
         return None
     tile = rewriter.extract(source, earlier)

@@ -25,7 +25,7 @@ from tilefuse_nb.passes.slices import collapse, expand
 
 
 def drop_unit_dims(rewriter: Rewriter, op: Op) -> bool:
-    if op.name != "linalg.generic":
+    if op.name != "linalg.generic" or not any(1 in operand.type.shape for operand in op.operands):
         return False
     structure, domain = structure_of(op), domain_of(op)
     loops = _loops_to_keep(op, structure, domain)
@@ -49,7 +49,7 @@ def _loops_to_keep(op: Op, structure: Structure, domain: Sequence[Index]) -> lis
     every = range(len(domain))
     at_zero = [0 if size == 1 else dim(loop) for loop, size in enumerate(domain)]
     needed: list[int] = []
-    if not all(keeps_extents(operand, map, at_zero, domain) for operand, map in zip(op.operands, structure.maps)):
+    if not all(keeps_extents(operand, map, at_zero, op) for operand, map in zip(op.operands, structure.maps)):
         needed = dims_in(*(result for map in structure.maps for result in map.results if sole_dim(result) is None))
     return [loop for loop in every if domain[loop] != 1 or loop in needed]
 

@@ -93,7 +93,8 @@ class Handles:
         consumed = self.by_value[name]
         self._consumed_at.update((op, len(self._bindings)) for op in consumed.payload if isinstance(op, Op))
         for holder in holders:
-            if not holder.consumed_by:
+            outlives = line.name == "transform.apply_registered_pass" and holder.payload == [self.root]
+            if not holder.consumed_by and not outlives:  # %root is still the program
                 holder.consumed_by, holder.consumed_as = line, str(name)
                 is_alias = holder.payload == consumed.payload and not _is_in_region(line)
                 holder.successor = _successor(consumed, line, results) if holder is consumed or is_alias else ""

@@ -17,6 +17,7 @@ from tilefuse_nb.passes.script.interpreter import Line, Payloads, transform
 
 Pass = Callable[[Rewriter, Op], None]
 
+# Added from here, because these rules are built on cleanup.py.
 cleanup.PATTERNS["linalg.fold_unit_extent_dims_via_reshapes"] = unit_dims.RULES
 
 
@@ -30,6 +31,11 @@ def _generalize_named_ops(rewriter: Rewriter, scope: Op) -> None:
             generalize(op)
 
 
+def _share_common_ops(rewriter: Rewriter, scope: Op) -> None:
+    cleanup.share_common_ops(rewriter, scope)
+    cleanup.remove_dead_code(rewriter, scope)
+
+
 def _hoist_invariants(rewriter: Rewriter, scope: Op) -> None:
     for op in list(scope.walk_inside_out())[:-1]:
         if op.name in LOOPS:
@@ -41,7 +47,7 @@ _PASSES: dict[str, Pass] = {
     "linalg-fold-unit-extent-dims": _with_patterns("linalg.fold_unit_extent_dims_via_reshapes"),
     "linalg-generalize-named-ops": _generalize_named_ops,
     "canonicalize": _with_patterns("canonicalization"),
-    "cse": cleanup.share_common_ops,
+    "cse": _share_common_ops,
     "loop-invariant-code-motion": _hoist_invariants,
     "fuse-and-hoist": fuse_and_hoist,
     "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
@@ -50,18 +56,22 @@ _PASSES: dict[str, Pass] = {
 
 @transform("apply_registered_pass", consumes=["target"])
 def apply_registered_pass(line: Line) -> Payloads:
-    """Runs a pass on functions or on the whole program, and returns them. Results keep their names for `match value`.
+    """Runs a pass on functions or on the whole program, and returns them. `%root` stays valid; match other ops again.
 
     `linalg-fuse-elementwise-ops` computes an elementwise `linalg.generic` in the body of the generic that is its only
-    user, also across reshapes. The fused op has the name of that user. Named ops take part only after
-    `linalg-generalize-named-ops`. `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of
-    each generic.
+    user, also across reshapes, until that has 128 inputs. The fused op keeps the user's name, for `match value`.
+    Named ops take part only after `linalg-generalize-named-ops`.
+
+    `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of each generic, and reshapes its
+    operands to fit. Run it first: fusion then meets fewer reshapes.
 
     The other passes are `canonicalize`, `cse`, `loop-invariant-code-motion` and `fuse-and-hoist`. None takes options.
 
-        %model = apply_registered_pass "linalg-fuse-elementwise-ops" to %root
+    apply_registered_pass "linalg-fold-unit-extent-dims" to %root
+    apply_registered_pass "linalg-fuse-elementwise-ops" to %root
 
-        t[i, j] = x[i, j] * x[i, j]; s[i] += t[i, j]      ->      s[i] += x[i, j] * x[i, j]
+    fold:  s[i, 0] += t[i, j]                                ->      s[i] += t[i, j]
+    fuse:  t[i, j] = x[i, j] * x[i, j]; s[i] += t[i, j]      ->      s[i] += x[i, j] * x[i, j]
     """
     name = line.attributes["pass_name"]
     if name not in _PASSES:
