@@ -68,7 +68,6 @@ class Program:
     _sequences: Mapping[str, Op] = field(default_factory=dict)
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
-    _copies: Mapping[Op, Op] = field(default_factory=dict)  # of the parent's ops
     notes: tuple[Note, ...] = ()
     """The warnings and remarks of the script that made this program. Use `str()` on each."""
 
@@ -139,7 +138,6 @@ class Program:
             _sequences=run.interpreter.sequences,
             _effects=effects,
             _rewrites=rewriter.rewrites,
-            _copies=run.copies,
             notes=tuple(dict.fromkeys(rewriter.notes)),
         )
 
