@@ -37,13 +37,14 @@ def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
 
     Messages call the text `name`, and count its lines from `line`.
     """
+    notes: list[Note] = []
     with _within_python_limits():
-        module = ir.read_module(ir.source(text, name, line))
+        module = ir.read_module(ir.source(text, name, line), notes=notes)
     script = take_script(module)
     only = module.body.first
     if only and only is module.body.last and only.name == "builtin.module":
         module = only.detach()
-    return Program(module, script)
+    return Program(module, script, notes=tuple(notes))
 
 
 class _Effects(NamedTuple):
@@ -69,7 +70,7 @@ class Program:
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
     notes: tuple[Note, ...] = ()
-    """The warnings and remarks of the script that made this program. Use `str()` on each."""
+    """What `parse` unwrapped, or the warnings and remarks of the script that made this program. Use `str()` on each."""
 
     def __str__(self) -> str:
         """The payload, in MLIR 22 syntax."""

@@ -145,7 +145,6 @@ UNSUPPORTED = [
     (within("‸scf.parallel (%i) = (%n) to (%n) step (%n) {}"), "`scf.parallel`", "for, forall"),
     (within(f"%r = ‸tensor.bitcast %v : {V} to tensor<4xi32>"), "`tensor.bitcast`", "Supported in tensor"),
     (within("return\n‸^next:"), "several blocks", "scf.if"),
-    (within(f"%r = arith.constant ‸dense_resource<__elided__> : {V}"), "not in the text", "an argument"),
     ("%r = ‸arith.constant 1 : index", "inside a function", "func.func @main"),
     (
         within(

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tilefuse_nb import limits
-from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.ir import dialects, spellings  # noqa: F401  (importing them defines the ops)
+from tilefuse_nb.errors import Error, Note, Source
+from tilefuse_nb.ir import dialects, iree, spellings  # noqa: F401  (importing them defines the ops)
 from tilefuse_nb.ir.cursor import Cursor, Names
 from tilefuse_nb.ir.kinds import verify
 from tilefuse_nb.ir.lexer import Token
@@ -40,20 +40,26 @@ def collector_paused() -> Iterator[None]:
 
 def _pieces(text: Source, in_script: bool) -> list[Token]:
     try:
-        return parse_pieces(text)
+        return parse_pieces(iree.without_assumptions(text))
     except Error as error:
         refuse_unknown_op_before(error._location.offset if error._location else 0, text, in_script)
         raise
 
 
-def read_module(text: Source, handles: Mapping[str, Type] | None = None) -> Op:
-    """All the text's ops, verified, in one module. With `handles` it is a script that may use those names."""
+def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: list[Note] | None = None) -> Op:
+    """All the text's ops, verified, in one module. With `handles` it is a script that may use those names.
+
+    What the user should know of how it was read is added to `notes`.
+    """
     with collector_paused():
         names, block = Names(text), Block((type, name) for name, type in (handles or {}).items())
         names.in_script = handles is not None
         names.values = {argument.name: argument for argument in block.arguments}
         module = Op("builtin.module", regions=[block])
         read_ops(Cursor(_pieces(text, names.in_script), names), block)
+        unwrapped = iree.unwrap(module)
+        if notes is not None:
+            notes += unwrapped
         spellings.settle_result_order(module)
         verify(module)
         return module

@@ -22,6 +22,11 @@ _DYNAMIC = -(2**63)  # in the generic form, marks the place of an operand in a l
 _OPTIONAL_LAST_REGION = ("func.func", "transform.named_sequence", "scf.if")  # the generic form prints it empty
 _INTEGER_LISTS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 
+# A compiler's own ops round the computation, which iree/ defines. They are removed before anything is verified.
+WRAPPERS: dict[str, OpKind] = {}
+ELIDED_CONSTANT = "arith.constant"  # among the wrappers: one whose elements were left out
+ADVICE: dict[str, str] = {}  # on those of its ops and dialects that are not read
+
 
 def read_argument(cursor: Cursor) -> Argument:
     name = cursor.take("VALUE", "an argument, such as `%x: f32`")
@@ -33,7 +38,7 @@ def read_argument(cursor: Cursor) -> Argument:
 
 def read_block(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
     """Read a region of `op`. Its arguments are the given ones, or else those after its label."""
-    block, kind = _read_region(cursor, op, arguments), KINDS[op.name]
+    block, kind = read_region(cursor, op, arguments), KINDS[op.name]
     if kind.implicit_terminator and (not block.last or block.last.name != kind.terminators[0]):
         terminator = KINDS[kind.terminators[0]]
         regions = [Block() for _ in terminator.terminators]
@@ -49,7 +54,7 @@ def take_region(cursor: Cursor) -> Token:
     return Token("OPEN_REGION", "{", opening.start_pos, [*words, Token("CLOSE_BRACE", "}", opening.start_pos)])
 
 
-def _read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
+def read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
     inner, names = cursor.inside(take_region(cursor)), cursor.names
     if arguments is None and inner.next.type == "LABEL":
         inner.take()
@@ -60,7 +65,7 @@ def _read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = 
 
     outer, was_in_script = names.values, names.in_script
     names.in_script = was_in_script or op.name.startswith("transform.")
-    if KINDS[op.name].is_isolated:
+    if op.name in KINDS and KINDS[op.name].is_isolated:
         names.values = {}
     elif names.in_script:
         names.values = ChainMap({}, outer)  # a script may define a name again
@@ -94,10 +99,8 @@ def _read_op(cursor: Cursor, block: Block) -> None:
         error = cursor.expected("an op, such as `%sum = arith.addf %a, %b : f32`")
         error.hint = f"The {block.last.name} before it ended here." if block.last else ""
         raise error
-    at, spelling = cursor.location(cursor.take()), name.text.strip('"')
-    kind = KINDS.get(spelling) or kind_named(spelling, cursor.names.in_script)
-    if not kind:
-        raise unknown_op(spelling, cursor.names.in_script, at)
+    at = cursor.location(cursor.take())
+    kind = _kind_of(name, cursor)
     op = Op(kind.name, location=at)
     op.groups = {group: [] for group, _ in kind.groups}
     block.insert(op)
@@ -108,18 +111,37 @@ def _read_op(cursor: Cursor, block: Block) -> None:
             _read_custom(cursor, op, kind)
         if op.name.startswith("transform."):
             _refuse_leftovers(cursor, op)
-        if cursor.names.has_memrefs_or_vectors:
+        if cursor.names.has_memrefs_or_vectors and op.name in KINDS:
             refuse_memrefs_and_vectors(op)
         _name_results(cursor, op, results, first)
         if kind.normalize:
             kind.normalize(op)
     except Error as error:
-        if not op.regions and op.operands:  # on memrefs an op may have other text than the one we expected
+        if not op.regions and op.operands and op.name in KINDS:  # on memrefs an op may have other text
             refuse_memrefs_and_vectors(op)
         if kind.example and not error.hint and not op.regions and error.message.startswith("expected"):
             error.hint = "For example:\n  " + kind.example.replace("\n", "\n  ")
         error._place(at)
         raise
+
+
+def is_elided(cursor: Cursor) -> bool:
+    """Whether a constant comes next whose elements were left out of the text."""
+    keyword, _, name = cursor.next.text[:200].partition("<")
+    return keyword == "dense_resource" and name[:-1].strip(' "') not in cursor.names.resources
+
+
+def _kind_of(name: Token, cursor: Cursor) -> OpKind:
+    spelling, in_script = name.text.strip('"'), cursor.names.in_script
+    if spelling == ELIDED_CONSTANT and is_elided(cursor):
+        return WRAPPERS[spelling]
+    if kind := KINDS.get(spelling) or WRAPPERS.get(name.text) or kind_named(spelling, in_script):
+        return kind
+    if spelling in WRAPPERS:
+        hint = "Print the IR without --mlir-print-op-generic."
+    elif in_script or not (hint := ADVICE.get(spelling) or ADVICE.get(spelling.partition(".")[0], "")):
+        raise unknown_op(spelling, in_script, cursor.location(name))
+    raise Error(f"`{name.text[:100]}` is not supported", cursor.location(name), hint)
 
 
 def _refuse_leftovers(cursor: Cursor, op: Op) -> None:
@@ -199,7 +221,7 @@ def _read_generic(cursor: Cursor, op: Op, kind: OpKind) -> None:
         if isinstance(op.attributes.get("disjoint"), bool) and op.attributes.pop("disjoint"):
             op.attributes["disjoint"] = UNIT  # a flag that is a property is printed even when it is not set
     if cursor.next.text == "(":
-        cursor.listed(lambda inner: _read_region(inner, op))
+        cursor.listed(lambda inner: read_region(inner, op))
     op.attributes.update(cursor.dictionary())
     cursor.expect(":")
     at, signature = cursor.next, cursor.function_type()

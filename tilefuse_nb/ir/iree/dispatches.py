@@ -40,16 +40,16 @@ def replace(op: Op, values: Sequence[Value] = ()) -> None:
 def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     """Bindings become arguments, and those that are written become results too. Returns how many of each."""
     bindings, accesses = ([op for op in ops if op.name in names] for names in ([BINDING], [LOAD, STORE]))
+    for op in ops:
+        if op.name == PUSHED:
+            replace(op, [body.add_argument(op.result.type, op.result.name)])
+    sizes = _join_halves(body, ops)
     sized = _bind(body, bindings)  # for each buffer, an op that gives its dynamic sizes
     for op in accesses:
         sized.setdefault(op.operand("buffer"), op)
     buffers = [argument for argument in body.arguments if BUFFER.fullmatch(argument.type.text)]
     for buffer in buffers:
         buffer.type = tensor_in(buffer.type)
-    for op in ops:
-        if op.name == PUSHED:
-            replace(op, [body.add_argument(op.result.type, op.result.name)])
-    _join_halves(body, ops)
     for buffer in buffers:
         if buffer in sized:
             _take_sizes_from(buffer, sized[buffer])
@@ -57,7 +57,7 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     body.terminator.set("values", [*body.yielded, *written])
     for op in bindings:
         replace(op)
-    body.arguments[:] = [argument for argument in body.arguments if argument.type.is_tensor or argument.users]
+    body.arguments[:] = [argument for argument in body.arguments if argument.users or argument not in sizes]
     return len(buffers), len(written)
 
 
@@ -84,8 +84,11 @@ def _bind(body: Block, bindings: list[Op]) -> dict[Value, Op]:
     return sized
 
 
-def _join_halves(body: Block, ops: Sequence[Op]) -> None:
-    """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0."""
+def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
+    """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0.
+
+    Each becomes one argument. Returns those arguments, and the halves that they replace.
+    """
 
     def is_half(value: Value) -> bool:
         return value.owner is body and value.type.text == "i32" and len(value.users) == 1
@@ -98,12 +101,17 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> None:
         shift = value.made_by("arith.shli")
         return bool(shift and is_widened_half(shift.operands[0]) and constant_value(shift.operands[1]) == 32)
 
+    used, sizes = [argument for argument in body.arguments if argument.users], set[Value]()
     for cast in ops:
         if cast.name == "arith.index_castui" and cast.parent and cast.result.type == INDEX:
-            join = cast.operands[0].made_by("arith.ori")
+            join, users = cast.operands[0].made_by("arith.ori"), cast.result.users
             is_joined = join and any(map(is_widened_half, join.operands)) and any(map(is_high_half, join.operands))
-            if is_joined or is_half(cast.operands[0]):
-                replace(cast, [body.add_argument(INDEX, cast.result.name)])
+            is_size = any(cast.result in user.values(SIZES) for user in users)
+            is_offset = not is_size and all(user.name == BINDING for user in users)
+            if (is_joined and not is_offset) or (is_size and is_half(cast.operands[0])):
+                sizes.add(size := body.add_argument(INDEX, cast.result.name))
+                replace(cast, [size])
+    return sizes | {argument for argument in used if not argument.users}
 
 
 def _dynamic_axes(buffer: Value, sized: Op) -> list[int]:

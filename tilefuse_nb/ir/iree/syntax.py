@@ -13,8 +13,8 @@ from tilefuse_nb.ir.dialects.func import FUNCTION, NAME, TERMINATOR
 from tilefuse_nb.ir.formats import Format, unwritten
 from tilefuse_nb.ir.kinds import KINDS, OpKind
 from tilefuse_nb.ir.lexer import Token
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.reader import ADVICE, WRAPPERS, is_elided, read_ops, read_region, take_region
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.reader import ADVICE, ELIDED_CONSTANT, WRAPPERS, is_elided, read_ops, read_region, take_region
 from tilefuse_nb.ir.types import INDEX, Type, parse_type
 
 BINDING = "iree.binding"  # a buffer that the runtime passes in
@@ -83,33 +83,30 @@ def _last_type(cursor: Cursor, op: Op) -> Type:
     return type
 
 
-def _pass_on(cursor: Cursor, op: Op) -> None:
-    op.set("values", cursor.values())
-    for value in op.values("values"):
-        op.add_result(value.type, "")
+def _read_operands(cursor: Cursor, op: Op) -> list[Value]:
+    """The values up to the `:`, but for those in brackets, which are fences and the like."""
+    op.set("values", [cursor.value_of(token) for token in _skip_to(cursor, ":") if token.type == "VALUE"])
+    return op.values("values")
 
 
 def _read_identity(cursor: Cursor, op: Op) -> None:
-    if cursor.next.type == "ATTRIBUTE":
-        cursor.take()
-    _pass_on(cursor, op)
-    _skip_to(cursor, ":")
+    for value in _read_operands(cursor, op):
+        op.add_result(value.type, "")
     _last_type(cursor, op)
 
 
 def _read_barrier(cursor: Cursor, op: Op) -> None:
     _skip_to(cursor, "join")
-    _pass_on(cursor.inside(cursor.take("OPEN_PARENTHESIS", "`(`")), op)
+    cursor.parenthesized(lambda inner: _read_identity(inner, op))
     _skip_to(cursor, ":")
     cursor.type()
 
 
 def _read_conversion(cursor: Cursor, op: Op) -> None:
     """Between a tensor and the runtime's view of it."""
-    op.set("values", [cursor.value_of(token) for token in _skip_to(cursor, ":") if token.type == "VALUE"])
-    op.add_result(_last_type(cursor, op), "")
-    if len(op.values("values")) != 1:
+    if len(_read_operands(cursor, op)) != 1:
         raise Error("expected one value to import or export")
+    op.add_result(_last_type(cursor, op), "")
 
 
 def _read_binding(cursor: Cursor, op: Op) -> None:
@@ -238,7 +235,7 @@ WRAPPERS.update({"util.return": KINDS["func.return"], "util.call": KINDS["func.c
 _define("func.func", _read_function, "util.func")
 _define(BINDING, _read_binding, "hal.interface.binding.subspan stream.binding.subspan")
 _define(PUSHED, _read_pushed, "hal.interface.constant.load")
-_define(ELIDED, _read_pushed, "elided constant")
+_define(ELIDED, _read_pushed, ELIDED_CONSTANT)
 _define(LOAD, _read_access, f"{_of_dispatch('tensor.load')} iree_codegen.load_from_buffer")
 _define(STORE, _read_access, f"{_of_dispatch('tensor.store')} iree_codegen.store_to_buffer")
 _define(IMPORT, _read_conversion, "hal.tensor.import")

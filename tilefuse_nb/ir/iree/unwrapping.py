@@ -9,7 +9,7 @@ from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.attributes import Attribute, Opaque, Symbol
 from tilefuse_nb.ir.iree import syntax
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
-from tilefuse_nb.ir.kinds import KINDS, types_of, verify_form, verify_regions
+from tilefuse_nb.ir.kinds import KINDS, types_of, verify, verify_form
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import FunctionType
 
@@ -71,9 +71,10 @@ class _Unwrapper:
         body, ops = function.body, list(function.walk())
         if all(op.name in KINDS for op in ops):
             return
+        verify_form(function)
         for op in ops:
-            if op.name in KINDS and op.name.startswith(("arith.", "func.func", "tensor.dim")):
-                verify_regions(op, KINDS[op.name]) if op.regions else verify_form(op)
+            if op.name.startswith("arith."):  # unwrapping looks into these
+                verify(op)
         before = list(body.arguments)
         for op in ops:
             self._remove(op, body)
