@@ -9,6 +9,7 @@ CALL_DEPTH = 32  # functions that call functions, sequences that include sequenc
 UNROLLED_OPS = 50_000
 HANDLE_ENTRIES = 1_000_000
 SCRIPT_STEPS = 200_000
+SWEEP_POINTS = 100_000
 
 # Defaults; a run or a check can be given others.
 RUN_MEMORY = 4 * 2**30  # bytes
