@@ -57,6 +57,25 @@ def _minimum(a: Array, b: Array) -> Array:
     return -_maximum(-a, -b)
 
 
+def _halves(x: Array) -> tuple[Array, Array]:
+    """Two doubles of 26 bits each that add up to x, so that their products are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """The product is not rounded. That of narrower floats fits a double; that of doubles gets back what it lost."""
+    product = a.astype(np.float64) * b
+    total = product + c
+    if a.dtype != np.float64:
+        return np.asarray(total)
+    (a_high, a_low), (b_high, b_low), added = _halves(a), _halves(b), total - product
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    lost = lost + ((product - (total - added)) + (c - added))
+    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+
+
 def _round_half_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.copysign(1, x), whole).astype(x.dtype)
@@ -99,7 +118,7 @@ ON_FLOATS: dict[str, Function] = {
         roundeven=np.rint,
     ),
     **_math(erf=_by_element(math.erf), erfc=_by_element(math.erfc), rsqrt=lambda x: 1 / np.sqrt(x)),
-    **_math(fma=lambda a, b, c: a.astype(np.float64) * b + c, sincos=lambda x: (np.sin(x), np.cos(x))),
+    **_math(fma=_multiply_add, sincos=lambda x: (np.sin(x), np.cos(x))),
     **_math(clampf=lambda x, low, high: _minimum(_maximum(x, low), high)),
 }
 ON_SIGNED: dict[str, Function] = {
