@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
-from tilefuse_nb.codegen.resources import machine_code
+from tilefuse_nb.codegen.resources import machine_code, nvrtc_version
 from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
 
 _SIMULATE = "The `cuda-sim` backend runs the same kernel without a GPU."
+_OLDER_CUDA = "Update the driver, or for CUDA 12 install `tilefuse-nb[cuda12]` in place of `tilefuse-nb[cuda]`."
 
 
 def _cupy() -> Any:
@@ -24,21 +25,29 @@ def _cupy() -> Any:
         import cupy
     except ImportError as error:
         cause = "is not installed" if error.name == "cupy" else f"does not load: {error.__cause__ or error}"
-        hint = f"Run `pip install 'tilefuse-nb[cuda]'`. {_SIMULATE}"
-        raise Error(f"the `cuda` backend needs CuPy, which {cause}", hint=hint) from None
+        hint = "Run `pip install 'tilefuse-nb[cuda]'`, with `cuda12` for `cuda` if `nvidia-smi` shows CUDA 12."
+        raise Error(f"the `cuda` backend needs CuPy, which {cause}", hint=f"{hint}\n{_SIMULATE}") from None
     runtime = cupy.cuda.runtime
     driver = runtime.driverGetVersion() // 1000
     if not driver:
-        raise Error("the `cuda` backend needs NVIDIA's driver, which is not installed", hint=_SIMULATE)
+        hint = f"If this machine has an NVIDIA GPU, install its driver, so that `nvidia-smi` runs.\n{_SIMULATE}"
+        raise Error("the `cuda` backend needs NVIDIA's driver, which is not installed", hint=hint)
     try:
         runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
         if "InsufficientDriver" in str(error):
-            hint = f"Update the driver, or install `cupy-cuda{driver}x` in place of this CuPy. {_SIMULATE}"
-            raise Error(f"NVIDIA's driver is for CUDA {driver}, which is too old for this CuPy", hint=hint) from None
-        hint = f"See what `nvidia-smi` lists, and check CUDA_VISIBLE_DEVICES. {_SIMULATE}"
+            raise _too_old(driver, "this CuPy") from None
+        hint = f"See what `nvidia-smi` lists, and check CUDA_VISIBLE_DEVICES.\n{_SIMULATE}"
         raise Error(f"the `cuda` backend finds no GPU ({error})", hint=hint) from None
+    if (compiler := nvrtc_version()[0]) > driver:  # the driver could not load what it compiles
+        raise _too_old(driver, f"NVRTC {compiler}")
     return cupy
+
+
+def _too_old(driver: int, what: str) -> Error:
+    return Error(
+        f"NVIDIA's driver is for CUDA {driver}, which is too old for {what}", hint=f"{_OLDER_CUDA}\n{_SIMULATE}"
+    )
 
 
 class Gpu:
@@ -85,7 +94,9 @@ class Gpu:
                 return
             if shared_bytes > kernel.max_dynamic_shared_size_bytes:
                 kernel.max_dynamic_shared_size_bytes = shared_bytes
-            kernel(*shape, tuple(arguments), shared_mem=shared_bytes)
+            # CuPy passes the bytes of a 0-d NumPy array as they are, whatever its dtype.
+            values = tuple(argument if self.owns(argument) else np.asarray(argument) for argument in arguments)
+            kernel(*shape, values, shared_mem=shared_bytes)
 
     def synchronize(self) -> None:
         with self._on_device():

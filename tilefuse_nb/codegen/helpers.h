@@ -117,6 +117,13 @@ template <class T, class F> inline T to_integer(F x) {
   return ((x > low - 1) | (x == low)) & (x < high) ? T(x) : T(0);
 }
 
+// An integer of another width than C++ has, such as i4, is kept sign-extended in the next wider T.
+template <class T, int BITS> inline T sign_extended(unsigned long long x) {
+  return T((long long)(x << (64 - BITS)) >> (64 - BITS));
+}
+
+template <class T, int BITS> inline T zero_extended(unsigned long long x) { return T(x << (64 - BITS) >> (64 - BITS)); }
+
 // Only unsigned integers may overflow in C++.
 template <class T> inline T wrapping_add(T a, T b) { return T(0ull + a + b); }
 

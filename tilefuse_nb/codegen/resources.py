@@ -26,7 +26,8 @@ class Resources(NamedTuple):
 
 def resources(source: str) -> dict[str, Resources]:
     """By kernel, as the assembler reports them."""
-    _, log = _compile(source, "CUBIN", ARCHITECTURE, "--ptxas-options=-v", "--no-cache")  # a cached build says nothing
+    afresh = ["--no-cache"] if nvrtc_version() >= (12, 9) else []  # a cached build says nothing
+    _, log = _compile(source, "CUBIN", ARCHITECTURE, "--ptxas-options=-v", *afresh)
     parts = re.split(r"Compiling entry function '(\w+)'", log)
     units = ("registers", "bytes smem", "bytes spill stores", "bytes stack frame")
     found = {name: Resources(*(_number(text, unit) for unit in units)) for name, text in zip(parts[1::2], parts[2::2])}
@@ -41,6 +42,11 @@ def machine_code(source: str, architecture: str) -> bytes:
     return _compile(source, "CUBIN", architecture)[0]
 
 
+def nvrtc_version() -> tuple[int, int]:
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return major, minor
+
+
 def _number(report: str, unit: str) -> int:
     return int(found[1]) if (found := re.search(rf"(\d+) {unit}", report)) else 0
 
@@ -53,7 +59,8 @@ def _nvrtc() -> Any:
     except (ImportError, RuntimeError):
         raise Error(
             "NVRTC, NVIDIA's compiler for CUDA, is not installed",
-            hint="Run `pip install nvidia-cuda-nvrtc cuda-bindings`; it needs no GPU. `cuda-sim` runs without it.",
+            hint="Run `pip install 'tilefuse-nb[nvrtc]'`, which needs no GPU, or `pip install 'tilefuse-nb[cuda12]'` "
+            "if `nvidia-smi` shows CUDA 12. The `cuda-sim` backend runs without it.",
         ) from None
     return nvrtc
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -15,37 +16,41 @@ from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import F64, I1, Type
 
-C_TYPES = {
-    "i1": "bool",
-    "i8": "signed char",
-    "i16": "short",
-    "i32": "int",
-    "i64": "long long",
-    "index": "long long",
-    "f16": "half",
-    "bf16": "bfloat16",
-    "f32": "float",
-    "f64": "double",
+C_TYPES = {  # by the name of NumPy's type
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned int",
+    "uint64": "unsigned long long",
+    "float16": "half",
+    "bfloat16": "bfloat16",
+    "float32": "float",
+    "float64": "double",
 }
 _F32 = Type("f32")
 
 
+@cache
 def c_type(type: Type) -> str:
-    if type.element.text not in C_TYPES:
-        raise CannotRun(
-            f"cannot compile code on {type.element}: C++ has no such type",
-            hint=f"The types that compile are {', '.join(C_TYPES)}. The `numpy` backend runs integers of other widths.",
-        )
-    return C_TYPES[type.element.text]
+    return C_TYPES[dtype_of(type.element).name]
 
 
 def _signed(type: Type) -> str:
     """The signed integer that has room for this type's bits."""
-    return C_TYPES[f"i{max(8, type.bits)}"]
+    return c_type(Type(f"si{type.bits}"))
 
 
 def _unsigned(type: Type) -> str:
-    return "unsigned " + _signed(type).removeprefix("signed ")
+    return c_type(Type(f"ui{type.bits}"))
+
+
+def _spare_bits(type: Type) -> int:
+    """Of the C++ integer that holds this one: 4 for an i4."""
+    return 8 * dtype_of(type).itemsize - type.bits
 
 
 def _is_narrow_float(type: Type) -> bool:
@@ -59,6 +64,8 @@ def literal(value: float | int, type: Type) -> str:
     name, type = c_type(type), type.element
     if type == I1:
         return "true" if int(value) & 1 else "false"
+    if name.startswith("unsigned"):
+        return f"{int(value) % 2**type.bits}u"
     if not type.is_float:
         top = 1 << (type.bits - 1)
         number = (int(value) + top) % (2 * top) - top
@@ -122,21 +129,29 @@ _ON_SIGNED = {
     "mulsi_extended": "wrapping_mul<{T}>({0}, {1}); upper_product<{T}>({0}, {1})",
 }
 _ON_UNSIGNED = {
-    "divui": "({T}){0} / " + _DIVISOR,
-    "remui": "({T}){0} % " + _DIVISOR,
-    "ceildivui": "ceildiv(({T}){0}, " + _DIVISOR + ")",
-    "maxui": "larger(({T}){0}, ({T}){1})",
-    "minui": "smaller(({T}){0}, ({T}){1})",
-    "shli": "({T}){0} << safe_shift<{T}>({1})",
-    "shrui": "({T}){0} >> safe_shift<{T}>({1})",
+    "divui": "{0} / " + _DIVISOR,
+    "remui": "{0} % " + _DIVISOR,
+    "ceildivui": "ceildiv({0}, " + _DIVISOR + ")",
+    "maxui": "larger({0}, {1})",
+    "minui": "smaller({0}, {1})",
+    "shli": "{0} << safe_shift<{T}>({1})",
+    "shrui": "{0} >> safe_shift<{T}>({1})",
     "ctpop": "ctpop<{T}>({0})",
     "ctlz": "ctlz<{T}>({0})",
     "cttz": "cttz<{T}>({0})",
     "mului_extended": "wrapping_mul<{T}>({0}, {1}); upper_product<{T}>({0}, {1})",
-    "addui_extended": "wrapping_add<{T}>({0}, {1}); wrapping_add<{T}>({0}, {1}) < ({T}){0}",
+    "addui_extended": "wrapping_add<{T}>({0}, {1}); wrapping_add<{T}>({0}, {1}) < {0}",
 }
 _ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
-_ON_ONE_BIT = {"ctlz": "!{0}", "cttz": "!{0}", "addui_extended": "{0} != {1}; {0} && {1}"}  # where the width matters
+_WITH_SPARE_BITS = {  # where the width matters, and C++ has no integer of just that width
+    "ctlz": "ctlz<{T}>({0}) - {spare}",
+    "cttz": "smaller(cttz<{T}>({0}), {bits})",
+    "addui_extended": "0ull + {0} + {1}; (0ull + {0} + {1}) >> {bits}",
+    **dict.fromkeys(
+        ["mulsi_extended", "mului_extended"],
+        "1ull * {0} * {1}; 1ull * upper_product<{T}>({0}, {1}) << {spare} | ({U})(1ull * {0} * {1}) >> {bits}",
+    ),
+}
 _ORDERS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FLOAT_PREDICATES = {  # with a NaN, every comparison of C++ is false but `!=`
     **{f"o{word}": f"{{0}} {sign} {{1}}" for word, sign in _ORDERS.items()},
@@ -200,9 +215,17 @@ def _as_signed(operand: str, type: Type) -> str:
     return f"(-{operand})" if type == I1 else operand
 
 
+def _as_unsigned(operand: str, type: Type) -> str:
+    if type != I1 and _spare_bits(type):
+        return f"zero_extended<{_unsigned(type)}, {type.bits}>({operand})"
+    return f"({_unsigned(type)}){operand}"
+
+
 def _as_integer(text: str, type: Type) -> str:
     if type == I1:
         return f"(({text}) & 1) != 0"
+    if _spare_bits(type):
+        return f"sign_extended<{c_type(type)}, {type.bits}>({text})"
     return f"({c_type(type)}){text}" if text.isidentifier() else f"({c_type(type)})({text})"
 
 
@@ -210,20 +233,19 @@ def _on_integers(op: Op, name: str, operands: Sequence[str]) -> list[str]:
     type = op.operands[0].type.element
     if name in _ON_BITS:
         return [_ON_BITS[name].format(*operands)]
-    if type == I1 and name in _ON_ONE_BIT:
-        return _ON_ONE_BIT[name].format(*operands).split("; ")
-    if name in _ON_SIGNED:
-        texts = _ON_SIGNED[name].format(*(_as_signed(x, type) for x in operands), T=_signed(type)).split("; ")
-        if type.bits >= 32:
-            return texts
-    else:
-        texts = _ON_UNSIGNED[name].format(*operands, T=_unsigned(type)).split("; ")
+    is_signed, spare = name in _ON_SIGNED, _spare_bits(type)
+    row = (spare and _WITH_SPARE_BITS.get(name)) or (_ON_SIGNED if is_signed else _ON_UNSIGNED)[name]
+    operands = [(_as_signed if is_signed else _as_unsigned)(operand, type) for operand in operands]
+    computes_in = _signed(type) if is_signed else _unsigned(type)
+    texts = row.format(*operands, T=computes_in, U=_unsigned(type), bits=type.bits, spare=spare).split("; ")
+    if is_signed and type.bits in (32, 64):
+        return texts
     return [_as_integer(text, result.type.element) for text, result in zip(texts, op.results)]
 
 
 def _compare_integers(word: str, operands: Sequence[str], type: Type) -> str:
     if word[0] == "u":
-        operands = [f"({_unsigned(type)}){operand}" for operand in operands]
+        operands = [_as_unsigned(operand, type) for operand in operands]
     elif word[0] == "s":
         operands = [_as_signed(operand, type) for operand in operands]
     return f" {_ORDERS[word[-2:]]} ".join(operands)
@@ -241,7 +263,7 @@ def _conversion(op: Op, name: str, operand: str) -> str:
             return f"round_{ROUNDING_MODES[mode.value]}<{c_type(target)}, {_unsigned(target)}>({operand})"
         return f"{c_type(target)}({operand})"
     if name in ("extui", "index_castui", "uitofp"):
-        operand = f"({_unsigned(source)}){operand}"
+        operand = _as_unsigned(operand, source)
     elif name in ("extsi", "trunci", "index_cast", "sitofp"):
         operand = _as_signed(operand, source)
     else:

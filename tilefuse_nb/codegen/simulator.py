@@ -21,15 +21,14 @@ import numpy as np
 from tilefuse_nb.codegen import toolchain
 from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
 from tilefuse_nb.codegen.scalars import C_TYPES, declarations
-from tilefuse_nb.engine.data import Array, CannotRun, dtype_of
+from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.types import Type
 
 _FLAGS = ("-O1", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-fno-exceptions", "-ffp-contract=off")
 _THREADS_AT_A_TIME = 1 << 14  # Python sees an interrupt only between calls
 _POISON = 0xFF
 _ONE_AT_A_TIME = threading.Lock()  # shared memory and the fibers are global variables
-_IR_TYPES = {name: Type(text) for text, name in C_TYPES.items()}
+_DTYPES = {c_type: dtype for dtype, c_type in C_TYPES.items()}
 
 _ALIGN = r"(?:__align__\(\d+\)\s+)?"
 _DYNAMIC_SHARED = re.compile(rf"extern __shared__\s+{_ALIGN}([\w ]+) (\w+)\[\];")
@@ -55,7 +54,7 @@ class _Launch(ctypes.Structure):
 
 class _Parameter(NamedTuple):
     name: str
-    dtype: np.dtype[Any]
+    dtype: str
     is_pointer: bool
     is_written: bool
 
@@ -123,7 +122,7 @@ class Simulator:
             raise ValueError(f"{name} has launch bounds of {kernel.most_threads:.0f} threads, but got {threads}")
         for parameter, argument in zip(kernel.parameters, arguments, strict=True):
             is_right_kind = self.owns(argument) if parameter.is_pointer else isinstance(argument, np.generic)
-            if not is_right_kind or argument.dtype != parameter.dtype or not argument.flags.c_contiguous:
+            if not is_right_kind or argument.dtype.name != parameter.dtype or not argument.flags.c_contiguous:
                 kind = "a contiguous device array" if parameter.is_pointer else "a NumPy scalar"
                 raise TypeError(f"`{parameter.name}` of {name} must be {kind} of {parameter.dtype}")
 
@@ -201,7 +200,7 @@ def _kernels_in(source: str) -> dict[str, _Kernel]:
 def _parameter(text: str) -> _Parameter:
     *words, name = re.findall(r"\w+", text)
     type = " ".join(word for word in words if word not in ("const", "__restrict__"))
-    return _Parameter(name, dtype_of(_IR_TYPES[type]), "*" in text, "*" in text and words[0] != "const")
+    return _Parameter(name, _DTYPES[type], "*" in text, "*" in text and words[0] != "const")
 
 
 def _translation_unit(source: str, kernels: dict[str, _Kernel]) -> str:
