@@ -27,7 +27,7 @@ from tilefuse_nb.passes.nests import (
     visits_each_tile_once,
     write_tile,
 )
-from tilefuse_nb.passes.reshapes import RESHAPES, Reshape, before_reshapes, hides_producer
+from tilefuse_nb.passes.reshapes import RESHAPES, Reshape, before_reshapes, hides_producer, mlir_slices_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.slices import look_through
 from tilefuse_nb.passes.tileable import is_tileable, tileable
@@ -99,6 +99,7 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
             tiles, obstacle = _fuse_reshape(rewriter, producer, _direct_slices(producer, container))
             if obstacle:
                 _note_obstacle(rewriter, obstacle, f"{before_reshapes(producer.result).op} stays outside the loops")
+            rewriter.crossings += [mlir_slices_through(producer) for _ in tiles]
             enqueue(tile.operand("source") for tile in tiles)
             rewriter.erase_if_unused(producer)
             continue
@@ -245,9 +246,9 @@ def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Fai
         if not reshape.parent:
             continue
         tiles, obstacle = _fuse_reshape(rewriter, reshape, slices_within(rewriter, reshape, container))
-        if not obstacle and not container.encloses(reshape):
-            tiles += _clone_within(rewriter, reshape, container)
-        if tiles:
+        copies = [] if obstacle or container.encloses(reshape) else _clone_within(rewriter, reshape, container)
+        if tiles or copies:
+            rewriter.crossings.append(mlir_slices_through(reshape) and not copies)
             rewriter.erase_if_unused(reshape)
         first = first or obstacle
     return first

@@ -22,7 +22,7 @@ from tilefuse_nb.ir.structured import structure_of
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
-from tilefuse_nb.passes.slices import collapse, collapse_box, expand, expand_box
+from tilefuse_nb.passes.slices import collapse, collapse_box, expand, expand_box, look_through
 from tilefuse_nb.passes.tileable import is_tileable
 from tilefuse_nb.passes.tileable.interface import Tile, Tileable
 
@@ -46,6 +46,12 @@ def hides_producer(op: Op) -> bool:
     """Whether this is a reshape of the result of an op that can be tiled."""
     producer = before_reshapes(op.result).op if op.name in RESHAPES else None
     return bool(producer and is_tileable(producer))
+
+
+def mlir_slices_through(reshape: Op) -> bool:
+    """At an offset that a loop computes, MLIR passes a collapse_shape only where it joins dimensions of size 1."""
+    shape, groups = sides_of(reshape)[1].type.shape, reshape.attributes["reassociation"]
+    return reshape.name == EXPAND or all(sum(shape[axis] != 1 for axis in group) < 2 for group in groups)
 
 
 class Reshape(Tileable):
@@ -248,6 +254,12 @@ def fold_reshape_of_fill(rewriter: Rewriter, op: Op) -> bool:
         made.name = maker.result.name
     rewriter.did(f"fold {op} into {maker}")
     return True
+
+
+def slice_before_reshape(rewriter: Rewriter, op: Op) -> bool:
+    """Slice, then reshape the tile. This is the step that MLIR needs before it can fuse through a reshape."""
+    is_of_reshape = op.name == "tensor.extract_slice" and op.operand("source").made_by(*RESHAPES)
+    return bool(is_of_reshape and look_through(rewriter, op))
 
 
 RESHAPE_RULES: list[Pattern] = [fold_reshape_of_reshape, fold_reshape_of_fill]

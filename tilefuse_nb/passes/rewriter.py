@@ -54,6 +54,7 @@ class Rewriter:
         self.subject = "%op"  # the handle that it works on, for hints
         self.known: dict[Index, Value] = {}
         self.rewrites: list[str] = []  # what the fixed-point passes did, one by one
+        self.crossings: list[bool] = []  # for each reshape that this step fused through, whether MLIR could have
         self.pause_after: int | None = None
         self._point: Op | None = None
         self._suspects: list[Op] = []

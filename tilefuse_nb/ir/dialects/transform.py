@@ -447,6 +447,7 @@ PATTERNS = (
     "tensor.merge_consecutive_insert_extract_slice",
     "tensor.fold_tensor_subset_ops",
     "tensor.fold_tensor_empty",
+    "tensor.bubble_up_extract_slice",
 )
 for _name in PATTERNS:
     define_transform(f"apply_patterns.{_name}", "", "attributes", types=None)

@@ -46,11 +46,12 @@ class Record(NamedTuple):
     picks: Mapping[Op, Pick | None]
     loop_orders: Mapping[Op, list[int]]
     beyond_mlir: Mapping[Op, str]
+    crossings: Mapping[Op, bool]
 
     @staticmethod
     def of(run: Run) -> Record:
         seen = run.interpreter
-        return Record(run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir)
+        return Record(run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir, seen.crossings)
 
 
 def export(payload: Op, records: Sequence[Record]) -> str:
@@ -88,6 +89,8 @@ def export(payload: Op, records: Sequence[Record]) -> str:
         for line, copy in copies.items():
             _in_mlir_terms(copy, record.picks.get(line))
             _spare_the_script(copy, root)
+            if line in record.crossings:
+                _reach_through_reshapes(copy, record.crossings[line])
             _list_loops_inside_out(copy, record.loop_orders.get(line, []))
     main.insert(Op("transform.yield", {"values": []}))
     module.insert(Op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
@@ -171,6 +174,18 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
         op.attributes[flag] = bool(op.attributes[flag])
     if op.name == "pdl.pattern":
         op.erase()
+
+
+def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:
+    """MLIR fuses through a reshape only after a pattern has moved the loop's slice before it."""
+    if op.name == "transform.structured.fuse":
+        op.attributes["apply_cleanup"] = UNIT
+    elif op.name == "transform.structured.fuse_into_containing_op":
+        if not mlir_can:
+            raise _cannot_export(op, "mlir-opt cannot take this loop's tile through the reshape after the producer")
+        patterns = Block()
+        patterns.insert(Op("transform.apply_patterns.tensor.bubble_up_extract_slice"))
+        op.block.insert(Op("transform.apply_patterns", {"target": op.values("container")}, regions=[patterns]), op)
 
 
 def _cannot_export(op: Op, why: str) -> Error:

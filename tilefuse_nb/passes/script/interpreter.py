@@ -145,6 +145,7 @@ class Interpreter:
         self.result_types: dict[Op, list[Type]] = {}  # what each line returned, for `export`
         self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
         self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
+        self.crossings: dict[Op, bool] = {}  # the lines that fused through reshapes, and whether MLIR can
         self.beyond_mlir: dict[Op, str] = {}  # the lines that did what mlir-opt cannot, and what that was
 
     def run_block(self, block: Block, arguments: Payloads, suppress: bool = False) -> Payloads:
@@ -189,6 +190,8 @@ class Interpreter:
         line = Line(op, self)
         _warn_of_unknown_attributes(line)
         results = step.apply(line)
+        while self.rewriter.crossings:
+            self.crossings[op] = self.rewriter.crossings.pop() and self.crossings.get(op, True)
         line.expect_results(len(results), "")
         for handle, holders in consumed:
             self.handles.consume(handle, holders, op, results)

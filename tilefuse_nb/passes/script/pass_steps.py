@@ -8,7 +8,7 @@ from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS
-from tilefuse_nb.passes import cleanup, unit_dims
+from tilefuse_nb.passes import cleanup, reshapes, unit_dims
 from tilefuse_nb.passes.elementwise import fuse_elementwise
 from tilefuse_nb.passes.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.passes.generics import generalize
@@ -19,6 +19,7 @@ Pass = Callable[[Rewriter, Op], None]
 
 # Added from here, because these rules are built on cleanup.py.
 cleanup.PATTERNS["linalg.fold_unit_extent_dims_via_reshapes"] = unit_dims.RULES
+cleanup.PATTERNS["tensor.bubble_up_extract_slice"] = [reshapes.slice_before_reshape]
 
 
 def _with_patterns(name: str) -> Pass:

@@ -97,8 +97,9 @@ def tile_using_forall(line: Line) -> Payloads:
 def fuse(line: Line) -> Payloads:
     """Tiles an op, and fuses all its producers into the loops. One that would reset an accumulator stays outside.
 
-    `use_forall` makes one parallel loop. `apply_cleanup` also reaches producers behind slices, casts and
-    reshapes. `fuse_and_yield` makes the loops return the producers that later ops use.
+    `use_forall` makes one parallel loop. A producer behind reshapes is fused where the tile allows it, and
+    `apply_cleanup` also reaches those behind slices and casts. `fuse_and_yield` makes the loops return the producers
+    that later ops use.
 
         %tile, %i, %j = fuse %relu tile_sizes [4, 8]
 
@@ -131,6 +132,9 @@ def fuse_into_containing_op(line: Line) -> Payloads:
 
     The handle may list producers in any order, and more than once. An op that cannot be tiled is copied
     whole. Returns the fused ops and the loop, whose own handle stays valid.
+
+    A producer fuses through `expand_shape` and `collapse_shape` if the tile is a box on both sides. Of 12 elements seen
+    as 3x4, tiles of 2, 4 and 8 are; a tile of 3 is refused.
 
         %fused, %loop = fuse_into_containing_op %matmul into %blocks
 
