@@ -85,6 +85,12 @@ class Program:
 
         return viz.display_bundle(self._module)
 
+    def summary(self) -> str:
+        """For each op: the name to match it by, its shape, and one line of index notation."""
+        from tilefuse_nb.analysis.summary import summary
+
+        return summary(self._module)
+
     @property
     def has_script(self) -> bool:
         """Whether the text held a transform script."""

@@ -1,0 +1,128 @@
+"""Scalar ops as the expressions that one would write on paper."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.attributes import Dense
+from tilefuse_nb.ir.dialects.affine import meaning
+from tilefuse_nb.ir.dialects.scalar import PREDICATES, constant_value, predicate
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Mixed, Op, Value
+
+CHOICE, BITS, COMPARISON, SUM, PRODUCT, SIGN, ATOM = range(7)  # from the loosest binding to the tightest
+
+
+def _rows(*rows: tuple[str, str]) -> dict[str, str]:
+    return {name: symbol for names, symbol in rows for name in names.split()}
+
+
+_SUMS = _rows(("addf addi add", "+"), ("subf subi sub", "-"))
+_PRODUCTS = _rows(("mulf muli mul", "*"), ("divf divsi div", "/"))
+_BITWISE = _rows(("andi", "&"), ("ori", "|"), ("xori", "^"), ("shli", "<<"), ("shrsi", ">>"))
+_FUNCTIONS = _rows(("maximumf maxsi", "max"), ("minimumf minsi", "min"), ("absf absi", "abs"), ("powf", "pow"))
+_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast")
+_UNSIGNED_CONVERSIONS = ("extui", "uitofp", "fptoui", "index_castui")
+
+
+class Formula(NamedTuple):
+    text: str
+    binding: int = ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+Formulas = Mapping[Value, Formula]
+
+
+def of_operand(operand: Mixed, known: Formulas) -> Formula:
+    return Formula(str(operand)) if isinstance(operand, int) else known[operand]
+
+
+def of_index(expression: Index, inputs: Sequence[Formula]) -> Formula:
+    """An expression whose variables are positions among `inputs`."""
+    if isinstance(position := index.sole_atom(expression), int):
+        return inputs[position]
+    names: dict[object, str] = {position: formula.within(SIGN) for position, formula in enumerate(inputs)}
+    text = index.spell(expression, names.__getitem__)
+    is_call = text.startswith(("min(", "max(")) and index.sole_atom(expression) is not None
+    return Formula(text, ATOM if is_call or isinstance(expression, int) else SUM)
+
+
+def variables(how_many: int) -> list[Index]:
+    return [index.variable(position) for position in range(how_many)]
+
+
+def element(tensor: str, subscripts: Sequence[Formula]) -> Formula:
+    return Formula(f"{tensor}[{', '.join(subscript.text for subscript in subscripts)}]" if subscripts else tensor)
+
+
+def call(function: str, operands: Sequence[Formula]) -> Formula:
+    return Formula(f"{function}({', '.join(operand.text for operand in operands)})")
+
+
+def infix(left: Formula, symbol: str, right: Formula, binding: int) -> Formula:
+    """Floats do not associate, so brackets show the order of evaluation."""
+    return Formula(f"{left.within(binding if binding >= SUM else SUM)} {symbol} {right.within(binding + 1)}", binding)
+
+
+def _number(value: float) -> Formula:
+    return Formula(f"{value:.7g}" if isinstance(value, float) else str(value), SIGN if value < 0 else ATOM)
+
+
+def constant(op: Op) -> Formula | None:
+    """For a scalar, and for a tensor that is one number throughout."""
+    value = op.attributes["value"]
+    if not isinstance(value, Dense):
+        return _number(constant_value(op.result) or 0)
+    if value.text.startswith(("[", '"')) or not value.text or not value.type.element.bits:
+        return None
+    return _number(value.elements()[0])
+
+
+def _comparison(op: Op, operands: list[Formula]) -> Formula:
+    """How a comparison of floats treats NaN is left out."""
+    name = predicate(op)
+    if name[-2:] not in _RELATIONS:
+        return call(name, operands)
+    is_unsigned = op.name == "arith.cmpi" and name.startswith("u")
+    return infix(operands[0], _RELATIONS[name[-2:]] + "u" * is_unsigned, operands[1], COMPARISON)
+
+
+def formulas_of(op: Op, known: Formulas) -> list[Formula]:
+    """One for each result. An op that has no notation of its own is a call of its name."""
+    entries = [entry for group in op.groups.values() for entry in group]
+    operands = [of_operand(entry, known) for entry in entries]
+    if op.name.startswith("affine."):
+        inputs = [entry if isinstance(entry, int) else index.variable(n) for n, entry in enumerate(entries)]
+        return [of_index(result, operands) for result in meaning(op, inputs)]
+    whole = _formula(op, operands + [Formula("…")] * bool(op.regions))
+    return [whole] if len(op.results) == 1 else [Formula(f"{whole.text}#{n}") for n in range(len(op.results))]
+
+
+def _formula(op: Op, operands: list[Formula]) -> Formula:
+    name = op.name.rpartition(".")[2]
+    for symbols, binding in ((_SUMS, SUM), (_PRODUCTS, PRODUCT), (_BITWISE, BITS)):
+        if name in symbols:
+            return infix(operands[0], symbols[name], operands[1], binding)
+    if op.name in PREDICATES:
+        return _comparison(op, operands)
+    if name in _CONVERSIONS + _UNSIGNED_CONVERSIONS:
+        return call(op.result.type.element.text, operands if name in _CONVERSIONS else [call("unsigned", operands)])
+    match name:
+        case "constant":
+            return constant(op) or Formula("constant")
+        case "negf":
+            return Formula(f"-{operands[0].within(ATOM)}", SIGN)
+        case "select":
+            condition, chosen, other = (operand.within(BITS) for operand in operands)
+            return Formula(f"{condition} ? {chosen} : {other}", CHOICE)
+        case "extract":
+            return element(operands[0].within(ATOM), operands[1:])
+        case "call":
+            return call(str(op.attributes["callee"]), operands)
+    return call(_FUNCTIONS.get(name, name), operands)

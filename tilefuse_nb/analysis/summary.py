@@ -1,0 +1,263 @@
+"""A program at a glance: for each op, one line of index notation."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.formulas import (
+    ATOM,
+    SUM,
+    Formula,
+    call,
+    constant,
+    element,
+    formulas_of,
+    infix,
+    of_index,
+    of_operand,
+    variables,
+)
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import AffineMap, dims_in
+from tilefuse_nb.ir.attributes import spell
+from tilefuse_nb.ir.dialects.scalar import constant_value
+from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.types import Type
+
+LARGE = 5  # structured ops
+_INLINED = 60  # characters of a scalar that is written out wherever it is used
+_LINE = 600  # characters
+_SUMS = ("arith.addf", "arith.addi")
+_EXTREMES = {"arith.maximumf": "max", "arith.maxsi": "max", "arith.minimumf": "min", "arith.minsi": "min"}
+
+
+class Summary(str):
+    """Text that shows as it prints."""
+
+    def __repr__(self) -> str:
+        return self
+
+
+class _Row(NamedTuple):
+    op: str
+    shape: str
+    text: str
+
+
+def is_large(module: Op) -> bool:
+    return sum(op.name in STRUCTURED_OPS for op in module.walk()) >= LARGE
+
+
+def summary(module: Op) -> Summary:
+    printer = Printer(abbreviate=True)  # so that each value has the name that the printed IR gives it
+    printer.op(module)
+    functions = [op for op in module.walk() if op.name == "func.func" and op.regions]
+    return Summary("\n\n".join(_Writer(printer.names).function(function) for function in functions))
+
+
+def _shape(type: Type) -> str:
+    return type.text.removeprefix("tensor<")[:-1] if type.is_tensor else type.text
+
+
+def _letters(how_many: int) -> list[Formula]:
+    return [Formula("ijklmnpqrstuvwxyz"[n] if n < 17 else f"d{n}") for n in range(how_many)]
+
+
+def _loop_names(structure: Structure) -> list[Formula]:
+    names = structure.loop_names
+    return _letters(len(names)) if names[:1] == ("d0",) else [Formula(name) for name in names]
+
+
+class _Writer:
+    def __init__(self, names: dict[Value, str]) -> None:
+        self.names = names
+        self.known: dict[Value, Formula] = {value: Formula(name) for value, name in names.items()}
+        self.uniform: set[Value] = set()  # tensors that are written without subscripts: one number, or undefined
+        self.rows: list[_Row] = []
+        self.indent = ""
+
+    def function(self, function: Op) -> str:
+        arguments = ", ".join(f"{self.names[value]}: {_shape(value.type)}" for value in function.body.arguments)
+        self._block(function.body)
+        op_width, shape_width = (max(len(row[column]) for row in self.rows) for column in (0, 1))
+        lines = [f"  {op:{op_width}}  {shape:>{shape_width}}  {text}" for op, shape, text in self.rows]
+        return "\n".join([f"@{function.attributes['sym_name']}({arguments})", *lines])
+
+    def _add(self, op: Op | None, text: str) -> None:
+        shape = ", ".join(dict.fromkeys(_shape(result.type) for result in op.results)) if op else ""
+        text = text if len(text) <= _LINE else text[:_LINE] + "…"
+        self.rows.append(_Row(op.title if op else "", shape, self.indent + text))
+
+    def _listed(self, values: Iterable[Value]) -> str:
+        return ", ".join(self.known[value].text for value in values)
+
+    def _at(self, tensor: Value, subscripts: Sequence[Formula]) -> Formula:
+        formula = self.known[tensor]
+        return formula if tensor in self.uniform or not subscripts else element(formula.text, subscripts)
+
+    def _block(self, block: Block) -> None:
+        for op in block:
+            if op.name == "scf.forall.in_parallel":
+                self._block(op.body)
+            elif op.name in (*LOOPS, "scf.if", "iree_gpu.barrier_region"):
+                self._nest(op)
+            elif op.name.endswith((".return", ".yield")):
+                if op.operands or op.name == "func.return":
+                    self._add(None, f"{op.name.rpartition('.')[2]} {self._listed(op.operands)}".strip())
+            elif not self._inline(op):
+                self._add(op, self._equation(op))
+
+    def _inline(self, op: Op) -> bool:
+        """Scalars, empty tensors and constants of one number are written where they are used."""
+        formula = Formula("undefined") if op.name == "tensor.empty" else None
+        if formula := constant(op) if op.name == "arith.constant" else formula:
+            self.known[op.result] = formula
+            self.uniform.add(op.result)
+            return True
+        if op.name == "func.call" or not op.results or any(result.type.is_tensor for result in op.results):
+            return False
+        formulas = formulas_of(op, self.known)
+        if is_short := all(len(formula.text) <= _INLINED for formula in formulas):
+            self.known.update(zip(op.results, formulas))
+        return is_short
+
+    def _nest(self, op: Op) -> None:
+        heading, inner, outer = op.name.rpartition(".")[2], op.body.arguments, op.values("ins")
+        if op.name in LOOPS:
+            bounds = zip(induction_variables(op), op.mixed("lower"), op.mixed("upper"), op.mixed("step"))
+            ranges = []
+            for variable, lower, upper, step in bounds:
+                shown = [lower, upper, step] if constant_value(step) != 1 else [lower, upper]
+                ranges.append(f"{self.names[variable]} in {':'.join(of_operand(n, self.known).text for n in shown)}")
+            heading += f" {', '.join(ranges)}"
+            inner, outer = carried(op), op.values("inits")
+        elif op.name == "scf.if":
+            heading += f" {self._listed(op.operands)}"
+        if "mapping" in op.attributes:
+            heading += f" on {spell(op.attributes['mapping'])}"
+        if inner:
+            heading += f" with {', '.join(f'{self.names[a]} = {self.known[b].text}' for a, b in zip(inner, outer))}"
+        self._add(op, f"{self._listed(op.results)} = {heading}:" if op.results else f"{heading}:")
+        for number, region in enumerate(op.regions):
+            if number:
+                self._add(None, "else:")
+            self.indent += "  "
+            self._block(region)
+            self.indent = self.indent[:-2]
+
+    def _equation(self, op: Op) -> str:
+        if op.name in STRUCTURED_OPS:
+            return self._structured(op)
+        results = self._listed(op.results)
+        match op.name:
+            case "tensor.extract_slice":
+                return f"{results} = {self._at(op.operand('source'), self._box(op)).text}"
+            case "tensor.insert_slice" | "tensor.parallel_insert_slice":
+                dest, source, box = self._listed(op.values("dest")), self._listed(op.values("source")), self._box(op)
+                if op.results:
+                    return f"{results} = {dest} with {element('', box).text} = {source}"
+                return f"{element(dest, box).text} = {source}"
+            case "tensor.expand_shape" | "tensor.collapse_shape" if equation := self._reshape(op):
+                return equation
+            case "tensor.pad" | "tensor.generate":
+                return self._generated(op)
+            case "linalg.softmax":
+                at = _letters(op.result.type.rank)
+                along = at[op.attributes["dimension"]].text
+                return f"{element(results, at).text} = softmax_{along}({self._at(op.operand('ins'), at).text})"
+            case "tensor.concat":
+                return f"{results} = concat({self._listed(op.operands)}) along axis {op.attributes['dim']}"
+        if not op.results:
+            return call(str(op.attributes.get("callee", "assert")), [self.known[value] for value in op.operands]).text
+        formulas = formulas_of(op, self.known)
+        return "; ".join(f"{self.names[result]} = {formula.text}" for result, formula in zip(op.results, formulas))
+
+    def _box(self, op: Op) -> list[Formula]:
+        """`8:+4` is the 4 elements from 8 on."""
+        whole = op.operand("dest" if "dest" in op.groups else "source").type.shape
+        box = []
+        for *bounds, extent in zip(op.mixed("offsets"), op.mixed("sizes"), op.mixed("strides"), whole):
+            offset, size, stride = (of_operand(bound, self.known) for bound in bounds)
+            text = f"{offset.text}:+{size.within(ATOM)}" + f":{stride.text}" * (stride.text != "1")
+            box.append(Formula(":" if text == f"0:+{extent}" else text))
+        return box
+
+    def _reshape(self, op: Op) -> str:
+        source, is_expansion = op.operand("source"), op.name == "tensor.expand_shape"
+        shape = (op.result if is_expansion else source).type.shape
+        letters, flat = _letters(len(shape)), []
+        for group in op.attributes["reassociation"]:
+            position: index.Index = 0
+            for axis in group:
+                if (size := shape[axis]) is None and position != 0:
+                    return ""
+                position = position * (size or 1) + (0 if size == 1 else index.variable(axis))
+            flat.append(of_index(position, letters))
+        split = [Formula("0") if size == 1 else letter for size, letter in zip(shape, letters)]
+        written, read = (split, flat) if is_expansion else (flat, split)
+        return f"{self._at(op.result, written).text} = {self._at(source, read).text}"
+
+    def _generated(self, op: Op) -> str:
+        at = _letters(op.result.type.rank)
+        known, where = self._body(op.body, at, at)
+        value = known[op.body.yielded[0]].text
+        if op.name == "tensor.pad":
+            lows = [of_operand(low, self.known) for low in op.mixed("low")]
+            moved = [letter if low.text == "0" else infix(letter, "-", low, SUM) for letter, low in zip(at, lows)]
+            value = f"{self._at(op.operand('source'), moved).text}, or {value} outside it"
+        return f"{self._at(op.result, at).text} = {value}{where}"
+
+    def _body(
+        self, body: Block, arguments: Sequence[Formula], loops: Sequence[Formula]
+    ) -> tuple[ChainMap[Value, Formula], str]:
+        """A formula for each value, and a `where` clause for those that are used twice or are too long."""
+        known, named = ChainMap(dict(zip(body.arguments, arguments)), self.known), list[str]()
+        for op in body:
+            if op.name == "linalg.index":
+                known[op.result] = loops[op.attributes["dim"]]
+            elif op.results:
+                for result, formula in zip(op.results, formulas_of(op, known)):
+                    is_shared = sum(result.users.values()) > 1 and op.name != "arith.constant"
+                    if is_shared or len(formula.text) > _LINE:
+                        named.append(f"t{len(named) + 1} = {formula.text}")
+                        formula = Formula(f"t{len(named)}")
+                    known[result] = formula
+        return known, f" where {', '.join(named)}" * bool(named)
+
+    def _structured(self, op: Op) -> str:
+        structure = structure_of(op)
+        loops, body, inputs = _loop_names(structure), structure.body, len(op.values("ins"))
+
+        def at(tensor: Value, map: AffineMap) -> Formula:
+            return self._at(tensor, [of_index(result, loops) for result in map(variables(len(loops)))])
+
+        reads = [at(operand, map) for operand, map in zip(op.operands, structure.maps)]
+        writes = [at(result, map) for result, map in zip(op.results, structure.output_maps)]
+        kept = [dims_in(*map.results) for map in structure.output_maps]
+        over = [loop.text for n, loop in enumerate(loops) if any(n not in written for written in kept)]
+        known, where = self._body(body, reads[:inputs] + writes if over else reads, loops)
+        if over and (reduction := _plain_reduction(structure, known, reads[-1], over)):
+            return f"{writes[0].text} = {reduction.text}{where}"
+        equations = "; ".join(f"{write.text} = {known[value].text}" for write, value in zip(writes, body.yielded))
+        fold = f", for each {', '.join(over)}, from {self._listed(op.values('outs'))}" if over else ""
+        return equations + where + fold
+
+
+def _plain_reduction(
+    structure: Structure, known: ChainMap[Value, Formula], start: Formula, over: list[str]
+) -> Formula | None:
+    """A sum, a maximum or a minimum of terms that do not depend on what has been gathered so far."""
+    combine, so_far = structure.body.yielded[0].op, structure.accumulators[0]
+    if len(structure.accumulators) > 1 or not combine or so_far.users != {combine: 1}:
+        return None
+    if combine.name not in (*_SUMS, *_EXTREMES):
+        return None
+    term = next(known[operand] for operand in combine.operands if operand is not so_far)
+    function = _EXTREMES.get(combine.name, "sum")
+    gathered = call(f"{function}_{','.join(over)}", [term])
+    return infix(start, "+", gathered, SUM) if function == "sum" else call(function, [start, gathered])
