@@ -30,10 +30,14 @@ def _arguments() -> argparse.ArgumentParser:
     opt.set_defaults(command=_opt, failure=1)
 
     compare = commands.add_parser(
-        "check", help="compare two payloads; exit 0 if the same, 1 if not, 2 if it cannot tell"
+        "check",
+        help="compare two payloads, or the dumps of a pass log; exit 0 if the same, 1 if not, 2 if it cannot tell",
     )
-    compare.add_argument("before")
-    compare.add_argument("after")
+    compare.add_argument("before", help="MLIR text; or alone, what --mlir-print-ir-after-all printed")
+    compare.add_argument("after", nargs="?", help="MLIR text, from any compiler")
+    compare.add_argument(
+        "--steps", action="store_true", help="for a log: list each dump that changed, with its verdict"
+    )
     compare.add_argument("--function", help="compare only this function")
     compare.add_argument(
         "--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated"
@@ -83,7 +87,21 @@ def _opt_one(original: Program, options: argparse.Namespace) -> int:
     return _EXIT_CODES[verdict.status]
 
 
+def _check_log(options: argparse.Namespace) -> int:
+    from tilefuse_nb.logs import is_log, read_log
+
+    text, name = _read(options.before)
+    if not is_log(text):
+        hint = "Give two files to compare, or one that `--mlir-print-ir-after-all` wrote to standard error."
+        raise Error(f"{name} is not a pass log: it has no `IR Dump` line", hint=hint)
+    log = read_log(text, name=name, function=options.function, sizes=options.sizes, seed=options.seed)
+    print(log if options.steps else log.verdict)
+    return _EXIT_CODES[log.verdict.status]
+
+
 def _check(options: argparse.Namespace) -> int:
+    if options.after is None:
+        return _check_log(options)
     before, after = (parse(text, name=name) for text, name in map(_read, (options.before, options.after)))
     verdict = check(before, after, function=options.function, sizes=options.sizes, seed=options.seed)
     print(verdict)
