@@ -93,6 +93,14 @@ def _depth(atom: Atom) -> tuple[int, int, int]:
     return 0, 0, 0
 
 
+def _deepest_factor(atom: Atom) -> tuple[Atom, list[Index]]:
+    """Of a product, with the other factors. Any other atom is its own only factor."""
+    if not isinstance(atom, Call) or atom.function != "*":
+        return atom, []
+    *others, deepest = sorted(atom.arguments, key=lambda factor: _depth(index.sole_atom(factor)))
+    return index.sole_atom(deepest), others
+
+
 class _Prover:
     def __init__(self) -> None:
         self.effort = _EFFORT
@@ -106,9 +114,11 @@ class _Prover:
         atom = max(goal.terms, key=_depth) if len(goal.terms) > 1 else next(iter(goal.terms))
         factor = goal.terms[atom]
         rest = goal - index.variable(atom) * factor
-        if isinstance(atom, Call) and atom.function in ("min", "max"):
-            needs_all = (atom.function == "min") == (factor > 0)
-            return (all if needs_all else any)(self.nonnegative(rest + case * factor) for case in atom.arguments)
+        inner, others = _deepest_factor(atom)
+        if isinstance(inner, Call) and inner.function in ("min", "max") and all(map(self.nonnegative, others)):
+            needs_all, scale = (inner.function == "min") == (factor > 0), index.product(others) * factor
+            if (all if needs_all else any)(self.nonnegative(rest + case * scale) for case in inner.arguments):
+                return True
         # With `atom >= bound / scale` (or <=, for a negative factor), and everything an integer:
         return any(
             self.nonnegative(rest * scale + bound * factor + scale - 1)
@@ -117,7 +127,10 @@ class _Prover:
 
     def bounds(self, atom: Atom, lower: bool) -> Iterator[tuple[Index, int]]:
         if isinstance(atom, Call):
-            yield from self.product_bounds(atom, lower) if atom.function == "*" else self.division_bounds(atom, lower)
+            if atom.function == "*":
+                yield from self.product_bounds(atom, lower)
+            elif atom.function not in ("min", "max"):
+                yield from self.division_bounds(atom, lower)
         elif range := range_of(atom):
             yield range.lower if lower else last_value(range), 1
         elif lower and isinstance(atom, Variable) and atom.is_size:
@@ -140,14 +153,14 @@ class _Prover:
             yield (int(call.function == "ceildiv" and self.nonnegative(dividend - 1)) if lower else dividend), 1
 
     def product_bounds(self, call: Call, lower: bool) -> Iterator[tuple[Index, int]]:
-        factors = sorted(call.arguments, key=lambda factor: _depth(index.sole_atom(factor)))
-        inner, others = index.sole_atom(factors[-1]), index.product(factors[:-1])
+        inner, factors = _deepest_factor(call)
+        others = index.product(factors)
         if isinstance(inner, Call) and inner.function in ("floordiv", "ceildiv") and inner.arguments[1] == others:
             slack = (1 - others) * lower if inner.function == "floordiv" else (others - 1) * (not lower)
             yield inner.arguments[0] + slack, 1
-        elif all(self.nonnegative(factor) for factor in factors[:-1]):
+        elif all(map(self.nonnegative, factors)):
             yield from ((bound * others, scale) for bound, scale in self.bounds(inner, lower))
-        if lower and all(self.nonnegative(factor) for factor in factors):
+        if lower and all(map(self.nonnegative, call.arguments)):
             yield 0, 1
 
 
@@ -193,6 +206,7 @@ def _outer_bound_of_atom(atom: Atom, is_outer: Callable[[Atom], bool], upper: bo
         return index.FUNCTIONS[atom.function](*bounds) if bounds else None
     if atom.function == "*":
         is_monotonic = all(at_most(0, argument) for argument in arguments)
+        bounds = [bound if at_most(0, bound) else index.maximum(bound, 0) for bound in bounds]
     else:
         is_monotonic = atom.function in ("min", "max") or all(map(is_outer, index.variables(arguments[1])))
     return index.FUNCTIONS[atom.function](*bounds) if is_monotonic and len(bounds) == len(arguments) else None
