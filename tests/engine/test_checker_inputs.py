@@ -143,7 +143,9 @@ def test_sizes_keep_to_what_a_convolution_allows():
 @pytest.mark.parametrize("value", [0, 1, 3])
 def test_several_index_arguments(value):
     picked = function("%x: <8xf32>, %i: index", "%r = tensor.extract %x[%i] : <8xf32>", "%r : f32")
-    other = f"%is = arith.cmpi eq, %i, %c{value} : index\n%j = arith.select %is, %c7, %i : index\n%r = tensor.extract %x[%j]"
+    other = f"""%is = arith.cmpi eq, %i, %c{value} : index
+    %j = arith.select %is, %c7, %i : index
+    %r = tensor.extract %x[%j]"""
     assert check(picked, edited(picked, "%r = tensor.extract %x[%i]", other)).findings[0].inputs[1] == value
 
 

@@ -125,7 +125,9 @@ def assert_lines_like_mlir(type, lines, columns):
     """Each line is an op on %a and %b, with the type of its result."""
     body = "\n".join(f"%r{n} = {line}" for n, (line, _) in enumerate(lines))
     results = ", ".join(f"%r{n}" for n in range(len(lines))) + " : " + ", ".join(f"<?x{to}>" for _, to in lines)
-    assert_like_mlir(function(f"%a: <?x{type}>, %b: <?x{type}>", body, results), columns, lines)
+    text = function(f"%a: <?x{type}>, %b: <?x{type}>", body, results)
+    # MLIR crashes when it folds an op on a dynamic shape to a constant.
+    assert_like_mlir(text.replace("?", str(len(columns[0]))), columns, lines)
 
 
 @pytest.mark.parametrize("type", ["f16", "f32"])
@@ -214,5 +216,6 @@ def test_constants_and_index_arithmetic_as_in_mlir():
 
 def test_every_op_that_parses_has_a_rule():
     not_run = ("transform.", "complex.", "builtin.", "func.func", "tensor.parallel_insert_slice", *TERMINATORS)
+    not_run += ("iree_gpu.barrier_region",)  # it becomes a forall first
     names = {successor_of(name) for name in KINDS}
     assert [name for name in names - RULES.keys() if not name.startswith((*not_run, "pdl."))] == []

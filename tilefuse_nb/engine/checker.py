@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilefuse_nb.engine import compiled
+from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.budget import check_budget
 from tilefuse_nb.engine.closeness import NOISE, TOLERANCE, are_close, narrowest_float, tolerance_for
 from tilefuse_nb.engine.data import Array, CannotRun, Data
@@ -49,7 +50,11 @@ class Settings(NamedTuple):
 
 
 def compare(before: Op, after: Op, settings: Settings) -> Verdict:
-    settings, pairs = _validated(settings), _pairs(before, after, settings)
+    settings = _validated(settings)
+    try:
+        pairs = _pairs(runnable(before), runnable(after), settings)
+    except CannotRun as reason:
+        return Verdict("cannot tell", f"Cannot tell: {_in_words(reason)}.")
     findings: list[Finding] = []
     tried, doubts = list[str](), [] if pairs else ["there is no function to run"]
     with closing(Progress()) as progress:
@@ -61,7 +66,7 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
             try:
                 findings += filter(None, [comparison.search()])
             except CannotRun as reason:
-                doubts.append(f"@{name}: {reason.message}. {reason.hint}".strip().removesuffix("."))
+                doubts.append(f"@{name}: {_in_words(reason)}")
             except MemoryError:
                 doubts.append(f"@{name}: this machine has too little memory for the check")
             tried += comparison.report()
@@ -70,6 +75,10 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     if doubts:
         return Verdict("cannot tell", f"Cannot tell: {'; '.join(doubts)}.", (), tuple(tried))
     return Verdict("same", "Same values, no race, in bounds.", (), tuple(tried))
+
+
+def _in_words(reason: CannotRun) -> str:
+    return f"{reason.message}. {reason.hint}".strip().removesuffix(".")
 
 
 def _validated(settings: Settings) -> Settings:

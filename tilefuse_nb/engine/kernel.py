@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
+from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.budget import check_budget
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
 from tilefuse_nb.engine.loops import call
@@ -146,7 +147,7 @@ class NumpyKernel:
     """A function of a program, to call with arrays."""
 
     def __init__(self, module: Op, function: str | None, memory: int, work: int) -> None:
-        self._module, self._function = module, choose_function(module, function)
+        self._module, self._function = module, choose_function(runnable(module), function)
         check_limits(memory, work)
         self._limits = memory, work
 

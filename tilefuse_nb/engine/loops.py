@@ -23,6 +23,7 @@ from tilefuse_nb.engine.races import Group, find_clash
 from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.engine.slices import Access, Pending, Place, access_of, write
 from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
@@ -107,7 +108,7 @@ def _forall(machine: Machine, op: Op) -> list[Data]:
         own = [group[number] for group in groups]
         if clash := find_clash(machine, own, shape):
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
-            message = f"two iterations of {op} {does} {shared}{list(clash.element)}"
+            message = f"two {'threads in' if op.title == BARRIER_REGION else 'iterations of'} {op} {does} {shared}{list(clash.element)}"
             raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
         writes.append([access for group in own for access in group.writes])
     # A tile may be a view of one tensor and go into another, so with several, none is overwritten.

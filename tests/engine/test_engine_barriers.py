@@ -1,0 +1,87 @@
+"""Threads that meet at a barrier region: each sees what all wrote, and races are judged between barriers."""
+
+import numpy as np
+import pytest
+from engine_support import check, edited, function, numbers, run
+
+import tilefuse_nb as tfn
+
+ROTATED = function(
+    "%x: <8xf32>",
+    """%head = tensor.extract_slice %x[0] [2] [1] : <8xf32> to <2xf32>
+    %tail = tensor.extract_slice %x[2] [6] [1] : <8xf32> to <6xf32>
+    %r = tensor.concat dim(0) %tail, %head : (<6xf32>, <2xf32>) -> <8xf32>""",
+    "%r : <8xf32>",
+)
+EXCHANGED = function(
+    "%x: <8xf32>",
+    """%buffer = bufferization.alloc_tensor() : <8xf32>
+    %r = scf.forall (%t) in (4) shared_outs(%out = %x) -> <8xf32> {
+      %at = arith.muli %t, %c2 : index
+      %next = affine.apply @(t) -> ((2 * t + 2) mod 8)@(%t)
+      %all = iree_gpu.barrier_region ins(%buffer : <8xf32>) {
+      ^bb0(%shared: <8xf32>):
+        %mine = tensor.extract_slice %x[%at] [2] [1] : <8xf32> to <2xf32>
+        %put = tensor.insert_slice %mine into %shared[%at] [2] [1] : <2xf32> into <8xf32>
+        iree_gpu.yield %put : <8xf32>
+      } : <8xf32>
+      %theirs = tensor.extract_slice %all[%next] [2] [1] : <8xf32> to <2xf32>
+      scf.forall.in_parallel { tensor.parallel_insert_slice %theirs into %out[%at] [2] [1] : <2xf32> into <8xf32> }
+    }""",
+    "%r : <8xf32>",
+)
+
+
+def test_after_the_barrier_a_thread_reads_what_its_neighbour_wrote():
+    x = numbers(8)
+    np.testing.assert_array_equal(run(EXCHANGED, [x])[0], np.roll(x, -2))
+    assert check(ROTATED, EXCHANGED) and check(EXCHANGED, ROTATED)
+    assert "barrier_region" in tfn.parse(EXCHANGED).compile().source
+
+
+def test_two_threads_write_one_element():
+    (finding,) = check(ROTATED, edited(EXCHANGED, "%shared[%at]", "%shared[%t]")).findings
+    (element,), threads = finding.element, {iteration["%t"] for iteration in finding.iterations}
+    assert (finding.kind, finding.op, threads) == ("race", "tensor.insert_slice", {element - 1, element})
+    assert "two threads in iree_gpu.barrier_region %all both write %shared" in str(finding)
+
+
+def test_before_the_barrier_a_thread_may_not_read_its_neighbours_tile():
+    (finding,) = check(ROTATED, edited(EXCHANGED, "slice %x[%at]", "slice %shared[%next]")).findings
+    reader, writer = (iteration["%t"] for iteration in finding.iterations)
+    assert finding.kind == "race" and writer == (reader + 1) % 4
+
+
+def test_what_no_thread_wrote_is_undefined():
+    (finding,) = check(ROTATED, edited(EXCHANGED, "in (4)", "in (3)")).findings
+    assert (finding.kind, finding.element) == ("undefined", (4,))
+
+
+def test_a_barrier_that_only_some_threads_reach():
+    text = edited(
+        EXCHANGED,
+        *("%all = iree", "%low = arith.cmpi slt, %t, %c2 : index\n%all = scf.if %low -> <8xf32> {\n%some = iree"),
+        *("} : <8xf32>", "} : <8xf32>\nscf.yield %some : <8xf32> } else { scf.yield %x : <8xf32> }"),
+    )
+    verdict = check(ROTATED, text)
+    assert verdict.status == "cannot tell" and "Every thread must come to a barrier" in verdict.headline
+    with pytest.raises(tfn.Error, match="differently for different threads") as raised:
+        run(text, [numbers(8)])
+    assert "barrier_region" in text.splitlines()[raised.value.line - 1]
+
+
+def test_a_matmul_through_shared_memory():
+    line = "%c = linalg.matmul ins(%a, %b : <16x24xf32>, <24x16xf32>) outs(%d : <16x16xf32>) -> <16x16xf32>"
+    before = tfn.parse(function("%a: <16x24xf32>, %b: <24x16xf32>, %d: <16x16xf32>", line, "%c : <16x16xf32>"))
+    after = before.transform("""%mm = match ops{["linalg.matmul"]} in %root
+    %block = tile_using_forall %mm tile_sizes [8, 8] (mapping = [#gpu.block<y>, #gpu.block<x>])
+    %step = tile_using_for %block tile_sizes [0, 0, 8]
+    %operands = get_operand %step[0, 1]
+    %shared = promote_tensor to #gpu.address_space<workgroup> %operands
+    %copies = get_defining_op %shared
+    map_copy_to_threads %copies total_num_threads = 16 desired_bit_alignment = 32
+    tile_using_forall %step num_threads [4, 4] (mapping = [#gpu.thread<y>, #gpu.thread<x>])
+    fuse_and_hoist %root {workgroup_size = 16}""")
+    a, b, d = numbers((16, 24)), numbers((24, 16), seed=1), numbers((16, 16), seed=2)
+    assert str(after).count("barrier_region") == 2 and tfn.check(before, after)
+    np.testing.assert_array_equal(after.run(a, b, d), a @ b + d)
