@@ -35,6 +35,7 @@ module attributes {transform.with_named_sequence} {
 """.replace("PACK", '!transform.op<"linalg.pack">').replace("UNDO", '!transform.op<"linalg.unpack">')
 
 _LOWERING = (
+    "--inline=default-pipeline=",  # with copy-before-write, a call on tensors sometimes crashes or hangs MLIR
     "--convert-elementwise-to-linalg",
     # Updating in place is faster, but MLIR gets it wrong for some programs.
     "--one-shot-bufferize=bufferize-function-boundaries copy-before-write"
@@ -69,7 +70,10 @@ def run_with_mlir(payload_text, arrays, function="main"):
     inputs, outputs = _signature(generic, function)
     assert len(inputs) == len(arrays), f"@{function} takes {inputs}"
     body, _, closing = generic.rpartition("\n")
-    lowered = mlir_opt("\n".join([body, *_driver(function, inputs, outputs, arrays), closing]), *_LOWERING)
+    # MLIR updates in place wrongly in a few programs, but its copying mode can crash or hang on a forall.
+    bufferize = _BUFFERIZE + " copy-before-write" * ("scf.forall" not in text)
+    driven = "\n".join([body, *_driver(function, inputs, outputs, arrays), closing])
+    lowered = mlir_opt(driven, "--convert-elementwise-to-linalg", bufferize, *_LOWERING)
     library = min(Path(runner).resolve().parents[1].glob("lib/libmlir_c_runner_utils.so*"))
     command = [runner, "-e", "test_driver", "--entry-point-result=void", f"--shared-libs={library}"]
     done = subprocess.run(command, input=lowered, capture_output=True, text=True, timeout=120)
