@@ -16,7 +16,6 @@ DeviceArray = Any  # a CuPy array, or the simulator's stand-in
 MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
-MAX_STATIC_SHARED = 48 * 1024  # a kernel gets more only as dynamic shared memory, and only if it asks
 KERNEL_HEAD = re.compile(
     r'^\s*extern "C" __global__\s+void\s+(?:__launch_bounds__\((?P<threads>\d+)[^)]*\)\s*)?'
     r"(?P<name>\w+)\s*\((?P<parameters>[^)]*)\)",

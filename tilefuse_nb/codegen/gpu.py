@@ -16,7 +16,7 @@ from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
 
 _SIMULATE = "The `cuda-sim` backend runs the same kernel without a GPU."
-_OLDER_CUDA = "Update the driver, or for CUDA 12 install `tilefuse-nb[cuda12]` in place of `tilefuse-nb[cuda]`."
+_OLDER_CUDA = "Update the driver. Or, for CUDA 12, run `pip install 'tilefuse-nb[cuda12]'` in a new environment."
 
 
 def _cupy() -> Any:
