@@ -23,19 +23,17 @@ from tilefuse_nb.engine.placement import (
     counted,
     loops_around,
     noun_for,
-    owner_of,
 )
+from tilefuse_nb.engine.threads import block_shape, count_threads
 from tilefuse_nb.engine.trace import Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, loop_of
+from tilefuse_nb.ir.dialects.scf import carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import EMPTIES
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 
-WARP = 32
-LANES = {"warp": WARP, "warpgroup": 4 * WARP}
 VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 _SOFTMAX = 5  # max, subtract, exp, add, divide
 _FREE = ("constant", "ext", "trunc", "bitcast", "index_cast", "sitofp", "uitofp", "fpto")
@@ -181,10 +179,11 @@ def operations_per_point(op: Op) -> int:
 
 
 def _op_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, OpCost]]:
-    widest: dict[Op, int] = {}  # threads in a block, by outermost loop
+    kernels: dict[Op, list[Census]] = {}  # by outermost loop
     for census in censuses:
         for loop in census.trace.loops[:1]:
-            widest[loop] = max(widest.get(loop, 0), block_size(census))
+            kernels.setdefault(loop, []).append(census)
+    blocks = {loop: block_shape(kernel) for loop, kernel in kernels.items()}
     copies: dict[Hashable, list[Census]] = {}
     for census in censuses:
         op, computed = census.trace.op, census.points()
@@ -193,7 +192,7 @@ def _op_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, OpCost]]:
         distinct = max(min(distinct, computed) - _done_before(census, earlier), 0)
         earlier.append(census)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
-        threads = _threads(census, widest[census.trace.loops[0]]) if census.trace.loops else (1, 0)
+        threads = count_threads(census, blocks[census.trace.loops[0]]) if census.trace.loops else (1, 0)
         yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
 
 
@@ -230,34 +229,6 @@ def _volume_of_union(boxes: Sequence[Sequence[tuple[int, int]]]) -> int:
         (high - low) * _volume_of_union([box[1:] for box in boxes if box[0][0] <= low and high <= box[0][1]])
         for low, high in pairwise(edges)
     )
-
-
-def variables_by_loop(census: Census) -> list[Op]:
-    """The loop of each induction variable."""
-    return [loop for loop in census.trace.loops for _ in induction_variables(loop)]
-
-
-def block_size(census: Census) -> int:
-    """The threads in a block that the op's own loops ask for; 0 if they map to none."""
-    trips: dict[str, int] = {}
-    for loop, count in zip(variables_by_loop(census), census.trips):
-        if (owner := owner_of(loop)) not in ("", "block"):
-            trips[owner] = trips.get(owner, 1) * count
-    group = next((owner for owner in ("warpgroup", "warp") if owner in trips), None)
-    return trips[group] * LANES[group] if group else math.prod(trips.values()) * bool(trips)
-
-
-def _threads(census: Census, block: int) -> tuple[int, int]:
-    """All the threads, and those that the op never gives work. With no mapping, a parallel iteration is one."""
-    loops, is_mapped = variables_by_loop(census), bool(block_size(census))
-    parallel = [n for n, loop in enumerate(loops) if (owner_of(loop) if is_mapped else loop.name == "scf.forall")]
-    busy = census.total(census.busy(parallel), parallel)
-    if is_mapped:
-        threads = block * math.prod(census.trips[n] for n in parallel if owner_of(loops[n]) == "block")
-        busy *= LANES.get(owner_of(loops[parallel[-1]]), 1)
-    else:
-        threads = math.prod(census.trips[n] for n in parallel)
-    return threads, max(threads - busy, 0)
 
 
 # Bytes
