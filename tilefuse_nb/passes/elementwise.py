@@ -179,8 +179,7 @@ def _drop_input(rewriter: Rewriter, op: Op) -> bool:
 def _everywhere(tensor: Value) -> Value | Number | None:
     """The one scalar that fills the tensor."""
     if fill := tensor.made_by("linalg.fill"):
-        scalar = fill.operand("ins")
-        return scalar if scalar.type == tensor.type.element else None  # before MLIR 22 a fill could convert it
+        return fill.operand("ins")
     value = constant.attributes["value"] if (constant := tensor.made_by("arith.constant")) else None
     is_splat = isinstance(value, Dense) and _SPLAT.fullmatch(value.text)
     return Number(value.text, tensor.type.element) if is_splat else None

@@ -106,6 +106,8 @@ class Reshape(Tileable):
             cause = f"joins {' x '.join(parts)} into dimension {axis}, and we cannot show that the tile is a box there"
             hint = f"Tile dimension {axis} of {self.op.result} by a multiple of {' x '.join(parts[1:])}"
             hint += f", or by a divisor of {parts[-1]}." if parts[-1].isdigit() else "."
+            if self.op.result.type.shape[axis] is None:
+                hint += f" The tiled op's destination must also take that size from {self.op.result}."
         return Failure(f"the tile {describe_box(box)} cannot pass through {self.op}: it {cause}", hint=hint)
 
 

@@ -79,18 +79,18 @@ def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]
         if spans_all(Span(offset, size), index.product(shape[axis] for axis in group)):
             continue
         outermost, *others = [axis for axis in group if shape[axis] != 1] or group[:1]
+        if any(shape[axis] == 0 for axis in others):
+            return None
+        row: Index = 1  # the elements of the inner dimensions that the box takes whole
+        while others and is_multiple(offset, longer := row * shape[others[-1]]) and is_multiple(size, longer):
+            row, others = longer, others[:-1]
+        offset, size = simplify(index.floordiv(offset, row)), index.floordiv(size, row)
         for axis in reversed(others):
             extent = shape[axis]
-            if extent == 0:
+            divides = is_multiple(extent, size) and is_multiple(offset, size)
+            if not (divides or at_most(index.mod(offset, extent) + size, extent)):
                 return None
-            if is_multiple(offset, extent) and is_multiple(size, extent):
-                size = index.floordiv(size, extent)
-            elif at_most(index.mod(offset, extent) + size, extent) or (
-                is_multiple(extent, size) and is_multiple(offset, size)
-            ):
-                expanded[axis], size = Span(index.mod(offset, extent), size), 1
-            else:
-                return None
+            expanded[axis], size = Span(index.mod(offset, extent), size), 1
             offset = simplify(index.floordiv(offset, extent))
         expanded[outermost] = Span(offset, size)
     return expanded
