@@ -87,7 +87,7 @@ class Editor:
             raise Error(f"no loop carries {tensor}", hint="Write into the value that `carry` returned.")
         spans = part_of(box, tensor)
         rewriter = self._builder([source], _indices_of(spans), at=loop.body.terminator)
-        sizes = [span.size if isinstance(span.size, int) else None for span in spans]
+        sizes = tuple(span.size if isinstance(span.size, int) else None for span in spans)
         if not shapes_agree(source.type.shape, sizes) or source.type.element != tensor.type.element:
             raise Error(f"{source} is {source.type}, which does not fill that box of {tensor} ({tensor.type})")
         end = loop.body.terminator
@@ -134,7 +134,7 @@ class Editor:
         return [self._value(result) for op in made[-1:] for result in op.results]
 
     def run(self, script: str, /, **handles: Op | Sequence[Op]) -> list[list[Op]]:
-        """Other transforms, written as a script over the named handles. Returns the handles that its last line names."""
+        """Other steps, as a script over the named handles. Returns the handles that its last line names."""
         payloads = [[live_op(ops)] if isinstance(ops, Op) else list(map(live_op, ops)) for ops in handles.values()]
         block = ir.read_module(ir.source(script, "<run>"), dict.fromkeys(handles, ANY_OP)).body
         self._adopt(block)

@@ -181,7 +181,7 @@ def _in_python(attribute: object) -> object:
         return list(map(_in_python, attribute))
     if isinstance(attribute, Number):
         return attribute.value
-    if attribute is UNIT:
+    if attribute == UNIT:
         return True
     return attribute if isinstance(attribute, int | str) else spell(attribute)
 

@@ -1,0 +1,225 @@
+"""Sweeps: their rows, what they survive, and where they run."""
+
+import itertools
+import math
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import pandas
+import psutil
+import pytest
+from support import require
+
+import tilefuse_nb as tfn
+from tilefuse_nb.sweeping.packing import pack, unpack
+from tilefuse_nb.sweeping.table import Table
+
+ext = tfn.extending
+TEXT = """func.func @f(%a: tensor<${S}x8xf32>, %b: tensor<8x${S}xf32>, %c: tensor<${S}x${S}xf32>)
+    -> tensor<${S}x${S}xf32> {
+  %r = linalg.matmul ins(%a, %b : tensor<${S}x8xf32>, tensor<8x${S}xf32>)
+      outs(%c : tensor<${S}x${S}xf32>) -> tensor<${S}x${S}xf32>
+  return %r : tensor<${S}x${S}xf32>
+}"""
+MATMUL = tfn.parse(TEXT.replace("${S}", "16"))
+MATCH = '%mm = match ops{["linalg.matmul"]} in %root\n'
+TILE = MATCH + "tile_using_forall %mm tile_sizes [${M}, ${N}, ${K}]"
+MISBEHAVE = MATCH + 'misbehave %mm {how = "${HOW}"}'
+
+
+def sweep(*arguments, **options):
+    return tfn.sweep(*arguments, progress=False, **options)
+
+
+def column(table, name):
+    return [row[name] for row in table]
+
+
+def define_misbehave():
+    notebook = os.getpid()
+
+    @ext.transform()
+    def misbehave(edit, op, *, how: str):
+        print("what a step prints disturbs nothing")
+        if how == "raise":
+            raise KeyError("oops")
+        if how == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if how == "interrupt":
+            time.sleep(0.2)
+            os.kill(notebook, signal.SIGINT)
+        if how in ("hang", "interrupt"):
+            time.sleep(600)
+        if how == "wrong":
+            edit.replace(op, op.operands[2:])
+
+
+def workers_left():
+    children = psutil.Process().children()
+    return [child for child in children if child.status() != "zombie" and "sweeping" in " ".join(child.cmdline())]
+
+
+@pytest.fixture(scope="module")
+def table():
+    return sweep(MATMUL, TILE, {"M": [8, 2, 16], "N": [4, 8], "K": [0, 4]})
+
+
+def test_rows_hold_the_verdict_and_the_cost_in_the_order_of_the_grid(table):
+    frame = pandas.DataFrame(table)
+    assert list(zip(frame.M, frame.N, frame.K)) == list(itertools.product([8, 2, 16], [4, 8], [0, 4]))
+    tiled, racy = frame[frame.K == 0], frame[frame.K == 4]
+    assert set(tiled.status) == {"same"}
+    assert set(tiled.arithmetic) == {2 * 16 * 16 * 8}
+    assert list(tiled.working_set) == list(4 * (8 * tiled.M + 8 * tiled.N + tiled.M * tiled.N))
+    assert set(racy.status) == {"refused"}
+    assert racy.message.str.startswith("line 2: ").all()
+    assert racy.bytes_moved.isna().all()
+    assert not workers_left()
+
+
+def test_the_plots_show_the_best_of_each_cell_and_the_front(table):
+    image = table.heatmap("working_set").axes[0].images[0].get_array()
+    assert image.tolist() == [[4 * (8 * m + 8 * n + m * n) for n in (4, 8)] for m in (2, 8, 16)]
+    assert "refused" in [text.get_text() for text in table.heatmap(x="K", y="M").axes[0].texts]
+    plot = table.pareto()
+    assert list(plot.axes[0].lines[0].get_xdata()) == column(table.front(), "working_set")
+    assert repr(plot).startswith("Pareto front of working_set and bytes_moved")
+    assert plot._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_front_is_the_rows_that_nothing_beats():
+    figures = [(1, 9), (2, 9), (2, 5), (2, 5), (3, 6), (4, 1), (0, 0), (0, math.nan)]
+    rows = Table({"status": "same", "working_set": x, "seconds": y, "intensity": y, "message": ""} for x, y in figures)
+    rows[6]["status"] = "differs"
+    assert [(row["working_set"], row["seconds"]) for row in rows.front()] == [(1, 9), (2, 5), (2, 5), (4, 1)]
+    assert rows.front("working_set", "intensity") == rows[:1]
+    assert rows.best() is rows[5]
+    with pytest.raises(tfn.Error, match="Did you mean `seconds`"):
+        rows.best("second")
+
+
+def test_a_users_text_stays_text():
+    rows = Table([{"T": "<b>$x_$", "status": "same", "bytes_moved": 4, "message": "<script>"}])
+    assert "<b>" not in rows._repr_html_()
+    assert "&lt;script&gt;" in rows._repr_html_()
+    assert rows.heatmap()._repr_png_()
+
+
+def test_a_crash_a_hang_or_a_wrong_result_is_one_row():
+    define_misbehave()
+    rows = sweep(MATMUL, MISBEHAVE, {"HOW": ["raise", "die", "well", "wrong"]})
+    assert column(rows, "status") == ["crashed", "crashed", "same", "differs"]
+    assert column(rows, "message")[0] == "KeyError: 'oops'"
+    assert column(rows, "message")[1] == "the process ended (Killed), while transforming"
+    rows = sweep(MATMUL, MISBEHAVE, {"HOW": ["hang", "well"]}, timeout=2, check=False)
+    assert column(rows, "status") == ["timed out", "unchecked"]
+    assert not workers_left()
+
+
+def test_an_interrupt_keeps_the_finished_rows():
+    define_misbehave()
+    with ThreadPoolExecutor(1) as executor:
+        rows = sweep(MATMUL, MISBEHAVE, {"HOW": ["well", "wrong", "interrupt", "hang"]}, executor=executor)
+    assert column(rows, "status") == ["same", "differs"]
+    assert rows.unfinished == [{"HOW": "interrupt"}, {"HOW": "hang"}]
+    assert repr(rows).startswith("2 points: 1 same, 1 differs, 2 more not run")
+    assert not workers_left()
+
+
+def test_a_process_pool_outlives_a_crash():
+    define_misbehave()
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        rows = sweep(MATMUL, MISBEHAVE, {"HOW": ["die", "well"]}, executor=executor)
+    assert column(rows, "status") == ["crashed", "same"]
+    assert "shutdown" in sweep(MATMUL, MISBEHAVE, {"HOW": "well"}, executor=executor)[0]["message"]
+
+
+def test_a_dask_cluster_outlives_a_crash_and_a_hang():
+    from distributed import Client, LocalCluster
+
+    define_misbehave()
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        pids, grid = client.run(os.getpid), {"HOW": ["hang", "die", "well", "well"]}
+        rows = sweep(MATMUL, MISBEHAVE, grid, executor=client.get_executor(), timeout=2, check=False)
+        assert client.run(os.getpid) == pids
+    assert column(rows, "status") == ["timed out", "crashed", "unchecked", "unchecked"]
+
+
+def test_a_timed_point_has_the_executor_to_itself():
+    require("c++")
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, function, task, point):
+            def watched():
+                start = time.monotonic()
+                row = function(task, point)
+                spans.append((start, time.monotonic(), task.is_timed))
+                return row
+
+            return super().submit(watched)
+
+    spans = []
+    with Watched(2) as executor:
+        rows = sweep(TEXT, TILE, {"S": [8, 512], "M": 8, "N": 8, "K": [0, 4]}, time="cpu", executor=executor)
+    assert column(rows, "status") == ["same", "refused"] * 2
+    assert rows[0]["seconds"] > 0
+    assert math.isnan(rows[1]["seconds"])
+    assert rows[2]["arithmetic"] == 2 * 512 * 512 * 8
+    timed = [span for span in spans if span[2]]
+    assert len(timed) == 2
+    assert all(other is span or other[1] <= span[0] or span[1] <= other[0] for span in timed for other in spans)
+
+
+def test_a_sweep_goes_on_from_live_handles_with_the_users_ops():
+    ext.structured_op("my.blur", "[i + k], [k] -> [i]")(lambda x, w, out: out + x * w)
+    program = tfn.parse("""func.func @f(%x: tensor<10xf32>, %w: tensor<3xf32>, %o: tensor<8xf32>) -> tensor<8xf32> {
+      %neg = linalg.negf ins(%x : tensor<10xf32>) outs(%x : tensor<10xf32>) -> tensor<10xf32>
+      %r = my.blur ins(%neg, %w : tensor<10xf32>, tensor<3xf32>) outs(%o : tensor<8xf32>) -> tensor<8xf32>
+      return %r : tensor<8xf32>
+    }""").transform('%blur = match ops{["my.blur"]} in %root')
+    rows = sweep(program, "fuse %blur tile_sizes ${T}", [{"T": [2]}, {"T": [4]}])
+    assert column(rows, "status") == ["same", "same"]
+    assert column(rows, "recomputation") == [4 * 4 - 10, 2 * 6 - 10]
+
+
+def test_a_long_program_survives_packing():
+    ops = "\n".join(f"%v{n + 1} = arith.addf %v{n}, %v0 : f32" for n in range(2000))
+    program = tfn.parse(f"func.func @f(%v0: f32) -> f32 {{\n{ops}\nreturn %v2000 : f32\n}}")
+    assert str(unpack(pack(program))) == str(program)
+
+
+GRID = {"M": 4, "N": 4, "K": 0}
+
+
+@pytest.mark.parametrize(
+    ("script", "grid", "options", "message"),
+    [
+        (TILE, {"M": 4, "N": 4}, {}, r"no value for `\$\{K\}`"),
+        (TILE, {**GRID, "L": [1, 2]}, {}, "the script has no"),
+        (TILE + " ${threads}", {**GRID, "threads": 1}, {}, "column `threads` of its own"),
+        (TILE, {**GRID, "M": []}, {}, "no points"),
+        (TILE, [4, 8], {}, "a dict of lists, or a list of dicts"),
+        (TILE, {**GRID, "M": itertools.count()}, {}, "limit of 100,000 points"),
+        (TILE, dict.fromkeys(GRID, range(1000)), {}, "limit of 100,000 points"),
+        (TILE + " ${M * 2}", GRID, {}, "2:53: error: `.*` takes the name"),
+        (TILE, GRID, {"time": True}, "no `True` backend"),
+        (TILE, GRID, {"timeout": 0}, "positive number"),
+        (TILE, GRID, {"executor": 4}, "get_executor"),
+        (TILE, GRID, {"function": "g"}, "@g"),
+        (MATCH + "locked %mm", {}, {}, "`locked` cannot be sent"),
+    ],
+)
+def test_a_wrong_call_is_refused_before_anything_runs(script, grid, options, message):
+    lock = threading.Lock()
+
+    @ext.transform()
+    def locked(edit, op):
+        lock.acquire()
+
+    with pytest.raises(tfn.Error, match=message):
+        sweep(MATMUL, script, grid, **options)

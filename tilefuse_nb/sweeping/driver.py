@@ -1,0 +1,144 @@
+"""Hands the points of a sweep to an executor, and gathers the rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from tilefuse_nb.api import Program
+from tilefuse_nb.codegen.backends import expect_backend
+from tilefuse_nb.engine.kernel import choose_function
+from tilefuse_nb.engine.open_sizes import Wanted
+from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.placeholders import names_in
+from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
+from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Job, Row
+from tilefuse_nb.sweeping.packing import pack, packed_definitions
+from tilefuse_nb.sweeping.table import Table
+from tilefuse_nb.sweeping.workers import Task, end_sweep, run_point
+
+IN_FLIGHT = 256  # points that the executor knows of at once; each carries the program
+TIMED_BATCH = 16  # points judged together, and then timed one by one, so that an interrupt leaves some times
+
+
+def sweep(
+    program: Program | str,
+    script: str,
+    grid: Grid,
+    *,
+    check: bool = True,
+    time: str | None = None,
+    force: bool = False,
+    function: str | None = None,
+    sizes: Wanted = None,
+    timeout: float = 120,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Table:
+    """Try a script at each point of a grid of `${name}` values, and return a row for each.
+
+    `grid` is `{"M": [16, 32], "N": [8, 64]}` for every combination, or a list of dicts for some. `program` may be
+    MLIR text with placeholders too. `time` names a backend to measure on, one point at a time.
+    A point that is refused, crashes or outlasts `timeout` seconds is a row. An interrupt returns the finished rows.
+    """
+    _expect_options(program, script, time, timeout, executor)
+    points, text = points_of(grid), program if isinstance(program, str) else ""
+    expect_names(points, names_in(Source(text, "<program>")) + names_in(Source(script, "<script>")), COLUMNS)
+    if isinstance(program, Program):
+        choose_function(program._module, function)
+        program = replace(program, _parent=None, _record=None, _effects=())  # its history can stay here
+    job = Job(program, script, packed_definitions(text + script), force, check, time, function, sizes)
+    task, rows = Task(uuid.uuid4().hex, pack(job), False, timeout), dict[int, Row]()
+
+    with ExitStack() as stack:
+        executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
+        stack.callback(end_sweep, task.sweep)
+        bar = stack.enter_context(tqdm(total=len(points), unit=" points", disable=not progress, leave=False))
+        try:
+            for number, row in stack.enter_context(closing(_rows(executor, task, points, bool(time)))):
+                rows[number] = row
+                bar.update()
+        except KeyboardInterrupt:
+            print(f"Interrupted after {len(rows):,} of {len(points):,} points.", file=sys.stderr)
+    unfinished = [point for n, point in enumerate(points) if n not in rows]
+    return Table([row for _, row in sorted(rows.items())], unfinished)
+
+
+def _rows(executor: Executor, task: Task, points: Sequence[Point], times: bool) -> Generator[tuple[int, Row]]:
+    """Each point's number and row, as it is finished. While a point is timed, the executor has no other."""
+    blank = {"status": "", **dict.fromkeys((*COSTS, "seconds") if times else COSTS, math.nan), "message": ""}
+    size = TIMED_BATCH if times else len(points)
+    for start in range(0, len(points), size):
+        to_time = {}
+        for number, judged in _results(executor, task, enumerate(points[start : start + size], start)):
+            row = {**points[number], **blank, **judged}
+            if times and row["status"] in USABLE:
+                to_time[number] = row
+            else:
+                yield number, row
+        for number, row in sorted(to_time.items()):
+            ((_, timed),) = _results(executor, task._replace(is_timed=True), [(number, points[number])])
+            yield number, {**row, **timed, "message": f"{row['message']}\n{timed['message']}".strip()}
+
+
+def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]) -> Iterator[tuple[int, Row]]:
+    waiting, running = iter(points), dict[Future[Row], int]()
+    try:
+        while True:
+            for number, point in itertools.islice(waiting, IN_FLIGHT - len(running)):
+                running[_submit(executor, task, point)] = number
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), _row_of(future)
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _submit(executor: Executor, task: Task, point: Point) -> Future[Row]:
+    """Values travel as the text that they stand for, so they need not pickle."""
+    try:
+        return executor.submit(run_point, task, {name: str(value) for name, value in point.items()})
+    except RuntimeError as error:  # it is broken, or shut down; the rows so far are still worth having
+        failed: Future[Row] = Future()
+        failed.set_exception(error)
+        return failed
+
+
+def _row_of(future: Future[Row]) -> Row:
+    try:
+        return future.result()
+    except Exception as error:
+        return {"status": "crashed", "message": f"the executor failed: {type(error).__name__}: {error}"}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _expect_options(program: Any, script: Any, time: Any, timeout: Any, executor: Any) -> None:
+    if not isinstance(program, Program | str):
+        raise Error(f"sweep takes a program or its text, not a {type(program).__name__}")
+    if not isinstance(script, str):
+        raise Error(
+            f"the script must be text, not a {type(script).__name__}", hint="Call `sweep(program, script, grid)`."
+        )
+    if time is not None:
+        expect_backend(time)
+    if not isinstance(timeout, int | float) or not 0 < timeout < threading.TIMEOUT_MAX:
+        raise Error(f"`timeout` must be a positive number of seconds, not {timeout!r}")
+    if executor is not None and not isinstance(executor, Executor):
+        hint = "For Dask, pass `client.get_executor()`."
+        raise Error(f"`executor` must be a concurrent.futures.Executor, not a {type(executor).__name__}", hint=hint)

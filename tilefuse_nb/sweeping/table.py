@@ -1,0 +1,142 @@
+"""The result of a sweep: a list of rows, with a summary and plots."""
+
+from __future__ import annotations
+
+import html
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.sweeping.grid import Point
+from tilefuse_nb.sweeping.job import COLUMNS, USABLE, Row
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SHOWN_ROWS = 24
+MESSAGE_WIDTH = 80
+
+
+class Table(list[Row]):
+    """A dict for each point, in the order of the grid. `pandas.DataFrame(table)` takes it as it is."""
+
+    def __init__(self, rows: Iterable[Row] = (), unfinished: Iterable[Point] = ()) -> None:
+        super().__init__(rows)
+        self.unfinished = list(unfinished)
+        """The points that an interrupt left out. Pass them as the grid, to go on."""
+
+    def best(self, column: str | None = None) -> Row:
+        """The usable row with the least value in a column, or the greatest intensity."""
+        column = self._figure(column)
+        return min(self._usable(column), key=lambda row: badness(row, column))
+
+    def front(self, x: str = "working_set", y: str | None = None) -> Table:
+        """The Pareto front: the usable rows that no other beats in one column without losing in the other."""
+        x, y, front = self._figure(x), self._figure(y), Table()
+        for row in sorted(self._usable(x, y), key=lambda row: (badness(row, x), badness(row, y))):
+            if not front or badness(row, y) < badness(front[-1], y) or (row[x], row[y]) == (front[-1][x], front[-1][y]):
+                front.append(row)
+        return front
+
+    def heatmap(self, column: str | None = None, *, x: str | None = None, y: str | None = None) -> Figure:
+        """A column over two of the grid's names. Where others vary too, each cell shows its best point."""
+        from tilefuse_nb.sweeping.plots import heatmap
+
+        column = self._figure(column)
+        free = [name for name in self._varied() if name not in (x, y)]
+        y = y or (free.pop(0) if len(free) > (x is None) else None)
+        x = x or next(iter(free or self._names()), None)
+        for name in (x, y) if y else (x,):
+            if name not in self._names():
+                raise Error(f"the grid has no `{name}`", hint=f"It has: {', '.join(self._names()) or 'no names'}.")
+        assert x
+        return heatmap(self, self.best(column), column, x, y, [name for name in self._varied() if name not in (x, y)])
+
+    def pareto(self, x: str = "working_set", y: str | None = None) -> Figure:
+        """Each usable point by two columns, with the front drawn and named."""
+        from tilefuse_nb.sweeping.plots import pareto
+
+        x, y = self._figure(x), self._figure(y)
+        return pareto(self._usable(x, y), self.front(x, y), x, y, self._varied())
+
+    def _names(self) -> list[str]:
+        return [name for name in self[0] if name not in COLUMNS] if self else []
+
+    def _varied(self) -> list[str]:
+        return [name for name in self._names() if len({str(row[name]) for row in self}) > 1]
+
+    def _figure(self, column: str | None) -> str:
+        """A column of numbers. By default it is the time if there is one, and else the bytes moved."""
+        if not self:
+            raise Error("the table has no rows")
+        known = [name for name in self[0] if all(isinstance(row.get(name), numbers.Real) for row in self)]
+        column = column or ("seconds" if "seconds" in known else "bytes_moved")
+        if column not in known:
+            hint = 'Sweep with `time="cpu"`.' if column == "seconds" else did_you_mean(str(column), known)
+            raise Error(f"the table has no column `{column}` of numbers", hint=hint or f"It has: {', '.join(known)}.")
+        return column
+
+    def _usable(self, *columns: str) -> list[Row]:
+        rows = [row for row in self if is_usable(row, *columns)]
+        if not rows:
+            hint = f"The first row says: {self[0]['status']}. {self[0]['message']}".strip()
+            raise Error(f"no usable row has {' and '.join(f'`{name}`' for name in columns)}", hint=hint)
+        return rows
+
+    def _headline(self) -> str:
+        statuses = Counter(row["status"] for row in self)
+        parts = [f"{number:,} {status}" for status, number in statuses.most_common()]
+        parts += [f"{len(self.unfinished):,} more not run"] * bool(self.unfinished)
+        return ": ".join(filter(None, [count(len(self), "point"), ", ".join(parts)]))
+
+    def _cells(self) -> list[Sequence[str]]:
+        """The header, and the first and last rows."""
+        columns = [name for name in self[0] if any(row.get(name) != "" for row in self)]
+        rows = self if len(self) <= SHOWN_ROWS else [*self[: SHOWN_ROWS // 2], None, *self[-SHOWN_ROWS // 2 :]]
+        return [columns, *([_spelled(row.get(name, "")) if row else "…" for name in columns] for row in rows)]
+
+    def __repr__(self) -> str:
+        if not self:
+            return self._headline()
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells)]
+        lines = (
+            "  ".join(
+                _cut(cell) if name == "message" else cell.rjust(width)
+                for name, cell, width in zip(cells[0], row, widths)
+            )
+            for row in cells
+        )
+        return "\n".join([self._headline(), *(line.rstrip() for line in lines)])
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._cells() if self else [[]]
+        styles = [' style="text-align: left; min-width: 30em"' * (name == "message") for name in header]
+
+        def line(tag: str, cells: Sequence[str]) -> str:
+            return "".join(f"<{tag}{style}>{html.escape(cell)}</{tag}>" for style, cell in zip(styles, cells))
+
+        body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+        table = f"<table><thead><tr>{line('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self._headline())}</p>{table}</div>'
+
+
+def is_usable(row: Row, *columns: str) -> bool:
+    return row["status"] in USABLE and not any(math.isnan(row[column]) for column in columns)
+
+
+def badness(row: Row, column: str) -> float:
+    return float(-row[column] if column == "intensity" else row[column])
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.3g}"
+    return f"{value:,}" if type(value) is int else str(value).replace("\n", "; ")
+
+
+def _cut(message: str) -> str:
+    return message if len(message) <= MESSAGE_WIDTH else message[: MESSAGE_WIDTH - 1] + "…"
