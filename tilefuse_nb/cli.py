@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.errors import Error
+from tilefuse_nb.course import copy_course
+from tilefuse_nb.errors import Error, count
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
@@ -44,6 +46,11 @@ def _arguments() -> argparse.ArgumentParser:
     )
     compare.add_argument("--seed", type=int, default=0, help="for the random inputs")
     compare.set_defaults(command=_check, failure=2)
+
+    course = commands.add_parser("course", help="copy the course's notebooks to a folder; never overwrites a file")
+    course.add_argument("folder", type=Path)
+    course.add_argument("--solutions", action="store_true", help="also copy the solutions to the exercises")
+    course.set_defaults(command=_course, failure=1)
     return parser
 
 
@@ -106,6 +113,14 @@ def _check(options: argparse.Namespace) -> int:
     verdict = check(before, after, function=options.function, sizes=options.sizes, seed=options.seed)
     print(verdict)
     return _EXIT_CODES[verdict.status]
+
+
+def _course(options: argparse.Namespace) -> int:
+    copy = copy_course(options.folder, options.solutions)
+    for path in copy.kept:
+        print(f"Kept your {path}. For a fresh one, move it away and run this again.")
+    print(f"Copied {count(len(copy.new), 'file')}. To start: jupyter lab {shlex.quote(str(options.folder))}")
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
