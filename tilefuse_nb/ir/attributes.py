@@ -6,10 +6,12 @@ Types and affine maps are attributes too. The classes here are the rest.
 
 from __future__ import annotations
 
+import binascii
 import math
 import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,6 +125,13 @@ def _integer_value(text: str, type: Type) -> int:
     return value
 
 
+def hex_bytes(literal: str) -> bytes:
+    if literal.startswith('"0x') and literal.endswith('"'):
+        with suppress(ValueError):
+            return binascii.a2b_hex(literal[3:-1])
+    raise Error('expected pairs of hex digits, as in dense<"0x0000803F">')
+
+
 @dataclass(frozen=True, slots=True)
 class Dense:
     """`dense<…> : tensor<…>`, with what stands between the brackets."""
@@ -157,9 +166,7 @@ class Dense:
 
     def _bytes(self, elements: int) -> bytes:
         bits = self.type.element.bits
-        if not re.fullmatch(r'"0x[0-9a-fA-F]*+"', self.text) or len(self.text) % 2:
-            raise Error('expected pairs of hex digits, as in dense<"0x0000803F">')
-        data, width = bytes.fromhex(self.text[3:-1]), (bits + 7) // 8
+        data, width = hex_bytes(self.text), (bits + 7) // 8
         wanted = (elements + 7) // 8 if bits == 1 else width * elements  # eight i1 share a byte
         is_splat = data in (b"\x00", b"\xff") if bits == 1 else len(data) == width
         if len(data) != wanted and not is_splat:

@@ -19,6 +19,7 @@ from tilefuse_nb.ir.attributes import (
     Opaque,
     Symbol,
     depth_of,
+    hex_bytes,
     scalar_value,
     spell,
     unquote,
@@ -30,6 +31,7 @@ from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_
 T = TypeVar("T")
 _ENDS = ("END", "CLOSE_PARENTHESIS", "CLOSE_BRACE")
 _WORDS: dict[str, Attribute] = {"true": True, "false": False, "unit": UNIT}
+_BLOB = re.compile(r'(?<![\w$.-])([\w$.-]++)"?\s*+:\s*+"0x[0-9a-fA-F]{8}([^"]*+)"')
 _CARRIED = ("affine_set", "array", "distinct", "sparse", "strided")  # builtin attributes that no op of ours reads
 _INTEGER = re.compile(r"-?(?:[0-9]{1,18}|0x[0-9a-fA-F]{1,15})")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)')  # strings match too, so that they are left alone
@@ -75,8 +77,8 @@ class Names:
     @cached_property
     def resources(self) -> dict[str, str]:
         """The hex digits of each blob in the `{-# … #-}` that ends a file, less the four bytes of its alignment."""
-        metadata = self.source.text.partition("{-#")[2]
-        return dict(re.findall(r'(?<![\w$.-])([\w$.-]++)"?\s*+:\s*+"0x[0-9a-fA-F]{8}((?:[0-9a-fA-F]{2})*+)"', metadata))
+        start = self.source.text.find("{-#")
+        return dict(_BLOB.findall(self.source.text, start)) if start >= 0 else {}
 
 
 class Cursor:
@@ -328,7 +330,7 @@ class Cursor:
         digits = self.names.resources[name]
         self.names.grow(len(digits))
         if type.element == I1:  # a blob gives each a byte, and a hex constant gives each a bit
-            bits = "".join("01"[byte & 1] for byte in reversed(bytes.fromhex(digits)))
+            bits = "".join("01"[byte & 1] for byte in reversed(hex_bytes(f'"0x{digits}"')))
             digits = int(bits or "0", 2).to_bytes((len(bits) + 7) // 8, "little").hex()
         return f'"0x{digits}"'
 
