@@ -60,6 +60,15 @@ def summary(module: Op) -> Summary:
     return Summary("\n\n".join(_Writer(printer.names).function(function) for function in functions))
 
 
+def equation(op: Op, names: dict[Value, str]) -> str:
+    """One op's line, with these names for the values that it uses and makes."""
+    writer = _Writer(names)
+    for value in op.needs():
+        if source := value.made_by("arith.constant", "tensor.empty"):
+            writer._inline(source)
+    return writer._equation(op)
+
+
 def _shape(type: Type) -> str:
     return type.text.removeprefix("tensor<")[:-1] if type.is_tensor else type.text
 
