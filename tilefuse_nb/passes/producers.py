@@ -56,7 +56,7 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
         elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
             if fused and producer.name == "linalg.generic" and container.name == "scf.forall":
-                yield_for_later_users(rewriter, producer, fused[0], [container])
+                yield_for_later_users(rewriter, producer, fused[0], [container], also_unread=False)
             made = [tile.op for _, tile in fused]
             for band in bands_starting_from(producer, container):
                 made += fuse_destination(rewriter, band, must_fuse=True)
@@ -105,7 +105,7 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
             continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, _direct_slices(producer, container)))
         if fused and yields:
-            yield_for_later_users(rewriter, producer, fused[0], loops)
+            yield_for_later_users(rewriter, producer, fused[0], loops, also_unread=True)
         made = [tile.op for _, tile in fused]
         for band in bands_starting_from(producer, container):
             made += fuse_destination(rewriter, band, must_fuse=False)
@@ -343,7 +343,9 @@ def _resets_accumulator(band: Band, producer: Op) -> str:
 # A producer that ops after the loop use too
 
 
-def yield_for_later_users(rewriter: Rewriter, producer: Op, fused: Fused, loops: Sequence[Op]) -> None:
+def yield_for_later_users(
+    rewriter: Rewriter, producer: Op, fused: Fused, loops: Sequence[Op], also_unread: bool
+) -> None:
     """Let the loop assemble the producer's result from its tiles, so that it need not be computed twice."""
     outer, target = loops[0], tileable(producer, rewriter)
 
@@ -352,7 +354,7 @@ def yield_for_later_users(rewriter: Rewriter, producer: Op, fused: Fused, loops:
         return beside is not None and beside.order > outer.order
 
     for result, tile in zip(producer.results, fused.tile.results):
-        if tile.block is not loops[-1].body or not tile.users or not any(map(is_later, result.users)):
+        if tile.block is not loops[-1].body or not (tile.users or also_unread) or not any(map(is_later, result.users)):
             continue
         place, ranges = target.result_box(result.number, fused.box), ranges_of(*loops)
         if overlapping_range(place, ranges):
