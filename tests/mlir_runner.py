@@ -34,12 +34,10 @@ module attributes {transform.with_named_sequence} {
 }
 """.replace("PACK", '!transform.op<"linalg.pack">').replace("UNDO", '!transform.op<"linalg.unpack">')
 
+# In MLIR's copying mode, a call on tensors sometimes crashes or hangs the bufferizer.
+_PREPARING = ("--inline=default-pipeline=", "--convert-elementwise-to-linalg")
+_BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
 _LOWERING = (
-    "--inline=default-pipeline=",  # with copy-before-write, a call on tensors sometimes crashes or hangs MLIR
-    "--convert-elementwise-to-linalg",
-    # Updating in place is faster, but MLIR gets it wrong for some programs.
-    "--one-shot-bufferize=bufferize-function-boundaries copy-before-write"
-    " function-boundary-type-conversion=identity-layout-map",
     "--scf-forall-to-for",
     "--convert-bufferization-to-memref",
     "--convert-linalg-to-loops",
@@ -73,7 +71,7 @@ def run_with_mlir(payload_text, arrays, function="main"):
     # MLIR updates in place wrongly in a few programs, but its copying mode can crash or hang on a forall.
     bufferize = _BUFFERIZE + " copy-before-write" * ("scf.forall" not in text)
     driven = "\n".join([body, *_driver(function, inputs, outputs, arrays), closing])
-    lowered = mlir_opt(driven, "--convert-elementwise-to-linalg", bufferize, *_LOWERING)
+    lowered = mlir_opt(driven, *_PREPARING, bufferize, *_LOWERING)
     library = min(Path(runner).resolve().parents[1].glob("lib/libmlir_c_runner_utils.so*"))
     command = [runner, "-e", "test_driver", "--entry-point-result=void", f"--shared-libs={library}"]
     done = subprocess.run(command, input=lowered, capture_output=True, text=True, timeout=120)

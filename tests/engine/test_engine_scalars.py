@@ -125,9 +125,7 @@ def assert_lines_like_mlir(type, lines, columns):
     """Each line is an op on %a and %b, with the type of its result."""
     body = "\n".join(f"%r{n} = {line}" for n, (line, _) in enumerate(lines))
     results = ", ".join(f"%r{n}" for n in range(len(lines))) + " : " + ", ".join(f"<?x{to}>" for _, to in lines)
-    text = function(f"%a: <?x{type}>, %b: <?x{type}>", body, results)
-    # MLIR crashes when it folds an op on a dynamic shape to a constant.
-    assert_like_mlir(text.replace("?", str(len(columns[0]))), columns, lines)
+    assert_like_mlir(function(f"%a: <?x{type}>, %b: <?x{type}>", body, results), columns, lines)
 
 
 @pytest.mark.parametrize("type", ["f16", "f32"])

@@ -9,9 +9,11 @@ import math
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.engine.data import dtype_of
 from tilefuse_nb.engine.loops import goes_step_by_step
-from tilefuse_nb.engine.machine import STEP_COST, check_memory, check_work
+from tilefuse_nb.engine.machine import STEP_COST, Machine, check_memory, check_work, last_uses
 from tilefuse_nb.engine.reducing import MATMUL_SPEED
+from tilefuse_nb.engine.scalars import cost_of
 from tilefuse_nb.ir.dialects.func import callee
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.kinds import TERMINATORS
@@ -22,44 +24,65 @@ from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 class _Needs(NamedTuple):
     steps: int = 0  # ops that are dispatched one by one
     arithmetic: int = 0
-    largest: int = 0  # elements in one computed tensor
+    memory: int = 0  # the most bytes of computed tensors at one time
+    has_new_results: bool = False  # and not views of older tensors
 
 
-def check_budget(function: Op, memory: int, work: int) -> None:
+def check_budget(machine: Machine, function: Op) -> None:
+    budget = _Budget(machine.wide)
     try:
-        steps, arithmetic, largest = _needs_of(function.body, {})
+        needs = budget.of_block(function.body)
     except RecursionError:
         return  # the run will say that the calls go too deep
-    check_memory(8 * max([largest, *map(_elements_in, function.body.yielded)]), memory)
-    check_work(min(steps * STEP_COST + arithmetic, 10**300), work)
+    given = sum(map(budget.bytes_in, function.body.arguments))
+    check_memory(max([given + needs.memory, *map(budget.bytes_in, function.body.yielded)]), machine.memory)
+    check_work(min(needs.steps * STEP_COST + needs.arithmetic, 10**300), machine.work)
 
 
-def _needs_of(block: Block, known: dict[Block, _Needs]) -> _Needs:
-    if block not in known:
-        known[block] = _Needs()  # for a recursive call
-        each = [_Needs(), *(_needs_of_op(op, known) for op in block if op.name not in TERMINATORS)]
-        steps, arithmetic, largest = zip(*each)
-        known[block] = _Needs(sum(steps), sum(arithmetic), max(largest))
-    return known[block]
+class _Budget:
+    def __init__(self, wide: bool) -> None:
+        self.wide = wide
+        self.known: dict[Block, _Needs] = {}
 
+    def bytes_in(self, value: Value) -> int:
+        return (elements := _elements_in(value)) and elements * dtype_of(value.type, self.wide).itemsize
 
-def _needs_of_op(op: Op, known: dict[Block, _Needs]) -> _Needs:
-    if op.name == "func.call" and (function := callee(op)).regions:
-        inner = _needs_of(function.body, known)
-        return inner._replace(steps=inner.steps + 1)
-    if op.name in LOOPS and (trips := _trips(op)):
-        inner = _needs_of(op.body, known)
-        steps = (inner.steps + 1) * trips if goes_step_by_step(op) else inner.steps
-        return _Needs(steps + 1, inner.arithmetic * trips, inner.largest)
-    if op.name in STRUCTURED_OPS:
-        return _needs_of_structured(op)
-    return _Needs(1)
+    def of_block(self, block: Block) -> _Needs:
+        if block in self.known:
+            return self.known[block]
+        self.known[block] = _Needs()  # for a recursive call
+        steps = arithmetic = peak = in_use = 0
+        held, dying = dict[Value, int](), last_uses(block)
+        for op in (op for op in block if op.name not in TERMINATORS):
+            needs = self._of_op(op)
+            steps, arithmetic = steps + needs.steps, arithmetic + needs.arithmetic
+            for result in op.results if needs.has_new_results else ():
+                held[result] = self.bytes_in(result)
+                in_use += held[result]
+            peak = max(peak, in_use + needs.memory)
+            in_use -= sum(held.pop(value, 0) for value in dying.get(op, ()))
+        self.known[block] = _Needs(steps, arithmetic, peak)
+        return self.known[block]
+
+    def _of_op(self, op: Op) -> _Needs:
+        if op.name == "func.call" and (function := callee(op)).regions:
+            inner = self.of_block(function.body)
+            return inner._replace(steps=inner.steps + 1)
+        if op.name in LOOPS and (trips := _trips(op)):
+            inner = self.of_block(op.body)
+            steps = (inner.steps + 1) * trips if goes_step_by_step(op) else inner.steps
+            return _Needs(steps + 1, inner.arithmetic * trips, inner.memory)
+        if op.name in STRUCTURED_OPS:
+            return _needs_of_structured(op)
+        if op.name.startswith(("arith.", "math.", "linalg.softmax")) and op.operands and op.results[0].type.is_tensor:
+            return _Needs(1, _elements_in(op.results[0]) * cost_of(op), has_new_results=True)
+        return _Needs(1)
 
 
 def _needs_of_structured(op: Op) -> _Needs:
     maps, _, body = structure_of(op)
-    names = [inner.name for inner in body if inner.name not in TERMINATORS]
-    if not names:  # a fill or a copy is only a view
+    work = [inner for inner in body if inner.name not in TERMINATORS]
+    if not work:  # a fill or a copy is only a view
         return _Needs(1)
     sizes = {
         loop: size or 0
@@ -67,9 +90,9 @@ def _needs_of_structured(op: Op) -> _Needs:
         for loop, size in zip(map.positions, operand.type.shape)
         if loop is not None
     }
-    may_be_matmul = any(name.startswith("arith.mul") for name in names)
+    may_be_matmul = any(inner.name.startswith("arith.mul") for inner in work)
     points = math.prod(sizes.values())
-    return _Needs(1, points // MATMUL_SPEED if may_be_matmul else points, max(map(_elements_in, op.results), default=0))
+    return _Needs(1, points // MATMUL_SPEED if may_be_matmul else points, has_new_results=True)
 
 
 def _trips(loop: Op) -> int:
@@ -81,4 +104,4 @@ def _trips(loop: Op) -> int:
 
 
 def _elements_in(value: Value) -> int:
-    return math.prod(size or 0 for size in value.type.shape) if value.type.is_ranked else 0
+    return math.prod(size or 0 for size in value.type.shape) if value.type.is_tensor and value.type.is_ranked else 0

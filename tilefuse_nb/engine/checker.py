@@ -20,6 +20,7 @@ from tilefuse_nb.engine.inputs import stand_in
 from tilefuse_nb.engine.kernel import as_arguments, check_limits, choose_function, entry_points, execute, functions_of
 from tilefuse_nb.engine.lanes import describe, first_where
 from tilefuse_nb.engine.machine import Fault, Machine
+from tilefuse_nb.engine.piecewise import piecewise
 from tilefuse_nb.engine.progress import Progress
 from tilefuse_nb.engine.trials import Trial, Trials, module_of
 from tilefuse_nb.engine.verdict import Finding, Verdict
@@ -130,7 +131,7 @@ class _Comparison:
         if mismatch := self._compare_signatures():
             return mismatch
         for function in (self.before, self.after):
-            check_budget(function, self.settings.memory, self.settings.work)
+            check_budget(self._machine(), function)
         for trial in self._trials():
             if trial.fault:
                 self.skipped = [self._from_fault(trial.fault, trial.arguments, "already in the first program, ")]
@@ -214,7 +215,7 @@ class _Comparison:
         numbers = ~want.mask() & (want.array == want.array)
         if not numbers.any():
             self.blank[number] = "all NaN or undefined"
-        elif (want.array != got.array)[numbers].any() and np.abs(want.array[numbers]).max() < 1000 * NOISE:
+        elif ((want.array != got.array) & numbers).any() and not (piecewise(_is_clear, want.array) & numbers).any():
             self.blank[number] = "too near zero to tell a fault from rounding"
         else:
             self.compared.add(number)
@@ -270,6 +271,11 @@ class _Comparison:
             how += [f"{len(tolerances) - exact} allowing {least:.0e} or more for rounding"] * bool(least)
             lines.append(f"Ran {self.settings.backend} on them in the declared types: {', and '.join(how)}.")
         return lines
+
+
+def _is_clear(array: Array) -> Array:
+    """Of the noise that cancelling leaves."""
+    return (array >= 1000 * NOISE) | (array <= -1000 * NOISE)
 
 
 def _name_of(function: Op) -> str:

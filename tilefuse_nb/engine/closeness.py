@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tilefuse_nb.engine.data import Array
+from tilefuse_nb.engine.piecewise import piecewise
 from tilefuse_nb.engine.scalars import constant_array
 from tilefuse_nb.ir.nodes import Op
 
 TOLERANCE = 1e-9  # f64 rounds far below this, and one term in a sum of millions is far above it
 NOISE = 1e-13  # what is left where numbers near 1 cancel
+_SAMPLE = 20_000  # elements that stand for a large tensor
 ROUNDING = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
 
 
 def are_close(want: Array, got: Array, tolerance: float, share: float = 0.1, slack: float = 0) -> Array:
     """Within `slack`, and `tolerance` times the element and a `share` of a typical one."""
-    same = np.asarray(want == got)
+    same = np.asarray(piecewise(np.equal, want, got))
     if want.dtype.kind != "f" or same.all():
         return same
-    finite = np.abs(want[np.isfinite(want)])
     # An element near 0 may be the difference of two typical ones.
-    typical = float(np.median(finite[:: 1 + finite.size // 100_000])) if finite.size else 0.0
+    floor = tolerance * _typical(want) * share + slack + NOISE
     with np.errstate(all="ignore"):
-        return np.asarray(np.isclose(got, want, tolerance, tolerance * typical * share + slack + NOISE, equal_nan=True))
+        return np.asarray(piecewise(partial(np.isclose, rtol=tolerance, atol=floor, equal_nan=True), got, want))
+
+
+def _typical(array: Array) -> float:
+    if array.size > _SAMPLE:
+        array = array.flat[np.random.default_rng(0).integers(array.size, size=_SAMPLE)]
+    finite = np.abs(array[np.isfinite(array)])
+    return float(np.median(finite)) if finite.size else 0.0
 
 
 def tolerance_for(before: Op, after: Op) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.engine.data import Array, CannotRun, Data, Sizes, dtype_of, either, either_along, over_tensor
 from tilefuse_nb.engine.machine import Machine
+from tilefuse_nb.engine.piecewise import piecewise
 from tilefuse_nb.engine.scalars import converted, wrapped
 from tilefuse_nb.engine.sizes import Choice
 from tilefuse_nb.ir.nodes import Op, Value
@@ -37,14 +38,25 @@ def random_inputs(
         if type == INDEX:
             array = np.asarray(choice[argument])
         elif below and is_countable(type):
-            array = wrapped(random.integers(0, below, shape), type)
-            if array.size > 1:
-                array.flat[random.integers(array.size)] = wrapped(below - 1, type)
+            array = _indices(random, type, shape, below)
         else:
-            pool = _pool(type.element, kind, reach)
-            array = np.asarray(pool[random.integers(0, len(pool), shape, np.uint16)])
+            array = _drawn(random, _pool(type.element, kind, reach), shape)
         arrays.append(array)
     return arrays
+
+
+def _drawn(random: np.random.Generator, pool: Array, shape: Sizes) -> Array:
+    blank = np.broadcast_to(0, shape)
+    return np.asarray(piecewise(lambda piece: pool.take(random.integers(0, len(pool), piece.shape, np.uint16)), blank))
+
+
+def _indices(random: np.random.Generator, type: Type, shape: Sizes, below: int) -> Array:
+    """The last one is among them."""
+    blank = np.broadcast_to(0, shape)
+    array: Array = piecewise(lambda piece: wrapped(random.integers(0, below, piece.shape), type), blank)
+    if array.size > 1:
+        array.flat[random.integers(array.size)] = wrapped(below - 1, type)
+    return array
 
 
 def is_countable(type: Type) -> bool:

@@ -16,6 +16,7 @@ from tilefuse_nb.engine.budget import check_budget
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
 from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
+from tilefuse_nb.engine.piecewise import as_type, copied
 from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.nodes import Op, Value
@@ -119,7 +120,7 @@ def execute(
 ) -> list[Data]:
     """`marks` start as the arguments' `undefined`."""
     data = [
-        Data(array.astype(machine.dtype(parameter.type), copy=False), mark)
+        Data(as_type(array, machine.dtype(parameter.type)), mark)
         for array, parameter, mark in zip_longest(arguments, function.body.arguments, marks)
     ]
     try:
@@ -159,11 +160,12 @@ class NumpyKernel:
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)
-        check_budget(self._function, *self._limits)
-        results = execute(Machine(*self._limits), self._function, inputs)
+        machine = Machine(*self._limits)
+        check_budget(machine, self._function)
+        results = execute(machine, self._function, inputs)
         arrays = []
         for result, value in zip(results, self._function.body.yielded):
-            array = np.array(result.array, order="C")
+            array = copied(result.array)
             if result.undefined is not None:
                 array[np.broadcast_to(result.undefined, array.shape)] = np.nan if value.type.element.is_float else 0
             arrays.append(array)

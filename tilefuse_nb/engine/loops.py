@@ -108,7 +108,8 @@ def _forall(machine: Machine, op: Op) -> list[Data]:
         own = [group[number] for group in groups]
         if clash := find_clash(machine, own, shape):
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
-            message = f"two {'threads in' if op.title == BARRIER_REGION else 'iterations of'} {op} {does} {shared}{list(clash.element)}"
+            who = "threads in" if op.title == BARRIER_REGION else "iterations of"
+            message = f"two {who} {op} {does} {shared}{list(clash.element)}"
             raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
         writes.append([access for group in own for access in group.writes])
     # A tile may be a view of one tensor and go into another, so with several, none is overwritten.

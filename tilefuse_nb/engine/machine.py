@@ -105,14 +105,14 @@ class Machine:
     def take(self, value: Value, op: Op) -> Data:
         """An operand that the op wants to update. It stays owned only if nothing will look at it again."""
         data = self[value]
-        if value.users[op] > 1 or value not in self.fact(_last_uses, op.block).get(op, ()):
+        if value.users[op] > 1 or value not in self.fact(last_uses, op.block).get(op, ()):
             data.is_owned = False
         return data
 
     # Running
 
     def run_block(self, block: Block, arguments: Sequence[Any], skip: Collection[Op] = ()) -> None:
-        values, last_uses = self.values, self.fact(_last_uses, block)
+        values, dying = self.values, self.fact(last_uses, block)
         values.update(zip(block.arguments, arguments))
         for op in block:
             if op.name in TERMINATORS or op in skip:
@@ -128,7 +128,7 @@ class Machine:
             except Error as error:
                 error._place(op.location)
                 raise
-            for dead in () if skip else last_uses.get(op, ()):
+            for dead in () if skip else dying.get(op, ()):
                 values.pop(dead, None)
 
     def run_region(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
@@ -213,7 +213,7 @@ def _in_units(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
 
 
-def _last_uses(block: Block) -> dict[Op, set[Value]]:
+def last_uses(block: Block) -> dict[Op, set[Value]]:
     """For each op, the block's own values that nothing after it needs."""
     last: dict[Op, set[Value]] = {}
     for value in (*block.arguments, *(result for op in block for result in op.results)):

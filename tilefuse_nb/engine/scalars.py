@@ -11,6 +11,7 @@ import numpy as np
 
 from tilefuse_nb.engine.data import Array, Data, broadcast, dtype_of, either, over_tensor
 from tilefuse_nb.engine.machine import Machine, rule
+from tilefuse_nb.engine.piecewise import as_type, piecewise
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim
 from tilefuse_nb.ir.attributes import Dense, Number
@@ -50,7 +51,9 @@ def _by_element(function: Callable[[Any], Any], dtype: Any = np.float64) -> Func
 
 def _maximum(a: Array, b: Array) -> Array:
     """NumPy's own may take -0.0 over 0.0."""
-    return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
+    larger = np.asarray(np.maximum(a, b))
+    np.add(a, b, out=larger, where=(a == 0) & (b == 0))
+    return larger
 
 
 def _minimum(a: Array, b: Array) -> Array:
@@ -159,14 +162,14 @@ def apply(machine: Machine, name: str, operands: list[Data], source: Type, targe
     arrays, bits = [operand.array for operand in operands], source.element.bits
     undefined = either(*(operand.undefined for operand in operands))
     if name in ON_FLOATS:
-        results = ON_FLOATS[name](*arrays)
+        results = piecewise(ON_FLOATS[name], *arrays)
     else:
         arrays = [(signed if name in ON_SIGNED else unsigned)(array, bits) for array in arrays]
         if name in _DIVISIONS or name in _SHIFTS:
             poison = arrays[1] == 0 if name in _DIVISIONS else unsigned(arrays[1], bits) >= bits
             if poison.any():
                 undefined, arrays[1] = either(undefined, poison), np.where(poison, np.ones_like(arrays[1]), arrays[1])
-        results = (ON_SIGNED.get(name) or ON_UNSIGNED[name])(*arrays)
+        results = piecewise(ON_SIGNED.get(name) or ON_UNSIGNED[name], *arrays)
     return [
         Data(converted(machine, result, target), undefined)
         for result in (results if isinstance(results, tuple) else [results])
@@ -174,7 +177,7 @@ def apply(machine: Machine, name: str, operands: list[Data], source: Type, targe
 
 
 def converted(machine: Machine, array: Any, type: Type) -> Array:
-    return np.asarray(array).astype(machine.dtype(type), copy=False) if type.element.is_float else wrapped(array, type)
+    return as_type(np.asarray(array), machine.dtype(type)) if type.element.is_float else wrapped(array, type)
 
 
 def _check_shapes(machine: Machine, op: Op) -> None:
@@ -182,19 +185,24 @@ def _check_shapes(machine: Machine, op: Op) -> None:
         raise machine.fault("shape", f"{op} has operands of different shapes", op)
 
 
-def _operands(machine: Machine, op: Op, cost: int = 1) -> list[Data]:
+def cost_of(op: Op) -> int:
+    """For each element."""
+    return _SLOW if op.name.endswith(("erf", "erfc", "ctlz", "cttz", "_extended")) else 1
+
+
+def _operands(machine: Machine, op: Op) -> list[Data]:
     operands = [machine[operand] for operand in op.operands]
     rank = op.results[0].type.rank
     _check_shapes(machine, op)
     shape = broadcast(*(operand.array.shape for operand in operands))
     machine.reserve(shape, rank)
-    machine.spend(math.prod(shape) * (cost - 1))
+    machine.spend(math.prod(shape) * (cost_of(op) - 1))
     return operands
 
 
 @rule(*ON_FLOATS, *ON_SIGNED, *ON_UNSIGNED)
 def _from_table(machine: Machine, op: Op) -> list[Data]:
-    operands = _operands(machine, op, _SLOW if "erf" in op.name else 1)
+    operands = _operands(machine, op)
     results = apply(machine, op.name, operands, op.operands[0].type, op.results[0].type)
     if "roundingmode" in op.attributes and not machine.wide:
         results[0].array = _rounded(
@@ -242,7 +250,7 @@ def _select(machine: Machine, op: Op) -> list[Data]:
     is_extreme = comparison and set(comparison.operands) == set(op.operands[1:])  # the condition's mask has both
     if not is_extreme and (yes.undefined is not None or no.undefined is not None):
         chosen = np.where(condition.array, yes.mask(), no.mask())
-    return [Data(np.where(condition.array, yes.array, no.array), either(condition.undefined, chosen))]
+    return [Data(piecewise(np.where, condition.array, yes.array, no.array), either(condition.undefined, chosen))]
 
 
 @rule("arith.fptosi", "arith.fptoui")
@@ -271,7 +279,7 @@ def _is_normal(machine: Machine, op: Op) -> list[Data]:
 
 @rule("math.ctlz", "math.cttz")
 def _count_zeros(machine: Machine, op: Op) -> list[Data]:
-    (source,), bits = _operands(machine, op, _SLOW), op.result.type.element.bits
+    (source,), bits = _operands(machine, op), op.result.type.element.bits
 
     def count(element: Any) -> int:
         value = int(element)
@@ -282,7 +290,7 @@ def _count_zeros(machine: Machine, op: Op) -> list[Data]:
 
 @rule("arith.addui_extended", "arith.mulsi_extended", "arith.mului_extended")
 def _extended(machine: Machine, op: Op) -> list[Data]:
-    operands, bits = _operands(machine, op, _SLOW), op.operands[0].type.element.bits
+    operands, bits = _operands(machine, op), op.operands[0].type.element.bits
     a, b = ((signed if "si" in op.name else unsigned)(operand.array, bits).astype(object) for operand in operands)
     exact, undefined = a + b if "add" in op.name else a * b, either(*(operand.undefined for operand in operands))
     halves = (np.asarray(half & (2**bits - 1), dtype=np.uint64) for half in (exact, exact >> bits))

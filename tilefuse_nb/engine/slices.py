@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from tilefuse_nb.engine.data import Array, Data, Sizes, broadcast, either, over_tensor
 from tilefuse_nb.engine.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.engine.machine import Machine, rule
+from tilefuse_nb.engine.piecewise import assign, copied
 from tilefuse_nb.ir.dialects.tensor import slice_dimensions
 from tilefuse_nb.ir.nodes import Op
 
@@ -147,12 +148,15 @@ def write(machine: Machine, dest: Data, tiles: Sequence[tuple[Place, Data]], ran
         dtype = np.result_type(array.dtype, *{part.dtype for part in parts})
         if not (dest.is_owned and array.base is None and (array.shape, array.dtype) == (lanes + shape, dtype)):
             machine.reserve(lanes + shape, rank)
-            array = np.broadcast_to(array, lanes + shape).astype(dtype, order="C")
+            array = copied(np.broadcast_to(array, lanes + shape), dtype=dtype)
         parts = [part.copy() if np.may_share_memory(part, array) else part for part in parts]
         for (place, _), part in zip(tiles, parts):
             machine.spend(part.size)
             view, at = windows(array, place)
-            view[at] = part
+            if at[0] is ...:
+                assign(view, part)
+            else:
+                view[at] = part
         return array
 
     array, undefined = updated(dest.array, [tile.array for _, tile in tiles]), None

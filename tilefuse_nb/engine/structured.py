@@ -18,6 +18,7 @@ from tilefuse_nb.engine import scalars
 from tilefuse_nb.engine.data import Array, Data, broadcast, with_axes
 from tilefuse_nb.engine.lanes import positions
 from tilefuse_nb.engine.machine import STEP_COST, Machine, rule
+from tilefuse_nb.engine.piecewise import copied
 from tilefuse_nb.engine.reducing import reduce_lanes
 from tilefuse_nb.engine.slices import Place, read
 from tilefuse_nb.ir.affine import AffineMap, dims_in
@@ -204,7 +205,7 @@ class _Execution:
         lanes = every[max(0, len(every) - depth) :] if depth else ()
         if not output.is_owned or output.array.shape != lanes + shape:
             self.machine.reserve(lanes + shape, rank)
-            output = output.moved(lambda array: np.broadcast_to(array, lanes + shape).copy())
+            output = output.moved(lambda array: copied(np.broadcast_to(array, lanes + shape)))
         for point, data in elements:
             at = (*positions(lanes), *(scalars.evaluate(result, point) for result in map.results))
             fitted = data.moved(partial(_last_axes, count=max((part.ndim for part in at), default=0)))

@@ -11,6 +11,7 @@ import numpy as np
 from tilefuse_nb.engine.data import Data, Sizes, dtype_of, either_along, over_tensor
 from tilefuse_nb.engine.lanes import uniform
 from tilefuse_nb.engine.machine import Machine, rule
+from tilefuse_nb.engine.piecewise import PIECE, copied, pieces
 from tilefuse_nb.engine.slices import Place, write
 from tilefuse_nb.ir.dialects.packing import layout_of
 from tilefuse_nb.ir.nodes import Op
@@ -43,6 +44,8 @@ def _undefined(machine: Machine, op: Op, shape: Sizes) -> Data:
 def _reshape(machine: Machine, data: Data, rank: int, shape: Sequence[int]) -> Data:
     if any(data.array.strides):
         machine.reserve(data.array.shape, rank)
+        if data.array.size > PIECE and not data.array.flags.c_contiguous:
+            data = data.moved(copied)
     return data.moved(lambda array: array.reshape((*array.shape[: array.ndim - rank], *shape)))
 
 
@@ -201,10 +204,13 @@ def _softmax(machine: Machine, op: Op) -> list[Data]:
     if source.shape(rank) != machine.shape(op.operand("outs")):
         raise machine.fault("shape", f"{op} has operands of different shapes", op)
     machine.reserve(source.array.shape, rank)
-    machine.check_room(3 * source.array.size)
     axis, mask = op.attributes["dimension"] - rank, source.undefined
-    array = source.array.astype(f"f{max(4, source.array.itemsize)}", copy=False)
-    powers = np.exp(array - array.max(axis, keepdims=True, initial=-np.inf))
+    result = np.empty(source.array.shape, source.array.dtype)
+    rows, shares = np.moveaxis(source.array, axis, -1), np.moveaxis(result, axis, -1)
+    for box in pieces(rows.shape[:-1], rows.shape[-1]):
+        piece = rows[box].astype(f"f{max(4, rows.itemsize)}", copy=False)
+        powers = np.exp(piece - piece.max(-1, keepdims=True, initial=-np.inf))
+        shares[box] = powers / powers.sum(-1, keepdims=True)
     if mask is not None:
         mask = np.broadcast_to(either_along(mask, (axis,)), mask.shape)
-    return [Data((powers / powers.sum(axis, keepdims=True)).astype(source.array.dtype, copy=False), mask)]
+    return [Data(result, mask)]
