@@ -98,7 +98,9 @@ def test_a_fused_op_stops_growing_at_the_limit(monkeypatch):
 def test_named_ops_take_part_once_generalized():
     model = squared()
     model.add("y", (4, 6), f"linalg.abs ins({model.typed('t')}) outs({model.typed('x')}) -> tensor<4x6xf32>")
-    assert outline(right(model.returning("y"), FUSE)) == "generic abs"
+    unchanged = right(model.returning("y"), FUSE)
+    assert outline(unchanged) == "generic abs"
+    assert "linalg-generalize-named-ops" in unchanged.notes[0].hint
     assert outline(right(model.returning("y"), f"{GENERALIZE}; {FUSE}")) == "generic"
 
 

@@ -92,6 +92,19 @@ def test_the_refusal_names_the_reshape_and_the_remedy(shapes, sizes, words):
     assert [word for word in words if word not in str(refusal.value)] == []
 
 
+def test_an_idle_thread_reads_nothing():
+    """Threads 6 and 7 have no element. Their row would be the third, and the bias has two."""
+    model = Model(x=(2, 3), bias=[2]).generic("t[i, j] <- x[i, j], bias[i]", (2, 3), "arith.addf %a, %b")
+    payload = model.reshape("flat", "t", [[0, 1]], [6]).generic("y[i] <- flat[i]", [6], "arith.negf %a").returning("y")
+    assert outline(right(payload, BY_HAND.replace("tile_sizes", "num_threads").format([8]))) == FUSED
+
+
+def test_a_scalar_is_expanded_before_an_idle_thread_slices_it():
+    model = Model(x=[4]).generic("t[] <- x[i]", (), "arith.addf %a, %out").reshape("one", "t", [], [1])
+    payload = model.generic("y[i] <- one[i]", [1], "arith.negf %a").returning("y")
+    assert outline(right(payload, BY_HAND.replace("tile_sizes", "num_threads").format([2]))) == FUSED
+
+
 def test_fuse_leaves_the_producer_outside_and_says_why():
     tiled = right(through((3, 4), (12,)), AT_ONCE.format([3]))
     assert outline(tiled) == "generic forall { generic }"

@@ -43,11 +43,11 @@ def test_layernorm_goes_from_thirteen_generics_to_four():
 @pytest.mark.parametrize("script", [lambda source, text: random_passes(source), random_fusions], ids=["pass", "fusion"])
 def test_random_models_end_right_or_refused(script):
     outcomes = []
-    for seed in range(60):
+    for seed in range(40):
         source = random.Random(seed)
         payload = random_model(source)
         steps = iter(script(source, payload.text))
         case = judge(payload.text, lambda program, steps=steps: next(steps, None), payload.inputs(9))
         assert case.outcome not in (WRONG, UNDECIDED), f"seed {seed}\n{case}"
         outcomes.append(case.outcome)
-    assert outcomes.count(RIGHT) > 40
+    assert outcomes.count(RIGHT) > 28

@@ -66,7 +66,9 @@ class Reshape(Tileable):
         source, earlier = self.op.operand("source"), self._source_box(box, self.groups)
         assert earlier is not None
         tile = self.rewriter.extract(source, earlier) if earlier else source
-        if self.op.name == EXPAND:
+        if self.op.name == EXPAND and not self.groups and any(span.size != 1 for span in box):
+            tile = self.rewriter.extract(expand(self.rewriter, tile, self.expanded_shape, ()), box)  # it may be empty
+        elif self.op.name == EXPAND:
             tile = expand(self.rewriter, tile, [span.size for span in box], self.groups)
         else:
             tile = collapse(self.rewriter, tile, self.groups)

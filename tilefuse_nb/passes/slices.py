@@ -87,10 +87,11 @@ def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]
         offset, size = simplify(index.floordiv(offset, row)), index.floordiv(size, row)
         for axis in reversed(others):
             extent = shape[axis]
-            divides = is_multiple(extent, size) and is_multiple(offset, size)
+            divides = size != 0 and is_multiple(extent, size) and is_multiple(offset, size)
             if not (divides or at_most(index.mod(offset, extent) + size, extent)):
                 return None
-            expanded[axis], size = Span(index.mod(offset, extent), size), 1
+            expanded[axis] = Span(index.mod(offset, extent), size)
+            size = 1 if at_most(1, size) else index.minimum(size, 1)  # an empty tile may start past the last row
             offset = simplify(index.floordiv(offset, extent))
         expanded[outermost] = Span(offset, size)
     return expanded

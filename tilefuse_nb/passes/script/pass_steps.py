@@ -53,6 +53,10 @@ _PASSES: dict[str, Pass] = {
     "fuse-and-hoist": fuse_and_hoist,
     "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
 }
+_ON_GENERICS = {
+    "linalg-fuse-elementwise-ops": "that it can compute inside its only user",
+    "linalg-fold-unit-extent-dims": "with a dimension of size 1 that it can drop",
+}
 
 
 @transform("apply_registered_pass", consumes=["target"])
@@ -86,6 +90,10 @@ def apply_registered_pass(line: Line) -> Payloads:
                 f"a pass runs on a function or a module, not on {op}",
                 hint="Give it %root, or a handle to func.func ops.",
             )
+    done = len(line.rewriter.rewrites)
     for function in [inner for op in line.ops() for inner in op.walk() if inner.name == "func.func"]:
         _PASSES[name](line.rewriter, function)
+    if name in _ON_GENERICS and len(line.rewriter.rewrites) == done:
+        hint = "Named ops take part only after `linalg-generalize-named-ops`."
+        line.note("note", f"`{name}` found no linalg.generic {_ON_GENERICS[name]}", hint)
     return [line.ops()]
