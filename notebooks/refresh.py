@@ -1,18 +1,19 @@
-"""Run each notebook and save it as it is committed: with text and PNG outputs, and no widgets."""
+"""Run the notebooks that are named, or all, and save them as committed: with text and PNG outputs, and no widgets."""
 
+import sys
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
 
-from tilefuse_nb.viz import WIDGET_VIEW
+from tilefuse_nb.viz.explorer import WIDGET_VIEW
 
 FOLDER = Path(__file__).parent
 
-for path in sorted(FOLDER.glob("*.ipynb")):
+for path in [Path(name) for name in sys.argv[1:]] or sorted(FOLDER.glob("*.ipynb")):
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
-    client.execute(cwd=FOLDER)
+    client.execute(cwd=path.parent)
     # A widget without its kernel shows as an error, and would hide the PNG.
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):

@@ -1,12 +1,31 @@
-"""`cost` and `explore`: a schedule in figures and in pictures."""
+"""`cost` and `explore`: a schedule in figures and in pictures. This is where the pictures get their steps."""
 
 from __future__ import annotations
 
-from tilefuse_nb.api import Program
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+from tilefuse_nb.analysis.indices import Size
+from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.engine.costs import Cost, account_of
 from tilefuse_nb.engine.kernel import choose_function
-from tilefuse_nb.engine.open_sizes import Wanted, by_name
-from tilefuse_nb.errors import Error
+from tilefuse_nb.engine.open_sizes import Wanted, by_name, settle
+from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.logs import Log, LogStep
+from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
+from tilefuse_nb.viz.history import History, Stage, WarpAccess
+
+if TYPE_CHECKING:
+    from tilefuse_nb.viz.explorer import Explorer
+    from tilefuse_nb.viz.pages import Page
+
+Check = Callable[[Program, Program], Verdict]
 
 
 def cost(program: Program, *, function: str | None = None, sizes: Wanted = None) -> Cost:
@@ -18,7 +37,174 @@ def cost(program: Program, *, function: str | None = None, sizes: Wanted = None)
     return account_of(chosen, by_name([chosen], sizes)).cost
 
 
+def explore(
+    program: Program | Log,
+    view: str = "tiles",
+    *,
+    op: str | None = None,
+    step: int | None = None,
+    at: Sequence[int] | None = None,
+    tensor: str | None = None,
+    sizes: Wanted = None,
+    function: str | None = None,
+    against: Program | None = None,
+    beside: Program | None = None,
+    roofline: tuple[float, float] | None = None,
+) -> Explorer:
+    """Six linked views of a schedule or a pass log: steps, tiles, fusion, threads, memory and cost.
+
+    The arguments say where it opens: `op` by its name or its result's, `step` as an index into `program.steps`,
+    `at` as iteration numbers from the outermost loop in, and `tensor` for the threads and memory views.
+    `against` checks the program, and opens on a counterexample. `beside` is another schedule for the cost view,
+    and `roofline` a machine's operations and bytes per second.
+    """
+    from tilefuse_nb.viz.explorer import Explorer
+
+    if isinstance(program, Log):
+        stages, opens_at = log_stages(program)
+        if step is not None:
+            line = program.steps[_step_number(step, program.steps)]
+            stages, opens_at = log_stages(program, line)
+    else:
+        verdict = None if against is None else check(against, _expect_program(program, "explore"), function=function)
+        stages, opens_at = script_stages(_expect_program(program, "explore"), verdict, check), -1
+        if step is not None:
+            opens_at = len(stages) - len(program.steps) + _step_number(step, program.steps)
+    rival = (
+        None if beside is None else Stage("the other schedule", partial(_module_of, _expect_program(beside, "beside")))
+    )
+    choice = Choice(view, None if step is None else opens_at, at=_iterations(at), roofline=_in_giga(roofline))
+    return Explorer(
+        opening(stages, choice, op=op, tensor=tensor, sizes=sizes, function=function, rival=rival, opens_at=opens_at)
+    )
+
+
+def opening(
+    stages: Sequence[Stage],
+    choice: Choice,
+    *,
+    op: str | None = None,
+    tensor: str | None = None,
+    sizes: Wanted = None,
+    function: str | None = None,
+    rival: Stage | None = None,
+    opens_at: int = -1,
+) -> Page:
+    from tilefuse_nb.viz.naming import op_named, tensor_named
+    from tilefuse_nb.viz.pages import Book, Page
+
+    if choice.view not in (*VIEWS, CLOSED):
+        hint = did_you_mean(str(choice.view), VIEWS) or f"The views are {', '.join(VIEWS)}."
+        raise Error(f"there is no view {choice.view!r}", hint=hint)
+    chosen, functions = None, []
+    if function is not None:
+        functions = [chosen := choose_function(stages[opens_at].module(), function)]
+    elif sizes is not None:
+        functions = [op for op in stages[opens_at].module().walk() if op.name == "func.func" and op.regions]
+    book = Book(History(stages, _accesses, rival), by_name(functions, sizes), opens_at)
+    if op is not None or chosen:
+        choice = choice._replace(op=op_named(Page(book, choice), op, chosen))
+    if tensor is not None:
+        choice = choice._replace(tensor=tensor_named(Page(book, choice), tensor))
+    return Page(book, choice)
+
+
+def script_stages(program: Program, verdict: Verdict | None, compare: Check | None) -> list[Stage]:
+    """The original, then every line of every script since. `compare` checks a line when the user looks at it."""
+    chain = [program]
+    while chain[0]._parent:
+        chain.insert(0, chain[0]._parent)
+    stages = [Stage("the original program", partial(_module_of, chain[0]))]
+    blamed = verdict.step if verdict is not None else None
+    for before, after in pairwise(chain):
+
+        def stage(step: Step | Rewrite, earlier: Stage, before: Program = before) -> Stage:
+            checking = partial(_check_step, compare, before, step) if compare else None
+            return Stage(step.text, lambda: step.program._module, checking, earlier=earlier)
+
+        for step, effects in zip(after.steps, after._effects):
+            line, rewrites = stage(step, stages[-1]), list[Stage]()
+            line.line = step.line if after is program else None
+            line.handles, line.consumed = step.handles, step.consumed
+            line.touched = {step._location, *(op.location for op in effects.ops)}
+            line.remark = "breaks it" * bool(blamed and blamed._location == step._location)
+            for rewrite in step.rewrites:
+                rewrites.append(stage(rewrite, (rewrites or stages)[-1]))
+            line.rewrites = rewrites
+            stages.append(line)
+    stages[-1].verdict = verdict
+    return stages
+
+
+def _module_of(program: Program) -> Op:
+    return program._module
+
+
+def _check_step(compare: Check, before: Program, step: Step | Rewrite) -> Verdict:
+    return compare(before, step.program)
+
+
+def log_stages(log: Log, wanted: LogStep | None = None, is_checked: bool = True) -> tuple[list[Stage], int]:
+    """The dumps that changed something, and which to open on: the one wanted, the culprit, or the last readable."""
+    culprit, stages = log.culprit if is_checked else None, dict[LogStep, Stage]()
+    is_reached, latest = is_checked, dict[str, Stage]()
+    for step in log.steps:
+        if step.changed or step is wanted:
+            stage = Stage(f"{step.text} @{step.function}", partial(_dump, step), line=step.line)
+            stage.earlier, stage.remark = latest.get(step.function), "breaks it" * (step is culprit)
+            stage.check = partial(getattr, step, "verdict") if is_checked else None
+            stage.verdict = step.verdict if is_reached else None
+            stages[step] = latest[step.function] = stage
+            is_reached &= step is not culprit
+    steps = list(stages)
+    chosen = wanted or culprit or next((step for step in reversed(steps) if step.program), steps[-1])
+    return list(stages.values()), steps.index(chosen)
+
+
+def _dump(step: LogStep) -> Op:
+    if not step.program:
+        raise Error(f"this dump cannot be read: {step.error.message if step.error else ''}")
+    return step.program._module
+
+
+def _accesses(module: Op, function: Op, sizes: Mapping[str, int]) -> Sequence[WarpAccess]:
+    from tilefuse_nb.codegen.accesses import accesses
+
+    every, given = settle(function, sizes)[1], dict[int, int | tuple[int, ...]]()
+    for position, argument in enumerate(function.body.arguments):
+        if argument.type.is_tensor:
+            shape = enumerate(argument.type.shape)
+            given[position] = tuple(every[str(Size(argument, axis))] if size is None else size for axis, size in shape)
+        elif str(argument) in every:
+            given[position] = every[str(argument)]
+    return accesses(module, function.attributes["sym_name"], given)
+
+
 def _expect_program(program: object, caller: str) -> Program:
     if not isinstance(program, Program):
         raise Error(f"{caller} takes a program, not a {type(program).__name__}", hint="Make one with `parse(text)`.")
     return program
+
+
+def _step_number(step: object, steps: Sequence[object]) -> int:
+    if not isinstance(step, Integral) or not -len(steps) <= int(step) < len(steps):
+        raise Error(
+            f"there is no step {step!r}",
+            hint=f"`step` is an index into `.steps`, which has {count(len(steps), 'step')}.",
+        )
+    return int(step) % len(steps)
+
+
+def _iterations(at: Sequence[int] | None) -> list[int] | None:
+    if at is not None and not (isinstance(at, Sequence) and all(isinstance(number, Integral) for number in at)):
+        raise Error(f"`at` takes a list of iteration numbers, such as [1, 2], not {at!r:.40}")
+    return None if at is None else [int(number) for number in at]
+
+
+def _in_giga(roofline: Sequence[float] | None) -> list[float] | None:
+    if roofline is None:
+        return None
+    is_pair = isinstance(roofline, Sequence) and len(roofline) == 2
+    if not (is_pair and all(isinstance(rate, Real) and 0 < float(rate) < math.inf for rate in roofline)):
+        raise Error(f"`roofline` takes operations and bytes per second, such as (10e12, 500e9), not {roofline!r:.40}")
+    return [float(rate) / 1e9 for rate in roofline]

@@ -194,6 +194,10 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
     return named, root, axes, kept
 
 
+def whole_of(tile: Value) -> Value:
+    return _view(tile, {})[0]
+
+
 def accesses_of(op: Op, origins: Origins) -> list[Access]:
     accesses = []
     for value, subscripts in _operands(op):

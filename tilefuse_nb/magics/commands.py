@@ -6,30 +6,65 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
+from traitlets import Bool, Enum, Int, Unicode
 
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
+from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.magics.inputs import file_text, program_named, substituted, variable_name
-from tilefuse_nb.viz import picture_bundle
-from tilefuse_nb.viz.report import SHOWN_STEPS, Outcome, Report, ScriptStep
+from tilefuse_nb.exploring import Check, log_stages, opening, script_stages
+from tilefuse_nb.logs import Log, is_log, read_log
+from tilefuse_nb.magics.inputs import file_text, program_named, variable_name
+from tilefuse_nb.magics.sliders import slider_values, with_sliders
+from tilefuse_nb.placeholders import substituted
+from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
+from tilefuse_nb.viz.explorer import bundle
+from tilefuse_nb.viz.history import Stage
+from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.report import Report
+from tilefuse_nb.viz.styles import THEMES
+from tilefuse_nb.viz.widget import ExplorerWidget, failure
 
 FIRST_LINE = 2  # of a cell's body: the magic itself stands on line 1
+
+_NO_CHECK = argument("--no-check", action="store_true", help="do not run the programs to compare them")
+_BACKEND = argument("--backend", help="check the kernel compiled for cpu, cuda or cuda-sim too")
+
+
+def _picture_arguments(magic: Any) -> Any:
+    magic = argument("--size", type=int, metavar="N", help="the value of every `?` in the pictures")(magic)
+    magic = argument("--op", help="the op to draw, by its name or its result's: matmul, %%5")(magic)
+    return argument("--view", choices=[*VIEWS, CLOSED], help="the view to open on")(magic)
 
 
 @magics_class
 class TileMagics(Magics):
     shell: Any
 
+    view = Enum([*VIEWS, CLOSED], "tiles", help="The view that a cell opens on.").tag(config=True)
+    check = Bool(True, help="Whether a transform or a pass log is checked.").tag(config=True)
+    backend = Unicode("numpy", help="With cpu, cuda or cuda-sim, that kernel is checked too.").tag(config=True)
+    size = Int(None, allow_none=True, min=0, help="The value of every `?` in the pictures.").tag(config=True)
+    theme = Enum(list(THEMES), "light", help="Of the PNG that is saved with a cell's output.").tag(config=True)
+    memory = Int(limits.RUN_MEMORY, min=1, help="The bytes that a check may take.").tag(config=True)
+    work = Int(limits.RUN_WORK, min=1, help="The scalar operations that a check may take.").tag(config=True)
+
     @no_var_expand
     @magic_arguments()
     @argument("name", metavar="NAME", help="the Python variable that gets the program")
     @argument("file", metavar="FILE", nargs="?", help="for the line magic: the file to read")
+    @_NO_CHECK
+    @_picture_arguments
     @line_cell_magic
     def tileir(self, line: str, cell: str | None = None) -> None:
         """Read MLIR (linalg on tensors) as a program, and draw it.
@@ -44,7 +79,8 @@ class TileMagics(Magics):
             %tileir layer models/layer.mlir
 
         ``${N}`` stands for the value of the Python variable ``N``. If the text holds a transform script
-        too, ``%transform layer -o tiled`` runs it.
+        too, ``%transform layer -o tiled`` runs it. A log from ``--mlir-print-ir-after-all`` is read as
+        steps, and each pass is checked.
         """
         arguments = self._arguments("tileir", line)
         name = variable_name(arguments.name)
@@ -52,24 +88,45 @@ class TileMagics(Magics):
             hint = f"Write `%%tileir {name}` with MLIR below it, or `%tileir {name} FILE` on its own."
             raise Error("tileir reads either its cell or a file", hint=hint)
         if cell is None:
-            path = self._substituted(arguments.file, "<path>", 1).strip("\"'")
-            program = parse(file_text(path), name=path)
+            path = substituted(Source(arguments.file, "<path>"), self.shell.user_ns).strip("\"'")
+            source = Source(file_text(path), path)
         else:
-            program = parse(self._substituted(cell, f"<{name}>"), name=f"<{name}>", line=FIRST_LINE)
-        self.shell.user_ns[name] = program
+            source = Source(cell, f"<{name}>", FIRST_LINE)
+            source = source._replace(text=substituted(source, self.shell.user_ns))
+        if is_log(source.text):
+            self.shell.user_ns[name] = log = read_log(source.text, name=source.name, line=source.first_line)
+            self._show_log(log, arguments)
+            return
 
-        report = Report()
+        program, report = parse(source.text, name=source.name, line=source.first_line), Report()
+        is_summed_up = is_large(program._module)
+        page = self._page(script_stages(program, None, None), arguments, CLOSED if is_summed_up else None)
+        self.shell.user_ns[name] = program
+        report.notes(program.notes)
         if program.has_script:
             report.say(f"`{name}` holds a script, which has not run. `%transform {name} -o {name}_tiled` runs it.")
-        report.program(program._module, name, unfolded=cell is None)
-        self._show(report, program)
+        if is_summed_up:
+            report.summary(program._module)
+        report.program(program._module, name)
+        self._show(report, page)
+
+    def _show_log(self, log: Log, arguments: Namespace) -> None:
+        report, is_checked = Report(), self.check and not arguments.no_check
+        stages, opens_at = log_stages(log, is_checked=is_checked)
+        if is_checked:
+            report.verdict(log.verdict)
+        report.say(f"`{arguments.name}` is a pass log. {len(stages):,} of its {len(log.steps):,} dumps are new.")
+        self._show(report, self._page(stages, arguments, "tiles" if is_checked and log.culprit else "steps", opens_at))
 
     @no_var_expand
     @magic_arguments()
     @argument("name", metavar="NAME", help="the program to transform; it stays as it is")
     @argument("-o", dest="output", metavar="OUT", help="the Python variable that gets the result")
     @argument("--force", action="store_true", help="apply a step that would be refused, to see the damage")
-    @argument("--no-check", action="store_true", help="do not run both programs to compare them")
+    @_NO_CHECK
+    @_BACKEND
+    @_picture_arguments
+    @argument("--slider", action="append", default=[], metavar="T", help="a slider for ${T}: T, T=8,16,32 or T=4:64:4")
     @line_cell_magic
     def transform(self, line: str, cell: str | None = None) -> None:
         """Apply a transform script to a program, check that the result is still right, and draw it.
@@ -93,24 +150,37 @@ class TileMagics(Magics):
         if cell is None and not before.has_script:
             hint = "Write `%%transform`, with two percent signs, and a script below it."
             raise Error(f"`{arguments.name}` holds no script of its own", hint=hint)
-        script = None if cell is None else self._substituted(cell, "<script>")
-        after = before.transform(script, force=arguments.force, line=FIRST_LINE)
+        sliders = dict(slider_values(flag, cell or "", self.shell.user_ns) for flag in arguments.slider)
+        namespace = {**{name: values[0] for name, values in sliders.items()}, **self.shell.user_ns}
+        compare = self._comparison(arguments) if self.check and not arguments.no_check else None
+
+        def apply(values: Mapping[str, object]) -> Program:
+            names = ChainMap(dict(values), namespace)
+            script = None if cell is None else substituted(Source(cell, "<script>", FIRST_LINE), names)
+            return before.transform(script, force=arguments.force, line=FIRST_LINE)
+
+        def page_of(program: Program, verdict: Verdict | None) -> Page:
+            is_wrong = verdict is not None and verdict.status == "differs"
+            return self._page(script_stages(program, verdict, compare), arguments, "tiles" if is_wrong else None)
+
+        after, report = apply({}), Report()
+        page = page_of(after, None)  # a bad flag is found before anything is bound
         if output:  # before the check, which the user may interrupt
             self.shell.user_ns[output] = after
-
-        report = Report()
-        if not arguments.no_check:
-            report.verdict(_checked(before, after))
+        if compare:
+            report.verdict(verdict := compare(before, after))
+            page = page_of(after, verdict)
         report.notes(after.notes)
-        steps = [ScriptStep(step.line, step.text, step.handles) for step in after.steps[:SHOWN_STEPS]]
-        report.steps(steps, len(after.steps))
-        report.program(after._module, output, unfolded=True)
-        self._show(report, after)
+        report.program(after._module, output)
+        judge = partial(compare, before) if compare else None
+        self._show(report, page, partial(with_sliders, sliders, namespace, apply, judge, page_of) if sliders else None)
 
     @no_var_expand
     @magic_arguments()
     @argument("before", metavar="BEFORE", help="the program that is known to be right")
     @argument("after", metavar="AFTER", help="the program to judge, from any compiler")
+    @_BACKEND
+    @_picture_arguments
     @line_magic
     def tilecheck(self, line: str) -> None:
         """Run two programs on the same inputs, and say whether they give the same values.
@@ -119,13 +189,15 @@ class TileMagics(Magics):
 
             %tilecheck layer tiled
 
-        To choose the function, the inputs or the sizes, call ``tilefuse_nb.check`` instead.
+        If they differ, the picture shows where. To choose the function, the inputs or the sizes,
+        call ``tilefuse_nb.check`` instead.
         """
         arguments = self._arguments("tilecheck", line)
         before, after = (program_named(name, self.shell.user_ns) for name in (arguments.before, arguments.after))
-        report = Report()
-        report.verdict(_checked(before, after))
-        display(report.bundle(), raw=True)
+        compare, report = self._comparison(arguments), Report()
+        report.verdict(verdict := compare(before, after))
+        view = "tiles" if verdict.status == "differs" else CLOSED
+        self._show(report, self._page(script_stages(after, verdict, compare), arguments, view))
 
     def _arguments(self, magic: str, line: str) -> Namespace:
         try:
@@ -134,16 +206,22 @@ class TileMagics(Magics):
             raise Error(f"%{magic}: {error}", hint=f"`%{magic}?` lists its arguments.") from None
         return arguments
 
-    def _substituted(self, text: str, name: str, first_line: int = FIRST_LINE) -> str:
-        return substituted(Source(text, name, first_line), self.shell.user_ns)
+    def _comparison(self, arguments: Namespace) -> Check:
+        return partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)
 
-    def _show(self, report: Report, program: Program) -> None:
+    def _page(self, stages: Sequence[Stage], arguments: Namespace, fitting: str | None, opens_at: int = -1) -> Page:
+        """A flag comes first, then the view that fits this result, then the default."""
+        is_default = self.view == CLOSED or (arguments.op and fitting == CLOSED)
+        view = arguments.view or (self.view if is_default else fitting or self.view)
+        size, op = self.size if arguments.size is None else arguments.size, arguments.op and arguments.op.strip("\"'")
+        return opening(stages, Choice(view), op=op, sizes=size, opens_at=opens_at)
+
+    def _show(self, report: Report, page: Page, wrap: Callable[[ExplorerWidget], Any] | None = None) -> None:
         """Two outputs, because a front end shows only one form of each, and would pick the HTML over the PNG."""
         display(report.bundle(), raw=True)
-        data, metadata = picture_bundle(program._module, interactive=hasattr(self.shell, "kernel"))
+        try:
+            widget = ExplorerWidget(page, shows_verdict=False) if hasattr(self.shell, "kernel") else None
+            data, metadata = bundle(page, self.theme, widget and (wrap(widget) if wrap else widget).model_id)
+        except Exception as error:  # the cell's result is worth more than its picture
+            data, metadata = {"text/plain": f"No picture: {failure(error)}"}, {}
         display(data, metadata=metadata, raw=True)
-
-
-def _checked(before: Program, after: Program) -> Outcome:
-    verdict = check(before, after)
-    return Outcome(verdict.status, str(verdict))

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from tilefuse_nb.api import Program
-from tilefuse_nb.errors import Error, Location, Source, did_you_mean
-
-# Strings are matched so that a `//` inside one does not start a comment.
-_COMMENT_OR_STRING = re.compile(r'(//.*)|"(?:[^"\\\n]|\\.)*"')
-_PLACEHOLDER = re.compile(r"\$\{([^}\n]*)(\}?)")
+from tilefuse_nb.errors import Error, did_you_mean
 
 
 def variable_name(name: str) -> str:
@@ -40,27 +35,3 @@ def file_text(path: str) -> str:
     except (OSError, RuntimeError) as error:  # RuntimeError is for `~name` with no such user
         cause = getattr(error, "strerror", None) or error
         raise Error(f"cannot read {path}: {cause}", hint=f"Paths are relative to {Path.cwd()}.") from None
-
-
-def substituted(cell: Source, namespace: Mapping[str, object]) -> str:
-    """The text with each `${name}` outside comments replaced. No line moves, so messages still point right."""
-
-    def value(placeholder: re.Match[str]) -> str:
-        if any(start <= placeholder.start() < end for start, end in comments):
-            return placeholder[0]
-        name, at = placeholder[1].strip(), Location(cell, placeholder.start())
-        if not placeholder[2]:
-            raise Error("this `${` is never closed", at)
-        if not name.isidentifier():
-            hint = "Compute the value in a Python cell, as in `T = 2 * 16`, and write `${T}`."
-            raise Error("`${…}` takes the name of a Python variable, and nothing else", at, hint)
-        if name not in namespace:
-            raise Error(f"there is no Python variable `{name}`", at, did_you_mean(name, namespace))
-        if len((text := str(namespace[name])).splitlines()) > 1:
-            raise Error(f"`{name}` prints as several lines, and `${{…}}` takes one", at)
-        return text.rstrip("\r\n")
-
-    if "${" not in cell.text:
-        return cell.text
-    comments = [match.span() for match in _COMMENT_OR_STRING.finditer(cell.text) if match[1]]
-    return _PLACEHOLDER.sub(value, cell.text)

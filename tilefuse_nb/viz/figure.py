@@ -1,107 +1,123 @@
-"""Paints a scene with matplotlib, for readers who have no kernel. It never touches pyplot's state."""
+"""Paints a scene with matplotlib, for papers and for readers who have no kernel. It never touches pyplot."""
 
 from __future__ import annotations
 
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import BoxStyle
+from matplotlib.path import Path
 
 from tilefuse_nb.viz.layout import CHARACTER, LINE
-from tilefuse_nb.viz.scene import Level, Rect, Scene, readout, selected_tiles, slice_rect, slice_text
+from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Scene
+from tilefuse_nb.viz.styles import STYLES, THEMES
 
-INK, FAINT, FRAME, PAPER = "#1c1c1c", "#616161", "#9e9e9e", "#f3f3f3"
-HEADER = 28
-NARROWEST = 640
-_STYLES: dict[str, dict[str, Any]] = {
-    "title": {"size": 11.5, "weight": "bold"},
-    "caption": {"size": 10.5, "color": FAINT},
-    "tick": {"size": 9.5, "color": FAINT},
-    "name": {"size": 11, "style": "italic"},
-    "upright name": {"size": 11, "style": "italic", "rotation": 90, "rotation_mode": "anchor"},
-    "label": {"size": 10},
-    "slice": {"size": 10.5, "family": "monospace"},
-    "readout": {"size": 11.5},
-}
+SCREEN_DPI = 108
+_HEADER = 28
+_NARROWEST = 640
+_ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
+_TYPE_SIZE = 0.95  # DejaVu is wider than the browser's fonts
 
 
-def page_width(scene: Scene) -> int:
-    return max(scene["width"], NARROWEST)
+class Picture(Figure):
+    """A figure that shows in a notebook without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, "png", SCREEN_DPI)
 
 
-def figure(scene: Scene) -> Figure:
-    """One point of the figure is one pixel of the scene."""
-    width = page_width(scene)
-    columns = int(width / CHARACTER)
-    said = [line for part in readout(scene) for line in textwrap.wrap(part, columns)] if scene["levels"] else []
-    if len(" ".join(said)) <= columns:
-        said = [" ".join(said)]
-    notes = textwrap.wrap(" ".join(scene["notes"]), columns)
-    bottom = scene["height"] + (len(said) + len(notes)) * (LINE + 2) + 6
-    result = Figure(figsize=(width / 72, (HEADER + bottom) / 72), facecolor="white")
-    axes = result.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(bottom, -HEADER))
-    axes.set_axis_off()
-
-    _text(axes, scene["title"], 6, -12, "readout")
-    for text in scene["texts"]:
-        _text(axes, text["text"], text["x"], text["y"], text["style"], text["anchor"])
-    for level in scene["levels"]:
-        _level(axes, level)
-    _operands(axes, scene)
-    for n, line in enumerate(said + notes):
-        _text(axes, line, 6, scene["height"] + 12 + n * (LINE + 2), "readout" if n < len(said) else "caption")
-    return result
-
-
-def png(scene: Scene) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings():
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """Places are exact, so the user's layout settings must not move them."""
+    settings = {"savefig.bbox": "standard", "svg.fonttype": "none", "svg.hashsalt": "tilefuse", "pdf.fonttype": 42}
+    with warnings.catch_warnings(), matplotlib.rc_context(settings):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
-        figure(scene).savefig(file, format="png", dpi=108, metadata={"Software": None})
+        yield
+
+
+def rendered(figure: Figure, format: str, dpi: int) -> bytes:
+    file = io.BytesIO()
+    undated = {"png": {"Software": None}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}[format]
+    with _own_settings():
+        figure.savefig(file, format=format, dpi=dpi, metadata=undated, facecolor="auto")
     return file.getvalue()
 
 
-def _text(axes: Axes, text: str, x: float, y: float, style: str, anchor: str = "start") -> None:
-    align = {"start": "left", "middle": "center", "end": "right"}[anchor]
-    axes.text(x, y, text, {"color": INK, **_STYLES[style]}, ha=align, parse_math=False, usetex=False)
+def page_width(scene: Scene) -> int:
+    return round(max(scene.width + 6, _NARROWEST))
 
 
-def _rects(axes: Axes, rects: Sequence[Rect], **style: Any) -> None:
-    corners = [[(x, y), (x + width, y), (x + width, y + height), (x, y + height)] for x, y, width, height in rects]
-    axes.add_collection(PolyCollection(corners, joinstyle="miter", **style), autolim=False)
+def figure_of(scene: Scene, theme: str) -> Figure:
+    """One point of the figure is one pixel of the scene."""
+    width, colours = page_width(scene), THEMES[theme]
+    columns = int(width / CHARACTER * 1.1)
+    lines = [("text", line) for line in textwrap.wrap(scene.rest.says, columns)]
+    lines += [("caption", line) for line in textwrap.wrap(" ".join(scene.notes), columns)]
+    bottom = scene.height + len(lines) * (LINE + 2) + 6
+    figure = Picture(figsize=(width / 72, (_HEADER + bottom) / 72), facecolor=colours["page"], layout="none")
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(bottom, -_HEADER))
+    axes.set_axis_off()
+
+    marks: list[Mark] = [Label("text", (6, -12), scene.title), *scene.marks, *scene.rest.marks]
+    marks += [Box("lit", scene.spots[number].rect) for number in scene.rest.lit]
+    marks += [Label(style, (6, scene.height + 12 + n * (LINE + 2)), line) for n, (style, line) in enumerate(lines)]
+    for style, shapes in groupby((mark for mark in marks if not isinstance(mark, Label)), lambda mark: mark.style):
+        _paint(axes, list(shapes), STYLES[style], colours)
+    for mark in marks:
+        if isinstance(mark, Label):
+            _write(axes, mark, STYLES[mark.style], colours)
+    return figure
 
 
-def _level(axes: Axes, level: Level) -> None:
-    _rects(axes, [level["frame"]], facecolor=PAPER, edgecolor=FRAME, linewidth=1)
-    filled = [tile for tile in level["tiles"] if tile["kind"] != "empty"]
-    colours = [tile["colour"] for tile in filled]
-    _rects(axes, [tile["rect"] for tile in filled], facecolors=colours, edgecolor="white", linewidth=0.6)
-    short, empty = ([tile["rect"] for tile in level["tiles"] if tile["kind"] == kind] for kind in ("short", "empty"))
-    _rects(axes, short, facecolor="none", edgecolor=(0, 0, 0, 0.3), linewidth=0, hatch="//")
-    _rects(axes, empty, facecolor="none", edgecolor=FRAME, linewidth=0.8, linestyle=(0, (3, 2)))
-    _rects(axes, [level["tiles"][level["selected"]]["rect"]], facecolor="none", edgecolor=INK, linewidth=2)
-    for tile in level["tiles"]:
-        if tile["label"]:
-            x, y, width, height = tile["rect"]
-            _text(axes, tile["label"], x + width / 2, y + height / 2 + 3.5, "label", "middle")
+def _write(axes: Axes, label: Label, style: Mapping[str, Any], colours: Mapping[str, str]) -> None:
+    axes.text(
+        *label.at,
+        label.text,
+        size=style["size"] * _TYPE_SIZE,
+        color=colours.get(style["fill"], style["fill"]),
+        family="monospace" if style.get("mono") else "sans-serif",
+        weight="bold" if style.get("bold") else "normal",
+        style="italic" if style.get("italic") else "normal",
+        rotation=90 * style.get("upright", False),
+        rotation_mode="anchor",
+        ha=_ALIGNMENTS[label.anchor],
+        parse_math=False,
+        usetex=False,
+    )
 
 
-def _operands(axes: Axes, scene: Scene) -> None:
-    tiles = selected_tiles(scene)
-    for number, operand in enumerate(scene["operands"]):
-        _rects(axes, [operand["frame"]], facecolor=PAPER, edgecolor=FRAME, linewidth=1)
-        if tiles[-1]["kind"] == "empty":
-            continue
-        for tile in tiles:
-            rect = slice_rect(operand, tile["slices"][number])
-            if tile is tiles[-1]:
-                _rects(axes, [rect], facecolor=tile["colour"], edgecolor=INK, linewidth=1.5)
-            else:
-                _rects(axes, [rect], facecolor=(tile["colour"], 0.4), edgecolor=FAINT, linewidth=0.5)
-        x, y, _, height = operand["frame"]
-        _text(axes, slice_text(operand, tiles[-1]["slices"][number]), x, y + height + 15, "slice")
+def _outline(shape: Box | Line, radius: float) -> Path:
+    if isinstance(shape, Line):
+        return Path(shape.points)
+    x, y, width, height = shape.rect
+    if radius:
+        return BoxStyle.Round(0, radius)(x, y, width, height, 1)
+    return Path([(x, y), (x + width, y), (x + width, y + height), (x, y + height), (x, y)], closed=True)
+
+
+def _paint(axes: Axes, shapes: Sequence[Box | Line], style: Mapping[str, Any], colours: Mapping[str, str]) -> None:
+    def fill(shape: Box | Line) -> tuple[str, float]:
+        colour = (isinstance(shape, Box) and shape.fill) or style.get("fill")
+        return (colours.get(colour, colour), style.get("opacity", 1)) if colour else ("black", 0)
+
+    def add(**looks: Any) -> None:
+        axes.add_collection(PathCollection(paths, joinstyle="miter", **looks), autolim=False)
+
+    paths, width = [_outline(shape, style.get("round", 0)) for shape in shapes], style.get("width", 0)
+    if style.get("halo"):
+        add(facecolors="none", edgecolors=colours["page"], linewidths=width + 1.6)
+    if style.get("hatch"):
+        add(facecolors="none", edgecolors=[(0, 0, 0, 0.35)], linewidths=0, hatch="///")
+    else:
+        stroke = colours.get(style.get("stroke", ""), style.get("stroke", "none"))
+        dashes = [(0, (3, 2))] if style.get("dashed") else "solid"
+        add(facecolors=[fill(shape) for shape in shapes], edgecolors=stroke, linewidths=width, linestyles=dashes)

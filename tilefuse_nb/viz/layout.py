@@ -1,25 +1,35 @@
-"""Where panels and their labels go on the canvas. Both painters take their places from here."""
+"""Panels: frames with titles and rulers, laid out on a scene."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from tilefuse_nb.viz.scene import Rect, Text
+from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Rect, Scene
+from tilefuse_nb.viz.styles import SHARED
+from tilefuse_nb.viz.wording import Bounds
 
-PAGE_WIDTH = 1100
+PAGE_WIDTH = 1080
 CHARACTER = 6.7  # pixels, at most, of a label's character
 LINE = 15
-BAR = 22  # the thickness of a panel with fewer than two dimensions
-GAP = 8
-FOOT = 24  # under a frame, for one line
+BAR = 24  # the thickness of a panel with fewer than two dimensions
+SMALLEST_MARK = 4  # a thread's slice of a large tensor must still show
+_GAP = 8
+_FOOT = 24  # under a frame, for one line
+_SMALLEST_ELEMENT = 7  # that gets grid lines
 
 
 class Ruler(NamedTuple):
-    name: str
+    name: str  # rows with no name get no ticks
+    axis: int  # the dimension that it measures
     start: int
     stop: int
     length: float  # pixels
+
+    @property
+    def scale(self) -> float:
+        return self.length / max(self.stop - self.start, 1)
 
 
 class Panel(NamedTuple):
@@ -27,11 +37,18 @@ class Panel(NamedTuple):
 
     title: str
     caption: str
-    rows: Ruler | None
-    columns: Ruler | None
+    rulers: Sequence[Ruler]  # rows and columns, or columns alone, or none
     footer: str = ""
     overhang: tuple[float, float] = (0, 0)  # pixels right of the frame and below it, for tiles past the end
     least_width: float = 0
+
+    @property
+    def rows(self) -> Ruler | None:
+        return self.rulers[0] if len(self.rulers) == 2 else None
+
+    @property
+    def columns(self) -> Ruler | None:
+        return self.rulers[-1] if self.rulers else None
 
     @property
     def margin(self) -> float:
@@ -44,68 +61,150 @@ class Panel(NamedTuple):
     @property
     def width(self) -> float:
         """Without the margin."""
-        characters = max(len(self.title) * 1.1, len(self.caption) * 0.85, len(self.footer) * 0.85)
-        return max(self.frame_size[0] + self.overhang[0], characters * CHARACTER, self.least_width) + GAP
+        characters = max(len(self.title) * 1.1, len(self.caption) * 0.88, len(self.footer) * 0.88)
+        return max(self.frame_size[0] + self.overhang[0], characters * CHARACTER, self.least_width) + _GAP
 
     @property
     def height(self) -> float:
-        return 3 * LINE + 5 + self.frame_size[1] + self.overhang[1] + FOOT
+        return 3 * LINE + 5 + self.frame_size[1] + self.overhang[1] + _FOOT
 
 
-def lengths(extents: Sequence[int], longest: float, largest: int) -> list[float]:
+class Frame(NamedTuple):
+    """A panel in its place."""
+
+    panel: Panel
+    rect: Rect
+
+    def place(self, bounds: Bounds, least: float = 0) -> Rect:
+        """Where a box of elements lies. With `least`, it is kept inside the frame and at least that many pixels."""
+
+        def along(ruler: Ruler | None, origin: float, length: float) -> tuple[float, float]:
+            if not ruler:
+                return origin, length
+            start, stop = bounds[ruler.axis]
+            low, high = (start - ruler.start) * ruler.scale, (stop - ruler.start) * ruler.scale
+            size = high - low
+            if least:
+                size = max(min(high, length) - max(low, 0), least)
+                low = min(max(low, 0), length - size)
+            return round(origin + low, 1), round(size, 1)
+
+        x, width = along(self.panel.columns, self.rect[0], self.rect[2])
+        y, height = along(self.panel.rows, self.rect[1], self.rect[3])
+        return x, y, width, height
+
+    def shows(self, bounds: Bounds) -> bool:
+        return all(bounds[r.axis][0] < r.stop and r.start < bounds[r.axis][1] for r in self.panel.rulers)
+
+    def below(self, text: str, style: str = "code") -> Label:
+        x, y, _, height = self.rect
+        return Label(style, (x, y + height + self.panel.overhang[1] + LINE), text)
+
+    def element_lines(self) -> list[Mark]:
+        """Lines between the elements, where there is room for them."""
+        (x, y, width, height), rows, columns = self.rect, self.panel.rows, self.panel.columns
+        if any(ruler.scale < _SMALLEST_ELEMENT for ruler in self.panel.rulers):
+            return []
+
+        def cuts(ruler: Ruler | None, origin: float) -> list[float]:
+            return [round(origin + n * ruler.scale, 1) for n in range(1, ruler.stop - ruler.start)] if ruler else []
+
+        upright = [Line("grid", [(cut, y), (cut, y + height)]) for cut in cuts(columns, x)]
+        return [*upright, *(Line("grid", [(x, cut), (x + width, cut)]) for cut in cuts(rows, y))]
+
+
+def lengths(extents: Sequence[int], longest: float, largest: int = 0) -> list[float]:
     """Pixels for each extent. True to scale down to half the largest, then compressed, so 3 shows beside 4096."""
-    shares = [extent / max(largest, 1) for extent in extents]
+    shares = [extent / max(largest, *extents, 1) for extent in extents]
     return [round(longest * max(share, (share / 2) ** 0.5, 0.4)) for share in shares]
 
 
-class Canvas:
-    def __init__(self) -> None:
-        self.texts: list[Text] = []
-        self.width = self.height = 0.0
-        self._left = self._top = 0.0
+def rulers_for(
+    names: Sequence[str], axes: Sequence[int], window: Bounds, longest: float, largest: int = 0
+) -> list[Ruler]:
+    pixels = lengths([window[axis][1] - window[axis][0] for axis in axes], longest, largest)
+    return [
+        Ruler(name, axis, window[axis][0], window[axis][1], length) for name, axis, length in zip(names, axes, pixels)
+    ]
 
-    def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]]) -> list[Rect]:
-        """Put a grid of panels right of the last one, or below if the page is full. Returns their frames."""
+
+def centred(text: str, rect: Rect, style: str = "label") -> list[Mark]:
+    """A label in the middle of a box, if it fits."""
+    x, y, width, height = rect
+    fits = len(text) * CHARACTER * 0.95 + 1 <= width and height >= 11
+    return [Label(style, (round(x + width / 2, 1), round(y + height / 2 + 3.5, 1)), text, "middle")] if fits else []
+
+
+def runs(flags: Sequence[object]) -> list[tuple[int, int]]:
+    """The stretches that are true."""
+    stretches = [
+        [place for place, _ in group] for flag, group in groupby(enumerate(flags), lambda pair: bool(pair[1])) if flag
+    ]
+    return [(stretch[0], stretch[-1] + 1) for stretch in stretches]
+
+
+def legend(scene: Scene, entries: Sequence[tuple[str, str, str]], left: float = 33, top: float = 0) -> None:
+    """A row of samples, by default under all that is drawn. An entry is a style, a fill and its meaning."""
+    x, y = left, (top or scene.height) + 2
+    for style, fill, meaning in entries:
+        under = [Box("flat", (x, y, 12, 12), SHARED)] if style == "short" else []
+        scene.marks += [*under, Box(style, (x, y, 12, 12), fill), Label("caption", (x + 17, y + 10), meaning)]
+        x += 30 + len(meaning) * CHARACTER * 0.88
+    if entries:
+        scene.reach(x, y + 18)
+
+
+class Shelf:
+    """Puts groups of panels on a scene from left to right, and begins a new row when the page is full."""
+
+    def __init__(self, scene: Scene, left: float = 0) -> None:
+        self.scene, self.margin = scene, left
+        self._left, self._top, self._bottom = left, 0.0, 0.0
+
+    def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]] = ((0, 0),)) -> list[Frame]:
+        """`cells` gives each panel's row and column in the group."""
         rows, columns = (range(1 + max(cell[side] for cell in cells)) for side in (0, 1))
         in_column = [[panel for panel, cell in zip(panels, cells) if cell[1] == column] for column in columns]
         margins = [max(panel.margin for panel in column) for column in in_column]
         widths = [margin + max(panel.width for panel in column) for margin, column in zip(margins, in_column)]
         heights = [max(panel.height for panel, cell in zip(panels, cells) if cell[0] == row) for row in rows]
-        if self._left and self._left + sum(widths) > PAGE_WIDTH:
-            self._left, self._top = 0, self.height
+        if self._left > self.margin and self._left + sum(widths) > PAGE_WIDTH:
+            self._left, self._top = self.margin, self._bottom
         frames = [
-            self._label(
+            self._draw(
                 panel, round(self._left + sum(widths[:column]) + margins[column]), self._top + sum(heights[:row])
             )
             for panel, (row, column) in zip(panels, cells)
         ]
-        self._left += sum(widths)
-        self.width, self.height = max(self.width, self._left), max(self.height, self._top + sum(heights))
+        self._left, self._bottom = self._left + sum(widths), max(self._bottom, self._top + sum(heights))
+        self.scene.reach(self._left, self._bottom)
         return frames
 
-    def _label(self, panel: Panel, x: float, top: float) -> Rect:
+    def _draw(self, panel: Panel, x: float, top: float) -> Frame:
         y, (width, height) = round(top + 3 * LINE + 5), panel.frame_size
-        texts = [
-            Text(text=panel.title, x=x, y=top + LINE - 2, anchor="start", style="title"),
-            Text(text=panel.caption, x=x, y=top + 2 * LINE - 2, anchor="start", style="caption"),
-            Text(text=panel.footer, x=x, y=y + height + panel.overhang[1] + LINE, anchor="start", style="caption"),
+        frame = Frame(panel, (x, y, width, height))
+        labels = [
+            Label("title", (x, top + LINE - 2), panel.title),
+            Label("caption", (x, top + 2 * LINE - 2), panel.caption),
+            frame.below(panel.footer, "caption"),
         ]
         if columns := panel.columns:
             start, stop = str(columns.start), str(columns.stop)
-            texts.append(Text(text=stop, x=x + width, y=y - 5, anchor="end", style="tick"))
+            labels.append(Label("tick", (x + width, y - 5), stop, "end"))
             # In a narrow panel the name takes the place of the first tick.
             if (len(columns.name) + 2 * len(stop) + 1) * CHARACTER <= width:
-                texts.append(Text(text=start, x=x, y=y - 5, anchor="start", style="tick"))
-                texts.append(Text(text=columns.name, x=x + width / 2, y=y - 5, anchor="middle", style="name"))
+                labels += [
+                    Label("tick", (x, y - 5), start),
+                    Label("name", (x + width / 2, y - 5), columns.name, "middle"),
+                ]
             else:
-                right = x + width - (len(stop) + 1) * CHARACTER
-                texts.append(Text(text=columns.name, x=right, y=y - 5, anchor="end", style="name"))
-        if rows := panel.rows:
-            texts.append(Text(text=str(rows.start), x=x - 5, y=y + 8, anchor="end", style="tick"))
-            texts.append(Text(text=str(rows.stop), x=x - 5, y=y + height, anchor="end", style="tick"))
+                labels.append(Label("name", (x + width - (len(stop) + 1) * CHARACTER, y - 5), columns.name, "end"))
+        if (rows := panel.rows) and rows.name:
+            labels.append(Label("tick", (x - 5, y + 8), str(rows.start), "end"))
+            labels.append(Label("tick", (x - 5, y + height), str(rows.stop), "end"))
             if len(rows.name) <= 2:
-                texts.append(Text(text=rows.name, x=x - 5, y=y + height / 2 + 4, anchor="end", style="name"))
+                labels += [Label("name", (x - 5, y + height / 2 + 4), rows.name, "end")] * (height >= 36)
             else:
-                texts.append(Text(text=rows.name, x=x - 13, y=y + height / 2, anchor="middle", style="upright name"))
-        self.texts += [text for text in texts if text["text"]]
-        return [x, y, width, height]
+                labels.append(Label("upright", (x - 7 - 6 * len(str(rows.stop)), y + height / 2), rows.name, "middle"))
+        self.scene.marks += [Box("frame", frame.rect), *(label for label in labels if label.text)]
+        return frame

@@ -1,25 +1,28 @@
-"""An op's loops as levels of tiling: which loops make a level, what to call them, and which tiles to show."""
+"""An op's loops as levels of tiling: what to call them, and which of their tiles to show."""
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.indices import ranges_of
-from tilefuse_nb.engine.placement import COMPUTE_OPS
+from tilefuse_nb.analysis.indices import Range, ranges_of
+from tilefuse_nb.engine.placement import Access, bands_of, counted, image, noun_for, owner_of
 from tilefuse_nb.engine.trace import Tiles, Trace
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.affine import Dim, dims_in, is_linear
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.viz.wording import Bounds
 
-# Tiles in one panel. With more, a slider pages through them.
-ALONG_A_LINE = 64
-ALONG_A_SIDE = 32
-IN_A_GRID = ALONG_A_SIDE**2
-
-_OWNERS = ("block", "workgroup", "warpgroup", "warp", "thread", "lane")  # as found in a mapping's attribute
+# Cells in one panel. With more tiles, a cell stands for a group of them until the user zooms in.
+ALONG_A_SIDE, IN_A_GRID = 32, 256
+IN_A_PAGE = 1024  # for tiles that are dealt out in an order that cannot be grouped
 
 
 class Band(NamedTuple):
@@ -27,143 +30,228 @@ class Band(NamedTuple):
 
     noun: str  # what one iteration is called
     names: list[str]  # for each induction variable: the id that it is mapped to, or its own name
-    is_parallel: bool
-    is_mapped: bool
+    loops: Sequence[Op] = ()
 
-    def counted(self, trips: Sequence[int]) -> str:
-        return f"{by(trips) or 1} {self.noun}{'' if math.prod(trips) == 1 else 's'}"
+    @property
+    def is_parallel(self) -> bool:
+        return any(loop.name == "scf.forall" for loop in self.loops)
 
-    def owner(self, iterations: Sequence[int], values: Sequence[int]) -> str:
-        ids = ", ".join(f"{name}={id}" for name, id in zip(self.names, iterations if self.is_mapped else values))
-        if not ids:
+    @property
+    def is_mapped(self) -> bool:
+        return any(map(owner_of, self.loops))
+
+    def ids(self, tile: Tile) -> Sequence[int]:
+        return tile.iterations if self.is_mapped else tile.values
+
+    def owner(self, tile: Tile) -> str:
+        if not self.names:
             return "the whole op"
+        if tile.is_group:
+            return counted([last - first + 1 for first, last in zip(tile.iterations, tile.last)], self.noun)
+        ids = ", ".join(f"{name}={id}" for name, id in zip(self.names, self.ids(tile)))
         return f"{self.noun} ({ids})" if len(self.names) > 1 else f"{self.noun} {ids}"
 
 
-NO_LOOPS = Band("tile", [], True, False)
+class Tile(NamedTuple):
+    """One iteration of a level's loops, or a group of them."""
+
+    iterations: list[int]  # counted from 0
+    last: list[int]  # of the group
+    values: list[int]
+    box: Bounds  # in the op's iteration space
+    slices: list[Bounds]  # for each operand
+    is_empty: bool
+
+    @property
+    def is_group(self) -> bool:
+        return self.last != self.iterations
+
+    def holds(self, other: Tile) -> bool:
+        return all(first <= at <= last for first, at, last in zip(self.iterations, other.iterations, self.last))
 
 
-class Sample(NamedTuple):
-    """The tiles of one level that the picture shows, inside the selected tile of the level before."""
+class Level(NamedTuple):
+    """The tiles of one level, inside the selected tile of the level before."""
 
     band: Band
     first_variable: int
     trips: list[int]
     movers: list[list[int]]  # for each axis of the iteration space, the level's variables that move it
     axes: list[int]  # the one or two on show
-    iterations: np.ndarray  # a row for each tile
-    tiles: Tiles  # with one leading axis
-    selected: int
-    parent: np.ndarray  # the box that they cut up
-    partly_shown: list[int]  # variables
+    cells: list[Tile]
+    selected: Tile
+    parent: Bounds  # the box that they cut up
+    full: list[int]  # the size of a tile that is not short
+    hidden: list[int]  # variables that the panel does not show all of, and cannot zoom out on
 
 
-def by(sizes: Sequence[object]) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(map(str, sizes))
+def bands_for(trace: Trace, name: Callable[[Value], str]) -> list[Band]:
+    if not trace.loops:
+        return [Band("point" if trace.ranges else "tile", [loop.variable.name for loop in trace.ranges])]
+    bands = []
+    for loops in bands_of(trace.loops):
+        names = [name(loop.variable) for loop in ranges_of(*loops)]
+        if owner_of(loops[0]):
+            ids = [str(entry).partition("<")[2].rstrip(">") for entry in loops[0].attributes["mapping"]]
+            names = [id.replace("linear_dim_", "dim") if id[:1].isalpha() else own for id, own in zip(ids, names)]
+        bands.append(Band(noun_for(loops[0]), names, loops))
+    return bands
 
 
-def bands_of(loops: Sequence[Op], printed: Mapping[Value, str]) -> list[Band]:
-    """A forall is a level, and so is a run of `scf.for` loops that one tiling made."""
-    groups: list[list[Op]] = []
-    for loop in loops:
-        if groups and _continues(groups[-1], loop):
-            groups[-1].append(loop)
-        else:
-            groups.append([loop])
-    return [_band(group, printed) for group in groups]
+def by_points(whole: Trace) -> Trace:
+    """An untiled op as if each point of its parallel loops were a tile, which shows its access pattern."""
+    if not all(access.subscripts or not access.axes for access in whole.accesses):
+        return whole
+    trace, parallel = copy.copy(whole), [n for n, kind in enumerate(whole.iterators) if kind == "parallel"]
+    variables = dict(zip(parallel, Block((INDEX, whole.names[n]) for n in parallel).arguments))
+    trace.ranges = [Range(variable, 0, whole.axes[n].size, 1) for n, variable in variables.items()]
+    trace.axes = [
+        axis._replace(tile_offset=index.variable(variables[n]), size=1) if n in variables else axis
+        for n, axis in enumerate(whole.axes)
+    ]
+    starts: dict[Atom, Index] = {Dim(n): axis.tile_offset for n, axis in enumerate(trace.axes)}
+
+    def narrowed(access: Access) -> Access:
+        axes = list(access.axes)
+        for number, subscript in access.subscripts.items():
+            offset, axis = index.substitute(subscript, starts), axes[number]
+            if dims_in(subscript) and (is_linear(subscript) or all(n in variables for n in dims_in(subscript))):
+                first, size = 0, 1
+                if is_linear(subscript):
+                    first, size = image(subscript - index.constant_of(subscript), [a.size for a in trace.axes])
+                axes[number] = axis._replace(offset=axis.offset + (offset + first) * axis.stride, size=size)
+        return access._replace(axes=axes)
+
+    trace.accesses = [narrowed(access) for access in whole.accesses]
+    return trace
 
 
-def _continues(group: Sequence[Op], loop: Op) -> bool:
-    if loop.name != "scf.for" or group[-1].name != "scf.for":
-        return False
-    bounds = index.variables(*ranges_of(loop)[0][1:])
-    slices_between = any(op.name == "tensor.extract_slice" or op.name in COMPUTE_OPS for op in group[-1].body)
-    return not slices_between and not any(range.variable in bounds for range in ranges_of(*group))
-
-
-def _band(loops: Sequence[Op], printed: Mapping[Value, str]) -> Band:
-    names = [printed[range.variable] for range in ranges_of(*loops)]
-    if loops[0].name == "scf.for":
-        return Band("step", names, False, False)
-    mapping = [str(entry).partition("<") for entry in loops[0].attributes.get("mapping", ())]
-    noun = next((owner for owner in _OWNERS if mapping and owner in mapping[0][0]), None)
-    if not noun:
-        return Band("parallel tile", names, True, False)
-    ids = [id.rstrip(">").replace("linear_dim_", "dim") or name for (*_, id), name in zip(mapping, names)]
-    return Band(noun, ids, True, True)
-
-
-def sample_levels(trace: Trace, bands: Sequence[Band], wanted: Sequence[int]) -> tuple[list[Sample], list[int]]:
-    """The levels down to the first tile with nothing in it, and the selection moved into the loops' bounds."""
-    samples: list[Sample] = []
+def selection_in(trace: Trace, wanted: Sequence[int] | None) -> list[int]:
+    """An iteration of every loop. Left to choose, it takes one off the corner, where offsets show."""
     selection: list[int] = []
-    parent = np.array([[0, extent] for extent in _extents(trace)], int)
-    for band in bands or [NO_LOOPS]:
-        first, trips = len(selection), []
-        for number in range(first, first + len(band.names)):
-            trips.append(trace.trips(selection))
-            iteration = wanted[number] if number < len(wanted) else int(trips[-1] > 2)  # off the corner, offsets show
-            selection.append(max(0, min(iteration, trips[-1] - 1)))
+    for number, _ in enumerate(trace.ranges):
+        trips = trace.trips(selection)
+        iteration = trips // 3 if wanted is None else wanted[number] if number < len(wanted) else 0
+        selection.append(max(0, min(iteration, trips - 1)))
+    return selection_in(trace, []) if wanted is None and trace.tiles(selection).empty else selection
+
+
+def levels_of(
+    trace: Trace, bands: Sequence[Band], selection: Sequence[int], zoom: Sequence[int], axes: Sequence[int] | None
+) -> list[Level]:
+    """The levels down to the first tile with nothing in it."""
+    levels: list[Level] = []
+    parent: Bounds = [[0, trace.value(axis.tiled_extent, selection)] for axis in trace.axes]
+    first = 0
+    for band, closeness in zip(bands, [*zoom, *[0] * len(bands)]):
+        stop = first + len(band.names)
+        trips = [trace.trips(selection[:number]) for number in range(first, stop)]
         if 0 in trips:
-            return samples, selection[:first]
-        samples.append(sample := _sample(trace, band, selection, trips, parent.reshape(-1, 2)))
-        if sample.tiles.empty[sample.selected]:
             break
-        parent = sample.tiles.box[sample.selected]
-    return samples, selection
+        choose = partial(_axes_to_show, trace, parent, axes, levels[-1].axes if levels else ())
+        levels.append(level := _level(trace, band, selection[:stop], trips, parent, closeness, choose))
+        if level.selected.is_empty:
+            break
+        parent, first = level.selected.box, stop
+    return levels
 
 
-def _extents(trace: Trace) -> list[int]:
-    return [trace.value(axis.tiled_extent, [0] * len(trace.ranges)) for axis in trace.axes]
-
-
-def _sample(trace: Trace, band: Band, selection: list[int], trips: list[int], parent: np.ndarray) -> Sample:
+def _level(
+    trace: Trace,
+    band: Band,
+    selection: Sequence[int],
+    trips: list[int],
+    parent: Bounds,
+    zoom: int,
+    choose_axes: Callable[[Sequence[Sequence[int]]], list[int]],
+) -> Level:
     first = len(selection) - len(trips)
     outer, chosen = selection[:first], selection[first:]
-    inputs = [trace.inputs_of(axis.tile_offset) for axis in trace.axes]
     movers = [
         [n for n, count in enumerate(trips) if count > 1 and trace.ranges[first + n].variable in used]
-        for used in inputs
+        for used in (trace.inputs_of(axis.tile_offset) for axis in trace.axes)
     ]
-    axes = _axes_to_show(trace, movers, np.diff(parent).ravel().tolist())
+    axes = choose_axes(movers)
     shown = sorted({n for axis in axes for n in movers[axis]})
+    is_grid = all(sum(n in moved for moved in movers) == 1 for n in shown) and all(len(movers[a]) < 2 for a in axes)
+    windows = [range(iteration, iteration + 1) for iteration in chosen]
+    counts, at = [trips[n] for n in shown], [chosen[n] for n in shown]
+    for n, window in zip(shown, _groups(counts, at, zoom) if is_grid else _page(counts, at)):
+        windows[n] = window
 
-    page = ALONG_A_LINE if sum(bool(movers[axis]) for axis in axes) == 1 else IN_A_GRID
-    windows = [np.array([iteration]) for iteration in chosen]
-    for done, n in enumerate(sorted(shown, key=trips.__getitem__)):
-        length = min(trips[n], max(1, round(page ** (1 / (len(shown) - done)))))
-        if sum(n in movers[axis] for axis in axes) == 1:
-            length = min(length, ALONG_A_LINE)
-        start = chosen[n] // length * length
-        windows[n], page = np.arange(start, min(start + length, trips[n])), page // length
-    grid = np.ix_(*windows)
-    tiles = trace.tiles([*outer, *grid])
-
-    shape = tiles.empty.shape
-    iterations = np.array([np.broadcast_to(part, shape).ravel() for part in grid], int).T.reshape(
-        tiles.empty.size, len(grid)
-    )
-    at = tuple(int(iteration - window[0]) for iteration, window in zip(chosen, windows))
+    (selected,) = _cells(trace, outer, [range(iteration, iteration + 1) for iteration in chosen])
     # One variable may move three axes. Tiles that lie behind the selected one's plane are left to its slider.
-    hidden = [axis for axis, moved in enumerate(movers) if moved and axis not in axes]
-    in_plane = np.asarray((tiles.box[..., hidden, 0] == tiles.box[at][hidden, 0]).all(-1))
-    iterations = iterations[in_plane.ravel()]
-    tiles = Tiles(
-        [values[in_plane] for values in tiles.values[first:]],
-        tiles.box[in_plane],
-        [slices[in_plane] for slices in tiles.slices],
-        tiles.empty[in_plane],
-    )
-    partly_shown = [n for n, count in enumerate(trips) if len(set(iterations[:, n])) < count]
-    selected = iterations.tolist().index(chosen)
-    return Sample(band, first, trips, movers, axes, iterations, tiles, selected, parent, partly_shown)
+    behind = [axis for axis, moved in enumerate(movers) if axis not in axes and set(moved) & set(shown)]
+    cells = [c for c in _cells(trace, outer, windows) if all(c.box[a][0] == selected.box[a][0] for a in behind)]
+    singles = [*_cells(trace, outer, [range(1)] * len(trips)), selected, *(c for c in cells if not c.is_group)]
+    full = [max(tile.box[axis][1] - tile.box[axis][0] for tile in singles) for axis in range(len(movers))]
+    on_show = [len({cell.iterations[n] for cell in cells}) for n in range(len(trips))]
+    hidden = [n for n, count in enumerate(trips) if on_show[n] < count and not (is_grid and n in shown)]
+    return Level(band, first, trips, movers, axes, cells, selected, parent, full, hidden)
 
 
-def _axes_to_show(trace: Trace, movers: Sequence[Sequence[int]], sizes: Sequence[int]) -> list[int]:
-    """The two that this level cuts, or else the parallel ones that there is most to see of."""
-    extents = _extents(trace)
+def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[range]:
+    """Every so many iterations, a power of two. Each zoom spreads the few cells around the selection over the panel."""
+    windows = [range(count) for count in trips]
+    for closer in range(zoom + 1):
+        if closer:
+            if all(window.step == 1 for window in windows):
+                break
+            spans = [max(window.step, ALONG_A_SIDE // 2) for window in windows]
+            windows = [
+                range(at // span * span, min((at // span + 1) * span, n)) for at, span, n in zip(chosen, spans, trips)
+            ]
+        while math.prod(map(len, windows)) > IN_A_GRID or max(map(len, windows), default=0) > ALONG_A_SIDE:
+            widest = max(range(len(windows)), key=lambda n: len(windows[n]))
+            windows[widest] = range(windows[widest].start, windows[widest].stop, 2 * windows[widest].step)
+    return windows
+
+
+def _page(trips: Sequence[int], chosen: Sequence[int]) -> list[range]:
+    windows, room = {}, IN_A_PAGE
+    for done, n in enumerate(sorted(range(len(trips)), key=trips.__getitem__)):
+        length = min(trips[n], max(1, round(room ** (1 / (len(trips) - done)))))
+        start = chosen[n] // length * length
+        windows[n], room = range(start, min(start + length, trips[n])), room // length
+    return [windows[n] for n in range(len(trips))]
+
+
+def _cells(trace: Trace, outer: Sequence[int], windows: Sequence[range]) -> list[Tile]:
+    firsts = np.ix_(*(np.arange(window.start, window.stop, window.step) for window in windows))
+    lasts = [np.minimum(start + window.step, window.stop) - 1 for start, window in zip(firsts, windows)]
+    tiles = trace.tiles([*outer, *firsts])
+    if any(window.step > 1 for window in windows):
+        tiles = _hull(tiles, trace.tiles([*outer, *lasts]))
+    shape, count = tiles.empty.shape, tiles.empty.size
+
+    def rows(columns: Sequence[np.ndarray]) -> list[list[int]]:
+        return (
+            np.array([np.broadcast_to(c, shape).ravel() for c in columns], int).T.reshape(count, len(columns)).tolist()
+        )
+
+    def boxes(array: np.ndarray) -> list[Bounds]:
+        return array.reshape(count, *array.shape[-2:]).tolist()
+
+    slices = [list(each) for each in zip(*map(boxes, tiles.slices))] or [[]] * count
+    values, empty = rows(tiles.values[len(outer) :]), tiles.empty.ravel().tolist()
+    return list(map(Tile, rows(firsts), rows(lasts), values, boxes(tiles.box), slices, empty))
+
+
+def _hull(first: Tiles, last: Tiles) -> Tiles:
+    def around(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.stack([np.minimum(one, other)[..., 0], np.maximum(one, other)[..., 1]], -1)
+
+    slices = list(map(around, first.slices, last.slices))
+    return Tiles(first.values, around(first.box, last.box), slices, first.empty & last.empty)
+
+
+def _axes_to_show(
+    trace: Trace, parent: Bounds, picked: Sequence[int] | None, outer: Sequence[int], movers: Sequence[Sequence[int]]
+) -> list[int]:
+    """The user's pick, the two that this level cuts, those of the level outside, or the parallel ones that there is most to see of."""
 
     def interest(axis: int) -> tuple[int, ...]:
-        return bool(movers[axis]), sizes[axis] > 1, trace.iterators[axis] == "parallel", extents[axis], -axis
+        size = parent[axis][1] - parent[axis][0]
+        return size > 1, bool(movers[axis]), axis in outer, trace.iterators[axis] == "parallel", size, -axis
 
-    return sorted(sorted(range(len(sizes)), key=interest)[-2:])
+    return list(picked or sorted(sorted(range(len(parent)), key=interest)[-2:]))

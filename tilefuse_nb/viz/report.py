@@ -1,31 +1,31 @@
-"""What a cell says about a program: the verdict, the notes, the steps and the IR, as HTML and as text."""
+"""What a cell says above its explorer: the verdict, the notes and the program, as HTML and as text."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
+from tilefuse_nb.analysis.summary import is_large, summary
 from tilefuse_nb.errors import Note, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.viz.wording import MARKS, TOKENS, shortened
 
-SHOWN_LINES = 2_000
-SHOWN_STEPS = 200
-SHOWN_NOTES = 20
+if TYPE_CHECKING:
+    from tilefuse_nb.engine.verdict import Verdict
 
-_TOKENS = re.compile(
-    r'(?P<string>"(?:[^"\\\n]|\\.)*")|(?P<value>%[\w$.#-]+)|(?P<type>tensor<[^<>]*>|\b(?:b?f\d+|i\d+|index)\b)'
-    r"|(?P<symbol>[@#^][\w$.]+)|(?P<op>\b(?:[a-z_]+(?:\.\w+)+|return|module)\b)"
-)
-_MARKS = {"same": "\N{CHECK MARK}", "differs": "\N{BALLOT X}", "cannot tell": "?"}
+_SHOWN_CHARACTERS = 50_000  # of one listing; highlighting makes it several times as long
+_LONGEST_LINE = 600
+_SHOWN_NOTES = 20
+
 # JupyterLab has rules of its own for `pre`, which only `!important` beats.
 _STYLE = """<style>
 .tf-report { font: 13px var(--jp-ui-font-family, system-ui, sans-serif); width: 100%; contain: inline-size; }
 .tf-report summary { cursor: pointer; padding: 2px 0; }
 .tf-report pre { font: 12px/1.4 var(--jp-code-font-family, monospace) !important; white-space: pre !important;
-  overflow: auto !important; max-height: 23em; margin: 2px 0 6px !important; padding: 6px 8px !important;
+  overflow: auto !important; max-height: 36em; margin: 2px 0 6px !important; padding: 6px 8px !important;
   background: #8881 !important; }
 .tf-report .tf-box { border-left: 4px solid #888; background: #8881; padding: 3px 8px; margin-bottom: 4px; }
 .tf-report .tf-box pre { background: none !important; white-space: pre-wrap !important; padding: 0 !important; }
@@ -35,21 +35,8 @@ _STYLE = """<style>
 .tf-report .tf-op { font-weight: bold; }
 .tf-report .tf-value { color: color-mix(in srgb, #2b83d6 75%, currentColor); }
 .tf-report .tf-symbol, .tf-report .tf-string { color: color-mix(in srgb, #d55e00 75%, currentColor); }
-.tf-report .tf-type, .tf-report .tf-aside { opacity: 0.65; }
+.tf-report .tf-type { opacity: 0.65; }
 </style>"""
-
-
-class Outcome(NamedTuple):
-    """A check's verdict."""
-
-    status: str
-    text: str  # a headline, then the details
-
-
-class ScriptStep(NamedTuple):
-    line: int
-    text: str
-    handles: Mapping[str, Sequence[str]]
 
 
 class Report:
@@ -59,19 +46,20 @@ class Report:
         self._html: list[str] = []
         self._text: list[str] = []
 
-    def verdict(self, outcome: Outcome) -> None:
-        headline, _, details = outcome.text.partition("\n")
-        heading = f"<b>{_MARKS[outcome.status]} {escape(headline)}</b>"
-        body = _fold(heading, escape(details), outcome.status != "same") if details else heading
-        self._html.append(f'<div class="tf-box tf-{outcome.status.replace(" ", "-")}">{body}</div>')
-        self._text.append(outcome.text)
+    def verdict(self, verdict: Verdict) -> None:
+        headline, _, details = str(verdict).partition("\n")
+        heading = f"<b>{MARKS[verdict.status]} {escape(headline)}</b>"
+        body = _fold(heading, escape(details), not verdict) if details else heading
+        self._html.append(f'<div class="tf-box tf-{verdict.status.replace(" ", "-")}">{body}</div>')
+        self._text.append(str(verdict))
 
     def notes(self, notes: Sequence[Note]) -> None:
-        for note in notes[:SHOWN_NOTES]:
-            self._html.append(f'<div class="tf-box tf-{escape(note.severity)}"><pre>{escape(str(note))}</pre></div>')
-            self._text.append(str(note))
-        if len(notes) > SHOWN_NOTES:
-            self.say(f"The program's `.notes` has {count(len(notes) - SHOWN_NOTES, 'more note')}.")
+        for note in notes[:_SHOWN_NOTES]:
+            text = _cut(str(note), _SHOWN_CHARACTERS // _SHOWN_NOTES)
+            self._html.append(f'<div class="tf-box tf-{escape(note.severity)}"><pre>{escape(text)}</pre></div>')
+            self._text.append(text)
+        if len(notes) > _SHOWN_NOTES:
+            self.say(f"The program's `.notes` has {count(len(notes) - _SHOWN_NOTES, 'more note')}.")
 
     def say(self, sentence: str) -> None:
         """Text between backticks is shown as code."""
@@ -79,25 +67,18 @@ class Report:
         self._html.append(f'<div class="tf-box">{marked}</div>')
         self._text.append(sentence)
 
-    def steps(self, shown: Sequence[ScriptStep], total: int) -> None:
-        lines = []
-        for step in shown:
-            lines.append(f'<span class="tf-aside">{step.line:>3}</span>  {highlighted(step.text)}')
-            for name, ops in step.handles.items():
-                held = ", ".join(ops[:4]) + ", …" * (len(ops) > 4) or "nothing"
-                lines.append(f'<span class="tf-aside">       {escape(f"{name} holds {held}")}</span>')
-        if total > len(shown):
-            lines.append(f"… and {count(total - len(shown), 'more step')}")
-        if lines:
-            self._html.append(_fold(count(total, "step"), "\n".join(lines), False))
+    def summary(self, module: Op) -> None:
+        text = _cut(summary(module))
+        self._html.append(_fold("one line for each op", _highlighted(text), True))
+        self._text.append(text)
 
-    def program(self, module: Op, name: str | None, unfolded: bool) -> None:
+    def program(self, module: Op, name: str | None) -> None:
         """The text form only counts the lines: a named program is one `print` away."""
         text = print_op(module, abbreviate=True)
         size = f"{count(text.count(chr(10)), 'line')} of IR"
         heading = f"<code>{escape(name)}</code>: {size}" if name else size
-        self._html.append(_fold(heading, _listing(text), unfolded))
-        self._text.append(f"{name}: {size}" if name else text.rstrip())
+        self._html.append(_fold(heading, _highlighted(_cut(text)), False))
+        self._text.append(f"{name}: {size}" if name else _cut(text))
 
     def bundle(self) -> dict[str, str]:
         return {"text/plain": "\n".join(self._text), "text/html": _page("\n".join(self._html))}
@@ -105,22 +86,31 @@ class Report:
 
 def display_bundle(module: Op) -> dict[str, str]:
     """A program as a cell's value."""
-    text = print_op(module, abbreviate=True)
-    return {"text/plain": text, "text/html": _page(f'<pre style="max-height: 32em">{_listing(text)}</pre>')}
+    if is_large(module):
+        report = Report()
+        report.summary(module)
+        report.program(module, "program")
+        return report.bundle()
+    text = _cut(print_op(module, abbreviate=True))
+    return {"text/plain": text, "text/html": _page(f"<pre>{_highlighted(text)}</pre>")}
 
 
-def highlighted(text: str) -> str:
+def _cut(text: str, room: int = _SHOWN_CHARACTERS) -> str:
+    lines, shown = text.splitlines(), []
+    for line in lines:
+        shown.append(shortened(line, _LONGEST_LINE))
+        if (room := room - len(shown[-1]) - 1) < 0:
+            break
+    rest = len(lines) - len(shown)
+    return "\n".join(shown) + f"\n… and {count(rest, 'more line')}" * (rest > 0)
+
+
+def _highlighted(text: str) -> str:
     parts, end = [], 0
-    for token in _TOKENS.finditer(text):
+    for token in TOKENS.finditer(text):
         parts += [escape(text[end : token.start()]), f'<span class="tf-{token.lastgroup}">{escape(token[0])}</span>']
         end = token.end()
     return "".join(parts) + escape(text[end:])
-
-
-def _listing(text: str) -> str:
-    lines = text.splitlines()
-    rest = len(lines) - SHOWN_LINES
-    return highlighted("\n".join(lines[:SHOWN_LINES])) + f"\n… and {count(rest, 'more line')}" * (rest > 0)
 
 
 def _fold(heading: str, contents: str, unfolded: bool) -> str:

@@ -1,113 +1,101 @@
-"""A picture as plain data, which the widget and matplotlib both paint. widget.js repeats these types.
+"""A picture as plain data, which the browser and matplotlib both paint. web/scene.js repeats these types.
 
-Places are in pixels from the top left corner. Bounds are half-open, in elements.
+Places are in pixels from the top left corner. styles.py says what each style looks like.
 """
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
-Rect = list[float]  # x, y, width, height
-Bounds = list[list[int]]  # a start and a stop for each dimension
-
-SMALLEST_MARK = 4  # pixels: a thread's slice of a large tensor must still show
-
-
-class Text(TypedDict):
-    text: str
-    x: float
-    y: float  # of the baseline
-    anchor: Literal["start", "middle", "end"]
-    style: Literal["title", "caption", "tick", "name", "upright name"]
+Rect = tuple[float, float, float, float]  # x, y, width, height
+Patch = Mapping[str, Any]  # fields of a `Choice` to change; None puts one back to its default
+NOWHERE: Rect = (0, 0, 0, 0)
+VALUE = "$"  # in a control's patch, stands for the number that the user sets
 
 
-class Tile(TypedDict):
-    iterations: list[int]  # of its level's induction variables, counted from 0
-    owner: str
-    label: str  # empty where it would not fit
-    colour: str
-    kind: Literal["full", "short", "empty"]
+class Box(NamedTuple):
+    style: str
     rect: Rect
-    box: Bounds  # in the op's iteration space
-    slices: list[Bounds]  # for each operand
+    fill: str = ""  # in place of the style's
 
 
-class Slider(TypedDict):
-    """An induction variable whose iterations do not all fit in the picture."""
-
-    variable: int  # its place in `Scene.selection`
-    name: str
-    trips: int
-
-
-class Level(TypedDict):
-    """One level of tiling, inside the selected tile of the level before."""
-
-    title: str
-    caption: str
-    frame: Rect
-    tiles: list[Tile]
-    selected: int
-    first_variable: int
-    sliders: list[Slider]
+class Label(NamedTuple):
+    style: str
+    at: tuple[float, float]  # on the baseline
+    text: str
+    anchor: Literal["start", "middle", "end"] = "start"
 
 
-class Operand(TypedDict):
-    name: str
-    role: str
-    frame: Rect
-    shape: list[int]
-    strides: list[int]
-    rows: int | None  # the dimensions that the frame shows
-    columns: int | None
+class Line(NamedTuple):
+    style: str
+    points: Sequence[tuple[float, float]]
 
 
-class Choice(TypedDict):
-    number: int
+Mark = Box | Label | Line
+
+
+class Spot(NamedTuple):
+    """Something to point at. It carries all that pointing shows, so the browser need not ask."""
+
+    rect: Rect
+    says: str
+    marks: Sequence[Mark] = ()
+    lit: Sequence[int] = ()  # other spots to outline, by number
+    links: Sequence[str] = ()  # script lines, IR lines and spots that share a link light up together
+    pick: Patch | None = None  # what a click asks for
+
+
+class Zone(NamedTuple):
+    """Spots that the arrow keys move among."""
+
     label: str
+    first: int
+    stop: int
+    start: int  # where the keyboard begins
 
 
-class Scene(TypedDict):
-    ops: list[Choice]
-    op: int
+class Control(NamedTuple):
+    kind: Literal["menu", "slider", "player", "number", "whole number", "button"]
+    label: str
+    value: float = 0  # for a menu, which option
+    most: int = 0
+    patch: Patch | None = None
+    options: Sequence[tuple[str, Patch]] = ()
+
+
+@dataclass
+class Scene:
     title: str
-    notes: list[str]  # with no levels, they say why
-    sizes: dict[str, int]  # what the program leaves open, and the values drawn
-    selection: list[int]  # an iteration number for each induction variable
-    axes: list[str]
-    levels: list[Level]
-    operands: list[Operand]
-    texts: list[Text]
-    width: int
-    height: int
+    marks: list[Mark] = field(default_factory=list)
+    spots: list[Spot] = field(default_factory=list)
+    zones: list[Zone] = field(default_factory=list)
+    rest: Spot = Spot(NOWHERE, "")  # noqa: RUF009  (shown while nothing is pointed at)
+    controls: list[Control] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # in a scene with no marks, they say why
+    hint: str = ""  # for those who can point
+    words: list[str] = field(default_factory=list)  # what it shows, for terminals, screen readers and nbval
+    facts: dict[str, Any] = field(default_factory=dict)
+    width: float = 0
+    height: float = 0
+
+    def add_zone(self, label: str, spots: Iterable[Spot], start: int = 0) -> None:
+        first = len(self.spots)
+        self.spots += spots
+        if len(self.spots) > first:
+            self.zones.append(Zone(label, first, len(self.spots), first + start))
+
+    def reach(self, x: float, y: float) -> None:
+        self.width, self.height = max(self.width, x), max(self.height, y)
+
+    def __str__(self) -> str:
+        return "\n".join([self.title, *(f"  {line}" for line in (*self.words, *self.notes))])
 
 
-def slice_rect(operand: Operand, bounds: Bounds) -> Rect:
-    def along(axis: int | None, start: float, length: float) -> tuple[float, float]:
-        if axis is None:
-            return start, length
-        scale = length / max(operand["shape"][axis], 1)
-        low, high = (min(max(bound * scale, 0), length) for bound in bounds[axis])
-        size = max(high - low, SMALLEST_MARK)
-        return start + min(low, length - size), size
-
-    x, y, width, height = operand["frame"]
-    (x, width), (y, height) = along(operand["columns"], x, width), along(operand["rows"], y, height)
-    return [x, y, width, height]
+def menu(label: str, options: Sequence[tuple[str, Patch]], chosen: int) -> Control:
+    return Control("menu", label, chosen, options=options)
 
 
-def slice_text(operand: Operand, bounds: Bounds) -> str:
-    steps = ("" if stride == 1 else f":{stride}" for stride in operand["strides"])
-    return "[" + ", ".join(f"{start}:{stop}{step}" for (start, stop), step in zip(bounds, steps)) + "]"
-
-
-def selected_tiles(scene: Scene) -> list[Tile]:
-    return [level["tiles"][level["selected"]] for level in scene["levels"]]
-
-
-def readout(scene: Scene) -> tuple[str, str]:
-    """Who owns the innermost selected tile, and what it computes."""
-    tiles = selected_tiles(scene)
-    ranges = ", ".join(f"{name} {start}:{stop}" for name, (start, stop) in zip(scene["axes"], tiles[-1]["box"]))
-    work = "has nothing to do" if tiles[-1]["kind"] == "empty" else f"computes {ranges or 'one element'}"
-    return " / ".join(tile["owner"] for tile in tiles), work
+def replaced(items: Sequence[object], place: int, *new: object) -> list[object]:
+    return [*items[:place], *new, *items[place + len(new) :]]

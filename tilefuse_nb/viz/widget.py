@@ -1,30 +1,54 @@
-"""The widget's Python half. Pointing is handled in the browser; only a new choice comes back for a new scene."""
+"""The widget's Python half. Pointing is handled in the browser; only a new choice comes back for a new page."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import anywidget
 import traitlets
 
-from tilefuse_nb.viz.scene import Scene
-from tilefuse_nb.viz.tiles import TileView
+from tilefuse_nb.errors import Error
+from tilefuse_nb.viz import web
+from tilefuse_nb.viz.choice import Choice
+from tilefuse_nb.viz.pages import Book, Page
 
 
-class TileWidget(anywidget.AnyWidget):
-    _esm = Path(__file__).with_name("widget.js").read_text(encoding="utf-8")
-    _css = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
-    scene = traitlets.Dict().tag(sync=True)
+def failure(error: Exception) -> str:
+    return error.message if isinstance(error, Error) else f"drawing failed with {type(error).__name__}: {error}"
 
-    def __init__(self, view: TileView, scene: Scene) -> None:
-        super().__init__(scene={**scene, "asked": 0})
-        self._tile_view = view
-        self.on_msg(self._choose)
 
-    def _choose(self, _widget: object, choice: dict[str, Any], _buffers: object) -> None:
+class ExplorerWidget(anywidget.AnyWidget):
+    _esm = web.script()
+    _css = web.stylesheet()
+    looks = traitlets.Dict(web.LOOKS).tag(sync=True)
+    page = traitlets.Unicode().tag(sync=True)  # as JSON text, which ipywidgets passes on without searching it
+    shows_verdict = traitlets.Bool().tag(sync=True)  # in every view; the Steps view always does
+
+    def __init__(self, page: Page, shows_verdict: bool) -> None:
+        super().__init__(page=web.to_json(page.data()), shows_verdict=shows_verdict)
+        self._book, self._choice = page.book, page.choice
+        self.on_msg(self._answer)
+
+    def turn_to(self, book: Book) -> None:
+        """Show another history, and keep the user's place."""
+        self._book = book
+        self._show(self._choice)
+
+    def _show(self, choice: Choice) -> None:
+        self.page, self._choice = web.to_json(Page(self._book, choice).data()), choice
+
+    def _answer(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
+        """Every request gets one reply, or the browser would wait for ever."""
+        reply, files = {"id": request["id"], "error": "interrupted"}, []
         try:
-            changes = dict(self._tile_view.scene(choice["op"], choice["selection"], choice["sizes"]))
-        except Exception as error:  # an exception here would only reach the log, and leave the picture stale
-            changes = {"notes": [f"Drawing failed with {type(error).__name__}: {error}"]}
-        self.scene = {**self.scene, **changes, "asked": choice["asked"]}
+            if format := request.get("save"):
+                from tilefuse_nb.viz.saving import contents
+
+                files.append(contents(self._book, Choice(**request["choice"]), format, request["theme"]))
+            else:
+                self._show(Choice(**request["choice"]))
+            reply["error"] = ""
+        except Exception as error:  # an exception here would only reach the log
+            reply["error"] = failure(error)
+        finally:
+            self.send(reply, files)

@@ -1,0 +1,192 @@
+"""The Cost view: each step's figures, the roofline, and the bytes at each loop level."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tilefuse_nb.engine.costs import Cost
+from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Patch, Scene, Spot
+from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
+
+EXAMPLE_MACHINE = (10_000, 500)
+_ROW, _NAME, _CELL = 20, 226, 84
+_LEVELS = 10
+_PLOT = (250, 170)
+
+
+class Row(NamedTuple):
+    """One schedule."""
+
+    name: str
+    cost: Cost
+    links: Sequence[str]
+    level_links: Sequence[Sequence[str]] = ()
+    pick: Patch | None = None
+
+
+class _Column(NamedTuple):
+    field: str
+    title: str
+    unit: str
+    spell: Callable[[Any], str]
+
+
+_BYTES = [
+    _Column("bytes_moved", "moved", "bytes", size_in_bytes),
+    _Column("working_set", "working set", "bytes", size_in_bytes),
+]
+_OF_STEPS = [
+    _Column("arithmetic", "arithmetic", "operations", amount),
+    _Column("recomputation", "recomputed", "operations", amount),
+    *_BYTES,
+    _Column("intensity", "intensity", "ops per byte", amount),
+    _Column("idle_threads", "idle", "threads", amount),
+]
+_OF_LEVELS = [_Column("iterations", "iterations", "in all", amount), *_BYTES]
+
+
+def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, machine: Sequence[float] | None) -> None:
+    colours = [styles.BLUE if row is chosen else styles.ORANGE if row is beside else styles.SHARED for row in rows]
+    first = len(scene.spots)
+    rects = _table(scene, (4, 0), "step", _OF_STEPS, [(row.name, row.cost) for row in rows], colours)
+    spots = [
+        Spot(rect, _sentence(row), lit=[first + len(rows) + n], links=row.links, pick=row.pick)
+        for n, (row, rect) in enumerate(zip(rows, rects))
+    ]
+    scene.add_zone("steps", spots, rows.index(chosen))
+    scene.marks += [Box("chosen", rect) for row, rect in zip(rows, rects) if row is chosen]
+    top, right = scene.height + 14, scene.width
+    _roofline(scene, right + 62, rows, colours, machine or EXAMPLE_MACHINE, first)
+
+    compared = [(chosen, styles.BLUE), *([(beside, styles.ORANGE)] if beside else [])]
+    top = max(top, scene.height) if beside else top
+    levels = [level for row, _ in compared for level in row.cost.levels]
+    for place, (row, colour) in enumerate(compared):
+        shown = row.cost.levels[:_LEVELS]
+        entries = [("\N{EN SPACE}\N{EN SPACE}" * level.depth + level.name, level) for level in shown]
+        title = f"loop levels of {shortened(row.name, 18)}" if beside else "loop level"
+        rects = _table(
+            scene,
+            (4 + place * (_NAME + 3 * _CELL + 30), top),
+            title,
+            _OF_LEVELS,
+            entries,
+            [colour] * len(shown),
+            levels,
+        )
+        spots = [
+            Spot(
+                rect,
+                f"{level.name}: {level.bytes_moved:,} bytes moved in all, and {level.working_set:,} held by one",
+                links=links,
+            )
+            for level, rect, links in zip(shown, rects, [*row.level_links, *[()] * len(shown)])
+        ]
+        scene.add_zone(title, spots)
+        if len(row.cost.levels) > _LEVELS:
+            scene.notes.append(f"The first {_LEVELS} of {len(row.cost.levels):,} levels are shown.")
+    scene.rest = Spot(NOWHERE, _sentence(chosen))
+    scene.words += [_sentence(row) for row in rows]
+    scene.words += [f"  {line}" for line in repr(chosen.cost).splitlines()[6:][: len(chosen.cost.levels[:_LEVELS])]]
+    scene.notes += chosen.cost.notes[:4]
+    scene.facts |= dataclasses.asdict(chosen.cost)
+    scene.hint = "Click a step to see its loop levels."
+
+
+def _sentence(row: Row) -> str:
+    cost = row.cost
+    return (
+        f"{row.name}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), {cost.bytes_moved:,} bytes moved, "
+        f"working set {cost.working_set:,}, {cost.idle_threads:,} of {cost.threads:,} threads idle"
+    )
+
+
+def _table(
+    scene: Scene,
+    corner: tuple[float, float],
+    title: str,
+    columns: Sequence[_Column],
+    entries: Sequence[tuple[str, object]],
+    colours: Sequence[str],
+    scale: Sequence[object] = (),
+) -> list[tuple[float, float, float, float]]:
+    """Each figure stands on a bar, whose length is its share of the column's largest. Returns the rows."""
+    (x, y), width = corner, _NAME + len(columns) * _CELL
+    tops = [y + 34 + n * _ROW for n, _ in enumerate(entries)]
+    scene.marks += [Label("title", (x, y + 13), title), Line("rule", [(x, y + 32), (x + width, y + 32)])]
+    scene.marks += [Label("text", (x + 4, top + 14), shortened(name, 36)) for top, (name, _) in zip(tops, entries)]
+    for place, column in enumerate(columns):
+        right = x + _NAME + (place + 1) * _CELL - 4
+        scene.marks += [
+            Label("title", (right, y + 13), column.title, "end"),
+            Label("tick", (right, y + 26), column.unit, "end"),
+        ]
+        largest = max((getattr(item, column.field) for item in scale or [item for _, item in entries]), default=0)
+        for top, (_, item), colour in zip(tops, entries, colours):
+            value = getattr(item, column.field)
+            length = round((_CELL - 10) * value / largest, 1) if largest else 0
+            scene.marks.append(Box("bar", (right + 2 - length, top + 3, length, _ROW - 6), colour))
+            scene.marks.append(Label("text", (right, top + 14), column.spell(value), "end"))
+    scene.reach(x + width, y + 38 + len(entries) * _ROW)
+    return [(x, top, width, _ROW) for top in tops]
+
+
+def _roofline(
+    scene: Scene, x: float, rows: Sequence[Row], colours: Sequence[str], machine: Sequence[float], first_row: int
+) -> None:
+    (peak, bandwidth), (width, height), y = (max(giga, 1e-6) * 1e9 for giga in machine), _PLOT, 40
+    ridge, intensities = peak / bandwidth, [row.cost.intensity for row in rows if row.cost.intensity]
+    low = math.floor(math.log10(min([*intensities, ridge / 3])))
+    high = math.ceil(math.log10(max([*intensities, ridge * 3])))
+    floor, ceiling = math.floor(math.log10(bandwidth) + low), math.log10(peak) + 0.35
+
+    def speed(intensity: float) -> float:
+        return min(peak, intensity * bandwidth)
+
+    def level(operations: float) -> float:
+        return round(y + height * (ceiling - math.log10(operations)) / (ceiling - floor), 1)
+
+    def point(intensity: float) -> tuple[float, float]:
+        intensity = max(intensity, 10.0**low)
+        return round(x + width * (math.log10(intensity) - low) / (high - low), 1), level(speed(intensity))
+
+    scene.marks += [
+        Label("title", (x, 13), "roofline"),
+        Label("caption", (x, 28), "the most that each step could reach"),
+    ]
+    scene.marks.append(Box("frame", (x, y, width, height)))
+    for power in range(low, high + 1, -(-(high - low) // 5)):
+        at = point(10.0**power)[0]
+        scene.marks += [
+            Line("grid", [(at, y), (at, y + height)]),
+            Label("tick", (at, y + height + 12), f"{10.0**power:g}", "middle"),
+        ]
+    for power in range(floor, math.floor(ceiling) + 1, math.ceil((ceiling - floor) / 6)):
+        at = level(10.0**power)
+        scene.marks += [
+            Line("grid", [(x, at), (x + width, at)]),
+            Label("tick", (x - 4, at + 3), amount(10.0**power), "end"),
+        ]
+    scene.marks += [
+        Label("name", (x + width / 2, y + height + 27), "operations per byte", "middle"),
+        Label("upright", (x - 42, y + height / 2), "operations per second", "middle"),
+        Line("roof", [point(10.0**low), point(ridge), point(10.0**high)]),
+        Label("tick", (x + width - 4, y + height - 18), f"peak {amount(peak)}op/s", "end"),
+        Label("tick", (x + width - 4, y + height - 6), f"memory {amount(bandwidth)}B/s", "end"),
+    ]
+    dots = [(across - 5, down - 5, 10.0, 10.0) for across, down in (point(row.cost.intensity) for row in rows)]
+    in_front = sorted(zip(dots, colours), key=lambda dot: dot[1] != styles.SHARED)
+    scene.marks += [Box("dot", rect, colour) for rect, colour in in_front]
+    spots = []
+    for number, (row, rect) in enumerate(zip(rows, dots)):
+        bound = "memory" if row.cost.intensity < ridge else "arithmetic"
+        says = f"{row.name}: {row.cost.intensity:.3g} operations per byte, so {bound} limits it to {amount(speed(row.cost.intensity))}op/s"
+        spots.append(Spot(rect, says, lit=[first_row + number], links=row.links, pick=row.pick))
+    scene.add_zone("roofline", spots)
+    scene.reach(x + width + 14, y + height + 34)
+    scene.controls.append(Control("number", "peak Gop/s", machine[0], patch={"roofline": [VALUE, machine[1]]}))
+    scene.controls.append(Control("number", "memory GB/s", machine[1], patch={"roofline": [machine[0], VALUE]}))

@@ -1,0 +1,23 @@
+"""Cutting a dimension where slices begin and end, so that one cell can stand for many like elements."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def cuts_around(
+    focus: int, span: Sequence[int], offsets: ArrayLike, sizes: ArrayLike, strides: ArrayLike, most: int
+) -> list[int]:
+    """The edges of at most `most` cells within `span`, around `focus`. No slice covers a part of a cell."""
+    low, high = span[0], max(span[1], span[0] + 1)
+    if np.any(np.not_equal(strides, 1)):
+        start = max(low, min(focus - most // 2, high - most))
+        return list(range(start, min(start + most, high) + 1))
+    ends = np.concatenate([np.ravel(offsets), np.add(offsets, sizes).ravel(), [low, high]])
+    edges: list[int] = np.unique(ends.clip(low, high)).tolist()
+    first = max(0, min(bisect.bisect_left(edges, focus) - most // 2, len(edges) - 1 - most))
+    return edges[first : first + most + 1]

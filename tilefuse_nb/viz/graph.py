@@ -1,0 +1,93 @@
+"""Producers and consumers from top to bottom, inside the boxes of their loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.engine.placement import bands_of, counted, loops_around, noun_for
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.choice import NEW_OP
+from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Rect, Scene, Spot
+from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.wording import ARROW, shortened
+
+_NODE, _WIDTH, _INDENT, _HEADER, _GAP, _LANE = 22, 190, 8, 18, 13, 7
+
+
+def draw_graph(
+    scene: Scene,
+    subject: Subject,
+    ops: Sequence[Op],
+    producers: Mapping[Op, Sequence[Op]],
+    chosen: Op,
+    asides: Mapping[Op, str],
+) -> None:
+    """`ops` are in program order. `asides` has a short word to put at the right of some."""
+    nests = {op: bands_of(loops_around(op)) for op in ops}
+    left = 4 + _INDENT * max(map(len, nests.values()))
+    nodes: dict[Op, Rect] = {}
+    loop_spots: list[Spot] = []
+    boxes: list[Mark] = []
+    opened: list[tuple[list[Op], float, str]] = []
+    y = 4.0
+
+    def close(depth: int) -> None:
+        nonlocal y
+        while len(opened) > depth:
+            band, top, title = opened.pop()
+            x, y = 4 + _INDENT * len(opened), y + 6
+            width, fill = _WIDTH + 2 * (left - x), styles.BLUE if band[0].name == "scf.forall" else styles.LAST_STEP
+            boxes[:0] = [Box("loop", (x, top, width, y - top), fill), Label("caption", (x + 6, top + 13), title)]
+            loop_spots.append(Spot((x, top, width, _HEADER - 2), title, links=[subject.link(loop) for loop in band]))
+
+    for op in ops:
+        kept = sum(band[0] is own[0] for (band, *_), own in zip(opened, nests[op]))
+        close(kept)
+        y += _GAP * bool(nodes)
+        for band in nests[op][kept:]:
+            first = len(ranges_of(*loops_around(band[0])))
+            trips = subject.census(op).trips[first : first + len(ranges_of(*band))]
+            opened.append((band, y, counted(trips, noun_for(band[0]))))
+            y += _HEADER
+        nodes[op] = (left, y, _WIDTH, _NODE)
+        y += _NODE
+    close(0)
+
+    scene.marks += boxes
+    neighbours = set(pairwise(ops))
+    edges = [(maker, op) for op in ops for maker in producers[op] if maker in nodes]
+    far = [edge for edge in edges if edge not in neighbours]
+    for maker, user in edges:
+        lane = 2 * left + _WIDTH + _LANE * (far.index((maker, user)) % 5) if (maker, user) in far else 0
+        scene.marks += _arrow(nodes[maker], nodes[user], lane)
+    spots = []
+    for op, rect in nodes.items():
+        x, top, width, _ = rect
+        aside, name = asides.get(op, ""), op.title.removeprefix("linalg.").removeprefix("tensor.")
+        result = shortened(subject.result_name(op), 14)
+        text = f"{shortened(name, max(25 - len(result) - len(aside), 7))} {ARROW} {result}"
+        scene.marks += [Box("node", rect), Label("text", (x + 6, top + 15), text)]
+        scene.marks += [Label("title", (x + width - 5, top + 15), aside, "end")] * bool(aside)
+        scene.marks += [Box("chosen", rect)] * (op is chosen)
+        pick = {**NEW_OP, "op": subject.ops.index(op)}
+        spots.append(Spot(rect, subject.label(op), links=[subject.link(op)], pick=pick))
+    scene.add_zone("loops", loop_spots)
+    scene.add_zone("ops", spots, ops.index(chosen))
+    scene.reach(2 * left + _WIDTH + _LANE * min(len(far), 5), y + 8)
+
+
+def _arrow(source: Rect, target: Rect, lane: float) -> list[Mark]:
+    """Straight down, or else round by a lane at the right."""
+    right = source[0] + source[2]
+    if not lane:
+        x, y = right - 40, target[1]
+        return [
+            Line("edge", [(x, source[1] + _NODE), (x, y - 4)]),
+            Line("head", [(x - 4, y - 7), (x + 4, y - 7), (x, y)]),
+        ]
+    start, y = source[1] + _NODE * 0.7, target[1] + _NODE * 0.35
+    path = Line("edge", [(right, start), (lane, start), (lane, y), (right + 4, y)])
+    return [path, Line("head", [(right + 7, y - 4), (right + 7, y + 4), (right, y)])]

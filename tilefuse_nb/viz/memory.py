@@ -1,0 +1,236 @@
+"""The Memory view: the sectors or the banks that one warp touches in one load or store of the generated kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.engine.threads import WARP
+from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.choice import Choice, within
+from tilefuse_nb.viz.history import WarpAccess
+from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend
+from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot
+from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.wording import listed, shortened
+
+SECTOR, LINE, BANKS, WORD = 32, 128, 32, 4  # bytes, but for the banks
+_LISTED, _ROW, _LIST_WIDTH, _COLUMN = 14, 22, 330, 18
+
+Addresses = Sequence[int | None]  # for each lane, in bytes; None if it is idle
+
+
+def _units(addresses: Addresses, width: int, unit: int, lanes: range = range(WARP)) -> dict[int, list[int]]:
+    """The aligned pieces of memory that some lanes touch, and which lanes touch each."""
+    touched: dict[int, list[int]] = {}
+    for lane in lanes:
+        if (address := addresses[lane]) is not None:
+            for piece in range(address // unit, (address + width - 1) // unit + 1):
+                touched.setdefault(piece, []).append(lane)
+    return dict(sorted(touched.items()))
+
+
+def sectors(addresses: Addresses, width: int) -> int:
+    return len(_units(addresses, width, SECTOR))
+
+
+class _Word(NamedTuple):
+    turn: int
+    bank: int
+    lanes: list[int]  # that share it, at no cost
+
+
+def _turns(addresses: Addresses, width: int) -> list[list[_Word]]:
+    """A bank gives one word a turn. Wide accesses go in phases of 128 bytes: 16 lanes of 8, or 8 lanes of 16."""
+    phases, lanes = [], min(WARP, LINE // width)
+    for first in range(0, WARP, lanes):
+        queues, words = [0] * BANKS, []
+        for word, sharing in _units(addresses, width, WORD, range(first, first + lanes)).items():
+            words.append(_Word(queues[word % BANKS], word % BANKS, sharing))
+            queues[word % BANKS] += 1
+        phases += [words] * bool(words)
+    return phases
+
+
+def conflict(addresses: Addresses, width: int) -> int:
+    """How many turns the worst bank takes. 1 is no conflict."""
+    return max((word.turn + 1 for phase in _turns(addresses, width) for word in phase), default=1)
+
+
+def _fewest_sectors(addresses: Addresses, width: int) -> int:
+    return -(-len(_units(addresses, width, 1)) // SECTOR)
+
+
+def _verdict(access: WarpAccess, warp: int) -> tuple[str, float]:
+    """In words, and as a multiple of the best."""
+    addresses = access.addresses(min(warp, access.warps - 1))
+    if access.space == "shared":
+        ways = conflict(addresses, access.width)
+        return f"{ways}-way conflict" if ways > 1 else "no conflict", ways
+    touched = sectors(addresses, access.width)
+    return count(touched, "sector"), touched / max(_fewest_sectors(addresses, access.width), 1)
+
+
+def _describe(access: WarpAccess) -> str:
+    return f"{'store to' if access.is_write else 'load from'} {access.name}"
+
+
+def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Sequence[WarpAccess]) -> None:
+    if not accesses:
+        raise Error("its kernel neither loads nor stores")
+    own = [n for n, access in enumerate(accesses) if access.op is op] or range(len(accesses))
+    chosen = within(choice.tensor, len(accesses), max(own, key=lambda n: _verdict(accesses[n], 0)[1]))
+    access = accesses[chosen]
+    warp = within(choice.warp, access.warps)
+    scene.title = f"{access.text}: {_describe(access)}"
+    if access.warps > 1:
+        scene.controls.append(Control("slider", "warp", warp, access.warps - 1, {"warp": VALUE}))
+    _draw_list(scene, subject, accesses, chosen, warp)
+
+    addresses, shelf = access.addresses(warp), Shelf(scene, _LIST_WIDTH + 25)
+    links = [subject.link(access.op)] if access.op else []
+    pieces, memory = (_banks if access.space == "shared" else _sectors)(addresses, access.width)
+    ruler = Ruler("lane", 0, 0, WARP, WARP * _COLUMN)
+    warp_panel = Panel(
+        f"warp {warp}: {_describe(access)}",
+        f"{access.space} memory, {count(access.width, 'byte')} for each lane",
+        [ruler],
+    )
+    lanes, frame = shelf.add([warp_panel, memory], [(0, 0), (1, 0)])
+    first_lane = len(scene.spots)
+    spots = []
+    for lane, address in enumerate(addresses):
+        rect = lanes.place([[lane, lane + 1]])
+        scene.marks += [Box("empty", rect) if address is None else Box("tile", rect, _colour(lane))]
+        scene.marks += centred(str(lane), rect, "tick" if address is None else "label")
+        held = [n for n, piece in enumerate(pieces) if lane in piece.lanes]
+        says = (
+            f"lane {lane} is idle"
+            if address is None
+            else f"lane {lane}: bytes {address}:{address + access.width}, {pieces[held[0]].place}"
+        )
+        spots.append(Spot(rect, says, lit=[first_lane + WARP + n for n in held], links=links))
+    scene.add_zone("lanes", spots)
+    (_decorate_banks if access.space == "shared" else _decorate_sectors)(scene, frame, addresses, access.width)
+    _draw_pieces(scene, frame, pieces, first_lane)
+
+    scene.rest = Spot(NOWHERE, f"{memory.title}: {memory.caption}")
+    scene.words += [f"warp {warp}, {access.space} memory, {count(access.width, 'byte')} for each lane", scene.rest.says]
+    scene.words += [f"{other.text}, {_describe(other)}: {_verdict(other, warp)[0]}" for other in accesses[:_LISTED]]
+    figure = ("conflict", conflict) if access.space == "shared" else ("sectors", sectors)
+    scene.facts[figure[0]] = figure[1](addresses, access.width)
+    scene.notes.append("Addresses are those of the first block, at the first turn of each loop.")
+    scene.notes += ["The address is read from a tensor, and is drawn as if 0 were read."] * access.is_from_data
+    scene.hint = "Point at a lane to see its bytes. Click an access to draw it."
+
+
+def _colour(lane: int) -> str:
+    return styles.blend(styles.CYAN, styles.MINT, lane / (WARP - 1))
+
+
+def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], chosen: int, warp: int) -> None:
+    first = max(0, min(chosen - _LISTED // 2, len(accesses) - _LISTED))
+    shown, spots, y, heading = range(len(accesses))[first : first + _LISTED], [], 20, None
+    part = f" {first + 1} to {shown.stop} of {len(accesses)}" * (len(accesses) > _LISTED)
+    scene.marks.append(Label("title", (4, 13), f"loads and stores{part}"))
+    for number in shown:
+        access = accesses[number]
+        if access.text != heading:
+            scene.marks.append(Label("caption", (4, y + 15), shortened(heading := access.text, 48)))
+            y += _ROW - 2
+        (words, badness), rect = _verdict(access, warp), (4, y, _LIST_WIDTH, _ROW - 2)
+        fill = styles.ONCE if badness < 1.5 else styles.TWICE if badness < 4 else styles.OFTEN
+        badge = (_LIST_WIDTH - 106, y + 2, 108, _ROW - 6)
+        scene.marks += [Box("node", rect), Label("text", (10, y + 14), shortened(_describe(access), 32))]
+        scene.marks += [Box("flat", badge, fill), *centred(words, badge), *[Box("chosen", rect)] * (number == chosen)]
+        says = f"{access.text}, {_describe(access)} in {access.space} memory: {words}"
+        spots.append(Spot(rect, says, links=[subject.link(access.op)] if access.op else [], pick={"tensor": number}))
+        y += _ROW
+    scene.add_zone("loads and stores", spots, chosen - first)
+    scene.reach(_LIST_WIDTH, y + 4)
+
+
+class _Piece(NamedTuple):
+    """Bytes that lanes ask for, in the panel's rows and columns."""
+
+    row: int
+    start: int
+    stop: int
+    lanes: list[int]
+    place: str
+
+
+def _rows(name: str, rows: int) -> Ruler:
+    return Ruler(name, 0, 0, max(rows, 1), max(rows, 1) * (24 if rows <= 8 else 14 if rows <= 16 else 9))
+
+
+def _sectors(addresses: Addresses, width: int) -> tuple[list[_Piece], Panel]:
+    lines = list(_units(addresses, width, LINE))
+    pieces = [
+        _Piece(
+            lines.index(at * width // LINE),
+            at * width % LINE,
+            at * width % LINE + width,
+            lanes,
+            f"sector {at * width // SECTOR}",
+        )
+        for at, lanes in _units(addresses, width, width).items()
+    ]
+    touched, used = sectors(addresses, width), len(_units(addresses, width, 1))
+    caption = f"{used:,} of the {touched * SECTOR:,} bytes fetched are used"
+    rulers = [_rows("", len(lines)), Ruler("byte of a 128-byte line", 1, 0, LINE, WARP * _COLUMN)]
+    return pieces, Panel(f"{count(touched, 'sector')} of 32 bytes", caption, rulers, overhang=(70, 0))
+
+
+def _decorate_sectors(scene: Scene, frame: Frame, addresses: Addresses, width: int) -> None:
+    lines, touched = list(_units(addresses, width, LINE)), _units(addresses, width, SECTOR)
+    for row, line in enumerate(lines):
+        for start in range(0, LINE, SECTOR):
+            rect = frame.place([[row, row + 1], [start, start + SECTOR]])
+            scene.marks.append(
+                Box("sector", rect, styles.ORANGE if (line * LINE + start) // SECTOR in touched else "paper")
+            )
+        if len(lines) <= 16 or row % 4 == 0:
+            scene.marks.append(
+                Label("tick", (rect[0] + rect[2] + 5, rect[1] + rect[3] / 2 + 3.5), f"at {line * LINE:,}")
+            )
+    entries = [
+        ("tile", _colour(WARP // 2), "bytes that a lane asks for"),
+        ("sector", styles.ORANGE, "fetched and not used"),
+    ]
+    legend(scene, [*entries, ("sector", "paper", "not fetched")], frame.rect[0])
+
+
+def _banks(addresses: Addresses, width: int) -> tuple[list[_Piece], Panel]:
+    pieces, turns, phases = [], 0, _turns(addresses, width)
+    for words in phases:
+        pieces += [
+            _Piece(turns + word.turn, word.bank, word.bank + 1, word.lanes, f"bank {word.bank}") for word in words
+        ]
+        turns += max(word.turn for word in words) + 1
+    ways = conflict(addresses, width)
+    title = f"{ways}-way bank conflict" if ways > 1 else "no bank conflict"
+    caption = f"the warp takes {count(turns, 'turn')}" + f", where {len(phases)} would do" * (ways > 1)
+    return pieces, Panel(title, caption, [_rows("turn", turns), Ruler("bank", 1, 0, BANKS, WARP * _COLUMN)])
+
+
+def _decorate_banks(scene: Scene, frame: Frame, addresses: Addresses, width: int) -> None:
+    x, y, _, height = frame.rect
+    scene.marks += [Line("grid", [(x + n * _COLUMN, y), (x + n * _COLUMN, y + height)]) for n in range(1, BANKS)]
+    legend(
+        scene,
+        [("tile", _colour(WARP // 2), "a 4-byte word, with its lane; lanes that share a word cost nothing more")],
+        x,
+    )
+
+
+def _draw_pieces(scene: Scene, frame: Frame, pieces: Sequence[_Piece], first_lane: int) -> None:
+    spots = []
+    for piece in pieces:
+        rect = frame.place([[piece.row, piece.row + 1], [piece.start, piece.stop]])
+        scene.marks += [Box("tile", rect, _colour(piece.lanes[0])), *centred(str(piece.lanes[0]), rect)]
+        says = f"{piece.place}: lane{'s' * (len(piece.lanes) > 1)} {listed(piece.lanes, 8)}"
+        spots.append(Spot(rect, says, lit=[first_lane + lane for lane in piece.lanes]))
+    scene.add_zone("memory", spots)

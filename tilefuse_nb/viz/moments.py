@@ -1,0 +1,86 @@
+"""Time in a loop nest. Sequential loops count it; the iterations of a parallel loop share a moment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.viz.levels import Band
+from tilefuse_nb.viz.wording import Bounds
+
+_LISTED = 2**18  # moments of a ragged nest; with more, a short loop's last moment is shown again
+_TOGETHER = 1024  # parallel tiles to tell apart
+
+
+class Clock:
+    def __init__(self, trace: Trace, bands: Sequence[Band], selection: Sequence[int]) -> None:
+        self.trace, self.selection = trace, selection
+        kinds = [band.is_parallel for band in bands for _ in band.names]
+        self.sequential = [number for number, is_parallel in enumerate(kinds) if not is_parallel]
+        first = [at * is_parallel for at, is_parallel in zip(selection, kinds)]
+        self._trips = [max(trace.trips(first[:number]), 1) for number in self.sequential]
+        self._listed = self._list() if self._is_ragged() and math.prod(self._trips) <= _LISTED else None
+        self.length = math.prod(self._trips) if self._listed is None else len(self._listed)
+
+    def _is_ragged(self) -> bool:
+        bounds = [bound for number in self.sequential for bound in self.trace.ranges[number][1:]]
+        return bool(set(self.trace.movers(*bounds)) & set(self.sequential))
+
+    def _list(self) -> np.ndarray | None:
+        """A row for each moment, in order."""
+        rows = np.zeros((1, 0), int)
+        for number, at in enumerate(self.selection):
+            trips = np.ones(len(rows), int)
+            if number in self.sequential:
+                trips = trips * self.trace.trip_counts(number, self.trace.at(list(rows.T)))
+            if not 0 < trips.sum() <= _LISTED:
+                return None
+            turns = np.arange(trips.sum()) - np.repeat(trips.cumsum() - trips, trips)
+            rows = np.column_stack([np.repeat(rows, trips, 0), turns if number in self.sequential else turns + at])
+        return rows
+
+    @property
+    def now(self) -> int:
+        if self._listed is not None:
+            return int((self._listed == self.selection).all(1).argmax())
+        time = 0
+        for number, trips in zip(self.sequential, self._trips):
+            time = time * trips + min(self.selection[number], trips - 1)
+        return time
+
+    def selection_at(self, time: int) -> list[int]:
+        time, selection = max(0, min(time, self.length - 1)), list(self.selection)
+        if self._listed is not None:
+            return [int(at) for at in self._listed[time]]
+        for number, trips in reversed(list(zip(self.sequential, self._trips))):
+            time, selection[number] = divmod(time, trips)
+        return selection
+
+
+def together(trace: Trace, levels: Sequence[Band], selection: Sequence[int]) -> list[tuple[list[int], list[Bounds]]]:
+    """All that runs at the selection's moment: an iteration of the outermost parallel level, and its slices.
+
+    Too many to tell apart come as one box around them all, with no iteration.
+    """
+    spans: list[Sequence[int]] = []
+    owners = slice(0)
+    for depth, band in enumerate(levels):
+        own = range(len(spans), len(spans) + len(band.names))
+        if band.is_parallel and owners.stop and all(inner.is_parallel for inner in levels[depth:]):
+            break
+        if band.is_parallel and not owners.stop:
+            owners = slice(own.start, own.stop)
+        spans += [range(max(trace.trips(selection[:n]), 1)) if band.is_parallel else [selection[n]] for n in own]
+    is_crowd = math.prod(map(len, spans)) > _TOGETHER
+    tiles = trace.tiles(np.ix_(*([span[0], span[-1]] if is_crowd else span for span in spans)))
+    if is_crowd:
+        corners = [slices.reshape(-1, *slices.shape[-2:]) for slices in tiles.slices]
+        return [([], [np.stack([part.min(0)[:, 0], part.max(0)[:, 1]], -1).tolist() for part in corners])]
+    return [
+        (list(at[owners]), [slices[at].tolist() for slices in tiles.slices])
+        for at in np.ndindex(tiles.empty.shape)
+        if not tiles.empty[at]
+    ]

@@ -1,0 +1,86 @@
+"""The panels of an op's tensors, on which a tile's slices light up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.engine.placement import Access, by
+from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import Dim, dims_in
+from tilefuse_nb.viz.layout import CHARACTER, Frame, Panel, Shelf, rulers_for
+from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.wording import Bounds, slice_text
+
+
+class Operand(NamedTuple):
+    name: str
+    access: Access
+    shape: list[int]
+    strides: list[int]
+    axes: list[int]  # the one or two on show
+    subscripts: list[str]  # of those
+
+    @property
+    def whole(self) -> Bounds:
+        return [[0, size] for size in self.shape]
+
+    @property
+    def type(self) -> str:
+        return f"{by(self.shape)} {self.access.tensor.type.element}".strip()
+
+    def text(self, bounds: Bounds) -> str:
+        return slice_text(bounds, self.strides)
+
+
+def operands_of(subject: Subject, trace: Trace, at: Sequence[int], picked: Sequence[int] = ()) -> list[Operand]:
+    """Each shows the dimensions that the `picked` loops of the op index, or else those that its tiles cut."""
+    loops: dict[index.Atom, str] = {Dim(position): name for position, name in enumerate(trace.names)}
+    variables = {loop.variable for loop in trace.ranges}
+
+    def operand(access: Access) -> Operand:
+        shape = [trace.value(axis.extent, at) for axis in access.axes]
+
+        def interest(axis: int) -> tuple[int, ...]:
+            is_picked = any(loop in picked for loop in dims_in(access.subscripts.get(axis, 0)))
+            moves = bool(variables & set(trace.inputs_of(access.axes[axis].offset)))
+            return is_picked, shape[axis] > 1, moves, shape[axis], -axis
+
+        axes = sorted(sorted(range(len(shape)), key=interest)[-2:])
+        names = [
+            index.spell(access.subscripts[axis], loops.__getitem__).replace(" ", "")
+            if axis in access.subscripts
+            else f"dim {axis}"
+            for axis in axes
+        ]
+        strides = [trace.value(axis.stride, at) for axis in access.axes]
+        return Operand(subject.access_name(trace.op, access), access, shape, strides, axes, names)
+
+    return [operand(access) for access in trace.accesses]
+
+
+def draw_operands(shelf: Shelf, operands: Sequence[Operand], longest: int) -> list[Frame]:
+    largest = max((operand.shape[axis] for operand in operands for axis in operand.axes), default=1)
+    panels = [
+        Panel(
+            f"{operand.access.role} {operand.name}",
+            operand.type,
+            rulers_for(operand.subscripts, operand.axes, operand.whole, longest, largest),
+            least_width=len(operand.text([[size, size] for size in operand.shape])) * CHARACTER,
+        )
+        for operand in operands
+    ]
+    if cells := _product_layout(operands):
+        return shelf.add(panels, cells)
+    if len(panels) in (3, 4):
+        return shelf.add(panels, [divmod(n, 2) for n, _ in enumerate(panels)])
+    return [frame for panel in panels for frame in shelf.add([panel])]
+
+
+def _product_layout(operands: Sequence[Operand]) -> list[tuple[int, int]] | None:
+    """A left of C and B above it, if the op is a matrix product: C's rows are A's, and its columns are B's."""
+    match [[dims_in(operand.access.subscripts.get(axis, 0)) for axis in operand.axes] for operand in operands]:
+        case [[m, k], [same_k, n], result] if k == same_k and result == [m, n]:
+            return [(1, 0), (0, 1), (1, 1)]
+    return None

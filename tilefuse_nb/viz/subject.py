@@ -1,0 +1,161 @@
+"""One program as the views see it: its ops, their names in the listing, and their traces at some sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from tilefuse_nb.analysis.summary import equation
+from tilefuse_nb.engine.census import Census
+from tilefuse_nb.engine.costs import Account, account_of
+from tilefuse_nb.engine.open_sizes import settle
+from tilefuse_nb.engine.placement import (
+    Access,
+    assembled,
+    bands_of,
+    compute_ops,
+    function_of,
+    loops_around,
+    noun_for,
+    whole_of,
+)
+from tilefuse_nb.engine.trace import Trace, Traces
+from tilefuse_nb.errors import Location
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.viz.dataflow import makers
+from tilefuse_nb.viz.wording import ARROW, shortened
+
+_MARKER = re.compile("\0(\\d+)\0")
+_HEAVY = ("mat", "conv", "contract", "mmt", "pool")
+
+
+Originals = Mapping[tuple[Location | None, str], Sequence[Value]]
+
+
+def originals_in(module: Op) -> Originals:
+    """Each op's results, under a key that its tiles and copies share."""
+    return {(op.location, op.name): op.results for op in compute_ops(module) if op.location}
+
+
+class _MarkingPrinter(Printer):
+    """Leaves each op's number where the op begins."""
+
+    def __init__(self) -> None:
+        super().__init__(abbreviate=True)
+        self.ops: list[Op] = []
+
+    def op(self, op: Op) -> str:
+        self.ops.append(op)
+        return f"\0{len(self.ops) - 1}\0{super().op(op)}"
+
+
+class Subject:
+    def __init__(self, module: Op, sizes: Mapping[str, int], originals: Originals) -> None:
+        self.module, self.sizes, self.ops = module, sizes, compute_ops(module)
+        self._originals, printer = originals, _MarkingPrinter()
+        self._text = "\n".join(map(printer.op, [module] if module.location else module.body))
+        self._printed, self._names = printer.ops, printer.names  # the printer renames values that clash
+        self._numbers = {op: number for number, op in enumerate(printer.ops)}
+        self._traces: dict[Op | None, Traces] = {}
+        self._free: dict[Op | None, dict[str, int]] = {}
+        self._censuses: dict[Op, Census] = {}
+        self._accounts: dict[Op, Account] = {}
+
+    @cached_property
+    def lines(self) -> list[tuple[str, Op]]:
+        """The listing, and the op that each line is part of."""
+        lines, opened = [], dict[int, Op]()
+        for line in self._text.splitlines():
+            indent = len(line) - len(line.lstrip())
+            if marker := _MARKER.search(line):
+                opened[indent] = self._printed[int(marker[1])]
+            lines.append((_MARKER.sub("", line), opened.get(indent, self.module)))
+        return lines
+
+    @cached_property
+    def functions(self) -> list[Op]:
+        return [op for op in self._printed if op.name == "func.func" and op.regions]
+
+    def link(self, op: Op) -> str:
+        return f"op{self._numbers[op]}"
+
+    def name(self, value: Value) -> str:
+        return shortened(self._names.get(value) or str(value))
+
+    def original_results(self, op: Op) -> Sequence[Value]:
+        results = self._originals.get((op.location, op.name), ())
+        return results if len(results) == len(op.results) else ()
+
+    def result_name(self, op: Op, number: int = 0) -> str:
+        """The tensor that the op's tiles end up in. One that fusion did away with keeps the name that it had."""
+        if not op.results:
+            return ""
+        whole, originals = assembled(op.results[number]), self.original_results(op)
+        is_only_a_tile = whole.op and loops_around(whole.op)
+        return shortened(str(originals[number])) if originals and is_only_a_tile else self.name(whole)
+
+    def tensor_name(self, tile: Value) -> str:
+        """The whole tensor that an operand is part of."""
+        whole = whole_of(tile)
+        sources = makers(whole) if whole.op and loops_around(whole.op) else []
+        if [result.type.rank for source in sources for result in source.results] == [whole.type.rank]:
+            return self.result_name(sources[0])
+        return self.name(whole)
+
+    def access_name(self, op: Op, access: Access) -> str:
+        return self.tensor_name(access.value) if access.role == "reads" else self.result_name(op, access.value.number)
+
+    def label(self, op: Op) -> str:
+        function = function_of(op)
+        label = f"@{function.attributes['sym_name']}: " if function and len(self.functions) > 1 else ""
+        label += f"{op.title} {ARROW} {self.result_name(op)}" if op.results else op.title
+        levels = " / ".join(f"{noun_for(band[0])}s" for band in bands_of(loops_around(op)))
+        is_unused = not any(result.users for result in op.results)
+        return label + (f", over {levels}" if levels else ", not tiled") + " (unused)" * is_unused
+
+    def most_telling(self, preferred: Collection[Location | None] = (), among: Sequence[Op] = ()) -> Op:
+        """The op to show first is the most deeply tiled, and then the one that does the real work."""
+
+        def interest(op: Op) -> tuple[int, ...]:
+            is_heavy = any(word in op.name for word in _HEAVY)
+            return op.location in preferred, len(loops_around(op)), is_heavy, len(op.operands)
+
+        return max(among or self.ops, key=interest)
+
+    def _traces_in(self, function: Op | None) -> Traces:
+        if function not in self._traces:
+            self._free[function], every = settle(function, self.sizes) if function else ({}, dict(self.sizes))
+            self._traces[function] = Traces(every)
+        return self._traces[function]
+
+    def trace(self, op: Op) -> Trace:
+        return self._traces_in(function_of(op))[op]
+
+    def census(self, op: Op) -> Census:
+        if op not in self._censuses:
+            self._censuses[op] = Census(self.trace(op))
+        return self._censuses[op]
+
+    def account(self, function: Op) -> Account:
+        if function not in self._accounts:
+            self._accounts[function] = account_of(function, self.sizes, self._traces_in(function))
+        return self._accounts[function]
+
+    def open_sizes(self, op: Op) -> dict[str, int]:
+        """What the user may choose for this op's function, and the values in use."""
+        trace, traces = self.trace(op), self._traces_in(function_of(op))
+        others = {name: size for name, size in trace.sizes.items() if name not in traces.sizes or name in self.sizes}
+        return self._free[function_of(op)] | {name: size for name, size in others.items() if "(" not in name}
+
+    def notation(self, op: Op) -> str:
+        """The op in index notation, on whole tensors."""
+        values = [*op.needs(), *(result for inner in op.walk() for result in inner.results)]
+        names = {value: self.name(value) for value in values}
+        names |= {operand: self.tensor_name(operand) for operand in op.operands if operand.type.is_tensor}
+        names |= {result: self.result_name(op, number) for number, result in enumerate(op.results)}
+        return equation(op, names)
+
+    def __contains__(self, op: Op) -> bool:
+        return op in self._numbers

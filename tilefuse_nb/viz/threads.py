@@ -1,0 +1,265 @@
+"""The Threads view: the grid, one block's warps and lanes, and the elements that each thread owns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilefuse_nb.engine.census import Census
+from tilefuse_nb.engine.placement import by, loops_around, owner_of
+from tilefuse_nb.engine.threads import WARP, block_shape, is_mapped, iterations_by_thread, variables_by_loop
+from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.choice import Choice, within
+from tilefuse_nb.viz.cuts import cuts_around
+from tilefuse_nb.viz.grids import Grid
+from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, rulers_for
+from tilefuse_nb.viz.levels import bands_for, levels_of, selection_in
+from tilefuse_nb.viz.operands import Operand, operands_of
+from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Patch, Scene, Spot, menu
+from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, listed
+
+_MOST_THREADS = 1024
+_MOST_TURNS = 2**17  # of all the threads together
+_CELLS = 32  # along a side
+
+
+class _Shares(NamedTuple):
+    """What each thread touches of a tensor. The arrays have the shape (dimensions, threads, turns)."""
+
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    strides: NDArray[np.int64]
+    runs: NDArray[np.bool_]  # (threads, turns)
+
+    def bounds(self) -> NDArray[np.int64]:
+        """(threads, dimensions, 2)"""
+        last, far = self.offsets + (self.sizes - 1) * self.strides, 2**62
+        low = np.minimum(self.offsets, last).min(-1, where=self.runs, initial=far)
+        high = np.maximum(self.offsets, last).max(-1, where=self.runs, initial=-far) + 1
+        return np.stack([low.T, high.T], -1)
+
+    def holds(self, axis: int, points: Sequence[int]) -> NDArray[np.bool_]:
+        """(threads, turns, points)"""
+        offset, size, stride = (part[axis][..., None] for part in self[:3])
+        turn, rest = np.divmod(np.array(points) - offset, np.where(stride == 0, 1, stride))
+        return np.asarray((turn >= 0) & (turn < size) & (rest == 0) & self.runs[..., None])
+
+
+def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
+    census = subject.census(op)
+    if not is_mapped(census):
+        raise Error(
+            "no loop around it is mapped to threads",
+            hint="Tile it with `tile_using_forall %op num_threads [8, 32] (mapping = [#gpu.thread<y>, #gpu.thread<x>])`.",
+        )
+    trace, kernel = census.trace, census.trace.loops[0]
+    shape = block_shape(subject.census(other) for other in subject.ops if loops_around(other)[:1] == [kernel])
+    if math.prod(shape) > _MOST_THREADS:
+        raise Error(f"a block would have {math.prod(shape):,} threads, and a GPU allows {_MOST_THREADS:,}")
+    selection = selection_in(trace, choice.at)
+    operands = operands_of(subject, trace, selection)
+    operand = operands[shown := within(choice.tensor, len(operands), len(operands))]
+    options = [(f"{other.access.role} {other.name}", {"tensor": n}) for n, other in enumerate(operands)]
+    scene.controls.append(menu("tensor", options, shown))
+
+    shelf = Shelf(scene)
+    block_name = _draw_grid(shelf, subject, census, selection, choice)
+    block = _Block(subject, census, shape, selection, operand)
+    block.draw(shelf, block_name)
+    blocks = math.prod(
+        trips for trips, loop in zip(census.trips, variables_by_loop(census)) if owner_of(loop) == "block"
+    )
+    idle = block.busy.count(False)
+    scene.facts |= {"blocks": blocks, "threads": len(block.busy), "idle": idle, "most_owners": block.most_owners}
+    scene.words += [
+        f"{count(blocks, 'block')} of {count(len(block.busy), 'thread')}, in {count(block.warps, 'warp')}",
+        f"in {block_name}, {count(idle, 'thread')} idle, and up to {block.most_owners} on one element of {operand.name}",
+        scene.rest.says,
+    ]
+    scene.hint = "Point at a thread to see its elements, or at an element to see its threads."
+
+
+def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequence[int], choice: Choice) -> str:
+    """Returns the name of the selected block."""
+    bands = bands_for(census.trace, subject.name)
+    depth = max((n + 1 for n, band in enumerate(bands) if band.noun == "block"), default=0)
+    levels, names = levels_of(census.trace, bands[:depth], selection, choice.zoom or (), None), []
+    for n, level in enumerate(levels):
+        grid, links = (
+            Grid(census.trace, levels, n, selection, choice),
+            [subject.link(loop) for loop in level.band.loops],
+        )
+        (frame,) = shelf.add([grid.panel(160)])
+        grid.draw(
+            shelf.scene, frame, lambda tile, band=level.band, links=links: Spot(NOWHERE, band.owner(tile), links=links)
+        )
+        names.append(level.band.owner(level.selected))
+    return " / ".join(names) or "the only block"
+
+
+def _shares(census: Census, shape: Sequence[int], selection: Sequence[int], operand: Operand) -> _Shares:
+    """In the selected block, over all the turns of the other loops that move the tensor's slice or leave it empty."""
+    trace, (mapped, runs) = census.trace, iterations_by_thread(census, shape)
+    parts = [axis[:3] for axis in operand.access.axes]
+    moving = trace.movers(
+        *(part for each in parts for part in each), *(axis.size for axis in trace.axes), *dict(trace.guards)
+    )
+    outside = max((n + 1 for n, loop in enumerate(variables_by_loop(census)) if owner_of(loop) == "block"), default=0)
+    free = [n for n in moving if n >= outside and n not in mapped]
+    while len(runs) * math.prod(census.trips[n] for n in free) > _MOST_TURNS:
+        free.remove(max(free, key=census.trips.__getitem__))  # it stays at its selected turn
+    turns = (
+        dict(zip(free, np.indices([max(census.trips[n], 1) for n in free]).reshape(len(free), 1, -1))) if free else {}
+    )
+    known, running = trace.at([]), runs[:, None]
+    for n, at in enumerate(selection):
+        iteration = mapped[n][:, None] if n in mapped else turns.get(n, at)
+        running = running & (iteration < trace.trip_counts(n, known))
+        trace.enter(n, iteration, known)
+    for axis in trace.axes:
+        running = running & (trace.evaluate(axis.size, known) > 0)
+    for condition, branch in trace.guards:
+        running = running & ((trace.evaluate(condition, known) != 0) == branch)
+    full = (len(runs), math.prod(max(census.trips[n], 1) for n in free))
+    arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
+    offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, *full), 1, 0)
+    return _Shares(offsets, sizes, strides, np.broadcast_to(running, full))
+
+
+class _Block:
+    def __init__(
+        self, subject: Subject, census: Census, shape: Sequence[int], selection: Sequence[int], operand: Operand
+    ) -> None:
+        self.shape, self.selection, self.operand = shape, selection, operand
+        self.mapped, self.has_turn = iterations_by_thread(census, shape)
+        shares = _shares(census, shape, selection, operand)
+        self.busy: list[bool] = shares.runs.any(1).tolist()
+        self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
+        is_selected = np.all([self.has_turn, *(each == selection[n] for n, each in self.mapped.items())], 0)
+        self.selected = int(is_selected.argmax())
+        self.links = [
+            subject.link(op)
+            for op in (*census.trace.loops, census.trace.op)
+            if op is census.trace.op or owner_of(op) not in ("", "block")
+        ]
+        self.cells, self.owners = self._cells(shares)
+        self.most_owners = max(map(len, self.owners), default=0)
+
+    def _cells(self, shares: _Shares) -> tuple[list[Bounds], list[list[int]]]:
+        """Boxes of elements that have the same owners, in the selected thread's first plane; and those owners."""
+        if not any(self.busy):
+            return [], []
+        focus, axes = (
+            self.bounds[self.selected if self.busy[self.selected] else self.busy.index(True)],
+            self.operand.axes,
+        )
+        busy, edges, inside = np.array(self.bounds)[self.busy], [], shares.runs[..., None]
+        for axis, (start, _) in enumerate(focus):
+            span, parts = (
+                (busy[:, axis, 0].min(), busy[:, axis, 1].max()),
+                [part[axis][shares.runs] for part in shares[:3]],
+            )
+            most = _CELLS if len(axes) == 2 else 2 * _CELLS
+            edges.append(
+                cuts_around(start, span, parts[0], parts[1], parts[2], most) if axis in axes else [start, start + 1]
+            )
+            inside = inside if axis in axes else inside & shares.holds(axis, [start])
+        rows, columns = [inside, inside, *(shares.holds(axis, edges[axis][:-1]) & inside for axis in axes)][-2:]
+        owned = np.matmul(rows.transpose(0, 2, 1), columns, dtype=np.float32) > 0
+        cells: list[Bounds] = list(product(*map(pairwise, edges)))
+        return cells, [np.flatnonzero(column).tolist() for column in owned.reshape(len(owned), -1).T]
+
+    def name(self, thread: int) -> str:
+        rest, x = divmod(thread, self.shape[0])
+        z, y = divmod(rest, self.shape[1])
+        ids = [f"{name}={id}" for name, id, size in zip("zyx", (z, y, x), self.shape[::-1]) if size > 1]
+        return (
+            f"thread {thread} ({', '.join([*ids * (len(ids) > 1), f'warp {thread // WARP}', f'lane {thread % WARP}'])})"
+        )
+
+    def colour(self, thread: int) -> str:
+        return styles.owner_colour([thread // WARP if self.warps > 1 else thread])
+
+    def _pick(self, thread: int) -> Patch | None:
+        at = [int(self.mapped[n][thread]) if n in self.mapped else at for n, at in enumerate(self.selection)]
+        return {"at": at, "time": None} if self.has_turn[thread] else None
+
+    def draw(self, shelf: Shelf, block_name: str) -> None:
+        scene, operand, threads = shelf.scene, self.operand, len(self.busy)
+        sizes = by([size for size in self.shape[::-1] if size > 1] or [1])
+        rulers = [
+            Ruler("warp", 0, 0, self.warps, self.warps * (22 if self.warps <= 8 else 11)),
+            Ruler("lane", 1, 0, WARP, WARP * 12),
+        ]
+        footer = f"{self.busy.count(False):,} of {threads:,} idle"
+        (lanes,) = shelf.add([Panel(f"{sizes} threads", f"of {block_name}", rulers, footer)])
+        window = (
+            [[first[0], last[1]] for first, last in zip(self.cells[0], self.cells[-1])] if self.cells else operand.whole
+        )
+        rulers = rulers_for(operand.subscripts, operand.axes, window, 336)
+        (elements,) = shelf.add(
+            [Panel(f"{operand.access.role} {operand.name}", f"{elements_text(window)} of {operand.type}", rulers)]
+        )
+
+        first_thread = len(scene.spots)
+        owned: list[list[int]] = [[] for _ in range(threads)]
+        for cell, owners in enumerate(self.owners):
+            for thread in owners:
+                owned[thread].append(first_thread + threads + cell)
+        scene.add_zone(
+            "threads", [self._thread(scene, lanes, thread, owned[thread]) for thread in range(threads)], self.selected
+        )
+        self._draw_elements(scene, elements, first_thread)
+        selected = scene.spots[first_thread + self.selected]
+        scene.rest = selected._replace(marks=[Box("selected", selected.rect)], links=(), pick=None)
+        legend(
+            scene,
+            [("tile", styles.BLUE, f"one colour for each {'warp' if self.warps > 1 else 'thread'}")]
+            + [("empty", "", "idle thread")] * (not all(self.busy))
+            + [("tile", styles.SHARED, "in several warps" if self.warps > 1 else "in several threads")]
+            * self._is_mixed(),
+        )
+
+    def _is_mixed(self) -> bool:
+        return any(self._fill(owners) == styles.SHARED for owners in self.owners if owners)
+
+    def _fill(self, owners: Sequence[int]) -> str:
+        is_one = owners[0] // WARP == owners[-1] // WARP if self.warps > 1 else len(owners) == 1
+        return self.colour(owners[0]) if is_one else styles.SHARED
+
+    def _thread(self, scene: Scene, frame: Frame, thread: int, cells: Sequence[int]) -> Spot:
+        warp, lane = divmod(thread, WARP)
+        rect, says = frame.place([[warp, warp + 1], [lane, lane + 1]]), f"{self.name(thread)} is idle"
+        scene.marks.append(Box("tile", rect, self.colour(thread)) if self.busy[thread] else Box("empty", rect))
+        if self.busy[thread]:
+            boxes = [self.cells[cell - len(scene.spots) - len(self.busy)] for cell in cells]
+            held = sum(math.prod(box[axis][1] - box[axis][0] for axis in self.operand.axes) for box in boxes)
+            whole = math.prod(self.bounds[thread][axis][1] - self.bounds[thread][axis][0] for axis in self.operand.axes)
+            part = "" if held == whole else "elements within "
+            says = f"{self.name(thread)} {self.operand.access.role} {part}{self.operand.name}{elements_text(self.bounds[thread])}"
+        return Spot(rect, says, lit=cells, links=self.links, pick=self._pick(thread))
+
+    def _draw_elements(self, scene: Scene, frame: Frame, first_thread: int) -> None:
+        spots, labels = [], list[list[Mark]]()
+        for cell, owners in zip(self.cells, self.owners):
+            rect, name = frame.place(cell), self.operand.name + elements_text(cell)
+            who = self.name(owners[0]) if len(owners) == 1 else f"{len(owners)} threads: {listed(owners, 8)}"
+            pick = self._pick(owners[0]) if owners else None
+            lit = [first_thread + thread for thread in owners]
+            spots.append(
+                Spot(rect, f"{name} belongs to {who if owners else 'no thread of this block'}", lit=lit, pick=pick)
+            )
+            if owners:
+                scene.marks.append(Box("tile", rect, self._fill(owners)))
+                labels.append(centred(str(owners[0]) if len(owners) == 1 else f"{TIMES}{len(owners)}", rect))
+        fitting = sum(map(bool, labels)) * 2 >= len(labels)
+        scene.marks += [label for each in labels for label in each] * fitting
+        scene.add_zone("elements", spots)

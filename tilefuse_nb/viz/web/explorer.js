@@ -1,0 +1,218 @@
+// The explorer: tabs, three panes and a picture, linked. Its pages come from a kernel or from a saved file.
+import { button, controlBar } from "./controls.js";
+import { html, onKeys } from "./dom.js";
+import { pane } from "./panes.js";
+import { picture } from "./scene.js";
+
+/** @typedef {import("./dom.js").Patch} Choice */
+/** @typedef {{choice: Choice, verdict: [status: string, text: string] | null, scene: import("./scene.js").Scene,
+ *   panes: Record<string, import("./panes.js").Row[]>}} Page As in pages.py. */
+/** @typedef {{looks: import("./dom.js").Looks, showsVerdict: boolean, turn(choice: Choice, patch: Choice): Promise<void>,
+ *   save?(choice: Choice, format: string, theme: string): Promise<BlobPart>}} Source */
+
+const PANES = { script: "Script", nest: "Loops and ops", ir: "IR" };
+
+/** @param {Choice} choice @param {Choice} patch */
+const patched = (choice, patch) =>
+  Object.fromEntries(Object.entries({ ...choice, ...patch }).filter(([, value]) => value !== null));
+
+/** @param {Element} element */
+function themeOf(element) {
+  const [red, green, blue] = (getComputedStyle(element).color.match(/[\d.]+/g) ?? []).map(Number);
+  return red + green + blue > 384 ? "dark" : "light";
+}
+
+/** @param {string[]} views @param {import("./dom.js").Host} host */
+function tabBar(views, host) {
+  const element = html("div", { role: "tablist", "aria-label": "View" });
+  /** @param {number} number */
+  const open = (number) => {
+    const next = (number + views.length) % views.length;
+    tabs[next].focus();
+    host.choose({ view: views[next], tensor: null, time: null, axes: null, zoom: null, shows_ir: null });
+  };
+  const tabs = views.map((view, n) => button({ role: "tab" }, view[0].toUpperCase() + view.slice(1), () => open(n)));
+  const focused = () => tabs.findIndex((tab) => tab.matches(":focus"));
+  onKeys(element, { ArrowLeft: () => open(focused() - 1), ArrowRight: () => open(focused() + 1) });
+  element.append(...tabs);
+  return {
+    element,
+    /** @param {unknown} view */
+    show: (view) =>
+      tabs.forEach((tab, n) => {
+        tab.ariaSelected = String(views[n] === view);
+        tab.tabIndex = n === Math.max(views.indexOf(String(view)), 0) ? 0 : -1;
+      }),
+  };
+}
+
+/** @param {Source} source @param {() => Choice} choice @param {(work: Promise<unknown>) => void} wait */
+function saveMenu({ looks, save }, choice, wait) {
+  const menu = html("select", { "aria-label": "File type" }, ...looks.formats.map((f) => new Option(f.toUpperCase(), f)));
+  const download = async () => {
+    const [format, view] = [menu.value, choice().view];
+    const href = URL.createObjectURL(new Blob([(await save?.(choice(), format, themeOf(menu))) ?? ""]));
+    html("a", { href, download: `${format === "html" ? "explorer" : view}.${format}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  return html("span", { class: "tf-save" }, button({}, "Save", () => wait(download())), menu);
+}
+
+/** Fills `root`, and returns the function that shows a page. @param {HTMLElement} root @param {Source} source */
+function explorer(root, source) {
+  /** @type {Choice} */
+  let choice = {};
+  /** @type {ReturnType<typeof picture> | null} */
+  let drawn = null;
+  /** @type {{patch: Choice, done: Promise<boolean>} | null} Choices made while the last is being answered. */
+  let queued = null;
+  let last = Promise.resolve(true);
+
+  /** @param {Promise<unknown>} work */
+  async function wait(work) {
+    root.ariaBusy = "true";
+    try {
+      alert.textContent = "";
+      await work;
+      return true;
+    } catch (error) {
+      alert.textContent = error instanceof Error ? error.message : String(error);
+      return false;
+    } finally {
+      root.ariaBusy = "false";
+    }
+  }
+
+  /** @type {import("./dom.js").Host} */
+  const host = {
+    looks: source.looks,
+    say: (text) => status.replaceChildren(text),
+    link(from, links) {
+      for (const part of [...Object.values(panes), drawn]) {
+        part?.light(new Set(part.element === from && part !== panes.ir ? [] : links));
+      }
+    },
+    choose(patch) {
+      if (!queued) {
+        const all = {};
+        last = last.then(() => {
+          queued = null;
+          return wait(source.turn(patched(choice, all), all));
+        });
+        queued = { patch: all, done: last };
+      }
+      Object.assign(queued.patch, patch);
+      return queued.done;
+    },
+  };
+
+  const panes = Object.fromEntries(Object.entries(PANES).map(([name, title]) => [name, pane(name, title, host)]));
+  const [tabs, controls] = [tabBar(source.looks.views, host), controlBar(host)];
+  const showsIr = button({}, "IR", () => host.choose({ shows_ir: showsIr.ariaPressed !== "true" }));
+  const [headline, details] = [html("summary", {}), html("pre", {})];
+  const verdict = html("details", {}, headline, details);
+  const [title, canvas, notes] = ["tf-title-line", "tf-canvas", "tf-notes"].map((name) => html("div", { class: name }));
+  const status = html("div", { class: "tf-readout", role: "status" });
+  const alert = html("div", { class: "tf-alert", role: "alert" });
+  const tools = [showsIr, ...(source.save ? [saveMenu(source, () => choice, wait)] : [])];
+  const view = html("div", { class: "tf-view" }, html("div", { class: "tf-head" }, title, controls.element), canvas, status, notes);
+  const body = html("div", { class: "tf-body" }, ...Object.values(panes).map((each) => each.element), view);
+  root.append(html("div", { class: "tf-bar" }, tabs.element, ...tools), alert, verdict, body);
+  root.classList.add("tf-explorer", "tex2jax_ignore", "mathjax_ignore");
+  root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys to move between cells
+  new ResizeObserver(() => Object.values(panes).forEach((each) => each.settle())).observe(panes.nest.element);
+
+  /** @param {Page} page */
+  return function show({ scene, ...page }) {
+    choice = page.choice;
+    root.dataset.view = String(choice.view);
+    tabs.show(choice.view);
+    showsIr.ariaPressed = String(page.panes.ir.length > 0);
+    const [outcome, text] = page.verdict ?? ["", ""];
+    verdict.hidden = !outcome || !(source.showsVerdict || choice.view === "steps" || "step" in choice);
+    verdict.className = `tf-verdict tf-${outcome.replace(" ", "-")}`;
+    headline.textContent = `${source.looks.marks[outcome]} ${text.split("\n")[0]}`;
+    details.textContent = text.split("\n").slice(1).join("\n");
+    for (const [name, each] of Object.entries(panes)) each.show(page.panes[name]);
+    for (const each of Object.values(panes)) each.settle();
+
+    const zones = () => [...canvas.querySelectorAll("g")].filter((group) => group.tabIndex === 0);
+    const focused = zones().findIndex((zone) => zone.matches(":focus"));
+    drawn = null;
+    status.replaceChildren();
+    drawn = scene.marks.length ? picture(scene, host) : null;
+    canvas.replaceChildren(drawn?.element ?? "");
+    zones()[focused]?.focus({ preventScroll: true });
+    title.textContent = choice.view === "steps" ? "" : scene.title;
+    controls.show(scene.controls);
+    notes.textContent = [...scene.notes, scene.hint].join(" ").trim();
+  };
+}
+
+/** @typedef {{id: number, error: string}} Reply */
+/** @typedef {{get(name: "page"): string, get(name: "looks"): import("./dom.js").Looks,
+ *   get(name: "shows_verdict"): boolean, send(request: object): void,
+ *   on(event: string, then: (reply: Reply, files: DataView<ArrayBuffer>[]) => void): void,
+ *   off(event: string, then: (reply: Reply, files: DataView<ArrayBuffer>[]) => void): void}} Model */
+
+/** @param {{model: Model, el: HTMLElement}} widget */
+function render({ model, el }) {
+  /** @param {object} request @returns {Promise<DataView<ArrayBuffer>>} */
+  const ask = (request) =>
+    new Promise((resolve, reject) => {
+      const id = Math.random();
+      /** @param {Reply} reply @param {DataView<ArrayBuffer>[]} files */
+      function listen(reply, files) {
+        if (reply.id !== id) return;
+        model.off("msg:custom", listen);
+        if (reply.error) reject(new Error(`Sorry: ${reply.error}.`));
+        else resolve(files[0]);
+      }
+      model.on("msg:custom", listen);
+      model.send({ id, ...request });
+    });
+  let shown = "";
+  const refresh = () => shown !== model.get("page") && show(JSON.parse((shown = model.get("page"))));
+  const show = explorer(el, {
+    looks: model.get("looks"),
+    showsVerdict: model.get("shows_verdict"),
+    turn: (choice) => ask({ choice }).then(() => void refresh()),
+    save: (choice, save, theme) => ask({ choice, save, theme }),
+  });
+  refresh();
+  model.on("change:page", refresh);
+  return () => model.off("change:page", refresh);
+}
+
+/** The explorer of an HTML file, which holds some pages ready made.
+ *  @param {HTMLElement} root @param {{looks: import("./dom.js").Looks, pages: {choice: Choice, packed: string}[]}} saved */
+export async function showSaved(root, { looks, pages }) {
+  /** @param {Choice} choice @param {string[]} without */
+  const key = (choice, without) => JSON.stringify(Object.entries(choice).filter(([name]) => !without.includes(name)).sort());
+  /** @param {{packed: string}} page */
+  async function open({ packed }) {
+    const bytes = new Blob([Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0))]);
+    show(await new Response(bytes.stream().pipeThrough(new DecompressionStream("gzip"))).json());
+  }
+
+  /** The very page, or else one that forgets earlier choices and honours the new one.
+   *  @param {Choice} choice @param {Choice} patch */
+  async function turn(choice, patch) {
+    const small = ["at", "time", "zoom", "axes", "tensor", "warp", "beside", "shows_ir"];
+    for (const forgotten of [[], small, [...small, "op", "rewrite"]]) {
+      const wanted = key(choice, forgotten.filter((name) => (patch[name] ?? null) === null));
+      const page = pages.find((page) => key(page.choice, []) === wanted);
+      if (page) return open(page);
+    }
+    // A long run is saved at intervals.
+    const frames = pages.filter((page) => "time" in page.choice && key(page.choice, ["time"]) === key(choice, ["time"]));
+    const frame = frames.filter((page) => Number(page.choice.time) <= Number(choice.time)).pop();
+    if (frame) return open(frame);
+    throw new Error("This file does not hold that picture. In a notebook, the explorer draws any of them.");
+  }
+
+  const show = explorer(root, { looks, showsVerdict: true, turn });
+  await open(pages[0]);
+}
+
+export default { render };
