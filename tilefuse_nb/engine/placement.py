@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.indices import Span, destination_of, expression, ranges_of, shape_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.dialects.packing import layout_of
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import EMPTIES, INSERTS, slice_dimensions
 from tilefuse_nb.ir.index import Atom, Index
@@ -245,6 +246,15 @@ def _movers(offset: Index) -> int:
     return len(index.variables(offset))
 
 
+def _unpacked_places(unpack: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
+    """A tile that begins inside an inner tile unpacks whole ones, so its source says where its result lies."""
+    layout, (source, result) = layout_of(unpack), accesses
+    if len(source.axes) == layout.packed.type.rank:
+        for plain, (number, outer) in enumerate(zip(result.subscripts, layout.to_plain_order(source.axes))):
+            tile = expression(layout.tiles.get(plain, 1))
+            yield number, Span(outer.tile_offset * tile, outer.tiled_extent * tile)
+
+
 def place_temporaries(outermost: Op) -> Origins:
     """Place each tile-sized tensor of a nest in the tensor that it stands for, going by the ops that use it."""
     origins: Origins = {}
@@ -270,6 +280,9 @@ def place_temporaries(outermost: Op) -> Origins:
             elif user.name in COMPUTE_OPS:
                 accesses = accesses_of(user, origins)
                 space = loop_axes(user, accesses)
+                if user.name == "linalg.unpack":
+                    for number, (offset, extent) in _unpacked_places(user, accesses):
+                        place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
                 offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}
                 for access in accesses:
                     for number, subscript in access.subscripts.items():

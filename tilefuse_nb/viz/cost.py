@@ -13,9 +13,9 @@ from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Pat
 from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
 
 EXAMPLE_MACHINE = (10_000, 500)
-_ROW, _NAME, _CELL = 20, 226, 84
+_ROW, _NAME, _CELL = 20, 236, 90
 _LEVELS = 10
-_PLOT = (250, 170)
+_PLOT = (220, 170)
 
 
 class Row(NamedTuple):
@@ -100,8 +100,9 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
 def _sentence(row: Row) -> str:
     cost = row.cost
     return (
-        f"{row.name}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), {cost.bytes_moved:,} bytes moved, "
-        f"working set {cost.working_set:,}, {cost.idle_threads:,} of {cost.threads:,} threads idle"
+        f"{shortened(row.name, 36)}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), "
+        f"{cost.bytes_moved:,} bytes moved, working set {cost.working_set:,}, "
+        f"{cost.idle_threads:,} of {cost.threads:,} threads idle"
     )
 
 
@@ -184,7 +185,8 @@ def _roofline(
     spots = []
     for number, (row, rect) in enumerate(zip(rows, dots)):
         bound = "memory" if row.cost.intensity < ridge else "arithmetic"
-        says = f"{row.name}: {row.cost.intensity:.3g} operations per byte, so {bound} limits it to {amount(speed(row.cost.intensity))}op/s"
+        limit = f"{bound} limits it to {amount(speed(row.cost.intensity))}op/s"
+        says = f"{shortened(row.name, 36)}: {row.cost.intensity:.3g} operations per byte, so {limit}"
         spots.append(Spot(rect, says, lit=[first_row + number], links=row.links, pick=row.pick))
     scene.add_zone("roofline", spots)
     scene.reach(x + width + 14, y + height + 34)

@@ -18,6 +18,10 @@ def cuts_around(
         start = max(low, min(focus - most // 2, high - most))
         return list(range(start, min(start + most, high) + 1))
     ends = np.concatenate([np.ravel(offsets), np.add(offsets, sizes).ravel(), [low, high]])
-    edges: list[int] = np.unique(ends.clip(low, high)).tolist()
+    return nearest(np.unique(ends.clip(low, high)).tolist(), focus, most)[1]
+
+
+def nearest(edges: list[int], focus: int, most: int) -> tuple[int, list[int]]:
+    """The number of the first of `most` cells around `focus`, and their edges."""
     first = max(0, min(bisect.bisect_left(edges, focus) - most // 2, len(edges) - 1 - most))
-    return edges[first : first + most + 1]
+    return first, edges[first : first + most + 1]

@@ -27,7 +27,7 @@ _SIDE = 190
 def sizes_of(module: Op, finding: Finding) -> dict[str, int]:
     """The `?` sizes and integer arguments of the inputs that failed."""
     function = next((op for op in module.walk() if op.attributes.get("sym_name") == finding.function), None)
-    sizes = {}
+    sizes: dict[str, int] = {}
     for argument, given in zip(function.body.arguments if function and function.regions else (), finding.inputs):
         shape = zip(argument.type.shape, np.shape(given))
         sizes |= {str(Size(argument, axis)): size for axis, (static, size) in enumerate(shape) if static is None}
@@ -85,7 +85,9 @@ class Fault:
         elif finding.element is not None and self.culprit and "offsets" in self.culprit.groups:
             self._draw_slices(shelf, self.culprit, finding.element)
         scene.facts["element"] = finding.element
-        scene.notes.append("The guilty iteration is outlined in red." * bool(self.selections and self.selections[0]))
+        if self.selections and self.selections[0]:
+            who = "two iterations are" if len(self.selections) > 1 else "iteration is"
+            scene.notes.append(f"The guilty {who} outlined in red.")
 
     def _frame(self, shelf: Shelf, title: str, caption: str, footer: str, window: Bounds, axes: Sequence[int]) -> Frame:
         rulers = rulers_for([f"dim {axis}" for axis in axes], axes, window, _SIDE)
@@ -136,17 +138,14 @@ class Fault:
         boxes, solid = zip(*map(self._box, [slice, _writer(slice, tensor)], self.selections))
         spot = [[at, at + 1] for at in element]
         hull = [[min(ends[0] for ends in axis), max(ends[1] for ends in axis)] for axis in zip(*boxes, spot)]
-        window = [
-            [max(2 * low - high, min(low, 0)), min(2 * high - low, max(high, size))]
-            for (low, high), size in zip(hull, shape)
-        ]
+        window = [_window(low, high, size) for (low, high), size in zip(hull, shape)]
         outside = [axis for axis, (low, high) in enumerate(hull) if low < 0 or high > shape[axis]]
         axes = sorted(sorted(range(len(shape)), key=lambda axis: (axis in outside, shape[axis], axis))[-2:])
         caption = f"{self.subject.name(tensor)}, {by(shape)}"
         if self.finding.kind == "race":
             both = [[max(a[0], b[0]), min(a[1], b[1])] for a, b in zip(boxes[0], boxes[-1])]
             is_known = all(solid) and all(low <= at < high for at, (low, high) in zip(element, both))
-            marked = [both if is_known else spot]
+            marked: list[Bounds] = [both if is_known else spot]
             frame = self._frame(
                 shelf, "racing elements", caption, f"both touch {elements_text(marked[0])}", window, axes
             )
@@ -161,6 +160,12 @@ class Fault:
         shelf.scene.marks += [Box("flat", frame.place(box, SMALLEST_MARK), styles.WRONG) for box in marked]
         self._mark_element(shelf.scene, frame, element)
         shelf.scene.facts["marked"] = marked
+
+
+def _window(low: int, high: int, size: int) -> list[int]:
+    """Part of a dimension, with some room around the slice and all of what sticks out."""
+    room = max(high - low, _CELLS // 2)
+    return [max(low - room, min(low, 0)), min(high + room, max(high, size))]
 
 
 def _writer(slice: Op, tensor: Value) -> Op:

@@ -38,7 +38,7 @@ class Picture(Figure):
 @contextmanager
 def _own_settings() -> Iterator[None]:
     """Places are exact, so the user's layout settings must not move them."""
-    settings = {"savefig.bbox": "standard", "svg.fonttype": "none", "svg.hashsalt": "tilefuse", "pdf.fonttype": 42}
+    settings: Any = {"savefig.bbox": "standard", "svg.fonttype": "none", "svg.hashsalt": "tilefuse", "pdf.fonttype": 42}
     with warnings.catch_warnings(), matplotlib.rc_context(settings):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
         yield
@@ -63,7 +63,8 @@ def figure_of(scene: Scene, theme: str) -> Figure:
     lines = [("text", line) for line in textwrap.wrap(scene.rest.says, columns)]
     lines += [("caption", line) for line in textwrap.wrap(" ".join(scene.notes), columns)]
     bottom = scene.height + len(lines) * (LINE + 2) + 6
-    figure = Picture(figsize=(width / 72, (_HEADER + bottom) / 72), facecolor=colours["page"], layout="none")
+    figure = Picture(figsize=(width / 72, (_HEADER + bottom) / 72), facecolor=colours["page"])
+    figure.set_layout_engine("none")
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(bottom, -_HEADER))
     axes.set_axis_off()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.cuts import cuts_around
+from tilefuse_nb.viz.cuts import cuts_around, nearest
 from tilefuse_nb.viz.dataflow import makers, shared_loops
 from tilefuse_nb.viz.graph import draw_graph
 from tilefuse_nb.viz.grids import Grid
@@ -29,6 +29,7 @@ from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, slice_text
 
 _NODES, _MAPS = 12, 5
 _CELLS = 17  # along a side of a heat map: 8 tiles and their halos, and one more
+_CUTS = 1024  # along a side, before neighbours that are computed equally often are joined
 _SIDE = 170
 
 
@@ -134,6 +135,8 @@ def _producer(subject: Subject, op: Op) -> _Producer:
 
 
 def _tally(producer: _Producer) -> str:
+    if producer.computed == producer.distinct:
+        return f"{count(producer.distinct, 'element')}, each once"
     return f"{producer.computed:,} computed for {count(producer.distinct, 'element')}"
 
 
@@ -180,7 +183,7 @@ class _Needs:
         shape = [self.consumer.value(axis.extent, self.grids[0].selection) for axis in access.axes]
         return producer.op in makers(value) and shape == producer.result.shape
 
-    def pointing_at(self, grid: Grid):
+    def pointing_at(self, grid: Grid) -> Callable[[Tile], Spot]:
         tiles = [*grid.level.cells, grid.level.selected]
         regions = self.regions(grid, tiles)
         owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[: grid.depth]]
@@ -213,8 +216,8 @@ class _Needs:
         for producer, cells in zip(self.producers, maps):
             result, window = producer.result, _around([bounds for bounds, _ in cells])
             rulers = rulers_for(result.subscripts, result.axes, window, side)
-            is_part = any(list(window[axis]) != list(result.whole[axis]) for axis in range(len(window)))
-            title = f"{result.name}, {'part of ' * is_part}{result.type}"
+            is_part = any(list(own) != whole for own, whole in zip(window, result.whole))
+            title = result.name + (elements_text(window) if is_part else "")
             widest = len(slice_text([[size, size] for size in result.shape])) * CHARACTER
             (frame,) = shelf.add([Panel(title, _tally(producer), rulers, least_width=widest)])
             self.frames.append(frame)
@@ -240,21 +243,20 @@ def _around(boxes: Sequence[Bounds]) -> Bounds:
 
 def _counts(census: Census, result: Operand, focus: Bounds) -> list[tuple[Bounds, int]]:
     """Cells of the result around the focus, in the focus's first plane, and how often each is computed."""
-    edges = []
-    for number, (axis, (start, _)) in enumerate(zip(result.access.axes, focus)):
-        parts, most = [census.values(part) for part in axis[:3]], _CELLS if len(result.axes) == 2 else 4 * _CELLS
-        is_shown = number in result.axes
-        edges.append(
-            cuts_around(start, result.whole[number], parts[0], parts[1], parts[2], most)
-            if is_shown
-            else [start, start + 1]
-        )
-    lead = (1,) * len(census.loops)
+    edges = [[start, start + 1] for start, _ in focus]
+    is_small = all(result.shape[axis] <= _CELLS for axis in result.axes)  # then each element gets its own number
+    for axis in result.axes:
+        offsets, sizes, strides = (census.values(part) for part in result.access.axes[axis][:3])
+        edges[axis] = cuts_around(focus[axis][0], result.whole[axis], offsets, sizes, 0 if is_small else strides, _CUTS)
     starts = [
-        np.reshape(each[:-1], (*lead, *((1, -1) if [n] == result.axes[-1:] else (-1, 1))))
-        for n, each in enumerate(edges)
+        np.reshape(each[:-1], (1,) * len(census.loops) + ((1, -1) if [axis] == result.axes[-1:] else (-1, 1)))
+        for axis, each in enumerate(edges)
     ]
     counts = census.coverage(list(zip(result.access.axes, starts)), _repeating_loops(census))
-    rows, columns = [1, 1, *(len(edges[axis]) - 1 for axis in result.axes)][-2:]
-    cells = product(*(pairwise(each) for each in edges))
-    return list(zip(cells, np.broadcast_to(counts, (rows, columns)).ravel().tolist()))
+    counts = np.broadcast_to(counts, [1, 1, *(len(edges[axis]) - 1 for axis in result.axes)][-2:])
+    for side, axis in zip((1, 0), reversed(result.axes)) if not is_small else ():
+        changes = np.flatnonzero(np.diff(counts, axis=side, prepend=-1).any(1 - side))
+        merged = [*(edges[axis][change] for change in changes), edges[axis][-1]]
+        first, edges[axis] = nearest(merged, focus[axis][0], _CELLS)
+        counts = counts.take(changes[first : first + _CELLS], side)
+    return list(zip(product(*map(pairwise, edges)), counts.ravel().tolist()))

@@ -85,7 +85,8 @@ class Grid:
         return not tile.is_empty and not tile.is_group and any(map(int.__lt__, sizes, self.level.full))
 
     def rect(self, frame: Frame, tile: Tile) -> Rect:
-        return frame.place(self._place(tile), 0 if tile.is_empty else SMALLEST_MARK)
+        rect = frame.place(self._place(tile))
+        return rect if min(rect[2:]) >= SMALLEST_MARK else frame.place(self._place(tile), SMALLEST_MARK)
 
     def draw(self, scene: Scene, frame: Frame, spot: Callable[[Tile], Spot]) -> None:
         """`spot` says what pointing at a tile shows."""

@@ -11,7 +11,9 @@ from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op
 
-_RESULTS_AND_PREFIXES = re.compile(r"^%[^=]*=\s*|transform\.(structured\.)?")
+_RESULTS_AND_PREFIXES = re.compile(
+    r"^%[^=]*=\s*|transform\.(structured\.)?|(?<=fuse)_into_containing_op|(?<=tile)_using|tile_sizes |num_threads "
+)
 
 
 @dataclass(eq=False)

@@ -161,6 +161,9 @@ class Shelf:
         self.scene, self.margin = scene, left
         self._left, self._top, self._bottom = left, 0.0, 0.0
 
+    def has_room(self, row: Sequence[Panel]) -> bool:
+        return self._left + sum(panel.margin + panel.width for panel in row) <= PAGE_WIDTH
+
     def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]] = ((0, 0),)) -> list[Frame]:
         """`cells` gives each panel's row and column in the group."""
         rows, columns = (range(1 + max(cell[side] for cell in cells)) for side in (0, 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,14 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.indices import Range, ranges_of
-from tilefuse_nb.engine.placement import Access, bands_of, counted, image, noun_for, owner_of
+from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.engine.placement import bands_of, counted, noun_for, owner_of
 from tilefuse_nb.engine.trace import Tiles, Trace
-from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import Dim, dims_in, is_linear
-from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz.wording import Bounds
 
 # Cells in one panel. With more tiles, a cell stands for a group of them until the user zooms in.
@@ -96,34 +91,6 @@ def bands_for(trace: Trace, name: Callable[[Value], str]) -> list[Band]:
             names = [id.replace("linear_dim_", "dim") if id[:1].isalpha() else own for id, own in zip(ids, names)]
         bands.append(Band(noun_for(loops[0]), names, loops))
     return bands
-
-
-def by_points(whole: Trace) -> Trace:
-    """An untiled op as if each point of its parallel loops were a tile, which shows its access pattern."""
-    if not all(access.subscripts or not access.axes for access in whole.accesses):
-        return whole
-    trace, parallel = copy.copy(whole), [n for n, kind in enumerate(whole.iterators) if kind == "parallel"]
-    variables = dict(zip(parallel, Block((INDEX, whole.names[n]) for n in parallel).arguments))
-    trace.ranges = [Range(variable, 0, whole.axes[n].size, 1) for n, variable in variables.items()]
-    trace.axes = [
-        axis._replace(tile_offset=index.variable(variables[n]), size=1) if n in variables else axis
-        for n, axis in enumerate(whole.axes)
-    ]
-    starts: dict[Atom, Index] = {Dim(n): axis.tile_offset for n, axis in enumerate(trace.axes)}
-
-    def narrowed(access: Access) -> Access:
-        axes = list(access.axes)
-        for number, subscript in access.subscripts.items():
-            offset, axis = index.substitute(subscript, starts), axes[number]
-            if dims_in(subscript) and (is_linear(subscript) or all(n in variables for n in dims_in(subscript))):
-                first, size = 0, 1
-                if is_linear(subscript):
-                    first, size = image(subscript - index.constant_of(subscript), [a.size for a in trace.axes])
-                axes[number] = axis._replace(offset=axis.offset + (offset + first) * axis.stride, size=size)
-        return access._replace(axes=axes)
-
-    trace.accesses = [narrowed(access) for access in whole.accesses]
-    return trace
 
 
 def selection_in(trace: Trace, wanted: Sequence[int] | None) -> list[int]:
@@ -230,7 +197,7 @@ def _cells(trace: Trace, outer: Sequence[int], windows: Sequence[range]) -> list
         )
 
     def boxes(array: np.ndarray) -> list[Bounds]:
-        return array.reshape(count, *array.shape[-2:]).tolist()
+        return list(array.reshape(count, *array.shape[-2:]).tolist())
 
     slices = [list(each) for each in zip(*map(boxes, tiles.slices))] or [[]] * count
     values, empty = rows(tiles.values[len(outer) :]), tiles.empty.ravel().tolist()
@@ -248,7 +215,7 @@ def _hull(first: Tiles, last: Tiles) -> Tiles:
 def _axes_to_show(
     trace: Trace, parent: Bounds, picked: Sequence[int] | None, outer: Sequence[int], movers: Sequence[Sequence[int]]
 ) -> list[int]:
-    """The user's pick, the two that this level cuts, those of the level outside, or the parallel ones that there is most to see of."""
+    """The user's pick, or the two that this level cuts, or those of the level outside, or the longest."""
 
     def interest(axis: int) -> tuple[int, ...]:
         size = parent[axis][1] - parent[axis][0]

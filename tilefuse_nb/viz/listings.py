@@ -115,9 +115,9 @@ def _header(subject: Subject, op: Op) -> str:
         return f"if {subject.name(op.operand('condition'))} / else"
     ranges, owner = ranges_of(op), owner_of(op)
     variables = ", ".join(subject.name(loop.variable) for loop in ranges)
-    return f"{op.name.removeprefix('scf.')} {variables} in {', '.join(map(extent, ranges))}" + f" on {owner}s" * bool(
-        owner
-    )
+    if owner and all(loop.lower == 0 and loop.step == 1 for loop in ranges):
+        return f"forall {variables} in {by(spelled(loop.upper) for loop in ranges)} {owner}s"
+    return f"{op.name.removeprefix('scf.')} {variables} in {', '.join(map(extent, ranges))}"
 
 
 def _bytes(account: Account | None, op: Op) -> str:

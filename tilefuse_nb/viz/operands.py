@@ -73,7 +73,7 @@ def draw_operands(shelf: Shelf, operands: Sequence[Operand], longest: int) -> li
     ]
     if cells := _product_layout(operands):
         return shelf.add(panels, cells)
-    if len(panels) in (3, 4):
+    if len(panels) in (3, 4) and not shelf.has_room(panels):
         return shelf.add(panels, [divmod(n, 2) for n, _ in enumerate(panels)])
     return [frame for panel in panels for frame in shelf.add([panel])]
 

@@ -10,7 +10,7 @@ from tilefuse_nb.viz.listings import Row
 from tilefuse_nb.viz.scene import Box, Label, Scene
 from tilefuse_nb.viz.wording import shortened
 
-_LINES = 44
+_LINES = 32
 _FILLS = {"chosen": styles.BLUE, "added": styles.MINT, "removed": styles.ORANGE}
 
 
@@ -39,7 +39,7 @@ def _pane(scene: Scene, corner: tuple[float, float], title: str, rows: Sequence[
         top = y + 23 + number * LINE
         if row.kind in _FILLS:
             scene.marks.append(Box("wash", (x, top, width, LINE), _FILLS[row.kind]))
-        text = shortened(f"{row.gutter} ".rjust(gutter) * bool(gutter) + row.text, columns - len(row.aside))
+        text = shortened(f"{row.gutter} ".rjust(gutter) * bool(gutter) + row.text, columns - len(row.aside) * 5 // 6)
         scene.marks.append(Label("aside" if row.kind in ("detail", "later") else "code", (x + 5, top + 11), text))
         scene.marks += [Label("tick", (x + width - 5, top + 11), row.aside, "end")] * bool(row.aside)
     scene.reach(x + width + 4, bottom := y + 34 + len(shown) * LINE)

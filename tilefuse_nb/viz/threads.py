@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from tilefuse_nb.viz.choice import Choice, within
 from tilefuse_nb.viz.cuts import cuts_around
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, rulers_for
-from tilefuse_nb.viz.levels import bands_for, levels_of, selection_in
+from tilefuse_nb.viz.levels import Band, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.operands import Operand, operands_of
 from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Patch, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
@@ -58,7 +59,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
     if not is_mapped(census):
         raise Error(
             "no loop around it is mapped to threads",
-            hint="Tile it with `tile_using_forall %op num_threads [8, 32] (mapping = [#gpu.thread<y>, #gpu.thread<x>])`.",
+            hint="Tile it with `tile_using_forall %op num_threads [32] (mapping = [#gpu.thread<x>])`.",
         )
     trace, kernel = census.trace, census.trace.loops[0]
     shape = block_shape(subject.census(other) for other in subject.ops if loops_around(other)[:1] == [kernel])
@@ -81,10 +82,14 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
     scene.facts |= {"blocks": blocks, "threads": len(block.busy), "idle": idle, "most_owners": block.most_owners}
     scene.words += [
         f"{count(blocks, 'block')} of {count(len(block.busy), 'thread')}, in {count(block.warps, 'warp')}",
-        f"in {block_name}, {count(idle, 'thread')} idle, and up to {block.most_owners} on one element of {operand.name}",
+        f"in {block_name}: {idle:,} idle, and at most {block.most_owners} for one element of {operand.name}",
         scene.rest.says,
     ]
     scene.hint = "Point at a thread to see its elements, or at an element to see its threads."
+
+
+def _block_spot(band: Band, links: Sequence[str], tile: Tile) -> Spot:
+    return Spot(NOWHERE, band.owner(tile), links=links)
 
 
 def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequence[int], choice: Choice) -> str:
@@ -98,9 +103,7 @@ def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequen
             [subject.link(loop) for loop in level.band.loops],
         )
         (frame,) = shelf.add([grid.panel(160)])
-        grid.draw(
-            shelf.scene, frame, lambda tile, band=level.band, links=links: Spot(NOWHERE, band.owner(tile), links=links)
-        )
+        grid.draw(shelf.scene, frame, partial(_block_spot, level.band, links))
         names.append(level.band.owner(level.selected))
     return " / ".join(names) or "the only block"
 
@@ -141,7 +144,7 @@ class _Block:
         self.shape, self.selection, self.operand = shape, selection, operand
         self.mapped, self.has_turn = iterations_by_thread(census, shape)
         shares = _shares(census, shape, selection, operand)
-        self.busy: list[bool] = shares.runs.any(1).tolist()
+        self.busy = [bool(turns.any()) for turns in shares.runs]
         self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
         is_selected = np.all([self.has_turn, *(each == selection[n] for n, each in self.mapped.items())], 0)
         self.selected = int(is_selected.argmax())
@@ -196,7 +199,7 @@ class _Block:
         scene, operand, threads = shelf.scene, self.operand, len(self.busy)
         sizes = by([size for size in self.shape[::-1] if size > 1] or [1])
         rulers = [
-            Ruler("warp", 0, 0, self.warps, self.warps * (22 if self.warps <= 8 else 11)),
+            Ruler("warp", 0, 0, self.warps, self.warps * min(26, 330 // self.warps)),
             Ruler("lane", 1, 0, WARP, WARP * 12),
         ]
         footer = f"{self.busy.count(False):,} of {threads:,} idle"
@@ -226,6 +229,8 @@ class _Block:
             + [("empty", "", "idle thread")] * (not all(self.busy))
             + [("tile", styles.SHARED, "in several warps" if self.warps > 1 else "in several threads")]
             * self._is_mixed(),
+            lanes.rect[0],
+            lanes.rect[1] + lanes.rect[3] + 24,
         )
 
     def _is_mixed(self) -> bool:
@@ -244,7 +249,8 @@ class _Block:
             held = sum(math.prod(box[axis][1] - box[axis][0] for axis in self.operand.axes) for box in boxes)
             whole = math.prod(self.bounds[thread][axis][1] - self.bounds[thread][axis][0] for axis in self.operand.axes)
             part = "" if held == whole else "elements within "
-            says = f"{self.name(thread)} {self.operand.access.role} {part}{self.operand.name}{elements_text(self.bounds[thread])}"
+            elements = self.operand.name + elements_text(self.bounds[thread])
+            says = f"{self.name(thread)} {self.operand.access.role} {part}{elements}"
         return Spot(rect, says, lit=cells, links=self.links, pick=self._pick(thread))
 
     def _draw_elements(self, scene: Scene, frame: Frame, first_thread: int) -> None:

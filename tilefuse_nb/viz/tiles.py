@@ -15,11 +15,13 @@ from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.faults import Fault
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Shelf, legend
-from tilefuse_nb.viz.levels import Level, Tile, bands_for, by_points, levels_of, selection_in
+from tilefuse_nb.viz.levels import Level, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.moments import Clock, together
 from tilefuse_nb.viz.operands import Operand, draw_operands, operands_of
+from tilefuse_nb.viz.points import by_points
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.wording import Bounds
 
 _SHOWN_OPERANDS = 12
 _LEGEND_WIDTH = 600
@@ -81,7 +83,10 @@ class _Lights:
 
     def _slices(self, grid: Grid, tile: Tile, style: str) -> list[Mark]:
         pairs = zip(self.frames, tile.slices[-len(self.frames) :])
-        return [Box(style, frame.place(bounds, SMALLEST_MARK), grid.colour(tile)) for frame, bounds in pairs]
+        rects = (
+            frame.place(bounds, SMALLEST_MARK) for frame, bounds in pairs if all(low < high for low, high in bounds)
+        )
+        return [Box(style, rect, grid.colour(tile)) for rect in rects]
 
     def spot(self, depth: int, tile: Tile) -> Spot:
         grid, marks = self.grids[depth], list(self._around[depth])
@@ -99,7 +104,7 @@ class _Lights:
         verb = "compute" if tile.is_group else "computes"
         return Spot(NOWHERE, f"{owner} {verb} {ranges or 'one element'}", marks, links=links)
 
-    def moment(self, running: Sequence[tuple[list[int], list]], clock: Clock) -> Spot:
+    def moment(self, running: Sequence[tuple[list[int], list[Bounds]]], clock: Clock) -> Spot:
         """The slices of all the parallel tiles, each in its owner's colour, or grey where owners share it."""
         parallel = [grid.level for grid in self.grids if grid.level.band.is_parallel]
         first = parallel[0].first_variable if parallel else 0

@@ -94,6 +94,7 @@ function explorer(root, source) {
     },
     choose(patch) {
       if (!queued) {
+        /** @type {Choice} */
         const all = {};
         last = last.then(() => {
           queued = null;
