@@ -101,6 +101,11 @@ def _deepest_factor(atom: Atom) -> tuple[Atom, list[Index]]:
     return index.sole_atom(deepest), others
 
 
+def _splits(atom: Atom, factor: int) -> bool:
+    """Whether a sum with this term is 0 or more just when it is so with each of the atom's arguments in its place."""
+    return isinstance(atom, Call) and atom.function == ("min" if factor > 0 else "max")
+
+
 class _Prover:
     def __init__(self) -> None:
         self.effort = _EFFORT
@@ -111,13 +116,15 @@ class _Prover:
         self.effort -= 1
         if self.effort < 0:
             return False
-        atom = max(goal.terms, key=_depth) if len(goal.terms) > 1 else next(iter(goal.terms))
+        # Splitting into cases that must all hold loses nothing, so it comes before any guess.
+        atoms = [atom for atom, factor in goal.terms.items() if _splits(atom, factor)] or list(goal.terms)
+        atom = max(atoms, key=_depth) if len(atoms) > 1 else atoms[0]
         factor = goal.terms[atom]
         rest = goal - index.variable(atom) * factor
         inner, others = _deepest_factor(atom)
         if isinstance(inner, Call) and inner.function in ("min", "max") and all(map(self.nonnegative, others)):
-            needs_all, scale = (inner.function == "min") == (factor > 0), index.product(others) * factor
-            if (all if needs_all else any)(self.nonnegative(rest + case * scale) for case in inner.arguments):
+            cases = (self.nonnegative(rest + case * index.product(others) * factor) for case in inner.arguments)
+            if all(cases) if _splits(inner, factor) else any(cases):
                 return True
         # With `atom >= bound / scale` (or <=, for a negative factor), and everything an integer:
         return any(
@@ -149,6 +156,8 @@ class _Prover:
         elif isinstance(divisor, int):
             slack = (1 - divisor) * lower if call.function == "floordiv" else (divisor - 1) * (not lower)
             yield dividend + slack, divisor
+            if (number := _outer_bound_of_atom(call, lambda atom: False, upper=not lower)) is not None:
+                yield number, 1  # rounded as the division rounds
         elif self.nonnegative(dividend):
             yield (int(call.function == "ceildiv" and self.nonnegative(dividend - 1)) if lower else dividend), 1
 

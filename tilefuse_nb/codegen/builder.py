@@ -23,7 +23,7 @@ from tilefuse_nb.codegen.views import View
 from tilefuse_nb.engine.data import CannotRun
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
 
@@ -48,6 +48,16 @@ def zero(type: Type) -> Index:
     return index.variable(Float(0.0, type)) if type.is_float else 0
 
 
+def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
+    """A size `max(0, x)` that is above 0 is `x`."""
+
+    def unclamped(atom: Atom) -> Index:
+        cases = [case for case in index.arguments_of(atom, "max") if case != 0]
+        return index.maximum(*cases) if index.variable(atom) in sizes else index.variable(atom)
+
+    return index.rebuild(expression, unclamped)
+
+
 class Builder:
     def __init__(self, function: Op) -> None:
         self.function = Function(function.attributes["sym_name"])
@@ -55,6 +65,7 @@ class Builder:
         self.body = self.function.body
         self.views: dict[Value, View] = {}
         self.scalars: dict[Value, Index] = {}
+        self.checked: set[Index] = set()  # conditions that are sure to have been checked by this point
         self.loop_indices: list[Sequence[Index]] = []  # of the linalg ops around this point
 
     # Values
@@ -96,9 +107,10 @@ class Builder:
 
     @contextmanager
     def inside(self, body: Body) -> Iterator[Body]:
-        outside, self.body = self.body, body
+        outside = self.body, self.checked
+        self.body, self.checked = body, set(self.checked)
         yield body
-        self.body = outside
+        self.body, self.checked = outside
 
     @contextmanager
     def each(self, op: Op, sizes: Sequence[Index], names: Sequence[str] = LOOP_NAMES) -> Iterator[list[Index]]:
@@ -111,9 +123,12 @@ class Builder:
 
     def require(self, op: Op, message: str, *slacks: Index, unless_empty: Sequence[Index] = ()) -> None:
         """Check that each slack is 0 or more. `unless_empty` are sizes, any of which excuses it by being 0."""
-        open = [slack for slack in map(simplify, slacks) if not at_most(0, slack)]
         excuses = [-size for size in unless_empty if not at_most(1, size)]
-        if open and not at_most(0, condition := index.maximum(index.minimum(*open), *excuses)):
+        open = [slack for slack in map(simplify, slacks) if not at_most(0, _if_positive(unless_empty, slack))]
+        if not open or (condition := index.maximum(index.minimum(*open), *excuses)) in self.checked:
+            return
+        if not at_most(0, condition):
+            self.checked.add(condition)
             self.function.errors.append(Error(f"{op} {message}", op.location, "The `numpy` backend gives the details."))
             self.body.append(Require(condition, len(self.function.errors)))
 

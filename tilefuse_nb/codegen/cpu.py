@@ -11,86 +11,40 @@ from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.analysis.bounds import static_bound
-from tilefuse_nb.codegen import registers
+from tilefuse_nb.analysis.bounds import Variable, static_bound
 from tilefuse_nb.codegen.compiled import CompiledKernel, out_of_memory
+from tilefuse_nb.codegen.cpu_loops import arrange, is_simd, may_throw
 from tilefuse_nb.codegen.printer import Printer
 from tilefuse_nb.codegen.scalars import c_type, prelude
 from tilefuse_nb.codegen.spelling import identifier
 from tilefuse_nb.codegen.statements import (
     Allocate,
-    Body,
     Buffer,
+    Compute,
     Function,
+    Load,
     Loop,
     Parallel,
-    Require,
     Statement,
-    bodies,
-    holds,
-    walk,
+    Store,
+    accesses_in,
 )
-from tilefuse_nb.codegen.toolchain import CPU_FLAGS, build
+from tilefuse_nb.codegen.toolchain import CPU_FLAGS, build, vector_unit
 from tilefuse_nb.engine.data import Array, dtype_of
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op
 
-_REGISTER_BYTES = 2048  # all that AVX-512 has; on a smaller machine the rest of a tile stays in the first cache
-_STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
 _ALIGNMENT = 64  # a cache line
-_MOST_UNROLLED = 32  # copies of a loop's body
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
 
 
-def _fits(elements: int, buffer: Buffer) -> bool:
-    return elements * buffer.itemsize <= _REGISTER_BYTES
-
-
-def _outermost_foralls(body: Body) -> Iterator[Statement]:
-    for statement in body:
-        if not isinstance(statement, Parallel):
-            yield from (forall for inner in bodies(statement) for forall in _outermost_foralls(inner))
-        elif statement.is_forall and statement.counters:
-            yield statement
-
-
-def _unroll_around_vectors(body: Body) -> int | None:
-    """Unroll the small loops of an op, but not the one that is to be SIMD. Returns the copies that this makes."""
-    copies: int | None = 1
-    for statement in body:
-        inner = [_unroll_around_vectors(nested) for nested in bodies(statement)]
-        made = None if None in inner else max([1, *filter(None, inner)])
-        if isinstance(statement, Loop) and not _is_simd(statement):
-            trips, is_the_users = statement.counter.trips, statement.op and statement.op.name.startswith("scf.")
-            made = made * trips if made and isinstance(trips, int) and not is_the_users else None
-            made = made if made and made <= _MOST_UNROLLED else None
-            statement.unrolled = trips if made and isinstance(trips, int) else 0
-        copies = max(copies, made) if copies and made else None
-    return copies
-
-
-def _is_simd(loop: Loop) -> bool:
-    """The innermost parallel loop of an op, once any short reduction inside it is unrolled."""
-    inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
-    is_innermost = all(other.unrolled and not other.is_elementwise for other in inner)
-    return loop.is_elementwise and is_innermost and not _may_throw(loop.body)
-
-
-def _may_throw(body: Body) -> bool:
-    return holds(body, Require) or any(isinstance(s, Allocate) and s.buffer.space != "local" for s in walk(body))
-
-
-def _schedule(function: Function) -> None:
-    body, stack = registers.in_order(function.body, _fits, {*_outermost_foralls(function.body)}), 0
-    for temporary in walk(body):
-        if isinstance(temporary, Allocate) and temporary.buffer not in function.results:
-            size = temporary.buffer.size
-            if isinstance(size, int) and stack + size * temporary.buffer.itemsize <= _STACK_BYTES:
-                temporary.buffer.space, stack = "local", stack + size * temporary.buffer.itemsize
-    function.body = registers.keep_in_registers(body, _fits)
-    _unroll_around_vectors(function.body)
-
-
 class _CpuPrinter(Printer):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, function.body, "long long")
+        self.vectors: dict[Atom, str] = {}  # the variables that are vectors, with their types
+        self.typedefs: dict[str, str] = {}
+
     def whole(self, name: str) -> str:
         function, spell = self.function, self.spell
         parameters = [
@@ -109,7 +63,7 @@ class _CpuPrinter(Printer):
                     self.line(f"*results++ = {number};")
             self.line("return 0;")
         self.catch("return failure;")
-        return "\n".join(self.lines) + "\n"
+        return "\n".join([*self.typedefs.values(), *self.lines]) + "\n"
 
     def catch(self, *handler: str) -> None:
         self.lines.pop()
@@ -135,22 +89,49 @@ class _CpuPrinter(Printer):
     def loop(self, loop: Loop) -> None:
         if loop.unrolled:
             self.line(f"#pragma GCC unroll {loop.unrolled}")
-        elif _is_simd(loop):
+        elif is_simd(loop):
             self.line("#pragma omp simd")
-        super().loop(loop)
+        if loop.lanes == 1:
+            return super().loop(loop)
+        with self.braces(self.loop_head(loop.counter, step=loop.lanes)):
+            self.in_vectors(loop)
+
+    def in_vectors(self, row: Loop) -> None:
+        """What is the same all along the row stays a scalar."""
+        buffer = next(access.buffer for access, _ in accesses_in(row.body))
+        type = f"{c_type(buffer.element)}x{row.lanes}"
+        layout = f"vector_size({row.lanes * buffer.itemsize}), aligned({buffer.itemsize})"
+        self.typedefs[type] = f"typedef {c_type(buffer.element)} {type} __attribute__(({layout}));\n"
+        for statement in row.body:
+            match statement:
+                case Load(variable, address=address) if row.counter in index.variables(address):
+                    self.vectors[variable] = type
+                    self.define(variable, f"*({type}*)&{self.element(statement)}")
+                case Store(value):
+                    spread = "" if index.sole_atom(value) in self.vectors else f" - {type}{{}}"
+                    scalar = self.spell.scalar(value, buffer.element)
+                    self.line(f"*({type}*)&{self.element(statement)} = {scalar}{spread};")
+                case Compute([result], operands=operands) if self.vectors.keys() & index.variables(*operands):
+                    self.vectors[result] = type
+                    self.statement(statement)
+                case _:
+                    self.statement(statement)
+
+    def type_of(self, variable: Variable) -> str:
+        return self.vectors.get(variable) or super().type_of(variable)
 
     def statement(self, statement: Statement) -> None:
         if not isinstance(statement, Parallel):
             return super().statement(statement)
         self.say_where_from(statement.op)
-        with self.rethrowing() if _may_throw(statement.body) else nullcontext(), self.spell.scope():
+        with self.rethrowing() if may_throw(statement.body) else nullcontext(), self.spell.scope():
             self.line(f"#pragma omp parallel for collapse({len(statement.counters)}) schedule(guided)")
             *outer, innermost = map(self.loop_head, statement.counters)
             for head in outer:
                 self.line(head)
-            with self.braces(innermost + (" try" if _may_throw(statement.body) else "")):
+            with self.braces(innermost + (" try" if may_throw(statement.body) else "")):
                 self.body(statement.body)
-            if _may_throw(statement.body):
+            if may_throw(statement.body):
                 self.catch("#pragma omp atomic write", "error = failure;")
 
     @contextmanager
@@ -165,9 +146,9 @@ class _CpuPrinter(Printer):
 class CpuKernel(CompiledKernel):
     def __init__(self, module: Op, function: str | None, memory: int) -> None:
         super().__init__(module, function, memory, has_barriers=False)
-        _schedule(self._lowered)
+        arrange(self._lowered, vector_unit())
         name = f"{identifier(self._lowered.name)}_on_cpu"
-        code = _CpuPrinter(self._lowered, self._lowered.body, "long long").whole(name)
+        code = _CpuPrinter(self._lowered).whole(name)
         self._source = "\n".join([prelude(code, cuda=False), files(__package__).joinpath("cpu.h").read_text(), code])
         self._native = getattr(build(self._source, CPU_FLAGS), name)
 
@@ -189,7 +170,7 @@ class CpuKernel(CompiledKernel):
         results = self._lowered.results
         answer = (ctypes.c_longlong * sum(1 + len(shape) for shape in results.values()))()
         values = [
-            np.require(value, requirements="CA") if isinstance(parameter, Buffer) else value
+            np.require(value, requirements=["C", "ALIGNED"]) if isinstance(parameter, Buffer) else value
             for parameter, value in arguments.items()
         ]
         if failure := self._native(*map(_as_c, values), _Allocator(allocate), answer):
@@ -204,4 +185,4 @@ class CpuKernel(CompiledKernel):
 def _as_c(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return ctypes.c_void_p(value.ctypes.data)
-    return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())  # type: ignore[call-arg]
+    return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())

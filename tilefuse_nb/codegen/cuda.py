@@ -42,7 +42,7 @@ class CudaKernel(CompiledKernel):
         return resources(self._source)
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
-        device, values = self._device, dict[Atom, Any](self._constants)
+        device, values = self._device, dict[Atom, Any](self._constants.items())
         for parameter, value in self._arguments(given, device.owns).items():
             if parameter not in values:
                 values[parameter] = device.upload(value).reshape(-1) if isinstance(parameter, Buffer) else value

@@ -15,24 +15,21 @@ from tilefuse_nb.codegen.statements import (
     Barrier,
     Bind,
     Buffer,
-    Float,
     Function,
     Launch,
     Loop,
     Require,
     Statement,
     Vector,
-    accesses_in,
     defined_in,
     expressions_of,
     holds,
-    is_write,
     walk,
+    written_in,
 )
 from tilefuse_nb.codegen.vectors import WIDEST
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.ir.types import INDEX
 
 _STATIC_SHARED = 48 * 1024  # bytes; a kernel that needs more must ask for it at launch
 
@@ -48,6 +45,7 @@ def parameters_of(kernel: Launch) -> list[Buffer | Variable]:
     statements = list(walk(kernel.body))
     temporaries = [statement for statement in statements if isinstance(statement, Allocate)]
     buffers = [statement.buffer for statement in statements if isinstance(statement, Access)]
+    buffers.sort(key=written_in(kernel.body).__contains__)
     buffers += [temporary.within[0] for temporary in temporaries if temporary.within]
     own = {*defined_in(kernel.body), *kernel.blocks, *kernel.threads, *kernel.shared, *(t.buffer for t in temporaries)}
     scalars = [atom for atom in index.variables(*_expressions(kernel)) if isinstance(atom, Variable)]
@@ -71,9 +69,7 @@ def _largest_of(atom: Atom) -> float:
     if isinstance(atom, Call):
         sizes = [max(_largest(argument), 1) for argument in atom.arguments]
         return math.prod(sizes) if atom.function == "*" else max(sizes)
-    if isinstance(atom, Variable) and (atom.type == INDEX or (atom.type.is_integer and atom.type.bits > 16)):
-        return math.inf
-    return 1 if isinstance(atom, Float) or getattr(atom, "type").is_float else 2**16
+    return 2**atom.type.bits if isinstance(atom, Variable) and atom.type.is_integer else 1
 
 
 def _index_type(kernel: Launch) -> str:
@@ -97,8 +93,8 @@ class _CudaPrinter(Printer):
 
     def whole(self) -> str:
         kernel = self.kernel
-        written = {access.buffer for access, _ in accesses_in(kernel.body) if is_write(access)}
-        written |= {s.within[0] for s in walk(kernel.body) if isinstance(s, Allocate) and s.within}
+        pools = {s.within[0] for s in walk(kernel.body) if isinstance(s, Allocate) and s.within}
+        written = written_in(kernel.body) | pools
         parameters = [self.parameter(thing, thing in written) for thing in parameters_of(kernel)]
         parameters += ["int* error"] if holds(kernel.body, Require) else []
         grid, block = (" x ".join(_size(id.upper) for id in ids) for ids in (kernel.blocks, kernel.threads))

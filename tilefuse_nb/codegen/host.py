@@ -129,7 +129,8 @@ class Host:
             case If(condition, then, otherwise):
                 self.body(then if self.number(condition) >= 0 else otherwise)
             case Loop(counter, body):
-                for self.values[counter] in range(*map(self.number, (counter.lower, counter.upper, counter.step))):
+                for value in range(*map(self.number, (counter.lower, counter.upper, counter.step))):
+                    self.values[counter] = value
                     self.body(body)
 
     def compute(self, compute: Compute) -> None:

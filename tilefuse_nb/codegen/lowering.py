@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilefuse_nb import limits
-from tilefuse_nb.analysis.bounds import Counter, Variable, equal, simplify
+from tilefuse_nb.analysis.bounds import Counter, Variable, equal, outer_bound, simplify
 from tilefuse_nb.analysis.indices import ARITHMETIC, box_of, has_unit_strides
 from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.codegen import tensor_ops
@@ -38,7 +38,7 @@ from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
 
-_LONGEST_EXPRESSION = 60  # atoms; a longer one gets a variable, or shared parts could double it at every op
+_LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
 
 
 def lower(function: Op) -> Function:
@@ -122,11 +122,26 @@ def _constant(builder: Builder, op: Op) -> list[View | Index]:
     return [view if array.ndim else view._replace(address=0)]
 
 
+def _is_long(expression: Index) -> bool:
+    return sum(1 for _ in index.atoms(expression)) > _LONGEST_EXPRESSION
+
+
+def _with_bounds_of(expression: Index, name: str) -> Variable:
+    """A temporary of this size still needs a bound that holds in every iteration."""
+    least, most = (
+        outer_bound(expression, lambda atom: not isinstance(atom, Counter), upper) for upper in (False, True)
+    )
+    if least is None or most is None:
+        return Variable(name)
+    least, most = simplify(least), simplify(most)
+    return Variable(name) if _is_long(least) or _is_long(most) else Counter(name, lower=least, upper=most + 1)
+
+
 def _named(builder: Builder, value: Value, expression: Index) -> Index:
     expression = simplify(expression)
-    atoms = list(index.atoms(expression))
-    if len(atoms) > _LONGEST_EXPRESSION or any(abs(factor) >> 31 for factor in index.terms_of(expression).values()):
-        variable = Variable(value.name)
+    may_wrap = any(abs(factor) >> 31 for factor in index.terms_of(expression).values())
+    if may_wrap or _is_long(expression):
+        variable = Variable(value.name) if may_wrap else _with_bounds_of(expression, value.name)
         builder.body.append(Assign(variable, expression))
         return index.variable(variable)
     if isinstance(index.sole_atom(expression), Call):

@@ -95,12 +95,13 @@ def _positions(counters: Sequence[Counter]) -> Index:
     return index.product([*(counter.trips for counter in counters[:1]), *inner])
 
 
-def _spread(counters: Sequence[Counter], member: Index, members: int, body: Body) -> Bind:
+def _spread(counters: Sequence[Counter], member: Index, members: int, body: Body, is_for_warps: bool = False) -> Bind:
     """Neighbouring threads take neighbouring iterations, in as many rounds as it takes."""
-    if at_most(_positions(counters), members):
-        return _numbered(counters, member, body)
     round = Counter("round", upper=simplify(index.ceildiv(_positions(counters), members)))
-    return Bind({}, 0, [Loop(round, [_numbered(counters, index.variable(round) * members + member, body)])])
+    is_once = at_most(_positions(counters), members)
+    work = _numbered(counters, member if is_once else index.variable(round) * members + member, body)
+    work.is_for_warps = is_for_warps
+    return work if is_once else Bind({}, 0, [Loop(round, [work])], is_for_warps=is_for_warps)
 
 
 def plain_kernel(loops: Parallel) -> Launch:
@@ -188,11 +189,9 @@ def _refuse_inner_mappings(body: Body, outer: str, allowed: Sequence[str] = ()) 
 class _Block:
     def __init__(self, size: Sequence[int]) -> None:
         self.ids, self.size = _ids("threadIdx", size), math.prod(size)
-        self.thread, self.numbering = _value(self.ids[0]), dict[Counter, Index]()
-        if self.size != size[0]:
-            thread = Counter("thread", upper=self.size)
-            self.numbering[thread] = linearized([_value(id) for id in reversed(self.ids)], size[::-1])
-            self.thread = index.variable(thread)
+        thread = Counter("thread", upper=self.size)
+        self.numbering = {thread: linearized([_value(id) for id in reversed(self.ids)], size[::-1])}
+        self.thread = _value(thread)
 
     def together(self, body: Body, member: Index, members: int, warp: Index | None = None) -> Body:
         """Statements that all the threads of the block run, or all those of one `warp`."""
@@ -238,11 +237,6 @@ class _Block:
         return _spread(mapping.slowest_first, member, members, loops.body)
 
     def warps(self, loop: Parallel, mapping: Mapped) -> Bind:
-        if most_trips(counter.trips for counter in loop.counters) is None:
-            raise impossible(
-                loop, "the number of warps has no fixed limit", "Use `num_threads`, or tile over blocks first."
-            )
         warp, lane = simplify(self.thread // WARP), simplify(self.thread % WARP)
-        bind = _numbered(mapping.slowest_first, warp, self.together(loop.body, lane, WARP, warp))
-        bind.is_for_warps = True
-        return bind
+        body = self.together(loop.body, lane, WARP, warp)
+        return _spread(mapping.slowest_first, warp, self.size // WARP, body, is_for_warps=True)

@@ -22,11 +22,13 @@ from tilefuse_nb.codegen.statements import (
     Parallel,
     Region,
     Statement,
+    accesses_in,
     assigned_again,
     bodies,
     defined_in,
     nested,
     walk,
+    written_in,
 )
 from tilefuse_nb.codegen.vectors import WIDEST, use_vectors
 from tilefuse_nb.codegen.views import linearized
@@ -75,8 +77,9 @@ def _finished(kernel: Launch) -> Body:
     body = registers.in_order(kernel.body, _fits)
     for temporary in walk(body):
         if isinstance(temporary, Allocate) and temporary.buffer.space == "global":
-            size = static_bound(temporary.buffer.size * temporary.buffer.itemsize)
-            temporary.buffer.space = "global" if size is None or size > _LOCAL_BYTES else "local"
+            buffer, size = temporary.buffer, static_bound(temporary.buffer.size)
+            if size is not None and size * buffer.itemsize <= _LOCAL_BYTES:
+                buffer.space, buffer.is_in_registers = "local", _fits(size, buffer)
     registers.give_threads_their_parts(body, _fits)
     (grid,) = body = registers.keep_in_registers(body, _fits)
     add_barriers(bodies(grid)[0])
@@ -97,15 +100,26 @@ def _thread_numbers(kernel: Launch) -> set[Atom]:
 
 
 def _fence_regions(body: Body, varying: Collection[Atom], around: Body) -> None:
-    """A barrier region waits for all its writers; in a thread's loop, also for the readers of the last trip."""
+    """A barrier region waits for all its writers; in a thread's loop, also for the readers of the last trip.
+
+    Regions that follow one another, and do not read one another, share their barriers.
+    """
+    group: list[Region] = []
     for statement in list(body):
         if isinstance(statement, Region):
             inside = around[next((n for n, outer in enumerate(around) if isinstance(outer, Bind)), len(around)) :]
             differing = {*varying, *defined_in(inside[:1])}
             if not (inside and _is_thread_loop(inside[0]) and all(_all_agree(outer, differing) for outer in inside)):
                 raise cannot_compile(statement.op, "every thread of a block must reach it, in a forall over threads")
-            statement.body[:0] = [Barrier()] if any(isinstance(outer, Loop) for outer in inside) else []
+            if group and not written_in(group) & {access.buffer for access, _ in accesses_in([statement])}:
+                group[-1].body.pop()
+            else:
+                group = []
+                statement.body[:0] = [Barrier()] if any(isinstance(outer, Loop) for outer in inside) else []
             statement.body.append(Barrier())
+            group.append(statement)
+        elif any(accesses_in([statement])):
+            group = []
         for inner in bodies(statement):
             _fence_regions(inner, varying, [*around, statement])
 

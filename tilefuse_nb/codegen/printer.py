@@ -24,6 +24,7 @@ from tilefuse_nb.codegen.statements import (
     Require,
     Statement,
     Store,
+    copy_in,
     expressions_of,
     walk,
 )
@@ -70,11 +71,12 @@ class Printer:
         if op:
             self.line(comment(quoted_line(op.location) if op.name in LOOPS and op.location else str(op)))
 
-    def loop_head(self, counter: Counter, upper: Index | None = None) -> str:
+    def loop_head(self, counter: Counter, upper: Index | None = None, step: Index | None = None) -> str:
         lower, end = self.spell.sum(counter.lower), self.spell.sum(counter.upper if upper is None else upper)
         name = self.spell.declare(counter, counter.name)
-        step = f"++{name}" if counter.step == 1 else f"{name} += {self.spell.sum(counter.step)}"
-        return f"for ({self.spell.index_type} {name} = {lower}; {name} < {end}; {step})"
+        step = step or counter.step
+        advance = f"++{name}" if step == 1 else f"{name} += {self.spell.sum(step)}"
+        return f"for ({self.spell.index_type} {name} = {lower}; {name} < {end}; {advance})"
 
     def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
         self.line(f"{qualifier}{self.type_of(variable)} {self.spell.declare(variable, variable.name)} = {value};")
@@ -94,12 +96,11 @@ class Printer:
     # Statements
 
     def body(self, body: Sequence[Statement]) -> None:
-        match body:
-            case [Load() as load, Store() as store] if store.value == index.variable(load.variable):
-                self.line(f"{self.element(store)} = {self.element(load)};")
-            case _:
-                for statement in body:
-                    self.statement(statement)
+        if copy := copy_in(body):
+            self.line(f"{self.element(copy[1])} = {self.element(copy[0])};")
+            return
+        for statement in body:
+            self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
         spell = self.spell

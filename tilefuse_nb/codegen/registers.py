@@ -11,6 +11,7 @@ from tilefuse_nb.codegen.footprints import Footprint, sweep_of
 from tilefuse_nb.codegen.statements import (
     Access,
     Allocate,
+    Barrier,
     Bind,
     Body,
     Buffer,
@@ -34,6 +35,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 
 Fits = Callable[[int, Buffer], bool]  # whether so many of a buffer's elements fit in registers
+_MOST_COPIES = 1024
 
 
 def most_trips(trips: Iterable[Index]) -> int | None:
@@ -60,7 +62,7 @@ def in_order(body: Body, fits: Fits, threaded: Collection[Statement] = ()) -> Bo
     return rewritten(body, serial)
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """The one part of a buffer that some statements touch."""
 
     footprint: Footprint
@@ -73,7 +75,7 @@ class _Tile(NamedTuple):
             access.buffer, access.address = local, linearized(trips, self.shape)
 
 
-def _only_tile(buffer: Buffer, scope: Body, changing: Collection[Atom], fits: Fits) -> _Tile | None:
+def _only_tile(buffer: Buffer, scope: Body, changing: Collection[Atom], fits: Fits) -> Tile | None:
     footprints, counters = set[Footprint](), dict[Access, Sequence[Counter]]()
     for access, around in accesses_in(scope):
         if access.buffer is buffer:
@@ -87,7 +89,7 @@ def _only_tile(buffer: Buffer, scope: Body, changing: Collection[Atom], fits: Fi
     elements = most_trips(axis.trips for axis in footprint.axes)
     if not elements or not fits(elements, buffer) or not footprint.has_no_repeats:
         return None
-    return _Tile(footprint, [static_bound(axis.trips) or 0 for axis in footprint.axes], counters)
+    return Tile(footprint, [static_bound(axis.trips) or 0 for axis in footprint.axes], counters)
 
 
 def give_threads_their_parts(body: Body, fits: Fits) -> None:
@@ -97,6 +99,7 @@ def give_threads_their_parts(body: Body, fits: Fits) -> None:
             buffer, rest = statement.buffer, body[position + 1 :]
             if tile := _only_tile(buffer, rest, defined_in(rest), fits):
                 buffer.size, buffer.space, statement.shape = math.prod(tile.shape), "local", tile.shape
+                buffer.is_in_registers = True
                 tile.move_to(buffer)
         for inner in bodies(statement):
             give_threads_their_parts(inner, fits)
@@ -106,52 +109,100 @@ def keep_in_registers(body: Body, fits: Fits) -> Body:
     """Where every trip of a loop updates the same small tile, load it before the loop and store it after."""
     kept: Body = []
     for statement in body:
-        before, after = _promote(statement, fits) if isinstance(statement, Loop) else ([], [])
+        after = _promote(kept, statement, fits) if isinstance(statement, Loop) else []
         for inner in bodies(statement):
             inner[:] = keep_in_registers(inner, fits)
-        kept += [*before, statement, *after]
+        kept += [statement, *after]
     return kept
 
 
-def _promote(loop: Loop, fits: Fits) -> tuple[Body, Body]:
-    before, after = Body(), Body()
+def tile_kept_by(loop: Loop, buffer: Buffer, fits: Fits) -> Tile | None:
+    """The one small tile of the buffer that every trip of the loop touches."""
+    tile = _only_tile(buffer, [loop], defined_in([loop]), fits)
+    return None if not tile or any(loop.counter in counters for counters in tile.counters.values()) else tile
+
+
+def _promote(before: Body, loop: Loop, fits: Fits) -> Body:
+    """Adds to the statements before the loop, and returns those to put after it."""
+    after = Body()
     if loop.is_elementwise or loop.counter.trips in (0, 1):
-        return before, after
+        return after
     own = [statement.buffer for statement in walk(loop.body) if isinstance(statement, Allocate)]
     writes = {access.buffer: access for access, _ in accesses_in(loop.body) if is_write(access)}
     for buffer, write in writes.items():
-        is_in_registers = buffer.space == "local" and isinstance(buffer.size, int) and fits(buffer.size, buffer)
-        tile = None if buffer in own or is_in_registers else _only_tile(buffer, [loop], defined_in([loop]), fits)
-        if tile and not any(loop.counter in counters for counters in tile.counters.values()):
-            local = Buffer(f"{buffer.name}_regs", buffer.element, math.prod(tile.shape), "local")
+        if buffer in own or buffer.is_in_registers or not (tile := tile_kept_by(loop, buffer, fits)):
+            continue
+        local = Buffer(f"{buffer.name}_regs", buffer.element, math.prod(tile.shape), "local", is_in_registers=True)
+        after.append(_copy(tile, local, write, loop, is_back=True))
+        start = _last_overwrite(buffer, before)
+        scope = [*before[start:], loop]
+        if start < len(before) and (filled := _only_tile(buffer, scope, defined_in(scope), fits)):
+            before.insert(start, Allocate(local, write.op, tile.shape))
+            filled.move_to(local)
+        else:
             before += [Allocate(local, write.op, tile.shape), _copy(tile, local, write, loop, is_back=False)]
-            after.append(_copy(tile, local, write, loop, is_back=True))
             tile.move_to(local)
-    return before, after
+    return after
 
 
-def _copy(tile: _Tile, local: Buffer, write: Access, loop: Loop, is_back: bool) -> Statement:
+def copy_once_before(loop: Loop, buffer: Buffer, tile: Tile) -> Body:
+    """Make the loop read a dense copy of its tile. Returns the statements that fill the copy."""
+    local, read = (
+        Buffer(f"{buffer.name}_dense", buffer.element, math.prod(tile.shape), "local"),
+        next(iter(tile.counters)),
+    )
+    before: Body = [Allocate(local, read.op, tile.shape), _copy(tile, local, read, loop, is_back=False)]
+    tile.move_to(local)
+    return before
+
+
+def _last_overwrite(buffer: Buffer, body: Body) -> int:
+    """The position of the last statement to touch the buffer, if it only writes, as a fill does. Or else the end."""
+    for position in reversed(range(len(body))):
+        if accesses := [access for access, _ in accesses_in([body[position]]) if access.buffer is buffer]:
+            return position if all(map(is_write, accesses)) else len(body)
+    return len(body)
+
+
+def _copy(tile: Tile, local: Buffer, access: Access, loop: Loop, is_back: bool) -> Statement:
     base, axes, guards = tile.footprint
-    counters = [Counter(counter.name, upper=axis.trips) for counter, axis in zip(tile.counters[write], axes)]
+    counters = [Counter(counter.name, upper=axis.trips) for counter, axis in zip(tile.counters[access], axes)]
     at = [index.variable(counter) for counter in counters]
-    in_memory = write.buffer, base + sum(axis.stride * n for axis, n in zip(axes, at))
+    in_memory = access.buffer, base + sum(axis.stride * n for axis, n in zip(axes, at))
     in_registers = local, linearized(at, tile.shape)
     source, target = (in_registers, in_memory) if is_back else (in_memory, in_registers)
     element = Variable("element", local.element)
-    move: Body = [Load(element, *source, write.op), Store(index.variable(element), *target, write.op)]
+    move: Body = [Load(element, *source, access.op), Store(index.variable(element), *target, access.op)]
     conditions = sorted(guards, key=repr)
     if holds(loop.body, Require):  # the tile is loaded before the loop has checked its bounds
-        conditions += [base, write.buffer.size - 1 - base - sum(axis.stride * (axis.trips - 1) for axis in axes)]
+        conditions += [base, access.buffer.size - 1 - base - sum(axis.stride * (axis.trips - 1) for axis in axes)]
     return Bind({}, index.minimum(*conditions) if conditions else 0, nested(counters, move, counters))
 
 
 def unroll_register_tiles(body: Body, fits: Fits) -> None:
-    """Registers have no addresses, so a compiler must unroll each loop that indexes them."""
+    """Registers have no addresses, so a compiler must unroll each loop that indexes them.
+
+    A short loop around those is unrolled too, so that the loads of one trip can overlap the sums of another.
+    """
     for access, around in accesses_in(body):
         buffer = access.buffer
-        if buffer.space == "local" and isinstance(buffer.size, int) and fits(buffer.size, buffer):
+        if buffer.is_in_registers:
             variables = index.variables(access.address)
             loops = [loop for loop in around if isinstance(loop, Loop) and loop.counter in variables]
             if (trips := most_trips(loop.counter.trips for loop in loops)) and fits(trips, buffer):
                 for loop in loops:
                     loop.unrolled = static_bound(loop.counter.trips) or 0
+    for loop in reversed(list(walk(body))):
+        if isinstance(loop, Loop) and isinstance(trips := loop.counter.trips, int) and holds(loop.body, Loop):
+            copies = _copies(loop.body)
+            if copies * trips <= _MOST_COPIES and not holds(loop.body, Barrier):
+                loop.unrolled = trips
+
+
+def _copies(body: Body) -> float:
+    """Of the innermost statements, once all is unrolled; infinite if some loop is not."""
+    total = 0.0
+    for statement in body:
+        inner = sum(map(_copies, bodies(statement)))
+        total += max(inner, 1) * (statement.unrolled or math.inf) if isinstance(statement, Loop) else inner
+    return total

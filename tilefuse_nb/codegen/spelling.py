@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -16,7 +16,8 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
-_OURS = {"allocate", "Allocator", "error", "failure", "memory", "results", "shared_memory", "Temporary", "give_back"}
+_OURS = {"allocate", "error", "failure", "memory", "results"}
+_OURS |= {f"{type}x{lanes}" for type in ("float", "double") for lanes in (2, 4, 8, 16)}
 _HELPERS = {"min": "smaller", "max": "larger", "floordiv": "floordiv", "ceildiv": "ceildiv", "mod": "floormod"}
 _COMMENT_WIDTH = 90
 
@@ -111,14 +112,27 @@ class Speller:
         """That the slack is 0 or more, as a comparison."""
         atom = index.sole_atom(slack)
         if isinstance(atom, Call) and atom.function in ("min", "max"):
-            parts = [self.condition(argument) for argument in atom.arguments]
-            parts = [f"({part})" if "&&" in part or "||" in part else part for part in parts]
-            return (" && " if atom.function == "min" else " || ").join(parts)
+            parts = self._all_of(atom.arguments) if atom.function == "min" else map(self.condition, atom.arguments)
+            enclosed = [f"({part})" if "&&" in part or "||" in part else part for part in parts]
+            return (" && " if atom.function == "min" else " || ").join(enclosed)
         if isinstance(slack, int):
             return str(slack >= 0).lower()
         if isinstance(flag := index.sole_atom(slack + 1), Variable) and flag.type == I1:
             return self.names[flag]
-        small = index.linear({atom: -factor for atom, factor in slack.terms.items() if factor < 0})
+        small = _subtracted(slack)
         if small == 0:
             return f"{self.sum(slack - slack.constant)} >= {self.sum(-slack.constant)}"
+        if slack.constant == 0:
+            return f"{self.sum(small)} <= {self.sum(slack + small)}"
         return f"{self.sum(small)} < {self.sum(slack + small + 1)}"
+
+    def _all_of(self, slacks: Sequence[Index]) -> Iterator[str]:
+        for position, slack in enumerate(slacks):
+            if -slack in slacks[position + 1 :]:
+                yield f"{self.sum(_subtracted(slack))} == {self.sum(slack + _subtracted(slack))}"
+            elif -slack not in slacks[:position]:
+                yield self.condition(slack)
+
+
+def _subtracted(expression: Index) -> Index:
+    return index.linear({atom: -factor for atom, factor in index.terms_of(expression).items() if factor < 0})

@@ -31,6 +31,7 @@ class Buffer:
     element: Type
     size: Index  # in elements
     space: Literal["global", "shared", "local"] = "global"
+    is_in_registers: bool = False  # a local one that we expect the compiler to keep there
 
     @property
     def itemsize(self) -> int:
@@ -127,6 +128,7 @@ class Loop(Statement):
     body: Body
     op: Op | None = None  # the loop or the op that it stands for, if it is the outermost that does
     is_elementwise: bool = False  # its iterations are an op's, and independent
+    lanes: int = 1  # how many trips run at once, in a CPU's vectors
     unrolled: int = 0  # if it is to be unrolled, the most trips that it can make
     apart: Sequence[Buffer] = ()  # in these, no two iterations touch one element
 
@@ -223,6 +225,18 @@ def accesses_in(body: Sequence[Statement], around: tuple[Statement, ...] = ()) -
             yield statement, list(around)
         for inner in bodies(statement):
             yield from accesses_in(inner, (*around, statement))
+
+
+def written_in(body: Sequence[Statement]) -> set[Buffer]:
+    return {access.buffer for access, _ in accesses_in(body) if is_write(access)}
+
+
+def copy_in(body: Sequence[Statement]) -> tuple[Load, Store] | None:
+    """If all that the body does is move one element."""
+    match body:
+        case [Load() as load, Store() as store] if store.value == index.variable(load.variable):
+            return load, store
+    return None
 
 
 def rewritten(body: Body, rewrite: Callable[[Statement], Body]) -> Body:

@@ -12,12 +12,15 @@ import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
 from tilefuse_nb.errors import Error
 
-_NATIVE = ("-march=native", "-mprefer-vector-width=512") if platform.machine() == "x86_64" else ("-mcpu=native",)
+# Tuned for AMD's own cores, GCC loads a vector again for each product that uses it, which halves a matmul's speed.
+_X86 = ("-march=native", "-mtune=haswell", "-mprefer-vector-width=512")
+_NATIVE = _X86 if platform.machine() == "x86_64" else ("-mcpu=native",)
 # Nothing reads errno or the floating-point flags, and keeping them exact would stop loops from being vectorised.
 CPU_FLAGS = ("-O3", *_NATIVE, "-fopenmp", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")
 _ALWAYS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w")
@@ -32,9 +35,26 @@ _GET_OPENMP = (
 )
 
 
+class VectorUnit(NamedTuple):
+    registers: int
+    bytes: int  # in each
+
+
+_VECTOR_UNITS = {"__AVX512F__": VectorUnit(32, 64), "__AVX__": VectorUnit(16, 32), "__aarch64__": VectorUnit(32, 16)}
+
+
+def vector_unit() -> VectorUnit:
+    """Of the CPU that the compiler builds for."""
+    macros = {word for line in _identity(_command(CPU_FLAGS)) for word in line.split()[1:2]}
+    return next((unit for macro, unit in _VECTOR_UNITS.items() if macro in macros), VectorUnit(16, 16))
+
+
+def _command(flags: Sequence[str]) -> tuple[str, ...]:
+    return (*(_from_environment("CXX") or ["c++"]), *_ALWAYS, *flags, *_from_environment("CXXFLAGS"))
+
+
 def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:
-    compiler = _from_environment("CXX") or ["c++"]
-    command = (*compiler, *_ALWAYS, *flags, *_from_environment("CXXFLAGS"))
+    command = _command(flags)
     key = hashlib.sha256(repr((source, command, _identity(command))).encode()).hexdigest()
     library = platformdirs.user_cache_path("tilefuse-nb") / f"{key[:32]}.so"
     try:

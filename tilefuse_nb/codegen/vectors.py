@@ -17,6 +17,7 @@ from tilefuse_nb.codegen.statements import (
     Statement,
     Store,
     Vector,
+    copy_in,
     defined_in,
     rewritten,
     substituted,
@@ -56,17 +57,19 @@ def _vectorized(loop: Loop) -> Body:
     strips = Counter(f"{counter.name}_vector", upper=counter.upper // strip)
     lane, start = Counter(counter.name, upper=strip), 0 if strips.upper == 1 else index.variable(strips) * strip
     loads, elements, stores = Body(), Body(), Body()
+    is_copy = copy_in(loop.body) and min(widths.values()) > 1  # what is loaded is stored as it is
     for statement, width in widths.items():
         elements.append(element := substituted(statement, {counter: start + index.variable(lane)}))
         if width > 1 and isinstance(element, Load | Store):
             buffer, is_store = element.buffer, isinstance(element, Store)
-            local = Buffer(f"{buffer.name}_vector", buffer.element, strip, "local")
-            loads.append(Allocate(local, element.op, [strip]))
+            if not (is_copy and is_store):
+                local = Buffer(f"{buffer.name}_vector", buffer.element, strip, "local", is_in_registers=True)
+                loads.append(Allocate(local, element.op, [strip]))
             for first in range(0, strip, width):
                 address = index.substitute(element.address, {lane: first})
                 (stores if is_store else loads).append(
                     Vector(is_store, width, buffer, address, local, first, element.op)
                 )
             element.buffer, element.address = local, index.variable(lane)
-    body = [*loads, Loop(lane, elements), *stores]
+    body = [*loads, *([] if is_copy else [Loop(lane, elements)]), *stores]
     return [Loop(strips, body, loop.op)] if strips.upper != 1 else body

@@ -1,0 +1,140 @@
+"""Compiles random programs under random schedules, and compares each kernel with NumPy on the original.
+
+python tests/codegen/backend_campaign.py --cases 2000 --seed 0 [--gpu-schedules] [--backend cpu] [--show N]
+"""
+
+import argparse
+import random
+import sys
+import traceback
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("", "fuzz")]
+
+import random_steps as steps
+from random_payloads import random_payload
+from schedule_judge import gist
+
+import tilefuse_nb as tfn
+from tilefuse_nb.ir.dialects.scf import is_mapped_to
+
+AGREES, REFUSED, UNDECIDED, WRONG = "agrees", "refused", "cannot tell", "wrong"
+
+
+def is_inside(op, unit):
+    return any(is_mapped_to(outer, f"#gpu.{unit}<") for outer in op.ancestors() if outer.name == "scf.forall")
+
+
+def mapped(s, op, unit):
+    sizes = s.sizes(op, 0)
+    count = sum(map(bool, sizes))
+    axes = s.random.choice([["x", "y", "z"], [f"linear_dim_{n}" for n in range(3)]])[:count][::-1]
+    axes = s.random.sample(axes, count) if s.chance(0.2) else axes
+    mapping = ", ".join(f"#gpu.{unit}<{axis}>" for axis in axes)
+    group = s.random.choice(["tile_sizes", "num_threads"])
+    return f"tile_using_forall {s.handle(op)} {group} {[min(size, 8) for size in sizes]} (mapping = [{mapping}])"
+
+
+def over_blocks(s):
+    return s.tileable and mapped(s, s.tileable[-1], "block")
+
+
+def over_warps_or_threads(s):
+    if op := s.target([op for op in s.tileable if not is_inside(op, "thread")]):
+        return mapped(s, op, "warp" if s.chance(0.15) and not is_inside(op, "warp") else "thread")
+
+
+def promote_operand(s):
+    if op := s.target([op for op in s.structured if is_inside(op, "block")]):
+        (operand,) = s.define(f"get_operand {s.handle(op)}[{s.random.randrange(len(op.operands))}]")
+        (shared,) = s.define(f"promote_tensor {operand}")
+        if s.chance(0.5) or is_inside(op, "thread"):
+            return s.lines.pop()
+        (copy,) = s.define(f"get_defining_op {shared}")
+        return f"map_copy_to_threads {copy} total_num_threads = {s.choose([2, 4, 8])} desired_bit_alignment = 128"
+
+
+def fuse_thread_loops(s):
+    return s.loops and f"fuse_and_hoist %root {{workgroup_size = {s.choose([2, 2, 3, 4, 4, 6, 8])}}}"
+
+
+def hoist_subsets(s):
+    return s.fors and f"hoist_loop_invariant_subsets {s.handle(s.choose(s.fors))}"
+
+
+GPU_STEPS = {
+    over_warps_or_threads: 8,
+    steps.fuse_into_containing_op: 10,
+    steps.tile_using_for: 4,
+    promote_operand: 4,
+    steps.fuse_consumer: 2,
+    steps.pad: 1,
+    fuse_thread_loops: 3,
+    hoist_subsets: 2,
+}
+
+
+def gpu_schedule(source):
+    """Blocks first, and then steps of the kind that make temporaries, barriers and register tiles."""
+    writers = iter([over_blocks, *source.choices(list(GPU_STEPS), list(GPU_STEPS.values()), k=source.randint(2, 12))])
+
+    def next_step(program):
+        for writer in writers:
+            scene = steps.Scene(source, program, source.randrange(10**6))
+            if line := writer(scene):
+                return steps.Step(writer.__name__, "\n".join([*scene.lines, line]))
+
+    return next_step
+
+
+def random_case(name, is_for_gpu):
+    """A program, what a schedule makes of it, and inputs. Steps that are refused are left out."""
+    source = random.Random(name)
+    payload, next_step = random_payload(source), (gpu_schedule if is_for_gpu else steps.random_schedule)(source)
+    original = program = tfn.parse(payload.text)
+    while step := next_step(program):
+        with suppress(tfn.Error):
+            program = program.transform(step.script)
+    return original, program, payload.inputs(9)
+
+
+def outcome(original, program, inputs, backend):
+    try:
+        program.compile(backend)
+    except tfn.Error as error:
+        return WRONG if "generated code" in error.message else REFUSED, error.message
+    verdict = tfn.check(original, program, backend=backend, inputs=inputs)
+    if verdict.status == "cannot tell":
+        return WRONG if tfn.check(original, program, inputs=inputs) else UNDECIDED, str(verdict)
+    return (AGREES, "") if verdict else (WRONG, str(verdict))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--backend", action="append", help="default: cpu and cuda-sim")
+    parser.add_argument("--gpu-schedules", action="store_true", help="map to blocks, warps and threads")
+    parser.add_argument("--show", type=int, metavar="N", help="print case N and its source")
+    options, counts = parser.parse_args(), Counter()
+    for number in range(options.cases) if options.show is None else [options.show]:
+        original, program, inputs = random_case(f"{options.seed}/{number}", options.gpu_schedules)
+        for backend in options.backend or ["cpu", "cuda-sim"]:
+            try:
+                kind, detail = outcome(original, program, inputs, backend)
+            except Exception:
+                kind, detail = WRONG, traceback.format_exc(-4)
+            counts[backend, kind, gist(detail) if kind == REFUSED else ""] += 1
+            if kind == WRONG:
+                print(f"case {number} on {backend}: {detail}\n", flush=True)
+            if options.show is not None:
+                print(program, [array.shape for array in inputs], program.compile(backend).source, sep="\n")
+    for key, count in sorted(counts.items()):
+        print(f"{count:6}", *key)
+    return int(any(kind == WRONG for _, kind, _ in counts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
