@@ -140,6 +140,13 @@ def test_nothing_to_compare_is_not_a_pass(body, words):
     assert not verdict and verdict.status == "cannot tell" and words in verdict.headline
 
 
+def test_elements_that_were_never_numbers_are_counted():
+    body = """%shift = arith.constant dense<[0.0, 0.0, -50.0, -60.0, -70.0]> : <5xf32>
+    %y = arith.addf %x, %shift : <5xf32>\n%r = math.sqrt %y : <5xf32>"""
+    text = function("%x: <5xf32>", body, "%r : <5xf32>")
+    assert "In result 0, 3 of 5 elements stayed NaN on all inputs." in check(text, text).tried
+
+
 def test_every_function_is_compared_or_missed_aloud():
     two = NEGATED + NEGATED.replace("@main", "@other")
     wrong = NEGATED + edited(NEGATED, "@main", "@other", "arith.negf", "math.absf")

@@ -70,18 +70,21 @@ def test_a_barrier_that_only_some_threads_reach():
     assert "barrier_region" in text.splitlines()[raised.value.line - 1]
 
 
-def test_a_matmul_through_shared_memory():
-    line = "%c = linalg.matmul ins(%a, %b : <16x24xf32>, <24x16xf32>) outs(%d : <16x16xf32>) -> <16x16xf32>"
-    before = tfn.parse(function("%a: <16x24xf32>, %b: <24x16xf32>, %d: <16x16xf32>", line, "%c : <16x16xf32>"))
+@pytest.mark.parametrize(("n", "k"), [(16, 24), (13, 21)], ids=["even", "threads in groups"])
+def test_a_matmul_through_shared_memory(n, k):
+    left, right, square = f"<{n}x{k}xf32>", f"<{k}x{n}xf32>", f"<{n}x{n}xf32>"
+    line = f"%c = linalg.matmul ins(%a, %b : {left}, {right}) outs(%d : {square}) -> {square}"
+    before = tfn.parse(function(f"%a: {left}, %b: {right}, %d: {square}", line, f"%c : {square}"))
     after = before.transform("""%mm = match ops{["linalg.matmul"]} in %root
     %block = tile_using_forall %mm tile_sizes [8, 8] (mapping = [#gpu.block<y>, #gpu.block<x>])
-    %step = tile_using_for %block tile_sizes [0, 0, 8]
+    %padded = pad %block pad_to_multiple_of [8, 8, 8] {padding_dimensions = [0, 1, 2], copy_back_op = "none"}
+    %step = tile_using_for %padded tile_sizes [0, 0, 8]
     %operands = get_operand %step[0, 1]
     %shared = promote_tensor to #gpu.address_space<workgroup> %operands
     %copies = get_defining_op %shared
     map_copy_to_threads %copies total_num_threads = 16 desired_bit_alignment = 32
     tile_using_forall %step num_threads [4, 4] (mapping = [#gpu.thread<y>, #gpu.thread<x>])
     fuse_and_hoist %root {workgroup_size = 16}""")
-    a, b, d = numbers((16, 24)), numbers((24, 16), seed=1), numbers((16, 16), seed=2)
+    a, b, d = numbers((n, k)), numbers((k, n), seed=1), numbers((n, n), seed=2)
     assert str(after).count("barrier_region") == 2 and tfn.check(before, after)
     np.testing.assert_array_equal(after.run(a, b, d), a @ b + d)

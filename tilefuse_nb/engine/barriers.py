@@ -5,8 +5,11 @@ So races are judged between barriers: inside the region as in any forall, while 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilefuse_nb.analysis.barriers import without_barriers
-from tilefuse_nb.engine.data import CannotRun
+from tilefuse_nb.engine.data import CannotRun, Data
+from tilefuse_nb.engine.lanes import CHUNK, Lanes
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.scf import carried, parallel_inserts
@@ -31,3 +34,24 @@ def runnable(module: Op) -> Op:
 def _identity(result: Value) -> tuple[object, ...]:
     """What a region's result has in common with the forall's that stands for it."""
     return result.op and result.op.location, result.name
+
+
+class Meetings:
+    """What the barrier regions gave in one run of a thread loop. Threads that run in groups need it once for all."""
+
+    def __init__(self, lanes: Lanes, dimensions: int) -> None:
+        self._lanes, self._threads = lanes, slice(len(lanes), len(lanes) + dimensions)
+        self._results: dict[object, list[Data]] = {}
+        self._room = 2 * CHUNK
+
+    def result_of(self, region: Op, run: Callable[[], list[Data]]) -> list[Data]:
+        inner = self._lanes.open[self._threads.stop :]
+        moment = region, tuple(self._lanes.sequential.items()), tuple(lane.values.tobytes() for lane in inner)
+        if moment in self._results:
+            return self._results[moment]
+        results = run()
+        self._room -= sum(data.array.size for data in results)
+        lanes = (data.lanes(value.type.rank)[::-1] for data, value in zip(results, region.results))
+        if self._room > 0 and all(length == 1 for lengths in lanes for length in lengths[self._threads]):
+            results = self._results[moment] = [Data(data.array, data.undefined) for data in results]
+        return results

@@ -14,13 +14,13 @@ import numpy as np
 from tilefuse_nb.engine import compiled
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.budget import check_budget
-from tilefuse_nb.engine.closeness import NOISE, TOLERANCE, are_close, narrowest_float, tolerance_for
+from tilefuse_nb.engine.closeness import TOLERANCE, are_close, narrowest_float, tolerance_for
+from tilefuse_nb.engine.coverage import Coverage
 from tilefuse_nb.engine.data import Array, CannotRun, Data
 from tilefuse_nb.engine.inputs import stand_in
 from tilefuse_nb.engine.kernel import as_arguments, check_limits, choose_function, entry_points, execute, functions_of
 from tilefuse_nb.engine.lanes import describe, first_where
 from tilefuse_nb.engine.machine import Fault, Machine
-from tilefuse_nb.engine.piecewise import piecewise
 from tilefuse_nb.engine.progress import Progress
 from tilefuse_nb.engine.trials import Trial, Trials, module_of
 from tilefuse_nb.engine.verdict import Finding, Verdict
@@ -112,8 +112,7 @@ class _Comparison:
         self.tolerance = tolerance_for(module_of(before), module_of(after))
         self.tried: list[tuple[str, str]] = []  # the kind and the sizes of each trial that both programs ran
         self.skipped: list[Finding] = []  # the first program's own faults
-        self.compared: set[int] = set()  # results in which some number was compared
-        self.blank: dict[int, str] = {}  # results in which, in some trial, none could be
+        self.coverage = Coverage()
         self.kernel = settings.run_after and cache(partial(settings.run_after, _name_of(after)))
         self.kernel_tolerances: list[float] = []
 
@@ -147,8 +146,8 @@ class _Comparison:
             return last
         if not self.before.body.yielded:
             raise CannotRun("it returns nothing, so there was nothing to compare")
-        for number in sorted(self.blank.keys() - self.compared):
-            raise CannotRun(f"result {number} is {self.blank[number]}, so there was nothing to compare")
+        if blank := self.coverage.blank_result():
+            raise CannotRun(f"{blank}, so there was nothing to compare")
         if min(self.kernel_tolerances, default=0) >= compiled.USELESS:
             raise CannotRun(
                 f"its sums are so long for their type that rounding would hide a fault of {self.settings.backend}",
@@ -185,8 +184,7 @@ class _Comparison:
             wrong = ~want.mask() & (got.mask() | ~are_close(want.array, got.array, self.tolerance))
             if wrong.any():
                 return self._with_writer(self._counterexample(trial.arguments, number, wrong, want, got))
-            if number not in self.compared and want.array.size:
-                self._note_what_was_compared(number, want, got)
+            self.coverage.note(number, want, got)
         return None
 
     def _judge_kernel(self, trial: Trial) -> Finding | None:
@@ -210,15 +208,6 @@ class _Comparison:
                 message = f"result {number} of @{self.name} has the shape {shapes}"
                 return Finding("shape", message, self.name, tuple(trial.arguments), number)
         return None
-
-    def _note_what_was_compared(self, number: int, want: Data, got: Data) -> None:
-        numbers = ~want.mask() & (want.array == want.array)
-        if not numbers.any():
-            self.blank[number] = "all NaN or undefined"
-        elif ((want.array != got.array) & numbers).any() and not (piecewise(_is_clear, want.array) & numbers).any():
-            self.blank[number] = "too near zero to tell a fault from rounding"
-        else:
-            self.compared.add(number)
 
     # Findings
 
@@ -261,6 +250,7 @@ class _Comparison:
             lines.append("Followed each input element into the maxima and minima.")
         if self.skipped and self.skipped[0].kind != "race":
             lines.append(f"Left out some inputs: {self.skipped[0]}")
+        lines += self.coverage.gaps()
         if self.tolerance > TOLERANCE:
             lines.append(f"The float constants changed, so differences below {self.tolerance:.0e} count as rounding.")
         if (narrowest := narrowest_float(self.after)) != narrowest_float(self.before) and narrowest:
@@ -271,11 +261,6 @@ class _Comparison:
             how += [f"{len(tolerances) - exact} allowing {least:.0e} or more for rounding"] * bool(least)
             lines.append(f"Ran {self.settings.backend} on them in the declared types: {', and '.join(how)}.")
         return lines
-
-
-def _is_clear(array: Array) -> Array:
-    """Of the noise that cancelling leaves."""
-    return (array >= 1000 * NOISE) | (array <= -1000 * NOISE)
 
 
 def _name_of(function: Op) -> str:

@@ -48,6 +48,7 @@ class Data:
         return np.broadcast_to(False, self.array.shape) if self.undefined is None else self.undefined
 
 
+@lru_cache(maxsize=4096)
 def broadcast(*shapes: Sizes) -> Sizes:
     """NumPy's own stops at 32 axes. Lanes always agree, so this need not check."""
     result = list(max(shapes, key=len, default=()))

@@ -42,12 +42,15 @@ Iteration = dict[str, int]
 
 def uniform(array: Array) -> int:
     """The one value that all lanes have."""
+    if array.size == 1:
+        return int(array.item())
     first = array.flat[0]
-    if array.size > 1 and (array != first).any():
+    if (array != first).any():
         for axis in range(array.ndim):
             rows = np.moveaxis(array, -1 - axis, 0).reshape(array.shape[-1 - axis], -1)
             if (rows != rows[0]).any():
-                labels = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+                keys = rows[:, 0] if rows.shape[1] == 1 else rows  # NumPy is much slower on rows
+                labels = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
                 order = np.argsort(labels, kind="stable")
                 raise Diverged(axis, np.split(order, np.flatnonzero(np.diff(labels[order])) + 1))
     return int(first)

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb import limits
+from tilefuse_nb.analysis.barriers import ONCE_PER_BLOCK
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into
 from tilefuse_nb.analysis.tiles import band_writing, same_slice
+from tilefuse_nb.engine.barriers import Meetings
 from tilefuse_nb.engine.data import CannotRun, Data, Sizes, either, over_tensor
 from tilefuse_nb.engine.lanes import Lane, first_where, uniform
 from tilefuse_nb.engine.machine import STEP_COST, Fault, Machine, rule
@@ -95,14 +97,24 @@ def _is_read(tensor: Value) -> bool:
 
 @rule("scf.forall")
 def _forall(machine: Machine, op: Op) -> list[Data]:
+    if ONCE_PER_BLOCK in op.attributes and machine.meetings and not machine.watched:
+        return machine.meetings[-1].result_of(op, lambda: _in_parallel(machine, op))
+    return _in_parallel(machine, op)
+
+
+def _in_parallel(machine: Machine, op: Op) -> list[Data]:
     lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
     shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
     machine.check_room(sum(map(math.prod, shapes)))
-    groups = machine.in_lanes(
-        lanes,
-        lambda: _run_iterations(machine, op, starts, shapes),
-        lambda touched: _elements_in(access for group in touched for access in group.writes),
-    )
+    machine.meetings.append(Meetings(machine.lanes, len(lanes)))
+    try:
+        groups = machine.in_lanes(
+            lanes,
+            lambda: _run_iterations(machine, op, starts, shapes),
+            lambda touched: _elements_in(access for group in touched for access in group.writes),
+        )
+    finally:
+        machine.meetings.pop()
     writes = []
     for number, (shape, shared) in enumerate(zip(shapes, carried(op))):
         own = [group[number] for group in groups]

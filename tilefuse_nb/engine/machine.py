@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tilefuse_nb.engine.barriers import Meetings
 from tilefuse_nb.engine.data import Array, CannotRun, Data, Sizes, dtype_of
 from tilefuse_nb.engine.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
 from tilefuse_nb.errors import Error
@@ -63,6 +64,7 @@ class Machine:
         self.loop_indices: list[list[Array]] = []  # of the linalg ops that are running
         self.folded: dict[Op, int] = {}  # an op that also reduces along a lane axis of the loop around it
         self.watched: dict[Op, list[list[Any]]] = {}  # an op that may race, and where each forall notes its reads
+        self.meetings: list[Meetings] = []  # of the foralls that are running
         self.external: Callable[[Machine, Op, list[Data]], list[Data]] | None = None
         self.on_insert: Callable[[Op, Data, int], Data] = lambda op, tile, rank: tile
         self.rules = RULES

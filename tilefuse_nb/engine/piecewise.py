@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.engine.data import Array, Sizes, broadcast
+from tilefuse_nb.engine.data import Array, Sizes, broadcast, with_axes
 
 PIECE = 2**21  # elements
+_SMALL = 2**14
 
 
 def pieces(shape: Sizes, elements_each: int = 1) -> Iterator[tuple[slice, ...]]:
@@ -27,16 +28,27 @@ def pieces(shape: Sizes, elements_each: int = 1) -> Iterator[tuple[slice, ...]]:
 def piecewise(function: Callable[..., Any], *arrays: Array) -> Any:
     """For a function that works element by element, and gives an array or a tuple of them."""
     shape = broadcast(*(array.shape for array in arrays))
-    if math.prod(shape) <= PIECE:
+    if math.prod(shape) <= _SMALL:
         return function(*arrays)
-    wholes: list[Array] = []
+    # Where two arrays lie differently in memory, NumPy follows neither, and lanes are then in the worst order.
+    leader = with_axes(max(arrays, key=lambda array: array.size * any(array.strides)), len(shape))
+    order = sorted(range(len(shape)), key=lambda axis: -abs(leader.strides[axis]))
+    turned = [with_axes(array, len(shape)).transpose(order) for array in arrays]
+    wholes = [whole.transpose(np.argsort(order)) for whole in _joined(function, turned)]
+    return tuple(wholes) if len(wholes) > 1 else wholes[0]
+
+
+def _joined(function: Callable[..., Any], arrays: Sequence[Array]) -> Sequence[Array]:
+    shape, wholes = broadcast(*(array.shape for array in arrays)), list[Array]()
     for box in pieces(shape):
-        made = function(*(np.broadcast_to(array, shape)[box] for array in arrays))
+        made = function(*(np.broadcast_to(array, shape)[box] if box else array for array in arrays))
         parts = made if isinstance(made, tuple) else (made,)
+        if not box:
+            return parts
         wholes = wholes or [np.empty(shape, part.dtype) for part in parts]
         for whole, part in zip(wholes, parts):
             whole[box] = part
-    return tuple(wholes) if len(wholes) > 1 else wholes[0]
+    return wholes
 
 
 def assign(target: Array, source: Array) -> None:

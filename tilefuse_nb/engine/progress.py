@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import time
 from typing import Any
 
@@ -11,7 +13,7 @@ _PATIENCE = 3.0  # seconds
 class Progress:
     def __init__(self) -> None:
         self.total = self.done = 0
-        self._next_look = time.monotonic() + _PATIENCE
+        self._next_look = time.monotonic() + (math.inf if os.environ.get("TQDM_DISABLE") else _PATIENCE)
         self._bar: Any = None
 
     def tick(self) -> None:

@@ -340,7 +340,7 @@ _INDEX_FUNCTIONS: dict[str, Function] = {
 
 def evaluate(expression: Index, inputs: list[Array]) -> Array:
     """An expression over a map's inputs. Raises ZeroDivisionError if a divisor is not positive."""
-    total = np.asarray(_int64(index.constant_of(expression)))
+    total: Any = _int64(index.constant_of(expression))
     for atom, factor in index.terms_of(expression).items():
         if isinstance(atom, Dim):
             value = inputs[atom.position]
@@ -350,7 +350,8 @@ def evaluate(expression: Index, inputs: list[Array]) -> Array:
             if atom.function in ("floordiv", "ceildiv", "mod") and (arguments[1] <= 0).any():
                 raise ZeroDivisionError
             value = reduce(_INDEX_FUNCTIONS[atom.function], arguments)
-        total = total + (value if factor == 1 else value * _int64(factor))
+        term = value if factor == 1 else value * _int64(factor)
+        total = term if isinstance(total, int) and not total else total + term
     return np.asarray(total)
 
 

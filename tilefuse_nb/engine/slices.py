@@ -65,9 +65,11 @@ def place_of(machine: Machine, op: Op, shape: Sizes) -> Place:
         raise machine.fault("bounds", f"{op} takes a slice of {tensor} with the negative sizes {list(place.sizes)}", op)
     for axis, (offset, size, stride, extent) in enumerate(zip(*place, shape) if all(place.sizes) else ()):
         reach = (size - 1) * stride
-        outside = (offset < max(0, -reach)) | (offset >= min(extent, extent - reach))
-        if outside.any():
-            lane = first_where(with_lanes(outside, place.lanes))
+        lowest, limit = max(0, -reach), min(extent, extent - reach)
+        if not (
+            lowest <= offset.item() < limit if offset.size == 1 else lowest <= offset.min() <= offset.max() < limit
+        ):
+            lane = first_where(with_lanes((offset < lowest) | (offset >= limit), place.lanes))
             element = [at_lane(offset, lane) for offset in place.offsets]
             element[axis] += reach * (0 <= element[axis] < extent)
             message = f"{op} reaches {tensor}{element}, but its shape is {'x'.join(map(str, shape))}"
@@ -83,12 +85,12 @@ def _spacing(offset: Array) -> list[int] | None:
     """How far an offset moves from one lane to the next along each axis, if that never changes."""
     if offset.size == 1:
         return []
-    first, steps = offset.flat[0], [0] * offset.ndim
+    first, steps = offset.item(0), [0] * offset.ndim
     even = first
-    for axis, at in enumerate(positions(offset.shape)):
-        if len(at) > 1:
-            steps[axis] = int(offset.flat[math.prod(offset.shape[axis + 1 :])] - first)
-            even = even + at * steps[axis]
+    for axis, length in enumerate(offset.shape):
+        if length > 1:
+            steps[axis] = offset.item(math.prod(offset.shape[axis + 1 :])) - first
+            even = even + np.arange(length).reshape(-1, *[1] * (offset.ndim - 1 - axis)) * steps[axis]
     return steps if (offset == even).all() else None
 
 
