@@ -1,0 +1,1 @@
+"""Highlighting for MLIR: a Pygments lexer and a JupyterLab extension, which read one table of tokens."""

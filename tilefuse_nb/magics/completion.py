@@ -1,0 +1,119 @@
+"""What Tab offers on a magic's line, and in a `%%tileir` or `%%transform` cell."""
+
+# IPython's decorators carry no types.
+# mypy: allow-untyped-calls, allow-untyped-decorators
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+
+from tilefuse_nb.api import Program
+from tilefuse_nb.errors import Source
+from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.op_names import kind_named
+from tilefuse_nb.magics.reference import pattern_names, step_names
+from tilefuse_nb.placeholders import substituted
+
+_MATCHER = "tilefuse_nb.matcher"
+_RESULTS = r"%[\w$.#:]+(?:\s*,\s*%[\w$.#:]+)*\s*="
+_AT_AN_OP = re.compile(rf"(?:^|[{{:])\s*(?:{_RESULTS}\s*)?$")
+_STEP = re.compile(rf"\s*(?:{_RESULTS}\s*)?([\w.]+)")
+_IN_PATTERNS = re.compile(r"apply_patterns\s+to\s+%\S+\s*\{[^{}]*$")
+
+
+class Offer(NamedTuple):
+    kind: str  # picks the icon
+    names: Iterable[str]
+
+
+def add_completion(shell: Any, magics: Mapping[str, Any]) -> None:
+    @context_matcher(identifier=_MATCHER, priority=100)
+    def matcher(context: CompletionContext) -> Any:
+        lines = context.full_text.split("\n")[: context.cursor_line]
+        before = "\n".join([*lines, context.text_until_cursor]).lstrip()
+        *_, word = re.split(r"[^\w.%#-]", before[-200:])
+        offer = _offer(before.removesuffix(word), word, shell.user_ns, magics)
+        names = [name for name in dict.fromkeys(offer.names) if name.startswith(word)] if offer else []
+        completions = [SimpleCompletion(name, type=offer and offer.kind) for name in names]
+        return {"completions": completions, "matched_fragment": word if names else context.token, "suppress": True}
+
+    matchers = shell.Completer.custom_matchers  # which holds an earlier one after %reload_ext
+    matchers[:] = [*(other for other in matchers if getattr(other, "matcher_identifier", "") != _MATCHER), matcher]
+
+
+def _offer(before: str, word: str, namespace: Mapping[str, Any], magics: Mapping[str, Any]) -> Offer | None:
+    """`word` is what is being typed, and `before` is the cell up to it."""
+    head, has_body, body = before.partition("\n")
+    if not (has_body and re.match(r"%%(tileir|transform)\s", before)):
+        call = re.match(r"\s*%%?(\w+)\s(.*)", before.rpartition("\n")[2])
+        return _arguments(call[1], call[2].split(), word, namespace, magics) if call and call[1] in magics else None
+    if body.endswith("${"):
+        plain = (name for name, value in namespace.items() if isinstance(value, int | float | str | list))
+        return Offer("instance", (name for name in plain if not name.startswith("_") and name != "In"))
+    if head.startswith("%%tileir"):
+        return _in_payload(body, word)
+    program = next((found for name in head.split()[1:] if isinstance(found := namespace.get(name), Program)), None)
+    return _in_script(body, word, program, namespace)
+
+
+def _arguments(
+    magic: str, given: list[str], word: str, namespace: Mapping[str, Any], magics: Mapping[str, Any]
+) -> Offer | None:
+    if magic == "tilehelp":
+        return Offer("function", step_names() + pattern_names())
+    flags = magics[magic].parser._option_string_actions
+    if word.startswith("-"):
+        return Offer("keyword", flags)
+    if given and given[-1] in flags and flags[given[-1]].nargs != 0:
+        return Offer("keyword", map(str, flags[given[-1]].choices or ()))
+    if magic == "tileir":  # a new name, and then a path, which IPython completes
+        return None
+    return Offer(
+        "instance", (name for name, value in namespace.items() if isinstance(value, Program) and name[0] != "_")
+    )
+
+
+def _in_payload(body: str, word: str) -> Offer:
+    if word.startswith(("%", "#")):
+        return Offer("instance", re.findall(r"[%#][\w$.]+", body))
+    in_script = word.startswith("transform")
+    kinds = (kind for name, kind in KINDS.items() if name.startswith("transform.") == in_script and not kind.is_old)
+    return Offer("function", ["return", *(kind.name for kind in kinds if not (in_script and kind.is_users))])
+
+
+def _in_script(body: str, word: str, program: Program | None, namespace: Mapping[str, Any]) -> Offer:
+    above, _, line = body.rpartition("\n")
+    if line.count('"') % 2:
+        ops = list(_so_far(program, above, namespace)._module.walk()) if program else []
+        if re.search(r'value\s*"$', line):
+            return Offer("instance", (str(result).partition("#")[0] for op in ops for result in op.results))
+        return Offer("function", (op.title for op in ops) if "ops" in line else ())
+    if word.startswith("%"):
+        return Offer("instance", _live_handles(program and _so_far(program, above, namespace), above))
+    if _IN_PATTERNS.search(body):
+        return Offer("function", pattern_names())
+    if _AT_AN_OP.search(line) and not line.endswith("{"):
+        return _in_payload(body, word) if word.startswith("transform") else Offer("function", step_names())
+    if (step := _STEP.match(line)) and (kind := kind_named(step[1], in_script=True)):
+        words = re.findall(r'(?<![\w%."#])[a-z_]{2,}\b', kind.example)
+        return Offer("keyword", (word for word in words if not kind_named(word, in_script=True)))
+    return Offer("keyword", ())
+
+
+def _so_far(program: Program, above: str, namespace: Mapping[str, Any]) -> Program:
+    """The program after the lines above the cursor, or as it was if they do not run yet."""
+    with suppress(Exception):  # a user's step may raise anything
+        return program.transform(substituted(Source(above, "<script>"), namespace), force=True)
+    return program
+
+
+def _live_handles(program: Program | None, above: str) -> list[str]:
+    named = {f"%{name}": named.handle for name, named in program._named.items()} if program else {}
+    written = [name for results in re.findall(_RESULTS, above) for name in re.findall(r"%[\w$.]+", results)]
+    unknown = [name for name in written if name not in named and f"{name}#0" not in named]
+    return ["%root", *(name for name, handle in named.items() if not handle.consumed_by), *unknown]

@@ -1,0 +1,73 @@
+"""%tilehelp. Its docstring is the `?` help."""
+
+# IPython's decorators carry no types.
+# mypy: allow-untyped-calls, allow-untyped-decorators
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+
+from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
+from IPython.display import display
+
+from tilefuse_nb.ir.kinds import KINDS, OpKind
+from tilefuse_nb.ir.op_names import kind_named
+from tilefuse_nb.passes.cleanup import PATTERNS
+from tilefuse_nb.passes.script.interpreter import TRANSFORMS
+from tilefuse_nb.passes.script.reference import reference, short_name
+
+PATTERN_PREFIX = "transform.apply_patterns."
+
+
+@magics_class
+class ReferenceMagics(Magics):
+    @no_var_expand
+    @line_magic
+    def tilehelp(self, line: str) -> None:
+        """Show what a transform does and how it is written, or with no name, list them all.
+
+        ::
+
+            %tilehelp tile_using_forall
+        """
+        text = _entry(line.strip()) if line.strip() else _index()
+        display({"text/markdown": text, "text/plain": text}, raw=True)
+
+
+def step_names() -> list[str]:
+    """As a cell writes them. The user's own are among them."""
+    return sorted({_as_written(name) for name in TRANSFORMS if not KINDS[name].is_old})
+
+
+def pattern_names() -> list[str]:
+    kinds = (kind for name, kind in KINDS.items() if name.startswith(PATTERN_PREFIX) and not kind.is_old)
+    return sorted(short_name(kind.name) if kind.is_users else kind.name.removeprefix(PATTERN_PREFIX) for kind in kinds)
+
+
+def _as_written(name: str) -> str:
+    """The shortest ending that a script may use for it."""
+    endings = (name.split(".", cut)[-1] for cut in range(name.count("."), -1, -1))
+    return next(ending for ending in endings if kind_named(ending, in_script=True) is KINDS[name])
+
+
+def _index() -> str:
+    steps, patterns = (
+        textwrap.fill(", ".join(f"`{name}`" for name in names)) for names in (step_names(), pattern_names())
+    )
+    return f"**Steps:**\n{steps}\n\n**Patterns for `apply_patterns`:**\n{patterns}\n\n`%tilehelp NAME` describes one."
+
+
+def _entry(name: str) -> str:
+    kind = kind_named(name, in_script=True)
+    if kind and kind.is_users and kind.name.startswith("transform."):
+        return _users_entry(kind)
+    return reference("apply_patterns" if kind and kind.name.startswith(PATTERN_PREFIX) else name)
+
+
+def _users_entry(kind: OpKind) -> str:
+    step = TRANSFORMS.get(kind.name)
+    function = step.apply if step else PATTERNS[kind.name.removeprefix(PATTERN_PREFIX)][0]
+    consumes = f" Consumes its {' and its '.join(step.consumes)}." if step and step.consumes else ""
+    blocks = [f"### {short_name(kind.name)}", inspect.getdoc(function), f"```mlir\n{kind.example}\n```"]
+    return "\n\n".join(filter(None, [*blocks, f"Defined with `tfn.extending`.{consumes}"]))
