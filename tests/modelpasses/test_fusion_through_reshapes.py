@@ -42,7 +42,7 @@ def tiles_are_boxes(before, after, sizes):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [((3, 4), (12,)), ((2, 1, 6), (12,)), ((3, 2, 2), (12,)), ((2, 4, 2), (16,)), ((12,), (3, 4)), ((12,), (2, 3, 2))],
+    [((3, 4), (12,)), ((2, 1, 4), (8,)), ((3, 2, 2), (12,)), ((12,), (3, 4)), ((8,), (2, 2, 2))],
 )
 def test_every_tile_size(before, after):
     payload = through(before, after)

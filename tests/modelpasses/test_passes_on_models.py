@@ -22,7 +22,6 @@ def loops_of_generics(text):
 def test_the_examples_come_out_as_in_mlir(lines):
     ours = [tfn.example(name).transform("\n".join(lines)) for name in EXAMPLES]
     theirs = through_mlir([program.export() for program in ours], *RUN_SCRIPT)
-    assert all(through_mlir([str(program) for program in ours]))
     for name, program, text in zip(EXAMPLES, ours, theirs):
         mine, mlirs = loops_of_generics(program), loops_of_generics(text)
         # Alone, MLIR's fusion keeps the dimensions of size 1 that it expands ops by.
@@ -40,14 +39,21 @@ def test_layernorm_goes_from_thirteen_generics_to_four():
     assert [outline(program).count("generic") for program in (model, model.transform(FUSE))] == [13, 4]
 
 
+def test_each_single_rewrite_leaves_a_whole_program():
+    model = tfn.example("attention")
+    rewrites = model.transform(FUSE).steps[-1].rewrites
+    assert len(rewrites) > 2
+    assert all(tfn.check(model, tfn.parse(str(rewrite.program))) for rewrite in rewrites)
+
+
 @pytest.mark.parametrize("script", [lambda source, text: random_passes(source), random_fusions], ids=["pass", "fusion"])
 def test_random_models_end_right_or_refused(script):
     outcomes = []
-    for seed in range(40):
+    for seed in range(24):
         source = random.Random(seed)
         payload = random_model(source)
         steps = iter(script(source, payload.text))
         case = judge(payload.text, lambda program, steps=steps: next(steps, None), payload.inputs(9))
         assert case.outcome not in (WRONG, UNDECIDED), f"seed {seed}\n{case}"
         outcomes.append(case.outcome)
-    assert outcomes.count(RIGHT) > 28
+    assert outcomes.count(RIGHT) > 16

@@ -162,11 +162,13 @@ def _drop_input(rewriter: Rewriter, op: Op) -> bool:
     first: dict[Input, Value] = {}
     for position, ((tensor, map), element) in enumerate(zip(_inputs(op), op.body.arguments)):
         twin = first.setdefault((tensor, map), element)
-        if (twin is element and element.users and _everywhere(tensor) is None) or not _can_spare(op, position):
+        same = _everywhere(tensor) if twin is element else twin
+        if (same is None and element.users) or not _can_spare(op, position):
             continue
-        if element.users:
+        if len(element.users) > len(twin.users):  # twins may trade places, and the fewer users then change
+            op.body.arguments[twin.number], element, same = element, twin, element
+        if same is not None and element.users:
             rewriter.before(op)
-            same = twin if twin is not element else _everywhere(tensor)
             element.replace_with(same if isinstance(same, Value) else rewriter.constant(same, stem(tensor)))
         _replace_input(rewriter, op, position, [], [])
         if tensor.op and is_pure(tensor.op):
@@ -181,8 +183,9 @@ def _everywhere(tensor: Value) -> Value | Number | None:
     if fill := tensor.made_by("linalg.fill"):
         return fill.operand("ins")
     value = constant.attributes["value"] if (constant := tensor.made_by("arith.constant")) else None
-    is_splat = isinstance(value, Dense) and _SPLAT.fullmatch(value.text)
-    return Number(value.text, tensor.type.element) if is_splat else None
+    if isinstance(value, Dense) and _SPLAT.fullmatch(value.text):
+        return Number(value.text, tensor.type.element)
+    return None
 
 
 def _drop_result(rewriter: Rewriter, op: Op) -> bool:
