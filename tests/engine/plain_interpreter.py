@@ -30,6 +30,10 @@ class MeaninglessError(Exception):
     """The program leaves bounds, races, or has shapes that do not fit."""
 
 
+class WaitingError(Exception):
+    """A thread has come to a barrier that the others have yet to reach."""
+
+
 def need(condition):
     if not condition:
         raise MeaninglessError
@@ -43,7 +47,7 @@ def interpret(program, arrays):
 
 class Interpreter:
     def __init__(self):
-        self.values, self.point = {}, ()
+        self.values, self.point, self.passed = {}, (), iter(())
 
     def get(self, op, group):
         return [item if isinstance(item, int) else self.values[item] for item in op.mixed(group)]
@@ -117,7 +121,9 @@ class Interpreter:
     def on_forall(self, op, *_):
         starts = self.get(op, "inits")
         ends, writers = list(starts), [np.zeros(start.shape) for start in starts]
+        outer, met = self.passed, self.barriers_of(op, starts)
         for number, point in enumerate(itertools.product(*self.ranges(op)), 1):
+            self.passed = iter(met)
             self.block(op.body, [*point, *starts])
             for insert in op.body.terminator.body:
                 n = insert.operand("dest").number - len(point)
@@ -125,7 +131,35 @@ class Interpreter:
                 need(np.isin(writers[n][box], (0, number)).all())
                 writers[n][box] = number
                 ends[n] = self.on_insert_slice(insert, self.values[insert.operand("source")], ends[n])
+        self.passed = outer
         return ends
+
+    def barriers_of(self, loop, starts):
+        """What the threads find after each barrier. All run from the start, one barrier further each time."""
+        met = []
+        while any(op.name == "iree_gpu.barrier_region" for op in loop.walk()):
+            arrivals = []
+            for point in itertools.product(*self.ranges(loop)):
+                self.passed = iter(met)
+                try:
+                    self.block(loop.body, [*point, *starts])
+                except WaitingError as waiting:
+                    arrivals.append(waiting.args)
+            if not arrivals:
+                break
+            merged = [np.array(buffer) for buffer in arrivals[0][0]]
+            for n, buffer in enumerate(merged):
+                changes = [(old[n] != new[n]) & ~(np.isnan(old[n]) & np.isnan(new[n])) for old, new in arrivals]
+                need((sum(changes) <= 1).all())
+                for changed, (_, new) in zip(changes, arrivals):
+                    buffer[changed] = new[n][changed]
+            met.append(merged)
+        return met
+
+    def on_barrier_region(self, op, *buffers):
+        if merged := next(self.passed, None):
+            return merged
+        raise WaitingError(buffers, self.block(op.body, buffers))
 
     def on_if(self, op, condition):
         return self.block(op.regions[not condition], [])
@@ -152,6 +186,9 @@ class Interpreter:
     def on_empty(self, op, *sizes):
         sizes = iter(sizes)
         return np.full([next(sizes) if size is None else size for size in op.result.type.shape], np.nan)
+
+    def on_alloc_tensor(self, op, *operands):
+        return operands[0] if op.mixed("copy") else self.on_empty(op, *operands)
 
     def on_generate(self, op, *sizes):
         tensor = self.on_empty(op, *sizes)

@@ -1,6 +1,6 @@
 """Plants faults in rightly tiled random programs. The plain interpreter says which of them change the result.
 
-python tests/engine/planted_faults.py 3000   # programs; prints the table in docs/checking.md
+python tests/engine/planted_faults.py 600   # how many programs
 """
 
 import random

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from engine_support import check, edited, function, numbers, run
+from plain_interpreter import interpret
 
 import tilefuse_nb as tfn
 
@@ -35,6 +36,7 @@ EXCHANGED = function(
 def test_after_the_barrier_a_thread_reads_what_its_neighbour_wrote():
     x = numbers(8)
     np.testing.assert_array_equal(run(EXCHANGED, [x])[0], np.roll(x, -2))
+    np.testing.assert_array_equal(interpret(tfn.parse(EXCHANGED), [x])[0], np.roll(x, -2))  # judges planted faults
     assert check(ROTATED, EXCHANGED) and check(EXCHANGED, ROTATED)
     assert "barrier_region" in tfn.parse(EXCHANGED).compile().source
 

@@ -2,13 +2,15 @@
 
 import io
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 from engine_support import check, function
 
 import tilefuse_nb as tfn
-from tilefuse_nb.engine import progress
+from tilefuse_nb import limits
+from tilefuse_nb.engine import piecewise, progress
 from tilefuse_nb.engine.machine import Machine
 
 
@@ -113,6 +115,7 @@ def bars(monkeypatch):
 
     monkeypatch.setattr(auto, "tqdm", make)
     monkeypatch.setattr(progress, "_PATIENCE", 0)
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
     return made
 
 
@@ -137,3 +140,38 @@ def test_an_interrupt_gets_through_and_loses_nothing(bars, monkeypatch):
         tfn.check(before, after)
     assert bars[0].container.comm is None
     assert tfn.check(before, after) and str(after) == text
+
+
+def test_tensors_that_are_needed_together_are_refused_before_any_is_made(monkeypatch):
+    """Each takes 8 MB, as does the argument."""
+    type = "<1000x1000xf64>"
+    made = "".join(f"%v{n} = math.exp %s0 : {type}\n" for n in range(4))
+    summed = "".join(f"%s{n + 1} = arith.addf %s{n}, %v{n} : {type}\n" for n in range(4))
+    program, x = tfn.parse(function(f"%s0: {type}", made + summed, f"%s4 : {type}")), np.zeros((1000, 1000))
+    assert (program.run(x, memory=49e6) == 4).all()
+    monkeypatch.setattr(Machine, "run_block", None)
+    with pytest.raises(tfn.Error, match="memory"):
+        program.run(x, memory=47e6)
+
+
+def test_large_arrays_give_the_same_in_pieces(monkeypatch):
+    monkeypatch.setattr(piecewise, "PIECE", 7)
+    monkeypatch.setattr(piecewise, "_SMALL", 0)
+    type, x = "<3x4x5xf64>", np.random.default_rng(0).normal(size=(5, 4, 3)).T
+    body = f"""%sin, %cos = math.sincos %x : {type}
+    %sum = arith.maximumf %sin, %x : {type}
+    %shares = linalg.softmax dimension(1) ins(%sum : {type}) outs(%x : {type}) -> {type}
+    %part = tensor.extract_slice %cos[0, 0, 0] [3, 3, 5] [1, 1, 1] : {type} to <3x3x5xf64>
+    %r = tensor.insert_slice %part into %shares[0, 1, 0] [3, 3, 5] [1, 1, 1] : <3x3x5xf64> into {type}"""
+    text = function(f"%x: {type}", body, f"%r : {type}")
+    powers = np.exp(np.maximum(np.sin(x), x))
+    want = np.concatenate([(powers / powers.sum(1, keepdims=True))[:, :1], np.cos(x)[:, :3]], 1)
+    np.testing.assert_allclose(tfn.parse(text).run(x), want)
+    assert check(text, text) and not check(text, text.replace("%sin, %x", "%cos, %x"))
+
+
+def test_the_manual_states_the_limits():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    stated = {name: value for name, value in vars(limits).items() if name.isupper() and not name.startswith("RUN")}
+    assert [name for name, value in stated.items() if f"| {value:,} |" not in page] == []
+    assert f"{limits.RUN_MEMORY // 2**30} GiB" in page and f"{limits.RUN_WORK:,}" in page

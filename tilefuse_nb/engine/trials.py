@@ -92,6 +92,9 @@ class Trials:
                     yield from self._with_one_term_standing_out(trial)
             kinds = always if works else kinds
 
+    def at(self, choice: Choice, kind: str) -> Trial:
+        return self._random(choice, kind, self._integer_limits(choice))
+
     def _integer_limits(self, choice: Choice) -> list[int]:
         """Integers may be indices for a gather. If any will not do, try those below each size in turn."""
         arguments = self.before.body.arguments
