@@ -14,6 +14,7 @@ from tilefuse_nb.errors import Error
 if TYPE_CHECKING:
     from tilefuse_nb import extending
     from tilefuse_nb.examples import example
+    from tilefuse_nb.exercises import Exercise, Goal
     from tilefuse_nb.exploring import cost, explore
     from tilefuse_nb.logs import read_log
     from tilefuse_nb.sweeping import sweep
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Error",
+    "Exercise",
+    "Goal",
     "Program",
     "Step",
     "check",
@@ -36,6 +39,8 @@ __all__ = [
 
 # Where the names live that load on first use, so that the command starts fast.
 _LAZY = {
+    "Exercise": "exercises",
+    "Goal": "exercises",
     "cost": "exploring",
     "example": "examples",
     "explore": "exploring",

@@ -1,0 +1,74 @@
+"""Every exercise of the course: its starter and its wrong answer must miss, and its solution must pass.
+
+A lesson's cell with the tag `answer` is a starter, and the next code cell's value is its mark. The lesson's page in
+notebooks/solutions has a `##` section for each, with three blocks: the solution, a wrong answer, and words of its mark.
+"""
+
+import re
+import sys
+
+import nbformat
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from tilefuse_nb.course import NOTEBOOKS
+from tilefuse_nb.exercises import Mark
+from tilefuse_nb.magics.commands import TileMagics
+
+LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
+
+
+def code_cells(lesson):
+    cells = nbformat.read(lesson, as_version=4).cells
+    return [(cell.source, set(cell.metadata.get("tags", ()))) for cell in cells if cell.cell_type == "code"]
+
+
+def answers_to(lesson):
+    page = NOTEBOOKS / "solutions" / f"{lesson.stem}.md"
+    sections = re.split("^## ", page.read_text(encoding="utf-8"), flags=re.M)[1:]
+    return [re.findall(r"^```\w+\n(.*?)\n```$", section, flags=re.M | re.S) for section in sections]
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Runs a cell and gives its value. Nothing is drawn, and only the marks check anything."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    monkeypatch.setattr(TileMagics, "_show", lambda *arguments: None)
+    config = Config({"TileMagics": {"check": False}, "HistoryManager": {"enabled": False}})
+    shell = InteractiveShell.instance(config=config)
+    monkeypatch.setattr(shell.display_formatter, "format", lambda *arguments, **options: ({}, {}))
+
+    def run(cell):
+        result = shell.run_cell(cell)
+        result.raise_error()
+        return result.result
+
+    yield run
+    InteractiveShell.clear_instance()
+
+
+@pytest.mark.parametrize(
+    "lesson", [path for path in LESSONS if any("answer" in t for _, t in code_cells(path))], ids=lambda path: path.stem
+)
+def test_only_the_solutions_pass(lesson, run):
+    cells, answers = code_cells(lesson), answers_to(lesson)
+    assert len(answers) == sum("answer" in tags for _, tags in cells)
+    remaining = iter(cells)
+    for source, tags in remaining:
+        if "answer" in tags:
+            (solution, wrong, words), (marking, _) = answers.pop(0), next(remaining)
+            marks = [(run(answer), run(marking))[1] for answer in (source, wrong, solution)]
+            assert all(isinstance(mark, Mark) for mark in marks)
+            assert [bool(mark) for mark in marks] == [False, False, True], "\n".join(map(str, marks))
+            assert words in str(marks[1])
+        elif answers and not tags & {"raises-exception", "slow"}:
+            run(source)
+
+
+def test_the_index_links_every_lesson_and_every_page_of_solutions_has_its_lesson():
+    linked = set(re.findall(r"\]\(([^)/]+\.ipynb)\)", (NOTEBOOKS / "README.md").read_text(encoding="utf-8")))
+    assert linked == {lesson.name for lesson in LESSONS}
+    with_exercises = {lesson.stem for lesson in LESSONS if any("answer" in tags for _, tags in code_cells(lesson))}
+    assert {page.stem for page in (NOTEBOOKS / "solutions").glob("*.md")} == with_exercises
