@@ -4,11 +4,13 @@ Each writer returns the last line of a step, or nothing where the program has no
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
+from tilefuse_nb.ir.dialects.transform import PATTERNS
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.passes.tileable import is_tileable
 
@@ -126,7 +128,7 @@ def fuse(s):
     if op := last_op(s):
         flags = s.flag("use_forall", 0.35) + s.flag("apply_cleanup", 0.4)
         sizes = s.sizes(op, 0.08 if "use_forall" in flags else 0.35)
-        order = f" interchange {s.order(op)}" * ("use_forall" not in flags and s.chance(0.2))
+        order = f" interchange {s.order(op)}" * s.chance(0.2)
         return f"fuse {s.handle(op)} tile_sizes {sizes}{order}" + f" {{{commas(flags)}}}" * bool(flags)
 
 
@@ -288,7 +290,8 @@ def fuse_sibling(s):
 
 
 def apply_patterns(s):
-    return s.loops and "apply_patterns to %root { transform.apply_patterns.canonicalization }"
+    patterns = "canonicalization" if s.chance(0.6) else s.choose(PATTERNS)
+    return s.loops and f"apply_patterns to %root {{ transform.apply_patterns.{patterns} }}"
 
 
 def apply_cse(s):
@@ -304,7 +307,40 @@ def apply_licm(s):
 
 
 def fuse_and_hoist(s):
-    return len(s.loops) > len(s.fors) and "fuse_and_hoist %root"
+    threads = [math.prod(op.mixed("upper")) for op in s.loops if is_over_threads(op)]
+    size = f" {{workgroup_size = {s.choose(threads)}}}" * bool(threads)
+    return len(s.loops) > len(s.fors) and f"fuse_and_hoist %root{size}"
+
+
+def is_over_threads(loop):
+    return "thread" in str(loop.attributes.get("mapping")) and not loop.values("upper") and all(loop.mixed("upper"))
+
+
+def through_shared_memory(s):
+    """A producer and its consumer on threads are rare by chance, so this maps both."""
+    pairs = [(value.op, op) for op in s.tileable for value in op.operands if value.op in s.tileable]
+    if pair := s.choose(pairs):
+        handles = [s.handle(op) for op in pair]
+        for op, handle in zip(pair, handles):
+            counts = [min(size, 4) for size in s.sizes(op, 0.02)]
+            mapping = commas(f"#gpu.thread<linear_dim_{n}>" for n in range(sum(map(bool, counts))))
+            s.lines.append(f"tile_using_forall {handle} num_threads {counts} (mapping = [{mapping}])")
+        return f"fuse_and_hoist %root {{workgroup_size = {math.prod(filter(None, counts))}}}"
+
+
+def promote_tensor(s):
+    if op := s.target(s.structured):
+        position = s.choose([n for n, value in enumerate(op.operands) if value.type.is_tensor])
+        (operand,) = s.define(f"get_operand {s.handle(op)}[{position}]")
+        (promoted,) = s.define(f"promote_tensor {operand}")
+        if s.chance(0.6):
+            return s.lines.pop()
+        (copy,) = s.define(f"get_defining_op {promoted}")
+        return f"map_copy_to_threads {copy} total_num_threads = {s.choose([2, 4, 8])} desired_bit_alignment = 64"
+
+
+def hoist_subsets(s):
+    return s.fors and f"hoist_loop_invariant_subsets {s.handle(s.choose(s.fors))}"
 
 
 WRITERS = {
@@ -334,6 +370,9 @@ WRITERS = {
     apply_dce: 1,
     apply_licm: 2,
     fuse_and_hoist: 12,
+    through_shared_memory: 2,
+    promote_tensor: 2,
+    hoist_subsets: 5,
 }
 
 

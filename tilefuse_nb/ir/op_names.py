@@ -78,6 +78,9 @@ def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
     name, dialect = name[:100], name.partition(".")[0]
     if in_script or dialect == "transform":
         return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
+    if kind_named(name, in_script=True):
+        wrapper = "transform.named_sequence @__transform_main(%root: !transform.any_op) { … }"
+        return Error(f"`{name}` is a step of a script, not an op of a program", at, f"In a file, put steps in `{wrapper}`.")
     if dialect in ("memref", "vector"):
         return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
     current = [other for other, kind in KINDS.items() if not kind.is_old and not other.startswith("transform.")]

@@ -16,6 +16,8 @@ from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS, Row
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
+# Their operands must agree on which sizes are static.
+EXACT_SHAPE_OPS = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
 STRUCTURED_OPS = frozenset(NAMED_OPS) | {
     f"linalg.{name}" for name in ("generic", "elementwise", "map", "reduce", "transpose", "broadcast")
 }

@@ -14,7 +14,7 @@ from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, static_shape
 from tilefuse_nb.ir.kinds import KINDS, is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, STRUCTURED_OPS
 from tilefuse_nb.passes.loops import inline_if_single
 from tilefuse_nb.passes.nests import move_before
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
@@ -149,12 +149,7 @@ def fold_casts(rewriter: Rewriter, op: Op) -> bool:
         if source.type == op.result.type:
             rewriter.replace(op, [source])
         return not op.parent
-    takes_any_shape = op.name in STRUCTURED_OPS and op.name not in (
-        "linalg.map",
-        "linalg.reduce",
-        "linalg.transpose",
-        "linalg.broadcast",
-    )
+    takes_any_shape = op.name in STRUCTURED_OPS and op.name not in EXACT_SHAPE_OPS
     sources = {operand: source for operand in op.operands if (source := _before_widening(operand)) is not operand}
     if not sources or not (takes_any_shape or op.name == "tensor.dim"):
         return False

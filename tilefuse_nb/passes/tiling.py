@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, simplify
+from tilefuse_nb.analysis.bounds import at_most, equal, simplify
 from tilefuse_nb.analysis.indices import Box, Span, describe, ranges_of
 from tilefuse_nb.analysis.tiles import overlapping_range, varies_with
 from tilefuse_nb.errors import count
@@ -41,8 +41,7 @@ class Nest(NamedTuple):
 
 def tile_using_for(rewriter: Rewriter, op: Op, sizes: Sequence[Index], interchange: Sequence[int] = ()) -> Tiled:
     target = tileable(op, rewriter)
-    cuts = cuts_of(target, sizes)
-    cuts = {loop: cuts[loop] for loop in loop_order(target, interchange) if loop in cuts}
+    cuts = cuts_of(target, sizes, interchange)
     if not cuts:
         return Tiled(op, [])
     check_cuts(target, cuts)
@@ -58,9 +57,10 @@ def tile_using_forall(
     are_thread_counts: bool = False,
     mapping: Sequence[Attribute] = (),
     normalized: bool = True,
+    interchange: Sequence[int] = (),
 ) -> Tiled:
     target = tileable(op, rewriter)
-    cuts = cuts_of(target, sizes)
+    cuts = cuts_of(target, sizes, interchange)
     if not cuts:
         raise Failure(f"every size is 0, so there is no loop to make for {op}", hint="Give at least one size above 0.")
     check_mapping(mapping, len(cuts))
@@ -113,7 +113,8 @@ def forall_nest(
 
 def _span(target: Tileable, loop: int, offset: Index, size: Index) -> Span:
     """Also makes the values, so that they get the loop's name."""
-    span = Span(offset, simplify(size))
+    size, extent = simplify(size), target.domain[loop]
+    span = Span(offset, extent if isinstance(extent, int) and equal(size, extent) else size)
     target.rewriter.index(span.size, f"{target.loop_names[loop]}_size")
     target.rewriter.index(span.offset, f"{target.loop_names[loop]}_offset")
     return span
@@ -125,8 +126,8 @@ def _mapped_name(attribute: Attribute) -> str:
     return name if name.isidentifier() and name.isascii() else "id"
 
 
-def cuts_of(target: Tileable, sizes: Sequence[Index]) -> dict[int, Index]:
-    """The sizes by loop. A size of 0, or none, leaves the loop whole."""
+def cuts_of(target: Tileable, sizes: Sequence[Index], interchange: Sequence[int] = ()) -> dict[int, Index]:
+    """The sizes by loop, from the outermost in. A size of 0, or none, leaves the loop whole."""
     if len(sizes) > len(target.domain):
         loops = f"{count(len(target.domain), 'loop')} ({', '.join(target.loop_names)})"
         raise Failure(
@@ -134,7 +135,7 @@ def cuts_of(target: Tileable, sizes: Sequence[Index]) -> dict[int, Index]:
         )
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise Failure("a size cannot be negative", hint="Write 0 to leave a loop whole.")
-    return {loop: size for loop, size in enumerate(sizes) if size != 0}
+    return {loop: sizes[loop] for loop in loop_order(target, interchange) if loop < len(sizes) and sizes[loop] != 0}
 
 
 def loop_order(target: Tileable, interchange: Sequence[int]) -> list[int]:

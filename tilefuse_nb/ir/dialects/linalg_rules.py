@@ -12,7 +12,7 @@ from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import expect_block, expect_tensors, expect_types, invalid, types_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import WITH_OWN_MAPS, Structure, structure_of
+from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, WITH_OWN_MAPS, Structure, structure_of
 
 _AS_GENERIC = "Write it as a linalg.generic."
 _CASTS = (Opaque("#linalg.type_fn<cast_signed>"), Opaque("#linalg.type_fn<cast_unsigned>"))
@@ -83,7 +83,7 @@ def _verify_by_name(op: Op, structure: Structure) -> None:
         raise invalid(op, "needs one loop for each dimension of its output", _AS_GENERIC)
     if op.name == "linalg.reduce" and len(op.mixed("ins")) != len(op.mixed("outs")):
         raise invalid(op, "needs as many operands in `ins` as in `outs`")
-    if op.name in ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast"):
+    if op.name in EXACT_SHAPE_OPS:
         _verify_equal_sizes(op, structure)
     elif op.name == "linalg.contract":
         _verify_contraction(op, structure)

@@ -112,12 +112,10 @@ def fuse(line: Line) -> Payloads:
             raise Failure(
                 f"{op} was already fused into another op of {line.op.operand('target')}", hint="Give only the last op."
             )
-        sizes, order = (
-            line.sizes("tile_sizes", n),
-            [size for size in line.sizes("tile_interchange", n) if isinstance(size, int)],
-        )
+        sizes = line.sizes("tile_sizes", n)
+        order = [loop for loop in line.sizes("tile_interchange", n) if isinstance(loop, int)]
         if is_parallel:
-            tile, loops = tiling.tile_using_forall(line.rewriter, op, sizes, normalized=False)
+            tile, loops = tiling.tile_using_forall(line.rewriter, op, sizes, normalized=False, interchange=order)
         else:
             tile, loops = tiling.tile_using_for(line.rewriter, op, sizes, order)
         if loops:

@@ -88,7 +88,8 @@ class Unpack(_Packing):
 
     def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
         if 0 in inputs:
-            tiled = self.copy(source=[inputs[0]], dest=outputs)
+            shape = inputs[0].type.shape[: self.rank] + self.layout.packed.type.shape[self.rank :]
+            tiled = self.copy(source=[self.rewriter.cast(inputs[0], inputs[0].type.with_shape(shape))], dest=outputs)
             return Tile(tiled, tiled.results)
         rewriter, cut = self.rewriter, self.cut_loops(box)
         outer = self.layout.to_plain_order(whole(self.shape(self.layout.packed)))

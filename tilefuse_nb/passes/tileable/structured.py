@@ -13,7 +13,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_dim
 from tilefuse_nb.ir.index import Call, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import structure_of
+from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
@@ -53,6 +53,8 @@ class Structured(Tileable):
                 tiles.append(inputs.get(position, operand))
             else:
                 tiles.append(self.rewriter.extract(operand, [window.span for window in windows]))
+        if self.op.name in EXACT_SHAPE_OPS:
+            tiles[: self.inputs] = self._inputs_typed_alike(tiles)
         tiled = self.copy(ins=tiles[: self.inputs], outs=tiles[self.inputs :])
         if tuple(maps) != self.structure.maps:
             set_structure(tiled, self.structure, maps, self.structure.iterators)
@@ -107,6 +109,15 @@ class Structured(Tileable):
         body = self.structure.body
         chooses = any(op.name == "arith.select" or op.regions for op in body)
         return not chooses and all(reductions.depends_on(value, [body.arguments[operand]]) for value in body.yielded)
+
+    def _inputs_typed_alike(self, tiles: list[Value]) -> list[Value]:
+        """A tile that is at hand may have a `?` where the others have a number. The output decides."""
+        pairs = list(zip(tiles, self.structure.maps))
+        sizes = {loop: size for tile, map in pairs for loop, size in zip(map.positions, tile.type.shape)}
+        return [
+            self.rewriter.cast(tile, tile.type.with_shape(sizes[loop] for loop in map.positions))
+            for tile, map in pairs[: self.inputs]
+        ]
 
     def _windows(self, position: int, box: Box, cut: list[int]) -> list[Window] | None:
         windows = []
