@@ -24,14 +24,19 @@ def out_of_memory(memory: int) -> CannotRun:
     )
 
 
+def private_copy(module: Op, function: str | None, has_barriers: bool, ops: dict[Op, Op] | None = None) -> Op:
+    """Of a function, for lowering to edit. `ops` gets the copy of each op."""
+    copy = module.clone({}, ops)
+    return choose_function(copy if has_barriers else without_barriers(copy), function)
+
+
 class CompiledKernel:
     """A function of a program as native code, to call with arrays."""
 
     _source: str
 
     def __init__(self, module: Op, function: str | None, memory: int, has_barriers: bool) -> None:
-        copy = module.clone({})
-        self._function = choose_function(copy if has_barriers else without_barriers(copy), function)
+        self._function = private_copy(module, function, has_barriers)
         self._lowered, self._memory = lower(self._function), memory
 
     @property

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from tilefuse_nb.analysis.bounds import static_bound
 from tilefuse_nb.codegen.compiled import CompiledKernel
-from tilefuse_nb.codegen.cuda_source import cuda_source
+from tilefuse_nb.codegen.cuda_source import cuda_source, dynamic_shared
 from tilefuse_nb.codegen.device import Device
 from tilefuse_nb.codegen.host import Failed, Host, Signature, check_limits
 from tilefuse_nb.codegen.placement import make_kernels
@@ -39,7 +40,18 @@ class CudaKernel(CompiledKernel):
         """Each kernel's registers, shared memory and spills, as NVRTC reports them. It needs no GPU."""
         from tilefuse_nb.codegen.resources import resources
 
-        return resources(self._source)
+        found = resources(self._source)
+        for kernel in self._signatures:
+            at_launch = static_bound(dynamic_shared(kernel)) or 0
+            found[kernel.name] = found[kernel.name]._replace(shared_bytes=found[kernel.name].shared_bytes + at_launch)
+        return found
+
+    def _keep_on_device(self, arguments: Sequence[Any]) -> list[Any]:
+        """For calls that are timed without their transfers."""
+        return [self._device.upload(argument) if argument.ndim else argument for argument in arguments]
+
+    def _wait(self) -> None:
+        self._device.synchronize()
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
         device, values = self._device, dict[Atom, Any](self._constants.items())

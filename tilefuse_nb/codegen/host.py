@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tilefuse_nb import limits
-from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.codegen.compiled import out_of_memory
 from tilefuse_nb.codegen.cuda_source import dynamic_shared, parameters_of
-from tilefuse_nb.codegen.device import Device
+from tilefuse_nb.codegen.device import MAX_GRID, Device
+from tilefuse_nb.codegen.evaluation import Evaluator
 from tilefuse_nb.codegen.statements import (
     Allocate,
     Assign,
     Body,
     Buffer,
     Compute,
-    Float,
     If,
     Launch,
     Load,
@@ -29,40 +25,19 @@ from tilefuse_nb.codegen.statements import (
     Statement,
     holds,
 )
-from tilefuse_nb.engine.data import CannotRun, Data, dtype_of
-from tilefuse_nb.engine.machine import RULES, Machine
+from tilefuse_nb.engine.data import CannotRun, dtype_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Atom, Call, Index
-
-_MOST_BLOCKS = (2**31 - 1, 65_535, 65_535)
-_FUNCTIONS: dict[str, Callable[..., int]] = {
-    "*": lambda *factors: math.prod(factors),
-    "floordiv": operator.floordiv,
-    "ceildiv": lambda a, b: -(-a // b),
-    "mod": operator.mod,
-    "min": min,
-    "max": max,
-}
-
-
-def evaluate(expression: Index, values: Mapping[Atom, Any]) -> int:
-    total = index.constant_of(expression)
-    for atom, factor in index.terms_of(expression).items():
-        if isinstance(atom, Call):
-            total += factor * _FUNCTIONS[atom.function](*(evaluate(argument, values) for argument in atom.arguments))
-        else:
-            total += factor * int(values[atom])
-    return total
+from tilefuse_nb.ir.index import Atom
 
 
 def check_limits(kernel: Launch, values: Mapping[Atom, int], shared_limit: int) -> None:
     """Refuse a launch that cannot work. Without `values`, only what is static can be checked."""
-    for id, most in zip(kernel.blocks, _MOST_BLOCKS):
+    for id, most in zip(kernel.blocks, MAX_GRID):
         if isinstance(size := index.substitute(id.upper, values), int) and size > most:
             message = f"the grid would have {size:,} blocks along {id.name[-1]}, and CUDA allows {most:,}"
             raise CannotRun(message, kernel.op.location, "Use larger tiles, or map the longest loop to #gpu.block<x>.")
     if isinstance(size := index.substitute(kernel.shared_bytes, values), int) and size > shared_limit:
-        starts = [*(evaluate(start, values) for start in kernel.shared.values()), size]
+        starts = [*(Evaluator({**values}).number(start) for start in kernel.shared.values()), size]
         parts = ", ".join(
             f"%{buffer.name} {end - start:,}" for buffer, start, end in zip(kernel.shared, starts, starts[1:])
         )
@@ -84,24 +59,16 @@ class Signature:
         self.parameters, self.may_fail = parameters_of(kernel), holds(kernel.body, Require)
 
 
-class Host:
+class Host(Evaluator):
     """One call. `values` has a flat device array for each buffer, and a number for each variable."""
 
     def __init__(
         self, device: Device, signatures: Mapping[Launch, Signature], values: dict[Atom, Any], memory: int
     ) -> None:
-        self.device, self.signatures, self.values, self.memory = device, signatures, values, memory
+        super().__init__(values)
+        self.device, self.signatures, self.memory = device, signatures, memory
         self.bytes: dict[Buffer, int] = {}
         self.error: Any = None
-
-    def number(self, expression: Index) -> int:
-        return evaluate(expression, self.values)
-
-    def scalar(self, value: Index, dtype: np.dtype[Any]) -> Any:
-        atom = index.sole_atom(value)
-        if isinstance(atom, Float | Variable):
-            return np.asarray(atom.value if isinstance(atom, Float) else self.values[atom]).astype(dtype)[()]
-        return np.asarray(self.number(value) % 2**64, np.uint64).astype(dtype)[()]
 
     def body(self, body: Body) -> None:
         for statement in body:
@@ -116,8 +83,8 @@ class Host:
                 if sum(self.bytes.values()) > self.memory:
                     raise out_of_memory(self.memory)
                 self.values[buffer] = self.device.empty((self.number(buffer.size),), dtype_of(buffer.element))
-            case Assign(variable, value):
-                self.values[variable] = self.scalar(value, dtype_of(variable.type))
+            case Assign():
+                self.assign(statement)
             case Compute():
                 self.compute(statement)
             case Load(variable, buffer, address):
@@ -132,14 +99,6 @@ class Host:
                 for value in range(*map(self.number, (counter.lower, counter.upper, counter.step))):
                     self.values[counter] = value
                     self.body(body)
-
-    def compute(self, compute: Compute) -> None:
-        machine = Machine(self.memory, limits.RUN_WORK)
-        for name, operand in zip(compute.op.operands, compute.operands):
-            machine.values[name] = Data(np.asarray(self.scalar(operand, dtype_of(name.type))))
-        with np.errstate(all="ignore"):
-            for variable, result in zip(compute.results, RULES[compute.op.name](machine, compute.op)):
-                self.values[variable] = result.array[()]
 
     def launch(self, kernel: Launch) -> None:
         signature = self.signatures[kernel]

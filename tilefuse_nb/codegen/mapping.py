@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, at_most, simplify, static_bound
+from tilefuse_nb.codegen.device import MAX_BLOCK, MAX_THREADS
 from tilefuse_nb.codegen.registers import most_trips
 from tilefuse_nb.codegen.statements import (
     Allocate,
@@ -26,8 +27,6 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Index
 
 WARP = 32
-MOST_THREADS = 1024
-_MOST_ALONG_Z = 64
 _PLAIN_BLOCK = 256  # threads, where the schedule does not say
 _LEVELS = ("block", "warp", "thread", "lane")
 
@@ -152,11 +151,11 @@ def _block_size(body: Body) -> list[int]:
         needed = min(_PLAIN_BLOCK, max([1, *(_PLAIN_BLOCK if count is None else count for count in elements)]))
     last = 1 if size[1] * size[2] > 1 else 0
     size[last] = max(size[last], -(-needed * size[last] // math.prod(size)))
-    if largest and (math.prod(size) > MOST_THREADS or size[2] > _MOST_ALONG_Z):
+    if largest and (math.prod(size) > MAX_THREADS or size[2] > MAX_BLOCK[2]):
         raise impossible(
             largest,
             f"this forall makes the block {size[0]} x {size[1]} x {size[2]} = {math.prod(size):,} threads, "
-            f"and CUDA allows {MOST_THREADS:,}, with at most {_MOST_ALONG_Z} along z",
+            f"and CUDA allows {MAX_THREADS:,}, with at most {MAX_BLOCK[2]} along z",
             "Give each thread a larger tile, or each block a smaller one. A block has, along each axis, the threads "
             "of its largest forall; with `linear_dim_N` mappings only the total counts.",
         )

@@ -192,11 +192,10 @@ def unroll_register_tiles(body: Body, fits: Fits) -> None:
             if (trips := most_trips(loop.counter.trips for loop in loops)) and fits(trips, buffer):
                 for loop in loops:
                     loop.unrolled = static_bound(loop.counter.trips) or 0
-    for loop in reversed(list(walk(body))):
-        if isinstance(loop, Loop) and isinstance(trips := loop.counter.trips, int) and holds(loop.body, Loop):
-            copies = _copies(loop.body)
-            if copies * trips <= _MOST_COPIES and not holds(loop.body, Barrier):
-                loop.unrolled = trips
+    for outer in reversed([loop for loop in walk(body) if isinstance(loop, Loop) and holds(loop.body, Loop)]):
+        count = outer.counter.trips
+        if isinstance(count, int) and _copies(outer.body) * count <= _MOST_COPIES and not holds(outer.body, Barrier):
+            outer.unrolled = count
 
 
 def _copies(body: Body) -> float:

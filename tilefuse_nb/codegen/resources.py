@@ -12,7 +12,7 @@ ARCHITECTURE = "sm_80"  # an A100, where no GPU says otherwise
 
 class Resources(NamedTuple):
     registers: int  # of one thread
-    shared_bytes: int  # of one block, without the dynamic shared memory that a launch adds
+    shared_bytes: int  # of one block, without any whose size depends on a `?`
     spill_bytes: int  # that a thread stores in memory for lack of registers
     stack_bytes: int  # of one thread: its spills, and its arrays that could not stay in registers
 

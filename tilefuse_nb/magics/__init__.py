@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilefuse_nb.magics.backends import BackendMagics
 from tilefuse_nb.magics.commands import TileMagics
 from tilefuse_nb.magics.completion import add_completion
 from tilefuse_nb.magics.reference import ReferenceMagics
 
 
 def load(ipython: Any) -> None:
-    groups = [group(shell=ipython) for group in (TileMagics, ReferenceMagics)]
+    groups = [group(shell=ipython) for group in (TileMagics, BackendMagics, ReferenceMagics)]
     ipython.register_magics(*groups)
     add_completion(
         ipython, {name: magic for group in groups for kind in group.magics.values() for name, magic in kind.items()}

@@ -11,9 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
 from traitlets import Bool, Enum, Int, Unicode
 
@@ -24,7 +23,7 @@ from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import Check, log_stages, opening, script_stages
 from tilefuse_nb.logs import Log, is_log, read_log
-from tilefuse_nb.magics.inputs import file_text, program_named, variable_name
+from tilefuse_nb.magics.inputs import file_text, magic_arguments_of, program_named, variable_name
 from tilefuse_nb.magics.sliders import slider_values, with_sliders
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
@@ -82,7 +81,7 @@ class TileMagics(Magics):
         too, ``%transform layer -o tiled`` runs it. A log from ``--mlir-print-ir-after-all`` is read as
         steps, and each pass is checked.
         """
-        arguments = self._arguments("tileir", line)
+        arguments = magic_arguments_of(self.tileir, line)
         name = variable_name(arguments.name)
         if (cell is None) == (arguments.file is None):
             hint = f"Write `%%tileir {name}` with MLIR below it, or `%tileir {name} FILE` on its own."
@@ -144,7 +143,7 @@ class TileMagics(Magics):
 
             %transform layer -o tiled
         """
-        arguments = self._arguments("transform", line)
+        arguments = magic_arguments_of(self.transform, line)
         before = program_named(arguments.name, self.shell.user_ns)
         output = None if arguments.output is None else variable_name(arguments.output)
         if cell is None and not before.has_script:
@@ -192,19 +191,12 @@ class TileMagics(Magics):
         If they differ, the picture shows where. To choose the function, the inputs or the sizes,
         call ``tilefuse_nb.check`` instead.
         """
-        arguments = self._arguments("tilecheck", line)
+        arguments = magic_arguments_of(self.tilecheck, line)
         before, after = (program_named(name, self.shell.user_ns) for name in (arguments.before, arguments.after))
         compare, report = self._comparison(arguments), Report()
         report.verdict(verdict := compare(before, after))
         view = "tiles" if verdict.status == "differs" else CLOSED
         self._show(report, self._page(script_stages(after, verdict, compare), arguments, view))
-
-    def _arguments(self, magic: str, line: str) -> Namespace:
-        try:
-            arguments: Namespace = parse_argstring(getattr(self, magic), line)
-        except (UsageError, ValueError) as error:  # ValueError is for a quote left open
-            raise Error(f"%{magic}: {error}", hint=f"`%{magic}?` lists its arguments.") from None
-        return arguments
 
     def _comparison(self, arguments: Namespace) -> Check:
         return partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)

@@ -3,11 +3,25 @@
 from __future__ import annotations
 
 import keyword
+from argparse import Namespace
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic_arguments import parse_argstring
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
+
+
+def magic_arguments_of(magic: Any, line: str) -> Namespace:
+    try:
+        arguments: Namespace = parse_argstring(magic, line)  # type: ignore[no-untyped-call]
+    except (UsageError, ValueError) as error:  # ValueError is for a quote left open
+        raise Error(f"%{magic.__name__}: {error}", hint=f"`%{magic.__name__}?` lists its arguments.") from None
+    return arguments
 
 
 def variable_name(name: str) -> str:
@@ -24,6 +38,16 @@ def program_named(name: str, namespace: Mapping[str, object]) -> Program:
     if not isinstance(program := namespace[name], Program):
         raise Error(f"`{name}` is a Python {type(program).__name__}, not a program", hint=hint)
     return program
+
+
+def value_named(name: str, namespace: Mapping[str, Any]) -> Any:
+    """A variable, or an attribute of one, such as `np.matmul`."""
+    variable, _, attributes = name.partition(".")
+    try:
+        return attrgetter(attributes)(namespace[variable]) if attributes else namespace[variable]
+    except (KeyError, AttributeError):
+        hint = did_you_mean(variable, set(namespace) - {variable}) or "Define it in an earlier cell."
+        raise Error(f"there is no Python variable `{name}`", hint=hint) from None
 
 
 def file_text(path: str) -> str:

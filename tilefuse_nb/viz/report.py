@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Token
+
 from tilefuse_nb.analysis.summary import is_large, summary
 from tilefuse_nb.errors import Note, count
 from tilefuse_nb.ir.nodes import Op
@@ -80,6 +83,11 @@ class Report:
         self._html.append(_fold(heading, _highlighted(_cut(text)), False))
         self._text.append(f"{name}: {size}" if name else _cut(text))
 
+    def source(self, text: str, is_mlir: bool) -> None:
+        shown = _cut(text)
+        self._html.append(f"<pre>{_highlighted(shown) if is_mlir else _highlighted_code(shown)}</pre>")
+        self._text.append(shown)
+
     def bundle(self) -> dict[str, str]:
         return {"text/plain": "\n".join(self._text), "text/html": _page("\n".join(self._html))}
 
@@ -111,6 +119,19 @@ def _highlighted(text: str) -> str:
         parts += [escape(text[end : token.start()]), f'<span class="tf-{token.lastgroup}">{escape(token[0])}</span>']
         end = token.end()
     return "".join(parts) + escape(text[end:])
+
+
+def _highlighted_code(text: str) -> str:
+    kinds = {
+        Token.Comment.Single: "symbol",
+        Token.Comment.Preproc: "value",
+        Token.Keyword: "op",
+        Token.Keyword.Type: "type",
+    }
+    return "".join(
+        f'<span class="tf-{kinds[kind]}">{escape(part)}</span>' if kind in kinds else escape(part)
+        for kind, part in get_lexer_by_name("cuda").get_tokens(text)
+    )
 
 
 def _fold(heading: str, contents: str, unfolded: bool) -> str:

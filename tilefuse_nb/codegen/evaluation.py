@@ -1,0 +1,41 @@
+"""Running scalar statements in Python: on the host around the kernels, and to find the addresses of a warp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.bounds import Variable
+from tilefuse_nb.codegen.statements import Assign, Compute, Float
+from tilefuse_nb.engine.data import Data, dtype_of
+from tilefuse_nb.engine.machine import RULES, Machine
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
+
+
+class Evaluator:
+    def __init__(self, values: dict[Atom, Any]) -> None:
+        self.values = values
+
+    def number(self, expression: Index) -> int:
+        numbers = {variable: int(self.values[variable]) for variable in index.variables(expression)}
+        return index.constant_of(index.substitute(expression, numbers))
+
+    def scalar(self, value: Index, dtype: np.dtype[Any]) -> Any:
+        atom = index.sole_atom(value)
+        if isinstance(atom, Float | Variable):
+            return np.asarray(atom.value if isinstance(atom, Float) else self.values[atom]).astype(dtype)[()]
+        return np.asarray(self.number(value) % 2**64, np.uint64).astype(dtype)[()]
+
+    def assign(self, assign: Assign) -> None:
+        self.values[assign.variable] = self.scalar(assign.value, dtype_of(assign.variable.type))
+
+    def compute(self, compute: Compute) -> None:
+        machine = Machine(limits.RUN_MEMORY, limits.RUN_WORK)
+        for name, operand in zip(compute.op.operands, compute.operands):
+            machine.values[name] = Data(np.asarray(self.scalar(operand, dtype_of(name.type))))
+        with np.errstate(all="ignore"):
+            for variable, result in zip(compute.results, RULES[compute.op.name](machine, compute.op)):
+                self.values[variable] = result.array[()]

@@ -1,0 +1,177 @@
+"""`time`: schedules side by side on a backend, each checked before it is timed."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tilefuse_nb import limits
+from tilefuse_nb.api import Program
+from tilefuse_nb.codegen.backends import expect_backend
+from tilefuse_nb.codegen.cuda import CudaKernel
+from tilefuse_nb.engine.barriers import runnable
+from tilefuse_nb.engine.costs import account_of
+from tilefuse_nb.engine.data import Array, dtype_of
+from tilefuse_nb.engine.kernel import NumpyKernel, check_limits, choose_function
+from tilefuse_nb.engine.open_sizes import Wanted, by_name
+from tilefuse_nb.engine.reference import Reference
+from tilefuse_nb.errors import Error
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Kernel = Callable[..., Any]
+
+_WARM_UP, _MEASURE = 0.05, 0.2  # seconds
+_FEWEST_CALLS, _MOST_CALLS = 5, 200
+_ANY_WORK = 10**15  # whoever asks for a time means the program to run
+
+
+class Timing(NamedTuple):
+    name: str
+    seconds: float  # the median
+    fastest: float
+    slowest: float
+    gflops: float  # the first program's arithmetic over the median, so recomputation earns nothing
+    gbps: float  # the bytes of the arguments and results over the median
+
+
+@dataclass(frozen=True, repr=False)
+class Timings:
+    """A row for each schedule, and the last for the peer. As a cell's value it is a bar chart."""
+
+    rows: tuple[Timing, ...]
+    backend: str
+
+    def __repr__(self) -> str:
+        width = max(len(row.name) for row in self.rows)
+        lines = [
+            f"{row.name:{width}}  {row.seconds * 1e3:9.3f} ms ({row.fastest * 1e3:.3f} to {row.slowest * 1e3:.3f})"
+            f"  {row.gflops:9.2f} GFLOP/s  {row.gbps:8.2f} GB/s"
+            for row in self.rows
+        ]
+        return "\n".join([self._caption, *lines])
+
+    @property
+    def _caption(self) -> str:
+        warning = " These are a simulator's times, and say nothing about a GPU." * (self.backend == "cuda-sim")
+        return f"On {self.backend}, each result checked first.{warning}"
+
+    def figure(self) -> Figure:
+        """GFLOP/s and GB/s as bars, with the range of the calls."""
+        from tilefuse_nb.viz.speeds import speed_chart
+
+        return speed_chart(self.rows, self._caption)
+
+    def _repr_png_(self) -> bytes:
+        from tilefuse_nb.viz.figure import rendered
+
+        return rendered(self.figure(), "png", 100)
+
+
+def time(
+    programs: Program | Mapping[str, Program],
+    *,
+    backend: str = "cpu",
+    peer: Kernel | None = None,
+    function: str | None = None,
+    inputs: Sequence[Any] | None = None,
+    sizes: Wanted = None,
+    memory: int = limits.RUN_MEMORY,
+) -> Timings:
+    """Time schedules of one program, given by name, beside a peer. A wrong result is an `Error`, not a time.
+
+    All are compared with the program that the first was made from. `peer` is a function that computes the same; on
+    `cuda` it gets CuPy arrays. Without one, a plain product of two matrices stands beside BLAS or cuBLAS, and
+    anything else beside the `numpy` backend on that first program.
+    """
+    expect_backend(backend)
+    check_limits(memory, _ANY_WORK)
+    named = dict(programs) if isinstance(programs, Mapping) else {"schedule": programs}
+    if not named or not all(isinstance(program, Program) for program in named.values()):
+        raise Error("time takes programs", hint='Give one, or several by name: `time({"plain": a, "tiled": b})`.')
+    if not (peer is None or callable(peer)):
+        raise Error(f"the peer must be a function, not a {type(peer).__name__}", hint="For example, `np.matmul`.")
+    original = _original_of(next(iter(named.values())))
+    chosen = choose_function(runnable(original._module), function)
+    reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
+    runners: list[tuple[str, Kernel]] = [
+        (str(name), program.compile(backend, function=function, memory=memory, work=_ANY_WORK))
+        for name, program in named.items()
+    ]
+    gpu = kernel if isinstance(kernel := runners[0][1], CudaKernel) and backend == "cuda" else None
+    if peer:
+        runners.append((getattr(peer, "__name__", "peer"), peer))
+    elif _is_matmul(reference):
+        runners.append(("cuBLAS" if gpu else "NumPy's BLAS", np.matmul))  # which hands CuPy's arrays to CuPy
+    else:
+        runners.append(("NumPy, op by op", original.compile(function=function, memory=memory, work=_ANY_WORK)))
+
+    arithmetic = account_of(chosen, reference.sizes).cost.arithmetic
+    results = zip(reference.result_sizes, chosen.body.yielded)
+    moved = sum(a.nbytes for a in reference.arguments) + sum(n * dtype_of(value.type).itemsize for n, value in results)
+    rows = []
+    for name, kernel in runners:
+        device = None if isinstance(kernel, NumpyKernel) else gpu
+        if mismatch := reference.mismatch(partial(_from_host, kernel, device)):
+            hint = "Each must compute what the first program does. `check` finds the step that breaks a schedule."
+            raise Error(f"`{name}` is not timed, because {mismatch}", hint=hint)
+        times = seconds(kernel, reference.arguments, device)
+        median = statistics.median(times)
+        rows.append(Timing(name, median, min(times), max(times), arithmetic / median / 1e9, moved / median / 1e9))
+    return Timings(tuple(rows), backend)
+
+
+def sample_arguments(program: Program, function: str | None = None, sizes: Wanted = None) -> list[Array]:
+    """Random inputs on which the program has a meaning."""
+    chosen = choose_function(runnable(_original_of(program)._module), function)
+    return Reference(chosen, None, by_name([chosen], sizes), limits.RUN_MEMORY, _ANY_WORK).arguments
+
+
+def _original_of(program: Program) -> Program:
+    while program._parent:
+        program = program._parent
+    return program
+
+
+def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:
+    """The times of some calls, after a warm-up. On a GPU the arguments are there already, and each call is awaited."""
+    if gpu := kernel if isinstance(kernel, CudaKernel) else gpu:
+        arguments = gpu._keep_on_device(arguments)
+
+    def calls(fewest: int, duration: float) -> list[float]:
+        times: list[float] = []
+        while len(times) < fewest or (sum(times) < duration and len(times) < _MOST_CALLS):
+            start = perf_counter()
+            kernel(*arguments)
+            if gpu:
+                gpu._wait()
+            times.append(perf_counter() - start)
+        return times
+
+    calls(1, _WARM_UP)
+    return calls(_FEWEST_CALLS, _MEASURE)
+
+
+def _is_matmul(reference: Reference) -> bool:
+    """By what the program does, however it is written."""
+    match reference.arguments:
+        case [left, right] if left.ndim == right.ndim == 2 and left.dtype == right.dtype:
+            has_blas = left.dtype.name in ("float32", "float64")
+            fits = left.shape[1] == len(right) and reference.result_sizes == [len(left) * right.shape[1]]
+            return has_blas and fits and not reference.mismatch(np.matmul)
+    return False
+
+
+def _from_host(kernel: Kernel, gpu: CudaKernel | None, *arguments: Array) -> Any:
+    """Copies, since a peer may write to its arguments."""
+    if not gpu:
+        return kernel(*(argument.copy() for argument in arguments))
+    results = kernel(*gpu._keep_on_device(arguments))
+    return tuple(map(gpu._device.download, results if isinstance(results, tuple) else (results,)))
