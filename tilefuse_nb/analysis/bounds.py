@@ -84,7 +84,8 @@ def _must_be_positive(value: Value) -> bool:
 def _depth(atom: Atom) -> tuple[int, int, int]:
     """Atoms are eliminated deepest first, since their bounds speak of shallower ones."""
     if isinstance(atom, Call):
-        loops, serial, height = max(map(_depth, index.atoms(*atom.arguments)), default=(0, 0, 0))
+        inner = (term for argument in atom.arguments for term in index.terms_of(argument))
+        loops, serial, height = max(map(_depth, inner), default=(0, 0, 0))
         return loops, serial, height + 1
     if isinstance(atom, Counter):
         return 1, atom.serial, 0
