@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Installs the product into an empty environment outside the checkout, and uses it there as a new user would.
+#   tests/install/check_wheel.sh                    a wheel, built from this checkout
+#   tests/install/check_wheel.sh git+file://$PWD    anything else that pip installs
+# PYTHON names the interpreter.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+"${PYTHON:-python3}" -m venv "$work/env"
+cd "$work"
+unset PYTHONPATH
+export PATH="$work/env/bin:$PATH" PIP_DISABLE_PIP_VERSION_CHECK=1
+
+if (($#)); then
+  source=$1
+else
+  pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
+  source=file://$(echo "$work"/dist/*.whl)
+fi
+
+echo "== the main job, with no extras, on $(python --version)"
+pip install --quiet "tilefuse-nb @ $source"
+cp "$checkout/tests/install/main_job.py" .
+python main_job.py
+
+echo "== highlighting, completion and a widget, in JupyterLab"
+pip install --quiet "tilefuse-nb[lab] @ $source" nbval playwright
+cp "$checkout"/tests/{support.py,lab_support.py,workbench/test_editing.py} .
+pytest --quiet test_editing.py
+
+echo "== the course"
+tilefuse course course --solutions
+cp "$checkout/notebooks/conftest.py" course # says what nbval compares
+pytest --quiet --nbval --nbval-current-env course
