@@ -82,6 +82,8 @@ def _opt(options: argparse.Namespace) -> int:
 
 def _opt_one(original: Program, options: argparse.Namespace) -> int:
     program = original
+    for note in original.notes:
+        print(note, file=sys.stderr)
     for script in [None] * original.has_script + [_PASSES[name] for name in options.passes]:
         program = program.transform(script, force=options.force, name="<pass>")
         for note in program.notes:

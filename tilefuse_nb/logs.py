@@ -119,7 +119,7 @@ class LogStep:
         verdict = self._compare(before.program, self.program)
         if verdict.status != "differs":
             return verdict
-        if before._own_fault:
+        if before._own_fault is not None:
             doubt = "the dump before it has a fault already"
         elif not (doubt := iree.doubt_about(before.source, self.source, verdict.findings[0].kind)):
             return verdict

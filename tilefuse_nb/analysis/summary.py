@@ -57,7 +57,8 @@ def summary(module: Op) -> Summary:
     printer = Printer(abbreviate=True)  # so that each value has the name that the printed IR gives it
     printer.op(module)
     functions = [op for op in module.walk() if op.name == "func.func" and op.regions]
-    return Summary("\n\n".join(_Writer(printer.names).function(function) for function in functions))
+    texts = [_Writer(printer.names).function(function) for function in functions]
+    return Summary("\n\n".join(texts) or "The program has no function with a body.")
 
 
 def equation(op: Op, names: dict[Value, str]) -> str:

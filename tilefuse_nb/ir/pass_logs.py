@@ -72,7 +72,7 @@ def _dumps(log: Source) -> Iterator[tuple[Header, list[str], int]]:
     line = log.first_line + preamble.count("\n")
     for start in range(0, len(parts), 3):
         when, title, body = parts[start : start + 3]
-        name = re.split(r" \('| //-| \*\*\*| Failed\b", title)[0].strip()
+        name = re.split(r"\{| \('| //-| \*\*\*| Failed\b", title)[0].strip()
         lines = body.split("\n")
         end = _end_of_first_op(lines) if when == "Before" and start + 3 == len(parts) else len(lines)
         yield Header(when, name, line), lines[:end], line

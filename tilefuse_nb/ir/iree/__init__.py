@@ -27,7 +27,7 @@ def doubt_about(before: str, after: str, finding: str) -> str:
         return "the pass may rely on what util.assume.int says of the sizes, which the check does not keep to"
     if finding not in ("value", "shape"):
         return ""
-    if _BOUND.findall(before) != _BOUND.findall(after):
+    if [*dict.fromkeys(_BOUND.findall(before))] != [*dict.fromkeys(_BOUND.findall(after))]:
         return "its bindings changed, so the arguments may not correspond"
     if _GLOBAL.findall(before) != _GLOBAL.findall(after):
         return "it reads other globals now, so the arguments may not correspond"

@@ -62,7 +62,7 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
 
 
 def _bind(body: Block, bindings: list[Op]) -> dict[Value, Op]:
-    """Bindings at one place are the same memory, so they must be one argument if any is written."""
+    """Bindings at one place are the same memory, so they are one argument. Only if none is written may types differ."""
     places: dict[object, list[Op]] = {}
     for op in bindings:
         offset = [value if (number := constant_value(value)) is None else number for value in op.values("offset")]
@@ -70,8 +70,10 @@ def _bind(body: Block, bindings: list[Op]) -> dict[Value, Op]:
     sized = {}
     for first, *others in places.values():
         is_written = any(user.name == STORE for op in (first, *others) for user in op.result.users)
-        for op in others if is_written else ():
+        for op in others:
             if tensor_in(op.result.type) != tensor_in(first.result.type):
+                if not is_written:
+                    continue
                 message = f"{op.result} and {first.result} are one buffer under two types, and it is written"
                 raise Error(message, op.location, "Paste the dispatch from a pass where it has one type.")
             op.result.replace_with(first.result)

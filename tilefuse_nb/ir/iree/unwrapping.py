@@ -14,6 +14,7 @@ from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import FunctionType
 
 _RUNTIME_ATTRIBUTES = ("iree.abi.", "iree.reflection", "inlining_policy", "hal.", "stream.")
+_RUNTIME_TYPES = ("!hal.", "!stream.")
 _WORKGROUP = re.compile(r"#iree_codegen\.workgroup_mapping<\s*([xyz])\s*(?::\s*(\d)\s*)?>")
 _LANE = re.compile(r"#iree_gpu\.lane_id<\s*(\d)\s*>")
 
@@ -83,7 +84,7 @@ class _Unwrapper:
             self.arguments["binding"] += bound
             self.results["written binding"] += written
         self._add_weights(body, [op for op in ops if op.name in (syntax.ELIDED, syntax.GLOBAL_LOAD)])
-        body.arguments[:] = [a for a in body.arguments if a.users or not a.type.text.startswith("!hal.")]
+        body.arguments[:] = [a for a in body.arguments if a.users or not a.type.text.startswith(_RUNTIME_TYPES)]
         self._settle_signature(function, before)
 
     def _remove(self, op: Op, body: Block) -> None:

@@ -1,0 +1,133 @@
+"""The pass that broke a function is named, and no other."""
+
+import subprocess
+
+import pytest
+from dump_samples import BLOB, DYNAMIC, MATMUL, SLICED, fused_matmul, model
+from support import require
+
+import tilefuse_nb as tfn
+
+PASSES = ("--cse", "--transform-interpreter", "--linalg-generalize-named-ops", "--canonicalize")
+WRONG = MATMUL.replace("0.0", "1.0")
+RACY = DYNAMIC.replace("%shared[%i]", "%shared[0]")
+
+
+def real_log(text, *flags):
+    command = [require("mlir-opt-22"), *flags]
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+
+def log_of(*dumps, when="After"):
+    return "".join(f"// -----// IR Dump {when} Pass{n} //----- //\n{dump}\n" for n, dump in enumerate(dumps))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--mlir-print-ir-after-all",
+        "--mlir-print-ir-before-all --mlir-print-debuginfo",
+        "--mlir-print-ir-before-all --mlir-print-ir-after-all --mlir-print-op-generic",
+        "--mlir-print-ir-after-all --mlir-print-ir-module-scope --mlir-disable-threading",
+        "--mlir-print-ir-before=transform-interpreter",
+    ],
+)
+def test_a_fill_in_the_k_loop_is_blamed_on_the_interpreter(flags):
+    text = real_log(fused_matmul(4, 3, 4), *PASSES, *flags.split())
+    log = tfn.read_log(text)
+    assert log.culprit.pass_name == "InterpreterPass (transform-interpreter)"
+    assert log.verdict.status == "differs" and log.culprit.pass_name in log.verdict.headline
+    assert text.splitlines()[log.culprit.line - 1].startswith(("// -----//", "#map"))
+    assert [step for step in log.steps if step.verdict is not None and not step.verdict] == [log.culprit]
+
+    right = tfn.read_log(real_log(fused_matmul(4, 3), *PASSES, *flags.split()))
+    assert right.verdict and right.culprit is None
+
+
+def test_dumps_after_bufferization_cannot_tell():
+    flags = ("--one-shot-bufferize=bufferize-function-boundaries", "--cse", "--mlir-print-ir-after-all")
+    text = real_log(fused_matmul(4, 3), *PASSES, *flags)
+    log = tfn.read_log(text, name="passes.log")
+    assert [step.verdict.status for step in log.steps[1:]] == ["same"] * 3 + ["cannot tell"] * 2
+    assert log.culprit is None and log.verdict.status == "cannot tell"
+    assert log.steps[-1].program is None and "memref" in text.splitlines()[log.steps[-2].error.line - 1]
+
+
+def test_functions_that_are_dumped_alone_keep_their_callees():
+    caller = """func.func @main(%a: tensor<8x12xf32>, %b: tensor<12x6xf32>) -> tensor<8x6xf32> {
+      %c = call @product(%a, %b) : (tensor<8x12xf32>, tensor<12x6xf32>) -> tensor<8x6xf32>
+      return %c : tensor<8x6xf32>
+    }\n"""
+    right, wrong = (text.replace("@main", "private @product") for text in (MATMUL, WRONG))
+    pipeline = "--pass-pipeline=builtin.module(cse,func.func(linalg-generalize-named-ops,cse),inline)"
+    assert tfn.read_log(real_log(caller + right, pipeline, "--mlir-print-ir-after-all")).verdict
+    log = tfn.read_log(log_of(caller + right, caller, wrong))
+    assert (log.culprit.pass_name, log.culprit.function) == ("Pass2", "main")
+
+
+def test_each_function_has_its_own_history():
+    other = WRONG.replace("@main", "@other")
+    text = log_of(MATMUL, other, MATMUL, other.replace("1.0", "2.0"))
+    assert tfn.read_log(text).culprit.before.pass_name == "Pass1"
+    assert tfn.read_log(text, function="@main").verdict
+
+
+def test_the_pass_that_adds_a_race_is_named_once():
+    log = tfn.read_log(log_of(DYNAMIC, DYNAMIC, RACY, RACY.replace("%square", "%product")))
+    assert log.culprit.pass_name == "Pass2" and log.verdict.findings[0].kind == "race"
+    assert log.steps[3].verdict.status == "cannot tell"
+
+
+def test_a_race_in_the_input_is_no_pass_s_fault():
+    log = tfn.read_log(log_of(RACY, RACY.replace("%square", "%product")))
+    assert log.culprit is None and log.verdict.status == "differs" and "first dump" in log.verdict.headline
+
+
+def test_a_fault_across_an_unreadable_dump_names_both_ends():
+    log = tfn.read_log(log_of(MATMUL, MATMUL.replace("linalg.matmul", "other.matmul"), WRONG))
+    assert "between the dumps at line 1 (After Pass0) and line 19 (After Pass2)" in log.verdict.headline
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (SLICED, SLICED.replace("offset(%c64)", "offset(%c0)").replace("%0, %1", "%1, %0")),
+        [
+            model("arith.constant dense_resource<__elided__> : tensor<2xf32>").replace("subf", op)
+            for op in ("subf", "addf")
+        ],
+    ],
+    ids=["bindings", "elided constants"],
+)
+def test_no_pass_is_blamed_when_the_arguments_may_mean_something_else(before, after):
+    log = tfn.read_log(log_of(before, after))
+    assert log.culprit is None and log.verdict.status == "cannot tell"
+
+
+def test_blobs_are_compared():
+    text = model("arith.constant dense_resource<w> : tensor<2xf32>", after=BLOB)
+    folded = model("arith.constant dense<[1.0, 2.0]> : tensor<2xf32>")
+    assert tfn.read_log(log_of(text, folded, folded.replace("2.0", "3.0"))).culprit.pass_name == "Pass2"
+
+
+def test_a_log_as_an_editor_saves_it():
+    text = log_of(MATMUL, MATMUL, WRONG, when="Before")
+    saved = "\ufeff" + text.replace("  ", "\t").replace("\n", "\r\n")
+    assert str(tfn.read_log(saved)) == str(tfn.read_log(text))
+    assert tfn.read_log(saved).culprit.pass_name == "Pass1"
+
+
+def test_one_dump_proves_nothing():
+    assert tfn.read_log(log_of(MATMUL)).verdict.status == "cannot tell"
+
+
+def test_a_log_that_is_cut_off_is_read_up_to_there():
+    log = tfn.read_log(log_of(MATMUL, MATMUL, WRONG[:200]))
+    assert [step.program is not None for step in log.steps] == [True, True, False]
+
+
+def test_what_is_not_a_log_is_refused():
+    with pytest.raises(tfn.Error, match="not a pass log"):
+        tfn.read_log(MATMUL)
+    with pytest.raises(tfn.Error, match="Did you mean `main`"):
+        tfn.read_log(log_of(MATMUL), function="mian")
