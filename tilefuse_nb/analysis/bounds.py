@@ -241,13 +241,19 @@ def _atom_is_multiple(atom: Atom, factor: int, divisor: int) -> bool:
 
 def simplify(expression: Index) -> Index:
     """The expression without the `min`, `max` and `mod` that its loops' bounds make needless."""
-    return index.rebuild(expression, _simplify_atom) if isinstance(expression, Expr) else expression
+    done: dict[Atom, Index] = {}  # a tile's size comes up many times in the size of a tile of it
+
+    def once(atom: Atom) -> Index:
+        if not isinstance(atom, Call):
+            return index.variable(atom)
+        if atom not in done:
+            done[atom] = _simplify_call(atom, [index.rebuild(argument, once) for argument in atom.arguments])
+        return done[atom]
+
+    return index.rebuild(expression, once) if isinstance(expression, Expr) else expression
 
 
-def _simplify_atom(atom: Atom) -> Index:
-    if not isinstance(atom, Call):
-        return index.variable(atom)
-    arguments = [simplify(argument) for argument in atom.arguments]
+def _simplify_call(atom: Call, arguments: list[Index]) -> Index:
     if atom.function in ("min", "max"):
         for candidate in sorted(arguments, key=lambda argument: isinstance(argument, int)):
             others = [other for other in arguments if other is not candidate]
