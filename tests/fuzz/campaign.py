@@ -5,6 +5,7 @@ python tests/fuzz/campaign.py --replay found/wrong-*.mlir [--show]
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import random
@@ -29,17 +30,16 @@ FILE_PREFIXES = {WRONG: "wrong", NEEDLESS: "needless", UNDECIDED: "undecided", N
 
 
 def _time_out(*_):
-    signal.alarm(SECONDS_PER_CASE)
-    raise TimeoutError(f"no end after {SECONDS_PER_CASE} s")
+    raise TimeoutError(f"no end after {SECONDS_PER_CASE} s of CPU time")
 
 
 def limited(function, *arguments):
-    signal.signal(signal.SIGALRM, _time_out)
-    signal.alarm(SECONDS_PER_CASE)
+    signal.signal(signal.SIGPROF, _time_out)
+    signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_CASE, SECONDS_PER_CASE)
     try:
         return function(*arguments)
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def run_case(options, number):
@@ -91,15 +91,21 @@ class Tally:
 
 def campaign(options):
     start, tally = time.monotonic(), Tally()
-    with multiprocessing.Pool(options.jobs) as pool:
-        for case, mlir in pool.imap(partial(run_case, options), range(options.cases), 20):
-            tally.add(case, mlir)
-    tally.print_table()
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
+    with multiprocessing.Pool(options.jobs) as pool:
+        for number, (case, mlir) in enumerate(pool.imap(partial(run_case, options), range(options.cases), 20)):
+            tally.add(case, mlir)
+            if case.outcome == WRONG:
+                print(f"case {number} is wrong: {case.problem.cause}", flush=True)
+                if options.out:
+                    (options.out / f"case-{number}.mlir").write_text(str(case))
+            if time.monotonic() - start > 60 * options.minutes:
+                break
+    tally.print_table()
     for outcome in [NOT_APPLICABLE] * options.skipped + [UNDECIDED, NEEDLESS, WRONG]:
         tally.print_groups(outcome, options.out)
-    print(f"\n{options.cases:,} cases, seed {options.seed}, {time.monotonic() - start:.0f} s")
+    print(f"\n{tally.cases.total():,} cases, seed {options.seed}, {time.monotonic() - start:.0f} s")
     return tally.cases[WRONG]
 
 
@@ -119,6 +125,7 @@ def replay(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early, and count the cases so far")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--light", action="store_true", help="check each result on one set of inputs: faster, weaker")

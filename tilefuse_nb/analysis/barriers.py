@@ -16,7 +16,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 
-from tilefuse_nb.analysis.bounds import equal, simplify
+from tilefuse_nb.analysis.bounds import at_most, equal, simplify
 from tilefuse_nb.analysis.indices import Range, box_of, destination_of, ranges_of
 from tilefuse_nb.analysis.tiles import same_slice, varies_with
 from tilefuse_nb.errors import Error
@@ -44,6 +44,12 @@ def threads_of(op: Op) -> Op | None:
 def meets_at_barrier(op: Op) -> bool:
     """Whether the op is, or holds, a barrier for the threads of a loop around it."""
     return any(inner.name == BARRIER_REGION and threads_of(inner) is threads_of(op) for inner in op.walk())
+
+
+def shares_out_rounds(loop: Op) -> bool:
+    """Whether this is the loop in which a region's threads take turns over its tiles."""
+    region = loop.parent_op
+    return bool(region and region.name == BARRIER_REGION and loop.results and region.body.yielded == loop.results)
 
 
 def thread_ranges(forall: Op) -> list[Range]:
@@ -193,9 +199,12 @@ def _as_parallel_insert(write: Op, tensor: Value) -> Op:
 
 def _check_tiles_are_written_once(region: Op, loop: Op, tensors: list[Value], writes: list[list[Op]]) -> None:
     """A thread's rounds become parallel too, so none may build on an earlier one."""
+    (range,) = ranges_of(loop)
+    if at_most(range.upper, range.lower + range.step):
+        return
     for tensor, chain in zip(tensors, writes):
         inserts = [write for write in chain if write.name == "tensor.insert_slice"]
-        if len(inserts) < len(chain) or not all(varies_with(box_of(insert), ranges_of(loop)[0]) for insert in inserts):
+        if len(inserts) < len(chain) or not all(varies_with(box_of(insert), range) for insert in inserts):
             raise _cannot_run(region, f"every round of {loop} writes the same elements")
         reads = [user for value in (tensor, *(insert.result for insert in inserts)) for user in value.users]
         reads = [read for read in reads if read not in chain and read.results and read.name != "tensor.dim"]

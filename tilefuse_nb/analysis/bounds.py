@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tilefuse_nb.analysis.indices import Range, Size, ranges_of
+from tilefuse_nb.analysis.samples import can_be_negative
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import sole_dim
 from tilefuse_nb.ir.dialects.scf import induction_variables, loop_of
@@ -20,6 +21,7 @@ from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.types import INDEX, Type
 
 _EFFORT = 400  # steps for one proof
+_QUICK = 6  # steps after which we look for a counterexample
 _LARGEST = 2**31
 
 
@@ -108,13 +110,22 @@ def _splits(atom: Atom, factor: int) -> bool:
 
 
 class _Prover:
-    def __init__(self) -> None:
+    def __init__(self, goal: Index) -> None:
+        self.goal = goal
         self.effort = _EFFORT
+        self.ranges: dict[Atom, Range | Counter | None] = {}
+
+    def range_of(self, atom: Atom) -> Range | Counter | None:
+        if atom not in self.ranges:
+            self.ranges[atom] = range_of(atom)
+        return self.ranges[atom]
 
     def nonnegative(self, goal: Index) -> bool:
         if isinstance(goal, int):
             return goal >= 0
         self.effort -= 1
+        if self.effort == _EFFORT - _QUICK and can_be_negative(self.goal, self.range_of):
+            self.effort = -1
         if self.effort < 0:
             return False
         # Splitting into cases that must all hold loses nothing, so it comes before any guess.
@@ -139,7 +150,7 @@ class _Prover:
                 yield from self.product_bounds(atom, lower)
             elif atom.function not in ("min", "max"):
                 yield from self.division_bounds(atom, lower)
-        elif range := range_of(atom):
+        elif range := self.range_of(atom):
             yield range.lower if lower else last_value(range), 1
         elif lower and isinstance(atom, Variable) and atom.is_size:
             yield 0, 1
@@ -175,7 +186,8 @@ class _Prover:
 
 
 def at_most(small: Index, large: Index) -> bool:
-    return _Prover().nonnegative(large - small)
+    goal = large - small
+    return goal >= 0 if isinstance(goal, int) else _Prover(goal).nonnegative(goal)
 
 
 def equal(left: Index, right: Index) -> bool:

@@ -18,6 +18,10 @@ _SUPPORTED = "Supported: linalg and tensor ops on tensors, with func, arith, mat
 _TOO_LATE = f"Paste the IR from before bufferization and vectorization. {_SUPPORTED}"
 _FEW = 20  # ops in a dialect, which a hint can list
 
+# A compiler's own ops round the computation, which iree/ defines. They are removed before anything is verified.
+WRAPPERS: dict[str, OpKind] = {}
+ADVICE: dict[str, str] = {}  # on those of its ops and dialects that are not read
+
 # Ops of MLIR and IREE that users paste, and what to do without them.
 NOT_BUILT = (
     (
@@ -80,7 +84,15 @@ def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
         return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
     if kind_named(name, in_script=True):
         wrapper = "transform.named_sequence @__transform_main(%root: !transform.any_op) { … }"
-        return Error(f"`{name}` is a step of a script, not an op of a program", at, f"In a file, put steps in `{wrapper}`.")
+        return Error(
+            f"`{name}` is a step of a script, not an op of a program", at, f"In a file, put steps in `{wrapper}`."
+        )
+    if name in WRAPPERS:
+        return Error(
+            f"`{name}` is not supported in the generic form", at, "Print the IR without --mlir-print-op-generic."
+        )
+    if advice := ADVICE.get(name) or ADVICE.get(dialect):
+        return Error(f"`{name}` is not supported", at, advice)
     if dialect in ("memref", "vector"):
         return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
     current = [other for other, kind in KINDS.items() if not kind.is_old and not other.startswith("transform.")]
@@ -97,21 +109,26 @@ def refuse_unknown_op_before(offset: int, source: Source, in_script: bool) -> No
     """Another dialect's op may have text that our grammar cannot take. Then the op is the cause, not its text."""
     text = without_comments(source.text)
     brackets: list[str] = []
-    previous, previous_end = "", 0
+    previous, previous_end, unknown, is_dump = "", 0, None, False
     for token in tokenize(text):
         if token.start_pos >= offset:
-            return
+            break
         starts_line = "\n" in text[previous_end : token.start_pos]
         starts_op = previous in ("", "RESULTS", "OPEN_REGION") or starts_line
         if token.type in ("WORD", "STRING") and starts_op and brackets[-1:] in ([], ["OPEN_REGION"]):
             name = token.text.strip('"')
-            if "." in name and not name.startswith("pdl.") and not kind_named(name, in_script):
-                raise unknown_op(name, in_script, Location(source, token.start_pos)) from None
+            is_known = "." not in name or name.startswith("pdl.") or kind_named(name, in_script)
+            unknown = None if is_known or name in WRAPPERS else token
+            is_dump = is_dump or (name in WRAPPERS and not is_known)
+            if unknown and not is_dump:  # a dump has many ops that are skipped, so there only the last one counts
+                break
         if token.type.startswith("OPEN_"):
             brackets.append(token.type)
         elif token.type.startswith("CLOSE_"):
             del brackets[-1:]
         previous, previous_end = token.type, token.start_pos + len(token.text)
+    if unknown:
+        raise unknown_op(unknown.text.strip('"'), in_script, Location(source, unknown.start_pos)) from None
 
 
 def refuse_memrefs_and_vectors(op: Op) -> None:

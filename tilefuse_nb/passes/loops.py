@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb import limits
+from tilefuse_nb.analysis.barriers import shares_out_rounds
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Range, box_of, describe, expression, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing
@@ -29,6 +30,11 @@ def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:
 
 def _cut(rewriter: Rewriter, loop: Op, first_ends: Index, second_starts: Index) -> Op:
     """Let a copy of the loop run the first iterations. Returns the copy; the loop runs the rest."""
+    if shares_out_rounds(loop):
+        raise Failure(
+            f"{loop} shares the tiles of a barrier region among threads, so it cannot be cut in two",
+            hint="Unroll it by a factor that divides its trip count, or leave it.",
+        )
     upper, lower = rewriter.value(simplify(first_ends), "split"), rewriter.value(simplify(second_starts), "split")
     first = rewriter.clone(loop, "_first")
     rewriter.release(loop.operands)

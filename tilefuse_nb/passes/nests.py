@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tilefuse_nb.analysis.barriers import shares_out_rounds
 from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
@@ -157,7 +158,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     if loop.name != "scf.for" or moving is None or not Band([loop], [tensor], insert).reads_only_its_tile():
         return False
     tile_type = insert.operand("source").type
-    if any(read.result.type.rank != tile_type.rank for read in reads):
+    if shares_out_rounds(loop) or any(read.result.type.rank != tile_type.rank for read in reads):
         return False
     move_before(moving, loop)
     number = carried(loop).index(tensor)
