@@ -31,7 +31,8 @@ def _nested(opening: str, closing: str, other: str, depth: int) -> str:
     return pattern
 
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_LONG_HEX = r'"0x[0-9a-fA-F]{64}[^"]*+"'  # a model's weights; looking for one character is ten times as fast
+_STRING = rf'(?>{_LONG_HEX}|"(?:[^"\\\n]++|\\.)*+")'
 _NAME = r"[A-Za-z_][A-Za-z0-9_$.]*+"
 _VALUE = r"%(?:[0-9]++|[A-Za-z_$.-][A-Za-z0-9_$.-]*+)"
 _ANGLES = _nested("<", ">", rf'[^<>"%-]++|->?|>=|{_STRING}', 7)
@@ -76,7 +77,7 @@ _DROPPED = ("LOCATION", "METADATA")  # where another tool read an op from says n
 
 def without_comments(text: str) -> str:
     """Comments become spaces, so that every offset stays as it was."""
-    if "//" not in text:
+    if "/" not in text:
         return text
     return re.sub(rf'{_STRING}|".*|(//.*)', lambda match: " " * len(match[1]) if match[1] else match[0], text)
 

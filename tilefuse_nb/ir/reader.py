@@ -12,7 +12,7 @@ from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.kinds import KINDS, OpKind, invalid, verify_attribute_kinds, verify_form, verify_regions
 from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
-from tilefuse_nb.ir.op_names import kind_named, refuse_memrefs_and_vectors, unknown_op
+from tilefuse_nb.ir.op_names import ADVICE, WRAPPERS, kind_named, refuse_memrefs_and_vectors, unknown_op
 from tilefuse_nb.ir.types import Type
 
 Argument = tuple[Token, Type]
@@ -21,11 +21,7 @@ _RESULTS = 1_000  # of one op; in a script without types nothing else bounds the
 _DYNAMIC = -(2**63)  # in the generic form, marks the place of an operand in a list of integers
 _OPTIONAL_LAST_REGION = ("func.func", "transform.named_sequence", "scf.if")  # the generic form prints it empty
 _INTEGER_LISTS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
-
-# A compiler's own ops round the computation, which iree/ defines. They are removed before anything is verified.
-WRAPPERS: dict[str, OpKind] = {}
 ELIDED_CONSTANT = "arith.constant"  # among the wrappers: one whose elements were left out
-ADVICE: dict[str, str] = {}  # on those of its ops and dialects that are not read
 
 
 def read_argument(cursor: Cursor) -> Argument:
@@ -95,7 +91,7 @@ def _read_op(cursor: Cursor, block: Block) -> None:
     first = cursor.next
     results = _result_names(cursor.take(), cursor) if first.type == "RESULTS" else []
     name = cursor.next
-    if name.type not in ("WORD", "STRING"):
+    if name.type not in ("WORD", "STRING") and name.text.partition(".")[0] not in ADVICE:
         error = cursor.expected("an op, such as `%sum = arith.addf %a, %b : f32`")
         error.hint = f"The {block.last.name} before it ended here." if block.last else ""
         raise error
@@ -137,11 +133,7 @@ def _kind_of(name: Token, cursor: Cursor) -> OpKind:
         return WRAPPERS[spelling]
     if kind := KINDS.get(spelling) or WRAPPERS.get(name.text) or kind_named(spelling, in_script):
         return kind
-    if spelling in WRAPPERS:
-        hint = "Print the IR without --mlir-print-op-generic."
-    elif in_script or not (hint := ADVICE.get(spelling) or ADVICE.get(spelling.partition(".")[0], "")):
-        raise unknown_op(spelling, in_script, cursor.location(name))
-    raise Error(f"`{name.text[:100]}` is not supported", cursor.location(name), hint)
+    raise unknown_op(spelling, in_script, cursor.location(name))
 
 
 def _refuse_leftovers(cursor: Cursor, op: Op) -> None:

@@ -14,7 +14,8 @@ from tilefuse_nb.ir.formats import Format, unwritten
 from tilefuse_nb.ir.kinds import KINDS, OpKind
 from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.reader import ADVICE, ELIDED_CONSTANT, WRAPPERS, is_elided, read_ops, read_region, take_region
+from tilefuse_nb.ir.op_names import ADVICE, WRAPPERS
+from tilefuse_nb.ir.reader import ELIDED_CONSTANT, is_elided, read_ops, read_region, take_region
 from tilefuse_nb.ir.types import INDEX, Type, parse_type
 
 BINDING = "iree.binding"  # a buffer that the runtime passes in
