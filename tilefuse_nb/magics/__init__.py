@@ -13,6 +13,4 @@ from tilefuse_nb.magics.reference import ReferenceMagics
 def load(ipython: Any) -> None:
     groups = [group(shell=ipython) for group in (TileMagics, BackendMagics, ReferenceMagics)]
     ipython.register_magics(*groups)
-    add_completion(
-        ipython, {name: magic for group in groups for kind in group.magics.values() for name, magic in kind.items()}
-    )
+    add_completion(ipython, {name: magic for group in groups for name, magic in group.magics["line"].items()})

@@ -67,7 +67,7 @@ def heatmap(rows: Sequence[Row], best: Row, column: str, x: str, y: str | None, 
         if not is_usable(row, column):
             axes.add_patch(Rectangle(corner, 1, 1, facecolor="#f3f3f3", edgecolor="#d0d0d0", hatch="//", linewidth=0))
             text = "no figure" if is_usable(row) else row["status"]
-        elif image.norm(row[column]) > 0.45 if column != "intensity" else image.norm(row[column]) < 0.55:
+        elif colours(image.norm(row[column]))[1] < 0.6:  # in viridis, little green means dark
             ink = "white"
         if row is best:
             axes.add_patch(
