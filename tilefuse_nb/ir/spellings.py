@@ -76,6 +76,17 @@ def successor_of(name: str) -> str:
     return _SUCCESSORS.get(name) or RENAMED.get(name, name)
 
 
+def answers_to(op: Op, name: str) -> bool:
+    """Whether a script's name means this op. Several old ops have one successor, and mean only their part of it."""
+    if name.startswith("linalg.elemwise_"):
+        return op.name == successor_of(name) and len(op.mixed("ins")) == (1 if name.endswith("unary") else 2)
+    if name.endswith(("_transpose_a", "_transpose_b")) and op.name == successor_of(name):
+        operand = "ab".index(name[-1])
+        *_, row, column = structure_of(op).maps[operand].positions
+        return (row, column)[operand] == len(structure_of(op).iterators) - 1
+    return successor_of(name) in (op.name, op.title)
+
+
 # Payload ops
 
 

@@ -170,6 +170,8 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     tile = rewriter.make("tensor.extract_slice", {"source": [init], **box}, tile_type, f"{stem(init)}_tile")
     loop.set("inits", [tile if n == number else old for n, old in enumerate(loop.values("inits"))])
     tensor.type = result.type = tile_type
+    if shape := rewriter.shapes_by_loops.pop(tensor, None):
+        rewriter.shapes_by_loops.update(dict.fromkeys(band.tensors[-2:-1], shape))
     for read in reads:
         rewriter.replace(read, [tensor])
     loop.body.terminator.replace_operands({insert.result: insert.operand("source")})

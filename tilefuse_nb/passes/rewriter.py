@@ -53,6 +53,9 @@ class Rewriter:
         self.location: Location | None = None  # the script line at work, which new loops remember
         self.subject = "%op"  # the handle that it works on, for hints
         self.known: dict[Index, Value] = {}
+        # A tiled op's operands had equal sizes, which its loops no longer show. For each tensor that such loops
+        # carry, this is its shape in terms of the sizes that they run over.
+        self.shapes_by_loops: dict[Value, list[Index]] = {}
         self.rewrites: list[str] = []  # what the fixed-point passes did, one by one
         self.crossings: list[bool] = []  # for each reshape that this step fused through, whether MLIR could have
         self.pause_after: int | None = None

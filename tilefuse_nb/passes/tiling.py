@@ -77,6 +77,8 @@ def _fill_in(target: Tileable, destinations: list[Value], nest: Nest) -> Tiled:
     rewriter, op = target.rewriter, target.op
     tensors = [add_output(rewriter, nest.loops, dest, stem(result)) for dest, result in zip(destinations, op.results)]
     places = [target.result_box(number, nest.box) for number, _ in enumerate(tensors)]
+    for number, tensor in enumerate(tensors):
+        rewriter.shapes_by_loops[tensor] = target.result_shape(number, nest.box, {})
     tile = target.tile(nest.box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {})
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, nest.loops[-1], tensor, result, place)

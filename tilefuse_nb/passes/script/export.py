@@ -46,11 +46,12 @@ class Record(NamedTuple):
     picks: Mapping[Op, Pick | None]
     loop_orders: Mapping[Op, list[int]]
     beyond_mlir: Mapping[Op, str]
+    shapes: Mapping[Value, list[Index]]
     crossings: Mapping[Op, bool]
 
     @staticmethod
     def of(run: Run) -> Record:
-        seen = run.interpreter
+        seen, shapes = run.interpreter, run.interpreter.rewriter.shapes_by_loops
         return Record(run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir, seen.crossings)
 
 

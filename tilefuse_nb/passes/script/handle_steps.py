@@ -13,7 +13,7 @@ from tilefuse_nb.ir.dialects.transform import ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.kinds import KINDS, types_of, verify
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
-from tilefuse_nb.ir.spellings import successor_of
+from tilefuse_nb.ir.spellings import answers_to, successor_of
 from tilefuse_nb.ir.structured import STRUCTURED_OPS
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, Pick, transform
@@ -38,8 +38,7 @@ def _iterators_as_words(value: Any) -> Any:
 def _filters(line: Line) -> list[Callable[[Op], bool]]:
     given, filters = line.attributes, list[Callable[[Op], bool]]()
     if "ops" in given:
-        names = {successor_of(str(name)) for name in given["ops"]}
-        filters.append(lambda op: op.name in names or op.title in names)
+        filters.append(lambda op: any(answers_to(op, str(name)) for name in given["ops"]))
     if "value" in given:
         filters.append(lambda op: "%" + given["value"].removeprefix("%") in _result_names(op))
     if "interface" in given:
@@ -148,7 +147,7 @@ def select(line: Line) -> Payloads:
 
     %fills = select "linalg.fill" in %all
     """
-    return [[op for op in line.ops() if op.name == successor_of(line.attributes["op_name"])]]
+    return [[op for op in line.ops() if answers_to(op, line.attributes["op_name"])]]
 
 
 @transform("get_parent_op")

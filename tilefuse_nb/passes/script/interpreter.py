@@ -168,6 +168,7 @@ class Interpreter:
             self.rewriter.notes.append(Note("note", f"suppressed: {error.message}", op.location))
             for result in op.results:
                 self.handles.bind(result, Handle([]))
+            self.rewriter.finish_step()
 
     def _apply(self, op: Op) -> None:
         self.steps_run += 1

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
 from tilefuse_nb.passes.script.handles import ENTRY_POINT, Handle
@@ -79,7 +82,7 @@ class Run:
     ) -> None:
         values: dict[Value, Value] = {}
         self.copies: dict[Op, Op] = {}
-        self.script = script
+        self.script, self._values = script, values
         self.module = module.clone(values, self.copies)
         self.interpreter = Interpreter(self.module, force, {**sequences, **script.sequences})
         self.names: dict[str, Value] = {}
@@ -97,6 +100,20 @@ class Run:
         root = script.main.arguments[0] if script.is_wrapped else arguments.get("root")
         if root:
             self._bind(root, Handle([self.module]))
+
+    def inherit(self, shapes: Mapping[Value, list[Index]]) -> None:
+        """Take over what earlier scripts knew of the shapes of the original's tensors."""
+        for tensor, shape in shapes.items():
+            atoms = {atom: self._copy_of(atom) for atom in index.variables(*shape)}
+            if tensor in self._values and None not in atoms.values():
+                renamed = {old: index.variable(new) for old, new in atoms.items()}
+                sizes = [index.substitute(size, renamed) for size in shape]
+                self.interpreter.rewriter.shapes_by_loops[self._values[tensor]] = sizes
+
+    def _copy_of(self, atom: Atom) -> Atom | None:
+        if isinstance(atom, Size):
+            return Size(self._values[atom.tensor], atom.axis) if atom.tensor in self._values else None
+        return self._values.get(atom) if isinstance(atom, Value) else None
 
     def _bind(self, name: Value, handle: Handle) -> None:
         self.interpreter.handles.bind(name, handle)

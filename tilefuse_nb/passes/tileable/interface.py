@@ -91,6 +91,10 @@ class Tileable(ABC):
         """Whether an undefined element of this operand leaves undefined all that its iterations write."""
         return False
 
+    def result_shape(self, result: int, box: Box, operands: Mapping[int, Sequence[Index]]) -> list[Index]:
+        """The result's shape, with each size that `box` cuts taken from the domain, or from these operands' shapes."""
+        return self.shape(self.op.results[result])
+
     # For the implementations.
 
     def shape(self, tensor: Value) -> list[Index]:

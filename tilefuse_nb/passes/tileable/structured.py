@@ -110,6 +110,14 @@ class Structured(Tileable):
         chooses = any(op.name == "arith.select" or op.regions for op in body)
         return not chooses and all(reductions.depends_on(value, [body.arguments[operand]]) for value in body.yielded)
 
+    def result_shape(self, result: int, box: Box, operands: Mapping[int, Sequence[Index]]) -> list[Index]:
+        sizes = {loop: self.domain[loop] for loop in self.cut_loops(box)}
+        for position, shape in operands.items():
+            pairs = zip(self.structure.maps[position].positions, shape)
+            sizes.update((loop, size) for loop, size in pairs if loop is not None and loop in sizes)
+        own = zip(self.structure.output_maps[result].positions, self.shape(self.op.results[result]))
+        return [size if loop is None else sizes.get(loop, size) for loop, size in own]
+
     def _inputs_typed_alike(self, tiles: list[Value]) -> list[Value]:
         """A tile that is at hand may have a `?` where the others have a number. The output decides."""
         pairs = list(zip(tiles, self.structure.maps))
