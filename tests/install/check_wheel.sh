@@ -16,16 +16,16 @@ if (($#)); then
   source=$1
 else
   pip wheel --quiet --no-deps --wheel-dir dist "$checkout"
-  source=file://$(echo "$work"/dist/*.whl)
+  source=$(echo dist/*.whl)
 fi
 
 echo "== the main job, with no extras, on $(python --version)"
-pip install --quiet "tilefuse-nb @ $source"
+pip install --quiet "$source"
 cp "$checkout/tests/install/main_job.py" .
 python main_job.py
 
 echo "== highlighting, completion and a widget, in JupyterLab"
-pip install --quiet "tilefuse-nb[lab] @ $source" nbval playwright
+pip install --quiet jupyterlab nbval playwright
 cp "$checkout"/tests/{support.py,lab_support.py,workbench/test_editing.py} .
 pytest --quiet test_editing.py
 
