@@ -128,6 +128,7 @@ class Program:
     def _run(self, script: Script, force: bool, pause_after: int | None = None) -> Program:
         with ir.collector_paused():
             run, effects = Run(script, self._module, self._named, self._sequences, force), list[_Effects]()
+            run.inherit(self._record.shapes if self._record else {})
             rewriter = run.interpreter.rewriter
             rewriter.pause_after = pause_after
             for line in script.lines:

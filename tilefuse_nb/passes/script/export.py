@@ -9,10 +9,12 @@ from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT
 from tilefuse_nb.ir.dialects.transform import ANY_OP, RETURNS_NO_LOOPS
+from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
 from tilefuse_nb.ir.printer import Printer, print_op
 from tilefuse_nb.ir.reader import UNTYPED
+from tilefuse_nb.ir.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type
 from tilefuse_nb.passes.script.handles import ENTRY_POINT
 from tilefuse_nb.passes.script.interpreter import TRANSFORMS, Pick
@@ -52,7 +54,9 @@ class Record(NamedTuple):
     @staticmethod
     def of(run: Run) -> Record:
         seen, shapes = run.interpreter, run.interpreter.rewriter.shapes_by_loops
-        return Record(run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir, seen.crossings)
+        return Record(
+            run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir, shapes, seen.crossings
+        )
 
 
 def export(payload: Op, records: Sequence[Record]) -> str:
@@ -143,7 +147,7 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
     name = op.name.removeprefix("transform.")
     if KINDS[op.name].is_users:
         raise _cannot_export(op, f"mlir-opt lacks your `{name.rpartition('.')[2]}`")
-    if name == "structured.match" and "value" in op.attributes:
+    if name == "structured.match" and (pick or "value" in op.attributes):
         if not pick:
             raise Error(
                 "MLIR has no `match value`, and this one does not always pick one op", op.location, "Match by `ops{…}`."
@@ -152,6 +156,8 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
         if pick.among > 1:
             _split_result(op, [op.result if n == pick.place else None for n in range(pick.among)])
     elif name == "structured.match":
+        if "ops" in op.attributes:
+            op.attributes["ops"] = tuple(successor_of(str(name)) for name in op.attributes["ops"])
         _match_users_op_as_generic(op)
     elif name == "structured.split" and len(op.results) == 2:
         _split_result(op, list(op.results))

@@ -69,11 +69,7 @@ def match(line: Line) -> Payloads:
     filters, scope = _filters(line), line.one()
     candidates = list(scope.walk_inside_out())
     found = [op for op in candidates if all(accepts(op) for accepts in filters)]
-    if "value" in line.attributes:
-        alike = [op for op in candidates if found and op.name == found[0].name]
-        pick = Pick(found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
-        if line.interpreter.picks.setdefault(line.op, pick) != pick:
-            line.interpreter.picks[line.op] = None
+    _record_for_export(line, found, candidates)
     if not found:
         if "value" in line.attributes:
             hint = did_you_mean(line.attributes["value"], (name for op in candidates for name in _result_names(op)))
@@ -85,6 +81,20 @@ def match(line: Line) -> Payloads:
         hint = hint.strip() or f"The program has: {', '.join(present) or 'no linalg ops'}."
         line.note("warning", "this matches nothing, so the steps that use the handle will do nothing", hint)
     return [found]
+
+
+def _record_for_export(line: Line, found: list[Op], candidates: list[Op]) -> None:
+    """MLIR can match neither by a result's name, nor just the part of an op that an old name meant."""
+    names, picks = [str(name) for name in line.attributes.get("ops", ())], line.interpreter.picks
+    successors = set(map(successor_of, names))
+    means_part = any(op.name in successors and not any(answers_to(op, name) for name in names) for op in candidates)
+    if means_part or "value" in line.attributes:
+        alike = [op for op in candidates if found and op.name == found[0].name]
+        pick = Pick(found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
+        if picks.setdefault(line.op, pick) != pick:
+            picks[line.op] = None
+        if means_part and not picks[line.op]:
+            line.interpreter.beyond_mlir[line.op] = "MLIR 22 has no name for just the ops that this matches"
 
 
 @transform("split_handle")
