@@ -70,6 +70,9 @@ PAYLOADS = {
     f"%r = linalg.map {ON_ONE} (%in: f32) {{ linalg.yield %in : f32 }}": (
         f"%r = linalg.map {ON_ONE} (%in: f32, %out: f32) {{ linalg.yield %in : f32 }}"
     ),
+    f"%r = bufferization.alloc_tensor() <{{memory_space = 1}}> : {SQUARE}": (
+        f"%r = bufferization.alloc_tensor() {{memory_space = 1}} : {SQUARE}"
+    ),
     f"%r = linalg.elementwise <add> {ON_SQUARES}": f"%r = {elementwise('add')} {ON_SQUARES}",
 }
 

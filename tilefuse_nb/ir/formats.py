@@ -202,6 +202,14 @@ def _write_arrow(printer: Printer, op: Op) -> str:
     return f"-> {types}" if len(op.results) == 1 and not op.name.startswith("scf.") else f"-> ({types})"
 
 
+def _read_attributes(cursor: Cursor, op: Op) -> None:
+    if cursor.next.text == "<" and cursor.after_next.type == "OPEN_DICTIONARY":  # after LLVM 22, an op's own come first
+        cursor.take()
+        op.attributes.update(cursor.dictionary())
+        cursor.expect(">")
+    op.attributes.update(cursor.dictionary())
+
+
 def _read_attributes_after_keyword(cursor: Cursor, op: Op) -> None:
     if cursor.accept("attributes"):
         op.attributes.update(cursor.dictionary())
@@ -217,6 +225,6 @@ KEYWORD_ATTRIBUTES = Part(_read_attributes_after_keyword, _write_attributes_afte
 _KEYWORDS = {
     "results": Part(_read_results, lambda printer, op: listed(types_of(op.results))),
     "signature": Part(_read_signature, lambda printer, op: str(signature_of(op))),
-    "attributes": Part(lambda cursor, op: op.attributes.update(cursor.dictionary()), Printer.other_attributes),
+    "attributes": Part(_read_attributes, Printer.other_attributes),
     "region": Part(lambda cursor, op: read_block(cursor, op), lambda printer, op: printer.block(op.body, label=True)),
 }

@@ -115,9 +115,10 @@ def refuse_unknown_op_before(offset: int, source: Source, in_script: bool) -> No
             break
         starts_line = "\n" in text[previous_end : token.start_pos]
         starts_op = previous in ("", "RESULTS", "OPEN_REGION") or starts_line
-        if token.type in ("WORD", "STRING") and starts_op and brackets[-1:] in ([], ["OPEN_REGION"]):
+        is_name = token.type in ("WORD", "STRING") and "." in token.text
+        if is_name and starts_op and brackets[-1:] in ([], ["OPEN_REGION"]):
             name = token.text.strip('"')
-            is_known = "." not in name or name.startswith("pdl.") or kind_named(name, in_script)
+            is_known = name.startswith("pdl.") or kind_named(name, in_script)
             unknown = None if is_known or name in WRAPPERS else token
             is_dump = is_dump or (name in WRAPPERS and not is_known)
             if unknown and not is_dump:  # a dump has many ops that are skipped, so there only the last one counts
