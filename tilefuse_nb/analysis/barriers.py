@@ -18,6 +18,7 @@ from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.analysis.bounds import at_most, equal, simplify
 from tilefuse_nb.analysis.indices import Range, box_of, destination_of, ranges_of
+from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.tiles import same_slice, varies_with
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
@@ -98,10 +99,33 @@ def without_barriers(root: Op, values: dict[Value, Value] | None = None, ops: di
         return root
     root = root.clone({} if values is None else values, ops)
     for region in [op for op in root.walk_inside_out() if op.name == BARRIER_REGION]:
-        threads = threads_of(region)
+        if threads := threads_of(region):
+            region.set("ins", [_with_all_writes(operand, region, threads) for operand in region.operands])
         is_written = any(_is_written(argument) for argument in region.body.arguments)
         _replace(region, _as_forall(region, threads) if threads and is_written else _inlined(region))
     return root
+
+
+def _with_all_writes(operand: Value, region: Op, threads: Op) -> Value:
+    """Threads may also write the buffer on their way to the barrier. That is as if in a region of its own."""
+    private, writes, buffer = varying(induction_variables(threads)), list[Op](), operand
+    while buffer in private:
+        if not buffer.op or not (earlier := destination_of(buffer)):
+            raise _cannot_run(region, "its operands differ from thread to thread, so they are not one buffer")
+        writes.insert(0, buffer.op)
+        buffer = earlier
+    if not writes:
+        return operand
+    body = Block([(buffer.type, buffer.name)])
+    values = {buffer: body.arguments[0]}
+    for write in writes:
+        body.insert(write.clone(values))
+    body.insert(Op("iree_gpu.yield", {"values": [values[operand]]}))
+    own = region.block.insert(Op(BARRIER_REGION, {"ins": [buffer]}, {}, (), [body], region.location), region)
+    own.add_result(operand.type, operand.name)
+    (whole,) = _as_forall(own, threads)
+    own.erase()
+    return whole
 
 
 def _is_written(tensor: Value) -> bool:
@@ -130,6 +154,10 @@ def _cannot_run(region: Op, why: str) -> Error:
 def _as_forall(region: Op, threads: Op) -> list[Value]:
     private = varying(induction_variables(threads))
     _check_is_reached_by_all(region, threads, private)
+    for op in list(region.body)[:-1]:  # the bounds of its loop become the forall's, and are needed before it
+        is_common = all(value not in private and value.is_visible_at(region) for value in op.needs())
+        if is_common and not any(result.type.is_tensor for result in op.results):
+            region.block.insert(op.detach(), region)
     loops = [loop for value in region.body.yielded[:1] if (loop := value.made_by("scf.for"))]
     if loops and (loops[0].results != region.body.yielded or loops[0].values("inits") != region.body.arguments):
         raise _cannot_run(region, "its loop does not carry just its operands")
@@ -169,8 +197,6 @@ def _check_is_reached_by_all(region: Op, threads: Op, private: set[Value]) -> No
         if private.intersection(deciding):
             hint = "Every thread must come to a barrier, and equally often."
             raise invalid(region, f"is inside {outer}, which runs differently for different threads", hint)
-    if private.intersection(region.operands):
-        raise _cannot_run(region, "its operands differ from thread to thread, so they are not one buffer")
 
 
 def _writes(region: Op, tensor: Value, final: Value) -> list[Op]:
@@ -209,7 +235,8 @@ def _check_tiles_are_written_once(region: Op, loop: Op, tensors: list[Value], wr
         reads = [user for value in (tensor, *(insert.result for insert in inserts)) for user in value.users]
         reads = [read for read in reads if read not in chain and read.results and read.name != "tensor.dim"]
         if not all(
-            read.name == "tensor.extract_slice" and any(same_slice(read, insert) for insert in inserts)
+            read.name == "tensor.extract_slice"
+            and (any(same_slice(read, insert) for insert in inserts) or not is_read(read.result))
             for read in reads
         ):
             raise _cannot_run(region, f"a round of {loop} may read what an earlier one wrote")
