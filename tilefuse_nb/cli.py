@@ -8,7 +8,9 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from tilefuse_nb import limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
@@ -45,6 +47,8 @@ def _arguments() -> argparse.ArgumentParser:
         "--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated"
     )
     compare.add_argument("--seed", type=int, default=0, help="for the random inputs")
+    compare.add_argument("--memory", type=float, default=limits.RUN_MEMORY, help="the bytes that one run may take")
+    compare.add_argument("--work", type=float, default=limits.RUN_WORK, help="the operations that one run may take")
     compare.set_defaults(command=_check, failure=2)
 
     course = commands.add_parser("course", help="copy the course's notebooks to a folder; never overwrites a file")
@@ -96,6 +100,10 @@ def _opt_one(original: Program, options: argparse.Namespace) -> int:
     return _EXIT_CODES[verdict.status]
 
 
+def _check_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("function", "sizes", "seed", "memory", "work")}
+
+
 def _check_log(options: argparse.Namespace) -> int:
     from tilefuse_nb.logs import is_log, read_log
 
@@ -103,7 +111,7 @@ def _check_log(options: argparse.Namespace) -> int:
     if not is_log(text):
         hint = "Give two files to compare, or one that `--mlir-print-ir-after-all` wrote to standard error."
         raise Error(f"{name} is not a pass log: it has no `IR Dump` line", hint=hint)
-    log = read_log(text, name=name, function=options.function, sizes=options.sizes, seed=options.seed)
+    log = read_log(text, name=name, **_check_options(options))
     print(log if options.steps else log.verdict)
     return _EXIT_CODES[log.verdict.status]
 
@@ -112,7 +120,7 @@ def _check(options: argparse.Namespace) -> int:
     if options.after is None:
         return _check_log(options)
     before, after = (parse(text, name=name) for text, name in map(_read, (options.before, options.after)))
-    verdict = check(before, after, function=options.function, sizes=options.sizes, seed=options.seed)
+    verdict = check(before, after, **_check_options(options))
     print(verdict)
     return _EXIT_CODES[verdict.status]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from tilefuse_nb import ir
+from tilefuse_nb import ir, limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
@@ -30,10 +30,12 @@ def read_log(
     function: str | None = None,
     sizes: Sequence[int] | None = None,
     seed: int = 0,
+    memory: int = limits.RUN_MEMORY,
+    work: int = limits.RUN_WORK,
 ) -> Log:
     """Read what `--mlir-print-ir-after-all` or `--mlir-print-ir-before-all` printed. Nothing runs until asked for.
 
-    `function` keeps one function's dumps. `sizes` and `seed` are those of `check`.
+    `function` keeps one function's dumps. `sizes`, `seed`, `memory` and `work` are those of `check`.
     """
     if not isinstance(text, str):
         raise Error(f"read_log takes a log's text, not a {type(text).__name__}", hint="Use `Path(file).read_text()`.")
@@ -46,7 +48,8 @@ def read_log(
         if not (functions := [shown for shown in functions if shown.name == wanted]):
             hint = did_you_mean(wanted, names) or f"It has {', '.join(list(names)[:10])}."
             raise Error(f"{name} has no function @{wanted}", hint=hint)
-    compare, latest, steps = partial(check, sizes=sizes, seed=seed), dict[str, LogStep](), []
+    compare = partial(check, sizes=sizes, seed=seed, memory=memory, work=work)
+    latest, steps = dict[str, LogStep](), []
     for shown in functions:
         latest[shown.name] = LogStep(shown, name, latest.get(shown.name), compare)
         steps.append(latest[shown.name])
@@ -128,7 +131,7 @@ class LogStep:
     @cached_property
     def _own_fault(self) -> Verdict | None:
         """A race, or a slice that leaves its tensor."""
-        verdict = self.program and self._compare(self.program, self.program)
+        verdict = self._compare(self.program, self.program) if self.program else None
         return verdict if verdict is not None and verdict.status == "differs" else None
 
     def __repr__(self) -> str:
