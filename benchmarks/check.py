@@ -79,15 +79,16 @@ def with_driver(text: str, program: tfn.Program) -> str:
     return text.replace("func.func @main", "\n".join([*lines, "return %first : f32 }", "func.func @main"]), 1)
 
 
-def run_in_mlir(text: str, flags: list[str]) -> None:
+def run_in_mlir(text: str, flags: list[str]) -> str:
     runner = shutil.which("mlir-runner-22")
     assert runner, "this benchmark needs MLIR 22"
     library = min(Path(runner).resolve().parents[1].glob("lib/libmlir_c_runner_utils.so*"))
     for command in (["mlir-opt-22", *flags], [runner, "-O3", "-e", "driver", f"--shared-libs={library}"]):
         text = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return text
 
 
-def seconds(action: Callable[[], None], repeats: int) -> float:
+def seconds(action: Callable[[], object], repeats: int) -> float:
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

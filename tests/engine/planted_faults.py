@@ -111,7 +111,7 @@ def damage(expected, program, inputs):
 
 
 def plant(seed):
-    """For each fault that fits: its name, the damage, whether the checker objects, and the faulty program."""
+    """For each fault that fits: its name, the damage, what the checker says, and the faulty program."""
     before, after, inputs = scheduled(seed)
     faulty = [(fault, mutant(after, fault, random.Random(seed))) for fault in FAULTS]
     faulty = [(fault, program) for fault, program in faulty if program]
@@ -121,15 +121,15 @@ def plant(seed):
         if harm == "harmless" and verdict.findings:  # other inputs may show what these did not
             found = verdict.findings[0].inputs
             harm = damage(interpret(before, found), program, found)
-        yield fault.__name__, harm, verdict.status == "differs", program
+        yield fault.__name__, harm, verdict.findings[0].kind if verdict.findings else verdict.status, program
 
 
 if __name__ == "__main__":
     counts = Counter()
     for seed in range(int(sys.argv[1])):
-        for name, harm, objects, _ in plant(seed):
-            counts[name, harm, objects] += 1
-            if objects == (harm == "harmless"):
-                print(f"seed {seed}: {name} is {harm}, and the checker {'objects' if objects else 'passes it'}")
-    for (name, harm, objects), number in sorted(counts.items()):
-        print(f"{name:20} {harm:12} {'reported' if objects else 'passed':9} {number}")
+        for name, harm, said, _ in plant(seed):
+            counts[name, harm, said if said in ("same", "cannot tell") else "caught"] += 1
+            if said == "cannot tell" or (said == "same") != (harm == "harmless"):
+                print(f"seed {seed}: {name} is {harm}, and the checker says: {said}")
+    for (name, harm, said), number in sorted(counts.items()):
+        print(f"{name:20} {harm:12} {said:12} {number}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engine_support import check, edited, function, numbers, run
+from engine_support import check, edited, function, numbers, run, spelt_out
 from plain_interpreter import interpret
 
 import tilefuse_nb as tfn
@@ -39,6 +39,45 @@ def test_after_the_barrier_a_thread_reads_what_its_neighbour_wrote():
     np.testing.assert_array_equal(interpret(tfn.parse(EXCHANGED), [x])[0], np.roll(x, -2))  # judges planted faults
     assert check(ROTATED, EXCHANGED) and check(EXCHANGED, ROTATED)
     assert "barrier_region" in tfn.parse(EXCHANGED).compile().source
+
+
+REGION = EXCHANGED[EXCHANGED.index("%all =") : EXCHANGED.index("%theirs =")]
+PUT = """%mine = tensor.extract_slice %x[%at] [2] [1] : <8xf32> to <2xf32>
+    %put = tensor.insert_slice %mine into %buffer[%at] [2] [1] : <2xf32> into <8xf32>"""
+ON_THE_WAY = f"""{PUT}
+    %all = iree_gpu.barrier_region ins(%put : <8xf32>) {{
+    ^bb0(%shared: <8xf32>): iree_gpu.yield %shared : <8xf32> }} : <8xf32>
+    """
+IN_ROUNDS = """%all = iree_gpu.barrier_region ins(%buffer : <8xf32>) { ^bb0(%shared: <8xf32>):
+      %end = arith.addi %c4, %c4 : index
+      %filled = scf.for %i = %t to %end step %c4 iter_args(%so_far = %shared) -> <8xf32> {
+        %from = tensor.extract_slice %x[%i] [1] [1] : <8xf32> to <1xf32>
+        %to = tensor.extract_slice %so_far[%i] [1] [1] : <8xf32> to <1xf32>
+        %copy = linalg.copy ins(%from : <1xf32>) outs(%to : <1xf32>) -> <1xf32>
+        %put = tensor.insert_slice %copy into %so_far[%i] [1] [1] : <1xf32> into <8xf32>
+        scf.yield %put : <8xf32> }
+      iree_gpu.yield %filled : <8xf32> } : <8xf32>
+    """
+
+
+@pytest.mark.parametrize(
+    ("region", "buffer", "at"),
+    [(ON_THE_WAY, "%buffer", "%at"), (IN_ROUNDS, "%so_far", "%i")],
+    ids=["on the way", "in rounds"],
+)
+def test_other_ways_to_fill_the_buffer(region, buffer, at):
+    text, x = edited(EXCHANGED, REGION, region), numbers(8)
+    np.testing.assert_array_equal(run(text, [x])[0], np.roll(x, -2))
+    halved = f"%half = affine.apply @(i) -> (i floordiv 2)@({at})\n%put ="
+    piled_up = edited(text, "%put =", halved, f"into {buffer}[{at}]", f"into {buffer}[%half]")
+    assert check(ROTATED, piled_up).findings[0].kind == "race"
+
+
+def test_a_tensor_of_each_threads_own_is_no_shared_buffer():
+    own = edited(
+        spelt_out(ON_THE_WAY), PUT, "%v = tensor.extract %x[%t] : tensor<8xf32>\n%put = tensor.splat %v : tensor<8xf32>"
+    )
+    assert "not one buffer" in check(ROTATED, edited(EXCHANGED, REGION, own)).headline
 
 
 def test_two_threads_write_one_element():

@@ -9,7 +9,7 @@ import pytest
 from engine_support import check, function
 
 import tilefuse_nb as tfn
-from tilefuse_nb import limits
+from tilefuse_nb import cli, limits
 from tilefuse_nb.engine import piecewise, progress
 from tilefuse_nb.engine.machine import Machine
 
@@ -92,6 +92,12 @@ def test_memory_and_work_can_be_set():
             program.run(x, **limit)
         assert tfn.check(program, program, **limit).status == "cannot tell"
     np.testing.assert_array_equal(program.run(x, memory=2**23, work=10**7), 2 * x)
+
+
+def test_the_command_takes_the_limits(tmp_path):
+    (path := tmp_path / "squared.mlir").write_text(squared(64))
+    flags = [[], ["--memory", "1e4"], ["--work", "1e4"], ["--work", "nan"]]
+    assert [cli.main(["check", str(path), str(path), *each]) for each in flags] == [0, 2, 2, 2]
 
 
 def test_no_one_call_of_numpy_is_long(monkeypatch):

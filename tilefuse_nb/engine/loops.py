@@ -15,6 +15,7 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.barriers import ONCE_PER_BLOCK
+from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into
 from tilefuse_nb.analysis.tiles import band_writing, same_slice
 from tilefuse_nb.engine.barriers import Meetings
@@ -75,24 +76,11 @@ def _foreign_reads(shared: Value) -> list[Op]:
             elif user.name == "tensor.insert_slice" and user.operand("source") is not name:
                 names.append(user.result)
             elif user.name == "tensor.extract_slice":
-                if not any(same_slice(user, insert) for insert in inserts) and _is_read(user.result):
+                if not any(same_slice(user, insert) for insert in inserts) and is_read(user.result):
                     reads.append(user)
             elif user.name not in ("tensor.dim", "scf.yield", "tensor.parallel_insert_slice"):
                 reads.append(user)
     return reads
-
-
-def _is_read(tensor: Value) -> bool:
-    """A tensor that ops only overwrite gives them nothing but its shape."""
-    for user in tensor.users:
-        if user.name in STRUCTURED_OPS:
-            structure = structure_of(user)
-            for operand, argument, map in zip(user.operands, structure.body.arguments, structure.maps):
-                if operand is tensor and (argument.users or not map.is_projected_permutation):
-                    return True
-        elif user.name != "tensor.dim":
-            return True
-    return False
 
 
 @rule("scf.forall")
