@@ -76,7 +76,7 @@ class Tally:
             rows.append((f"  {transform}", [self.steps[transform, column] for column in COLUMNS]))
         for label, cells in rows:
             print(f"{label:30}" + "".join(f"{cell:>{len(column) + 3}}" for cell, column in zip(cells, COLUMNS)))
-        print(f"MLIR judged {self.mlir[True]} outputs, and could not run the originals of {self.mlir[False]} more.")
+        print(f"MLIR judged {self.mlir[True]} outputs, and could not judge {self.mlir[False]} more.")
 
     def print_groups(self, outcome, folder):
         groups = [(signature, count) for signature, count in self.groups.most_common() if signature[0] == outcome]

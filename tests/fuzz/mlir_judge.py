@@ -34,7 +34,9 @@ def _first_error(error):
 
 
 def ask_mlir(payload, case):
-    """Marks the case wrong if MLIR objects. Returns False where MLIR cannot even run the original rightly."""
+    """Marks the case wrong if MLIR objects. Returns False where MLIR cannot judge: it gets even the original wrong."""
+    if "iree_gpu." in case.output:  # IREE's, which mlir-opt lacks
+        return False
     try:
         mlir_opt(case.output)
     except AssertionError as error:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
-from tilefuse_nb.ir.dialects.transform import PATTERNS
+from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.passes.tileable import is_tileable
 

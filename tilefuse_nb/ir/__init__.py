@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, Source
-from tilefuse_nb.ir import dialects, iree, spellings  # noqa: F401  (importing them defines the ops)
+from tilefuse_nb.ir import dialects, iree, script_spellings  # noqa: F401  (importing them defines the ops)
 from tilefuse_nb.ir.cursor import Cursor, Names
 from tilefuse_nb.ir.kinds import verify
 from tilefuse_nb.ir.lexer import Token
@@ -60,6 +60,6 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
         unwrapped = iree.unwrap(module)
         if notes is not None:
             notes += unwrapped
-        spellings.settle_result_order(module)
+        script_spellings.settle_result_order(module)
         verify(module)
         return module

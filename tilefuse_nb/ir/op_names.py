@@ -80,6 +80,10 @@ def _advice_on_transform(name: str) -> str:
 
 def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
     name, dialect = name[:100], name.partition(".")[0]
+    if in_script and kind_named(name, in_script=False):
+        return Error(
+            f"`{name}` is an op of a program, not a step of a script", at, "Give the program and its script apart."
+        )
     if in_script or dialect == "transform":
         return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
     if kind_named(name, in_script=True):

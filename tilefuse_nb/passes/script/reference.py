@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.dialects.transform import PATTERNS
+from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
 from tilefuse_nb.ir.op_names import NOT_BUILT, kind_named, unknown_op
 from tilefuse_nb.ir.spellings import successor_of
 from tilefuse_nb.passes.script.docstrings import docstring_of
