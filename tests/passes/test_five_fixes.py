@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mlir_runner import run_with_mlir
 from sample_payloads import ADD, NEGATE, SHAPES, Function, between, diamond, layer, matmul, two_results
-from schedule_support import apply, outline, right
+from schedule_support import apply, expand, outline, right, verdict
 
 every_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 HOIST = "; fuse_and_hoist %root"
@@ -96,6 +96,17 @@ def test_mlir_runs_the_nests_that_it_cannot_fuse(nest):
     assert outline(program) == f"fill forall {{ {nest[1]} {{ matmul generic }} }}"
     a, b, bias, *_ = arrays = random_arrays((13, 10), (10, 7), 7, (13, 7), (13, 7))
     np.testing.assert_array_equal(run_with_mlir(str(program), arrays), [a @ b + bias, a @ b])
+
+
+@pytest.mark.parametrize("loop", ["for", "forall"])
+def test_a_chain_of_consumers_whose_dynamic_outputs_are_all_arguments(loop):
+    function = Function(a="?x?", b="?x?", c="?x?", d="?x?").named("first", "abs", "a", "b")
+    payload = function.named("second", "negf", "first", "c").named("out", "square", "second", "d").returning("out")
+    program = apply(payload, f"%t, %l = tile_using_{loop} $first tile_sizes [5]")
+    for consumer in ("second", "out"):
+        program = program.transform(expand(f"%t, %l = fuse_consumer ${consumer} into %l"))
+    assert outline(program) == f"{loop} {{ abs negf square }}"
+    assert verdict(payload, program)
 
 
 def test_a_consumer_goes_only_into_the_loops_that_are_named():
@@ -197,17 +208,22 @@ def test_a_producer_that_cannot_be_tiled_is_copied_whole():
         ("tile_using_for $out [5, 3] interchange = [1, 0]", "for { for { generic } } abs"),
         ("tile_using_forall $out num_threads [5]", "forall { generic } abs"),
         ("split $out after 3 {dimension = 1}", "generic generic abs"),
-        ("%t, %l = tile_using_forall $out tile_sizes [5]; fuse_consumer $last into %l", "forall { generic abs }"),
         (
             "%t, %l = tile_using_forall $last tile_sizes [0, 5]; fuse_into_containing_op $out into %l",
-            "forall { generic abs }",
+            "generic forall { generic abs }",  # as in MLIR, it stays for the result that the loop does not read
         ),
-        ("fuse_and_yield $last [0, 5]", "for { generic abs }"),
+        ("%t, %l = tile_using_forall $out tile_sizes [5]; fuse_consumer $last into %l", "forall { generic abs }"),
         ("tile_using_forall $out tile_sizes [5]" + HOIST, "forall { generic abs }"),
     ],
 )
 def test_results_of_different_ranks_and_maps(script, nest, shape):
     assert outline(right(two_results(*shape), script)) == nest
+
+
+@pytest.mark.parametrize("shape, before", [("even", ""), ("ragged", ""), ("dynamic", "generic ")])
+def test_the_loop_yields_every_result_that_it_is_known_to_cover(shape, before):
+    program = right(two_results(*SHAPES[shape]), "fuse_and_yield $last [0, 5]")
+    assert outline(program) == before + "for { generic abs }"
 
 
 def test_a_consumer_may_have_several_results():

@@ -71,6 +71,14 @@ CASES = {
     "more threads than rows": (matmul(5), "tile_using_forall $mm num_threads [4]"),
     "two levels": (matmul(), MM_BLOCKS + "; tile_using_forall %t num_threads [2, 2]"),
     "fuse interchanged": (layer(), "fuse $out tile_sizes [4, 2] interchange [1, 0]"),
+    "fuse parallel, interchanged": (layer(), "fuse $out tile_sizes [4, 2] interchange [1, 0] {use_forall}"),
+    "yield two results": (two_results(), "fuse_and_yield $last [0, 4]"),
+    "one tile spans the loop": (matmul(), "tile_using_for $mm tile_sizes [64, 3]"),
+    "promote": (matmul(), MM_ROWS + "; %v = get_operand %t[1]; promote_tensor to 1 %v"),
+    "hoist subsets": (
+        matmul(),
+        "%t, %l:2 = tile_using_for $mm [4, 0, 4]; apply_cse to %root; hoist_loop_invariant_subsets %l#1",
+    ),
     "fuse and yield": (layer(returning="out mm"), "fuse_and_yield $out [4]"),
     "fuse into, also used later": (diamond(), BLOCKS + "; fuse_into_containing_op $left into %l"),
     "consumer by slice": (
@@ -179,6 +187,14 @@ CASES = {
         matmul(),
         "%x, %y = split $mm after 4 {dimension = 0} : !transform.any_op; tile_using_for %y [2]",
     ),
+    "LLVM 20 elemwise": (
+        Function(a="12x8", c="12x8")
+        .named("first", "elemwise_unary", "a", "c")
+        .named("out", "elemwise_binary", "first a", "c")
+        .returning("out"),
+        '%b = match ops{["linalg.elemwise_binary"]} in %root; fuse %b {tile_sizes = [4, 4]}',
+    ),
+    "LLVM 20 pack": (between("pack"), '%p = match ops{["tensor.pack"]} in %root; tile_using_for %p [2]'),
     "LLVM 21 consumer": (
         layer(),
         MM_BLOCKS + '; %i = match ops{["tensor.parallel_insert_slice"]} in %l;'
