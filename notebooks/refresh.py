@@ -1,5 +1,6 @@
 """Run the notebooks that are named, or all, and save them as committed: with text and PNG outputs, and no widgets."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from nbclient import NotebookClient
 from tilefuse_nb.viz.explorer import WIDGET_VIEW
 
 FOLDER = Path(__file__).parent
+os.environ["TQDM_DISABLE"] = "1"  # on a slow machine, a progress bar would be one more output
 
 for path in [Path(name) for name in sys.argv[1:]] or sorted(FOLDER.glob("*.ipynb")):
     notebook = nbformat.read(path, as_version=4)

@@ -15,7 +15,8 @@ from tilefuse_nb.engine.costs import Cost, account_of
 from tilefuse_nb.engine.kernel import choose_function
 from tilefuse_nb.engine.open_sizes import Wanted, by_name, settle
 from tilefuse_nb.engine.verdict import Verdict
-from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.errors import Error, Location, count, did_you_mean
+from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.logs import Log, LogStep
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
@@ -115,6 +116,7 @@ def script_stages(program: Program, verdict: Verdict | None, compare: Check | No
     while chain[0]._parent:
         chain.insert(0, chain[0]._parent)
     stages = [Stage("the original program", partial(_module_of, chain[0]))]
+    held: dict[str, list[Location | None]] = {}  # by handle
     blamed = verdict.step if verdict is not None else None
     for before, after in pairwise(chain):
 
@@ -126,7 +128,13 @@ def script_stages(program: Program, verdict: Verdict | None, compare: Check | No
             line, rewrites = stage(step, stages[-1]), list[Stage]()
             line.line = step.line if after is program else None
             line.handles, line.consumed = step.handles, step.consumed
-            line.touched = {step._location, *(op.location for op in effects.ops)}
+            own = [op.location for op in effects.ops if op.name not in LOOPS]  # a loop belongs to the line that made it
+            line.touched = {
+                step._location,
+                *own,
+                *(location for name in step.consumed for location in held.get(name, ())),
+            }
+            held |= dict.fromkeys(step.handles, own)
             line.remark = "breaks it" * bool(blamed and blamed._location == step._location)
             for rewrite in step.rewrites:
                 rewrites.append(stage(rewrite, (rewrites or stages)[-1]))

@@ -85,3 +85,47 @@ def unaligned_unpack():
     %tile, %loop = tile_using_forall %op tile_sizes [8] (mapping = [#gpu.thread<x>])
     fuse_into_containing_op %unpack into %loop"""
     return scheduled(UNPACK, script)
+
+
+def through_shared_memory(width):
+    """A transpose of 32 x 32, by way of a shared tile whose rows hold `width` elements."""
+    tile = f"tensor<32x{width}xf32>"
+
+    def moved(name, source, source_type, at, dest, dest_type):
+        return f"""%{name} = scf.forall (%y, %x) in (32, 32) shared_outs(%out = {dest}) -> ({dest_type}) {{
+          %from = tensor.extract_slice {source}[{at}] [1, 1] [1, 1] : {source_type} to tensor<1x1xf32>
+          %to = tensor.extract_slice %out[%y, %x] [1, 1] [1, 1] : {dest_type} to tensor<1x1xf32>
+          %one = linalg.copy ins(%from : tensor<1x1xf32>) outs(%to : tensor<1x1xf32>) -> tensor<1x1xf32>
+          scf.forall.in_parallel {{
+            tensor.parallel_insert_slice %one into %out[%y, %x] [1, 1] [1, 1] : tensor<1x1xf32> into {dest_type}
+          }}
+        }} {{mapping = [#gpu.thread<y>, #gpu.thread<x>]}}"""
+
+    square = "tensor<32x32xf32>"
+    return tfn.parse(f"""func.func @f(%a: {square}, %c: {square}) -> {square} {{
+      %r = scf.forall (%block) in (1) shared_outs(%whole = %c) -> ({square}) {{
+        %buffer = bufferization.alloc_tensor() {{memory_space = #gpu.address_space<workgroup>}} : {tile}
+        %mine = tensor.extract_slice %whole[0, 0] [32, 32] [1, 1] : {square} to {square}
+        {moved("staged", "%a", square, "%y, %x", "%buffer", tile)}
+        {moved("turned", "%staged", tile, "%x, %y", "%mine", square)}
+        scf.forall.in_parallel {{
+          tensor.parallel_insert_slice %turned into %whole[0, 0] [32, 32] [1, 1] : {square} into {square}
+        }}
+      }} {{mapping = [#gpu.block<x>]}}
+      return %r : {square}
+    }}""")
+
+
+def staged_matmul(size):
+    """Both operands go through shared memory, and the threads' loops are fused into one."""
+    return scheduled(
+        matmul(size, size, size),
+        f"""%block, %blocks = tile_using_forall %op tile_sizes [16, 16] {BLOCKS}
+        %step, %steps = tile_using_for %block tile_sizes [0, 0, 4]
+        %operands = get_operand %step[0, 1]
+        %shared = promote_tensor to #gpu.address_space<workgroup> %operands
+        %copies = get_defining_op %shared
+        map_copy_to_threads %copies total_num_threads = 64 desired_bit_alignment = 32
+        tile_using_forall %step num_threads [8, 8] {THREADS}
+        fuse_and_hoist %root {{workgroup_size = 64}}""",
+    )

@@ -1,128 +1,196 @@
-"""The first notebook in a real JupyterLab, in Chromium."""
+"""The first notebook in a real JupyterLab, and a saved explorer with no kernel, in Chromium."""
 
-import json
-import os
-import secrets
+import re
 import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support import require
+from lab_support import lab, new_page, run_all
+from picture_programs import BLOCKS, matmul
+from playwright.sync_api import expect
+
+import tilefuse_nb as tfn
 
 (NOTEBOOK,) = (Path(__file__).parents[2] / "notebooks").glob("01*.ipynb")
-PATIENCE = 120  # seconds; only a failure waits this long
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-def start_lab(folder, token):
-    """A server on a free port of localhost, which neither reads nor writes the user's own settings."""
-    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    environment = os.environ | {name: str(folder / f".{name}") for name in homes} | {"JUPYTER_TOKEN": token}
-    flags = [
-        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.expose_app_in_browser=True"),
-        *("--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"),
-        "--LabApp.extension_manager=readonly",
-    ]
-    settings = folder / ".JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab"
-    for plugin, values in {
-        "notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of view are not in the page
-        "apputils-extension/notification": {"fetchNews": "false"},
-    }.items():
-        (file := settings / f"{plugin}.jupyterlab-settings").parent.mkdir(parents=True)
-        file.write_text(json.dumps(values))
-    return subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], cwd=folder, env=environment)
-
-
-def port_of(server, folder):
-    deadline = time.monotonic() + PATIENCE
-    while server.poll() is None and time.monotonic() < deadline:
-        for file in (folder / ".JUPYTER_RUNTIME_DIR").glob("jpserver-*.json"):
-            if (text := file.read_text()).endswith("}"):
-                return json.loads(text)["port"]
-        time.sleep(0.1)
-    pytest.fail("JupyterLab did not start")
 
 
 @pytest.fixture(scope="module")
-def errors():
-    return []
-
-
-@pytest.fixture(scope="module")
-def page(tmp_path_factory, errors):
-    """The notebook, after Run All."""
-    chromium, folder, token = require("chromium"), tmp_path_factory.mktemp("lab"), secrets.token_hex()
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
     shutil.copy(NOTEBOOK, folder)
-    server = start_lab(folder, token)
-    try:
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
-            page.set_viewport_size({"width": 1400, "height": 1000})
-            page.set_default_timeout(PATIENCE * 1000)
-            expect.set_options(timeout=PATIENCE * 1000)
-            page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
-            page.on("console", lambda log: log.type == "error" and errors.append(f"{log.text} {log.location}"))
-            page.goto(f"http://127.0.0.1:{port_of(server, folder)}/lab/tree/{NOTEBOOK.name}?token={token}")
-            page.wait_for_function(
-                "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-            )
-            page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
-            expect(page.locator(".tf-tiles")).to_have_count(5)
-            yield page
-    finally:
-        server.terminate()
-        server.wait()
+    with lab(folder) as server:
+        yield server
 
 
-def picture_of(page, program):
-    return page.locator(".jp-CodeCell", has_text=f"-o {program}").locator(".tf-tiles")
+@pytest.fixture(scope="module")
+def page(server):
+    """The notebook, after Run All."""
+    page = server.open(NOTEBOOK.name)
+    run_all(page)
+    expect(page.locator(".jp-CodeCell", has_text="--force").locator(".tf-explorer")).to_be_visible()
+    return page
 
 
-def tile(picture, owner):
-    return picture.locator(f'[data-owner="{owner}"]')
+class Explorer:
+    def __init__(self, root):
+        self.root, self.readout = root, root.locator(".tf-readout")
+
+    def open(self, view):
+        self.root.get_by_role("tab", name=view).click()
+        expect(self.root).to_have_attribute("data-view", view.lower())
+        expect(self.root).to_have_attribute("aria-busy", "false")
+        return self
+
+    def spot(self, says):
+        return self.root.locator(f'[data-says*="{says}"]').first
+
+    def row(self, pane, text):
+        return self.root.locator(f".tf-{pane} .tf-row", has_text=text).first
+
+    def linked(self, pane):
+        return self.root.locator(f".tf-{pane} .tf-row.tf-linked code")
+
+    def lights(self, style):
+        return self.root.locator(f".tf-lights .tf-{style}")
 
 
-def test_pointing_at_a_tile_lights_up_its_slices(page):
-    picture = picture_of(page, "fused")
-    tile(picture, "block (y=1, x=2)").hover()
-    expect(picture.locator(".tf-readout")).to_have_text("block (y=1, x=2) computes m 32:64, n 64:96, k 0:48")
-    expect(picture.locator(".tf-slice")).to_have_text(["[32:64, 0:48]", "[0:48, 64:96]", "[32:64, 64:96]"])
-
-    def rect(locator):
-        return [float(locator.get_attribute(name)) for name in ("x", "y", "width", "height")]
-
-    x, y, width, height = rect(picture.locator("svg > .tf-frame").last)
-    assert rect(picture.locator(".tf-lit").last) == pytest.approx(
-        [x + width * 2 / 3, y + height / 2, width / 3, height / 2]
-    )
+def cell_of(page, magic):
+    return page.locator(".jp-CodeCell", has_text=magic)
 
 
-def test_clicking_a_block_shows_its_threads_and_keys_move_among_them(page):
-    picture = picture_of(page, "threaded")
-    tile(picture, "block (y=1, x=2)").click()
-    expect(picture.locator(".tf-tick", has_text="96")).to_have_count(4)  # the threads' ruler has followed
-    tile(picture, "thread (y=1, x=0)").hover()
-    readout = picture.locator(".tf-readout")
-    expect(readout).to_have_text("block (y=1, x=2) / thread (y=1, x=0) computes m 40:48, n 64:72, k 0:48")
+def explorer_of(page, magic):
+    return Explorer(cell_of(page, magic).locator(".tf-explorer"))
 
+
+def rect(locator):
+    return [float(locator.get_attribute(name)) for name in ("x", "y", "width", "height")]
+
+
+def test_pointing_at_a_tile_lights_up_its_slices_its_loop_and_the_line_that_made_it(page):
+    explorer = explorer_of(page, "-o fused")
+    explorer.spot("block (y=1, x=2)").hover()
+    expect(explorer.readout).to_have_text("block (y=1, x=2) computes m 32:64, n 64:96, k 0:48")
+    expect(explorer.lights("code")).to_have_text(["[32:64, 0:48]", "[0:48, 64:96]", "[32:64, 64:96]"])
+    x, y, width, height = rect(explorer.root.locator(".tf-marks .tf-frame").last)
+    expected = [x + width * 2 / 3, y + height / 2, width / 3, height / 2]
+    assert rect(explorer.lights("slice").last) == pytest.approx(expected, abs=0.1)
+    expect(explorer.linked("script")).to_have_text([re.compile("tile_using_forall %relu")])
+    expect(explorer.linked("nest")).to_have_text([re.compile("^forall"), re.compile("sum_k")])
+
+
+def test_lines_light_up_each_other_and_the_picture(page):
+    explorer = explorer_of(page, "-o fused")
+    explorer.root.get_by_role("button", name="IR").click()
+    explorer.row("ir", "linalg.fill").hover()
+    expect(explorer.linked("script")).to_have_text([re.compile("^%fill = match"), re.compile("^%fill_tile = fuse")])
+    explorer.row("script", "tile_using_forall").hover()
+    expect(explorer.linked("ir").first).to_contain_text("scf.forall")
+    assert rect(explorer.root.locator("rect.tf-linked")) == rect(explorer.root.locator(".tf-marks .tf-frame").first)
+
+
+def test_steps(page):
+    explorer = explorer_of(page, "-o fused").open("Steps")
+    explorer.row("script", "%matmul_tile = fuse").click()
+    expect(explorer.row("script", "%matmul_tile holds")).to_contain_text("linalg.matmul")
+    expect(explorer.root.locator(".tf-removed", has_text="%2 = linalg.matmul")).to_have_count(1)
+    expect(explorer.root.locator(".tf-added", has_text="linalg.matmul")).to_have_count(1)
+    expect(explorer.root.locator(".tf-verdict")).to_contain_text("Same values")
+
+
+def test_fusion_and_cost(page):
+    explorer = explorer_of(page, "-o threaded").open("Fusion")
+    explorer.spot("block (y=1, x=0)").hover()
+    expect(explorer.readout).to_contain_text("%2[32:64, 0:32]")
+    explorer.spot("linalg.fill").hover()
+    expect(explorer.linked("nest")).to_have_text(["    %1[i, j] = 0"])
+
+    explorer.open("Cost").spot("the original program").hover()
+    expect(explorer.readout).to_contain_text(f"{2 * 64 * 96 * 48 + 2 * 64 * 96:,} operations")
+    expect(explorer.linked("script")).to_have_text(["the original program"])
+    explorer.root.get_by_label("beside").select_option("the original program")
+    expect(explorer.root.locator(".tf-title", has_text="loop levels of")).to_have_count(2)
+
+
+def test_threads_and_memory(page):
+    explorer = explorer_of(page, "-o threaded").open("Threads")
+    explorer.spot("block (y=1, x=2)").click()
+    explorer.spot("%2[40:48, 64:72] belongs").hover()
+    expect(explorer.readout).to_contain_text("thread 4 (y=1, x=0, warp 0, lane 4)")
+    assert rect(explorer.lights("lit")) == rect(explorer.spot("lane 4) updates"))
+
+    explorer.open("Memory").spot("load from %arg0").click()
+    expect(explorer.root.locator(".tf-title-line")).to_contain_text("load from %arg0")
+    explorer.spot("lane 4:").hover()
+    expect(explorer.readout).to_contain_text(f"bytes {8 * 48 * 4}:")
+
+
+def test_the_keyboard_reaches_tabs_lines_and_tiles(page):
+    explorer = explorer_of(page, "-o blocked").open("Fusion")
     page.mouse.move(0, 0)
-    picture.locator(".tf-level").last.focus()
-    page.keyboard.press("ArrowDown")
-    expect(readout).to_contain_text("thread (y=2, x=1) computes m 48:56, n 72:80")
-    page.keyboard.press("ArrowRight")
-    expect(readout).to_contain_text("thread (y=2, x=2) computes m 48:56, n 80:88")
+    page.keyboard.press("ArrowLeft")
+    expect(explorer.root).to_have_attribute("data-view", "tiles")
+    explorer.root.locator(".tf-nest .tf-rows").focus()
+    for key in ("Home", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(explorer.root.locator(".tf-title-line")).to_contain_text("linalg.matmul")
+    for key in ("End", "Enter"):
+        page.keyboard.press(key)
+    expect(explorer.readout).to_contain_text("block (y=0, x=1)")
+    for key in ("Tab", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(explorer.root).to_have_attribute("aria-busy", "false")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    expect(explorer.readout).to_contain_text("block (y=1, x=2) computes")
 
 
-def test_the_menu_picks_another_op(page):
-    picture = picture_of(page, "blocked")
-    picture.locator("select").select_option(index=1)
-    expect(picture.locator(".tf-readout")).to_have_text("the whole op computes m 0:64, n 0:96, k 0:48")
+def test_a_slider_redraws_and_the_scrubber_plays(page):
+    explorer = explorer_of(page, "--slider")
+    cell_of(page, "--slider").locator(".noUi-handle").press("ArrowRight")
+    expect(explorer.root.locator(".tf-title", has_text="steps")).to_have_text("3 steps")
+    expect(cell_of(page, "--slider").locator(".widget-html")).to_contain_text("Same values")
+    explorer.root.get_by_role("button", name="Play").click()
+    expect(explorer.readout).to_contain_text("time 2 of 0…2: step %k=32")
+    expect(explorer.root.get_by_role("button", name="Play")).to_be_visible()
 
 
-def test_our_code_logged_no_errors(page, errors):
-    """anywidget loads the module from a blob. JupyterLab's own complaints are not ours."""
-    assert [error for error in errors if "blob:" in error or "anywidget" in error or "<" in error[:20]] == []
+def test_a_failed_check_opens_on_its_counterexample(page):
+    explorer = explorer_of(page, "--force")
+    expect(explorer.root.locator(".tf-title").first).to_have_text("racing elements")
+    expect(explorer.root.locator(".tf-guilty")).to_have_count(2)
+    with page.expect_download() as download:
+        explorer.root.get_by_role("button", name="Save").click()
+    assert "racing elements" in download.value.path().read_text()
+
+
+def test_the_dark_theme_has_light_ink(page):
+    page.evaluate("() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }")
+    expect(explorer_of(page, "--force").root.locator(".tf-title").first).to_have_css("fill", "rgb(255, 255, 255)")
+
+
+def test_nothing_was_logged_as_an_error(server, page):
+    assert server.errors == []
+
+
+def test_a_saved_explorer_needs_no_kernel_and_no_network(server, tmp_path):
+    name = "</script><img src=x>"
+    script = f"""%mm = match ops{{["linalg.matmul"]}} in %root  // {name}
+    %tile, %blocks = tile_using_forall %mm tile_sizes [4, 4] {BLOCKS}
+    tile_using_for %tile tile_sizes [0, 0, 2]"""
+    tfn.explore(tfn.parse(matmul(8, 8, 4)).transform(script)).save(file := tmp_path / "explorer.html")
+    errors, requests = [], []
+    page = new_page(server.chromium, errors)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(file.as_uri())
+    explorer = Explorer(page.locator(".tf-explorer"))
+
+    explorer.spot("block (y=1, x=1)").click()
+    explorer.spot("block (y=1, x=1) / step %k=2").hover()
+    expect(explorer.lights("code")).to_have_text(["[4:8, 2:4]", "[2:4, 4:8]", "[4:8, 4:8]"])
+    explorer.root.get_by_role("button", name="Play").click()
+    expect(explorer.readout).to_contain_text("time 1 of")
+    for view in ("Fusion", "Threads", "Memory", "Cost", "Steps"):
+        explorer.open(view)
+    explorer.row("script", name).click()
+    expect(explorer.row("script", "%mm holds")).to_be_visible()
+    assert (errors, requests, page.locator("img").count()) == ([], [file.as_uri()], 0)

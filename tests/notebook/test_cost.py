@@ -5,7 +5,7 @@ import itertools
 import json
 
 import pytest
-from picture_programs import THREADS, fused_stencil, gpu_layer, layer, matmul, one_op, scheduled, stencil
+from picture_programs import THREADS, fused_stencil, gpu_layer, layer, matmul, one_op, scheduled, staged_matmul, stencil
 
 import tilefuse_nb as tfn
 from tilefuse_nb.exploring import cost
@@ -124,3 +124,40 @@ def test_a_called_function_counts_once_for_each_call():
       return %z : tensor<4xf32>
     }"""
     assert cost(tfn.parse(text)).arithmetic == 8
+
+
+@pytest.mark.parametrize("size", [32, 48])
+def test_operands_that_pass_through_shared_memory_are_not_recomputed(size):
+    figures, blocks = cost(staged_matmul(size)), (size // 16) ** 2
+    assert (figures.arithmetic, figures.recomputation) == (2 * size**3, 0)
+    assert figures.bytes_moved == 4 * blocks * (2 * 16 * size + 2 * 16 * 16)
+
+
+@pytest.mark.parametrize(("source", "recomputed"), [("%state", 0), ("%x", 4 * 8)])
+def test_steps_in_time_recompute_only_what_does_not_change(source, recomputed):
+    text = f"""func.func @f(%x: tensor<8xf32>) -> tensor<8xf32> {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c5 = arith.constant 5 : index
+      %empty = tensor.empty() : tensor<8xf32>
+      %r = scf.for %t = %c0 to %c5 step %c1 iter_args(%state = %x) -> tensor<8xf32> {{
+        %e = linalg.exp ins({source} : tensor<8xf32>) outs(%empty : tensor<8xf32>) -> tensor<8xf32>
+        %next = linalg.add ins(%e, %state : tensor<8xf32>, tensor<8xf32>) outs(%empty : tensor<8xf32>) -> tensor<8xf32>
+        scf.yield %next : tensor<8xf32>
+      }}
+      return %r : tensor<8xf32>
+    }}"""
+    assert cost(tfn.parse(text)).recomputation == recomputed
+
+
+@pytest.mark.parametrize("tiling", ["%tile, %i, %loop = tile_using_for", "%tile, %loop = tile_using_forall"])
+def test_a_producer_in_a_loop_that_it_ignores_is_recomputed(tiling):
+    text = matmul(8, 12, 4).replace("ins(%a", "ins(%p")
+    producer = (
+        "%e = tensor.empty() : tensor<8x4xf32>\n%p = linalg.exp ins(%a : tensor<8x4xf32>) outs(%e : tensor<8x4xf32>)"
+    )
+    script = f'%p = match value "%p" in %root\n{tiling} %op tile_sizes [4, 4]\nfuse_into_containing_op %p into %loop'
+    assert (
+        cost(scheduled(text.replace("%r = ", f"{producer} -> tensor<8x4xf32>\n%r = "), script)).recomputation
+        == 2 * 8 * 4
+    )

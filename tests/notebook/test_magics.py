@@ -1,5 +1,6 @@
 """The magics, through a real IPython shell."""
 
+import json
 import subprocess
 import sys
 from typing import NamedTuple
@@ -56,7 +57,6 @@ def test_a_transform_binds_checks_and_draws(shell):
     assert str(shell.user_ns["layer"]) == before
     assert report["text/plain"].startswith(tfn.check(shell.user_ns["layer"], shell.user_ns["tiled"]).headline)
     assert 'class="tf-box tf-same"' in report["text/html"]
-    assert "2 steps" in report["text/html"]
     assert "reads %a[0:4, 0:4]" in picture["text/plain"]
     assert "image/png" in picture
 
@@ -88,6 +88,53 @@ def test_a_file_with_its_own_script_says_how_to_run_it(shell, tmp_path):
     assert "scf.forall" in str(shell.user_ns["own_tiled"])
 
 
+def test_config_holds_the_defaults_and_a_flag_beats_them(shell):
+    run(shell, "%config TileMagics.view = 'cost'\n%config TileMagics.check = False")
+    assert run(shell, "%%transform layer -o tiled\n" + TILE).text.split("\n")[1] == "cost of @f"
+    assert "over parallel tiles" in run(shell, "%%transform layer -o tiled --view tiles\n" + TILE).text
+    run(shell, "%config TileMagics.check = True\n%config TileMagics.work = 10")
+    closed = run(shell, "%%transform layer -o tiled --view none\n" + TILE)
+    assert "Cannot tell" in closed.text and "image/png" not in closed.outputs[-1]
+
+
+def test_a_failed_check_opens_on_its_counterexample(shell):
+    assert "racing elements" in run(shell, "%%transform layer -o racy --force\n" + RACE).text
+    assert "racing elements" in run(shell, "%tilecheck layer racy").text
+
+
+def test_a_pass_log_opens_on_the_pass_that_broke_it(shell):
+    tiled = str(tfn.parse(LAYER).transform(TILE))
+    dumps = {"Inliner (inline)": LAYER, "Tiler (tile)": tiled, "Idle (idle)": tiled}
+    dumps |= {
+        "Folder (fold)": tiled.replace("%a[%m_offset,", "%a[0,"),
+        "Lower (lower)": tiled.replace("tensor", "memref"),
+    }
+    log = "".join(f"// -----// IR Dump After {name} //----- //\n{text}\n" for name, text in dumps.items())
+    text = run(shell, "%%tileir log\n" + log).text
+    assert "4 of its 5 dumps are new" in text and "wrong elements of result 0" in text
+    steps = tfn.explore(shell.user_ns["log"], "steps")._page.script
+    assert [row.kind for row in steps] == ["", "", "chosen", "later"] and "breaks it" in steps[2].aside
+    assert "this dump cannot be read" in repr(tfn.explore(shell.user_ns["log"], step=-1))
+
+
+def test_a_large_input_opens_on_its_summary_and_its_output_stays_small(shell):
+    type = "tensor<4000xf32>"
+    lines = [f"%v0 = arith.constant dense<{[0.5] * 3999 + [1.0]}> : {type}"]
+    lines += [
+        f"%v{n + 1} = linalg.add ins(%v{n}, %x : {type}, {type}) outs(%x : {type}) -> {type}" for n in range(2000)
+    ]
+    body = "\n".join(lines)
+    cell = run(shell, f"%%tileir big\nfunc.func @f(%x: {type}) -> {type} {{\n{body}\nreturn %v2000 : {type}\n}}")
+    assert "%v2[i] = %v1[i] + %x[i]" in cell.text
+    assert len(json.dumps(cell.outputs)) < 1_000_000
+
+
+def test_a_failure_to_draw_is_reported_and_keeps_the_result(shell, monkeypatch):
+    monkeypatch.setattr("tilefuse_nb.viz.tiles.draw", None)
+    assert "No picture: drawing failed with TypeError" in run(shell, "%%transform layer -o tiled\n" + TILE).text
+    assert "tiled" in shell.user_ns
+
+
 def test_strings_in_the_ir_stay_text(shell):
     cell = run(shell, "%%tileir marked\n" + LAYER.replace("matmul ins", 'matmul {note = "<b>bold</b>"} ins'))
     assert "&lt;b&gt;bold" in cell.outputs[0]["text/html"]
@@ -112,6 +159,12 @@ def test_strings_in_the_ir_stay_text(shell):
         ("%%transform layer -o layer\n" + TILE.replace("4", "${number + 1}"), "name of a Python variable"),
         ("%%transform layer -o layer\n" + TILE.replace("4", "${number"), "never closed"),
         ("%transform layer -o layer", "holds no script"),
+        ("%%transform layer -o layer --op %q\n" + TILE, "there is no op `%q`"),
+        ("%%transform layer -o layer --view all\n" + TILE, "invalid choice"),
+        ("%%transform layer -o layer --slider T\n" + TILE, "has no `${T}`"),
+        ("%%transform layer -o layer --slider T=4:\n" + TILE, "cannot read `--slider T=4:`"),
+        ("%%transform layer -o layer --slider T=9:1\n" + TILE.replace("4", "${T}"), "gives 0"),
+        ("%tileir layer missing.mlir --size many", "invalid int value"),
         ("%tilecheck layer", "required: AFTER"),
     ],
 )

@@ -3,13 +3,11 @@
 import itertools
 
 import numpy as np
-import pytest
 
 from tilefuse_nb import ir
 from tilefuse_nb.engine.open_sizes import DEFAULT_INDEX, DEFAULT_SIZE
 from tilefuse_nb.engine.placement import compute_ops
 from tilefuse_nb.engine.trace import Traces
-from tilefuse_nb.errors import Error
 
 
 def traced(text, name, **sizes):
@@ -148,10 +146,10 @@ def test_a_guard_empties_the_iterations_that_skip_the_op():
     assert traced(in_a_loop(body), "linalg.exp").tiles([np.arange(4)]).empty.tolist() == [False, True, False, True]
 
 
-def test_an_offset_read_from_a_tensor_is_refused_with_the_reason():
+def test_an_offset_read_from_a_tensor_is_left_for_the_user_to_give():
     body = "%at = tensor.extract %offsets[%i] : tensor<8xindex>" + exp_of_slice("%at")
-    with pytest.raises(Error, match="%at, which is read from a tensor"):
-        traced(in_a_loop(body, "%a: tensor<64xf32>, %offsets: tensor<8xindex>"), "linalg.exp")
+    trace = traced(in_a_loop(body, "%a: tensor<64xf32>, %offsets: tensor<8xindex>"), "linalg.exp")
+    assert (trace.read_from_tensors, trace.sizes) == (["%at"], {"%at": 0})
 
 
 def test_a_pack_runs_over_its_outer_dimensions():

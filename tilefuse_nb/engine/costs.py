@@ -13,10 +13,13 @@ import numpy as np
 
 from tilefuse_nb.analysis.indices import destination_of, ranges_of
 from tilefuse_nb.engine.census import Census, Factor
+from tilefuse_nb.engine.dataflow import advancing_loops, input_of
 from tilefuse_nb.engine.open_sizes import settle
 from tilefuse_nb.engine.placement import (
+    BUFFER,
     COMPUTE_OPS,
     Access,
+    accesses_of,
     assembled,
     bands_of,
     compute_ops,
@@ -106,7 +109,7 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     for called in _with_callees(function, ()):
         censuses = [_census(traces, op) for op in compute_ops(called)]
         levels += _level_costs(censuses)
-        ops += _op_costs(censuses)
+        ops += _op_costs(censuses, traces)
         notes += _left_out(called, censuses)
         chosen |= {name: size for census in censuses for name, size in census.trace.sizes.items() if name not in every}
     kernels = [level for _, level in levels if not level.depth]
@@ -158,6 +161,8 @@ def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
         if op.name in _UNCOUNTED or on_tensors:
             yield f"{op.name} is not counted."
     for census in censuses:
+        for name in census.trace.read_from_tensors:
+            yield f"{name} is read from a tensor, and is counted as {census.trace.sizes[name]} in every iteration."
         if census.trace.guarded_by_data:
             yield f"{census.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
 
@@ -178,7 +183,7 @@ def operations_per_point(op: Op) -> int:
     )
 
 
-def _op_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, OpCost]]:
+def _op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
     kernels: dict[Op, list[Census]] = {}  # by outermost loop
     for census in censuses:
         for loop in census.trace.loops[:1]:
@@ -188,6 +193,7 @@ def _op_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, OpCost]]:
     for census in censuses:
         op, computed = census.trace.op, census.points()
         distinct = math.prod(int(census.length(axis, 0).item()) for axis in census.trace.axes)
+        distinct *= math.prod(census.trips[number] for number in advancing_loops(census.trace, traces))
         earlier = copies.setdefault((op.name, op.location and op.location.offset, census.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(census, earlier), 0)
         earlier.append(census)
@@ -253,7 +259,8 @@ def _level_cost(depth: int, band: Sequence[Op], inside: Sequence[Census]) -> Lev
     variables = len(ranges_of(*loops_around(band[0]), *band)) if is_loop else 0
     tensors: dict[Hashable, list[_Touch]] = {}
     for census in inside:
-        for access in census.trace.accesses:
+        for placed, own in zip(census.trace.accesses, accesses_of(census.trace.op, {})):
+            access = own if own.root.made_by(BUFFER) else placed  # a buffer is reused, wherever its contents belong
             tensors.setdefault(_storage(access), []).append(_Touch(census, access))
     moved = held = 0
     for touches in tensors.values():
@@ -278,8 +285,7 @@ def _is_in(value: Value, loop: Op) -> bool:
 
 def _is_loaded(access: Access, loop: Op) -> bool:
     """Whether the op reads elements that were there before the iteration."""
-    value = access.value if access.role == "reads" else destination_of(access.value)
-    if access.role == "writes" or not value:
+    if not (value := input_of(access)):
         return False
     while _is_in(value, loop) and (source := _viewed(value)):
         value = source

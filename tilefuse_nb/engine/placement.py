@@ -9,14 +9,17 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.indices import Span, destination_of, expression, ranges_of, shape_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.packing import layout_of
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import EMPTIES, INSERTS, slice_dimensions
-from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
-COMPUTE_OPS = STRUCTURED_OPS | {"linalg.softmax", "linalg.pack", "linalg.unpack", "tensor.pad"}
+BUFFER = "bufferization.alloc_tensor"
+_ELEMENTWISE = ("linalg.softmax", "bufferization.materialize_in_destination")  # their source has their result's shape
+COMPUTE_OPS = STRUCTURED_OPS | {*_ELEMENTWISE, "linalg.pack", "linalg.unpack", "tensor.pad"}
 _PLACING_ROUNDS = 4
 _OWNERS = ("block", "warpgroup", "warp", "thread", "lane")
 
@@ -106,7 +109,7 @@ def assembled(tile: Value) -> Value:
             return assembled(user.result)
         if user.name == "tensor.cast" and len(tile.users) == 1:
             return assembled(user.result)
-        if user.name == "scf.yield" and user.parent_op:
+        if user.name in ("scf.yield", "iree_gpu.yield") and user.parent_op:
             return assembled(user.parent_op.results[user.operands.index(tile)])
     return tile
 
@@ -127,7 +130,7 @@ def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
         pairs = zip([*op.values("ins"), *op.results], structure_of(op).maps)
         return [(value, map.results) for value, map in pairs if value.type.is_tensor]
     identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
-    return [(op.operands[0], identity if op.name == "linalg.softmax" else ()), (op.result, identity)]
+    return [(op.operands[0], identity if op.name in _ELEMENTWISE else ()), (op.result, identity)]
 
 
 def image(subscript: Index, sizes: Sequence[Index]) -> Span:
@@ -157,6 +160,10 @@ def _outside_branch(tensor: Value) -> Value:
     return tensor
 
 
+def _is_fresh(tensor: Value) -> bool:
+    return bool(tensor.made_by(*EMPTIES)) and not tensor.made_by(BUFFER)
+
+
 def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
     """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
     slices: list[Op] = []
@@ -170,10 +177,14 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
             number = carried(loop).index(value)
             init = loop.values("inits")[number]
             value = loop.results[number] if init.made_by(*EMPTIES) else init
+        elif not value.op and (barrier := value.block.parent) and barrier.name == BARRIER_REGION:
+            value = barrier.operands[value.number]
+        elif barrier := value.made_by(BARRIER_REGION):
+            named, value = named or value, barrier.body.yielded[value.number]
         else:
             named = named or value
             # Each use of one `tensor.empty` is a tensor of its own, which may lie anywhere.
-            if not (destination := destination_of(value)) or destination.made_by(*EMPTIES):
+            if not (destination := destination_of(value)) or _is_fresh(destination):
                 break
             value = destination
     root = _outside_branch(value)
@@ -246,10 +257,20 @@ def _movers(offset: Index) -> int:
     return len(index.variables(offset))
 
 
-def _unpacked_places(unpack: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
-    """A tile that begins inside an inner tile unpacks whole ones, so its source says where its result lies."""
-    layout, (source, result) = layout_of(unpack), accesses
-    if len(source.axes) == layout.packed.type.rank:
+def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
+    """For a tile that was padded, or unpacked in whole inner tiles, only the source says where the result lies."""
+    if op.name not in ("tensor.pad", "linalg.unpack") or len(accesses[0].axes) != op.operands[0].type.rank:
+        return
+    source, result = accesses
+    if op.name == "tensor.pad":
+        for number, axis, low in zip(result.subscripts, source.axes, op.mixed("low")):
+            is_clamped = any(
+                isinstance(atom, Call) and atom.function in ("min", "max") for atom in index.atoms(axis.tile_offset)
+            )
+            if expression(low) == 0 and not is_clamped:
+                yield number, Span(axis.tile_offset, axis.tiled_extent)
+    else:
+        layout = layout_of(op)
         for plain, (number, outer) in enumerate(zip(result.subscripts, layout.to_plain_order(source.axes))):
             tile = expression(layout.tiles.get(plain, 1))
             yield number, Span(outer.tile_offset * tile, outer.tiled_extent * tile)
@@ -262,10 +283,17 @@ def place_temporaries(outermost: Op) -> Origins:
     def place(root: Value, number: int, axis: Axis, offset: Index, extent: Index) -> None:
         origin = offset - axis.tile_offset + seen.get((root, number), Span(0, 0)).offset
         loops = [loop for atom in index.variables(origin) if isinstance(atom, Value) and (loop := loop_of(atom))]
-        if root.op and _movers(offset) > _movers(axis.tile_offset) and all(loop.encloses(root.op) for loop in loops):
+        # A buffer that each iteration fills anew may be made outside the loop.
+        inside = users.get(root, []) if root.made_by(BUFFER) else [root.op] * bool(root.op)
+        is_in_scope = inside and all(op and loop.encloses(op) for loop in loops for op in inside)
+        if is_in_scope and _movers(offset) > _movers(axis.tile_offset):
             origins[root, number] = Span(origin, extent)
 
     nest = [user for user in outermost.walk() if user.name in (*INSERTS, *COMPUTE_OPS)]
+    users: dict[Value, list[Op | None]] = {}
+    for op in compute_ops(outermost):
+        for access in accesses_of(op, {}):
+            users.setdefault(access.root, []).append(op)
     for _ in range(_PLACING_ROUNDS):
         before = dict(origins)
         for user in reversed(nest):
@@ -280,9 +308,8 @@ def place_temporaries(outermost: Op) -> Origins:
             elif user.name in COMPUTE_OPS:
                 accesses = accesses_of(user, origins)
                 space = loop_axes(user, accesses)
-                if user.name == "linalg.unpack":
-                    for number, (offset, extent) in _unpacked_places(user, accesses):
-                        place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
+                for number, (offset, extent) in _places_by_source(user, accesses):
+                    place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
                 offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}
                 for access in accesses:
                     for number, subscript in access.subscripts.items():

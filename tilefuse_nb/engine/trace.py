@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, size_of
-from tilefuse_nb.engine.open_sizes import default_for
+from tilefuse_nb.engine.open_sizes import default_for, is_read_from_tensor
 from tilefuse_nb.engine.placement import (
     Origins,
     accesses_of,
@@ -92,10 +92,11 @@ class Trace:
             if (branch := inner.parent_op) and branch.name == "scf.if":
                 condition = index.variable(branch.operand("condition"))
                 try:
-                    self.inputs_of(condition)
-                    self.guards.append((condition, inner.block is branch.body))
+                    is_known = not any(map(is_read_from_tensor, self.inputs_of(condition)))
                 except Error:
-                    self.guarded_by_data = True
+                    is_known = False
+                self.guards += [(condition, inner.block is branch.body)] * is_known
+                self.guarded_by_data |= not is_known
 
         every_axis = [*self.axes, *(axis for access in self.accesses for axis in access.axes)]
         parts = [part for range in self.ranges for part in range[1:]] + [part for axis in every_axis for part in axis]
@@ -103,6 +104,7 @@ class Trace:
         unknown = [atom for atom in self.inputs_of(*parts, *dict(self.guards)) if atom not in variables]
         self._given = {atom: sizes.get(str(atom), default_for(atom)) for atom in unknown}
         self.sizes = {str(atom): value for atom, value in self._given.items()}  # what the program leaves open
+        self.read_from_tensors = [str(atom) for atom in unknown if is_read_from_tensor(atom)]
 
     def _tie_sizes(self) -> None:
         """A `?` that must agree with another size follows it, so that no choice of sizes is inconsistent."""
@@ -128,6 +130,8 @@ class Trace:
             if not (loop := loop_of(atom)) or atom not in carried(loop):
                 return None
             raise Error(f"its tiles depend on {atom}, which a loop carries from one iteration to the next")
+        if is_read_from_tensor(atom):
+            return None  # the caller gives one value, for all iterations
         if (constant := constant_value(atom)) is not None:
             return [self._meanings.setdefault(atom, int(constant))]
         if op.name in _FUNCTIONS or op.name == "arith.cmpi":
@@ -136,8 +140,7 @@ class Trace:
             return [self._meanings.setdefault(atom, meaning)]
         if op.name == "func.call" and not op.operands and not loops_around(op):
             return None  # as good as an argument
-        origin = "is read from a tensor" if op.name == "tensor.extract" else f"comes from {op.name}"
-        raise Error(f"its tiles depend on {atom}, which {origin}, so only a run could place them")
+        raise Error(f"its tiles depend on {atom}, which comes from {op.name}, so only a run could place them")
 
     def inputs_of(self, *expressions: Index) -> list[Atom]:
         """The induction variables and open sizes that the expressions depend on."""

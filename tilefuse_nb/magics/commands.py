@@ -14,11 +14,12 @@ from typing import Any
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
-from traitlets import Bool, Enum, Int, Unicode
+from traitlets import Bool, Enum, Int
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
+from tilefuse_nb.codegen.backends import BACKENDS
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import Check, log_stages, opening, script_stages
@@ -37,7 +38,7 @@ from tilefuse_nb.viz.widget import ExplorerWidget, failure
 FIRST_LINE = 2  # of a cell's body: the magic itself stands on line 1
 
 _NO_CHECK = argument("--no-check", action="store_true", help="do not run the programs to compare them")
-_BACKEND = argument("--backend", help="check the kernel compiled for cpu, cuda or cuda-sim too")
+_BACKEND = argument("--backend", choices=BACKENDS, help="check the kernel compiled for it too")
 
 
 def _picture_arguments(magic: Any) -> Any:
@@ -52,7 +53,9 @@ class TileMagics(Magics):
 
     view = Enum([*VIEWS, CLOSED], "tiles", help="The view that a cell opens on.").tag(config=True)
     check = Bool(True, help="Whether a transform or a pass log is checked.").tag(config=True)
-    backend = Unicode("numpy", help="With cpu, cuda or cuda-sim, that kernel is checked too.").tag(config=True)
+    backend = Enum(list(BACKENDS), "numpy", help="With cpu, cuda or cuda-sim, that kernel is checked too.").tag(
+        config=True
+    )
     size = Int(None, allow_none=True, min=0, help="The value of every `?` in the pictures.").tag(config=True)
     theme = Enum(list(THEMES), "light", help="Of the PNG that is saved with a cell's output.").tag(config=True)
     memory = Int(limits.RUN_MEMORY, min=1, help="The bytes that a check may take.").tag(config=True)

@@ -65,12 +65,12 @@ def _known(theme: str) -> str:
 
 def bundle(page: Page, theme: str, widget_id: str | None) -> Bundle:
     """One output as a widget, as a PNG and in words. A front end shows the best that it can."""
-    from tilefuse_nb.viz.figure import SCREEN_DPI, figure_of, page_width, rendered
+    from tilefuse_nb.viz.figure import figure_of, page_width, small_png
 
     scene, metadata = page.scene, {}
     data: dict[str, Any] = {"text/plain": str(scene)}
     if scene.marks:
-        data["image/png"] = b64encode(rendered(figure_of(scene, theme), "png", SCREEN_DPI)).decode()
+        data["image/png"] = b64encode(small_png(figure_of(scene, theme))).decode()
         metadata["image/png"] = {"width": page_width(scene)}
     if widget_id:
         data[WIDGET_VIEW] = {"version_major": 2, "version_minor": 1, "model_id": widget_id}

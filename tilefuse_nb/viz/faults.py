@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
+from tilefuse_nb.engine.dataflow import makers, shared_loops
 from tilefuse_nb.engine.placement import by, function_of, loops_around
 from tilefuse_nb.engine.verdict import Finding
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import loop_of, parallel_inserts
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.dataflow import makers, shared_loops
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Shelf, rulers_for, runs
 from tilefuse_nb.viz.scene import Box, Scene, Spot
@@ -86,7 +86,7 @@ class Fault:
             self._draw_slices(shelf, self.culprit, finding.element)
         scene.facts["element"] = finding.element
         if self.selections and self.selections[0]:
-            who = "two iterations are" if len(self.selections) > 1 else "iteration is"
+            who = "iterations are" if len(self.selections) > 1 else "iteration is"
             scene.notes.append(f"The guilty {who} outlined in red.")
 
     def _frame(self, shelf: Shelf, title: str, caption: str, footer: str, window: Bounds, axes: Sequence[int]) -> Frame:

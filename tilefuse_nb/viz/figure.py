@@ -11,17 +11,20 @@ from itertools import groupby
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import BoxStyle
 from matplotlib.path import Path
+from PIL import Image
 
 from tilefuse_nb.viz.layout import CHARACTER, LINE
 from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Scene
 from tilefuse_nb.viz.styles import STYLES, THEMES
 
-SCREEN_DPI = 108
+_SCREEN_DPI, _PRINT_DPI = 108, 216
 _HEADER = 28
 _NARROWEST = 640
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
@@ -32,7 +35,7 @@ class Picture(Figure):
     """A figure that shows in a notebook without pyplot."""
 
     def _repr_png_(self) -> bytes:
-        return rendered(self, "png", SCREEN_DPI)
+        return small_png(self)
 
 
 @contextmanager
@@ -44,11 +47,26 @@ def _own_settings() -> Iterator[None]:
         yield
 
 
-def rendered(figure: Figure, format: str, dpi: int) -> bytes:
+def rendered(figure: Figure, format: str) -> bytes:
     file = io.BytesIO()
     undated = {"png": {"Software": None}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}[format]
     with _own_settings():
-        figure.savefig(file, format=format, dpi=dpi, metadata=undated, facecolor="auto")
+        figure.savefig(file, format=format, dpi=_PRINT_DPI, metadata=undated, facecolor="auto")
+    return file.getvalue()
+
+
+def pixels(figure: Figure) -> Image.Image:
+    canvas = FigureCanvasAgg(figure)
+    figure.set_dpi(_SCREEN_DPI)
+    with _own_settings():
+        canvas.draw()  # type: ignore[no-untyped-call]
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+
+
+def small_png(figure: Figure) -> bytes:
+    """For a notebook. A picture has few colours, so a palette makes it a third of the size."""
+    file = io.BytesIO()
+    pixels(figure).quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
     return file.getvalue()
 
 

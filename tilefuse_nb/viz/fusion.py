@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -11,13 +12,13 @@ import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.engine.census import Census
+from tilefuse_nb.engine.dataflow import input_of, makers, producers_of, shared_loops
 from tilefuse_nb.engine.placement import bands_of, function_of, loops_around
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.cuts import cuts_around, nearest
-from tilefuse_nb.viz.dataflow import makers, shared_loops
 from tilefuse_nb.viz.graph import draw_graph
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import CHARACTER, SMALLEST_MARK, Frame, Panel, Shelf, centred, legend, rulers_for
@@ -29,16 +30,8 @@ from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, slice_text
 
 _NODES, _MAPS = 12, 5
 _CELLS = 17  # along a side of a heat map: 8 tiles and their halos, and one more
-_CUTS = 1024  # along a side, before neighbours that are computed equally often are joined
+_CUTS = (1024, 256, 64)  # along a side, before neighbours that are computed equally often are joined
 _SIDE = 170
-
-
-def producers_of(subject: Subject, op: Op) -> list[Op]:
-    """Of what it reads, and of what it adds into."""
-    accesses = subject.trace(op).accesses
-    reads = [access.value for access in accesses if access.role == "reads"]
-    reads += [op.values("outs")[access.value.number] for access in accesses if access.role == "updates"]
-    return [maker for maker in dict.fromkeys(maker for value in reads for maker in makers(value)) if maker is not op]
 
 
 def last_consumer(subject: Subject, op: Op) -> Op:
@@ -58,30 +51,33 @@ class _Producer(NamedTuple):
     result: Operand
     computed: int  # elements, counting each time
     distinct: int
+    repeating: list[int]  # the induction variables whose iterations may compute an element again
 
 
 def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
     upstream = [consumer]
     for op in upstream:
-        upstream += [maker for maker in producers_of(subject, op) if maker not in upstream][: _NODES - len(upstream)]
+        upstream += [maker for maker in producers_of(subject.trace(op)) if maker not in upstream][
+            : _NODES - len(upstream)
+        ]
     later = [op for op in subject.ops[subject.ops.index(consumer) + 1 :][:50] if consumer in _makers_of(op)]
     ops = sorted({*upstream, *later[:2]}, key=subject.ops.index)
     if len(ops) == 1:
         raise Error("no other op makes what it reads or reads what it makes, so there is nothing to fuse")
 
-    trace, direct = subject.trace(consumer), producers_of(subject, consumer)
+    trace, direct = subject.trace(consumer), producers_of(subject.trace(consumer))
     selection = selection_in(trace, choice.at)
     near = [op for op in upstream[1:] if op in direct or shared_loops(op, consumer)]
     producers = [_producer(subject, op) for op in near]
     asides = {p.op: f"{p.computed / p.distinct:.3g}{TIMES}" for p in producers if p.computed > p.distinct > 0}
-    draw_graph(scene, subject, ops, {op: producers_of(subject, op) for op in ops}, consumer, asides)
+    draw_graph(scene, subject, ops, {op: producers_of(subject.trace(op)) for op in ops}, consumer, asides)
 
     depth = max([1, *(len(bands_of(shared_loops(op, consumer))) for op in near)])
     levels = levels_of(trace, bands_for(trace, subject.name)[:depth], selection, choice.zoom or (), None)
     if not levels:
         raise Error("its outermost loop has no iterations")
     shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
-    side = _SIDE + 50 * (len(grids) + len(producers) <= 2)
+    side = _SIDE + (len(grids) + len(producers) <= 2) * (170 if len(trace.axes) == 1 else 50)
     frames = [shelf.add([grid.panel(side)._replace(caption=_caption(subject, grid))])[0] for grid in grids]
     needs = _Needs(subject, grids, producers[:_MAPS])
     counts = needs.add_heat_maps(shelf, side)
@@ -91,7 +87,9 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
     scene.hint = "Point at a tile to see what it needs. Click an op to make it the consumer."
     shown = sorted(counts) if len(counts) <= 5 else [min(counts), max(counts)]
     heat = [("tile" if n else "frame", _heat(n, max(counts)), _how_often(n)) for n in shown]
-    legend(scene, [*heat, ("selected", "", "needed by the tile")] if heat else [], shelf.margin + 33)
+    has_extra = any(mark.style == "made" for spot in scene.spots for mark in spot.marks)
+    outlines = [("selected", "", "needed by the tile"), *[("made", "", "computed with it")] * has_extra]
+    legend(scene, heat and heat + outlines, shelf.margin + 33)
 
     scene.words.append(scene.rest.says)
     for producer in producers:
@@ -115,15 +113,15 @@ def _caption(subject: Subject, grid: Grid) -> str:
     return grid.panel(0).caption if grid.depth else f"of the consumer, {subject.result_name(grid.trace.op)}"
 
 
-def _repeating_loops(census: Census) -> list[int]:
-    """All but those that only step through a reduction: such a loop finishes an element, and does not repeat it."""
+def _repeating_loops(census: Census, advancing: Sequence[int]) -> list[int]:
+    """A loop that steps through a reduction finishes an element, and one that brings new inputs replaces it."""
     trace = census.trace
 
     def movers(kind: str) -> set[int]:
         used = trace.inputs_of(*(axis.offset for axis, own in zip(trace.axes, trace.iterators) if own == kind))
         return {number for number, loop in enumerate(trace.ranges) if loop.variable in used}
 
-    return [number for number in census.loops if number not in movers("reduction") - movers("parallel")]
+    return sorted(set(census.loops) - set(advancing) - (movers("reduction") - movers("parallel")))
 
 
 def _producer(subject: Subject, op: Op) -> _Producer:
@@ -131,7 +129,10 @@ def _producer(subject: Subject, op: Op) -> _Producer:
     result = next(o for o in operands_of(subject, census.trace, [0] * len(census.loops)) if o.access.role != "reads")
     lengths = [int(census.length(axis, 0).item()) for axis in census.trace.axes]
     each = math.prod(length for length, kind in zip(lengths, census.trace.iterators) if kind != "parallel")
-    return _Producer(op, result, census.points() // max(each, 1), math.prod(lengths) // max(each, 1))
+    advancing = subject.advancing_loops(op)
+    distinct = math.prod([*lengths, *(census.trips[number] for number in advancing)])
+    computed, distinct = (min(points, census.points()) // max(each, 1) for points in (census.points(), distinct))
+    return _Producer(op, result, computed, distinct, _repeating_loops(census, advancing))
 
 
 def _tally(producer: _Producer) -> str:
@@ -150,28 +151,32 @@ def _heat(times: int, most: int) -> str:
     return styles.blend(styles.TWICE, styles.OFTEN, math.log(times / 2) / math.log(max(most, 4) / 2))
 
 
+class _Region(NamedTuple):
+    needed: Bounds | None
+    made: Bounds | None  # only if it is more
+
+
+def _is_more(made: Bounds | None, needed: Bounds | None) -> bool:
+    return made is not None and needed is not None and _around([made, needed]) == made != needed
+
+
 class _Needs:
     def __init__(self, subject: Subject, grids: Sequence[Grid], producers: Sequence[_Producer]) -> None:
         self.subject, self.grids, self.producers = subject, grids, producers
         self.consumer, self.frames = grids[0].trace, list[Frame]()
 
-    def regions(self, grid: Grid, tiles: Sequence[Tile]) -> list[list[Bounds | None]]:
-        """For each producer, what each tile needs of it."""
-        return [self._regions(producer, grid, tiles) for producer in self.producers]
+    def _regions(self, producer: _Producer, grid: Grid, tiles: Sequence[Tile]) -> list[_Region]:
+        made = self._made(producer, grid, tiles)
+        reads = [number for number, _ in enumerate(self.consumer.accesses) if self._is_fed_by(producer, number)]
+        needed = [_around([tile.slices[number] for number in reads]) for tile in tiles] if reads else made
+        return [_Region(need, make if _is_more(make, need) else None) for need, make in zip(needed, made)]
 
-    def _regions(self, producer: _Producer, grid: Grid, tiles: Sequence[Tile]) -> list[Bounds | None]:
-        level, trace = grid.level, self.subject.trace(producer.op)
-        shared = len(ranges_of(*shared_loops(producer.op, self.consumer.op)))
-        reads = [
-            number
-            for number, access in enumerate(self.consumer.accesses)
-            if access.role != "writes" and self._is_fed_by(producer, number)
-        ]
-        if shared < level.first_variable + len(level.trips) and reads:
-            return [_around([tile.slices[number] for number in reads]) for tile in tiles]
+    def _made(self, producer: _Producer, grid: Grid, tiles: Sequence[Tile]) -> list[Bounds | None]:
+        """In the loops that it shares with each tile."""
+        trace, shared = self.subject.trace(producer.op), len(ranges_of(*shared_loops(producer.op, self.consumer.op)))
         if not shared:
-            return [producer.result.whole] * len(tiles)
-        outer, written = grid.selection[: level.first_variable], trace.accesses.index(producer.result.access)
+            return [None] * len(tiles)
+        outer, written = grid.selection[: grid.level.first_variable], trace.accesses.index(producer.result.access)
         ends = np.array([[[*outer, *tile.iterations], [*outer, *tile.last]] for tile in tiles])
         made = trace.tiles(list(np.moveaxis(ends, -1, 0)[:shared]))
         return [None if empty.all() else _around(box.tolist()) for box, empty in zip(made.slices[written], made.empty)]
@@ -179,39 +184,36 @@ class _Needs:
     def _is_fed_by(self, producer: _Producer, number: int) -> bool:
         """Directly, with no reshape between them."""
         access = self.consumer.accesses[number]
-        value = access.value if access.role == "reads" else self.consumer.op.values("outs")[access.value.number]
+        value = input_of(access)
         shape = [self.consumer.value(axis.extent, self.grids[0].selection) for axis in access.axes]
-        return producer.op in makers(value) and shape == producer.result.shape
+        return bool(value and producer.op in makers(value)) and shape == producer.result.shape
 
     def pointing_at(self, grid: Grid) -> Callable[[Tile], Spot]:
         tiles = [*grid.level.cells, grid.level.selected]
-        regions = self.regions(grid, tiles)
+        regions = [self._regions(producer, grid, tiles) for producer in self.producers]
         owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[: grid.depth]]
-        links = [self.subject.link(op) for op in (*grid.level.band.loops, self.consumer.op)]
 
         def spot(tile: Tile) -> Spot:
-            marks: list[Mark] = []
-            needs = []
+            marks, needs = list[Mark](), list[str]()
             for producer, frame, each in zip(self.producers, self.frames, regions):
-                if not tile.is_empty and (region := each[tiles.index(tile)]) is not None:
-                    marks += [Box("selected", frame.place(region, SMALLEST_MARK))] * frame.shows(region)
-                    marks.append(frame.below(slice_text(region)))
-                    needs.append(producer.result.name + slice_text(region))
+                needed, made = each[tiles.index(tile)]
+                if needed is not None and not tile.is_empty:
+                    shown = [(style, box) for style, box in (("made", made), ("selected", needed)) if box is not None]
+                    marks += [Box(style, frame.place(box, SMALLEST_MARK)) for style, box in shown if frame.shows(box)]
+                    marks.append(frame.below(slice_text(needed)))
+                    extra = f" (of {slice_text(made)} computed)" if made else ""
+                    needs.append(producer.result.name + slice_text(needed) + extra)
             owner = " / ".join([*owners, grid.level.band.owner(tile)])
-            return Spot(
-                NOWHERE, f"{owner} need{'s' * (not tile.is_group)} {', '.join(needs) or 'nothing'}", marks, links=links
-            )
+            says = f"{owner} need{'s' * (not tile.is_group)} {', '.join(needs) or 'nothing'}"
+            return Spot(NOWHERE, says, marks, links=grid.links(self.subject))
 
         return spot
 
     def add_heat_maps(self, shelf: Shelf, side: int) -> set[int]:
         """Returns the counts that occur."""
         last = self.grids[-1]
-        focus = [
-            regions[0] or p.result.whole
-            for p, regions in zip(self.producers, self.regions(last, [last.level.selected]))
-        ]
-        maps = [_counts(self.subject.census(p.op), p.result, region) for p, region in zip(self.producers, focus)]
+        focus = [self._regions(p, last, [last.level.selected])[0].needed or p.result.whole for p in self.producers]
+        maps = [_counts(self.subject.census(p.op), p, region) for p, region in zip(self.producers, focus)]
         counts = {times for cells in maps for _, times in cells}
         for producer, cells in zip(self.producers, maps):
             result, window = producer.result, _around([bounds for bounds, _ in cells])
@@ -232,7 +234,7 @@ class _Needs:
                 shelf.scene.marks += centred(str(times), frame.place(bounds)) * bool(times)
             x, y, width, _ = frame.rect
             shelf.scene.add_zone(
-                title, [*spots, Spot((x, y - 50, width, 32), self.subject.label(producer.op), links=links)]
+                title, [*spots, Spot((x - 4, y - 52, width + 8, 35), self.subject.label(producer.op), links=links)]
             )
         return counts
 
@@ -241,18 +243,26 @@ def _around(boxes: Sequence[Bounds]) -> Bounds:
     return [[min(ends[0] for ends in axis), max(ends[1] for ends in axis)] for axis in zip(*boxes)]
 
 
-def _counts(census: Census, result: Operand, focus: Bounds) -> list[tuple[Bounds, int]]:
+def _counts(census: Census, producer: _Producer, focus: Bounds) -> list[tuple[Bounds, int]]:
+    """Of as much of the result as can be counted at once."""
+    for cuts in _CUTS:
+        with suppress(Error):
+            return _counts_near(census, producer, focus, cuts)
+    return _counts_near(census, producer, focus, _CELLS)
+
+
+def _counts_near(census: Census, producer: _Producer, focus: Bounds, cuts: int) -> list[tuple[Bounds, int]]:
     """Cells of the result around the focus, in the focus's first plane, and how often each is computed."""
-    edges = [[start, start + 1] for start, _ in focus]
+    result, edges = producer.result, [[start, start + 1] for start, _ in focus]
     is_small = all(result.shape[axis] <= _CELLS for axis in result.axes)  # then each element gets its own number
     for axis in result.axes:
         offsets, sizes, strides = (census.values(part) for part in result.access.axes[axis][:3])
-        edges[axis] = cuts_around(focus[axis][0], result.whole[axis], offsets, sizes, 0 if is_small else strides, _CUTS)
+        edges[axis] = cuts_around(focus[axis][0], result.whole[axis], offsets, sizes, 0 if is_small else strides, cuts)
     starts = [
         np.reshape(each[:-1], (1,) * len(census.loops) + ((1, -1) if [axis] == result.axes[-1:] else (-1, 1)))
         for axis, each in enumerate(edges)
     ]
-    counts = census.coverage(list(zip(result.access.axes, starts)), _repeating_loops(census))
+    counts = census.coverage(list(zip(result.access.axes, starts)), producer.repeating)
     counts = np.broadcast_to(counts, [1, 1, *(len(edges[axis]) - 1 for axis in result.axes)][-2:])
     for side, axis in zip((1, 0), reversed(result.axes)) if not is_small else ():
         changes = np.flatnonzero(np.diff(counts, axis=side, prepend=-1).any(1 - side))

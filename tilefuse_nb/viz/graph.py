@@ -74,7 +74,7 @@ def draw_graph(
         scene.marks += [Box("chosen", rect)] * (op is chosen)
         pick = {**NEW_OP, "op": subject.ops.index(op)}
         spots.append(Spot(rect, subject.label(op), links=[subject.link(op)], pick=pick))
-    scene.add_zone("loops", loop_spots)
+    scene.add_zone("loop boxes", loop_spots)
     scene.add_zone("ops", spots, ops.index(chosen))
     scene.reach(2 * left + _WIDTH + _LANE * min(len(far), 5), y + 8)
 

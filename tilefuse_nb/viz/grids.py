@@ -11,6 +11,7 @@ from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Ruler, centred, lengths
 from tilefuse_nb.viz.levels import Level, Tile
 from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Patch, Rect, Scene, Spot, replaced
+from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds
 
 _WIDE_TILE = 26  # pixels: enough for a label
@@ -55,14 +56,13 @@ class Grid:
             length = max(length, min(longest, len({place[axis][0] for place in self._places}) * _WIDE_TILE))
             rulers.append(Ruler(names[axis], axis, start, stop, round(length * (stop - start) / span)))
             overhangs.append(length - rulers[-1].length)
-        size = by(level.full) or "one element"
         space = f"iteration space {by(names)}" if 0 < len(names) <= 3 else "iteration space"
         # Nothing that sets the panel's width may change with the selection, or panels would move under the pointer.
         return Panel(
             title=title or (counted(level.trips, level.band.noun) if level.band.names else "not tiled"),
             caption=f"in the marked {self._outer}" if self._outer else space,
             rulers=rulers,
-            footer=f"each {size}" if level.band.names else size,
+            footer=level.size_text,
             overhang=(overhangs[-1], overhangs[-2]),
             least_width=longest,
         )
@@ -79,6 +79,9 @@ class Grid:
         for at, trips in zip(tile.iterations, level.trips):
             time, total = time * trips + at, total * trips
         return styles.blend(styles.FIRST_STEP, styles.LAST_STEP, time / max(total - 1, 1))
+
+    def links(self, subject: Subject) -> list[str]:
+        return [*map(subject.link, self.level.band.loops), subject.tile_link(self.trace.op)]
 
     def is_short(self, tile: Tile) -> bool:
         sizes = (stop - start for start, stop in tile.box)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
-from tilefuse_nb.engine.placement import bands_of, counted, noun_for, owner_of
+from tilefuse_nb.engine.placement import bands_of, by, counted, noun_for, owner_of
 from tilefuse_nb.engine.trace import Tiles, Trace
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz.wording import Bounds
@@ -76,8 +77,14 @@ class Level(NamedTuple):
     cells: list[Tile]
     selected: Tile
     parent: Bounds  # the box that they cut up
-    full: list[int]  # the size of a tile that is not short
+    full: list[int]  # the most common size along each axis; a tile with less is short
+    largest: list[int]
     hidden: list[int]  # variables that the panel does not show all of, and cannot zoom out on
+
+    @property
+    def size_text(self) -> str:
+        size = by(self.largest) or "one element"
+        return f"each {'up to ' * (self.full != self.largest)}{size}" if self.band.names else size
 
 
 def bands_for(trace: Trace, name: Callable[[Value], str]) -> list[Band]:
@@ -151,10 +158,13 @@ def _level(
     behind = [axis for axis, moved in enumerate(movers) if axis not in axes and set(moved) & set(shown)]
     cells = [c for c in _cells(trace, outer, windows) if all(c.box[a][0] == selected.box[a][0] for a in behind)]
     singles = [*_cells(trace, outer, [range(1)] * len(trips)), selected, *(c for c in cells if not c.is_group)]
-    full = [max(tile.box[axis][1] - tile.box[axis][0] for tile in singles) for axis in range(len(movers))]
+    spans = [{tuple(tile.box[axis]) for tile in singles} for axis in range(len(movers))]
+    sizes = [sorted((stop - start for start, stop in each if start < stop), reverse=True) or [0] for each in spans]
     on_show = [len({cell.iterations[n] for cell in cells}) for n in range(len(trips))]
     hidden = [n for n, count in enumerate(trips) if on_show[n] < count and not (is_grid and n in shown)]
-    return Level(band, first, trips, movers, axes, cells, selected, parent, full, hidden)
+    return Level(
+        band, first, trips, movers, axes, cells, selected, parent, [*map(mode, sizes)], [*map(max, sizes)], hidden
+    )
 
 
 def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[range]:
@@ -192,9 +202,8 @@ def _cells(trace: Trace, outer: Sequence[int], windows: Sequence[range]) -> list
     shape, count = tiles.empty.shape, tiles.empty.size
 
     def rows(columns: Sequence[np.ndarray]) -> list[list[int]]:
-        return (
-            np.array([np.broadcast_to(c, shape).ravel() for c in columns], int).T.reshape(count, len(columns)).tolist()
-        )
+        table = np.array([np.broadcast_to(column, shape).ravel() for column in columns], int)
+        return list(table.T.reshape(count, len(columns)).tolist())
 
     def boxes(array: np.ndarray) -> list[Bounds]:
         return list(array.reshape(count, *array.shape[-2:]).tolist())

@@ -99,7 +99,7 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
             opened = around
             text, aside = "  " * (indent + len(around)) + subject.notation(op), _bytes(account, op) or _tile(op)
             pick = {**NEW_OP, "op": numbers[op]}
-            rows.append(Row(text, "chosen" * (op is chosen), "", aside, [subject.link(op)], pick))
+            rows.append(Row(text, "chosen" * (op is chosen), "", aside, subject.links(op), pick))
     focus = next((number for number, row in enumerate(rows) if row.kind), 0)
     return _window(rows, focus, _SHOWN_ROWS, _SHOWN_ROWS // 2)
 
@@ -146,11 +146,10 @@ def _links(subject: Subject, op: Op) -> list[str]:
     """A line of an op's body belongs to the op, and so does a slice that it reads or that takes its result."""
     whole = next((outer for outer in op.ancestors() if outer.name in COMPUTE_OPS), op)
     if whole.name in COMPUTE_OPS or whole.name in LOOPS:
-        return [subject.link(whole)]
+        return subject.links(whole)
     near = [user for result in op.results for user in result.users] + [value.op for value in op.values("source")]
-    return (
-        [subject.link(other) for other in near if other and other.name in COMPUTE_OPS] if "offsets" in op.groups else []
-    )
+    owners = [other for other in near if "offsets" in op.groups and other and other.name in COMPUTE_OPS]
+    return [link for owner in owners for link in subject.links(owner)]
 
 
 def _with_changes(rows: list[Row], earlier: Sequence[str]) -> list[Row]:

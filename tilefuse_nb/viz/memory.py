@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.engine.placement import COMPUTE_OPS
 from tilefuse_nb.engine.threads import WARP
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op
@@ -14,10 +15,11 @@ from tilefuse_nb.viz.history import WarpAccess
 from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
-from tilefuse_nb.viz.wording import listed, shortened
+from tilefuse_nb.viz.wording import ARROW, listed, shortened
 
 SECTOR, LINE, BANKS, WORD = 32, 128, 32, 4  # bytes, but for the banks
 _LISTED, _ROW, _LIST_WIDTH, _COLUMN = 14, 22, 330, 18
+_GRADES = ((styles.ONCE, "near the best"), (styles.TWICE, "twice that"), (styles.OFTEN, "4 times or more"))
 
 Addresses = Sequence[int | None]  # for each lane, in bytes; None if it is idle
 
@@ -73,6 +75,11 @@ def _verdict(access: WarpAccess, warp: int) -> tuple[str, float]:
     return count(touched, "sector"), touched / max(_fewest_sectors(addresses, access.width), 1)
 
 
+def _maker(subject: Subject, access: WarpAccess) -> str:
+    op = access.op
+    return f"{op.title} {ARROW} {subject.result_name(op)}" if op and op.name in COMPUTE_OPS else access.text
+
+
 def _describe(access: WarpAccess) -> str:
     return f"{'store to' if access.is_write else 'load from'} {access.name}"
 
@@ -84,7 +91,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     chosen = within(choice.tensor, len(accesses), max(own, key=lambda n: _verdict(accesses[n], 0)[1]))
     access = accesses[chosen]
     warp = within(choice.warp, access.warps)
-    scene.title = f"{access.text}: {_describe(access)}"
+    scene.title = f"{_maker(subject, access)}: {_describe(access)}"
     if access.warps > 1:
         scene.controls.append(Control("slider", "warp", warp, access.warps - 1, {"warp": VALUE}))
     _draw_list(scene, subject, accesses, chosen, warp)
@@ -118,7 +125,9 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
 
     scene.rest = Spot(NOWHERE, f"{memory.title}: {memory.caption}")
     scene.words += [f"warp {warp}, {access.space} memory, {count(access.width, 'byte')} for each lane", scene.rest.says]
-    scene.words += [f"{other.text}, {_describe(other)}: {_verdict(other, warp)[0]}" for other in accesses[:_LISTED]]
+    scene.words += [
+        f"{_maker(subject, other)}, {_describe(other)}: {_verdict(other, warp)[0]}" for other in accesses[:_LISTED]
+    ]
     figure = ("conflict", conflict) if access.space == "shared" else ("sectors", sectors)
     scene.facts[figure[0]] = figure[1](addresses, access.width)
     scene.notes.append("Addresses are those of the first block, at the first turn of each loop.")
@@ -137,19 +146,20 @@ def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], c
     scene.marks.append(Label("title", (4, 13), f"loads and stores{part}"))
     for number in shown:
         access = accesses[number]
-        if access.text != heading:
-            scene.marks.append(Label("caption", (4, y + 15), shortened(heading := access.text, 48)))
+        if _maker(subject, access) != heading:
+            scene.marks.append(Label("caption", (4, y + 15), shortened(heading := _maker(subject, access), 48)))
             y += _ROW - 2
         (words, badness), rect = _verdict(access, warp), (4, y, _LIST_WIDTH, _ROW - 2)
-        fill = styles.ONCE if badness < 1.5 else styles.TWICE if badness < 4 else styles.OFTEN
+        fill = _GRADES[(badness >= 2) + (badness >= 4)][0]
         badge = (_LIST_WIDTH - 106, y + 2, 108, _ROW - 6)
         scene.marks += [Box("node", rect), Label("text", (10, y + 14), shortened(_describe(access), 32))]
         scene.marks += [Box("flat", badge, fill), *centred(words, badge), *[Box("chosen", rect)] * (number == chosen)]
-        says = f"{access.text}, {_describe(access)} in {access.space} memory: {words}"
+        says = f"{heading}, {_describe(access)} in {access.space} memory: {words}"
         spots.append(Spot(rect, says, links=[subject.link(access.op)] if access.op else [], pick={"tensor": number}))
         y += _ROW
     scene.add_zone("loads and stores", spots, chosen - first)
-    scene.reach(_LIST_WIDTH, y + 4)
+    legend(scene, [("flat", fill, meaning) for fill, meaning in _GRADES], 4, y + 4)
+    scene.reach(_LIST_WIDTH, y)
 
 
 class _Piece(NamedTuple):

@@ -144,6 +144,9 @@ class Page:
                 patch = {"sizes": {**sizes, name: VALUE}, "time": None}
                 scene.controls.append(Control("whole number", name, size, patch=patch))
             scene.notes.append("Drawn with " + ", ".join(f"{name} = {size}" for name, size in sizes.items()) + ".")
+            if self.choice.view != "cost":
+                read = self.subject.trace(self.op).read_from_tensors
+                scene.notes += [f"{name} is read from a tensor, so it may differ between iterations." for name in read]
 
     def _draw_cost(self, scene: Scene, subject: Subject, function: Op) -> None:
         name = function.attributes["sym_name"]

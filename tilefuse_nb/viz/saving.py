@@ -15,11 +15,10 @@ from PIL import Image
 from tilefuse_nb.errors import Error
 from tilefuse_nb.viz import web
 from tilefuse_nb.viz.choice import NEW_STEP, VIEWS, Choice
-from tilefuse_nb.viz.figure import SCREEN_DPI, figure_of, rendered
+from tilefuse_nb.viz.figure import figure_of, pixels, rendered
 from tilefuse_nb.viz.pages import Book, Page
 from tilefuse_nb.viz.scene import VALUE, Patch
 
-_PRINT_DPI = 216
 _FRAMES = 64  # a longer run is shown at even intervals
 _PAGES, _PAGE_BYTES = 300, 4_000_000  # in one HTML file
 
@@ -29,7 +28,7 @@ def contents(book: Book, choice: Choice, format: str, theme: str) -> bytes:
         return _html(book, choice).encode()
     if format == "gif":
         return _gif(book, choice._replace(view="tiles"), theme)
-    return rendered(figure_of(Page(book, choice).scene, theme), format, _PRINT_DPI)
+    return rendered(figure_of(Page(book, choice).scene, theme), format)
 
 
 def _moments(page: Page) -> list[int]:
@@ -43,7 +42,7 @@ def _gif(book: Book, choice: Choice, theme: str) -> bytes:
         hint = "Pick an op that is inside an scf.for, or save a PNG."
         raise Error("there is nothing to animate: the op has no loop that runs in order", hint=hint)
     figures = (figure_of(Page(book, choice._replace(time=time)).scene, theme) for time in moments)
-    drawn = [Image.open(io.BytesIO(rendered(figure, "png", SCREEN_DPI))).convert("RGB") for figure in figures]
+    drawn = [pixels(figure) for figure in figures]
     size = max(image.width for image in drawn), max(image.height for image in drawn)
     frames, file = [Image.new("RGB", size, drawn[0].getpixel((0, 0))) for _ in drawn], io.BytesIO()
     for frame, image in zip(frames, drawn):

@@ -50,6 +50,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "outside": {"fill": "page", "stroke": "frame", "width": 0.9, "dashed": True},
     "together": {"stroke": "ink", "width": 0.6},
     "selected": {"stroke": "ink", "width": 2, "halo": True},
+    "made": {"stroke": "ink", "width": 1.4, "dashed": True, "halo": True},
     "lit": {"stroke": "ink", "width": 1.8, "halo": True},
     "guilty": {"stroke": WRONG, "width": 2.5, "halo": True},
     "node": {"fill": "page", "stroke": "faint", "width": 1, "round": 5},

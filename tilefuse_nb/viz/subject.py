@@ -9,6 +9,7 @@ from functools import cached_property
 from tilefuse_nb.analysis.summary import equation
 from tilefuse_nb.engine.census import Census
 from tilefuse_nb.engine.costs import Account, account_of
+from tilefuse_nb.engine.dataflow import advancing_loops, makers
 from tilefuse_nb.engine.open_sizes import settle
 from tilefuse_nb.engine.placement import (
     Access,
@@ -24,7 +25,6 @@ from tilefuse_nb.engine.trace import Trace, Traces
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.viz.dataflow import makers
 from tilefuse_nb.viz.wording import ARROW, shortened
 
 _MARKER = re.compile("\0(\\d+)\0")
@@ -35,8 +35,8 @@ Originals = Mapping[tuple[Location | None, str], Sequence[Value]]
 
 
 def originals_in(module: Op) -> Originals:
-    """Each op's results, under a key that its tiles and copies share."""
-    return {(op.location, op.name): op.results for op in compute_ops(module) if op.location}
+    """Each untiled op's results, under a key that its tiles and copies share."""
+    return {(op.location, op.name): op.results for op in compute_ops(module) if op.location and not loops_around(op)}
 
 
 class _MarkingPrinter(Printer):
@@ -80,6 +80,13 @@ class Subject:
 
     def link(self, op: Op) -> str:
         return f"op{self._numbers[op]}"
+
+    def tile_link(self, op: Op) -> str:
+        """Joins an op's tiles to its lines in the listings. In the script, they light only the line of their loop."""
+        return f"tile{self._numbers[op]}"
+
+    def links(self, op: Op) -> list[str]:
+        return [self.link(op), self.tile_link(op)]
 
     def name(self, value: Value) -> str:
         return shortened(self._names.get(value) or str(value))
@@ -137,6 +144,9 @@ class Subject:
         if op not in self._censuses:
             self._censuses[op] = Census(self.trace(op))
         return self._censuses[op]
+
+    def advancing_loops(self, op: Op) -> list[int]:
+        return advancing_loops(self.trace(op), self._traces_in(function_of(op)))
 
     def account(self, function: Op) -> Account:
         if function not in self._accounts:

@@ -148,11 +148,8 @@ class _Block:
         self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
         is_selected = np.all([self.has_turn, *(each == selection[n] for n, each in self.mapped.items())], 0)
         self.selected = int(is_selected.argmax())
-        self.links = [
-            subject.link(op)
-            for op in (*census.trace.loops, census.trace.op)
-            if op is census.trace.op or owner_of(op) not in ("", "block")
-        ]
+        self.links = [subject.link(loop) for loop in census.trace.loops if owner_of(loop) not in ("", "block")]
+        self.links.append(subject.tile_link(census.trace.op))
         self.cells, self.owners = self._cells(shares)
         self.most_owners = max(map(len, self.owners), default=0)
 

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from tilefuse_nb.engine.placement import by, counted
+from tilefuse_nb.engine.dataflow import makers
+from tilefuse_nb.engine.placement import counted
 from tilefuse_nb.engine.trace import Trace
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.choice import Choice
+from tilefuse_nb.viz.choice import NEW_OP, Choice
 from tilefuse_nb.viz.faults import Fault
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Shelf, legend
@@ -54,6 +55,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
         grid.draw(scene, frame, partial(lights.spot, grid.depth))
         if fault:
             fault.mark_iterations(scene, grid, frame)
+    scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, lights.frames))
     scene.marks += [line for frame in lights.frames for line in frame.element_lines()]
     scene.rest = lights.spot(len(levels) - 1, levels[-1].selected)._replace(links=())
     if choice.time is not None and any(band.is_parallel for band in bands):
@@ -61,6 +63,13 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
     _explain(scene, grids, operands, free * all(frame.rect[0] > _LEGEND_WIDTH for frame in lights.frames))
+
+
+def _tensor_spot(subject: Subject, op: Op, operand: Operand, frame: Frame) -> Spot:
+    sources = makers(operand.access.value)[:1]
+    says = f"{operand.name} is {operand.type}" + "".join(f", made by {source.title}" for source in sources)
+    pick = {**NEW_OP, "op": subject.ops.index(sources[0])} if sources not in ([], [op]) else None
+    return Spot(frame.rect, says, links=[subject.link(source) for source in sources], pick=pick)
 
 
 def _add_levels(shelf: Shelf, grids: Sequence[Grid], crowded: bool) -> list[Frame]:
@@ -92,7 +101,7 @@ class _Lights:
         grid, marks = self.grids[depth], list(self._around[depth])
         owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[:depth]]
         owner = " / ".join([*owners, grid.level.band.owner(tile)])
-        links = [self.subject.link(op) for op in (*grid.level.band.loops, grid.trace.op)]
+        links = grid.links(self.subject)
         if tile.is_empty:
             return Spot(NOWHERE, f"{owner} has nothing to do", marks, links=links)
         marks += self._slices(grid, tile, "slice")
@@ -153,7 +162,7 @@ def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], l
     )
     tile = levels[-1].selected
     slices = {} if tile.is_empty else dict(enumerate(tile.slices[-len(operands) :]))
-    scene.words += [f"{counted(level.trips, level.band.noun)}: each {by(level.full) or 1}" for level in levels]
+    scene.words += [f"{counted(level.trips, level.band.noun)}: {level.size_text}" for level in levels]
     scene.words.append(scene.rest.says)
     scene.words += [f"  {o.access.role} {o.name}{o.text(slices[n])}" for n, o in enumerate(operands) if n in slices]
     scene.words += [f"Some tiles are {kind}." for kind, has in (("short", has_short), ("empty", has_empty)) if has]
@@ -175,7 +184,7 @@ def _notes(trace: Trace, level: Level) -> list[str]:
     moving = trace.inputs_of(*(part for access in trace.accesses for axis in access.axes for part in axis[:2]))
     for n in level.hidden:
         if trace.ranges[level.first_variable + n].variable not in moving:
-            notes.append(f"The slices are the same for every {noun} {level.band.names[n]}.")
+            notes.append(f"Every {noun} {level.band.names[n]} has the same place in these tensors.")
     if any(n in level.hidden for axis in level.axes for n in level.movers[axis]):
         notes.append(f"Showing {len(level.cells):,} of {math.prod(level.trips):,} {noun}s.")
     return notes

@@ -130,7 +130,8 @@ function explorer(root, source) {
     tabs.show(choice.view);
     showsIr.ariaPressed = String(page.panes.ir.length > 0);
     const [outcome, text] = page.verdict ?? ["", ""];
-    verdict.hidden = !outcome || !(source.showsVerdict || choice.view === "steps" || "step" in choice);
+    const isNews = choice.view === "steps" || ("step" in choice && outcome === "differs");
+    verdict.hidden = !outcome || !(source.showsVerdict || isNews);
     verdict.className = `tf-verdict tf-${outcome.replace(" ", "-")}`;
     headline.textContent = `${source.looks.marks[outcome]} ${text.split("\n")[0]}`;
     details.textContent = text.split("\n").slice(1).join("\n");

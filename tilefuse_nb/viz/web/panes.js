@@ -30,7 +30,8 @@ export function pane(name, title, host) {
   function reveal(line, above) {
     if (!(line instanceof HTMLElement)) return;
     const top = line.offsetTop - list.scrollTop;
-    if (top < 0 || top + line.offsetHeight > list.clientHeight) list.scrollTop = line.offsetTop - above * list.clientHeight;
+    if (top >= 0 && top + line.offsetHeight <= list.clientHeight) return;
+    list.scrollTop = line.offsetTop - Math.floor((above * list.clientHeight) / line.offsetHeight) * line.offsetHeight;
   }
 
   /** @param {number} number */
@@ -76,7 +77,8 @@ export function pane(name, title, host) {
       rows = shown;
       list.style.setProperty("--tf-gutter", `${Math.max(0, ...rows.map((row) => row[2].length))}ch`);
       list.replaceChildren(...rows.map(line));
-      at = Math.max(0, rows.findIndex(([, kind]) => ["chosen", "added", "removed"].includes(kind)));
+      const marked = rows.filter(([, kind]) => kind === "chosen" || kind === "added");
+      at = Math.max(0, rows.indexOf(marked.find((row) => row[4].length) ?? marked[0]));
     },
     settle: () => reveal(list.children[at], 0.3),
     /** @param {Set<string>} links */
