@@ -109,6 +109,12 @@ def test_a_chain_of_consumers_whose_dynamic_outputs_are_all_arguments(loop):
     assert verdict(payload, program)
 
 
+def test_a_fill_goes_in_where_only_the_inputs_are_static():
+    payload = Function(a="8x8", c="?x?").named("fill", "fill", "zero", "c").named("mm", "matmul", "a a", "fill")
+    script = "%t, %l = tile_using_forall $mm tile_sizes [4]; fuse_into_containing_op $fill into %l"
+    assert outline(right(payload.returning("mm"), script)) == "forall { fill matmul }"
+
+
 def test_a_consumer_goes_only_into_the_loops_that_are_named():
     program = right(layer(), nest_script(("forall", "forall")) + "transform.test.fuse_consumer $out into (%l0)")
     assert outline(program) == "fill forall { forall { matmul } generic }"

@@ -33,8 +33,8 @@ def two_thread_loops(producers):
 
 def test_a_block_stages_its_operands_and_each_thread_keeps_its_accumulator():
     payload = matmul(16, 16, 12)
-    staged = right(payload, BLOCKS + STAGED)
-    assert outline(staged) == "forall { for { alloc_tensor forall { copy } alloc_tensor forall { copy } forall { matmul } } }"  # fmt: skip
+    copies = "alloc_tensor forall { copy } " * 2
+    assert outline(right(payload, BLOCKS + STAGED)) == "forall { for { " + copies + "forall { matmul } } }"
     program = right(payload, BLOCKS + STAGED + hoist(4))
     assert outline(program) == "forall { alloc_tensor alloc_tensor forall { for { copy copy matmul } } }"
     assert str(program).count("iree_gpu.barrier_region") == 2

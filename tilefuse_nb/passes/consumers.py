@@ -14,14 +14,22 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, shape_of, whole
+from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import is_undefined
-from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes.nests import add_output, drop_if_unused, hoist_tile, move_before, ops_to_move, write_tile
-from tilefuse_nb.passes.producers import start_of, writes_everything
+from tilefuse_nb.passes.nests import (
+    add_output,
+    drop_if_unused,
+    hoist_tile,
+    move_before,
+    ops_to_move,
+    shape_by_loops,
+    write_tile,
+    writes_everything,
+)
+from tilefuse_nb.passes.producers import start_of
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tileable import tileable
 from tilefuse_nb.passes.tileable.interface import Tileable
@@ -173,18 +181,14 @@ def fault_of(plan: Plan) -> Fault | None:
                 f"and {consumer} would add its unfinished values to its output each time",
                 "Fuse into the loops over the parallel dimensions only, and leave the reduction inside them.",
             )
-        is_whole = writes_everything(band) or covers(box_of(band.insert), band.ranges, _shape(target.rewriter, band))
-        if not is_whole and not (_starts_undefined(band) and target.spreads_undefined(position) and not again):
+        gaps_are_harmless = _starts_undefined(band) and target.spreads_undefined(position) and not again
+        if not gaps_are_harmless and not writes_everything(target.rewriter, band):
             return Fault(
-                f"we cannot show that {loop} writes all of {consumer.operands[position]}: it may leave gaps, or not "
+                f"we cannot show that {loop} writes all of its result: it may leave gaps, or not "
                 f"run at all, and {consumer} would skip those elements",
                 _TILE_THE_CONSUMER,
             )
     return None
-
-
-def _shape(rewriter: Rewriter, band: Band) -> list[Index]:
-    return rewriter.shapes_by_loops.get(band.tensors[-1]) or shape_of(band.tensors[0])
 
 
 def _starts_from_tile(plan: Plan) -> bool:
@@ -215,7 +219,7 @@ def apply_fusion(plan: Plan) -> Op:
     starts = [start_of(own[dest])[1] if dest in own else dest for dest in destinations]
     tensors = [add_output(rewriter, loops, start, stem(result)) for start, result in zip(starts, consumer.results)]
     results = loops[0].results[-len(tensors) :]
-    shapes = {position: _shape(rewriter, band) for position, band in plan.bands.items()}
+    shapes = {position: shape_by_loops(rewriter, band) for position, band in plan.bands.items()}
     for number, tensor in enumerate(tensors):
         rewriter.shapes_by_loops[tensor] = target.result_shape(number, plan.box, shapes)
 

@@ -42,6 +42,7 @@ from tilefuse_nb.passes.nests import (
     ops_to_move,
     slice_whole_reads,
     write_tile,
+    writes_everything,
 )
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_plumbing, stem
 from tilefuse_nb.passes.slices import collapse, collapse_box, compose, look_through
@@ -173,7 +174,7 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
     for init, result in zip(forall.values("inits"), forall.results):
         if init.op and _skip_unused_padding(rewriter, init.op):
             return True
-        if init.op and is_tileable(init.op) and (band := band_writing(result)) and producers.writes_everything(band):
+        if init.op and is_tileable(init.op) and (band := band_writing(result)) and writes_everything(rewriter, band):
             slice_whole_reads(rewriter, band)
             if all(read.name == "tensor.extract_slice" for read in band.reads):
                 producers.fuse_destination(rewriter, band, must_fuse=False)
@@ -278,7 +279,7 @@ def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
             return False
         is_own_tile = read.operand("source") is insert.operand("dest") and same_slice(read, insert)
         band = band_writing(result)
-        if not is_own_tile and not (band and producers.writes_everything(band)):
+        if not is_own_tile and not (band and writes_everything(rewriter, band)):
             return False
         pairs.append((insert, init))
 
@@ -310,10 +311,12 @@ def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
 def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> bool:
     """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
     size = workgroup_size or _declared_workgroup_size(producer)
-    consumer = shared_memory.consumer_of(producer, size) if size else None
+    consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
     if not size or not consumer:
         return False
-    while later := shared_memory.consumer_of(consumer, size):  # the last of a chain goes first: regions cannot nest
+    while later := shared_memory.consumer_of(
+        rewriter, consumer, size
+    ):  # the last of a chain goes first: regions cannot nest
         producer, consumer = consumer, later
     shared_memory.fuse_through_shared_memory(rewriter, producer, consumer)
     rewriter.did(f"fuse {producer} into {consumer}, through shared memory")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.analysis.barriers import shares_out_rounds
-from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
-from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, same_box
+from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.scf import carried
 from tilefuse_nb.ir.dialects.tensor import static_shape
@@ -83,6 +83,15 @@ def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:
     for op, group in ((loop, "inits"), (loop.body.terminator, "values")):
         if group in op.groups:
             op.set(group, op.mixed(group)[:number] + op.mixed(group)[number + 1 :])
+
+
+def shape_by_loops(rewriter: Rewriter, band: Band) -> list[Index]:
+    return rewriter.shapes_by_loops.get(band.tensors[-1]) or shape_of(band.tensors[0])
+
+
+def writes_everything(rewriter: Rewriter, band: Band) -> bool:
+    shapes = dict.fromkeys(map(tuple, (shape_of(band.tensors[0]), shape_by_loops(rewriter, band))))
+    return has_unit_strides(band.insert) and any(covers(box_of(band.insert), band.ranges, shape) for shape in shapes)
 
 
 def visits_each_tile_once(band: Band) -> bool:

@@ -26,6 +26,7 @@ from tilefuse_nb.passes.nests import (
     slice_whole_reads,
     visits_each_tile_once,
     write_tile,
+    writes_everything,
 )
 from tilefuse_nb.passes.reshapes import RESHAPES, Reshape, before_reshapes, hides_producer, mlir_slices_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
@@ -276,10 +277,6 @@ def start_of(band: Band) -> tuple[int, Value]:
     return number, outer.values("inits")[number]
 
 
-def writes_everything(band: Band) -> bool:
-    return has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
-
-
 def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op]:
     """Start each tile from a tile of the producer, and the loop from the producer's own destination.
 
@@ -309,7 +306,8 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
             raise Failure(f"{outer} reads all of its destination at once, so no tile of {producer} can start it")
         return []
     gaps = f"we cannot show that the tiles of {outer} cover all of {init}, and the rest would lose its values"
-    is_replaced = writes_everything(band) or not rewriter.avoids(gaps, f"{producer} also stays before the loop")
+    stays = f"{producer} also stays before the loop"
+    is_replaced = writes_everything(rewriter, band) or not rewriter.avoids(gaps, stays)
 
     target, copies = tileable(producer, rewriter), []
     for read in band.reads:

@@ -19,8 +19,8 @@ from tilefuse_nb.ir.dialects.scf import is_mapped_to
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.passes.nests import add_output, move_before, open_for, position_of
-from tilefuse_nb.passes.producers import start_of, writes_everything
+from tilefuse_nb.passes.nests import add_output, move_before, open_for, position_of, writes_everything
+from tilefuse_nb.passes.producers import start_of
 from tilefuse_nb.passes.promotion import allocate
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
 
@@ -31,10 +31,10 @@ def trip_count(forall: Op) -> Index:
     return simplify(index.product(index.maximum(range.trips, 0) for range in ranges_of(forall)))
 
 
-def consumer_of(producer: Op, workgroup_size: int) -> Op | None:
+def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | None:
     """The loop to fuse into. Every thread of the block must reach a barrier, so it must use them all."""
-    bands = [band_writing(result) for result in producer.results]
-    if not is_mapped_to(producer, "#gpu.thread<") or holds_barrier(producer) or not all(map(_can_share, bands)):
+    can_share = (_can_share(rewriter, band_writing(result)) for result in producer.results)
+    if not is_mapped_to(producer, "#gpu.thread<") or holds_barrier(producer) or not all(can_share):
         return None
     _, users = _views_and_users(producer)
     beside = {user.ancestor_in(producer.block) for user in users}
@@ -44,9 +44,9 @@ def consumer_of(producer: Op, workgroup_size: int) -> Op | None:
     return consumer if trip_count(consumer) == workgroup_size else None
 
 
-def _can_share(band: Band | None) -> bool:
+def _can_share(rewriter: Rewriter, band: Band | None) -> bool:
     """Shared memory starts undefined, so the loop must too, or else write all of it."""
-    return band is not None and (is_undefined(start_of(band)[1]) or writes_everything(band))
+    return band is not None and (is_undefined(start_of(band)[1]) or writes_everything(rewriter, band))
 
 
 def _views_and_users(producer: Op) -> tuple[list[Op], list[Op]]:
