@@ -73,6 +73,17 @@ DYNAMIC = executable(f"""
 iree_codegen.store_to_buffer %8, %out : tensor<?xf32> into memref<?xf32, #hal.descriptor_type<storage_buffer>>
 """)
 
+# out = x, through buffers that are reshaped in each direction.
+RESHAPED = executable(f"""
+{subspan("%x", 0, "memref<6xf32>")}
+{subspan("%out", 1, "memref<3x2xf32>")}
+%rows = memref.expand_shape %x [[0, 1]] output_shape [2, 3] : memref<6xf32> into memref<2x3xf32>
+%flat = memref.collapse_shape %out [[0, 1]] : memref<3x2xf32> into memref<6xf32>
+%view = memref.expand_shape %flat [[0, 1]] output_shape [2, 3] : memref<6xf32> into memref<2x3xf32>
+%0 = iree_codegen.load_from_buffer %rows : memref<2x3xf32> -> tensor<2x3xf32>
+iree_codegen.store_to_buffer %0, %view : tensor<2x3xf32> into memref<2x3xf32>
+""")
+
 
 def model(weights, before="", after=""):
     """y = x - w, where the op `weights` makes w."""
@@ -105,11 +116,12 @@ MATMUL = """func.func @main(%a: tensor<8x12xf32>, %b: tensor<12x6xf32>) -> tenso
 def fused_matmul(*sizes):
     """With a third size, MLIR pulls the fill into the K loop."""
     op = "!transform.any_op"
+    results = ", ".join([op] * (len(sizes) + 1))
     return f"""module attributes {{transform.with_named_sequence}} {{
 {MATMUL}
 transform.named_sequence @__transform_main(%root: {op}) {{
   %mm = transform.structured.match ops{{["linalg.matmul"]}} in %root : ({op}) -> {op}
-  %r:{len(sizes) + 1} = transform.structured.fuse %mm tile_sizes {list(sizes)} : ({op}) -> ({op}{f", {op}" * len(sizes)})
+  %r:{len(sizes) + 1} = transform.structured.fuse %mm tile_sizes {list(sizes)} : ({op}) -> ({results})
   transform.yield
 }}
 }}

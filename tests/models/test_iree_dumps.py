@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dump_samples import BLOB, DYNAMIC, SLICED, bound, executable, model, subspan
+from dump_samples import BLOB, DYNAMIC, RESHAPED, SLICED, bound, executable, model, subspan
 from support import mlir_opt
 
 import tilefuse_nb as tfn
@@ -25,6 +25,10 @@ def test_a_size_in_halves_is_the_size_of_its_tensor():
     program = tfn.parse(DYNAMIC)
     assert program.run(floats(1, 2, 3), floats(0, 0, 0)).tolist() == [1, 4, 9]
     assert "mapping = [#gpu.block<x>]" in str(program)
+
+
+def test_reshaped_buffers_keep_their_elements_in_order():
+    assert tfn.parse(RESHAPED).run(floats(1, 2, 3, 4, 5, 6), np.zeros((3, 2), "f")).tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
 def test_other_push_constants_are_the_first_arguments():
@@ -95,6 +99,7 @@ def test_plain_mlir_has_no_note():
         ("iree_linalg_ext.attention {a = [<b>]} ins(%x)", "`iree_linalg_ext.attention`.*IREE's own compute"),
         ("iree_codegen.inner_tiled ins(%x) outs(%x)", "`iree_codegen.inner_tiled`.*matrix instruction"),
         ("flow.dispatch @a::@b(%x) : (tensor<2xf32>) -> tensor<2xf32>", "`flow.dispatch`.*Paste one dispatch"),
+        ("stream.cmd.fill %x[%x for %x] : i32", "`stream.cmd.fill`.*Paste one dispatch"),
         ("hal.element_type<f32> : i32", "`hal.element_type.*Paste one dispatch"),
         ("torch.aten.relu %x : !torch.vtensor<[2],f32>", "`torch.aten.relu`.*--compile-to=input"),
         ("util.global.load @state : tensor<2xf32>", "@state may change between calls"),
@@ -108,7 +113,7 @@ def test_refusals_name_the_cause(op, words):
 
 
 @pytest.mark.parametrize(
-    "text", [SLICED, DYNAMIC, model("arith.constant dense_resource<w> : tensor<2xf32>", after=BLOB)]
+    "text", [SLICED, DYNAMIC, RESHAPED, model("arith.constant dense_resource<w> : tensor<2xf32>", after=BLOB)]
 )
 def test_a_dump_with_a_word_missing_is_read_or_refused(text):
     words, refused = text.replace("\n", " \n").split(" "), 0

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.iree.syntax import BINDING, BUFFER, LOAD, PUSHED, SIZES, STORE, tensor_in
+from tilefuse_nb.ir.iree.syntax import BINDING, BUFFER, LOAD, PUSHED, RESHAPE, SIZES, STORE, tensor_in
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.types import INDEX, Type
 
 _SCALAR_MAKERS = ("arith.", "affine.apply", "tensor.dim")
 
@@ -40,6 +40,8 @@ def replace(op: Op, values: Sequence[Value] = ()) -> None:
 def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     """Bindings become arguments, and those that are written become results too. Returns how many of each."""
     bindings, accesses = ([op for op in ops if op.name in names] for names in ([BINDING], [LOAD, STORE]))
+    for op in accesses:
+        _reshape_tensors_instead(op)
     for op in ops:
         if op.name == PUSHED:
             replace(op, [body.add_argument(op.result.type, op.result.name)])
@@ -59,6 +61,31 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
         replace(op)
     body.arguments[:] = [argument for argument in body.arguments if argument.users or argument not in sizes]
     return len(buffers), len(written)
+
+
+def _reshape_tensors_instead(access: Op) -> None:
+    """A load from a reshaped buffer is a reshaped load, and likewise a store."""
+    while "offsets" not in access.groups and (view := access.operand("buffer").made_by(RESHAPE)):
+        type = tensor_in(view.operand("buffer").type)
+        if access.name == STORE:
+            access.set("tile", [_insert(access, _reshape(access.operand("tile"), type, view), "reshaped")])
+        elif access.next:
+            loaded = access.result
+            access.results = [Value(type, loaded.name, access)]
+            loaded.replace_with(_insert(access.next, _reshape(access.result, loaded.type, view), "reshaped"))
+        access.set("buffer", view.values("buffer"))
+        if not view.result.users:
+            replace(view)
+
+
+def _reshape(tensor: Value, type: Type, view: Op) -> Op:
+    groups = {"reassociation": view.attributes["reassociation"]}
+    if type.rank <= tensor.type.rank:
+        return Op("tensor.collapse_shape", {"source": [tensor]}, groups, [type])
+    shape = view.mixed("output_shape") or [size for size in type.shape if size is not None]
+    if len(shape) != type.rank:
+        raise Error("a store to a collapsed buffer of dynamic size is not supported", view.location)
+    return Op("tensor.expand_shape", {"source": [tensor], "output_shape": shape}, groups, [type])
 
 
 def _bind(body: Block, bindings: list[Op]) -> dict[Value, Op]:

@@ -21,6 +21,7 @@ from tilefuse_nb.ir.types import INDEX, Type, parse_type
 BINDING = "iree.binding"  # a buffer that the runtime passes in
 PUSHED = "iree.push_constant"  # a scalar that the runtime passes in
 LOAD, STORE = "iree.load", "iree.store"  # of a box of a `buffer`, or with no box of all of it
+RESHAPE = "iree.reshape"  # of a `buffer`, for a load or a store of all of it
 IMPORT, EXPORT = "iree.import", "iree.export"
 SIZE = "iree.size"  # of a tensor that is yet to be imported
 IDENTITY = "iree.identity"
@@ -139,6 +140,11 @@ def _read_access(cursor: Cursor, op: Op) -> None:
         op.add_result(type, "")
 
 
+def _read_reshape(cursor: Cursor, op: Op) -> None:
+    Format("%buffer $reassociation <output_shape [#output_shape]> :").whole.read(cursor, op)
+    op.add_result(_last_type(cursor, op), "")
+
+
 def _read_region(cursor: Cursor, op: Op) -> None:
     _skip_to(cursor, "->")
     for type in cursor.listed(lambda inner: _sized_type(inner, op)):
@@ -239,6 +245,7 @@ _define(PUSHED, _read_pushed, "hal.interface.constant.load")
 _define(ELIDED, _read_pushed, ELIDED_CONSTANT)
 _define(LOAD, _read_access, f"{_of_dispatch('tensor.load')} iree_codegen.load_from_buffer")
 _define(STORE, _read_access, f"{_of_dispatch('tensor.store')} iree_codegen.store_to_buffer")
+_define(RESHAPE, _read_reshape, "memref.expand_shape memref.collapse_shape")
 _define(IMPORT, _read_conversion, "hal.tensor.import")
 _define(EXPORT, _read_conversion, "hal.tensor.export")
 _define(SIZE, _read_size, "hal.buffer_view.dim")

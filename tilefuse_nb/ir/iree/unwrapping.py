@@ -34,6 +34,9 @@ def unwrap(module: Op) -> list[Note]:
     for op in ops:
         if op.name in (syntax.DROPPED, syntax.GLOBAL):
             op.erase()
+        elif op.name == syntax.RESHAPE and op.parent:
+            hint = "Paste the IR from before bufferization."
+            raise Error("a reshape of a memref is supported only for a load or a store", op.location, hint)
         elif op.name not in KINDS and op.parent:
             raise Error("this op cannot stand here", op.location, "Paste the whole function that holds it.")
         elif op.name in ("func.func", "builtin.module"):
@@ -158,4 +161,4 @@ class _Unwrapper:
         ]
         if self.dropped:
             parts.append(f"dropped {' and '.join(dict.fromkeys(self.dropped))}")
-        return f"unwrapped the compiler's dump: {'; '.join(parts) or 'its functions are plain ones now'}"
+        return f"unwrapped the compiler's dump: {'; '.join(parts) or 'util.func and the like became plain MLIR'}"
