@@ -182,7 +182,7 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
         end.body.insert(insert).replace_operands(values)
 
     bounds = {group: [dimension[n] for dimension in dimensions] for n, group in enumerate(_BOUNDS, 1)}
-    forall = Op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)  # type: ignore[dict-item]
+    forall = Op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)
     forall.attributes["mapping"] = tuple(Opaque(f"#gpu.thread<linear_dim_{n}>") for n in range(len(variables)))[::-1]
     is_free = region.block is threads.body and all(value.is_visible_at(threads) for value in forall.needs())
     if not is_free:

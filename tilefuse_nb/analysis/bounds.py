@@ -219,7 +219,7 @@ def _outer_bound_of_atom(atom: Atom, is_outer: Callable[[Atom], bool], upper: bo
         return index.variable(atom)
     if not isinstance(atom, Call):
         range = range_of(atom)
-        return range and outer_bound(last_value(range) if upper else range.lower, is_outer, upper)
+        return outer_bound(last_value(range) if upper else range.lower, is_outer, upper) if range else None
     arguments = atom.arguments
     if atom.function == "mod":
         return outer_bound(arguments[1] - 1, is_outer) if upper else 0

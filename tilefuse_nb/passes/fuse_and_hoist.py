@@ -51,7 +51,8 @@ from tilefuse_nb.passes.tileable import is_tileable
 
 def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = None) -> None:
     """A rewrite is tried only when those before it have nothing left to do."""
-    rewrites, position = [*_REWRITES, partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size)], 0
+    rewrites, position = list(_REWRITES), 0
+    rewrites.append(partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size))
     while position < len(rewrites):
         loops = [op for op in scope.walk_inside_out() if op.name == "scf.forall"]
         changed = False
@@ -314,9 +315,7 @@ def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_siz
     consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
     if not size or not consumer:
         return False
-    while later := shared_memory.consumer_of(
-        rewriter, consumer, size
-    ):  # the last of a chain goes first: regions cannot nest
+    while later := shared_memory.consumer_of(rewriter, consumer, size):  # the last goes first: regions cannot nest
         producer, consumer = consumer, later
     shared_memory.fuse_through_shared_memory(rewriter, producer, consumer)
     rewriter.did(f"fuse {producer} into {consumer}, through shared memory")

@@ -88,7 +88,7 @@ def _read_positions(cursor: Cursor, op: Op) -> None:
         positions = cursor.mixed_list()
     if not all(isinstance(position, int) for position in positions):
         raise invalid(op, "takes integers as positions, not values")
-    op.attributes["positions"] = IntArray(positions)
+    op.attributes["positions"] = IntArray(position for position in positions if isinstance(position, int))
 
 
 def _write_positions(printer: Printer, op: Op) -> str:

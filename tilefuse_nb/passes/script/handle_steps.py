@@ -182,7 +182,7 @@ def get_parent_op(line: Line) -> Payloads:
 
 
 def _picked(line: Line, values_of: Callable[[Op], list[Value]], noun: str) -> list[Value]:
-    picked = []
+    picked: list[Value] = []
     for op in line.ops():
         values = values_of(op)
         positions = line.integers("positions")
