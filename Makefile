@@ -11,7 +11,7 @@ lab: $(VENV)/.has-lab
 	"$(BIN)/jupyter" lab $(LAB_FLAGS) $(firstword $(sort $(wildcard notebooks/*.ipynb)))
 
 test: $(VENV)/.has-test
-	"$(BIN)/pytest" --nbval --nbval-current-env $(PYTEST_FLAGS)
+	"$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	"$(BIN)/ruff" check

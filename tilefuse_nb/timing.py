@@ -70,9 +70,9 @@ class Timings:
         return speed_chart(self.rows, self._caption)
 
     def _repr_png_(self) -> bytes:
-        from tilefuse_nb.viz.figure import rendered
+        from tilefuse_nb.viz.figure import small_png
 
-        return rendered(self.figure(), "png", 100)
+        return small_png(self.figure())
 
 
 def time(

@@ -1,5 +1,5 @@
 // C = A B on a GPU. Each block copies tiles of A and B into shared memory, and each thread keeps 16x4 sums in
-// registers. The lanes of a warp share their rows of A, and read neighbouring columns of B: no bank is in conflict.
+// registers. The lanes of a warp share their rows of A and read neighbouring columns of B, with no bank conflict.
 func.func @matmul(%a: tensor<4096x4096xf32>, %b: tensor<4096x4096xf32>) -> tensor<4096x4096xf32> {
   %zero = arith.constant 0.0 : f32
   %empty = tensor.empty() : tensor<4096x4096xf32>

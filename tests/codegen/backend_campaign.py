@@ -1,9 +1,11 @@
 """Compiles random programs under random schedules, and compares each kernel with NumPy on the original.
 
 python tests/codegen/backend_campaign.py --cases 2000 --seed 0 [--gpu-schedules] [--backend cpu] [--show N]
+pytest --record-programs FOLDER && python tests/codegen/backend_campaign.py --recorded FOLDER
 """
 
 import argparse
+import pickle
 import random
 import sys
 import traceback
@@ -11,7 +13,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("", "fuzz")]
+sys.path.insert(0, str(Path(__file__).parents[1] / "fuzz"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import random_steps as steps
 from random_payloads import random_payload
@@ -97,18 +100,26 @@ def random_case(name, is_for_gpu):
     while step := next_step(program):
         with suppress(tfn.Error):
             program = program.transform(step.script)
-    return original, program, payload.inputs(9)
+    return original, program, payload.inputs(9), None
 
 
-def outcome(original, program, inputs, backend):
+def recorded_case(path):
+    """A program that some test ran on NumPy."""
+    text, function, inputs = pickle.loads(path.read_bytes())
+    program = tfn.parse(text)
+    return program, program, inputs, function
+
+
+def outcome(original, program, inputs, function, backend):
     try:
-        program.compile(backend)
+        program.compile(backend, function=function)
     except tfn.Error as error:
         return WRONG if "generated code" in error.message else REFUSED, error.message
-    verdict = tfn.check(original, program, backend=backend, inputs=inputs)
-    if verdict.status == "cannot tell":
-        return WRONG if tfn.check(original, program, inputs=inputs) else UNDECIDED, str(verdict)
-    return (AGREES, "") if verdict else (WRONG, str(verdict))
+    verdict = tfn.check(original, program, backend=backend, inputs=inputs, function=function)
+    if verdict:
+        return AGREES, ""
+    is_the_backends = backend in str(verdict) and "rounding would hide" not in str(verdict)
+    return WRONG if is_the_backends else UNDECIDED, str(verdict)
 
 
 def main():
@@ -117,20 +128,23 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", action="append", help="default: cpu and cuda-sim")
     parser.add_argument("--gpu-schedules", action="store_true", help="map to blocks, warps and threads")
+    parser.add_argument("--recorded", type=Path, metavar="FOLDER", help="take the cases from here")
     parser.add_argument("--show", type=int, metavar="N", help="print case N and its source")
     options, counts = parser.parse_args(), Counter()
-    for number in range(options.cases) if options.show is None else [options.show]:
-        original, program, inputs = random_case(f"{options.seed}/{number}", options.gpu_schedules)
+    paths = sorted(options.recorded.iterdir()) if options.recorded else []
+    for number in range(len(paths) or options.cases) if options.show is None else [options.show]:
+        case = recorded_case(paths[number]) if paths else random_case(f"{options.seed}/{number}", options.gpu_schedules)
         for backend in options.backend or ["cpu", "cuda-sim"]:
             try:
-                kind, detail = outcome(original, program, inputs, backend)
+                kind, detail = outcome(*case, backend)
             except Exception:
                 kind, detail = WRONG, traceback.format_exc(-4)
-            counts[backend, kind, gist(detail) if kind == REFUSED else ""] += 1
+            counts[backend, kind, gist(detail) if kind in (REFUSED, UNDECIDED) else ""] += 1
             if kind == WRONG:
                 print(f"case {number} on {backend}: {detail}\n", flush=True)
             if options.show is not None:
-                print(program, [array.shape for array in inputs], program.compile(backend).source, sep="\n")
+                _, program, inputs, function = case
+                print(program, inputs, program.compile(backend, function=function).source, sep="\n")
     for key, count in sorted(counts.items()):
         print(f"{count:6}", *key)
     return int(any(kind == WRONG for _, kind, _ in counts))

@@ -1,13 +1,12 @@
 """The devices, simulated and real, and NVRTC."""
 
-import os
 import re
-import subprocess
 import sys
 
 import cupy_stand_in
 import numpy as np
 import pytest
+from backend_support import require_gpu, require_nvrtc, under_address_sanitizer
 from support import require
 
 import tilefuse_nb as tfn
@@ -61,13 +60,6 @@ def source_of(*names):
     return scalars.prelude(code, cuda=True) + code
 
 
-def require_nvrtc():
-    try:
-        resources.ptx("")
-    except tfn.Error as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(error.message)
-
-
 @pytest.fixture(scope="module")
 def simulator():
     require("c++")
@@ -83,10 +75,7 @@ def device(request):
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "cupy", cupy_stand_in.cupy(request.getfixturevalue("simulator")))
             return Gpu(source_of(*BODIES))
-    try:
-        Gpu("")
-    except tfn.Error as error:
-        pytest.skip(error.message)
+    require_gpu()
     return Gpu(source_of(*BODIES))
 
 
@@ -180,20 +169,16 @@ def test_an_argument_of_another_type_is_an_error(simulator):
 
 
 def test_address_sanitizer_sees_through_fibers():
-    runtime = subprocess.check_output([require("g++"), "-print-file-name=libasan.so"], text=True).strip()
-    environment = os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "CXX": "g++"}
     script = f"""
-import os, numpy as np
+import numpy as np
 from tilefuse_nb.codegen.simulator import Simulator
-del os.environ["LD_PRELOAD"]
-os.environ["CXXFLAGS"] = "-fsanitize=address"
 device = Simulator({source_of("indexed")!r})
 a, out, error = (device.upload(np.arange(256, dtype=dtype)) for dtype in "ffi")
 for n in 255, 256:
     device.launch("indexed", [2], [64], 0, [a, out, np.int32(n), error])
     print(out[0], flush=True)
 """
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120)
+    done = under_address_sanitizer(script)
     assert done.stdout == "255.0\n", done.stderr
     assert "stack-buffer-overflow" in done.stderr
 

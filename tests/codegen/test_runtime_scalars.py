@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 import pytest
+from backend_support import require_nvrtc
 from support import require
-from test_runtime_cuda import require_nvrtc
 
 import tilefuse_nb as tfn
 from tilefuse_nb.codegen import resources, scalars, toolchain

@@ -1,0 +1,45 @@
+import hashlib
+import pickle
+import sys
+from pathlib import Path
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from tilefuse_nb.engine import kernel
+from tilefuse_nb.engine.trials import module_of
+from tilefuse_nb.ir.printer import print_op
+
+
+@pytest.fixture
+def fresh_shell(tmp_path, monkeypatch):
+    """IPython in an empty folder, without the extension."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    yield InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    InteractiveShell.clear_instance()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record-programs", type=Path, metavar="FOLDER", help="for codegen/backend_campaign.py")
+
+
+@pytest.fixture(autouse=True)
+def recording(request, monkeypatch):
+    """Saves each program that runs on NumPy, with the first small inputs that it ran on."""
+    folder, call = request.config.getoption("record_programs", None), kernel.call
+
+    def call_and_save(machine, function, data):
+        arguments = [each.array.astype(kernel.dtype_of(to.type)) for each, to in zip(data, function.body.arguments)]
+        results, text = call(machine, function, data), print_op(module_of(function))
+        name = function.attributes["sym_name"]
+        path = folder / hashlib.sha256(f"{name} {text}".encode()).hexdigest()[:16]
+        if not path.exists() and sum(array.size for array in arguments) < 10**6:
+            path.write_bytes(pickle.dumps((text, name, arguments)))
+        return results
+
+    if folder:
+        folder.mkdir(exist_ok=True)
+        monkeypatch.setattr(kernel, "call", call_and_save)
