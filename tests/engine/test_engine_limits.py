@@ -10,7 +10,7 @@ from engine_support import check, function
 
 import tilefuse_nb as tfn
 from tilefuse_nb import cli, limits
-from tilefuse_nb.engine import piecewise, progress
+from tilefuse_nb.engine import inputs, piecewise, progress
 from tilefuse_nb.engine.machine import Machine
 
 
@@ -78,6 +78,12 @@ def test_a_refusal_comes_before_the_work_and_the_memory(text, words, monkeypatch
         tracemalloc.stop()
     assert verdict.status == "cannot tell" and words in verdict.headline
     assert peak < 20e6 and len(steps) < 1000
+
+
+def test_sizes_for_a_question_mark_are_refused_before_inputs_are_made(monkeypatch):
+    monkeypatch.setattr(inputs, "random_inputs", None)
+    for size, words in ((8000, "operations"), (10**30, "memory")):
+        assert words in check(squared("?"), squared("?"), sizes=[size]).headline
 
 
 def test_a_huge_tensor_still_transforms_and_prints():

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilefuse_nb.engine import compiled
 from tilefuse_nb.engine.barriers import runnable
-from tilefuse_nb.engine.budget import check_budget
+from tilefuse_nb.engine.budget import extents_of
 from tilefuse_nb.engine.closeness import TOLERANCE, are_close, narrowest_float, tolerance_for
 from tilefuse_nb.engine.coverage import Coverage
 from tilefuse_nb.engine.data import Array, CannotRun, Data
@@ -55,7 +55,7 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     try:
         pairs = _pairs(runnable(before), runnable(after), settings)
     except CannotRun as reason:
-        return Verdict("cannot tell", f"Cannot tell: {_in_words(reason)}.")
+        return _undecided([_in_words(reason)], [])
     findings: list[Finding] = []
     tried, doubts = list[str](), [] if pairs else ["there is no function to run"]
     with closing(Progress()) as progress:
@@ -74,8 +74,13 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     if findings:
         return Verdict("differs", f"Wrong: {_HEADLINES[findings[0].kind]}.", tuple(findings), tuple(tried))
     if doubts:
-        return Verdict("cannot tell", f"Cannot tell: {'; '.join(doubts)}.", (), tuple(tried))
+        return _undecided(doubts, tried)
     return Verdict("same", "Same values, no race, in bounds.", (), tuple(tried))
+
+
+def _undecided(doubts: list[str], tried: list[str]) -> Verdict:
+    headline = f"Cannot tell: {'; '.join(doubts)}"
+    return Verdict("cannot tell", headline + "." * (not headline.endswith("?")), (), tuple(tried))
 
 
 def _in_words(reason: CannotRun) -> str:
@@ -123,14 +128,14 @@ class _Comparison:
 
     def _trials(self) -> Iterable[Trial]:
         if self.settings.inputs is not None:
-            return [self.trials.on("given", as_arguments(self.before, self.settings.inputs))]
+            arguments = as_arguments(self.before, self.settings.inputs)
+            self.trials.check_budgets(extents_of(self.before, arguments))
+            return [self.trials.on("given", arguments)]
         return self.trials.chosen(self.settings.sizes, self.progress, whole=bool(self.kernel))
 
     def search(self) -> Finding | None:
         if mismatch := self._compare_signatures():
             return mismatch
-        for function in (self.before, self.after):
-            check_budget(self._machine(), function)
         for trial in self._trials():
             if trial.fault:
                 self.skipped = [self._from_fault(trial.fault, trial.arguments, "already in the first program, ")]

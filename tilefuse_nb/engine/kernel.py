@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
 from tilefuse_nb.engine.barriers import runnable
-from tilefuse_nb.engine.budget import check_budget
+from tilefuse_nb.engine.budget import check_budget, extents_of
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
 from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
@@ -161,7 +161,7 @@ class NumpyKernel:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)
         machine = Machine(*self._limits)
-        check_budget(machine, self._function)
+        check_budget(machine, self._function, extents_of(self._function, inputs))
         results = execute(machine, self._function, inputs)
         arrays = []
         for result, value in zip(results, self._function.body.yielded):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.engine import extremes, inputs
+from tilefuse_nb.engine.budget import Extent, check_budget
 from tilefuse_nb.engine.data import Array, Data
 from tilefuse_nb.engine.kernel import execute
 from tilefuse_nb.engine.machine import Fault, Machine, check_memory
@@ -68,6 +69,10 @@ class Trials:
     def _has(self, names: tuple[str, ...]) -> bool:
         return any(op.name.startswith(names) for op in self.ops)
 
+    def check_budgets(self, extents: Sequence[Extent]) -> None:
+        for function in (self.before, self.after):
+            check_budget(self.new_machine(), function, extents)
+
     def on(self, kind: str, arguments: list[Array]) -> Trial:
         try:
             return Trial(kind, arguments, execute(self.new_machine(), self.before, arguments))
@@ -83,6 +88,9 @@ class Trials:
         has_extremes = extremes.takes_extremes(module_of(self.before))
         progress.total += len(kinds) + len(always) * (len(choices) - 1)
         for choice in choices:
+            self.check_budgets(
+                [choice.get(each, inputs.shape_for(each, choice)) for each in self.before.body.arguments]
+            )
             limits, works = self._integer_limits(choice), False
             for kind in kinds:
                 trial = self._random(choice, kind, limits)
