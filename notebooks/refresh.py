@@ -14,12 +14,14 @@ os.environ["TQDM_DISABLE"] = "1"  # on a slow machine, a progress bar would be o
 
 for path in [Path(name) for name in sys.argv[1:]] or sorted(FOLDER.glob("*.ipynb")):
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, record_timing=False, store_widget_state=False)
+    client = NotebookClient(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True)
     client.execute(cwd=path.parent)
     # A widget without its kernel shows as an error, and would hide the PNG.
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop(WIDGET_VIEW, None)
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
     notebook.metadata = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
     nbformat.write(notebook, path)
     print(f"refreshed {path.name}")

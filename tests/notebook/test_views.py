@@ -246,7 +246,7 @@ def test_a_warp_reads_a_row_in_4_sectors_and_a_column_in_32(mapping, sectors):
 
 @pytest.mark.parametrize(("width", "ways"), [(32, 32), (33, 1), (34, 2)])
 def test_a_column_of_a_shared_tile_conflicts_unless_its_rows_are_padded(width, ways):
-    shown = page(through_shared_memory(width), "memory", op="%turned")
+    shown = page(through_shared_memory(width), "memory", op="%r")
     (load,) = (spot for spot in spots(shown, "loads and stores") if "load from" in spot.says and "shared" in spot.says)
     assert turned(shown, load.pick).scene.facts == {"conflict": ways}
 
@@ -383,3 +383,43 @@ def test_every_view_answers_for_odd_programs(text):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(tfn.Error, match=message):
         tfn.explore(fused_stencil([1, 1]), **options)
+
+
+def test_copies_of_a_producer_share_one_heat_map():
+    type = "tensor<8xf32>"
+    text = f"""func.func @f(%x: {type}, %c: {type}) -> ({type}, {type}) {{
+      %p = linalg.exp ins(%x : {type}) outs(%c : {type}) -> {type}
+      %early = linalg.abs ins(%p : {type}) outs(%c : {type}) -> {type}
+      %r = linalg.negf ins(%p : {type}) outs(%x : {type}) -> {type}
+      return %r, %early : {type}, {type}
+    }}"""
+    script = """%p = match value "%p" in %root
+    %tile, %loop = tile_using_forall %op tile_sizes [2]
+    fuse_into_containing_op %p into %loop"""
+    shown = page(scheduled(text, script), "fusion", op="%r")
+    assert (heat(shown, "%p", 8).tolist(), shown.scene.facts["computed"]) == ([2] * 8, {"%p": 16})
+
+
+def two_inserts(second_offset, destination="%b[%i]", size=4):
+    return tfn.parse(f"""func.func @f(%x: tensor<4xf32>, %m: tensor<4x1xf32>, %v: tensor<4xf32>, %log: tensor<9xf32>)
+        -> (tensor<4x1xf32>, tensor<4xf32>) {{
+      %r:2 = scf.forall (%i) in (4) shared_outs(%a = %m, %b = %v) -> (tensor<4x1xf32>, tensor<4xf32>) {{
+        %far = affine.apply affine_map<(i) -> (i + 5)>(%i)
+        %in = tensor.extract_slice %x[%i] [1] [1] : tensor<4xf32> to tensor<1xf32>
+        %out = tensor.extract_slice {destination} [1] [1] : tensor<{size}xf32> to tensor<1xf32>
+        %e = linalg.exp ins(%in : tensor<1xf32>) outs(%out : tensor<1xf32>) -> tensor<1xf32>
+        scf.forall.in_parallel {{
+          tensor.parallel_insert_slice %in into %a[%i, 0] [1, 1] [1, 1] : tensor<1xf32> into tensor<4x1xf32>
+          tensor.parallel_insert_slice %e into %b[{second_offset}] [1] [1] : tensor<1xf32> into tensor<4xf32>
+        }}
+      }}
+      return %r#0, %r#1 : tensor<4x1xf32>, tensor<4xf32>
+    }}""")
+
+
+def test_a_race_is_drawn_on_the_result_that_has_it():
+    assert tfn.explore(two_inserts("2"), against=two_inserts("%i")).facts["marked"] == [[[2, 3]]]
+
+
+def test_a_tile_is_drawn_where_it_is_inserted_and_not_where_its_destination_came_from():
+    assert tfn.explore(two_inserts("%i", "%log[%far]", 9), at=[1]).facts["slices"]["%r#1"] == [[1, 2]]

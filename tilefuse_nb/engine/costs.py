@@ -109,7 +109,7 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     for called in _with_callees(function, ()):
         censuses = [_census(traces, op) for op in compute_ops(called)]
         levels += _level_costs(censuses)
-        ops += _op_costs(censuses, traces)
+        ops += op_costs(censuses, traces)
         notes += _left_out(called, censuses)
         chosen |= {name: size for census in censuses for name, size in census.trace.sizes.items() if name not in every}
     kernels = [level for _, level in levels if not level.depth]
@@ -183,7 +183,7 @@ def operations_per_point(op: Op) -> int:
     )
 
 
-def _op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
+def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
     kernels: dict[Op, list[Census]] = {}  # by outermost loop
     for census in censuses:
         for loop in census.trace.loops[:1]:
@@ -204,15 +204,18 @@ def _op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, 
 
 def _done_before(census: Census, earlier: Sequence[Census]) -> int:
     """The points that another copy of the op has computed: fusion copies a producer for each of its uses."""
-    copies = [other for other in earlier[-8:] if census.trace.op.location and _is_copy(census, other)]
+    copies = [other for other in earlier[-8:] if is_copy(census, other)]
     if not copies or not (own := _solid_box(census)):
         return 0
     boxes = [box for other in copies if (box := _solid_box(other))]
     return _volume_of_union([[(max(a, c), min(b, d)) for (a, b), (c, d) in zip(own, box)] for box in boxes])
 
 
-def _is_copy(one: Census, other: Census) -> bool:
+def is_copy(one: Census, other: Census) -> bool:
     """Copies that unrolling left side by side, each with temporaries of its own, do different work."""
+    first, second = one.trace.op, other.trace.op
+    if not first.location or (first.name, first.location) != (second.name, second.location):
+        return False
     extents, reads = [], []
     for census in (one, other):
         extents.append([int(census.values(axis.extent).max()) for axis in census.trace.axes])

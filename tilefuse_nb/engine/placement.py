@@ -192,8 +192,11 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
     for number, size in enumerate(shape_of(value)):
         origin, extent = origins.get((root, number), (0, size))
         axes.append(Axis(origin, size, 1, extent, origin, extent))
-    kept = list(range(len(axes)))
-    for slice in reversed(slices):
+    return named, root, *_sliced(axes, list(range(len(axes))), reversed(slices))
+
+
+def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[list[Axis], list[int]]:
+    for slice in slices:
         parts = (map(expression, slice.mixed(group)) for group in ("offsets", "sizes", "strides"))
         for number, offset, size, stride in zip(kept, *parts):
             axis = axes[number]
@@ -203,7 +206,17 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
                 tiled = (axis.tile_offset + offset) // step_size, index.ceildiv(axis.tiled_extent, step_size)
             axes[number] = Axis(axis.offset + offset * axis.stride, size, axis.stride * stride, axis.extent, *tiled)
         kept = [kept[number] for number in slice_dimensions(slice)]
-    return named, root, axes, kept
+    return axes, kept
+
+
+def _landing(result: Value) -> Op | None:
+    """The insert that places a tile whose destination was cut from another tensor than the loop's, as in LLVM 15."""
+    slice = (destination := destination_of(result)) and destination.made_by("tensor.extract_slice")
+    insert = next((user for user in result.users if user.name in INSERTS and user.operand("source") is result), None)
+    if not slice or not insert or not (loops := loops_around(insert)):
+        return None
+    source = slice.operand("source")
+    return insert if source.is_visible_at(loops[0]) and not source.made_by(*EMPTIES) else None
 
 
 def whole_of(tile: Value) -> Value:
@@ -214,6 +227,9 @@ def accesses_of(op: Op, origins: Origins) -> list[Access]:
     accesses = []
     for value, subscripts in _operands(op):
         named, root, axes, kept = _view(value, origins)
+        if value.op is op and (insert := _landing(value)):
+            named, root, axes, kept = _view(insert.operand("dest"), origins)
+            axes, kept = _sliced(axes, kept, [insert])
         for number, subscript in zip(kept, subscripts):
             if isinstance(subscript, int):
                 axis = axes[number]

@@ -152,13 +152,14 @@ class TileMagics(Magics):
         if cell is None and not before.has_script:
             hint = "Write `%%transform`, with two percent signs, and a script below it."
             raise Error(f"`{arguments.name}` holds no script of its own", hint=hint)
-        sliders = dict(slider_values(flag, cell or "", self.shell.user_ns) for flag in arguments.slider)
+        source = Source(cell or "", "<script>", FIRST_LINE)
+        sliders = dict(slider_values(flag, source, self.shell.user_ns) for flag in arguments.slider)
         namespace = {**{name: values[0] for name, values in sliders.items()}, **self.shell.user_ns}
         compare = self._comparison(arguments) if self.check and not arguments.no_check else None
 
         def apply(values: Mapping[str, object]) -> Program:
             names = ChainMap(dict(values), namespace)
-            script = None if cell is None else substituted(Source(cell, "<script>", FIRST_LINE), names)
+            script = None if cell is None else substituted(source, names)
             return before.transform(script, force=arguments.force, line=FIRST_LINE)
 
         def page_of(program: Program, verdict: Verdict | None) -> Page:
@@ -219,4 +220,5 @@ class TileMagics(Magics):
             data, metadata = bundle(page, self.theme, widget and (wrap(widget) if wrap else widget).model_id)
         except Exception as error:  # the cell's result is worth more than its picture
             data, metadata = {"text/plain": f"No picture: {failure(error)}"}, {}
-        display(data, metadata=metadata, raw=True)
+        if data:
+            display(data, metadata=metadata, raw=True)

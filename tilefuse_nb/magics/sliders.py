@@ -15,7 +15,8 @@ import ipywidgets  # type: ignore[import-untyped]
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.engine.verdict import Verdict
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.placeholders import names_in
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.widget import ExplorerWidget, failure
 from tilefuse_nb.viz.wording import MARKS
@@ -25,12 +26,12 @@ _MOST_VALUES = 10_000
 _FLAG = re.compile(r"(\w+)(?:=(?:(\d{1,12}):(\d{1,12})(?::([1-9]\d{0,11}))?|(\d{1,12}(?:,\d{1,12})*)))?")
 
 
-def slider_values(flag: str, script: str, namespace: Mapping[str, object]) -> tuple[str, list[int]]:
+def slider_values(flag: str, script: Source, namespace: Mapping[str, object]) -> tuple[str, list[int]]:
     """A name and the values for it, which include the one that the Python variable has."""
     if not (match := _FLAG.fullmatch(flag)):
         raise Error(f"cannot read `--slider {flag}`", hint="Write `T`, `T=8,16,32`, or `T=4:64:4` for 4, 8, … 64.")
     name, first, last, step, listed = match.groups()
-    if not re.search(rf"\$\{{\s*{name}\s*\}}", script):
+    if name not in names_in(script):
         raise Error(f"the script has no `${{{name}}}` for the slider to set")
     values: Sequence[int] = [int(value) for value in listed.split(",")] if listed else _USUAL_SIZES
     values = range(int(first), int(last) + 1, int(step or 1)) if first else values

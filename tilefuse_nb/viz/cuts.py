@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilefuse_nb.viz.wording import Bounds
+
 
 def cuts_around(
     focus: int, span: Sequence[int], offsets: ArrayLike, sizes: ArrayLike, strides: ArrayLike, most: int
@@ -19,6 +21,10 @@ def cuts_around(
         return list(range(start, min(start + most, high) + 1))
     ends = np.concatenate([np.ravel(offsets), np.add(offsets, sizes).ravel(), [low, high]])
     return nearest(np.unique(ends.clip(low, high)).tolist(), focus, most)[1]
+
+
+def around(boxes: Sequence[Bounds]) -> Bounds:
+    return [[min(ends[0] for ends in axis), max(ends[1] for ends in axis)] for axis in zip(*boxes)]
 
 
 def nearest(edges: list[int], focus: int, most: int) -> tuple[int, list[int]]:

@@ -68,7 +68,7 @@ def bundle(page: Page, theme: str, widget_id: str | None) -> Bundle:
     from tilefuse_nb.viz.figure import figure_of, page_width, small_png
 
     scene, metadata = page.scene, {}
-    data: dict[str, Any] = {"text/plain": str(scene)}
+    data: dict[str, Any] = {"text/plain": str(scene)} if scene.title else {}
     if scene.marks:
         data["image/png"] = b64encode(small_png(figure_of(scene, theme))).decode()
         metadata["image/png"] = {"width": page_width(scene)}

@@ -14,6 +14,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import loop_of, parallel_inserts
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.cuts import around
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Shelf, rulers_for, runs
 from tilefuse_nb.viz.scene import Box, Scene, Spot
@@ -42,10 +43,13 @@ class Fault:
         names = set(finding.iterations[0]) if finding.iterations else set()
         inside = [op for f in subject.functions for op in f.walk() if str(op) == finding.op]
 
-        def likelihood(op: Op) -> tuple[bool, bool]:
+        def likelihood(op: Op) -> tuple[bool, ...]:
+            """Inserts have no name of their own, but the message names their tensor."""
             variables = {str(loop.variable) for loop in ranges_of(*loops_around(op))}
             function = function_of(op)
-            return bool(function and function.attributes["sym_name"] == finding.function), variables == names
+            is_here = bool(function and function.attributes["sym_name"] == finding.function)
+            is_named = any(f" {operand}[" in finding.message for operand in op.operands)
+            return is_here, len(op.mixed("offsets")) == len(finding.element or ()), is_named, variables == names
 
         self.culprit = max(inside, key=likelihood, default=None)
         self.op = self._nearest_compute_op(self.culprit) if self.culprit else subject.most_telling()
@@ -137,7 +141,7 @@ class Fault:
         shape = [self.subject.trace(self.op).value(size, self.selections[0]) for size in shape_of(tensor)]
         boxes, solid = zip(*map(self._box, [slice, _writer(slice, tensor)], self.selections))
         spot = [[at, at + 1] for at in element]
-        hull = [[min(ends[0] for ends in axis), max(ends[1] for ends in axis)] for axis in zip(*boxes, spot)]
+        hull = around([*boxes, spot])
         window = [_window(low, high, size) for (low, high), size in zip(hull, shape)]
         outside = [axis for axis, (low, high) in enumerate(hull) if low < 0 or high > shape[axis]]
         axes = sorted(sorted(range(len(shape)), key=lambda axis: (axis in outside, shape[axis], axis))[-2:])

@@ -26,7 +26,7 @@ def op_named(page: Page, name: str | None, function: Op | None) -> int | None:
 
     wanted = {name, f"%{name}", f"linalg.{name}", f"tensor.{name}"}
     if not (matches := [op for op in ops if name is None or wanted & set(names(op))]):
-        raise _not_found("op", str(name), [known for op in ops for known in names(op)[:: len(names(op)) - 1]])
+        raise _not_found("op", str(name), [known for op in ops for known in names(op)[-2:]])
     return subject.ops.index(subject.most_telling(among=matches))
 
 

@@ -30,6 +30,11 @@ class Operand(NamedTuple):
     def type(self) -> str:
         return f"{by(self.shape)} {self.access.tensor.type.element}".strip()
 
+    @property
+    def is_never_whole(self) -> bool:
+        """Only a tile of it exists at a time, which is drawn at its place in the whole."""
+        return any(own is not None and own < size for own, size in zip(self.access.root.type.shape, self.shape))
+
     def text(self, bounds: Bounds) -> str:
         return slice_text(bounds, self.strides)
 
@@ -65,7 +70,7 @@ def draw_operands(shelf: Shelf, operands: Sequence[Operand], longest: int) -> li
     panels = [
         Panel(
             f"{operand.access.role} {operand.name}",
-            operand.type,
+            operand.type + ", never whole" * operand.is_never_whole,
             rulers_for(operand.subscripts, operand.axes, operand.whole, longest, largest),
             least_width=len(operand.text([[size, size] for size in operand.shape])) * CHARACTER,
         )

@@ -9,7 +9,7 @@ from functools import cached_property
 from tilefuse_nb.analysis.summary import equation
 from tilefuse_nb.engine.census import Census
 from tilefuse_nb.engine.costs import Account, account_of
-from tilefuse_nb.engine.dataflow import advancing_loops, makers
+from tilefuse_nb.engine.dataflow import makers
 from tilefuse_nb.engine.open_sizes import settle
 from tilefuse_nb.engine.placement import (
     Access,
@@ -137,16 +137,16 @@ class Subject:
             self._traces[function] = Traces(every)
         return self._traces[function]
 
+    def traces(self, op: Op) -> Traces:
+        return self._traces_in(function_of(op))
+
     def trace(self, op: Op) -> Trace:
-        return self._traces_in(function_of(op))[op]
+        return self.traces(op)[op]
 
     def census(self, op: Op) -> Census:
         if op not in self._censuses:
             self._censuses[op] = Census(self.trace(op))
         return self._censuses[op]
-
-    def advancing_loops(self, op: Op) -> list[int]:
-        return advancing_loops(self.trace(op), self._traces_in(function_of(op)))
 
     def account(self, function: Op) -> Account:
         if function not in self._accounts:
@@ -155,7 +155,7 @@ class Subject:
 
     def open_sizes(self, op: Op) -> dict[str, int]:
         """What the user may choose for this op's function, and the values in use."""
-        trace, traces = self.trace(op), self._traces_in(function_of(op))
+        trace, traces = self.trace(op), self.traces(op)
         others = {name: size for name, size in trace.sizes.items() if name not in traces.sizes or name in self.sizes}
         return self._free[function_of(op)] | {name: size for name, size in others.items() if "(" not in name}
 
