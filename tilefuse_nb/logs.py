@@ -114,6 +114,8 @@ class LogStep:
         """None for the first dump of a function that can be read. It "differs" only if the fault is new here."""
         if self.error:
             return Verdict("cannot tell", f"Cannot tell: {self.error.message}.")
+        if self._shown.has_namesake:
+            return Verdict("cannot tell", "Cannot tell: functions in several modules have one name.")
         if not self.changed:
             return Verdict("same", "Unchanged.")
         if not (before := self.before):
@@ -166,7 +168,7 @@ class Log:
         changed = [step for step in self.steps if step.changed]
         found = Counter(map(_status, changed))
         checked = f"Checked {count(found['same'], 'change')} in {count(len(self.steps), 'dump')}."
-        if doubts := [step for step in changed if _status(step) == "cannot tell"]:
+        if doubts := [step for step in self.steps if (step.changed or step.program) and _status(step) == "cannot tell"]:
             firsts = [step for step in doubts if not (step.error and step._previous and step._previous.error)]
             lines = [_row(step) for step in firsts[:_SHOWN_DOUBTS]]
             headline = f"Cannot tell for {count(len(doubts), 'dump')}. No other pass broke anything."

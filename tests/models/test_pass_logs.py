@@ -117,6 +117,17 @@ def test_a_log_as_an_editor_saves_it():
     assert tfn.read_log(saved).culprit.pass_name == "Pass1"
 
 
+def test_ir_that_is_printed_between_dumps_is_not_a_dump():
+    printed = f"{MATMUL}\n[[[ IR printer: ]]]\n{WRONG}\nfile:1:1: warning: unused\n{MATMUL.splitlines()[0]}\n^"
+    assert tfn.read_log(log_of(MATMUL, printed, MATMUL)).verdict
+
+
+def test_functions_of_one_name_in_two_modules_are_not_compared():
+    both = f"module {{\nmodule @a {{\n{MATMUL}}}\nmodule @b {{\n{WRONG}}}\n}}"
+    for dumps in ([both, MATMUL, WRONG], [both, both.replace("0.0", "2.0")]):
+        assert tfn.read_log(log_of(*dumps)).verdict.status == "cannot tell"
+
+
 def test_one_dump_proves_nothing():
     assert tfn.read_log(log_of(MATMUL)).verdict.status == "cannot tell"
 

@@ -18,6 +18,7 @@ _DEFINITION = re.compile(
 _ALIAS = re.compile(r"\s*+([#!][\w$]++) = (?!loc\()(.*)")
 _ALIAS_USE = re.compile(r"[#!][\w$.]++")
 _BLOB = re.compile(rf'\s*+({_NAME}): "0x')
+_TRAILER = re.compile(r"\s*+(?:$|\{-#|#loc)")
 _SYMBOL_USE = re.compile(rf"@({_NAME})")
 _BLOB_USE = re.compile(rf"dense_resource<({_NAME})>")
 _ALIAS_CHARACTERS = 100_000  # aliases of aliases can double at every line
@@ -36,6 +37,7 @@ class Function(NamedTuple):
     name: str
     text: str  # with the functions, globals and blobs that it needs after it
     line: int
+    has_namesake: bool  # some dump so far held another function of this name, in another module
 
 
 class _Definition(NamedTuple):
@@ -53,9 +55,12 @@ def functions_in(log: Source) -> Iterator[Function]:
     """For each dump, its entry points. A dump of a private function counts as one of those that call it."""
     known: dict[str, _Definition] = {}
     blobs: dict[str, str] = {}
+    repeated: set[str] = set()
     for header, lines, first_line in _dumps(log):
         blobs |= {blob[1]: line.rstrip(" ,") for line in lines if (blob := _BLOB.match(line))}
-        shown = dict(_definitions(lines, first_line))
+        definitions = list(_definitions(lines, first_line))
+        shown = dict(definitions)
+        repeated |= {name for name, definition in definitions if definition is not shown[name]}
         known |= shown
         called = {name for caller, definition in known.items() for name in definition.uses if name != caller}
         for name, definition in known.items():
@@ -64,7 +69,9 @@ def functions_in(log: Source) -> Iterator[Function]:
             needed = _needed_by(name, known)
             if any(other in shown and known[other].is_function for other in needed):
                 text = "\n".join(known[other].text for other in needed)
-                yield Function(header, name.removesuffix(iree.ASYNC), text + _metadata(text, blobs), definition.line)
+                text += _metadata(text, blobs)
+                has_namesake = any(other in repeated and known[other].is_function for other in needed)
+                yield Function(header, name.removesuffix(iree.ASYNC), text, definition.line, has_namesake)
 
 
 def _dumps(log: Source) -> Iterator[tuple[Header, list[str], int]]:
@@ -74,18 +81,18 @@ def _dumps(log: Source) -> Iterator[tuple[Header, list[str], int]]:
         when, title, body = parts[start : start + 3]
         name = re.split(r"\{| \('| //-| \*\*\*| Failed\b", title)[0].strip()
         lines = body.split("\n")
-        end = _end_of_first_op(lines) if when == "Before" and start + 3 == len(parts) else len(lines)
+        end = _end_of_first_op(lines)
         yield Header(when, name, line), lines[:end], line
-        if end < len(lines):
+        if when == "Before" and start + 3 == len(parts):
             yield Header("Output", "", line + end), lines[end:], line + end
         line += len(lines) - 1
 
 
 def _end_of_first_op(lines: list[str]) -> int:
-    """Where the text that follows a dump begins. The dump's blobs are left to the dump."""
-    start = next((number for number, line in enumerate(lines) if line.endswith("{")), len(lines))
+    """Where a dump ends, with its locations and blobs. Diagnostics and printed IR may follow it."""
+    start = next((number for number, line in enumerate(lines) if line.rstrip().endswith("{")), len(lines))
     end = _end_of(lines, start)
-    while end < len(lines) and lines[end].strip() in ("", "{-#"):
+    while end < len(lines) and (_TRAILER.match(lines[end]) or _DEFINITION.match(lines[end])):
         end = _end_of(lines, end)
     return end
 
