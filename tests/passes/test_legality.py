@@ -41,6 +41,11 @@ def two_reductions(body):
     return Function(a="4x6", c="").generic("out", "a", "c", "k, l -> k, l | ", body, "kl").returning("out")
 
 
+def maximum_from_one():
+    function = Function(a="6x16", c="6").named("fill", "fill", "one", "c")
+    return function.generic("out", "a", "fill", "i, k -> i, k | i", MAX, "k").returning("out")
+
+
 def padded(value):
     values = ", ".join([f"{value} : f32"] * 2)
     return f"pad $out pad_to_multiple_of [5] {{padding_values = [{values}], padding_dimensions = [1]}}"
@@ -114,6 +119,9 @@ ILLEGAL = {
     ),
     "a maximum padded with zeros": Illegal(
         rows(MAX), padded("0.0"), "whose identity is -inf", padded("0xFF800000"), "value"
+    ),
+    "a maximum padded above its start": Illegal(
+        maximum_from_one(), padded("2.0"), "whose identity is -inf", padded("1.0"), "value"
     ),
     "a sum padded with ones": Illegal(rows(), padded("1.0"), "whose identity is", padded("0.0"), "value"),
     "softmax cut by tiles": Illegal(

@@ -157,11 +157,14 @@ def _check_padding(target: Structured, grown: Sequence[int], values: Sequence[Nu
             if not reduction:
                 message = f"padding adds steps to the loop `{name}` of {op}, and no value would make them harmless"
                 rewriter.refuse(message, f"Leave {loop} out of padding_dimensions.")
-            elif not _is_neutral(term := _fold(reduction.term, known), reduction.combiner.name, reduction.identity):
+                continue
+            term, combiner = _fold(reduction.term, known), reduction.combiner.name
+            is_beaten = _never_beats(known.get(reduction.term), combiner, op.values("outs")[number])
+            if not is_beaten and not _is_neutral(term, combiner, reduction.identity):
                 identity, added = reduction.identity, "real data" if term is None else term
                 rewriter.refuse(
                     f"padding adds steps to the loop `{name}` of {op}, and each would combine {added} into "
-                    f"the result with {reduction.combiner.name}, whose identity is {identity.value}",
+                    f"the result with {combiner}, whose identity is {identity.value}",
                     f"Pad so that the term is `{identity}`, or leave {loop} out of padding_dimensions.",
                 )
 
@@ -172,6 +175,15 @@ def _is_neutral(term: float | None, combiner: str, identity: Number) -> bool:
     if combiner.endswith("numf"):  # these skip a NaN, and an infinity never wins
         return math.isnan(term) or term == (-math.inf if "max" in combiner else math.inf)
     return term == identity.value if identity.type.is_float else (term - identity.value) % 2**identity.type.bits == 0
+
+
+def _never_beats(term: float | None, combiner: str, output: Value) -> bool:
+    """A maximum that starts from a constant is not changed by a term up to that constant. Likewise a minimum."""
+    fill = output.made_by("linalg.fill")
+    start = constant_value(fill.operands[0]) if fill and fill.operands[0].type == output.type.element else None
+    if term is None or start is None:
+        return False
+    return (combiner == "arith.maximumf" and term <= start) or (combiner == "arith.minimumf" and term >= start)
 
 
 def _fold(value: Value, known: Mapping[Value, float]) -> float | None:
