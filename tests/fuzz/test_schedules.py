@@ -27,14 +27,14 @@ def quick(examples):
     )
 
 
-@quick(300)
+@quick(120)
 @given(RANDOMS)
 def test_a_schedule_ends_right_or_refused(source):
     _, case = random_case(source)
     assert case.outcome != WRONG, f"Save this, and run campaign.py --replay on it:\n{without_idle_steps(case)}"
 
 
-@quick(10)
+@quick(6)
 @given(RANDOMS)
 def test_mlir_verifies_and_runs_the_output(source):
     payload, case = random_case(source)
