@@ -64,7 +64,8 @@ def sweep(
     with ExitStack() as stack:
         executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
         stack.callback(end_sweep, task.sweep)
-        bar = stack.enter_context(tqdm(total=len(points), unit=" points", disable=not progress, leave=False))
+        quiet: dict[str, Any] = {} if progress else {"disable": True}  # `disable=False` would overrule TQDM_DISABLE
+        bar = stack.enter_context(tqdm(total=len(points), unit=" points", leave=False, **quiet))
         try:
             for number, row in stack.enter_context(closing(_rows(executor, task, points, bool(time)))):
                 rows[number] = row
