@@ -80,6 +80,32 @@ def test_refuse_yields_to_force_and_fail_to_suppress():
         program.transform(suppressed.replace("EDITS", "true"))
 
 
+def test_an_endless_rewrite_is_refused_at_its_limit_and_force_keeps_its_rounds():
+    @ext.rewrite("linalg.abs", limit=3)
+    def renew(edit, op):
+        edit.replace(op, edit.tile(op, [(0, extent) for extent in op.domain])[1])
+
+    program, script = tfn.parse(PROGRAM), "apply_patterns to %root { renew }"
+    with pytest.raises(tfn.Error, match="1:1: error: `renew` has applied 3 times"):
+        program.transform(script)
+    rounds = program.transform(script, force=True).steps[0].rewrites
+    assert [result_of(round.program).tolist() for round in rounds] == [[1, 2, 3, 4, 5]] * 3
+
+
+def test_an_erased_op_is_an_error_that_quotes_the_users_line():
+    @ext.transform(consumes=["ops"])
+    def drop(edit, ops: list, *, once=False):
+        for op in dict.fromkeys(ops) if once else ops:
+            edit.replace(op, op.operands[:1])
+
+    program, script = tfn.parse(PROGRAM), MATCH + "%twice = merge_handles %b, %b\ndrop %twice"
+    with pytest.raises(tfn.Error, match=r"4:1: error: linalg.abs %b is no longer in the program") as caught:
+        program.transform(script)
+    assert "In `drop`" in caught.value.hint
+    assert "op.operands[:1]" in caught.value.hint
+    assert np.array_equal(result_of(program.transform(script + " {once}")), -X)
+
+
 def in_a_loop(edit, a):
     edit.forall(2)
     return edit.extract(a.operands[0], [(0, 1)])
