@@ -299,6 +299,10 @@ LEGAL = {
     "a destination that is also read": (reads_its_destination(), TILE_OUT_INSTEAD),
     "a parallel loop padded with anything": (mapped(), padded("7.0")),
     "threads with empty tiles": (rows(MAX, k=5), "tile_reduction_using_forall $out by num_threads = [0, 4]"),
+    "a window cut in a thread's empty tile": (
+        Function(a="3", w="3", c="1").named("out", "conv_1d", "a w", "c").returning("out"),
+        "%t, %l = tile_using_forall $out num_threads [4]; tile_using_for %t [0, 2]",
+    ),
     "an empty reduction": (matmul(k=0), "tile_using_for $mm [4, 0, 4]"),
     "an empty reduction after a fill": (layer(k=0), "fuse $mm tile_sizes [4, 0, 4]"),
     "a tile larger than the op": (matmul(), "tile_using_for $mm [100, 100, 100]"),

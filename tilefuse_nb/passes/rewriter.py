@@ -59,6 +59,7 @@ class Rewriter:
         self.rewrites: list[str] = []  # what the fixed-point passes did, one by one
         self.crossings: list[bool] = []  # for each reshape that this step fused through, whether MLIR could have
         self.pause_after: int | None = None
+        self.keeps_whole_slices = False
         self._point: Op | None = None
         self._suspects: list[Op] = []
         self._slices: dict[Op, None] = {}
@@ -302,7 +303,7 @@ class Rewriter:
     def finish_step(self) -> None:
         """Also drop slices that turned out to be whole. Those of a loop's own tensor stay, to mark its tile."""
         self.sweep_unused()
-        while self._slices:
+        while self._slices and not self.keeps_whole_slices:
             op, _ = self._slices.popitem()
             if op.parent and not loop_of(op.operand("source")) and is_whole(op):
                 self.replace(op, op.values("source"))

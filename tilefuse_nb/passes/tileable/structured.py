@@ -136,9 +136,9 @@ class Structured(Tileable):
             elif sole_dim(subscript) is not None:
                 window = Window(box[loops[0]], subscript)
             else:
-                window = _window(
-                    subscript, box, extent, may_be_empty=not all(at_most(1, box[loop].size) for loop in loops)
-                )
+                # With no iterations along a loop of the subscript, cut or not, the operand may be of any size.
+                may_be_empty = not all(at_most(1, box[loop].size) for loop in dims_in(subscript))
+                window = _window(subscript, box, extent, may_be_empty)
             if window is None:
                 return None
             windows.append(window)
