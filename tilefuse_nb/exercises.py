@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any, TypeVar
 
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.costs import Cost
+from tilefuse_nb.engine.costs import Cost, LevelCost, OpCost
 from tilefuse_nb.engine.open_sizes import Wanted
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.exploring import cost, explore
+from tilefuse_nb.viz.choice import VIEWS
 
 _LISTED = 4  # ops or kernels that a hint names
+_COMPARISONS = {"at least": operator.ge, "at most": operator.le, "exactly": operator.eq}
+_Part = TypeVar("_Part", LevelCost, OpCost)
 
 
-def _kernels(counted: Cost) -> list[Any]:
+def _kernels(counted: Cost) -> list[LevelCost]:
     return [level for level in counted.levels if not level.depth]
 
 
-def _largest(parts: Any, figure: str) -> list[Any]:
-    return sorted((part for part in parts if getattr(part, figure)), key=lambda part: -getattr(part, figure))[:_LISTED]
+def _largest(parts: Iterable[_Part], figure: str) -> list[_Part]:
+    size = operator.attrgetter(figure)
+    return sorted(filter(size, parts), key=size, reverse=True)[:_LISTED]
 
 
 def _traffic(counted: Cost) -> list[str]:
-    return [f"{each.name}: {each.bytes_moved:,} bytes moved" for each in _largest(_kernels(counted), "bytes_moved")]
-
-
-def _repeats(counted: Cost) -> list[str]:
-    ops = _largest(counted.ops, "recomputation")
-    return [f"{op.op} {op.name} computes {op.computed:,} points, of which {op.distinct:,} are new" for op in ops]
+    kernels = _largest(_kernels(counted), "bytes_moved")
+    return [f"{kernel.name}: {kernel.bytes_moved:,} bytes moved" for kernel in kernels]
 
 
 def _footprints(counted: Cost) -> list[str]:
@@ -38,20 +40,29 @@ def _footprints(counted: Cost) -> list[str]:
     return [f"{kernel.name}: {kernel.working_set:,} bytes touched at a time" for kernel in kernels]
 
 
-def _idlers(counted: Cost) -> list[str]:
-    ops = _largest(counted.ops, "idle_threads")
-    return [f"{op.op} {op.name} leaves {op.idle_threads:,} of {count(op.threads, 'thread')} idle" for op in ops]
+def _work(counted: Cost) -> list[str]:
+    return [f"{op.op} {op.name}: {count(op.arithmetic, 'operation')}" for op in _largest(counted.ops, "arithmetic")]
 
 
-# The figures that a goal may name, each with where it comes from in a given schedule.
+def _repeats(counted: Cost) -> list[str]:
+    ops = _largest(counted.ops, "recomputation")
+    return [f"{op.op} {op.name} computes {op.computed:,} points, of which {op.distinct:,} are new" for op in ops]
+
+
+def _crews(counted: Cost) -> list[str]:
+    ops = _largest(counted.ops, "idle_threads") or _largest(counted.ops, "threads")
+    return [f"{op.op} {op.name}: {count(op.threads, 'thread')}, {op.idle_threads:,} idle" for op in ops]
+
+
+# The figures that a goal may name, each with how to say where in a schedule it comes from.
 _SOURCES: Mapping[str, Callable[[Cost], list[str]]] = {
-    "arithmetic": _repeats,
+    "arithmetic": _work,
     "recomputation": _repeats,
     "bytes_moved": _traffic,
     "intensity": _traffic,
     "working_set": _footprints,
-    "threads": _idlers,
-    "idle_threads": _idlers,
+    "threads": _crews,
+    "idle_threads": _crews,
     "kernels": lambda counted: [kernel.name for kernel in _kernels(counted)],
 }
 
@@ -86,71 +97,77 @@ class Goal:
         view: str | None = None,
         op: str | None = None,
         tensor: str | None = None,
-        at: list[int] | None = None,
+        at: Sequence[int] | None = None,
     ) -> None:
-        bounds = {"at least": at_least, "at most": at_most, "exactly": equals}
-        self._bounds = {words: bound for words, bound in bounds.items() if bound is not None}
-        self._name, self._measure, self._hint = name, measure, hint
-        self._view, self._op, self._tensor, self._at = view, op, tensor, at
+        bounds = zip(_COMPARISONS, (at_least, at_most, equals))
+        self._bounds = {words: bound for words, bound in bounds if bound is not None}
+        self._name, self._measure, self._hint, self._view = name, measure, hint, view
+        self._explore = partial(explore, op=op, tensor=tensor, at=at)
+        self._subject = "".join(f" {word} {what}" for word, what in (("of", op), ("on", tensor)) if what)
         if measure is not None and not callable(measure):
-            hint = f'Give a bound by its name: `Goal("{name}", at_most={measure!r:.40})`.'
-            raise Error("a goal's measure is a function of the answer", hint=hint)
+            remedy = f'Give a bound by its name: `Goal("{name}", at_most={measure!r:.40})`.'
+            raise Error("a goal's measure is a function of the answer", hint=remedy)
+        if view not in (None, *VIEWS) or (not view and (op, tensor, at) != (None, None, None)):
+            raise Error(f"the goal {name!r} needs a view to measure in", hint=f"`view` is one of {', '.join(VIEWS)}.")
         if not (measure or view or name in _SOURCES):
-            hint = did_you_mean(name, _SOURCES) or f"Name one of {', '.join(_SOURCES)}, or give a measure or a `view=`."
-            raise Error(f"there is no figure named {name!r}", hint=hint)
+            remedy = did_you_mean(name, _SOURCES) or f"Name one of {', '.join(_SOURCES)}, or give a measure or a view."
+            raise Error(f"there is no figure named {name!r}", hint=remedy)
         if not (measure or self._bounds):
             raise Error(f"the goal {name!r} has no bound", hint="Give `at_most=`, `at_least=` or `equals=`.")
-        if not view and (op, tensor, at) != (None, None, None):
-            raise Error("`op`, `tensor` and `at` choose within a view", hint='Name the view too, as in `view="tiles"`.')
+        if not all(isinstance(bound, Real | None) for bound in (at_least, at_most)):
+            raise Error("`at_least` and `at_most` take numbers", hint="Write 32 KiB as `32 * 1024`.")
 
     def __repr__(self) -> str:
         bounds = " and ".join(f"{words} {_spelled(bound)}" for words, bound in self._bounds.items())
-        chosen = "".join(f" {word} {what}" for word, what in (("of", self._op), ("on", self._tensor)) if what)
-        return f"{self._name.replace('_', ' ')}{chosen}{': ' * bool(bounds)}{bounds}"
+        name = self._name if self._measure else self._name.replace("_", " ")
+        return f"{name}{self._subject}{': ' * bool(bounds)}{bounds}"
 
     def _judge(self, answer: _Answer) -> tuple[bool, list[str]]:
         """Whether the answer meets the goal, and the lines that say so."""
         try:
             figure, sources = self._figure(answer)
-        except Error as error:
-            return False, [f"✗ {self}; not measured", *_hints([error.message, error.hint], self._hint)]
-        tests = {
-            "at least": lambda bound: figure >= bound,
-            "at most": lambda bound: figure <= bound,
-            "exactly": lambda bound: figure == bound,
-        }
-        is_met = all(tests[words](bound) for words, bound in self._bounds.items()) if self._bounds else bool(figure)
+        except Error as error:  # such as sectors, for an answer that cannot become a GPU kernel
+            return False, self._missed(f"{self}; not measured", [error.message, *error.hint.splitlines()])
         line = f"{self}; measured {_spelled(figure)}" if self._bounds else str(self)
-        return is_met, [f"✓ {line}"] if is_met else [f"✗ {line}", *_hints(sources, self._hint)]
+        return (True, [f"✓ {line}"]) if self._is_met_by(figure) else (False, self._missed(line, sources))
 
     def _figure(self, answer: _Answer) -> tuple[Any, list[str]]:
+        """The figure, and lines that say where it comes from."""
         if self._measure:
             return self._measure(answer.program), []
         if not self._view:
             figure = len(_kernels(answer.cost)) if self._name == "kernels" else getattr(answer.cost, self._name)
             return figure, _SOURCES[self._name](answer.cost)
-        program, function, sizes = answer.program, answer.function, answer.sizes
-        shown = explore(
-            program, self._view, op=self._op, tensor=self._tensor, at=self._at, function=function, sizes=sizes
-        )
+        shown = self._explore(answer.program, self._view, function=answer.function, sizes=answer.sizes)
         if self._name not in shown.facts:
             known = f"It has {', '.join(shown.facts)}." if shown.facts else str(shown)
             raise Error(f"the {self._view} view has no {self._name!r} for this answer", hint=known)
-        return shown.facts[self._name], str(shown).splitlines()[:_LISTED]
+        return shown.facts[self._name], str(shown).splitlines()[:3]  # its title, and its main point
+
+    def _is_met_by(self, figure: Any) -> bool:
+        if self._bounds.keys() - {"exactly"} and not isinstance(figure, Real):
+            hint = "Use `equals=`, or a measure that picks a number out of it."
+            raise Error(f"the goal {self._name!r} bounds {figure!r:.60}, which is not a number", hint=hint)
+        if not self._bounds:
+            return bool(figure)
+        return all(_COMPARISONS[words](figure, bound) for words, bound in self._bounds.items())
+
+    def _missed(self, line: str, sources: list[str]) -> list[str]:
+        details = [*sources, f"hint: {self._hint}"] if self._hint else sources
+        return [f"✗ {line}", *(f"    {detail}" for detail in details)]
 
 
-@dataclass(frozen=True, repr=False)
 class Mark:
     """True if the answer passed. Its text says what was measured."""
 
-    passed: bool
-    _lines: tuple[str, ...]
+    def __init__(self, has_passed: bool, lines: Sequence[str]) -> None:
+        self._has_passed, self._lines = has_passed, lines
 
     def __bool__(self) -> bool:
-        return self.passed
+        return self._has_passed
 
     def __repr__(self) -> str:
-        return "\n  ".join(["Passed." if self.passed else "Not yet.", *self._lines])
+        return "\n  ".join(["Passed." if self else "Not yet.", *self._lines])
 
 
 class Exercise:
@@ -174,19 +191,19 @@ class Exercise:
         return "\n  ".join([f"{task} {self._program!r}.", *map(str, self._goals)])
 
     def mark(self, answer: Program | str) -> Mark:
-        """Judge a program, or the text of a script; with `by_hand`, the text is the program's. A miss never raises."""
+        """Judge a program, or a script's text; with `by_hand`, the text is a program's. A miss does not raise."""
         try:
             program = self._program_of(answer)
             verdict = check(self._program, program)
         except Error as error:
-            return Mark(False, tuple(str(error).splitlines()))
-        if not verdict:
+            return Mark(False, str(error).splitlines())
+        if not verdict:  # the cost of a wrong program is beside the point
             headline, *details = str(verdict).splitlines()
-            return Mark(False, (f"✗ {headline}", *details[: len(details) - len(verdict.tried)]))
+            return Mark(False, [f"✗ {headline}", *details[: len(details) - len(verdict.tried)]])
         measured = _Answer(program, self._function, self._sizes)
         results = [goal._judge(measured) for goal in self._goals]
         lines = (line for _, lines in results for line in lines)
-        return Mark(all(is_met for is_met, _ in results), (f"✓ {verdict.headline}", *lines))
+        return Mark(all(is_met for is_met, _ in results), [f"✓ {verdict.headline}", *lines])
 
     def _program_of(self, answer: object) -> Program:
         if isinstance(answer, str):
@@ -196,7 +213,7 @@ class Exercise:
             raise Error(f"an answer is a program or its text, not a {type(answer).__name__}", hint=hint)
         # By text, because running a cell again makes a new program that is just the same.
         if not self._by_hand and str(self._program) not in map(str, _lineage(answer)):
-            hint = "Transform that program. If you have edited its cell, undo the edit and run it again."
+            hint = "Run this exercise's answer cell, and see that it transforms the exercise's program, unedited."
             raise Error(f"the answer is not a schedule of {self._program!r}", hint=hint)
         return answer
 
@@ -205,11 +222,6 @@ def _lineage(program: Program | None) -> Iterator[Program]:
     while program:
         yield program
         program = program._parent
-
-
-def _hints(sources: list[str], hint: str) -> list[str]:
-    lines = [line for source in sources for line in source.splitlines()]
-    return [f"    {line}" for line in [*lines, *[f"hint: {hint}"] * bool(hint)]]
 
 
 def _spelled(figure: object) -> str:

@@ -16,12 +16,14 @@ from tilefuse_nb.course import NOTEBOOKS
 from tilefuse_nb.exercises import Mark
 from tilefuse_nb.magics.commands import TileMagics
 
-LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
-
 
 def code_cells(lesson):
     cells = nbformat.read(lesson, as_version=4).cells
     return [(cell.source, set(cell.metadata.get("tags", ()))) for cell in cells if cell.cell_type == "code"]
+
+
+LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
+WITH_EXERCISES = [lesson for lesson in LESSONS if any("answer" in tags for _, tags in code_cells(lesson))]
 
 
 def answers_to(lesson):
@@ -49,9 +51,7 @@ def run(monkeypatch, tmp_path):
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize(
-    "lesson", [path for path in LESSONS if any("answer" in t for _, t in code_cells(path))], ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("lesson", WITH_EXERCISES, ids=lambda path: path.stem)
 def test_only_the_solutions_pass(lesson, run):
     cells, answers = code_cells(lesson), answers_to(lesson)
     assert len(answers) == sum("answer" in tags for _, tags in cells)
@@ -70,5 +70,4 @@ def test_only_the_solutions_pass(lesson, run):
 def test_the_index_links_every_lesson_and_every_page_of_solutions_has_its_lesson():
     linked = set(re.findall(r"\]\(([^)/]+\.ipynb)\)", (NOTEBOOKS / "README.md").read_text(encoding="utf-8")))
     assert linked == {lesson.name for lesson in LESSONS}
-    with_exercises = {lesson.stem for lesson in LESSONS if any("answer" in tags for _, tags in code_cells(lesson))}
-    assert {page.stem for page in (NOTEBOOKS / "solutions").glob("*.md")} == with_exercises
+    assert {page.stem for page in (NOTEBOOKS / "solutions").glob("*.md")} == {lesson.stem for lesson in WITH_EXERCISES}
