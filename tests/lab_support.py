@@ -39,9 +39,10 @@ class Lab:
     def __init__(self, chromium, port, token):
         self.chromium, self.errors, self._port, self._token = chromium, [], port, token
 
-    def open(self, notebook):
+    def open(self, notebook, on_socket=lambda socket: None):
         """A page with the notebook open and its kernel idle."""
         page = new_page(self.chromium, self.errors)
+        page.on("websocket", on_socket)
         page.goto(f"http://127.0.0.1:{self._port}/lab/tree/{notebook}?token={self._token}")
         page.wait_for_function(_IS_IDLE)
         return page

@@ -20,7 +20,7 @@ from tilefuse_nb.viz.pages import Book, Page
 from tilefuse_nb.viz.scene import VALUE, Patch
 
 _FRAMES = 64  # a longer run is shown at even intervals
-_PAGES, _PAGE_BYTES = 300, 4_000_000  # in one HTML file
+_PAGES, _PAGE_BYTES = 300, 12_000_000  # in one HTML file, before they are compressed to about a tenth
 
 
 def contents(book: Book, choice: Choice, format: str, theme: str) -> bytes:
@@ -68,8 +68,9 @@ def _worth_saving(book: Book, opening: Choice) -> Iterator[Choice]:
     yield opening
     yield from (views := [plain._replace(view=view) for view in VIEWS])
     yield from (_patched(plain, {"view": "steps", "step": n}) for n in range(len(book.history.stages))[-_PAGES // 4 :])
-    for start in (opening, plain):
-        yield from (start._replace(time=time) for time in _moments(Page(book, start)))
+    for start in (opening, plain):  # coarse to fine, in case the room runs out
+        moments = _moments(Page(book, start))
+        yield from (start._replace(time=time) for stride in (8, 4, 2, 1) for time in moments[::stride])
     yield from (view._replace(shows_ir=True) for view in views)
     for number, stage in enumerate(book.history.stages[-12:], max(len(book.history.stages) - 12, 0)):
         yield from (_patched(view, {**NEW_STEP, "step": number}) for view in views)
@@ -86,8 +87,8 @@ def _html(book: Book, opening: Choice) -> str:
     for choice in _worth_saving(book, opening):
         if (key := json.dumps(choice)) not in pages:
             data = Page(book, choice).data()
-            packed = b64encode(gzip.compress(web.to_json(data).encode(), mtime=0)).decode()
-            pages[key], room = {"choice": data["choice"], "packed": packed}, room - len(packed)
+            packed = b64encode(gzip.compress(text := web.to_json(data).encode(), 6, mtime=0)).decode()
+            pages[key], room = {"choice": data["choice"], "packed": packed}, room - len(text)
         if room < 0 or len(pages) == _PAGES:
             break
     saved = json.dumps({"looks": web.LOOKS, "pages": list(pages.values())}).replace("<", "\\u003c")

@@ -53,11 +53,16 @@ function widgetFor(first, host) {
     },
   });
 
-  if (kind === "button") return widget(button({}, label, () => host.choose(control[4])), () => {});
+  if (kind === "button")
+    return widget(
+      button({}, label, () => host.choose(control[4])),
+      () => {},
+    );
   if (kind === "menu") {
     const menu = html("select", { "aria-label": label });
     menu.onchange = () => host.choose(control[5][menu.selectedIndex][1]);
-    const refresh = () => menu.replaceChildren(...control[5].map(([text], n) => new Option(text, text, false, n === control[2])));
+    const refresh = () =>
+      menu.replaceChildren(...control[5].map(([text], n) => new Option(text, text, false, n === control[2])));
     return widget(html("label", {}, label, menu), refresh);
   }
   if (kind.endsWith("number")) {
@@ -100,7 +105,8 @@ export function controlBar(host) {
         const widget = widgets.get(keys[number]) ?? widgetFor(control, host);
         widgets.set(keys[number], widget);
         widget.update(control);
-        if (element.children[number] !== widget.element) element.insertBefore(widget.element, element.children[number] ?? null);
+        if (element.children[number] !== widget.element)
+          element.insertBefore(widget.element, element.children[number] ?? null);
       });
     },
   };

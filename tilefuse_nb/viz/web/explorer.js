@@ -7,7 +7,8 @@ import { picture } from "./scene.js";
 /** @typedef {import("./dom.js").Patch} Choice */
 /** @typedef {{choice: Choice, verdict: [status: string, text: string] | null, scene: import("./scene.js").Scene,
  *   panes: Record<string, import("./panes.js").Row[]>}} Page As in pages.py. */
-/** @typedef {{looks: import("./dom.js").Looks, showsVerdict: boolean, turn(choice: Choice, patch: Choice): Promise<void>,
+/** @typedef {{looks: import("./dom.js").Looks, showsVerdict: boolean,
+ *   turn(choice: Choice, patch: Choice): Promise<void>,
  *   save?(choice: Choice, format: string, theme: string): Promise<BlobPart>}} Source */
 
 const PANES = { script: "Script", nest: "Loops and ops", ir: "IR" };
@@ -48,14 +49,23 @@ function tabBar(views, host) {
 
 /** @param {Source} source @param {() => Choice} choice @param {(work: Promise<unknown>) => void} wait */
 function saveMenu({ looks, save }, choice, wait) {
-  const menu = html("select", { "aria-label": "File type" }, ...looks.formats.map((f) => new Option(f.toUpperCase(), f)));
+  const menu = html(
+    "select",
+    { "aria-label": "File type" },
+    ...looks.formats.map((f) => new Option(f.toUpperCase(), f)),
+  );
   const download = async () => {
     const [format, view] = [menu.value, choice().view];
     const href = URL.createObjectURL(new Blob([(await save?.(choice(), format, themeOf(menu))) ?? ""]));
     html("a", { href, download: `${format === "html" ? "explorer" : view}.${format}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
-  return html("span", { class: "tf-save" }, button({}, "Save", () => wait(download())), menu);
+  return html(
+    "span",
+    { class: "tf-save" },
+    button({}, "Save", () => wait(download())),
+    menu,
+  );
 }
 
 /** Fills `root`, and returns the function that shows a page. @param {HTMLElement} root @param {Source} source */
@@ -67,6 +77,8 @@ function explorer(root, source) {
   /** @type {{patch: Choice, done: Promise<boolean>} | null} Choices made while the last is being answered. */
   let queued = null;
   let last = Promise.resolve(true);
+  /** @type {{from?: Element, links?: string[]}} */
+  let linked = {};
 
   /** @param {Promise<unknown>} work */
   async function wait(work) {
@@ -88,6 +100,8 @@ function explorer(root, source) {
     looks: source.looks,
     say: (text) => status.replaceChildren(text),
     link(from, links) {
+      if (from === linked.from && String(links) === String(linked.links)) return; // as from one tile to the next
+      linked = { from, links };
       for (const part of [...Object.values(panes), drawn]) {
         part?.light(new Set(part.element === from && part !== panes.ir ? [] : links));
       }
@@ -116,7 +130,14 @@ function explorer(root, source) {
   const status = html("div", { class: "tf-readout", role: "status" });
   const alert = html("div", { class: "tf-alert", role: "alert" });
   const tools = [showsIr, ...(source.save ? [saveMenu(source, () => choice, wait)] : [])];
-  const view = html("div", { class: "tf-view" }, html("div", { class: "tf-head" }, title, controls.element), canvas, status, notes);
+  const view = html(
+    "div",
+    { class: "tf-view" },
+    html("div", { class: "tf-head" }, title, controls.element),
+    canvas,
+    status,
+    notes,
+  );
   const body = html("div", { class: "tf-body" }, ...Object.values(panes).map((each) => each.element), view);
   root.append(html("div", { class: "tf-bar" }, tabs.element, ...tools), alert, verdict, body);
   root.classList.add("tf-explorer", "tex2jax_ignore", "mathjax_ignore");
@@ -126,6 +147,7 @@ function explorer(root, source) {
   /** @param {Page} page */
   return function show({ scene, ...page }) {
     choice = page.choice;
+    linked = {};
     root.dataset.view = String(choice.view);
     tabs.show(choice.view);
     showsIr.ariaPressed = String(page.panes.ir.length > 0);
@@ -187,10 +209,16 @@ function render({ model, el }) {
 }
 
 /** The explorer of an HTML file, which holds some pages ready made.
- *  @param {HTMLElement} root @param {{looks: import("./dom.js").Looks, pages: {choice: Choice, packed: string}[]}} saved */
+ *  @param {HTMLElement} root
+ *  @param {{looks: import("./dom.js").Looks, pages: {choice: Choice, packed: string}[]}} saved */
 export async function showSaved(root, { looks, pages }) {
   /** @param {Choice} choice @param {string[]} without */
-  const key = (choice, without) => JSON.stringify(Object.entries(choice).filter(([name]) => !without.includes(name)).sort());
+  const key = (choice, without) =>
+    JSON.stringify(
+      Object.entries(choice)
+        .filter(([name]) => !without.includes(name))
+        .sort(),
+    );
   /** @param {{packed: string}} page */
   async function open({ packed }) {
     const bytes = new Blob([Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0))]);
@@ -202,13 +230,19 @@ export async function showSaved(root, { looks, pages }) {
   async function turn(choice, patch) {
     const small = ["at", "time", "zoom", "axes", "tensor", "warp", "beside", "shows_ir"];
     for (const forgotten of [[], small, [...small, "op", "rewrite"]]) {
-      const wanted = key(choice, forgotten.filter((name) => (patch[name] ?? null) === null));
+      const wanted = key(
+        choice,
+        forgotten.filter((name) => (patch[name] ?? null) === null),
+      );
       const page = pages.find((page) => key(page.choice, []) === wanted);
       if (page) return open(page);
     }
     // A long run is saved at intervals.
-    const frames = pages.filter((page) => "time" in page.choice && key(page.choice, ["time"]) === key(choice, ["time"]));
-    const frame = frames.filter((page) => Number(page.choice.time) <= Number(choice.time)).pop();
+    const frames = pages.filter(
+      (page) => "time" in page.choice && key(page.choice, ["time"]) === key(choice, ["time"]),
+    );
+    const earlier = frames.filter((page) => Number(page.choice.time) <= Number(choice.time));
+    const frame = earlier.sort((one, other) => Number(one.choice.time) - Number(other.choice.time)).pop();
     if (frame) return open(frame);
     throw new Error("This file does not hold that picture. In a notebook, the explorer draws any of them.");
   }

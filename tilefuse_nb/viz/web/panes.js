@@ -58,9 +58,17 @@ export function pane(name, title, host) {
   function line([text, kind, gutter, aside, , patch], number) {
     const row = html(
       "div",
-      { class: `tf-row tf-${kind} ${patch ? "tf-pickable" : ""}`, role: "option", "aria-selected": String(kind === "chosen") },
+      {
+        class: `tf-row tf-${kind} ${patch ? "tf-pickable" : ""}`,
+        role: "option",
+        "aria-selected": String(kind === "chosen"),
+      },
       html("span", { class: "tf-gutter" }, gutter),
-      html("code", { title: name === "ir" ? "" : text.trim() }, ...(kind === "detail" ? [text] : highlighted(text, tokens))),
+      html(
+        "code",
+        { title: name === "ir" ? "" : text.trim() },
+        ...(kind === "detail" ? [text] : highlighted(text, tokens)),
+      ),
       html("span", { class: "tf-beside" }, aside),
     );
     row.onpointerenter = () => point(number);
@@ -83,7 +91,12 @@ export function pane(name, title, host) {
     settle: () => reveal(list.children[at], 0.3),
     /** @param {Set<string>} links */
     light(links) {
-      rows.forEach((row, n) => list.children[n].classList.toggle("tf-linked", row[4].some((link) => links.has(link))));
+      rows.forEach((row, n) =>
+        list.children[n].classList.toggle(
+          "tf-linked",
+          row[4].some((link) => links.has(link)),
+        ),
+      );
       if (!list.matches(":hover, :focus-visible")) reveal([...list.querySelectorAll(".tf-linked")].pop(), 0.7);
     },
   };

@@ -84,7 +84,13 @@ export function picture(scene, host) {
   function zoneOf([label, first, stop, start]) {
     const spots = scene.spots.slice(first, stop);
     const name = `${label}. Arrow keys move, and Enter picks.`;
-    const group = svg("g", { class: "tf-zone", tabindex: 0, role: "application", "aria-label": name, "data-focus": label });
+    const group = svg("g", {
+      class: "tf-zone",
+      tabindex: 0,
+      role: "application",
+      "aria-label": name,
+      "data-focus": label,
+    });
     let at = start - first;
     /** @param {Spot} spot */
     const pick = ([, , , , , patch]) => patch && host.choose(patch);
@@ -116,7 +122,12 @@ export function picture(scene, host) {
   const stripes = { id: hatch, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
   const element = svg(
     "svg",
-    { viewBox: `0 0 ${scene.width + 4} ${scene.height}`, width: scene.width + 4, role: "group", "aria-label": scene.title },
+    {
+      viewBox: `0 0 ${scene.width + 4} ${scene.height}`,
+      width: scene.width + 4,
+      role: "group",
+      "aria-label": scene.title,
+    },
     svg("pattern", stripes, svg("rect", { width: 1.2, height: 5, fill: "#0005" })),
     svg("g", { class: "tf-marks", "aria-hidden": "true" }, ...painted(scene.marks)),
     lights,
