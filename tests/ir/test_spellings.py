@@ -78,6 +78,9 @@ PAYLOADS = {
 
 # Scripts are in short form here, and so are their expected twins; `%h` is a handle.
 SCRIPTS = {
+    "tile_using_forall %h num_threads [%h : !transform.any_op, 2]": "tile_using_forall %h num_threads [%h, 2]",
+    "tile_using_forall %h tile_sizes *(%h : !transform.any_op)": "tile_using_forall %h tile_sizes *(%h)",
+    'test_print_param %h, "size"': 'emit_param_as_remark %h, "size"',
     "%t, %l = tile %h [4]": "%t, %l = tile_using_for %h tile_sizes [4]",
     "%t, %l = tile_using_for %h [4]": "%t, %l = tile_using_for %h tile_sizes [4]",
     "%t, %l:2 = tile %h [4, 2] {interchange = [1, 0]}": (

@@ -183,6 +183,10 @@ class Cursor:
 
     def mixed_of(self, token: Token) -> Mixed:
         if token.type == "VALUE":
+            if token.parts and not self.names.in_script:
+                raise Error(
+                    "a value in this list is written without a type", self.location(token.parts[0]), "Remove it."
+                )
             return self.value_of(token)
         if token.type == "OPEN_BRACKET":
             raise Error(

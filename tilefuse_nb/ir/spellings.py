@@ -29,6 +29,7 @@ RENAMED.update(
         "tensor.pack": "linalg.pack",
         "tensor.unpack": "linalg.unpack",
         "transform.split_handles": "transform.split_handle",
+        "transform.test_print_param": "transform.debug.emit_param_as_remark",
         "transform.test_print_remark_at_operand": "transform.debug.emit_remark_at",
     }
 )

@@ -18,7 +18,7 @@ from tilefuse_nb.ir.dialects.transform import (
 )
 from tilefuse_nb.ir.formats import KEYWORD_ATTRIBUTES, Part, unwritten
 from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.ir.reader import read_block
 
@@ -51,12 +51,19 @@ def literal(word: str) -> Part:
     )
 
 
+def _read_packed_handle(cursor: Cursor) -> Value:
+    handle = cursor.value()
+    if cursor.accept(":"):  # until MLIR 18
+        cursor.type()
+    return handle
+
+
 def _sizes(name: str) -> Part:
     """`[4, %size]`, or `*(%sizes)` for one handle that holds them all."""
 
     def read(cursor: Cursor, op: Op) -> None:
         if cursor.accept("*"):
-            op.set(f"packed_{name}", [cursor.parenthesized(Cursor.value)])
+            op.set(f"packed_{name}", [cursor.parenthesized(_read_packed_handle)])
         else:
             op.set(name, cursor.mixed_list())
 
@@ -322,6 +329,7 @@ define_transform(
     "target pad_to_multiple_of#",
     "%target <pad_to_multiple_of [#pad_to_multiple_of]> <use_prescribed_tensor_shapes>",
     attributes={"padding_values?": tuple, "padding_dimensions?": tuple, "nofold_flags?": tuple, "copy_back_op?": str},
+    flags="transpose_paddings",  # MLIR reads it, and pads the same
 )
 define_transform(
     "structured.gpu.map_copy_to_threads",
