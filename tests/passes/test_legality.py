@@ -4,7 +4,21 @@ import re
 from typing import NamedTuple
 
 import pytest
-from sample_payloads import ADD, HORNER, MAX, NEGATE, POSITION, SUM, Function, between, layer, mapped, matmul, rows
+from sample_payloads import (
+    ADD,
+    HORNER,
+    MAX,
+    NEGATE,
+    POSITION,
+    SUM,
+    Function,
+    between,
+    layer,
+    mapped,
+    matmul,
+    rows,
+    two_results,
+)
 from schedule_support import apply, expand, outline, right, verdict
 
 import tilefuse_nb as tfn
@@ -82,6 +96,12 @@ ILLEGAL = {
     ),
     "tiles share a reduction": Illegal(
         rows(MAX), "tile_using_forall $out tile_sizes [2, 5]", "threads would race", "", "race"
+    ),
+    "threads share a loop that only one result reduces": Illegal(
+        two_results(), "tile_using_forall $out tile_sizes [0, 4]", "threads would race", "", "race"
+    ),
+    "threads share an ordered reduction": Illegal(
+        rows(HORNER), "tile_using_forall $out tile_sizes [0, 4]", "threads would race", "", "race"
     ),
     "threads' outputs overlap": Illegal(
         Function(a="6x3", c="8").generic("out", "a", "c", "i, k -> i, k | i + k", SUM).returning("out"),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most, equal, simplify
 from tilefuse_nb.analysis.indices import Box, Span, describe, ranges_of
-from tilefuse_nb.analysis.tiles import overlapping_range, varies_with
+from tilefuse_nb.analysis.tiles import overlapping_range
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Attribute, Opaque
@@ -213,7 +213,7 @@ def _check_threads(target: Tileable, nest: Nest, cuts: dict[int, Index], keyword
                 "To spread a reduction over threads, give each its own partial result:\n"
                 f"  tile_reduction_using_forall {handle} by {keyword} = {sizes_text(target, {loop: cuts[loop]})}"
             )
-            if varies_with(target.result_box(number, nest.box), culprit):
+            if not target.reduces_in_parts(loop):
                 sizes = sizes_text(target, cuts)
                 hint = f"Run those tiles one after another:\n  tile_using_for {handle} tile_sizes {sizes}"
             if others:

@@ -84,6 +84,10 @@ class Tileable(ABC):
         """Whether those updates may come in any order."""
         return True
 
+    def reduces_in_parts(self, loop: int) -> bool:
+        """Whether each tile of this loop could have partial results of its own."""
+        return False
+
     def reads_destination(self) -> bool:
         return False
 

@@ -102,6 +102,12 @@ class Structured(Tileable):
     def is_order_free(self) -> bool:
         return reductions.is_order_free(self.structure)
 
+    def reduces_in_parts(self, loop: int) -> bool:
+        return all(
+            map.is_projected_permutation and loop not in map.positions and reductions.reduction_into(self.structure, n)
+            for n, map in enumerate(self.structure.output_maps)
+        )
+
     def reads_destination(self) -> bool:
         return any(accumulator.users for accumulator in self.structure.accumulators)
 
