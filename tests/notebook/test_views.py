@@ -423,3 +423,13 @@ def test_a_race_is_drawn_on_the_result_that_has_it():
 
 def test_a_tile_is_drawn_where_it_is_inserted_and_not_where_its_destination_came_from():
     assert tfn.explore(two_inserts("%i", "%log[%far]", 9), at=[1]).facts["slices"]["%r#1"] == [[1, 2]]
+
+
+def test_the_other_part_of_a_split_op_is_drawn_on_the_result():
+    script = """%both = split %op after 9 {dimension = 0}
+    %low, %high = split_handle %both
+    tile_using_for %low tile_sizes [3]
+    tile_using_for %high tile_sizes [4]"""
+    shown = page(scheduled(matmul(17, 8, 6), script))
+    _, top, _, height = spots(shown, "tensors")[-1].rect
+    assert [round((spot.rect[1] - top) / height * 17) for spot in spots(shown, "other parts")] == [9, 13]

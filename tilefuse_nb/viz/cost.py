@@ -14,7 +14,7 @@ from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
 
 EXAMPLE_MACHINE = (10_000, 500)
 _ROW, _NAME, _CELL = 20, 236, 90
-_LEVELS = 10
+_LEVELS = 24
 _PLOT = (220, 170)
 
 
@@ -101,9 +101,8 @@ def _sentence(row: Row) -> str:
     cost = row.cost
     return (
         f"{shortened(row.name, 36)}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), "
-        f"{cost.bytes_moved:,} bytes moved, working set {cost.working_set:,}, "
-        f"{cost.idle_threads:,} of {cost.threads:,} threads idle"
-    )
+        f"{cost.bytes_moved:,} bytes moved, working set {cost.working_set:,}"
+    ) + f", {cost.idle_threads:,} of {cost.threads:,} threads idle" * (cost.threads > 1)
 
 
 def _table(

@@ -133,7 +133,7 @@ def _paint(axes: Axes, shapes: Sequence[Box | Line], style: Mapping[str, Any], c
 
     paths, width = [_outline(shape, style.get("round", 0)) for shape in shapes], style.get("width", 0)
     if style.get("halo"):
-        add(facecolors="none", edgecolors=colours["page"], linewidths=width + 1.6)
+        add(facecolors="none", edgecolors=colours["page"], linewidths=width + 2.4)
     if style.get("hatch"):
         add(facecolors="none", edgecolors=[(0, 0, 0, 0.35)], linewidths=0, hatch="///")
     else:

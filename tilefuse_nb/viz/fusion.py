@@ -68,9 +68,10 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
     if not levels:
         raise Error("its outermost loop has no iterations")
     shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
-    side = _SIDE + (len(grids) + len(producers) <= 2) * (170 if len(trace.axes) == 1 else 50)
+    mapped = [producer for producer in producers if producer.op.name != "linalg.fill"] or producers
+    side = _SIDE + (len(grids) + len(mapped) <= 2) * (170 if len(trace.axes) == 1 else 50)
     frames = [shelf.add([grid.panel(side)._replace(caption=_caption(subject, grid))])[0] for grid in grids]
-    needs = _Needs(subject, grids, producers[:_MAPS])
+    needs = _Needs(subject, grids, mapped[:_MAPS])
     counts = needs.add_heat_maps(shelf, side)
     for grid, frame in zip(grids, frames):
         grid.draw(scene, frame, needs.pointing_at(grid))
@@ -87,7 +88,7 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
         how = "fused" if shared_loops(producer.op, consumer) else "not fused"
         scene.words.append(f"{producer.result.name} ({producer.op.title}, {how}): {_tally(producer)}")
     scene.notes += ["It reads no other op's result. Click its consumer."] * (not producers)
-    scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(producers) > _MAPS)
+    scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(mapped) > _MAPS)
     scene.facts["computed"] = {producer.result.name: producer.computed for producer in producers}
     scene.facts["elements"] = {producer.result.name: producer.distinct for producer in producers}
 
@@ -188,6 +189,7 @@ class _Needs:
             widest = len(slice_text([[size, size] for size in result.shape])) * CHARACTER
             (frame,) = shelf.add([Panel(title, _tally(producer), rulers, least_width=widest)])
             self.frames.append(frame)
+            scale = max((ruler.scale for ruler in rulers), default=0)
             spots, links = [], [self.subject.link(op) for op in producer.copies]
             for bounds, times in cells:
                 rect = frame.place(bounds)
@@ -196,7 +198,9 @@ class _Needs:
                 spots.append(Spot(rect, f"{result.name}{elements_text(bounds)} is {how}"))
             shelf.scene.marks += frame.element_lines()
             for bounds, times in cells:
-                shelf.scene.marks += centred(str(times), frame.place(bounds)) * bool(times)
+                x, y, width, height = frame.place(bounds)  # in a corner, where no outline strikes it through
+                corner = x, y, min(width, max(scale, 24)), min(height, max(scale, 18))
+                shelf.scene.marks += centred(str(times), corner) * bool(times and len(cells) > 1)
             x, y, width, _ = frame.rect
             shelf.scene.add_zone(
                 title, [*spots, Spot((x - 4, y - 52, width + 8, 35), self.subject.label(producer.op), links=links)]

@@ -26,6 +26,7 @@ class Grid:
         self._zoom = [*(choice.zoom or ()), *[0] * len(levels)][: len(levels)]
         self._is_playing = choice.time is not None
         self._places = [self._place(cell) for cell in self.level.cells]
+        self._overlaps = self.level.overlaps
         self._now = next((n for n, cell in enumerate(self.level.cells) if cell.holds(self.level.selected)), 0)
 
     def _place(self, tile: Tile) -> Bounds:
@@ -87,19 +88,31 @@ class Grid:
         sizes = (stop - start for start, stop in tile.box)
         return not tile.is_empty and not tile.is_group and any(map(int.__lt__, sizes, self.level.full))
 
+    def _staggered(self, frame: Frame, rect: Rect, number: int) -> Rect:
+        """Tiles that overlap along a bar take turns at its two halves."""
+        x, y, width, height = rect
+        return (x, y + number % 2 * height / 2, width, height / 2) if self._overlaps and not frame.panel.rows else rect
+
     def rect(self, frame: Frame, tile: Tile) -> Rect:
-        rect = frame.place(self._place(tile))
+        number = next((n for n, cell in enumerate(self.level.cells) if cell.holds(tile)), 0)
+        rect = self._staggered(frame, frame.place(self._place(tile)), number)
         return rect if min(rect[2:]) >= SMALLEST_MARK else frame.place(self._place(tile), SMALLEST_MARK)
 
     def draw(self, scene: Scene, frame: Frame, spot: Callable[[Tile], Spot]) -> None:
         """`spot` says what pointing at a tile shows."""
-        level, rects = self.level, [frame.place(place) for place in self._places]
+        level, rects = (
+            self.level,
+            [self._staggered(frame, frame.place(place), n) for n, place in enumerate(self._places)],
+        )
         labels: list[Mark] = []
         is_labelled = bool(level.band.loops)
         for number, (cell, rect) in enumerate(zip(level.cells, rects)):
             is_later = self._is_playing and not level.band.is_parallel and number > self._now
             style = "empty" if cell.is_empty else "later" if is_later else "tile"
-            scene.marks.append(Box(style, rect, self.colour(cell) if style == "tile" else ""))
+            is_see_through = style == "tile" and self._overlaps and frame.panel.rows
+            scene.marks.append(
+                Box("overlap" if is_see_through else style, rect, self.colour(cell) if style == "tile" else "")
+            )
             label = centred(",".join(map(str, level.band.ids(cell))), rect, "label" if style == "tile" else "tick")
             is_labelled &= not cell.is_group and bool(label or cell.is_empty or self.is_short(cell))
             labels += label

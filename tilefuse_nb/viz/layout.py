@@ -149,7 +149,7 @@ def legend(scene: Scene, entries: Sequence[tuple[str, str, str]], left: float = 
     for style, fill, meaning in entries:
         under = [Box("flat", (x, y, 12, 12), SHARED)] if style == "short" else []
         scene.marks += [*under, Box(style, (x, y, 12, 12), fill), Label("caption", (x + 17, y + 10), meaning)]
-        x += 30 + len(meaning) * CHARACTER * 0.88
+        x += 34 + len(meaning) * CHARACTER * 0.88
     if entries:
         scene.reach(x, y + 18)
 

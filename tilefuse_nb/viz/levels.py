@@ -79,12 +79,21 @@ class Level(NamedTuple):
     parent: Bounds  # the box that they cut up
     full: list[int]  # the most common size along each axis; a tile with less is short
     largest: list[int]
+    is_even: bool
     hidden: list[int]  # variables that the panel does not show all of, and cannot zoom out on
+
+    @property
+    def overlaps(self) -> bool:
+        return sum(_volume(cell.box) for cell in self.cells if not cell.is_group) > _volume(self.parent)
 
     @property
     def size_text(self) -> str:
         size = by(self.largest) or "one element"
-        return f"each {'up to ' * (self.full != self.largest)}{size}" if self.band.names else size
+        return f"each {'up to ' * (not self.is_even)}{size}" if self.band.names else size
+
+
+def _volume(box: Bounds) -> int:
+    return math.prod(stop - start for start, stop in box)
 
 
 def bands_for(trace: Trace, name: Callable[[Value], str]) -> list[Band]:
@@ -162,8 +171,20 @@ def _level(
     sizes = [sorted((stop - start for start, stop in each if start < stop), reverse=True) or [0] for each in spans]
     on_show = [len({cell.iterations[n] for cell in cells}) for n in range(len(trips))]
     hidden = [n for n, count in enumerate(trips) if on_show[n] < count and not (is_grid and n in shown)]
+    is_even = all(each[0] == each[-1] for each in sizes)
     return Level(
-        band, first, trips, movers, axes, cells, selected, parent, [*map(mode, sizes)], [*map(max, sizes)], hidden
+        band,
+        first,
+        trips,
+        movers,
+        axes,
+        cells,
+        selected,
+        parent,
+        [*map(mode, sizes)],
+        [*map(max, sizes)],
+        is_even,
+        hidden,
     )
 
 

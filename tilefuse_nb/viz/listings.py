@@ -36,11 +36,14 @@ class Row(NamedTuple):
     pick: Patch | None = None
 
 
+def _more(number: int, noun: str) -> list[Row]:
+    return [Row(f"… {count(number, f'more {noun}')}", "detail")] * (number > 0)
+
+
 def _window(rows: list[Row], focus: int, most: int, before: int) -> list[Row]:
     first = max(0, min(focus - before, len(rows) - most))
-    above, below = ([Row(f"… {count(n, 'more line')}", "detail")] * (n > 0) for n in (first, len(rows) - first - most))
     shown = [row._replace(text=shortened(row.text, _LONGEST_LINE)) for row in rows[first : first + most]]
-    return [*above, *shown, *below]
+    return [*_more(first, "line"), *shown, *_more(len(rows) - first - most, "line")]
 
 
 # The script
@@ -82,14 +85,16 @@ def _effects(stage: Stage) -> Iterator[str]:
 
 
 def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
-    rows, numbers = list[Row](), {op: number for number, op in enumerate(subject.ops)}
+    first = max(0, min((subject.ops.index(chosen) if chosen else 0) - _SHOWN_ROWS // 2, len(subject.ops) - _SHOWN_ROWS))
+    numbers = {op: number for number, op in enumerate(subject.ops[first : first + _SHOWN_ROWS], first)}
+    rows = _more(first, "op")
     for function in subject.functions:
         ops = [op for op in function.walk() if op in numbers]
         account, opened, indent = None, list[Op](), len(subject.functions) > 1
         if len(subject.ops) <= _COSTED_OPS:
             with suppress(Error):
                 account = subject.account(function)
-        rows += [Row(f"@{function.attributes['sym_name']}:", links=[subject.link(function)])] * indent
+        rows += [Row(f"@{function.attributes['sym_name']}:", links=[subject.link(function)])] * (indent and bool(ops))
         for op in ops:
             around = [outer for outer in op.ancestors() if outer.name in (*LOOPS, "scf.if")][::-1]
             for depth, outer in enumerate(around):
@@ -97,11 +102,13 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
                     text = "  " * (indent + depth) + _header(subject, outer)
                     rows.append(Row(text, aside=_bytes(account, outer), links=[subject.link(outer)]))
             opened = around
-            text, aside = "  " * (indent + len(around)) + subject.notation(op), _bytes(account, op) or _tile(op)
+            text, aside = (
+                "  " * (indent + len(around)) + shortened(subject.notation(op), _LONGEST_LINE),
+                _bytes(account, op) or _tile(subject, op),
+            )
             pick = {**NEW_OP, "op": numbers[op]}
             rows.append(Row(text, "chosen" * (op is chosen), "", aside, subject.links(op), pick))
-    focus = next((number for number, row in enumerate(rows) if row.kind), 0)
-    return _window(rows, focus, _SHOWN_ROWS, _SHOWN_ROWS // 2)
+    return rows + _more(len(subject.ops) - first - _SHOWN_ROWS, "op")
 
 
 def _header(subject: Subject, op: Op) -> str:
@@ -125,9 +132,15 @@ def _bytes(account: Account | None, op: Op) -> str:
     return f"moves {size_in_bytes(level.bytes_moved)} {DOT} holds {size_in_bytes(level.working_set)}" if level else ""
 
 
-def _tile(op: Op) -> str:
-    shape = by("?" if size is None else size for size in op.results[0].type.shape) if op.results else ""
-    return f"tile {shape}" if shape and loops_around(op) else shape
+def _tile(subject: Subject, op: Op) -> str:
+    shape = op.results[0].type.shape if op.results else ()
+    if None in shape and loops_around(op):
+        with suppress(Error):
+            trace = subject.trace(op)
+            result = next(access for access in trace.accesses if access.role != "reads")
+            sizes = (result.axes[axis].size for axis in result.subscripts)
+            return f"first tile {by(trace.value(size, [0] * len(trace.ranges)) for size in sizes)}"
+    return "tile " * bool(shape and loops_around(op)) + by("?" if size is None else size for size in shape)
 
 
 # The IR

@@ -13,6 +13,8 @@ from tilefuse_nb.viz.layout import CHARACTER, Frame, Panel, Shelf, rulers_for
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds, slice_text
 
+_TALLEST = 420  # pixels for two rows of panels
+
 
 class Operand(NamedTuple):
     name: str
@@ -65,9 +67,9 @@ def operands_of(subject: Subject, trace: Trace, at: Sequence[int], picked: Seque
     return [operand(access) for access in trace.accesses]
 
 
-def draw_operands(shelf: Shelf, operands: Sequence[Operand], longest: int) -> list[Frame]:
+def _panels(operands: Sequence[Operand], longest: int) -> list[Panel]:
     largest = max((operand.shape[axis] for operand in operands for axis in operand.axes), default=1)
-    panels = [
+    return [
         Panel(
             f"{operand.access.role} {operand.name}",
             operand.type + ", never whole" * operand.is_never_whole,
@@ -76,8 +78,14 @@ def draw_operands(shelf: Shelf, operands: Sequence[Operand], longest: int) -> li
         )
         for operand in operands
     ]
+
+
+def draw_operands(shelf: Shelf, operands: Sequence[Operand]) -> list[Frame]:
+    large, small = _panels(operands, 170), _panels(operands, 132)
     if cells := _product_layout(operands):
-        return shelf.add(panels, cells)
+        fits = shelf.has_room(large[:2]) and large[0].height + large[1].height <= _TALLEST
+        return shelf.add(large if fits else small, cells)
+    panels = large if shelf.has_room(large) else small
     if len(panels) in (3, 4) and not shelf.has_room(panels):
         return shelf.add(panels, [divmod(n, 2) for n, _ in enumerate(panels)])
     return [frame for panel in panels for frame in shelf.add([panel])]

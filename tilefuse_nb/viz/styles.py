@@ -37,6 +37,8 @@ STYLES: dict[str, dict[str, Any]] = {
     # Boxes
     "frame": {"fill": "paper", "stroke": "frame", "width": 1},
     "tile": {"stroke": "page", "width": 0.7},
+    "overlap": {"stroke": "faint", "width": 0.7, "opacity": 0.7},
+    "part": {"stroke": "faint", "width": 1.4, "opacity": 0.6},
     "flat": {},
     "bar": {"opacity": 0.5},
     "wash": {"opacity": 0.28},

@@ -200,7 +200,7 @@ class _Block:
             Ruler("lane", 1, 0, WARP, WARP * 12),
         ]
         footer = f"{self.busy.count(False):,} of {threads:,} idle"
-        (lanes,) = shelf.add([Panel(f"{sizes} threads", f"of {block_name}", rulers, footer)])
+        (lanes,) = shelf.add([Panel(f"{sizes} threads", f"of {block_name}", rulers[self.warps == 1 :], footer)])
         window = (
             [[first[0], last[1]] for first, last in zip(self.cells[0], self.cells[-1])] if self.cells else operand.whole
         )

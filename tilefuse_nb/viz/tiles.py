@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from tilefuse_nb.engine.dataflow import makers
@@ -24,7 +25,7 @@ from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scen
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds
 
-_SHOWN_OPERANDS = 12
+_SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8
 _LEGEND_WIDTH = 600
 
 
@@ -50,12 +51,14 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     frames = _add_levels(shelf, grids, crowded=bool(fault))
     free = scene.height if scene.width > _LEGEND_WIDTH else 0  # under the levels, unless the operands go there
     operands = operands_of(subject, trace, selection, axes or ())[-_SHOWN_OPERANDS:]
-    lights = _Lights(subject, grids, operands, draw_operands(shelf, operands, 132 if len(operands) > 2 else 170))
+    lights = _Lights(subject, grids, operands, draw_operands(shelf, operands))
     for grid, frame in zip(grids, frames):
         grid.draw(scene, frame, partial(lights.spot, grid.depth))
         if fault:
             fault.mark_iterations(scene, grid, frame)
     scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, lights.frames))
+    if lights.frames:
+        _draw_other_parts(scene, subject, trace, operands[-1], lights.frames[-1])
     scene.marks += [line for frame in lights.frames for line in frame.element_lines()]
     scene.rest = lights.spot(len(levels) - 1, levels[-1].selected)._replace(links=())
     if choice.time is not None and any(band.is_parallel for band in bands):
@@ -63,6 +66,28 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
     _explain(scene, grids, operands, free * all(frame.rect[0] > _LEGEND_WIDTH for frame in lights.frames))
+
+
+def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Operand, frame: Frame) -> None:
+    """Splitting and peeling leave several ops that fill one result. Their tiles are drawn on it together."""
+    parts = [op for op in subject.ops if (op.name, op.location) == (trace.op.name, trace.op.location)]
+    if not (trace.op.location and 1 < len(parts) <= _SHOWN_PARTS):
+        return
+    spots = []
+    for op in parts:
+        with suppress(Error):
+            part = subject.trace(op)
+            levels = levels_of(part, bands_for(part, subject.name)[:1], selection_in(part, []), (), None)
+            if not levels or part.accesses[-1].root is not result.access.root:
+                continue
+            (level,), pick = levels, {**NEW_OP, "op": subject.ops.index(op)}
+            rects = [frame.place(cell.slices[-1], 1) for cell in level.cells if not cell.is_empty]
+            scene.marks += [Box("part", rect, styles.FIRST_STEP if op is trace.op else styles.SHARED) for rect in rects]
+            if op is not trace.op:
+                says = f"another part of the op: {counted(level.trips, level.band.noun)}, {level.size_text}"
+                spots += [Spot(rect, says, links=[subject.link(op)], pick=pick) for rect in rects]
+                scene.notes.append(f"In grey on {result.name}, {says}.")
+    scene.add_zone("other parts", spots)
 
 
 def _tensor_spot(subject: Subject, op: Op, operand: Operand, frame: Frame) -> Spot:
@@ -175,11 +200,8 @@ def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], l
 
 
 def _notes(trace: Trace, level: Level) -> list[str]:
-    def volume(box: Sequence[Sequence[int]]) -> int:
-        return math.prod(stop - start for start, stop in box)
-
     notes, noun = [], level.band.noun
-    if sum(volume(cell.box) for cell in level.cells if not cell.is_group) > volume(level.parent):
+    if level.overlaps:
         notes.append(f"The boxes of the {noun}s overlap.")
     moving = trace.inputs_of(*(part for access in trace.accesses for axis in access.axes for part in axis[:2]))
     for n in level.hidden:

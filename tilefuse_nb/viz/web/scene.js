@@ -36,7 +36,7 @@ function paintMark([name, place, extra, anchor], looks, hatch) {
   };
   if (extra === undefined) return [svg("polyline", { points: place.join(" "), ...looksLike })];
   const shape = { ...placed(place.flat()), rx: style.round ?? 0 };
-  const halo = { ...shape, fill: "none", stroke: paint("page"), "stroke-width": (style.width ?? 0) + 1.6 };
+  const halo = { ...shape, fill: "none", stroke: paint("page"), "stroke-width": (style.width ?? 0) + 2.4 };
   return [...(style.halo ? [svg("rect", halo)] : []), svg("rect", { ...shape, ...looksLike })];
 }
 
