@@ -184,9 +184,22 @@ class Program:
         `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
         """
         from tilefuse_nb.codegen.backends import make_kernel
+        from tilefuse_nb.engine.agreement import Agreement
+        from tilefuse_nb.engine.kernel import choose_function
 
         with _within_python_limits():
-            return make_kernel(backend, self._module, function, memory, work)
+            kernel = make_kernel(backend, self._module, function, memory, work)
+            if self._parent:
+                kernel._agreement = Agreement(choose_function(self._original._module, function))
+            return kernel
+
+    @property
+    def _original(self) -> Program:
+        """The program before any script."""
+        program = self
+        while program._parent:
+            program = program._parent
+        return program
 
 
 def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
@@ -278,7 +291,7 @@ def check(
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
     With a `backend`, the second program's compiled kernel is compared too.
     """
-    from tilefuse_nb.codegen.backends import expect_backend
+    from tilefuse_nb.codegen.backends import expect_backend, make_kernel
     from tilefuse_nb.engine.checker import Settings, compare
 
     for program in (before, after):
@@ -287,7 +300,7 @@ def check(
     expect_backend(backend)
 
     def run_after(name: str) -> Any:
-        return after.compile(backend, function=name, memory=memory)
+        return make_kernel(backend, after._module, name, memory, work)
 
     settings = Settings(function, inputs, sizes, seed, memory, work, backend, None if backend == "numpy" else run_after)
     with _within_python_limits():

@@ -98,7 +98,7 @@ def time(
         raise Error("time takes programs", hint='Give one, or several by name: `time({"plain": a, "tiled": b})`.')
     if not (peer is None or callable(peer)):
         raise Error(f"the peer must be a function, not a {type(peer).__name__}", hint="For example, `np.matmul`.")
-    original = _original_of(next(iter(named.values())))
+    original = next(iter(named.values()))._original
     chosen = choose_function(runnable(original._module), function)
     reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
     runners: list[tuple[str, Kernel]] = [
@@ -130,14 +130,8 @@ def time(
 
 def sample_arguments(program: Program, function: str | None = None, sizes: Wanted = None) -> list[Array]:
     """Random inputs on which the program has a meaning."""
-    chosen = choose_function(runnable(_original_of(program)._module), function)
+    chosen = choose_function(runnable(program._original._module), function)
     return Reference(chosen, None, by_name([chosen], sizes), limits.RUN_MEMORY, _ANY_WORK).arguments
-
-
-def _original_of(program: Program) -> Program:
-    while program._parent:
-        program = program._parent
-    return program
 
 
 def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:

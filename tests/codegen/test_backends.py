@@ -63,8 +63,16 @@ def test_ragged_tiles_of_dynamic_shapes(backend, element, dtype):
         expected, before = (a.astype(int) @ b.astype(int) + c.astype(int)).astype(dtype), c.copy()
         assert_array_equal(kernel(a, b, c), expected, strict=True)
         assert_array_equal(c, before)
-    with pytest.raises(tfn.Error, match=r"sizes that do not fit|outside its tensor"):
-        kernel(whole(4, 3, dtype=dtype), whole(9, 4, dtype=dtype), whole(4, 4, dtype=dtype))
+    for left, right in [(3, 9), (9, 3)]:
+        with pytest.raises(tfn.Error, match=f"{left} is not {right}"):
+            kernel(whole(4, left, dtype=dtype), whole(right, 4, dtype=dtype), whole(4, 4, dtype=dtype))
+
+
+def test_numpy_too_refuses_shapes_that_only_the_tiled_program_could_take():
+    with pytest.raises(tfn.Error, match=r"needs dim\(%a, 1\) to equal dim\(%b, 0\), and 9 is not 3"):
+        tfn.parse(MATMUL.replace("T", "f32")).transform(THROUGH_SHARED_MEMORY).run(
+            whole(4, 9), whole(3, 4), whole(4, 4)
+        )
 
 
 def test_scalars_gathers_calls_and_loops_around_kernels(backend):

@@ -11,6 +11,7 @@ from tilefuse_nb.analysis.barriers import without_barriers
 from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.codegen.lowering import lower
 from tilefuse_nb.codegen.statements import Buffer
+from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import CannotRun, dtype_of
 from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, choose_function, with_parameters
 from tilefuse_nb.errors import Error
@@ -34,6 +35,7 @@ class CompiledKernel:
     """A function of a program as native code, to call with arrays."""
 
     _source: str
+    _agreement = Agreement()
 
     def __init__(self, module: Op, function: str | None, memory: int, has_barriers: bool) -> None:
         self._function = private_copy(module, function, has_barriers)
@@ -64,6 +66,7 @@ class CompiledKernel:
             else:
                 number = as_argument(parameter, value.item() if is_on_device(value) else value)
                 values[lowered] = number.astype(dtype_of(lowered.type))[()]
+        self._agreement.expect(list(values.values()))
         for size, (argument, axis) in self._lowered.sizes.items():
             values[size] = np.int64(values[self._lowered.arguments[argument]].shape[axis])
         values.update(self._lowered.constants.items())

@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
+from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.budget import check_budget, extents_of
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
@@ -147,6 +148,8 @@ def as_results(function: Op, arrays: Sequence[Any]) -> Any:
 class NumpyKernel:
     """A function of a program, to call with arrays."""
 
+    _agreement = Agreement()
+
     def __init__(self, module: Op, function: str | None, memory: int, work: int) -> None:
         self._module, self._function = module, choose_function(runnable(module), function)
         check_limits(memory, work)
@@ -160,6 +163,7 @@ class NumpyKernel:
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)
+        self._agreement.expect(inputs)
         machine = Machine(*self._limits)
         check_budget(machine, self._function, extents_of(self._function, inputs))
         results = execute(machine, self._function, inputs)
