@@ -71,9 +71,8 @@ def _unroll_around_vectors(body: Body) -> int | None:
 
 
 def is_simd(loop: Loop) -> bool:
-    """The innermost parallel loop of an op, once any short reduction inside it is unrolled."""
-    inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
-    is_innermost = all(other.unrolled and not other.is_elementwise for other in inner)
+    """The innermost parallel loop of an op. Each lane runs any reduction inside it for itself."""
+    is_innermost = not any(isinstance(inner, Loop) and inner.is_elementwise for inner in walk(loop.body))
     return loop.is_elementwise and is_innermost and not may_throw(loop.body)
 
 
