@@ -1,6 +1,7 @@
 """How fast the explorer draws, in a real JupyterLab: `python benchmarks/pictures.py`. It needs Debian's Chromium.
 
-The peer of the large matmul is the same schedule on a small one: a picture's cost should not follow the problem's size.
+The large matmul's peer is the same schedule on a small one: a picture's cost should not follow the problem's size.
+Both run with --no-check. With the check, the large one is drawn first all the same, and then keeps the kernel busy.
 """
 
 from __future__ import annotations

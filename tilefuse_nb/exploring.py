@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tilefuse_nb.viz.pages import Page
 
 Check = Callable[[Program, Program], Verdict]
+_QUICK_ELEMENTS = 2**20  # in one tensor
 
 
 def cost(program: Program, *, function: str | None = None, sizes: Wanted = None) -> Cost:
@@ -148,8 +149,22 @@ def _module_of(program: Program) -> Op:
     return program._module
 
 
+def is_slow_to_check(program: Program) -> bool:
+    values = (value for op in program._module.walk() for value in op.operands if value.type.is_ranked)
+    return any(math.prod(size or 1 for size in value.type.shape) > _QUICK_ELEMENTS for value in values)
+
+
+def check_if_quick(compare: Check, before: Program, after: Program) -> Verdict:
+    """For a check that a click starts, which must not hold up the next click."""
+    if is_slow_to_check(before):
+        return Verdict(
+            "cannot tell", "Not checked: the tensors are too large to run here.", (), ("`tfn.check` runs it.",)
+        )
+    return compare(before, after)
+
+
 def _check_step(compare: Check, before: Program, step: Step | Rewrite) -> Verdict:
-    return compare(before, step.program)
+    return check_if_quick(compare, before, step.program)
 
 
 def log_stages(log: Log, wanted: LogStep | None = None, is_checked: bool = True) -> tuple[list[Stage], int]:

@@ -129,6 +129,14 @@ def test_a_large_input_opens_on_its_summary_and_its_output_stays_small(shell):
     assert len(json.dumps(cell.outputs)) < 1_000_000
 
 
+def test_a_large_problem_is_drawn_before_it_is_checked(shell):
+    run(shell, "%config TileMagics.work = 10")
+    run(shell, "%%tileir large --view none\n" + LAYER.replace("8x", "1000000x"))
+    picture, report = run(shell, "%%transform large -o tiled\n" + TILE).outputs
+    assert "image/png" in picture and report["text/plain"].startswith("Cannot tell")
+    assert "Not checked" in repr(tfn.explore(shell.user_ns["tiled"], "steps"))
+
+
 def test_a_failure_to_draw_is_reported_and_keeps_the_result(shell, monkeypatch):
     monkeypatch.setattr("tilefuse_nb.viz.tiles.draw", None)
     assert "No picture: drawing failed with TypeError" in run(shell, "%%transform layer -o tiled\n" + TILE).text

@@ -50,7 +50,7 @@ def by_name(functions: Sequence[Op], wanted: Wanted) -> dict[str, int]:
     read = [
         value for function in functions for op in function.walk() for value in op.results if is_read_from_tensor(value)
     ]
-    known, named = [*sizes, *map(str, [*arguments, *read])], {}
+    known, named = [*sizes, *map(str, [*arguments, *read])], dict[str, int]()
     for name, value in wanted.items():
         if name not in known and (name := f"%{name}") not in known:
             raise Error(f"`sizes` names {name}, which is no argument", hint=did_you_mean(name, known) or _FORMS)

@@ -22,7 +22,7 @@ from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.codegen.backends import BACKENDS
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.exploring import Check, log_stages, opening, script_stages
+from tilefuse_nb.exploring import Check, check_if_quick, is_slow_to_check, log_stages, opening, script_stages
 from tilefuse_nb.logs import Log, is_log, read_log
 from tilefuse_nb.magics.inputs import file_text, magic_arguments_of, program_named, variable_name
 from tilefuse_nb.magics.sliders import slider_values, with_sliders
@@ -170,13 +170,18 @@ class TileMagics(Magics):
         page = page_of(after, None)  # a bad flag is found before anything is bound
         if output:  # before the check, which the user may interrupt
             self.shell.user_ns[output] = after
+        judge = partial(check_if_quick, compare, before) if compare else None
+        wrap = partial(with_sliders, sliders, namespace, apply, judge, page_of) if sliders else None
+        if is_drawn := bool(compare) and is_slow_to_check(before):  # the picture need not wait
+            self._draw(page, wrap)
         if compare:
             report.verdict(verdict := compare(before, after))
-            page = page_of(after, verdict)
+            page, is_drawn = page_of(after, verdict), is_drawn and verdict.status != "differs"
         report.notes(after.notes)
         report.program(after._module, output)
-        judge = partial(compare, before) if compare else None
-        self._show(report, page, partial(with_sliders, sliders, namespace, apply, judge, page_of) if sliders else None)
+        display(report.bundle(), raw=True)
+        if not is_drawn:
+            self._draw(page, wrap)
 
     @no_var_expand
     @magic_arguments()
@@ -212,9 +217,12 @@ class TileMagics(Magics):
         size, op = self.size if arguments.size is None else arguments.size, arguments.op and arguments.op.strip("\"'")
         return opening(stages, Choice(view), op=op, sizes=size, opens_at=opens_at)
 
-    def _show(self, report: Report, page: Page, wrap: Callable[[ExplorerWidget], Any] | None = None) -> None:
+    def _show(self, report: Report, page: Page) -> None:
         """Two outputs, because a front end shows only one form of each, and would pick the HTML over the PNG."""
         display(report.bundle(), raw=True)
+        self._draw(page, None)
+
+    def _draw(self, page: Page, wrap: Callable[[ExplorerWidget], Any] | None) -> None:
         try:
             widget = ExplorerWidget(page, shows_verdict=False) if hasattr(self.shell, "kernel") else None
             data, metadata = bundle(page, self.theme, widget and (wrap(widget) if wrap else widget).model_id)
