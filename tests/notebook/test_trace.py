@@ -149,7 +149,7 @@ def test_a_guard_empties_the_iterations_that_skip_the_op():
 def test_an_offset_read_from_a_tensor_is_left_for_the_user_to_give():
     body = "%at = tensor.extract %offsets[%i] : tensor<8xindex>" + exp_of_slice("%at")
     trace = traced(in_a_loop(body, "%a: tensor<64xf32>, %offsets: tensor<8xindex>"), "linalg.exp")
-    assert (trace.read_from_tensors, trace.sizes) == (["%at"], {"%at": 0})
+    assert (trace.from_data, trace.sizes) == (["%at"], {"%at": 0})
 
 
 def test_a_pack_runs_over_its_outer_dimensions():

@@ -137,6 +137,19 @@ def test_dynamic_sizes_are_stated_and_can_be_changed():
     assert "no iterations" in repr(tfn.explore(program, sizes=0))
 
 
+def test_an_offset_that_comes_from_data_can_be_set():
+    program = tfn.parse("""func.func @f(%x: tensor<64xf32>, %starts: tensor<i32>, %c: tensor<4xf32>) -> tensor<4xf32> {
+      %start = tensor.extract %starts[] : tensor<i32>
+      %at = arith.index_cast %start : i32 to index
+      %part = tensor.extract_slice %x[%at] [4] [1] : tensor<64xf32> to tensor<4xf32>
+      %r = linalg.exp ins(%part : tensor<4xf32>) outs(%c : tensor<4xf32>) -> tensor<4xf32>
+      return %r : tensor<4xf32>
+    }""")
+    explorer = tfn.explore(program, at=[2], sizes={"%at": 40})
+    assert explorer.facts["slices"]["%x"] == [[42, 43]]
+    assert "%at comes from data" in repr(explorer)
+
+
 def test_ops_of_several_functions_are_told_apart():
     program = tfn.parse(one_op("exp", "4x", "4x") + one_op("abs", "4x", "4x", function="g"))
     assert repr(tfn.explore(program, function="g")).startswith("@g: linalg.abs")

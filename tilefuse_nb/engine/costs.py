@@ -161,8 +161,8 @@ def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
         if op.name in _UNCOUNTED or on_tensors:
             yield f"{op.name} is not counted."
     for census in censuses:
-        for name in census.trace.read_from_tensors:
-            yield f"{name} is read from a tensor, and is counted as {census.trace.sizes[name]} in every iteration."
+        for name in census.trace.from_data:
+            yield f"{name} comes from data, and is counted as {census.trace.sizes[name]} in every iteration."
         if census.trace.guarded_by_data:
             yield f"{census.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
 

@@ -20,14 +20,15 @@ Wanted = int | Mapping[str, int | Sequence[int]] | None
 DEFAULT_SIZE = 100  # no power of two divides it far, so short tiles show
 DEFAULT_INDEX = 8  # an index argument that sizes nothing is most often a tile size
 LARGEST = 2**40
+_FROM_DATA = ("tensor.extract", "arith.cmpf", "arith.fptosi", "arith.fptoui")
 _FORMS = 'Give one number for every `?`, or shapes and numbers by argument, as in {"%a": (128, 64), "%n": 5}.'
 
 
-def is_read_from_tensor(atom: Atom) -> bool:
+def comes_from_data(atom: Atom) -> bool:
     if not isinstance(atom, Value):
         return False
     cast = atom.made_by("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
-    return is_read_from_tensor(cast.operands[0]) if cast else bool(atom.made_by("tensor.extract"))
+    return comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(*_FROM_DATA))
 
 
 def default_for(unknown: Atom) -> int:
@@ -36,7 +37,7 @@ def default_for(unknown: Atom) -> int:
     if unknown.type.bits == 1:
         return 1
     is_size = any(user.name in EMPTIES or unknown in user.mixed("upper") for user in unknown.users)
-    if is_read_from_tensor(unknown):  # 0 is the one offset that is sure to be in bounds
+    if comes_from_data(unknown):  # 0 is the one offset that is sure to be in bounds
         return DEFAULT_INDEX * (is_size or any(unknown in user.mixed("sizes") for user in unknown.users))
     return DEFAULT_SIZE if is_size else DEFAULT_INDEX
 
@@ -47,9 +48,7 @@ def by_name(functions: Sequence[Op], wanted: Wanted) -> dict[str, int]:
     sizes = [str(Size(a, axis)) for a in arguments for axis, size in enumerate(a.type.shape) if size is None]
     if not isinstance(wanted, Mapping):
         return {} if wanted is None else dict.fromkeys(sizes, _whole_number(wanted))
-    read = [
-        value for function in functions for op in function.walk() for value in op.results if is_read_from_tensor(value)
-    ]
+    read = [value for function in functions for op in function.walk() for value in op.results if comes_from_data(value)]
     known, named = [*sizes, *map(str, [*arguments, *read])], dict[str, int]()
     for name, value in wanted.items():
         if name not in known and (name := f"%{name}") not in known:

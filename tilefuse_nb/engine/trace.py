@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, size_of
-from tilefuse_nb.engine.open_sizes import default_for, is_read_from_tensor
+from tilefuse_nb.engine.open_sizes import comes_from_data, default_for
 from tilefuse_nb.engine.placement import (
     Origins,
     accesses_of,
@@ -92,7 +92,7 @@ class Trace:
             if (branch := inner.parent_op) and branch.name == "scf.if":
                 condition = index.variable(branch.operand("condition"))
                 try:
-                    is_known = not any(map(is_read_from_tensor, self.inputs_of(condition)))
+                    is_known = not any(map(comes_from_data, self.inputs_of(condition)))
                 except Error:
                     is_known = False
                 self.guards += [(condition, inner.block is branch.body)] * is_known
@@ -104,7 +104,7 @@ class Trace:
         unknown = [atom for atom in self.inputs_of(*parts, *dict(self.guards)) if atom not in variables]
         self._given = {atom: sizes.get(str(atom), default_for(atom)) for atom in unknown}
         self.sizes = {str(atom): value for atom, value in self._given.items()}  # what the program leaves open
-        self.read_from_tensors = [str(atom) for atom in unknown if is_read_from_tensor(atom)]
+        self.from_data = [str(atom) for atom in unknown if comes_from_data(atom)]
 
     def _tie_sizes(self) -> None:
         """A `?` that must agree with another size follows it, so that no choice of sizes is inconsistent."""
@@ -130,7 +130,7 @@ class Trace:
             if not (loop := loop_of(atom)) or atom not in carried(loop):
                 return None
             raise Error(f"its tiles depend on {atom}, which a loop carries from one iteration to the next")
-        if is_read_from_tensor(atom):
+        if comes_from_data(atom):
             return None  # the caller gives one value, for all iterations
         if (constant := constant_value(atom)) is not None:
             return [self._meanings.setdefault(atom, int(constant))]

@@ -41,37 +41,53 @@ def last_consumer(subject: Subject, op: Op) -> Op:
     return next(fed, op)
 
 
-def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
+def _upstream(subject: Subject, consumer: Op) -> list[Op]:
+    """The consumer and the ops that feed it, the nearest first."""
     upstream = [consumer]
     for op in upstream:
-        upstream += [maker for maker in producers_of(subject.trace(op)) if maker not in upstream][
-            : _NODES - len(upstream)
-        ]
+        new = [maker for maker in producers_of(subject.trace(op)) if maker not in upstream]
+        upstream += new[: _NODES - len(upstream)]
+    return upstream
+
+
+def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
+    upstream = _upstream(subject, consumer)
     later = [op for op in subject.ops[subject.ops.index(consumer) + 1 :][:50] if consumer in _makers_of(op)]
     ops = sorted({*upstream, *later[:2]}, key=subject.ops.index)
     if len(ops) == 1:
         raise Error("no other op makes what it reads or reads what it makes, so there is nothing to fuse")
 
-    trace, direct = subject.trace(consumer), producers_of(subject.trace(consumer))
-    selection = selection_in(trace, choice.at)
+    direct = producers_of(subject.trace(consumer))
     near = [op for op in upstream[1:] if op in direct or shared_loops(op, consumer)]
     producers: list[Producer] = []
     for op in near:
-        producers += [] if any(op in known.copies for known in producers) else [Producer(subject, op)]
+        if not any(op in known.copies for known in producers):
+            producers.append(Producer(subject, op))
     asides = {
         op: f"{p.computed / p.distinct:.3g}{TIMES}" for p in producers if p.computed > p.distinct > 0 for op in p.copies
     }
     draw_graph(scene, subject, ops, {op: producers_of(subject.trace(op)) for op in ops}, consumer, asides)
 
     depth = max([1, *(len(bands_of(shared_loops(op, consumer))) for op in near)])
+    mapped = [producer for producer in producers if producer.op.name != "linalg.fill"] or producers
+    _draw_panels(scene, subject, consumer, mapped[:_MAPS], depth, choice)
+    _explain(scene, consumer, producers)
+    scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(mapped) > _MAPS)
+
+
+def _draw_panels(
+    scene: Scene, subject: Subject, consumer: Op, producers: Sequence[Producer], depth: int, choice: Choice
+) -> None:
+    """The consumer's tiles down to `depth` levels, and a heat map for each producer."""
+    trace = subject.trace(consumer)
+    selection = selection_in(trace, choice.at)
     levels = levels_of(trace, bands_for(trace, subject.name)[:depth], selection, choice.zoom or (), None)
     if not levels:
         raise Error("its outermost loop has no iterations")
     shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
-    mapped = [producer for producer in producers if producer.op.name != "linalg.fill"] or producers
-    side = _SIDE + (len(grids) + len(mapped) <= 2) * (170 if len(trace.axes) == 1 else 50)
+    side = _SIDE + (len(grids) + len(producers) <= 2) * (170 if len(trace.axes) == 1 else 50)
     frames = [shelf.add([grid.panel(side)._replace(caption=_caption(subject, grid))])[0] for grid in grids]
-    needs = _Needs(subject, grids, mapped[:_MAPS])
+    needs = _Needs(subject, grids, producers)
     counts = needs.add_heat_maps(shelf, side)
     for grid, frame in zip(grids, frames):
         grid.draw(scene, frame, needs.pointing_at(grid))
@@ -83,12 +99,13 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
     outlines = [("selected", "", "needed by the tile"), *[("made", "", "computed with it")] * has_extra]
     legend(scene, heat and heat + outlines, shelf.margin + 33)
 
+
+def _explain(scene: Scene, consumer: Op, producers: Sequence[Producer]) -> None:
     scene.words.append(scene.rest.says)
     for producer in producers:
         how = "fused" if shared_loops(producer.op, consumer) else "not fused"
         scene.words.append(f"{producer.result.name} ({producer.op.title}, {how}): {_tally(producer)}")
     scene.notes += ["It reads no other op's result. Click its consumer."] * (not producers)
-    scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(mapped) > _MAPS)
     scene.facts["computed"] = {producer.result.name: producer.computed for producer in producers}
     scene.facts["elements"] = {producer.result.name: producer.distinct for producer in producers}
 

@@ -145,8 +145,8 @@ class Page:
                 scene.controls.append(Control("whole number", name, size, patch=patch))
             scene.notes.append("Drawn with " + ", ".join(f"{name} = {size}" for name, size in sizes.items()) + ".")
             if self.choice.view != "cost":
-                read = self.subject.trace(self.op).read_from_tensors
-                scene.notes += [f"{name} is read from a tensor, so it may differ between iterations." for name in read]
+                read = self.subject.trace(self.op).from_data
+                scene.notes += [f"{name} comes from data, so it may differ between iterations." for name in read]
 
     def _draw_cost(self, scene: Scene, subject: Subject, function: Op) -> None:
         name = function.attributes["sym_name"]
@@ -167,7 +167,9 @@ class Page:
         first = max(0, min(self.step - count // 2, len(self.stages) - count))
         beside = None if self.choice.beside is None else within(self.choice.beside, len(self.stages))
         rows: dict[int | None, cost.Row] = {}
-        for number in sorted({*range(len(self.stages))[first : first + count], beside or self.step}):
+        for number in sorted(
+            {*range(len(self.stages))[first : first + count], self.step if beside is None else beside}
+        ):
             if number == self.step:
                 rows[number] = row(self.stage, number)
                 continue
