@@ -18,12 +18,15 @@ from tilefuse_nb.magics.commands import TileMagics
 
 
 def code_cells(lesson):
-    cells = nbformat.read(lesson, as_version=4).cells
-    return [(cell.source, set(cell.metadata.get("tags", ()))) for cell in cells if cell.cell_type == "code"]
+    return [cell for cell in nbformat.read(lesson, as_version=4).cells if cell.cell_type == "code"]
+
+
+def is_tagged(cell, *tags):
+    return not set(tags).isdisjoint(cell.metadata.get("tags", ()))
 
 
 LESSONS = sorted(NOTEBOOKS.glob("*.ipynb"))
-WITH_EXERCISES = [lesson for lesson in LESSONS if any("answer" in tags for _, tags in code_cells(lesson))]
+WITH_EXERCISES = [lesson for lesson in LESSONS if any(is_tagged(cell, "answer") for cell in code_cells(lesson))]
 
 
 def answers_to(lesson):
@@ -54,17 +57,20 @@ def run(monkeypatch, tmp_path):
 @pytest.mark.parametrize("lesson", WITH_EXERCISES, ids=lambda path: path.stem)
 def test_only_the_solutions_pass(lesson, run):
     cells, answers = code_cells(lesson), answers_to(lesson)
-    assert len(answers) == sum("answer" in tags for _, tags in cells)
+    assert len(answers) == sum(is_tagged(cell, "answer") for cell in cells)
     remaining = iter(cells)
-    for source, tags in remaining:
-        if "answer" in tags:
-            (solution, wrong, words), (marking, _) = answers.pop(0), next(remaining)
-            marks = [(run(answer), run(marking))[1] for answer in (source, wrong, solution)]
-            assert all(isinstance(mark, Mark) for mark in marks)
-            assert [bool(mark) for mark in marks] == [False, False, True], "\n".join(map(str, marks))
-            assert words in str(marks[1])
-        elif answers and not tags & {"raises-exception", "slow"}:
-            run(source)
+    for cell in remaining:
+        if is_tagged(cell, "answer"):
+            (solution, wrong, words), marking = answers.pop(0), next(remaining)
+            assert marking.outputs[-1].data["text/plain"].startswith("Not yet.")  # nbval keeps this output true
+            run(wrong)
+            mark = run(marking.source)
+            assert isinstance(mark, Mark) and not mark and words in str(mark)
+            run(solution)
+            mark = run(marking.source)
+            assert isinstance(mark, Mark) and mark
+        elif answers and not is_tagged(cell, "raises-exception", "slow"):
+            run(cell.source)
 
 
 def test_the_index_links_every_lesson_and_every_page_of_solutions_has_its_lesson():
