@@ -15,6 +15,7 @@ from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.op_names import refuse_unknown_op_before
 from tilefuse_nb.ir.reader import read_ops
+from tilefuse_nb.ir.slips import explain_slip
 from tilefuse_nb.ir.syntax import parse_pieces
 from tilefuse_nb.ir.types import Type
 
@@ -56,7 +57,11 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
         names.in_script = handles is not None
         names.values = {argument.name: argument for argument in block.arguments}
         module = Op("builtin.module", regions=[block])
-        read_ops(Cursor(_pieces(text, names.in_script), names), block)
+        try:
+            read_ops(Cursor(_pieces(text, names.in_script), names), block)
+        except Error as error:
+            explain_slip(error, names.values)
+            raise
         unwrapped = iree.unwrap(module)
         if notes is not None:
             notes += unwrapped

@@ -174,6 +174,11 @@ class Cursor:
         value = known.get(name) or known.get(f"{name}#0") or known.get(name.removesuffix("#0"))
         if not value:
             hint = did_you_mean(token.text, (f"%{other}" for other in list(known)[-_SUGGESTIONS:]))
+            if not hint and self.names.in_script:
+                hint = (
+                    f'Make the handle first, as in `{token.text[:80]} = match ops{{["linalg.matmul"]}} in %root`. '
+                    "An earlier script's handles belong to its result, not to the program that it started from."
+                )
             hint = hint or "A value must be defined above its use, in this region or one around it."
             raise Error(f"{token.text[:80]} is not defined", self.location(token), hint)
         return value

@@ -81,16 +81,14 @@ def _advice_on_transform(name: str) -> str:
 def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
     name, dialect = name[:100], name.partition(".")[0]
     if in_script and kind_named(name, in_script=False):
-        return Error(
-            f"`{name}` is an op of a program, not a step of a script", at, "Give the program and its script apart."
-        )
+        hint = "Give the program and its script apart. In a notebook, the program goes in a `%%tileir` cell."
+        return Error(f"`{name}` is an op of a program, not a step of a script", at, hint)
     if in_script or dialect == "transform":
         return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
     if kind_named(name, in_script=True):
         wrapper = "transform.named_sequence @__transform_main(%root: !transform.any_op) { … }"
-        return Error(
-            f"`{name}` is a step of a script, not an op of a program", at, f"In a file, put steps in `{wrapper}`."
-        )
+        hint = f"In a notebook, steps go in a `%%transform` cell. In a file, put them in `{wrapper}`."
+        return Error(f"`{name}` is a step of a script, not an op of a program", at, hint)
     if name in WRAPPERS:
         return Error(
             f"`{name}` is not supported in the generic form", at, "Print the IR without --mlir-print-op-generic."

@@ -122,7 +122,10 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
     target = tileable(consumer, rewriter)
     made = {position: operand for position, operand in enumerate(consumer.operands) if operand.op is loop}
     if not made or consumer.block is not loop.block:
-        raise Failure(f"{consumer} does not take a result of {loop} as it is", hint="Fuse the ops between them first.")
+        hint = "Fuse the ops between them first."
+        if any(loop.encloses(user) or user is loop for result in consumer.results for user in result.users):
+            hint = "The loop reads its result, so it is a producer. Move it in with `fuse_into_containing_op`."
+        raise Failure(f"{consumer} does not take a result of {loop} as it is", hint=hint)
     bands = {position: band for position, result in made.items() if (band := band_writing(result))}
     if len(bands) < len(made) or len({tuple(band.loops) for band in bands.values()}) > 1:
         raise Failure(f"{loop} does not make what {consumer} reads by inserting one tile in each iteration")

@@ -207,7 +207,9 @@ def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
 def _nothing_to_fuse(producer: Op, container: Op) -> Failure:
     between = [user for result in producer.results for user in result.users if user.results and user is not container]
     hint = "Fuse it into a loop that reads its result."
-    if between and position_of(between[0]) < position_of(container):
+    if any(operand.op is container for operand in producer.operands):
+        hint = "It reads the loop's result, so it is a consumer. Move it in with `fuse_consumer`."
+    elif between and position_of(between[0]) < position_of(container):
         hint = f"Its result goes to {between[0]}, which is outside the loop. Fuse that op first."
     return Failure(f"nothing in {container} uses the result of {producer}", hint=hint)
 
