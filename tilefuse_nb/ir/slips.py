@@ -29,7 +29,7 @@ def explain_slip(error: Error, values: Container[str]) -> None:
         return
     elif re.match(r"#(?:\s|#|$)", rest):
         error.hint = "A comment in MLIR starts with `//`."
-    elif rest.startswith(tuple("'‘’“”")):
+    elif rest.startswith(tuple("'\u2018\u2019“”")):
         error.hint = 'A string in MLIR stands between plain double quotes: "…".'
     elif rest.startswith("```"):
         error.hint = "Leave out the Markdown fences."
