@@ -1,5 +1,7 @@
 """Habits from Python get a hint that names the MLIR spelling."""
 
+from pathlib import Path
+
 import pytest
 
 import tilefuse_nb as tfn
@@ -33,6 +35,10 @@ def test_a_slip_in_a_script(script, hint):
     [
         (PROGRAM.replace("%y =", "y ="), "Write `%y =`."),
         (PROGRAM.replace("negf %x", "negf x"), "Write `%x`."),
+        ("layer.mlir", "read_text"),
+        ("../models/layer.mlir\n", "read_text"),
+        (Path("layer.mlir"), "read_text"),
+        (PROGRAM.encode(), "read_text"),
         ("# my layer\n" + PROGRAM, "`//`"),
         (f"```mlir\n{PROGRAM}\n```", "fences"),
     ],

@@ -149,6 +149,12 @@ def test_without_other_old_spellings_the_reduction_loop_comes_last():
     assert [result.name for result in module.body.last.results] == ["f", "p", "m", "l"]
 
 
+def test_a_pdl_pattern_may_stand_below_its_use():
+    pattern = re.search(r"  pdl\.pattern.*?}\n", WITH_PDL, re.DOTALL)[0]
+    above, _, below = WITH_PDL.replace(pattern, "").rpartition("}")
+    assert 'match ops{["linalg.matmul"]}' in print_op(read(above + pattern + "}" + below))
+
+
 def test_an_untyped_script_with_pdl_patterns():
     assert re.findall(r"(%.*) = transform\.structured\.(\w+) (\S+)", print_op(read(WITH_PDL))) == [
         ("%products", "match", 'ops{["linalg.matmul"]}'),

@@ -15,13 +15,15 @@ from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.op_names import refuse_unknown_op_before
 from tilefuse_nb.ir.reader import read_ops
-from tilefuse_nb.ir.slips import explain_slip
+from tilefuse_nb.ir.slips import READ_THE_FILE, explain_slip
 from tilefuse_nb.ir.syntax import parse_pieces
 from tilefuse_nb.ir.types import Type
 
 
 def source(text: str, name: str, first_line: int = 1) -> Source:
     """The text without what editors add: a byte order mark, and other systems' line ends."""
+    if not isinstance(text, str):
+        raise Error(f"MLIR is given as a str, not as a {type(text).__name__}", hint=READ_THE_FILE)
     if len(text) > limits.TEXT_CHARACTERS:
         raise Error(f"{name} is longer than the limit of {limits.TEXT_CHARACTERS:,} characters")
     return Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), name, first_line)
@@ -65,6 +67,6 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
         unwrapped = iree.unwrap(module)
         if notes is not None:
             notes += unwrapped
-        script_spellings.settle_result_order(module)
+        script_spellings.settle_script(module)
         verify(module)
         return module

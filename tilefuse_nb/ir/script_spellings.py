@@ -15,7 +15,8 @@ from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.spellings import also, formerly, then, thread_mapping
 
 _S = "transform.structured."
-_AGE = "written before MLIR 18"  # marks an op until `settle_result_order` has seen it
+_AGE = "written before MLIR 18"  # marks an op until `settle_script` has seen it
+_PATTERN = "its PDL pattern"  # likewise, since the pattern may stand below the op
 _SINCE_MLIR_18 = (
     "transform.named_sequence",
     _S + "tile_using_for",
@@ -107,12 +108,16 @@ def _read_pattern(cursor: Cursor, op: Op) -> None:
 
 
 def _pdl_match(op: Op) -> None:
-    wanted = op.attributes.pop("pattern", None)
+    op.attributes[_PATTERN] = op.attributes.pop("pattern", UNIT)
+
+
+def _look_up_pattern(op: Op) -> None:
+    wanted = op.attributes.pop(_PATTERN)
     patterns = (other for outer in op.ancestors() for region in outer.regions for other in region)
     named = (other for other in patterns if other.name == "pdl.pattern")
     found = next((other for other in named if Symbol(other.attributes["sym_name"]) == wanted), None)
     if not found:
-        raise invalid(op, f"uses the pattern {wanted}, which is not defined above it")
+        raise invalid(op, f"uses the pattern {wanted}, which is not defined")
     op.attributes["ops"] = found.attributes["ops"]
 
 
@@ -163,13 +168,18 @@ def _is_before_mlir_18(script: list[Op]) -> bool:
     return any(op.name == "transform.sequence" and not op.operands for op in script)
 
 
-def settle_result_order(module: Op) -> None:
-    """`tile_reduction_using_forall` kept its name when its loop moved from first to last. The script must say."""
+def settle_script(module: Op) -> None:
+    """The upgrades that need the whole script.
+
+    `tile_reduction_using_forall` kept its name when its loop moved from first to last, so the other ops must say.
+    """
     outside_functions = (op for top in module.body if top.name != "func.func" for op in top.walk())
     script = [op for op in outside_functions if op.name.startswith("transform.")]
     is_old = _is_before_mlir_18(script)
     for op in script:
         op.attributes.pop(_AGE, None)
+        if _PATTERN in op.attributes:
+            _look_up_pattern(op)
         if is_old and op.name == _S + "tile_reduction_using_forall":
             _loop_last(op)
 

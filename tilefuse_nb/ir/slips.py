@@ -7,13 +7,19 @@ from collections.abc import Container
 
 from tilefuse_nb.errors import Error, Location
 
+READ_THE_FILE = "For a file, pass `Path(FILE).read_text()`, or write `%tileir NAME FILE` in a notebook."
 _NAME = r"[A-Za-z_]\w*"
 _UNMARKED_RESULTS = re.compile(rf"\s*+(%?{_NAME}(?:\s*+,\s*+%?{_NAME})*+)\s*+=\s*+[a-z][\w.]*+(?:[ (]|$)")
 
 
 def explain_slip(error: Error, values: Container[str]) -> None:
     """If such a slip stands where `error` points, say so. `values` are the names that are defined there."""
-    if not (at := error._location) or not error.message.startswith(("expected", "the transform op", "`")):
+    if not (at := error._location):
+        return
+    if re.fullmatch(r"\s*+\S{1,500}\.(?:mlir|log|txt)\s*+", at.source.text):
+        error.message, error.hint = "this is the name of a file, not its text", READ_THE_FILE
+        return
+    if not error.message.startswith(("expected", "the transform op", "`")):
         return
     before, rest = at.line_text[: at.column - 1], at.line_text[at.column - 1 :]
     word = re.match(_NAME, rest)
