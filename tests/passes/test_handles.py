@@ -111,3 +111,12 @@ def test_print_and_the_remarks_show_what_a_handle_holds_at_that_line():
     assert before.startswith("before\n%top = linalg.negf") and "12x8" in before
     assert "4x8" in after and "12x8" not in after
     assert at.startswith("here: linalg.negf %top_tile") and number == "count: 1"
+
+
+def test_no_loop_variable_is_named_like_a_constant():
+    image, window = "tensor<1x5x4xf32>", "tensor<1x4x4xf32>"
+    payload = f"""func.func @f(%c: {image}, %w: {window}) -> {image} {{
+      %r = linalg.conv_1d_nwc_wcf ins(%c, %w : {image}, {window}) outs(%c : {image}) -> {image}
+      return %r : {image}
+    }}"""
+    assert "scf.for %c_2 = %c0 to %c4 step %c2" in str(apply(payload, "tile_using_for $r [0, 0, 0, 0, 2]"))

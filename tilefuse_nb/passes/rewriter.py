@@ -109,9 +109,10 @@ class Rewriter:
             values = (v for op in function.walk() for v in op.results + [a for r in op.regions for a in r.arguments])
             self._names[function] = {value.name.partition("#")[0]: 1 for value in values}
         taken, candidate = self._names[function], name
+        separator = "_" * (name[-1].isdigit() or name == "c")  # %c2 would read as the constant 2
         while candidate in taken:
             taken[name] += 1
-            candidate = f"{name}{'_' * name[-1].isdigit()}{taken[name]}"
+            candidate = f"{name}{separator}{taken[name]}"
         taken[candidate] = 1
         return candidate
 
