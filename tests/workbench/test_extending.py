@@ -244,6 +244,7 @@ def test_a_structured_op_is_counted_under_its_name_and_can_be_replaced():
     [
         (lambda x, w, out: max(x, out), "11xf32", "2:12: error: my.dilate cannot compare elements"),
         (lambda x, w, out: np.sin(x), "11xf32", "cannot use numpy.sin"),
+        (lambda x, w, out: float(x), "11xf32", "cannot turn an element into a Python number"),
         (lambda x, w, out: None, "11xf32", "its body gives it None"),
         (lambda x, w, out: (x, w), "11xf32", "has 1 output, but .* returns 2"),
         (dilate, "10xf32", "my.dilate reaches index 10"),

@@ -145,6 +145,10 @@ class _Element:
             raise Error(f"cannot use numpy.{ufunc.__name__} in its body", hint=f"It can use {', '.join(_UFUNCS)}.")
         return self._apply(_UFUNCS[ufunc.__name__], *operands)
 
+    def __float__(self) -> float:
+        hint = "The body is run once, for all elements. Use NumPy's functions, such as numpy.exp for math.exp."
+        raise Error("cannot turn an element into a Python number", hint=hint)
+
     def _decide(self, *others: object) -> Any:
         hint = "The body is run once, for all elements. Use numpy.maximum or numpy.minimum, or write a linalg.generic."
         raise Error("cannot compare elements in its body, or branch on them", hint=hint)
