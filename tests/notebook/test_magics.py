@@ -74,6 +74,39 @@ def test_force_shows_the_damage_and_no_check_does_not_look(shell):
     assert 'tf-box tf-differs"' in run(shell, "%tilecheck layer racy").outputs[0]["text/html"]
 
 
+@pytest.mark.parametrize(
+    "cell, words",
+    [
+        ("# my schedule\n%%transform layer\n" + TILE, "must be the first line"),
+        ("%load_ext tilefuse_nb\n\n%%tileir again\n" + LAYER, "must be the first line"),
+        ("%tileir again\n" + LAYER, "two percent signs"),
+        (LAYER, "Put `%%tileir NAME`"),
+        ("#map = affine_map<(i) -> (i)>\nmodule {\n}", "Put `%%tileir NAME`"),
+        (TILE, "Put `%%transform NAME"),
+    ],
+)
+def test_a_cell_that_lacks_its_magic_is_told_so(shell, cell, words):
+    assert words in run(shell, cell).printed
+
+
+@pytest.mark.parametrize("cell", ["\n\n%%transform layer\n" + TILE, f"text = '''\n%%tileir x\n{LAYER}'''"])
+def test_a_cell_that_only_looks_misplaced_runs(shell, cell):
+    assert shell.run_cell(cell).success
+
+
+@pytest.mark.parametrize("sizes", ["(4, 2)", "np.array([4, 2])", "list(np.array([4, 2]))"])
+def test_any_sequence_stands_for_a_list(shell, sizes):
+    run(shell, f"import numpy as np; T = {sizes}")
+    run(shell, "%%transform layer -o tiled\n" + TILE.replace("[4, 2]", "${T}"))
+    assert "in (2, 3)" in str(shell.user_ns["tiled"])
+
+
+def test_the_script_pane_leaves_out_prefixes_and_types(shell):
+    match = 'transform.structured.match ops{["linalg.matmul"]} in %root : (!transform.any_op) -> !transform.any_op'
+    shown = str(tfn.explore(shell.user_ns["layer"].transform("%mm = " + match), "steps"))
+    assert f"1 {MATCH}" in shown
+
+
 def test_only_dollar_braces_are_substituted(shell):
     shell.user_ns.update(sizes=[4, 3], mm="never")
     cell = run(shell, "%%transform layer\n// ${unset} $mm {mm}\n" + MATCH + "tile_using_for %mm tile_sizes ${sizes}")

@@ -7,10 +7,12 @@ from typing import Any
 from tilefuse_nb.magics.backends import BackendMagics
 from tilefuse_nb.magics.commands import TileMagics
 from tilefuse_nb.magics.completion import add_completion
+from tilefuse_nb.magics.misplaced import MisplacedCells
 from tilefuse_nb.magics.reference import ReferenceMagics
 
 
 def load(ipython: Any) -> None:
     groups = [group(shell=ipython) for group in (TileMagics, BackendMagics, ReferenceMagics)]
     ipython.register_magics(*groups)
+    ipython.input_transformers_cleanup.append(MisplacedCells())
     add_completion(ipython, {name: magic for group in groups for name, magic in group.magics["line"].items()})

@@ -168,7 +168,7 @@ class Fault:
 
 def _window(low: int, high: int, size: int) -> list[int]:
     """Part of a dimension, with some room around the slice and all of what sticks out."""
-    room = max(high - low, _CELLS // 2)
+    room = size if size <= 2 * _CELLS else max(high - low, _CELLS // 2)
     return [max(low - room, min(low, 0)), min(high + room, max(high, size))]
 
 

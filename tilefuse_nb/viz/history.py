@@ -11,9 +11,8 @@ from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op
 
-_RESULTS_AND_PREFIXES = re.compile(
-    r"^%[^=]*=\s*|transform\.(structured\.)?|(?<=fuse)_into_containing_op|(?<=tile)_using|tile_sizes |num_threads "
-)
+_RESULTS_AND_PREFIXES = re.compile(r"^%[^=]*=\s*|(?<=fuse)_into_containing_op|(?<=tile)_using|tile_sizes |num_threads ")
+_PREFIXES_AND_TYPES = re.compile(r"(?<![\w.!\"])transform\.(?:structured\.)?|\s+:\s+\(?!(?:transform|pdl)\.[^{]*$")
 
 
 @dataclass(eq=False)
@@ -34,9 +33,14 @@ class Stage:
     rewrites: Sequence[Stage] = ()
 
     @property
+    def short(self) -> str:
+        """The line without the prefixes and types that a script may leave out, which would hide its sizes."""
+        return _PREFIXES_AND_TYPES.sub("", self.text)
+
+    @property
     def brief(self) -> str:
         """The line without its results and prefixes."""
-        text = _RESULTS_AND_PREFIXES.sub("", self.text)
+        text = _RESULTS_AND_PREFIXES.sub("", self.short)
         return f"{self.line}: {text}" if self.line else text
 
     def checked(self) -> Verdict | None:

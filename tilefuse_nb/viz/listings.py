@@ -63,7 +63,7 @@ def script_rows(
         touched = [link for location in stage.touched for link in links.get(location, ())][:50] * (number <= step)
         aside = f"{stage.remark} {MARKS[stage.verdict.status] if stage.verdict is not None else ''}".strip()
         pick = {**NEW_STEP, "step": number}
-        rows.append(Row(stage.text, kind, str(stage.line or ""), aside, [f"step{number}", *touched], pick))
+        rows.append(Row(stage.short, kind, str(stage.line or ""), aside, [f"step{number}", *touched], pick))
         if number == step and (opened or rewrite is not None):
             rows += [Row(text, "detail", links=touched) for text in _effects(stage)]
             focus = step if rewrite is None else len(rows) + rewrite
