@@ -5,12 +5,9 @@ notebooks/solutions has a `##` section for each, with three blocks: the solution
 """
 
 import re
-import sys
 
 import nbformat
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 from tilefuse_nb.course import NOTEBOOKS
 from tilefuse_nb.exercises import Mark
@@ -36,22 +33,18 @@ def answers_to(lesson):
 
 
 @pytest.fixture
-def run(monkeypatch, tmp_path):
+def run(monkeypatch, fresh_shell):
     """Runs a cell and gives its value. Nothing is drawn, and only the marks check anything."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     monkeypatch.setattr(TileMagics, "_show", lambda *arguments: None)
-    config = Config({"TileMagics": {"check": False}, "HistoryManager": {"enabled": False}})
-    shell = InteractiveShell.instance(config=config)
-    monkeypatch.setattr(shell.display_formatter, "format", lambda *arguments, **options: ({}, {}))
+    fresh_shell.config.TileMagics.check = False
+    monkeypatch.setattr(fresh_shell.display_formatter, "format", lambda *arguments, **options: ({}, {}))
 
     def run(cell):
-        result = shell.run_cell(cell)
+        result = fresh_shell.run_cell(cell)
         result.raise_error()
         return result.result
 
-    yield run
-    InteractiveShell.clear_instance()
+    return run
 
 
 @pytest.mark.parametrize("lesson", WITH_EXERCISES, ids=lambda path: path.stem)

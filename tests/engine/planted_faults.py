@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "fuzz")]
+sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "fuzz")]  # for a run as a script
 
 import numpy as np
 from plain_interpreter import MeaninglessError, interpret

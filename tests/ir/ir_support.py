@@ -1,15 +1,13 @@
 """Reading and printing, by us and by MLIR."""
 
-import subprocess
 from pathlib import Path
 
-from support import require
+from support import SEPARATOR, mlir_each
 
 import tilefuse_nb as tfn
 from tilefuse_nb import ir
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 
-SEPARATOR = "// -----\n"
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
 
 
@@ -30,15 +28,6 @@ def read_short_script(text):
 
 def reprint(text):
     return str(tfn.parse(text))
-
-
-def mlir_each(texts, *flags):
-    """What one run of MLIR prints for each text, or None where it rejects the text."""
-    command = [require("mlir-opt-22"), "--split-input-file", *flags]
-    done = subprocess.run(command, input=("\n" + SEPARATOR).join(texts), capture_output=True, text=True)
-    printed = done.stdout.split(SEPARATOR)
-    assert len(printed) == len(texts), done.stderr
-    return [text.strip() or None for text in printed]
 
 
 def assert_mlir_reads_alike(ours, expected):

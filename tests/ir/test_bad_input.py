@@ -1,7 +1,7 @@
 """Bad input gets an error at the right place, with its cause and its remedy. `‸` marks the place."""
 
 import pytest
-from ir_support import mlir_each
+from support import mlir_each
 
 import tilefuse_nb as tfn
 

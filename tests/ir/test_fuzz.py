@@ -5,7 +5,8 @@ import random
 import re
 
 import pytest
-from ir_support import GENERIC, mlir_each, programs, read, read_short_script
+from ir_support import GENERIC, programs, read, read_short_script
+from support import mlir_each
 from test_spellings import PAYLOADS, SCRIPTS, WITH_PDL, function, script
 
 from tilefuse_nb.errors import Error
@@ -98,7 +99,7 @@ def generic_payloads():
     ("seeds", "reader"),
     [(payloads, read), (generic_payloads, read), (long_scripts, read), (short_scripts, read_short_script)],
 )
-def test_mutants(seeds, reader):
+def test_a_mutant_is_read_or_refused_and_never_crashes(seeds, reader):
     for text in mutants(seeds(), 700):
         with contextlib.suppress(Error):
             print_op(reader(text))

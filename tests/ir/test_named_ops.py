@@ -3,7 +3,8 @@
 import re
 from functools import cache
 
-from ir_support import GENERIC, assert_mlir_reads_alike, mlir_each, read, reprint
+from ir_support import GENERIC, assert_mlir_reads_alike, read, reprint
+from support import mlir_each
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS

@@ -1,7 +1,8 @@
 """MLIR reads what we print as the program that we read."""
 
 import pytest
-from ir_support import GENERIC, assert_mlir_reads_alike, mlir_each, programs, read, reprint
+from ir_support import GENERIC, assert_mlir_reads_alike, programs, read, reprint
+from support import mlir_each
 
 from tilefuse_nb.ir.printer import print_op
 

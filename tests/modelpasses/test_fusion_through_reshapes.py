@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 from model_text import Model, tensor
-from schedule_support import RUN_SCRIPT, apply, outline, right, through_mlir
+from schedule_support import RUN_SCRIPT, apply, outline, right
+from support import mlir_each
 
 import tilefuse_nb as tfn
 
@@ -114,7 +115,7 @@ def test_fuse_leaves_the_producer_outside_and_says_why():
 def test_mlir_fuses_the_export_alike():
     payloads = [through((12,), (3, 4)), through((1, 12), (12,))]
     exports = [apply(text, script.format([2])).export() for text in payloads for script in (BY_HAND, AT_ONCE)]
-    assert [outline(text) for text in through_mlir(exports, *RUN_SCRIPT, "--canonicalize")] == [FUSED] * 4
+    assert [outline(text) for text in mlir_each(exports, *RUN_SCRIPT, "--canonicalize")] == [FUSED] * 4
     assert [outline(tfn.parse(text).transform()) for text in exports] == [FUSED] * 4
 
 

@@ -7,7 +7,8 @@ import pytest
 from model_text import FOLD, FUSE, GENERALIZE
 from random_models import random_fusions, random_model, random_passes
 from schedule_judge import RIGHT, UNDECIDED, WRONG, judge
-from schedule_support import RUN_SCRIPT, outline, through_mlir
+from schedule_support import RUN_SCRIPT, outline
+from support import mlir_each
 
 import tilefuse_nb as tfn
 
@@ -21,7 +22,7 @@ def loops_of_generics(text):
 @pytest.mark.parametrize("lines", [[FUSE], [FOLD], [GENERALIZE, FOLD, FUSE]], ids=["fuse", "fold", "all"])
 def test_the_examples_come_out_as_in_mlir(lines):
     ours = [tfn.example(name).transform("\n".join(lines)) for name in EXAMPLES]
-    theirs = through_mlir([program.export() for program in ours], *RUN_SCRIPT)
+    theirs = mlir_each([program.export() for program in ours], *RUN_SCRIPT)
     for name, program, text in zip(EXAMPLES, ours, theirs):
         mine, mlirs = loops_of_generics(program), loops_of_generics(text)
         # Alone, MLIR's fusion keeps the dimensions of size 1 that it expands ops by.

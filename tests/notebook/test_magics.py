@@ -6,9 +6,7 @@ import sys
 from typing import NamedTuple
 
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from traitlets.config import Config
 
 import tilefuse_nb as tfn
 
@@ -33,15 +31,10 @@ class Cell(NamedTuple):
 
 
 @pytest.fixture
-def shell(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
-    run(shell, "%load_ext tilefuse_nb")
-    run(shell, "%%tileir layer\n" + LAYER)
-    yield shell
-    InteractiveShell.clear_instance()
+def shell(fresh_shell):
+    run(fresh_shell, "%load_ext tilefuse_nb")
+    run(fresh_shell, "%%tileir layer\n" + LAYER)
+    return fresh_shell
 
 
 def run(shell, cell):

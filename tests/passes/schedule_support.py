@@ -1,15 +1,11 @@
 """Running short scripts, and reading loop nests from text with none of the project's code."""
 
 import re
-import subprocess
-
-from support import require
 
 import tilefuse_nb as tfn
 
 TIDY = ("--canonicalize", "--cse", "--canonicalize", "--mlir-print-local-scope")
 RUN_SCRIPT = ("--transform-interpreter", "--test-transform-dialect-erase-schedule")
-_SEPARATOR = "// -----\n"
 _WORK = re.compile(
     r"( *)(?:%.*? = )?(scf\.(?:forall|for|if) |linalg\.(?!yield|index)\w+|tensor\.pad|bufferization\.\w+)"
 )
@@ -64,15 +60,3 @@ def details(text):
                 found.append(" ".join([work[2], *re.findall(r'tensor<.*?>|-> \(.*?\)>|"\w+"|nofold', rest)]))
         found += re.findall(r"\{mapping = .*", line)
     return found
-
-
-def through_mlir(texts, *flags):
-    """What MLIR prints for each text, or None where it fails. Starting it is slow, so one run takes them all."""
-    command = [require("mlir-opt-22"), "--split-input-file", *flags]
-    done = subprocess.run(command, input=_SEPARATOR.join(texts), capture_output=True, text=True, timeout=120)
-    printed = [text.strip() or None for text in done.stdout.split(_SEPARATOR)]
-    if done.returncode < 0:  # a crash takes the other texts with it
-        half = len(texts) // 2
-        return through_mlir(texts[:half], *flags) + through_mlir(texts[half:], *flags) if half else [None]
-    assert len(printed) == len(texts), done.stderr
-    return printed

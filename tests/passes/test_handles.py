@@ -2,7 +2,8 @@
 
 import pytest
 from sample_payloads import Function, diamond, layer, matmul
-from schedule_support import RUN_SCRIPT, apply, expand, outline, through_mlir
+from schedule_support import RUN_SCRIPT, apply, expand, outline
+from support import mlir_each
 
 import tilefuse_nb as tfn
 
@@ -65,7 +66,7 @@ def test_mlir_too_ends_the_handles_that_we_end():
             ours.append(bool(program.transform(use)))
         except tfn.Error:
             ours.append(False)
-    assert ours == [text is not None for text in through_mlir(texts, *RUN_SCRIPT)] == [False] * 4 + [True] * 3
+    assert ours == [text is not None for text in mlir_each(texts, *RUN_SCRIPT)] == [False] * 4 + [True] * 3
 
 
 def test_a_match_that_finds_nothing_warns_with_the_nearest_name():

@@ -18,8 +18,8 @@ from sample_payloads import (
     siblings,
     two_results,
 )
-from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right, through_mlir
-from support import mlir_opt
+from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right
+from support import mlir_each, mlir_opt
 
 import tilefuse_nb as tfn
 from tilefuse_nb.passes.script.interpreter import TRANSFORMS
@@ -217,7 +217,7 @@ def tidied():
             ours[name], exported[name] = str(program), program.export()
         except tfn.Error:
             ours.pop(name, None)  # the case's own test shows the error
-    results = through_mlir([*ours.values()], *TIDY), through_mlir([*exported.values()], *RUN_SCRIPT, *TIDY)
+    results = mlir_each([*ours.values()], *TIDY), mlir_each([*exported.values()], *RUN_SCRIPT, *TIDY)
     return dict(zip(ours, zip(*results)))
 
 
@@ -250,7 +250,7 @@ def test_the_comparison_sees_sizes_order_and_mappings():
         "tile_using_forall $mm tile_sizes [4, 2]",
         "tile_using_forall $mm tile_sizes [4, 2] (mapping = [#gpu.block<y>, #gpu.block<x>])",
     ]
-    texts = through_mlir([str(apply(matmul(), script)) for script in scripts], *TIDY)
+    texts = mlir_each([str(apply(matmul(), script)) for script in scripts], *TIDY)
     assert len({tuple(details(text)) for text in texts}) == len(scripts)
 
 
