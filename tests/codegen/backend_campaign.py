@@ -20,7 +20,7 @@ from random_payloads import random_payload
 from schedule_judge import gist
 
 import tilefuse_nb as tfn
-from tilefuse_nb.ir.dialects.scf import is_mapped_to
+from tilefuse_nb.ir.dialects.gpu import is_mapped_to
 
 AGREES, REFUSED, UNDECIDED, WRONG = "agrees", "refused", "cannot tell", "wrong"
 

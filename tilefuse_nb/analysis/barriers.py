@@ -22,7 +22,8 @@ from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.tiles import same_slice, varies_with
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import UNIT, Opaque
+from tilefuse_nb.ir.attributes import UNIT
+from tilefuse_nb.ir.dialects.gpu import is_mask, linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
 from tilefuse_nb.ir.index import Index
@@ -56,7 +57,7 @@ def shares_out_rounds(loop: Op) -> bool:
 def thread_ranges(forall: Op) -> list[Range]:
     """From the fastest dimension to the slowest: x, y, z, or linear_dim_0 and up."""
     ranges = ranges_of(forall)
-    axes = [entry.inner for entry in forall.attributes.get("mapping", ()) if not entry.text.startswith("#gpu.mask")]
+    axes = [entry.inner for entry in forall.attributes.get("mapping", ()) if not is_mask(entry)]
     return [range for _, range in sorted(zip(axes, ranges), key=lambda pair: pair[0])] or ranges[::-1]
 
 
@@ -183,7 +184,7 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
 
     bounds = {group: [dimension[n] for dimension in dimensions] for n, group in enumerate(_BOUNDS, 1)}
     forall = Op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)
-    forall.attributes["mapping"] = tuple(Opaque(f"#gpu.thread<linear_dim_{n}>") for n in range(len(variables)))[::-1]
+    forall.attributes["mapping"] = linear_threads(len(variables))
     is_free = region.block is threads.body and all(value.is_visible_at(threads) for value in forall.needs())
     if not is_free:
         forall.attributes[ONCE_PER_BLOCK] = UNIT

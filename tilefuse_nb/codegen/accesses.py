@@ -11,7 +11,6 @@ from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.codegen.compiled import private_copy
 from tilefuse_nb.codegen.evaluation import Evaluator
 from tilefuse_nb.codegen.lowering import lower
-from tilefuse_nb.codegen.mapping import WARP
 from tilefuse_nb.codegen.placement import make_kernels
 from tilefuse_nb.codegen.statements import (
     Access,
@@ -36,6 +35,7 @@ from tilefuse_nb.codegen.statements import (
 from tilefuse_nb.codegen.views import delinearized
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.gpu import WARP
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op
 

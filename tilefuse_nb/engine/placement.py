@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.indices import Span, destination_of, expression, ranges_of, shape_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.packing import layout_of
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
@@ -21,7 +22,6 @@ BUFFER = "bufferization.alloc_tensor"
 _ELEMENTWISE = ("linalg.softmax", "bufferization.materialize_in_destination")  # their source has their result's shape
 COMPUTE_OPS = STRUCTURED_OPS | {*_ELEMENTWISE, "linalg.pack", "linalg.unpack", "tensor.pad"}
 _PLACING_ROUNDS = 4
-_OWNERS = ("block", "warpgroup", "warp", "thread", "lane")
 
 
 class Axis(NamedTuple):
@@ -74,12 +74,6 @@ def _continues(band: Sequence[Op], loop: Op) -> bool:
     between = ("tensor.extract_slice", *COMPUTE_OPS, *LOOPS)
     is_alone = not any(op is not loop and op.name in between for op in band[-1].body)
     return is_alone and not any(range.variable in bounds for range in ranges_of(*band))
-
-
-def owner_of(loop: Op) -> str:
-    """Who runs an iteration of a mapped loop: a block, warpgroup, warp, thread or lane. Empty for any other loop."""
-    mapping = "".join(str(entry).partition("<")[0] for entry in loop.attributes.get("mapping", ()))
-    return next((owner for owner in _OWNERS if owner in mapping.replace("workgroup", "block")), "")
 
 
 def noun_for(loop: Op) -> str:

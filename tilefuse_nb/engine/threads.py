@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.placement import owner_of
+from tilefuse_nb.ir.dialects.gpu import WARP, owner_of
 from tilefuse_nb.ir.dialects.scf import induction_variables
 from tilefuse_nb.ir.nodes import Op
 
-WARP = 32
 LANES = {"warp": WARP, "warpgroup": 4 * WARP}
 
 

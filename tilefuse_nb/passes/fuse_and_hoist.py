@@ -27,9 +27,9 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_slice
-from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, is_mapped_to, parallel_inserts
+from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import consumers, producers, shared_memory
 from tilefuse_nb.passes.loops import hoist_subset
@@ -291,8 +291,7 @@ def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
         warps.body.arguments.insert(len(warps.mixed("upper")) + variable.number, warps.body.arguments.pop())
     for group in ("lower", "upper", "step"):
         warps.set(group, warps.mixed(group) + lanes.mixed(group))
-    dimensions = reversed(range(len(warps.mixed("upper"))))
-    warps.attributes["mapping"] = tuple(Opaque(f"#gpu.thread<linear_dim_{n}>") for n in dimensions)
+    warps.attributes["mapping"] = linear_threads(len(warps.mixed("upper")))
     for tensor, (outer, init) in zip(carried(lanes), pairs):
         for insert in parallel_inserts(lanes, tensor):
             rewriter.before(end)

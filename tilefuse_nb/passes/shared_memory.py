@@ -14,8 +14,8 @@ from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.gpu import is_mapped_to
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import is_mapped_to
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value

@@ -17,6 +17,7 @@ from tilefuse_nb.analysis.tiles import overlapping_range
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Attribute, Opaque
+from tilefuse_nb.ir.dialects.gpu import is_axis
 from tilefuse_nb.ir.dialects.scf import induction_variables
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
@@ -154,12 +155,8 @@ def check_mapping(mapping: Sequence[Attribute], loops: int) -> None:
     if mapping and len(mapping) != loops:
         message = f"the mapping has {len(mapping)} entries, but the forall has {count(loops, 'dimension')}"
         raise Failure(message, hint="Give one entry for each size that is not 0.")
-    ids = {"x", "y", "z", *(f"linear_dim_{n}" for n in range(10))}
-    levels = tuple(f"#gpu.{level}<" for level in ("block", "warpgroup", "warp", "thread", "lane"))
     for entry in mapping:
-        if not isinstance(entry, Opaque) or (
-            entry.text.startswith("#gpu.") and not (entry.text.startswith(levels) and entry.inner in ids)
-        ):
+        if not isinstance(entry, Opaque) or (entry.text.startswith("#gpu.") and not is_axis(entry)):
             raise Failure(
                 f"`{entry}` is not a mapping", hint="Entries look like #gpu.block<y> or #gpu.thread<linear_dim_0>."
             )

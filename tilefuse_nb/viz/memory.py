@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.engine.placement import COMPUTE_OPS
-from tilefuse_nb.engine.threads import WARP
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.dialects.gpu import WARP
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within

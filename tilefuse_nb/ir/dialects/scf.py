@@ -6,12 +6,11 @@ and `inits`, the values that they carry. The body's arguments are the variables,
 
 from __future__ import annotations
 
-import re
-
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import UNIT, Opaque
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import TERMINATOR
+from tilefuse_nb.ir.dialects.gpu import is_axis, is_mask
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.formats import ARROW, Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_tensors, expect_types, invalid, types_of
@@ -22,7 +21,6 @@ from tilefuse_nb.ir.reader import Argument, read_block
 from tilefuse_nb.ir.types import I1, INDEX
 
 LOOPS = ("scf.for", "scf.forall")
-_GPU_MAPPING = re.compile(r"#gpu\.(?:(?:block|warpgroup|warp|thread|lane)<\s*(?:[xyz]|linear_dim_\d)\s*>|mask<.*>)")
 
 
 def induction_variables(loop: Op) -> list[Value]:
@@ -42,12 +40,6 @@ def loop_of(value: Value) -> Op | None:
 
 def parallel_inserts(forall: Op, target: Value | None = None) -> list[Op]:
     return [insert for insert in forall.body.terminator.body if target in (None, insert.operand("dest"))]
-
-
-def is_mapped_to(op: Op, *levels: str) -> bool:
-    """Whether this is a forall over hardware of these levels, such as `#gpu.thread<`."""
-    mapping = op.attributes.get("mapping", ()) if op.name == "scf.forall" else ()
-    return bool(mapping) and all(str(entry).startswith(levels) for entry in mapping)
 
 
 def _name(cursor: Cursor) -> Token:
@@ -133,10 +125,10 @@ def _verify_mapping(op: Op) -> None:
     rank, mapping = len(op.mixed("upper")), op.attributes.get("mapping", ())
     for entry in mapping:
         text = entry.text if isinstance(entry, Opaque) else ""
-        if not text.startswith("#") or (text.startswith("#gpu.") and not _GPU_MAPPING.fullmatch(text)):
+        if not text.startswith("#") or (text.startswith("#gpu.") and not (is_axis(entry) or is_mask(entry))):
             hint = "Entries look like `#gpu.block<x>` or `#gpu.thread<linear_dim_0>`."
             raise invalid(op, f"cannot be mapped to `{entry}`", hint)
-    axes = [entry for entry in mapping if not entry.text.startswith("#gpu.mask")]
+    axes = [entry for entry in mapping if not is_mask(entry)]
     if mapping and len(axes) != rank:
         raise invalid(op, f"has {count(rank, 'induction variable')}, but its mapping is for {len(axes)}")
 

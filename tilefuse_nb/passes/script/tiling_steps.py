@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tilefuse_nb.analysis.barriers import meets_at_barrier
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.dialects.transform import RETURNS_NO_LOOPS
@@ -253,7 +253,7 @@ def map_copy_to_threads(line: Line) -> Payloads:
         if op.name == MATERIALIZE:
             line.interpreter.beyond_mlir[line.op] = "mlir-opt does not map a materialize_in_destination to threads"
             op = as_copy(line.rewriter, op)
-        mapping = [Opaque(f"#gpu.thread<linear_dim_{n}>") for n in reversed(range(len(threads)))]
+        mapping = linear_threads(len(threads))
         tile, loops = tiling.tile_using_forall(line.rewriter, op, threads, True, mapping)
         rows.append([*loops, tile])
     return by_result(rows, 2)
