@@ -25,13 +25,12 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import UNIT
 from tilefuse_nb.ir.dialects.gpu import is_mask, linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
+from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, LOOPS, bound_values, carried, induction_variables
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import TERMINATORS, invalid
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
 
 ONCE_PER_BLOCK = "tilefuse.once_per_block"  # on a forall that the threads around it run together
-_BOUNDS = ("lower", "upper", "step")
 
 
 def holds_barrier(op: Op) -> bool:
@@ -85,7 +84,7 @@ def _computed_by(user: Op, found: set[Value]) -> list[Value]:
     if user.name == "tensor.parallel_insert_slice":
         return (threads_of(user) or user).results
     op = user.parent_op if user.name in TERMINATORS and user.parent_op else user
-    if op.name in LOOPS and not found.intersection(value for group in _BOUNDS for value in op.values(group)):
+    if op.name in LOOPS and not found.intersection(bound_values(op)):
         rows = zip(op.values("inits"), op.body.yielded or op.values("inits"), carried(op), op.results)
         return [value for *given, argument, result in rows if found.intersection(given) for value in (argument, result)]
     return op.results + [argument for region in user.regions for argument in region.arguments]
@@ -182,7 +181,7 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
     for insert in inserts:
         end.body.insert(insert).replace_operands(values)
 
-    bounds = {group: [dimension[n] for dimension in dimensions] for n, group in enumerate(_BOUNDS, 1)}
+    bounds = {group: [dimension[n] for dimension in dimensions] for n, group in enumerate(BOUND_GROUPS, 1)}
     forall = Op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)
     forall.attributes["mapping"] = linear_threads(len(variables))
     is_free = region.block is threads.body and all(value.is_visible_at(threads) for value in forall.needs())
@@ -194,7 +193,7 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
 
 def _check_is_reached_by_all(region: Op, threads: Op, private: set[Value]) -> None:
     for outer in itertools.takewhile(lambda op: op is not threads, region.ancestors()):
-        deciding = [value for group in (*_BOUNDS, "condition") for value in outer.values(group)]
+        deciding = bound_values(outer) + outer.values("condition")
         if private.intersection(deciding):
             hint = "Every thread must come to a barrier, and equally often."
             raise invalid(region, f"is inside {outer}, which runs differently for different threads", hint)
@@ -247,7 +246,7 @@ def _dimensions(
     region: Op, threads: Op, loops: list[Op], private: set[Value]
 ) -> list[tuple[Value, Mixed, Mixed, Mixed]]:
     """The variable and bounds of each dimension of the new forall."""
-    own = [row for loop in (*loops, threads) for row in zip(induction_variables(loop), *map(loop.mixed, _BOUNDS))]
+    own = [row for loop in (*loops, threads) for row in zip(induction_variables(loop), *map(loop.mixed, BOUND_GROUPS))]
     if not loops or loops[0].body.arguments[0] not in private:
         return own
     (loop,), (range,) = loops, ranges_of(*loops)

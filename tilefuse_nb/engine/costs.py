@@ -32,12 +32,11 @@ from tilefuse_nb.engine.trace import Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import callee
 from tilefuse_nb.ir.dialects.scf import carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import EMPTIES
+from tilefuse_nb.ir.dialects.tensor import EMPTIES, VIEWS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 
-VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 _SOFTMAX = 5  # max, subtract, exp, add, divide
 _FREE = ("constant", "ext", "trunc", "bitcast", "index_cast", "sitofp", "uitofp", "fpto")
 _UNCOUNTED = ("tensor.concat", "tensor.generate", "tensor.splat", "tensor.extract", "tensor.insert")

@@ -27,7 +27,8 @@ from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.engine.slices import Access, Pending, Place, access_of, write
 from tilefuse_nb.ir.dialects.func import callee
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
@@ -36,7 +37,7 @@ _ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaini
 
 
 def loop_ranges(machine: Machine, loop: Op) -> list[range]:
-    bounds = [machine.integers(loop.mixed(group), loop) for group in ("lower", "upper", "step")]
+    bounds = [machine.integers(loop.mixed(group), loop) for group in BOUND_GROUPS]
     if "unsignedCmp" in loop.attributes:
         bounds = [tuple(bound % 2 ** loop.operands[0].type.bits for bound in group) for group in bounds]
     if min(bounds[2], default=1) <= 0:
@@ -166,7 +167,7 @@ def _tiling(loop: Op) -> _Tiling | None:
         for inner in loops
     ):
         return None
-    box = [value for band in bands for group in ("offsets", "sizes", "strides") for value in band.insert.values(group)]
+    box = [value for band in bands for group in BOX_GROUPS for value in band.insert.values(group)]
     moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
     from_data = any(depends_on(value, carried(inner)) for value in box for inner in loops)
     return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None

@@ -13,7 +13,7 @@ from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.packing import layout_of
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import EMPTIES, INSERTS, slice_dimensions
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, EMPTIES, INSERTS, slice_dimensions
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
@@ -191,7 +191,7 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
 
 def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[list[Axis], list[int]]:
     for slice in slices:
-        parts = (map(expression, slice.mixed(group)) for group in ("offsets", "sizes", "strides"))
+        parts = (map(expression, slice.mixed(group)) for group in BOX_GROUPS)
         for number, offset, size, stride in zip(kept, *parts):
             axis = axes[number]
             tiled: tuple[Index, Index] = (0, size)

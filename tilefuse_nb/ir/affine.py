@@ -71,6 +71,10 @@ class AffineMap:
         return len(set(self.positions) - {None}) == len(self.results)
 
     @property
+    def is_permutation(self) -> bool:
+        return self.is_projected_permutation and len(self.results) == self.dims
+
+    @property
     def input_names(self) -> tuple[str, ...]:
         return self.names or (*(f"d{n}" for n in range(self.dims)), *(f"s{n}" for n in range(self.symbols)))
 

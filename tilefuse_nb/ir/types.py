@@ -10,7 +10,6 @@ from functools import lru_cache
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 
-FLOAT_BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 Shape = tuple[int | None, ...]  # None is `?`
 
 

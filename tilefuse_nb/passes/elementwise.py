@@ -22,23 +22,14 @@ from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Dense, Number
+from tilefuse_nb.ir.dialects.tensor import COLLAPSE, EXPAND, RESHAPES
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import is_pure
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
 from tilefuse_nb.passes.generics import rewrite_indices
-from tilefuse_nb.passes.reshapes import (
-    COLLAPSE,
-    EXPAND,
-    RESHAPE_RULES,
-    RESHAPES,
-    before_reshapes,
-    keeps_extents,
-    kept_axes,
-    sides_of,
-    split_loops,
-)
+from tilefuse_nb.passes.reshapes import RESHAPE_RULES, before_reshapes, keeps_extents, kept_axes, sides_of, split_loops
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 
 Input = tuple[Value, AffineMap]
@@ -64,10 +55,6 @@ def _maps(op: Op) -> list[AffineMap]:
 
 def _inputs(op: Op) -> list[Input]:
     return list(zip(op.values("ins"), _maps(op)))
-
-
-def _is_permutation(map: AffineMap) -> bool:
-    return map.is_projected_permutation and len(map.results) == map.dims
 
 
 def _gives_extents(maps: Sequence[AffineMap], loops: int) -> bool:
@@ -103,7 +90,9 @@ def _sole_reader(op: Op) -> Op | None:
 
 def _is_elementwise(op: Op) -> bool:
     """Whether each iteration makes one element of each result, and each element comes from one iteration."""
-    return op.name == "linalg.generic" and all(map(_is_permutation, structure_of(op).output_maps)) and is_pure(op)
+    return (
+        op.name == "linalg.generic" and all(map.is_permutation for map in structure_of(op).output_maps) and is_pure(op)
+    )
 
 
 # Fusion
@@ -216,7 +205,7 @@ def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
     """A destination that is overwritten whole, and never read, need not be computed."""
     structure, outputs = structure_of(op), op.values("outs")
     for number, (output, map, element) in enumerate(zip(outputs, structure.output_maps, structure.accumulators)):
-        if (earlier := output.made_by(*STRUCTURED_OPS)) and _is_permutation(map) and not element.users:
+        if (earlier := output.made_by(*STRUCTURED_OPS)) and map.is_permutation and not element.users:
             rewriter.before(op)
             empty = rewriter.empty(shape_of(output, rewriter.known), output.type.element, f"{stem(output)}_empty")
             outputs[number] = rewriter.cast(empty, output.type)

@@ -30,6 +30,7 @@ from tilefuse_nb.analysis.tiles import Band, band_writing, same_slice
 from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import consumers, producers, shared_memory
 from tilefuse_nb.passes.loops import hoist_subset
@@ -163,8 +164,8 @@ def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
 
 
 def _is_view_of_tileable(op: Op | None) -> bool:
-    while op and op.name in ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape"):
-        if op.name.endswith("shape"):
+    while op and op.name in ("tensor.extract_slice", "tensor.cast", *RESHAPES):
+        if op.name in RESHAPES:
             return True
         op = op.operand("source").op
     return bool(op and is_tileable(op))

@@ -9,13 +9,11 @@ from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.scf import carried
-from tilefuse_nb.ir.dialects.tensor import static_shape
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, static_shape
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter, stem
-
-BOX_GROUPS = ("offsets", "sizes", "strides")
 
 
 def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:

@@ -18,6 +18,7 @@ from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_r
 from tilefuse_nb.errors import Note
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.nests import (
     add_output,
@@ -28,7 +29,7 @@ from tilefuse_nb.passes.nests import (
     write_tile,
     writes_everything,
 )
-from tilefuse_nb.passes.reshapes import RESHAPES, Reshape, before_reshapes, hides_producer, mlir_slices_through
+from tilefuse_nb.passes.reshapes import Reshape, before_reshapes, hides_producer, mlir_slices_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.slices import look_through
 from tilefuse_nb.passes.tileable import is_tileable, tileable

@@ -43,7 +43,7 @@ def _needs_elements(user: Op, tensor: Value) -> bool:
         return True
     structure = structure_of(user)
     return any(
-        accumulator.users or not (map.is_projected_permutation and len(map.results) == map.dims)
+        accumulator.users or not map.is_permutation
         for output, accumulator, map in zip(user.values("outs"), structure.accumulators, structure.output_maps)
         if output is tensor
     )

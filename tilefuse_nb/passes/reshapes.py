@@ -15,7 +15,7 @@ from tilefuse_nb.analysis.bounds import equal
 from tilefuse_nb.analysis.indices import Box, Size, describe, describe_box, domain_of, shape_of, size_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in, sole_dim
-from tilefuse_nb.ir.dialects.tensor import kept_dimensions, static_shape
+from tilefuse_nb.ir.dialects.tensor import EXPAND, RESHAPES, kept_dimensions, static_shape
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import structure_of
@@ -26,7 +26,6 @@ from tilefuse_nb.passes.slices import collapse, collapse_box, expand, expand_box
 from tilefuse_nb.passes.tileable import is_tileable
 from tilefuse_nb.passes.tileable.interface import Tile, Tileable
 
-EXPAND, COLLAPSE = RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 Groups = tuple[tuple[int, ...], ...]  # for each dimension of the flat tensor, those of the expanded one
 
 

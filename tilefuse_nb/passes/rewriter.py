@@ -13,14 +13,13 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import Attribute, Number
 from tilefuse_nb.ir.dialects.scf import loop_of
-from tilefuse_nb.ir.dialects.tensor import static_shape, tile_and_whole
+from tilefuse_nb.ir.dialects.tensor import RESHAPES, static_shape, tile_and_whole
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
 from tilefuse_nb.ir.types import INDEX, Type, tensor_type
 
 # Ops that only name parts of tensors or compute indices. They go when their last user goes.
 _PLUMBING = ("arith.", "affine.", "tensor.dim", "tensor.empty", "tensor.extract_slice", "tensor.cast", "linalg.index")
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 class Failure(Error):
@@ -36,7 +35,7 @@ class Paused(Exception):
 
 
 def is_plumbing(op: Op) -> bool:
-    return op.name.startswith(_PLUMBING) or op.name in _RESHAPES
+    return op.name.startswith(_PLUMBING) or op.name in RESHAPES
 
 
 def stem(value: Value) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, static_shape, tile_and_whole
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, INSERTS, RESHAPES, slice_dimensions, static_shape, tile_and_whole
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -29,14 +29,14 @@ def look_through(rewriter: Rewriter, slice: Op) -> Op | None:
     if source.op.name == "tensor.cast" and source.op.operand("source").type.is_ranked:
         slice.set("source", source.op.values("source"))
         return slice
-    if source.op.name in ("tensor.expand_shape", "tensor.collapse_shape") and has_unit_strides(slice):
+    if source.op.name in RESHAPES and has_unit_strides(slice):
         return _swap_with_reshape(rewriter, slice, source.op) if slice.result.type.rank == source.type.rank else None
     return None
 
 
 def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
     """`inner` works within the slice `outer`. Give it the box that means the same in the whole tensor."""
-    groups = {group: list(outer.mixed(group)) for group in ("offsets", "sizes", "strides")}
+    groups = {group: list(outer.mixed(group)) for group in BOX_GROUPS}
     for axis, offset, size, stride in zip(slice_dimensions(outer), *(inner.mixed(group) for group in groups)):
         start, step = (expression(groups[group][axis], rewriter.known) for group in ("offsets", "strides"))
         groups["offsets"][axis] = rewriter.index(start + expression(offset, rewriter.known) * step, "offset")

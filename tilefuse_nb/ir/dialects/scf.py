@@ -21,10 +21,16 @@ from tilefuse_nb.ir.reader import Argument, read_block
 from tilefuse_nb.ir.types import I1, INDEX
 
 LOOPS = ("scf.for", "scf.forall")
+BOUND_GROUPS = ("lower", "upper", "step")
 
 
 def induction_variables(loop: Op) -> list[Value]:
     return loop.body.arguments[: len(loop.mixed("upper"))]
+
+
+def bound_values(loop: Op) -> list[Value]:
+    """The bounds and steps that are not static."""
+    return [value for group in BOUND_GROUPS for value in loop.values(group)]
 
 
 def carried(loop: Op) -> list[Value]:
@@ -76,7 +82,7 @@ def _read_for(cursor: Cursor, op: Op) -> None:
 
 
 def _write_for(printer: Printer, op: Op) -> str:
-    lower, upper, step = (printer.operands(op.mixed(group)) for group in ("lower", "upper", "step"))
+    lower, upper, step = (printer.operands(op.mixed(group)) for group in BOUND_GROUPS)
     variable = op.body.arguments[0]
     head = "unsigned " if "unsignedCmp" in op.attributes else ""
     head += f"{printer.declare(variable)} = {lower} to {upper} step {step}{_write_inits(printer, op, 'iter_args')}"
@@ -114,7 +120,7 @@ def _read_forall(cursor: Cursor, op: Op) -> None:
 
 
 def _write_forall(printer: Printer, op: Op) -> str:
-    lower, upper, step = (printer.operands(op.mixed(group)) for group in ("lower", "upper", "step"))
+    lower, upper, step = (printer.operands(op.mixed(group)) for group in BOUND_GROUPS)
     normalized = set(op.mixed("lower")) <= {0} and set(op.mixed("step")) <= {1}
     bounds = f"in ({upper})" if normalized else f"= ({lower}) to ({upper}) step ({step})"
     variables = ", ".join(printer.declare(variable) for variable in induction_variables(op))

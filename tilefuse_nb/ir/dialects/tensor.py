@@ -16,6 +16,9 @@ from tilefuse_nb.ir.types import INDEX, Shape, Type, shapes_agree
 
 INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 EMPTIES = ("tensor.empty", "bufferization.alloc_tensor")
+EXPAND, COLLAPSE = RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
+VIEWS = ("tensor.extract_slice", "tensor.cast", *RESHAPES, "tensor.reshape")  # they compute and move nothing
+BOX_GROUPS = ("offsets", "sizes", "strides")  # a slice op's operands
 
 
 def static_shape(sizes: Sequence[object]) -> Shape:
@@ -125,7 +128,7 @@ def _verify_slice(op: Op) -> None:
         expect_types(op, "a result", op.results, [whole.type])
     if not op.results and (not op.parent_op or op.parent_op.name != "scf.forall.in_parallel"):
         raise invalid(op, "must be inside scf.forall.in_parallel")
-    for group in ("offsets", "sizes", "strides"):
+    for group in BOX_GROUPS:
         if (given := len(op.mixed(group))) != whole.type.rank:
             raise invalid(op, f"has {given} {group}, but {whole.type} has {count(whole.type.rank, 'dimension')}")
     if any(isinstance(entry, int) and entry < 0 for entry in op.mixed("offsets") + op.mixed("sizes")):
