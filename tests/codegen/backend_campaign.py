@@ -62,10 +62,6 @@ def fuse_thread_loops(s):
     return s.loops and f"fuse_and_hoist %root {{workgroup_size = {s.choose([2, 2, 3, 4, 4, 6, 8])}}}"
 
 
-def hoist_subsets(s):
-    return s.fors and f"hoist_loop_invariant_subsets {s.handle(s.choose(s.fors))}"
-
-
 GPU_STEPS = {
     over_warps_or_threads: 8,
     steps.fuse_into_containing_op: 10,
@@ -74,7 +70,7 @@ GPU_STEPS = {
     steps.fuse_consumer: 2,
     steps.pad: 1,
     fuse_thread_loops: 3,
-    hoist_subsets: 2,
+    steps.hoist_subsets: 2,
 }
 
 

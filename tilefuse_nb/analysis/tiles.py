@@ -30,6 +30,16 @@ class Band(NamedTuple):
         return ranges_of(*self.loops)
 
     @property
+    def number(self) -> int:
+        """The tensor's place among those that the outermost loop carries."""
+        return carried(self.loops[0]).index(self.tensors[0])
+
+    @property
+    def start(self) -> Value:
+        """The tensor as it is before the loops."""
+        return self.loops[0].values("inits")[self.number]
+
+    @property
     def reads(self) -> list[Op]:
         """The other ops that look at the tensor's elements."""
         plumbing = (*self.loops, self.insert)

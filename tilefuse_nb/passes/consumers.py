@@ -29,7 +29,6 @@ from tilefuse_nb.passes.nests import (
     write_tile,
     writes_everything,
 )
-from tilefuse_nb.passes.producers import start_of
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tileable import tileable
 from tilefuse_nb.passes.tileable.interface import Tileable
@@ -201,7 +200,7 @@ def _starts_from_tile(plan: Plan) -> bool:
 
 
 def _starts_undefined(band: Band) -> bool:
-    tensor = start_of(band)[1]
+    tensor = band.start
     while not is_undefined(tensor):
         if slice := tensor.made_by("tensor.extract_slice"):
             tensor = slice.operand("source")
@@ -219,7 +218,7 @@ def apply_fusion(plan: Plan) -> Op:
     rewriter.before(loops[0])
     destinations = target.destinations()
     own = {consumer.operands[position]: band for position, band in plan.bands.items()}
-    starts = [start_of(own[dest])[1] if dest in own else dest for dest in destinations]
+    starts = [own[dest].start if dest in own else dest for dest in destinations]
     tensors = [add_output(rewriter, loops, start, stem(result)) for start, result in zip(starts, consumer.results)]
     results = loops[0].results[-len(tensors) :]
     shapes = {position: shape_by_loops(rewriter, band) for position, band in plan.bands.items()}

@@ -33,6 +33,7 @@ from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_i
 from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import consumers, producers, shared_memory
+from tilefuse_nb.passes.destinations import fuse_destination
 from tilefuse_nb.passes.loops import hoist_subset
 from tilefuse_nb.passes.nests import (
     add_output,
@@ -179,7 +180,7 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
         if init.op and is_tileable(init.op) and (band := band_writing(result)) and writes_everything(rewriter, band):
             slice_whole_reads(rewriter, band)
             if all(read.name == "tensor.extract_slice" for read in band.reads):
-                producers.fuse_destination(rewriter, band, must_fuse=False)
+                fuse_destination(rewriter, band, must_fuse=False)
                 rewriter.erase_if_unused(init.op)
                 rewriter.did(f"fuse {init.op}, which the loop starts from, into {forall}")
                 return True

@@ -20,7 +20,6 @@ from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.passes.nests import add_output, move_before, open_for, position_of, writes_everything
-from tilefuse_nb.passes.producers import start_of
 from tilefuse_nb.passes.promotion import allocate
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
 
@@ -46,7 +45,7 @@ def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | N
 
 def _can_share(rewriter: Rewriter, band: Band | None) -> bool:
     """Shared memory starts undefined, so the loop must too, or else write all of it."""
-    return band is not None and (is_undefined(start_of(band)[1]) or writes_everything(rewriter, band))
+    return band is not None and (is_undefined(band.start) or writes_everything(rewriter, band))
 
 
 def _views_and_users(producer: Op) -> tuple[list[Op], list[Op]]:
@@ -64,7 +63,7 @@ def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -
     bands = [band for result in producer.results if (band := band_writing(result))]
     views, users = _views_and_users(producer)
     rewriter.before(producer)
-    buffers = [_buffer_for(rewriter, start_of(band)[1], stem(result)) for band, result in zip(bands, producer.results)]
+    buffers = [_buffer_for(rewriter, band.start, stem(result)) for band, result in zip(bands, producer.results)]
 
     # Regions stand together at the top, where they can share their barriers.
     readers = {user.ancestor_in(consumer.body) for user in users}
@@ -120,7 +119,7 @@ def _run_iteration(rewriter: Rewriter, producer: Op, iteration: Index, bands: li
         iteration = index.floordiv(iteration, range.trips if range.trips != 0 else 1)
     move_before(list(producer.body)[:-1], end)
     for band, tensor in zip(bands, tensors):
-        init = start_of(band)[1]
+        init = band.start
         band.tensors[0].replace_with(tensor if is_undefined(init) else init)
         groups = band.insert.groups | {"dest": [tensor]}
         written = rewriter.make("tensor.insert_slice", groups, tensor.type, f"{stem(tensor)}_written")

@@ -12,8 +12,9 @@ from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.dialects.transform import RETURNS_NO_LOOPS
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes import consumers, producers, tiling
+from tilefuse_nb.passes import consumers, tiling
 from tilefuse_nb.passes.copy_mapping import threads_for_copy
+from tilefuse_nb.passes.fuse_into import fuse_all, fuse_into
 from tilefuse_nb.passes.nests import position_of
 from tilefuse_nb.passes.promotion import MATERIALIZE, as_copy
 from tilefuse_nb.passes.rewriter import Failure
@@ -119,7 +120,7 @@ def fuse(line: Line) -> Payloads:
         else:
             tile, loops = tiling.tile_using_for(line.rewriter, op, sizes, order)
         if loops:
-            producers.fuse_all(line.rewriter, tile, loops, line.flag("apply_cleanup"), line.op.name.endswith("yield"))
+            fuse_all(line.rewriter, tile, loops, line.flag("apply_cleanup"), line.op.name.endswith("yield"))
         rows.append([tile, *loops])
     return by_result(rows, results)
 
@@ -150,7 +151,7 @@ def fuse_into_containing_op(line: Line) -> Payloads:
     for op in line.ops("producers"):
         if meets_at_barrier(op):
             raise Failure(f"{op} waits for the other threads of its loop, so it cannot move into {container}")
-    return [producers.fuse_into(line.rewriter, line.ops("producers"), container), [container]]
+    return [fuse_into(line.rewriter, line.ops("producers"), container), [container]]
 
 
 def _loops(line: Line) -> list[Op]:
