@@ -22,33 +22,25 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from tilefuse_nb.analysis.barriers import holds_barrier, varying
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
-from tilefuse_nb.analysis.reductions import depends_on
-from tilefuse_nb.analysis.tiles import Band, band_writing, same_slice
-from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
+from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import consumers, producers, shared_memory
 from tilefuse_nb.passes.destinations import fuse_destination
-from tilefuse_nb.passes.loops import hoist_subset
+from tilefuse_nb.passes.hoisting import carry_only_the_tile, hoist_out_of_for
 from tilefuse_nb.passes.nests import (
     add_output,
-    box_values,
     drop_if_unused,
-    hoist_tile,
-    move_before,
-    ops_to_move,
     slice_whole_reads,
     write_tile,
     writes_everything,
 )
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_plumbing, stem
-from tilefuse_nb.passes.slices import collapse, collapse_box, compose, look_through
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.slices import collapse, collapse_box, look_through
 from tilefuse_nb.passes.tileable import is_tileable
+from tilefuse_nb.passes.warps import merge_warps_and_lanes
 
 
 def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = None) -> None:
@@ -62,81 +54,6 @@ def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = N
             while loop.parent and rewrites[position](rewriter, loop):
                 changed = True
         position = 0 if changed else position + 1
-
-
-def _carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
-    """for k { insert(forall(slice)) }   ->   insert(for k (slice) { forall }), from which the forall can be hoisted"""
-    loop = forall.parent_op
-    for result in loop.results if loop and loop.name == "scf.for" else ():
-        band = band_writing(result)
-        if band and band.insert.operand("source").op is forall and hoist_subset(rewriter, band):
-            rewriter.did(f"let the loop over {band.loops[0].body.arguments[0]} carry only the tile of {forall}")
-            return True
-    return False
-
-
-def _hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
-    """for k { forall t { tile[t] = f(tile[t]) } }   ->   forall t { for k { tile[t] = f(tile[t]) } }"""
-    loop = forall.parent_op
-    if not loop or loop.name != "scf.for" or not forall.results or loop.body.yielded != forall.results:
-        return False
-    bands = [band for result in loop.results if (band := band_writing(result))]
-    others = [op for op in list(loop.body)[:-1] if op is not forall]
-    if len(bands) < len(loop.results) or any(inner.name == "scf.forall" for op in others for inner in op.walk()):
-        return False
-    if any(map(holds_barrier, others)) or _shares_carried_tiles(loop):
-        return False
-    for band in bands:
-        slice_whole_reads(rewriter, band)
-        inside = all(
-            forall.encloses(read)
-            and read.results[:1]
-            and read.results[0].type.rank == band.insert.operands[0].type.rank
-            for read in band.reads
-        )
-        fixed = box_values(band.insert) + [
-            value for group in ("lower", "upper", "step") for value in forall.values(group)
-        ]
-        if (
-            not inside
-            or not band.reads_only_its_tile()
-            or any(depends_on(value, loop.body.arguments) for value in fixed)
-        ):
-            return False
-
-    for tensor, init in zip(carried(loop), loop.values("inits")):
-        tensor.replace_with(init, lambda user: user.name == "tensor.dim")
-    forall.set("inits", loop.values("inits"))
-    move_before(
-        ops_to_move([v for group in ("lower", "upper", "step") for v in forall.values(group)], loop) or [], loop
-    )
-    move_before([forall], loop)
-    move_before(list(forall.body)[:-1], loop.body.terminator)
-    move_before([loop], forall.body.terminator)
-    written = []
-    for band, inner, outer in zip(bands, loop.results, forall.results):
-        inner.replace_with(outer)
-        inner.name, outer.name = outer.name, inner.name
-        band.tensors[1].replace_with(band.tensors[0], loop.encloses)
-        rewriter.before(loop.body.terminator)
-        groups = band.insert.groups | {"dest": [band.tensors[0]]}
-        written.append(rewriter.make("tensor.insert_slice", groups, inner.type, f"{stem(inner)}_written"))
-    loop.set("inits", carried(forall))
-    loop.body.terminator.set("values", written)
-    for band, value, result in zip(bands, written, loop.results):
-        assert value.op
-        hoisted = hoist_tile(rewriter, Band([loop], band.tensors[:1], value.op))
-        assert hoisted
-        band.insert.set("source", [result])
-        rewriter.erase(value.op)
-    rewriter.did(f"hoist {forall} out of the loop over {loop.body.arguments[0]}")
-    return True
-
-
-def _shares_carried_tiles(loop: Op) -> bool:
-    """After hoisting, a thread has only its own tile of what the loop carries."""
-    needs = [value for op in loop.walk() if op.name == BARRIER_REGION for value in op.needs()]
-    return bool(needs and varying(carried(loop)).intersection(needs))
 
 
 def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
@@ -253,63 +170,6 @@ def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     return True
 
 
-def _merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
-    """forall warp { forall lane { … } }   ->   forall thread { … }"""
-    *ops, end = warps.body
-    work = [op for op in ops if not is_plumbing(op)]
-    if not is_mapped_to(warps, "#gpu.warp<") or len(work) != 1 or work[0].name != "scf.forall":
-        return False
-    (lanes,), outer_inserts = work, parallel_inserts(warps)
-    bounds = [value for group in ("lower", "upper", "step") for value in lanes.values(group)]
-    moving = ops_to_move(bounds, warps)
-    if (
-        not is_mapped_to(lanes, "#gpu.lane<", "#iree_gpu.lane_id<")
-        or holds_barrier(lanes)
-        or moving is None
-        or len(outer_inserts) != len(lanes.results)
-    ):
-        return False
-    pairs = []
-    for result, init in zip(lanes.results, lanes.values("inits")):
-        insert, read = next(iter(result.users), None), init.made_by("tensor.extract_slice")
-        if (
-            insert not in outer_inserts
-            or len(result.users) > 1
-            or not insert
-            or not read
-            or not parallel_inserts(lanes, carried(lanes)[result.number])
-        ):
-            return False
-        is_own_tile = read.operand("source") is insert.operand("dest") and same_slice(read, insert)
-        band = band_writing(result)
-        if not is_own_tile and not (band and writes_everything(rewriter, band)):
-            return False
-        pairs.append((insert, init))
-
-    move_before(moving, warps)
-    move_before(list(lanes.body)[:-1], end)
-    for variable in induction_variables(lanes):
-        variable.replace_with(warps.body.add_argument(variable.type, variable.name))
-        warps.body.arguments.insert(len(warps.mixed("upper")) + variable.number, warps.body.arguments.pop())
-    for group in ("lower", "upper", "step"):
-        warps.set(group, warps.mixed(group) + lanes.mixed(group))
-    warps.attributes["mapping"] = linear_threads(len(warps.mixed("upper")))
-    for tensor, (outer, init) in zip(carried(lanes), pairs):
-        for insert in parallel_inserts(lanes, tensor):
-            rewriter.before(end)
-            compose(rewriter, insert, outer)
-            insert.set("dest", outer.values("dest"))
-            end.body.insert(insert.detach())
-        reads = [user for user in tensor.users if user.name == "tensor.extract_slice"]
-        tensor.replace_with(init)
-        for read in reads:
-            look_through(rewriter, read)
-        rewriter.erase(outer)
-    rewriter.erase(lanes)
-    rewriter.did(f"merge the warps and the lanes of {warps} into threads")
-    return True
-
-
 def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> bool:
     """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
     size = workgroup_size or _declared_workgroup_size(producer)
@@ -330,10 +190,10 @@ def _declared_workgroup_size(op: Op) -> int | None:
 
 
 _REWRITES: list[Callable[[Rewriter, Op], bool]] = [
-    _carry_only_the_tile,
-    _hoist_out_of_for,
+    carry_only_the_tile,
+    hoist_out_of_for,
     _fuse_consumer,
     _fuse_destination,
     _fuse_producer,
-    _merge_warps_and_lanes,
+    merge_warps_and_lanes,
 ]
