@@ -12,7 +12,7 @@ from tilefuse_nb.analysis.indices import whole
 from tilefuse_nb.analysis.reductions import reduction_into
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import dims_in, is_linear
+from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.attributes import UNIT, Number
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.index import Index
@@ -61,50 +61,61 @@ def pad(
     copy_back: str,
 ) -> Padded:
     """`multiples` says which loops to pad, and to a multiple of what. `values` has one number for each operand."""
-    structure = structured(op)
+    maps = structured(op).maps
     target = Structured(op, rewriter)
-    if not set(multiples) <= set(range(len(target.domain))) or any(
-        isinstance(m, int) and m < 1 for m in multiples.values()
-    ):
-        raise Failure(f"{op} has {count(len(target.domain), 'loop')}: pad only those, to multiples above 0")
-    extents = [
-        _padded_size(size, multiples[loop], op) if loop in multiples else size
-        for loop, size in enumerate(target.domain)
-    ]
+    extents = _padded_domain(target, multiples)
     grown = [loop for loop in multiples if not at_most(extents[loop], target.domain[loop])]
-    for subscript in (result for map in structure.maps for result in map.results if set(dims_in(result)) & set(grown)):
-        if not is_linear(subscript) or min(index.terms_of(subscript).values()) < 0:
-            spelt = structure.maps[0].spell(subscript)
-            raise Failure(f"the subscript `{spelt}` does not grow with its loops, so it cannot be padded")
+    _check_subscripts(maps, grown)
     _check_padding(target, grown, values)
 
     rewriter.before(op)
     operands, pads = [], []
-    for position, (operand, map, value) in enumerate(zip(op.operands, structure.maps, values)):
-        shape, lasts = target.shape(operand), map([extent - 1 for extent in extents])
-        sizes = [
-            (last + 1 if loop is not None else index.maximum(last + 1, size))
-            if set(dims_in(result)) & set(multiples)
-            else size
-            for result, loop, size, last in zip(map.results, map.positions, shape, lasts)
-        ]
+    for position, (operand, map, value) in enumerate(zip(op.operands, maps, values)):
+        shape = target.shape(operand)
+        sizes = _padded_shape(shape, map, extents, set(multiples))
         keeps = position < len(nofold) and bool(nofold[position]) and operand.type.is_tensor
         if keeps or sizes != shape:
             pads.append(_pad_to(rewriter, operand, shape, sizes, value, keeps))
             operand = pads[-1].result
         operands.append(operand)
     padded = target.copy(ins=operands[: target.inputs], outs=operands[target.inputs :])
-    results, copies = [], list[Op]()
-    for result, output in zip(padded.results, op.values("outs")):
-        results.append(rewriter.cast(rewriter.extract(result, whole(target.shape(output))), output.type))
-        if copy_back != "none":
-            groups = ("ins", "outs") if copy_back == "linalg.copy" else ("source", "dest")
-            results[-1] = rewriter.make(
-                copy_back, {groups[0]: results[-1:], groups[1]: [output]}, output.type, f"{stem(result)}_copy"
-            )
-            copies += filter(None, [results[-1].op])
+    results = [
+        _cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.values("outs"))
+    ]
     rewriter.replace(op, results, rename=True)
-    return Padded(padded, pads, copies)
+    return Padded(padded, pads, [copy for result in results if (copy := result.made_by(copy_back))])
+
+
+def _padded_domain(target: Structured, multiples: Mapping[int, Index]) -> list[Index]:
+    op, domain = target.op, target.domain
+    if not set(multiples) <= set(range(len(domain))) or any(isinstance(m, int) and m < 1 for m in multiples.values()):
+        raise Failure(f"{op} has {count(len(domain), 'loop')}: pad only those, to multiples above 0")
+    return [_padded_size(size, multiples[loop], op) if loop in multiples else size for loop, size in enumerate(domain)]
+
+
+def _check_subscripts(maps: Sequence[AffineMap], grown: Sequence[int]) -> None:
+    for subscript in (result for map in maps for result in map.results if set(dims_in(result)) & set(grown)):
+        if not is_linear(subscript) or min(index.terms_of(subscript).values()) < 0:
+            spelt = maps[0].spell(subscript)
+            raise Failure(f"the subscript `{spelt}` does not grow with its loops, so it cannot be padded")
+
+
+def _padded_shape(shape: Sequence[Index], map: AffineMap, extents: Sequence[Index], loops: set[int]) -> list[Index]:
+    """Large enough for the last iteration of the padded loops. Under a sum of loops it may be so already."""
+    sizes, lasts = list(shape), map([extent - 1 for extent in extents])
+    for axis, (subscript, loop, last) in enumerate(zip(map.results, map.positions, lasts)):
+        if loops.intersection(dims_in(subscript)):
+            sizes[axis] = index.maximum(last + 1, shape[axis]) if loop is None else last + 1
+    return sizes
+
+
+def _cut_back(target: Structured, result: Value, output: Value, copy_back: str) -> Value:
+    rewriter = target.rewriter
+    unpadded = rewriter.cast(rewriter.extract(result, whole(target.shape(output))), output.type)
+    if copy_back == "none":
+        return unpadded
+    source, dest = ("ins", "outs") if copy_back == "linalg.copy" else ("source", "dest")
+    return rewriter.make(copy_back, {source: [unpadded], dest: [output]}, output.type, f"{stem(result)}_copy")
 
 
 def _padded_size(size: Index, multiple: Index, op: Op) -> Index:

@@ -12,7 +12,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import Type
-from tilefuse_nb.passes import generics, padding, partial_reductions, promotion, splitting, tiling
+from tilefuse_nb.passes import generics, padding, partial_reductions, promotion, split_reductions, splitting, tiling
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, is_parameter, transform
 from tilefuse_nb.passes.script.tiling_steps import by_result
@@ -102,7 +102,7 @@ def split_reduction(line: Line) -> Payloads:
     """
     flags = [line.flag(name) for name in ("inner_parallel", "use_scaling_algorithm", "use_alloc")]
     factor, position = line.attributes["split_factor"], line.attributes.get("insert_split_dimension", 0)
-    done = [partial_reductions.split_reduction(line.rewriter, op, factor, position, *flags) for op in line.ops()]
+    done = [split_reductions.split_reduction(line.rewriter, op, factor, position, *flags) for op in line.ops()]
     return by_result(([fills[0].operand("outs").op, *fills, partial, *merges] for fills, partial, merges, _ in done), 4)
 
 
@@ -114,7 +114,9 @@ def _tile_reduction(line: Line, is_parallel: bool) -> Payloads:
     results = 2 * max((len(op.results) for op in line.ops()), default=max(1, len(line.op.results) // 2 - 1)) + 2
     line.expect_results(results, "a fill for each result, the partial op, a merge for each result, and the loop")
     done = [
-        partial_reductions.tile_reduction(line.rewriter, op, sizes, chosen, is_parallel, bool(threads), mapping)
+        partial_reductions.tile_reduction_using_forall(line.rewriter, op, sizes, chosen, bool(threads), mapping)
+        if is_parallel
+        else partial_reductions.tile_reduction_using_for(line.rewriter, op, sizes, chosen)
         for op in line.ops()
     ]
     return by_result(([*fills, partial, *merges, loops[0]] for fills, partial, merges, loops in done), results)
