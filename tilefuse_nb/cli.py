@@ -14,6 +14,7 @@ from tilefuse_nb import limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.files import decoded, file_text
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
@@ -59,14 +60,8 @@ def _arguments() -> argparse.ArgumentParser:
 
 
 def _read(path: str) -> tuple[str, str]:
-    name = "<stdin>" if path == "-" else path
-    try:
-        return (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode("utf-8-sig"), name
-    except OSError as error:
-        raise Error(f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        hint = "Save it as UTF-8. If it is MLIR bytecode, print it as text with mlir-opt."
-        raise Error(f"{name} is not UTF-8 text", hint=hint) from None
+    """The text, and its name in messages."""
+    return (decoded(sys.stdin.buffer.read(), "<stdin>"), "<stdin>") if path == "-" else (file_text(path), path)
 
 
 def _opt(options: argparse.Namespace) -> int:

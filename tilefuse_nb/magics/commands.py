@@ -23,8 +23,9 @@ from tilefuse_nb.codegen.backends import BACKENDS
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import Check, check_if_quick, is_slow_to_check, log_stages, opening, script_stages
+from tilefuse_nb.files import file_text
 from tilefuse_nb.logs import Log, is_log, read_log
-from tilefuse_nb.magics.inputs import file_text, magic_arguments_of, program_named, variable_name
+from tilefuse_nb.magics.inputs import magic_arguments_of, program_named, variable_name
 from tilefuse_nb.magics.sliders import slider_values, with_sliders
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice

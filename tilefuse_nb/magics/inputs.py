@@ -1,4 +1,4 @@
-"""What a magic takes from the user's namespace and disk."""
+"""What a magic takes from the user's line and namespace."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import keyword
 from argparse import Namespace
 from collections.abc import Mapping
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -48,14 +47,3 @@ def value_named(name: str, namespace: Mapping[str, Any]) -> Any:
     except (KeyError, AttributeError):
         hint = did_you_mean(variable, set(namespace) - {variable}) or "Define it in an earlier cell."
         raise Error(f"there is no Python variable `{name}`", hint=hint) from None
-
-
-def file_text(path: str) -> str:
-    try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        hint = "If it is MLIR bytecode, `mlir-opt FILE` prints it as text."
-        raise Error(f"{path} is not UTF-8 text", hint=hint) from None
-    except (OSError, RuntimeError) as error:  # RuntimeError is for `~name` with no such user
-        cause = getattr(error, "strerror", None) or error
-        raise Error(f"cannot read {path}: {cause}", hint=f"Paths are relative to {Path.cwd()}.") from None
