@@ -42,9 +42,8 @@ def main() -> None:
     looped = time.perf_counter() - start
 
     assert moved == [row["bytes_moved"] for row in table]
-    print(
-        f"sweep of {len(table):,} points  {swept:5.1f} s (limit {LIMIT} s), {cpu:.1f} s of CPU on {os.cpu_count()} cores"
-    )
+    load = f"{cpu:.1f} s of CPU on {os.cpu_count()} cores"
+    print(f"sweep of {len(table):,} points  {swept:5.1f} s (limit {LIMIT} s), {load}")
     print(f"plain loop             {looped:5.1f} s, so the sweep takes {swept / looped:.2f}x its time")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.sweeping.job import Row
 from tilefuse_nb.sweeping.table import badness, is_usable
+from tilefuse_nb.viz.figure import Picture
 
 _UNITS = {"seconds": "s", "bytes_moved": "B", "working_set": "B"}
 LABELLED_CELLS = 12  # along a side; more have no room for their numbers
@@ -26,15 +25,10 @@ WIDE = 8  # a ratio of values past which a scale is logarithmic
 ACCENT = "#d55e00"
 
 
-class Plot(Figure):
-    """Shows in a cell without `%matplotlib`, and its plain text says what it shows."""
+class Plot(Picture):
+    """Its plain text says what it shows."""
 
     facts = ""
-
-    def _repr_png_(self) -> bytes:
-        file = io.BytesIO()
-        self.savefig(file, format="png", metadata={"Software": None})
-        return file.getvalue()
 
     def __repr__(self) -> str:
         return self.facts

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.sweeping.grid import Point
 from tilefuse_nb.sweeping.job import COLUMNS, USABLE, Row
+from tilefuse_nb.viz.wording import shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,7 +106,7 @@ class Table(list[Row]):
         widths = [max(map(len, column)) for column in zip(*cells)]
         lines = (
             "  ".join(
-                _cut(cell) if name == "message" else cell.rjust(width)
+                shortened(cell, MESSAGE_WIDTH) if name == "message" else cell.rjust(width)
                 for name, cell, width in zip(cells[0], row, widths)
             )
             for row in cells
@@ -136,7 +137,3 @@ def _spelled(value: object) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.3g}"
     return f"{value:,}" if type(value) is int else str(value).replace("\n", "; ")
-
-
-def _cut(message: str) -> str:
-    return message if len(message) <= MESSAGE_WIDTH else message[: MESSAGE_WIDTH - 1] + "…"
