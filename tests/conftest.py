@@ -7,8 +7,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.engine import kernel
-from tilefuse_nb.engine.trials import module_of
 from tilefuse_nb.ir.printer import print_op
 
 

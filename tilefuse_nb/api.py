@@ -157,13 +157,10 @@ class Program:
 
     def export(self) -> str:
         """The original payload with every script since, as `mlir-opt --transform-interpreter` runs them."""
-        program, records = self, list[Record]()
-        while program._parent and program._record:
-            records.insert(0, program._record)
-            program = program._parent
-        if not records and program._script:
-            return program.transform(force=True).export()
-        return export(program._module, records)
+        original, *later = self._lineage
+        if not later and self._script:
+            return self.transform(force=True).export()
+        return export(original._module, [program._record for program in later if program._record])
 
     def run(
         self, *arguments: Any, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK
@@ -183,9 +180,9 @@ class Program:
 
         `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
         """
+        from tilefuse_nb.analysis.functions import choose_function
         from tilefuse_nb.codegen.backends import make_kernel
         from tilefuse_nb.engine.agreement import Agreement
-        from tilefuse_nb.engine.kernel import choose_function
 
         with _within_python_limits():
             kernel = make_kernel(backend, self._module, function, memory, work)
@@ -194,12 +191,16 @@ class Program:
             return kernel
 
     @property
+    def _lineage(self) -> list[Program]:
+        """From the program before any script to this one."""
+        programs = [self]
+        while parent := programs[-1]._parent:
+            programs.append(parent)
+        return programs[::-1]
+
+    @property
     def _original(self) -> Program:
-        """The program before any script."""
-        program = self
-        while program._parent:
-            program = program._parent
-        return program
+        return self._lineage[0]
 
 
 def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
@@ -311,10 +312,9 @@ def check(
 
 
 def _steps_between(before: Program, after: Program) -> list[Step]:
-    steps: list[Step] = []
-    while after is not before and after._parent:
-        steps, after = [*after.steps, *steps], after._parent
-    return steps if after is before else []
+    lineage = after._lineage
+    later = lineage[lineage.index(before) + 1 :] if before in lineage else []
+    return [step for program in later for step in program.steps]
 
 
 def _blame(verdict: Verdict, before: Program, steps: list[Step], settings: Any) -> Verdict:

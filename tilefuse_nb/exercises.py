@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
@@ -212,16 +212,10 @@ class Exercise:
             hint = "`%%transform NAME -o answer` makes a program."
             raise Error(f"an answer is a program or its text, not a {type(answer).__name__}", hint=hint)
         # By text, because running a cell again makes a new program that is just the same.
-        if not self._by_hand and str(self._program) not in map(str, _lineage(answer)):
+        if not self._by_hand and str(self._program) not in map(str, answer._lineage):
             hint = "Run this exercise's answer cell, and see that it transforms the exercise's program, unedited."
             raise Error(f"the answer is not a schedule of {self._program!r}", hint=hint)
         return answer
-
-
-def _lineage(program: Program | None) -> Iterator[Program]:
-    while program:
-        yield program
-        program = program._parent
 
 
 def _spelled(figure: object) -> str:

@@ -9,10 +9,10 @@ from itertools import pairwise
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
+from tilefuse_nb.analysis.functions import choose_function, functions_of
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.engine.costs import Cost, account_of
-from tilefuse_nb.engine.kernel import choose_function
 from tilefuse_nb.engine.open_sizes import Wanted, by_name, settle
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Location, count, did_you_mean
@@ -102,7 +102,7 @@ def opening(
     if function is not None:
         functions = [chosen := choose_function(stages[opens_at].module(), function)]
     elif sizes is not None:
-        functions = [op for op in stages[opens_at].module().walk() if op.name == "func.func" and op.regions]
+        functions = list(functions_of(stages[opens_at].module()).values())
     book = Book(History(stages, _accesses, rival), by_name(functions, sizes), opens_at)
     if op is not None or chosen:
         choice = choice._replace(op=op_named(Page(book, choice), op, chosen))
@@ -113,9 +113,7 @@ def opening(
 
 def script_stages(program: Program, verdict: Verdict | None, compare: Check | None) -> list[Stage]:
     """The original, then every line of every script since. `compare` checks a line when the user looks at it."""
-    chain = [program]
-    while chain[0]._parent:
-        chain.insert(0, chain[0]._parent)
+    chain = program._lineage
     stages = [Stage("the original program", partial(_module_of, chain[0]))]
     held: dict[str, list[Location | None]] = {}  # by handle
     blamed = verdict.step if verdict is not None else None

@@ -7,8 +7,9 @@ from mlir_runner import FLOATS
 
 import tilefuse_nb as tfn
 from tilefuse_nb import limits
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.engine.checker import Settings, compare
-from tilefuse_nb.engine.kernel import check_as_it_is, choose_function
+from tilefuse_nb.engine.kernel import check_as_it_is
 
 
 def judged(text, kernel):

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from tilefuse_nb import ir
+from tilefuse_nb.engine.nests import compute_ops
 from tilefuse_nb.engine.open_sizes import DEFAULT_INDEX, DEFAULT_SIZE
-from tilefuse_nb.engine.placement import compute_ops
 from tilefuse_nb.engine.trace import Traces
 
 

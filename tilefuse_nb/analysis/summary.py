@@ -19,6 +19,7 @@ from tilefuse_nb.analysis.formulas import (
     of_operand,
     variables,
 )
+from tilefuse_nb.analysis.functions import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
@@ -56,8 +57,7 @@ def is_large(module: Op) -> bool:
 def summary(module: Op) -> Summary:
     printer = Printer(abbreviate=True)  # so that each value has the name that the printed IR gives it
     printer.op(module)
-    functions = [op for op in module.walk() if op.name == "func.func" and op.regions]
-    texts = [_Writer(printer.names).function(function) for function in functions]
+    texts = [_Writer(printer.names).function(function) for function in functions_of(module).values()]
     return Summary("\n\n".join(texts) or "The program has no function with a body.")
 
 

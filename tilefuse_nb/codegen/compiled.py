@@ -9,11 +9,12 @@ import numpy as np
 
 from tilefuse_nb.analysis.barriers import without_barriers
 from tilefuse_nb.analysis.bounds import Variable
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.codegen.lowering import lower
 from tilefuse_nb.codegen.statements import Buffer
 from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import CannotRun, dtype_of
-from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, choose_function, with_parameters
+from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, with_parameters
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilefuse_nb.analysis.functions import choose_function, entry_points, functions_of, module_of
 from tilefuse_nb.engine import compiled
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.budget import extents_of
@@ -18,11 +19,11 @@ from tilefuse_nb.engine.closeness import TOLERANCE, are_close, narrowest_float, 
 from tilefuse_nb.engine.coverage import Coverage
 from tilefuse_nb.engine.data import Array, CannotRun, Data
 from tilefuse_nb.engine.inputs import stand_in
-from tilefuse_nb.engine.kernel import as_arguments, check_limits, choose_function, entry_points, execute, functions_of
+from tilefuse_nb.engine.kernel import as_arguments, check_limits, execute
 from tilefuse_nb.engine.lanes import describe, first_where
 from tilefuse_nb.engine.machine import Fault, Machine
 from tilefuse_nb.engine.progress import Progress
-from tilefuse_nb.engine.trials import Trial, Trials, module_of
+from tilefuse_nb.engine.trials import Trial, Trials
 from tilefuse_nb.engine.verdict import Finding, Verdict
 from tilefuse_nb.engine.writers import writer_of
 from tilefuse_nb.errors import Error, count

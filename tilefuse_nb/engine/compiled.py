@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import accumulating_loops
 from tilefuse_nb.engine.closeness import ROUNDING, TOLERANCE, are_close
 from tilefuse_nb.engine.data import Array, CannotRun, Data
@@ -19,7 +20,7 @@ from tilefuse_nb.engine.kernel import execute
 from tilefuse_nb.engine.loops import loop_ranges
 from tilefuse_nb.engine.machine import RULES, Machine
 from tilefuse_nb.engine.structured import domain_at_run_time
-from tilefuse_nb.engine.trials import Trial, module_of
+from tilefuse_nb.engine.trials import Trial
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of

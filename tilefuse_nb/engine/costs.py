@@ -14,19 +14,9 @@ import numpy as np
 from tilefuse_nb.analysis.indices import destination_of, ranges_of
 from tilefuse_nb.engine.census import Census, Factor
 from tilefuse_nb.engine.dataflow import advancing_loops, input_of
+from tilefuse_nb.engine.nests import COMPUTE_OPS, bands_of, compute_ops, counted, loops_around, noun_for
 from tilefuse_nb.engine.open_sizes import settle
-from tilefuse_nb.engine.placement import (
-    BUFFER,
-    COMPUTE_OPS,
-    Access,
-    accesses_of,
-    assembled,
-    bands_of,
-    compute_ops,
-    counted,
-    loops_around,
-    noun_for,
-)
+from tilefuse_nb.engine.placement import BUFFER, Access, accesses_of, assembled
 from tilefuse_nb.engine.threads import block_shape, count_threads
 from tilefuse_nb.engine.trace import Traces
 from tilefuse_nb.errors import Error

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tilefuse_nb.analysis.indices import destination_of
-from tilefuse_nb.engine.placement import COMPUTE_OPS, Access, loops_around
+from tilefuse_nb.engine.nests import COMPUTE_OPS, loops_around
+from tilefuse_nb.engine.placement import Access
 from tilefuse_nb.engine.trace import Trace, Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
 from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.barriers import runnable
@@ -19,43 +20,12 @@ from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
 from tilefuse_nb.engine.piecewise import as_type, copied
 from tilefuse_nb.engine.scalars import wrapped
-from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
 
 _THREAD_POOLS = ThreadpoolController()
-
-
-def functions_of(module: Op) -> dict[str, Op]:
-    """The functions with a body. One whose name is taken gets a number."""
-    found: dict[str, Op] = {}
-    for op in module.walk():
-        if op.name == "func.func" and op.regions:
-            name = op.attributes["sym_name"]
-            found[name if name not in found else f"{name}#{len(found)}"] = op
-    return found
-
-
-def entry_points(module: Op) -> dict[str, Op]:
-    functions = functions_of(module)
-    return {
-        name: op for name, op in functions.items() if op.attributes.get("sym_visibility", "public") == "public"
-    } or functions
-
-
-def choose_function(module: Op, name: str | None) -> Op:
-    functions, entries = functions_of(module), entry_points(module)
-    if name is None and len(entries) == 1:
-        return next(iter(entries.values()))
-    chosen = (name or "main").removeprefix("@")
-    if chosen not in functions:
-        message = f"there is no function @{chosen}" if name or not functions else "the program has several functions"
-        hint = (
-            name and did_you_mean(chosen, functions)
-        ) or f"Pick one with `function=`: {', '.join(functions) or 'there are none'}."
-        raise Error(message, hint=hint)
-    return functions[chosen]
 
 
 def with_parameters(function: Op, given: Sequence[Any]) -> list[tuple[Value, Any]]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 from tilefuse_nb.analysis.indices import Size
-from tilefuse_nb.engine.placement import accesses_of, compute_ops, loop_axes, needed_extents
+from tilefuse_nb.engine.nests import compute_ops
+from tilefuse_nb.engine.placement import accesses_of, loop_axes, needed_extents
 from tilefuse_nb.engine.sizes import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index

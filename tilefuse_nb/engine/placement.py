@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.indices import Span, destination_of, expression, ranges_of, shape_of
+from tilefuse_nb.analysis.indices import Span, destination_of, expression, shape_of
+from tilefuse_nb.engine.nests import COMPUTE_OPS, SAME_SHAPE_OPS, compute_ops, loops_around
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
-from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
+from tilefuse_nb.ir.dialects.scf import carried, loop_of
 from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, EMPTIES, INSERTS, slice_dimensions
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 BUFFER = "bufferization.alloc_tensor"
-_ELEMENTWISE = ("linalg.softmax", "bufferization.materialize_in_destination")  # their source has their result's shape
-COMPUTE_OPS = STRUCTURED_OPS | {*_ELEMENTWISE, "linalg.pack", "linalg.unpack", "tensor.pad"}
 _PLACING_ROUNDS = 4
 
 
@@ -43,54 +40,6 @@ class Access(NamedTuple):
     root: Value  # where the chain of slices begins
     axes: list[Axis]  # one for each dimension of the root
     subscripts: dict[int, Index]  # how the op's loops index those dimensions, where it has a map
-
-
-def compute_ops(root: Op) -> list[Op]:
-    """In program order, leaving out any in the body of another."""
-    inner = (op for region in root.regions for op in region if op.regions or op.name in COMPUTE_OPS)
-    return [found for op in inner for found in ([op] if op.name in COMPUTE_OPS else compute_ops(op))]
-
-
-def loops_around(op: Op) -> list[Op]:
-    """From the outside in."""
-    return [outer for outer in op.ancestors() if outer.name in LOOPS][::-1]
-
-
-def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
-    """The loops by level: a forall is a level, and so is a run of `scf.for` loops that one tiling made."""
-    bands: list[list[Op]] = []
-    for loop in loops:
-        if bands and _continues(bands[-1], loop):
-            bands[-1].append(loop)
-        else:
-            bands.append([loop])
-    return bands
-
-
-def _continues(band: Sequence[Op], loop: Op) -> bool:
-    if loop.name != "scf.for" or band[-1].name != "scf.for":
-        return False
-    bounds = index.variables(*ranges_of(loop)[0][1:])
-    between = ("tensor.extract_slice", *COMPUTE_OPS, *LOOPS)
-    is_alone = not any(op is not loop and op.name in between for op in band[-1].body)
-    return is_alone and not any(range.variable in bounds for range in ranges_of(*band))
-
-
-def noun_for(loop: Op) -> str:
-    """What one iteration is called."""
-    return "step" if loop.name == "scf.for" else owner_of(loop) or "parallel tile"
-
-
-def by(sizes: Iterable[object]) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(map(str, sizes))
-
-
-def counted(trips: Sequence[int], noun: str) -> str:
-    return f"{by(trips) or 1} {noun}{'' if math.prod(trips) == 1 else 's'}"
-
-
-def function_of(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name == "func.func"), None)
 
 
 def assembled(tile: Value) -> Value:
@@ -124,7 +73,7 @@ def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
         pairs = zip([*op.values("ins"), *op.results], structure_of(op).maps)
         return [(value, map.results) for value, map in pairs if value.type.is_tensor]
     identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
-    return [(op.operands[0], identity if op.name in _ELEMENTWISE else ()), (op.result, identity)]
+    return [(op.operands[0], identity if op.name in SAME_SHAPE_OPS else ()), (op.result, identity)]
 
 
 def image(subscript: Index, sizes: Sequence[Index]) -> Span:

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, size_of
+from tilefuse_nb.engine.nests import loops_around
 from tilefuse_nb.engine.open_sizes import comes_from_data, default_for
 from tilefuse_nb.engine.placement import (
     Origins,
     accesses_of,
     iteration_space,
     loop_axes,
-    loops_around,
     needed_extents,
     place_temporaries,
 )
@@ -168,7 +168,7 @@ class Trace:
             if atom not in known:
                 arguments = [self.evaluate(argument, known) for argument in self._arguments(atom) or ()]
                 with np.errstate(divide="ignore"):
-                    known[atom] = arguments[0] if atom in self._meanings else _function_of(atom)(*arguments)
+                    known[atom] = arguments[0] if atom in self._meanings else _numpy_function(atom)(*arguments)
             total = total + known[atom] * factor
         return total
 
@@ -255,7 +255,7 @@ class Traces:
         return self._traces[op]
 
 
-def _function_of(atom: Atom) -> Callable[..., Any]:
+def _numpy_function(atom: Atom) -> Callable[..., Any]:
     if isinstance(atom, Call):
         return _FUNCTIONS[atom.function]
     assert isinstance(atom, Value) and atom.op

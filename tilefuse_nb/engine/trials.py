@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.engine import extremes, inputs
 from tilefuse_nb.engine.budget import Extent, check_budget
 from tilefuse_nb.engine.data import Array, Data
@@ -40,10 +41,6 @@ class Trial(NamedTuple):
     arguments: list[Array]
     expected: list[Data]  # the first program's results
     fault: Fault | None = None  # or why it has none
-
-
-def module_of(function: Op) -> Op:
-    return [*function.ancestors()][-1]
 
 
 def _reach_of_thresholds(ops: Sequence[Op]) -> int:

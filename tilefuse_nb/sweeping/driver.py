@@ -16,9 +16,9 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program
 from tilefuse_nb.codegen.backends import expect_backend
-from tilefuse_nb.engine.kernel import choose_function
 from tilefuse_nb.engine.open_sizes import Wanted
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.placeholders import names_in

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
 from tilefuse_nb.engine.dataflow import makers, shared_loops
-from tilefuse_nb.engine.placement import by, function_of, loops_around
+from tilefuse_nb.engine.nests import by, loops_around
 from tilefuse_nb.engine.verdict import Finding
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import loop_of, parallel_inserts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilefuse_nb.engine.placement import by, counted
+from tilefuse_nb.engine.nests import by, counted
 from tilefuse_nb.engine.trace import Trace
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.engine.placement import COMPUTE_OPS
+from tilefuse_nb.engine.nests import COMPUTE_OPS
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import WARP
 from tilefuse_nb.ir.nodes import Op

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.engine.placement import Access, by
+from tilefuse_nb.engine.nests import by
+from tilefuse_nb.engine.placement import Access
 from tilefuse_nb.engine.trace import Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tilefuse_nb.engine.placement import function_of
+from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import cost, fusion, memory, steps, threads, tiles

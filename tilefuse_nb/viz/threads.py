@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.placement import by, loops_around
+from tilefuse_nb.engine.nests import by, loops_around
 from tilefuse_nb.engine.threads import block_shape, is_mapped, iterations_by_thread, variables_by_loop
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import WARP, owner_of

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from tilefuse_nb.engine.dataflow import makers
-from tilefuse_nb.engine.placement import counted
+from tilefuse_nb.engine.nests import counted
 from tilefuse_nb.engine.trace import Trace
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
