@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilefuse_nb import ir, limits
 from tilefuse_nb.errors import Error, Note
-from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.transform import ANY_OP
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.passes.rewriter import Paused
 from tilefuse_nb.passes.script.export import Record, export
+from tilefuse_nb.passes.script.handles import describe_entry
 from tilefuse_nb.passes.script.programs import Named, Run, Script, take_script
 from tilefuse_nb.passes.slices import keep_empty_slices_valid
 
@@ -206,16 +206,12 @@ class Program:
 def _effects_of(line: Op, run: Run, rewrites: range) -> _Effects:
     handles = run.interpreter.handles.by_value
     results = [result for result in line.results if result.name and result in handles]
-    held = {str(result): tuple(map(_describe, run.held_by(result))) for result in results}
+    held = {str(result): tuple(map(describe_entry, run.held_by(result))) for result in results}
     consumed = tuple(
         str(name) for name in dict.fromkeys(line.operands) if name in handles and handles[name].consumed_by is line
     )
     ops = (item for result in line.results if result in handles for item in run.held_by(result))
     return _Effects(held, consumed, rewrites, tuple(op for op in ops if isinstance(op, Op)))
-
-
-def _describe(item: object) -> str:
-    return str(item) if isinstance(item, Op | Value) else spell(item)
 
 
 class Step:

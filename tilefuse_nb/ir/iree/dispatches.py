@@ -163,7 +163,7 @@ def _box(access: Op, buffer: Value, sized: Op) -> dict[str, list[Mixed]] | None:
     """The offsets, sizes and strides, or nothing where they take the whole buffer whatever its size."""
     given = dict(zip(_dynamic_axes(buffer, sized), sized.values(SIZES)))
     shape: list[Mixed] = [given[axis] if size is None else size for axis, size in enumerate(buffer.type.shape)]
-    whole = {"offsets": [0] * len(shape), "sizes": shape, "strides": [1] * len(shape)}
+    whole: dict[str, list[Mixed]] = {"offsets": [0] * len(shape), "sizes": shape, "strides": [1] * len(shape)}
     box = {group: access.groups.get(group, default) for group, default in whole.items()}
     tile = access.operand("tile") if access.name == STORE else access.result
     own = all(_is_size_of(buffer, axis, size) for axis, size in given.items())

@@ -89,14 +89,7 @@ def export(payload: Op, records: Sequence[Record]) -> str:
             names.update((result.name, result) for result in copy.results)
         if script.suppresses:
             block.insert(Op("transform.yield", {"values": []}))
-        for line, copy in copies.items():
-            _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
-        for line, copy in copies.items():
-            _in_mlir_terms(copy, record.picks.get(line))
-            _spare_the_script(copy, root)
-            if line in record.crossings:
-                _reach_through_reshapes(copy, record.crossings[line])
-            _list_loops_inside_out(copy, record.loop_orders.get(line, []))
+        _translate(record, copies, root, sequences)
     main.insert(Op("transform.yield", {"values": []}))
     module.insert(Op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
     for sequence in module:
@@ -106,6 +99,18 @@ def export(payload: Op, records: Sequence[Record]) -> str:
         "builtin.module", {}, {"transform.with_named_sequence": UNIT}, regions=[module], location=payload.location
     )
     return print_op(payload) + Printer().op(wrapper) + "\n"
+
+
+def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: Mapping[str, Op]) -> None:
+    """Turn the copy of each line into what mlir-opt takes."""
+    for line, copy in copies.items():
+        _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
+    for line, copy in copies.items():
+        _in_mlir_terms(copy, record.picks.get(line))
+        _spare_the_script(copy, root)
+        if line in record.crossings:
+            _reach_through_reshapes(copy, record.crossings[line])
+        _list_loops_inside_out(copy, record.loop_orders.get(line, []))
 
 
 def _usual_types(op: Op, sequences: Mapping[str, Op]) -> list[Type]:

@@ -16,6 +16,7 @@ from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.spellings import answers_to, successor_of
 from tilefuse_nb.ir.structured import STRUCTURED_OPS
 from tilefuse_nb.passes.rewriter import Failure
+from tilefuse_nb.passes.script.handles import describe_entry
 from tilefuse_nb.passes.script.interpreter import Line, Payloads, Pick, transform
 from tilefuse_nb.passes.tileable import is_tileable
 
@@ -300,7 +301,7 @@ def emit_remark(line: Line) -> Payloads:
     debug.emit_remark_at %tile, "tiled"
     debug.emit_param_as_remark %size, "size"
     """
-    held = (str(item) if isinstance(item, Op | Value) else spell(item) for item in line.read(line.op.operands[0]))
+    held = map(describe_entry, line.read(line.op.operands[0]))
     line.note("remark", ": ".join(filter(None, [str(line.attributes.get("message", "")), ", ".join(held)])))
     return []
 

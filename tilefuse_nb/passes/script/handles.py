@@ -8,6 +8,7 @@ from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.nodes import Op, Value
 
 ENTRY_POINT = "__transform_main"
@@ -21,10 +22,14 @@ class Handle:
     successor: str = ""  # the result of that op to go on with
 
 
-def owner_of(item: object) -> Op | None:
+def op_of(item: object) -> Op | None:
     if isinstance(item, Value):
         return item.op or item.block.parent
     return item if isinstance(item, Op) else None
+
+
+def describe_entry(item: object) -> str:
+    return str(item) if isinstance(item, Op | Value) else spell(item)
 
 
 @dataclass
@@ -41,7 +46,7 @@ class Handles:
         self.by_value[name] = handle
         self._bindings.append(handle)
         for item in handle.payload:
-            if op := owner_of(item):
+            if op := op_of(item):
                 self._by_op.setdefault(op, []).append(handle)
 
     def is_held(self, op: Op) -> bool:
@@ -49,7 +54,7 @@ class Handles:
         return any(not handle.consumed_by and isinstance(handle.payload[0], Op) for handle in self._by_op.get(op, ()))
 
     def is_in_program(self, item: object) -> bool:
-        op = owner_of(item)
+        op = op_of(item)
         return op is self.root or (op.parent is not None if op else not isinstance(item, Value))
 
     def read(self, name: Value) -> list[Any]:
@@ -85,9 +90,7 @@ class Handles:
             return [handle for inner in op.walk() for handle in self._by_op.get(inner, ())]
         # A loop that grows is consumed again and again. Only newer handles can be left in it.
         newer = self._bindings[self._consumed_at[op] :]
-        return [
-            h for h in newer if any((inner := owner_of(x)) is op or (inner and op.encloses(inner)) for x in h.payload)
-        ]
+        return [handle for handle in newer if any(_is_part_of(item, op) for item in handle.payload)]
 
     def consume(self, name: Value, holders: list[Handle], line: Op, results: Sequence[Sequence[Any]]) -> None:
         consumed = self.by_value[name]
@@ -98,6 +101,11 @@ class Handles:
                 holder.consumed_by, holder.consumed_as = line, str(name)
                 is_alias = holder.payload == consumed.payload and not _is_in_region(line)
                 holder.successor = _successor(consumed, line, results) if holder is consumed or is_alias else ""
+
+
+def _is_part_of(item: object, op: Op) -> bool:
+    inner = op_of(item)
+    return inner is not None and (inner is op or op.encloses(inner))
 
 
 def _is_in_region(line: Op) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, count, did_you_mean
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import Number, spell
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import KINDS
@@ -17,7 +17,7 @@ from tilefuse_nb.ir.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX, Type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.script.docstrings import docstring_of
-from tilefuse_nb.passes.script.handles import Handle, Handles
+from tilefuse_nb.passes.script.handles import Handle, Handles, describe_entry
 
 Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
 _WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
@@ -114,7 +114,7 @@ class Line:
         values = item.results if isinstance(item, Op) else [item]
         if len(values) != 1 or not isinstance(values[0], Value) or values[0].type != INDEX:
             raise Failure(
-                f"{item if isinstance(item, Op | Value) else spell(item)} is not a size",
+                f"{describe_entry(item)} is not a size",
                 hint="A size is an integer parameter, or an op with one index result.",
             )
         user = self.interpreter.handles.by_value[self.op.operand("target")].payload[target]
