@@ -46,7 +46,10 @@ def is_mapped(census: Census) -> bool:
 
 
 def block_shape(kernel: Iterable[Census]) -> list[int]:
-    """Threads along x, y and z: the largest loop along each axis, grown until the other loops fit too."""
+    """Threads along x, y and z: the largest loop along each axis, grown until the other loops fit too.
+
+    codegen/mapping.py sizes its blocks by the same rule.
+    """
     shape, needed = [1, 1, 1], 1
     for census in kernel:
         for team in list(_teams(census))[:1]:
