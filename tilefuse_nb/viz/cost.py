@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilefuse_nb.engine.costs import Cost
 from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.roofline import Roofline
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Patch, Scene, Spot
 from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
 
 EXAMPLE_MACHINE = (10_000, 500)
 _ROW, _NAME, _CELL = 20, 236, 90
 _LEVELS = 24
-_PLOT = (220, 170)
 
 
 class Row(NamedTuple):
@@ -138,56 +137,16 @@ def _table(
 def _roofline(
     scene: Scene, x: float, rows: Sequence[Row], colours: Sequence[str], machine: Sequence[float], first_row: int
 ) -> None:
-    (peak, bandwidth), (width, height), y = (max(giga, 1e-6) * 1e9 for giga in machine), _PLOT, 40
-    ridge, intensities = peak / bandwidth, [row.cost.intensity for row in rows if row.cost.intensity]
-    low = math.floor(math.log10(min([*intensities, ridge / 3])))
-    high = math.ceil(math.log10(max([*intensities, ridge * 3])))
-    floor, ceiling = math.floor(math.log10(bandwidth) + low), math.log10(peak) + 0.35
-
-    def speed(intensity: float) -> float:
-        return min(peak, intensity * bandwidth)
-
-    def level(operations: float) -> float:
-        return round(y + height * (ceiling - math.log10(operations)) / (ceiling - floor), 1)
-
-    def point(intensity: float) -> tuple[float, float]:
-        intensity = max(intensity, 10.0**low)
-        return round(x + width * (math.log10(intensity) - low) / (high - low), 1), level(speed(intensity))
-
-    scene.marks += [
-        Label("title", (x, 13), "roofline"),
-        Label("caption", (x, 28), "the most that each step could reach"),
-    ]
-    scene.marks.append(Box("frame", (x, y, width, height)))
-    for power in range(low, high + 1, -(-(high - low) // 5)):
-        at = point(10.0**power)[0]
-        scene.marks += [
-            Line("grid", [(at, y), (at, y + height)]),
-            Label("tick", (at, y + height + 12), f"{10.0**power:g}", "middle"),
-        ]
-    for power in range(floor, math.floor(ceiling) + 1, math.ceil((ceiling - floor) / 6)):
-        at = level(10.0**power)
-        scene.marks += [
-            Line("grid", [(x, at), (x + width, at)]),
-            Label("tick", (x - 4, at + 3), amount(10.0**power), "end"),
-        ]
-    scene.marks += [
-        Label("name", (x + width / 2, y + height + 27), "operations per byte", "middle"),
-        Label("upright", (x - 42, y + height / 2), "operations per second", "middle"),
-        Line("roof", [point(10.0**low), point(ridge), point(10.0**high)]),
-        Label("tick", (x + width - 4, y + height - 18), f"peak {amount(peak)}op/s", "end"),
-        Label("tick", (x + width - 4, y + height - 6), f"memory {amount(bandwidth)}B/s", "end"),
-    ]
-    dots = [(across - 5, down - 5, 10.0, 10.0) for across, down in (point(row.cost.intensity) for row in rows)]
+    plot = Roofline(x, machine, [row.cost.intensity for row in rows])
+    plot.draw(scene)
+    dots = [plot.dot(row.cost.intensity) for row in rows]
     in_front = sorted(zip(dots, colours), key=lambda dot: dot[1] != styles.SHARED)
     scene.marks += [Box("dot", rect, colour) for rect, colour in in_front]
     spots = []
     for number, (row, rect) in enumerate(zip(rows, dots)):
-        bound = "memory" if row.cost.intensity < ridge else "arithmetic"
-        limit = f"{bound} limits it to {amount(speed(row.cost.intensity))}op/s"
-        says = f"{shortened(row.name, 36)}: {row.cost.intensity:.3g} operations per byte, so {limit}"
+        intensity = row.cost.intensity
+        says = f"{shortened(row.name, 36)}: {intensity:.3g} operations per byte, so {plot.limit(intensity)}"
         spots.append(Spot(rect, says, lit=[first_row + number], links=row.links, pick=row.pick))
     scene.add_zone("roofline", spots)
-    scene.reach(x + width + 14, y + height + 34)
     scene.controls.append(Control("number", "peak Gop/s", machine[0], patch={"roofline": [VALUE, machine[1]]}))
     scene.controls.append(Control("number", "memory GB/s", machine[1], patch={"roofline": [machine[0], VALUE]}))
