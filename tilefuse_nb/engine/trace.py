@@ -172,6 +172,13 @@ class Trace:
             total = total + known[atom] * factor
         return total
 
+    def passes_guards(self, known: dict[Atom, Any]) -> Any:
+        """In which of these iterations every scf.if around the op takes its branch."""
+        passes: Any = np.True_
+        for condition, branch in self.guards:
+            passes = passes & ((self.evaluate(condition, known) != 0) == branch)
+        return passes
+
     def trip_counts(self, number: int, known: dict[Atom, Any]) -> Integers:
         lower, upper, step = (self.evaluate(bound, known) for bound in self.ranges[number][1:])
         return np.asarray(np.maximum(-((lower - upper) // np.maximum(step, 1)), 0))
@@ -228,8 +235,7 @@ class Trace:
             iteration = np.where(sample < samples // 2, sample, trips - samples + sample)
             self.enter(number, np.clip(iteration, 0, np.maximum(trips - 1, 0)), known)
             runs = runs & (trips > 0)
-        for condition, branch in self.guards:
-            runs = runs & ((self.evaluate(condition, known) != 0) == branch)
+        runs = runs & self.passes_guards(known)
         offset, size, stride = (self.evaluate(part, known) for part in span)
         first, last, runs = np.broadcast_arrays(offset, offset + (size - 1) * stride, runs & (size > 0))
         axes, huge = tuple(range(-len(inner), 0)), np.iinfo(np.int64).max

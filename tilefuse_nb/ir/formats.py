@@ -140,7 +140,12 @@ def _simple(word: str) -> Part:
         return _integers(name) if word.endswith("]") else _attribute(name)
     if word.startswith("type:"):
         return _operand_types(name)
-    return _KEYWORDS.get(word) or Part(
+    return _KEYWORDS.get(word) or literal(word)
+
+
+def literal(word: str) -> Part:
+    """Just this word, even one that a format would take for a directive."""
+    return Part(
         lambda cursor, op: cursor.expect(word), lambda printer, op: word, (), lambda cursor: cursor.next.text == word
     )
 

@@ -15,6 +15,7 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.nests import (
     hoist_tile,
     slice_whole_reads,
+    start_from,
     visits_each_tile_once,
     writes_everything,
 )
@@ -67,8 +68,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
         copies.append(tile.op)
     if is_replaced:
         rewriter.before(outer)
-        start = rewriter.cast(target.destinations()[init.number], init.type)
-        outer.set("inits", [start if n == number else old for n, old in enumerate(outer.values("inits"))])
+        start_from(outer, number, rewriter.cast(target.destinations()[init.number], init.type))
     return copies
 
 

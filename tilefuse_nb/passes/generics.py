@@ -68,12 +68,17 @@ def reorders_updates(accumulating: Sequence[int], order: Sequence[int]) -> bool:
     return visited != list(accumulating[: len(visited)])
 
 
+def names_of(structure: Structure, loops: Sequence[int]) -> tuple[str, ...]:
+    """Loops keep their own names when they are renumbered, but not d0, d1 and so on."""
+    return () if structure.loop_names[:1] == ("d0",) else tuple(structure.loop_names[loop] for loop in loops)
+
+
 def interchange(rewriter: Rewriter, op: Op, order: Sequence[int]) -> None:
     """Loop `order[n]` becomes loop n."""
     structure = structured(op)
     rewriter.before(op)
     old_loops = [dim(order.index(loop)) for loop in range(len(order))]
-    names = tuple(structure.loop_names[loop] for loop in order) if structure.loop_names[:1] != ("d0",) else ()
+    names = names_of(structure, order)
     maps = [AffineMap(len(order), tuple(map(old_loops)), 0, names) for map in structure.maps]
     set_structure(op, structure, maps, [structure.iterators[loop] for loop in order])
     rewrite_indices(rewriter, op, old_loops)

@@ -9,7 +9,7 @@ from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.scf import carried
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, static_shape
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
@@ -67,10 +67,12 @@ def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Bo
     if loop.name == "scf.for":
         end.replace_operands({tensor: rewriter.insert_tile(tile, tensor, box)})
     else:
-        operands = rewriter.box_operands(box)
-        tile = rewriter.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
-        groups = {"source": [tile], "dest": [tensor], **operands}
+        groups = rewriter.insert_operands(tile, tensor, box)
         end.body.insert(Op("tensor.parallel_insert_slice", groups, location=rewriter.location))
+
+
+def start_from(loop: Op, number: int, tensor: Value) -> None:
+    loop.set("inits", [tensor if n == number else old for n, old in enumerate(loop.values("inits"))])
 
 
 def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:
@@ -175,7 +177,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     rewriter.before(loop)
     box = {group: insert.mixed(group) for group in BOX_GROUPS}
     tile = rewriter.make("tensor.extract_slice", {"source": [init], **box}, tile_type, f"{stem(init)}_tile")
-    loop.set("inits", [tile if n == number else old for n, old in enumerate(loop.values("inits"))])
+    start_from(loop, number, tile)
     tensor.type = result.type = tile_type
     if shape := rewriter.shapes_by_loops.pop(tensor, None):
         rewriter.shapes_by_loops.update(dict.fromkeys(band.tensors[-2:-1], shape))

@@ -227,11 +227,15 @@ class Rewriter:
         type = tensor.type.with_shape(static_shape(operands["sizes"])[:rank])
         return self.make("tensor.extract_slice", {"source": [tensor], **operands}, type, f"{stem(tensor)}_tile")
 
-    def insert_tile(self, tile: Value, tensor: Value, box: Box) -> Value:
+    def insert_operands(self, tile: Value, tensor: Value, box: Box) -> dict[str, Sequence[Mixed]]:
+        """The tile's type must be static just where the box's sizes are."""
         operands = self.box_operands(box)
         tile = self.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
-        groups = {"source": [tile], "dest": [tensor], **operands}
-        return self.make("tensor.insert_slice", groups, tensor.type, f"{stem(tile)}_written")
+        return {"source": [tile], "dest": [tensor], **operands}
+
+    def insert_tile(self, tile: Value, tensor: Value, box: Box) -> Value:
+        insert = self.insert(Op("tensor.insert_slice", self.insert_operands(tile, tensor, box)))
+        return insert.add_result(tensor.type, self.fresh(f"{stem(insert.operand('source'))}_written"))
 
     def sized(self, sizes: Sequence[Index], element: Type) -> tuple[list[Value], Type]:
         """The operands and the type for an op that makes a tensor of these sizes."""

@@ -18,7 +18,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure, structure_of
 from tilefuse_nb.passes.cleanup import Pattern
-from tilefuse_nb.passes.generics import rewrite_indices, set_structure
+from tilefuse_nb.passes.generics import names_of, rewrite_indices, set_structure
 from tilefuse_nb.passes.reshapes import RESHAPE_RULES, groups_keeping, keeps_extents, set_operands
 from tilefuse_nb.passes.rewriter import Rewriter
 from tilefuse_nb.passes.slices import collapse, expand
@@ -35,7 +35,7 @@ def drop_unit_dims(rewriter: Rewriter, op: Op) -> bool:
     if len(loops) == len(domain) and all(len(kept) == len(row) for kept, row in zip(axes, subscripts)):
         return False
 
-    names = tuple(structure.loop_names[loop] for loop in loops) if structure.loop_names[:1] != ("d0",) else ()
+    names = names_of(structure, loops)
     maps = [AffineMap(len(loops), tuple(row[axis] for axis in kept), 0, names) for row, kept in zip(subscripts, axes)]
     _collapse_operands(rewriter, op, axes)
     set_structure(op, structure, maps, [structure.iterators[loop] for loop in loops])

@@ -13,6 +13,7 @@ from tilefuse_nb.engine.nests import by, loops_around
 from tilefuse_nb.engine.verdict import Finding
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import loop_of, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.cuts import around
@@ -128,7 +129,7 @@ class Fault:
     def _box(self, slice: Op, selection: Sequence[int]) -> tuple[Bounds, bool]:
         """The bounds of a slice, and whether it holds all the elements between them."""
         trace, bounds, is_solid = self.subject.trace(self.op), [], True
-        for parts in zip(*(slice.mixed(group) for group in ("offsets", "sizes", "strides"))):
+        for parts in zip(*(slice.mixed(group) for group in BOX_GROUPS)):
             offset, size, stride = (trace.value(expression(part), selection) for part in parts)
             last = offset + (size - 1) * stride
             bounds.append([min(offset, last), max(offset, last) + 1])

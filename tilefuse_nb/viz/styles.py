@@ -14,9 +14,8 @@ THEMES = {
 }
 
 # Paul Tol's "light" scheme, made for colour-blind readers and for black labels.
-BLUE, ORANGE, YELLOW, MINT, PINK, CYAN, PEAR = OWNERS = (
-    "#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33",
-)  # fmt: skip
+BLUE, ORANGE, YELLOW, MINT, CYAN = "#77aadd", "#ee8866", "#eedd88", "#44bb99", "#99ddff"
+OWNERS = (BLUE, ORANGE, YELLOW, MINT, "#ffaabb", CYAN, "#bbcc33")
 SHARED = "#c9c9c9"  # belongs to several owners
 WRONG = "#e4501e"
 FIRST_STEP, LAST_STEP = "#d5caf2", "#927dcb"  # steps darken as time passes

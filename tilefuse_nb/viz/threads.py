@@ -130,8 +130,7 @@ def _shares(census: Census, shape: Sequence[int], selection: Sequence[int], oper
         trace.enter(n, iteration, known)
     for axis in trace.axes:
         running = running & (trace.evaluate(axis.size, known) > 0)
-    for condition, branch in trace.guards:
-        running = running & ((trace.evaluate(condition, known) != 0) == branch)
+    running = running & trace.passes_guards(known)
     full = (len(runs), math.prod(max(census.trips[n], 1) for n in free))
     arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
     offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, *full), 1, 0)

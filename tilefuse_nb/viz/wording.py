@@ -9,6 +9,7 @@ Bounds = Sequence[Sequence[int]]  # a start and a stop for each dimension
 
 ARROW, TIMES, DOT = "\N{RIGHTWARDS ARROW}", "\N{MULTIPLICATION SIGN}", "\N{MIDDLE DOT}"
 MARKS = {"same": "\N{CHECK MARK}", "differs": "\N{BALLOT X}", "cannot tell": "?"}
+# For listings and pseudo-code. It has fewer kinds than the editor's lexer, which keeps a long listing small.
 TOKENS = re.compile(
     r'(?P<string>"(?:[^"\\\n]|\\.)*")|(?P<value>%[\w$.#-]+)|(?P<type>tensor<[^<>]*>|\b(?:b?f\d+|i\d+|index)\b)'
     r"|(?P<symbol>[@#^][\w$.]+)|(?P<op>\b(?:[a-z_]+(?:\.\w+)+|return|module|forall|for|if|else)\b)"

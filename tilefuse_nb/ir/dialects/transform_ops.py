@@ -16,7 +16,7 @@ from tilefuse_nb.ir.dialects.transform import (
     types_part,
     verify_script_op,
 )
-from tilefuse_nb.ir.formats import KEYWORD_ATTRIBUTES, Part, unwritten
+from tilefuse_nb.ir.formats import KEYWORD_ATTRIBUTES, Part, literal, unwritten
 from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import Printer
@@ -41,13 +41,6 @@ def _word(name: str) -> Part:
         lambda cursor, op: op.attributes.update({name: cursor.take("WORD", f"a word for `{name}`").text}),
         lambda printer, op: str(op.attributes[name]),
         (name,),
-    )
-
-
-def literal(word: str) -> Part:
-    """A word that formats would take for a directive."""
-    return Part(
-        lambda cursor, op: cursor.expect(word), lambda printer, op: word, (), lambda cursor: cursor.next.text == word
     )
 
 
