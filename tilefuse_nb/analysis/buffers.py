@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of, whole
-from tilefuse_nb.analysis.tiles import band_writing, covers, same_box, same_slice
+from tilefuse_nb.analysis.indices import box_of, destination_of, expression, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.reads import needs_destination
+from tilefuse_nb.analysis.tiles import same_box, same_slice
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
 from tilefuse_nb.ir.dialects.tensor import slice_dimensions, tile_and_whole
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
-_OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
 
 
 class Place(NamedTuple):
@@ -54,6 +54,11 @@ def _keeps_all(op: Op) -> bool:
     return tile.type.rank == tensor.type.rank and has_unit_strides(op) and same_box(box_of(op), whole(shape_of(tensor)))
 
 
+def _may_repeat_elements(op: Op) -> bool:
+    """A stride of 0 shows one element many times, and each must be able to get its own new value."""
+    return not all(at_most(1, stride) or at_most(stride, -1) for stride in map(expression, op.mixed("strides")))
+
+
 def _same_step(left: Op, right: Op) -> bool:
     if left is right or not (_is_slice(left) and _is_slice(right)):
         return left is right
@@ -64,29 +69,6 @@ def _are_apart(left: Op, right: Op) -> bool:
     if not all(_is_slice(op) and has_unit_strides(op) for op in (left, right)):
         return False
     return any(at_most(a.end, b.offset) or at_most(b.end, a.offset) for a, b in zip(box_of(left), box_of(right)))
-
-
-def needs_destination(result: Value) -> bool:
-    """Whether the elements that the op's destination starts with can matter."""
-    op = result.op
-    assert op
-    if op.name in STRUCTURED_OPS:
-        structure = structure_of(op)
-        map = structure.output_maps[result.number]
-        is_permutation = map.is_projected_permutation and len(map.results) == map.dims
-        return bool(structure.accumulators[result.number].users) or not is_permutation
-    if band := band_writing(result):
-        fills = has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
-        return not fills or any(read.name != "tensor.extract_slice" or _is_read(read.result) for read in band.reads)
-    return op.name not in _OVERWRITE_ALL
-
-
-def _is_read(tensor: Value) -> bool:
-    for user, uses in tensor.users.items():
-        updated = [result for result in user.results if destination_of(result) is tensor]
-        if user.name != "tensor.dim" and (len(updated) < uses or any(map(needs_destination, updated))):
-            return True
-    return False
 
 
 def results_in_place(function: Op) -> set[Value]:
@@ -107,7 +89,7 @@ class _Write(NamedTuple):
 
 class _Tensor(NamedTuple):
     place: Place
-    owner: Block  # only here may it be overwritten: a loop inside would do so again and again
+    owner: Block | None  # only here may it be overwritten: a loop inside would do so again and again
     born: int  # how many writes its root had seen by then
     inherited: Sequence[_Write]
 
@@ -120,7 +102,7 @@ class _Walk:
         self.tensors: dict[Value, _Tensor] = {}  # arguments, constants and empty tensors are never written to
         self.writes: dict[Value, list[_Write]] = {}  # by root
 
-    def define(self, value: Value, place: Place, owner: Block, inherited: Sequence[_Write] = ()) -> None:
+    def define(self, value: Value, place: Place, owner: Block | None, inherited: Sequence[_Write] = ()) -> None:
         self.tensors[value] = _Tensor(place, owner, len(self.writes.setdefault(place.root, [])), inherited)
 
     def place(self, value: Value) -> Place | None:
@@ -157,7 +139,8 @@ class _Walk:
     def view(self, op: Op) -> None:
         self.read(*op.values("shape"))
         if source := self.tensors.get(op.operand("source")):
-            self.define(op.result, source.place.through(op), source.owner, self.damage(op.operand("source")))
+            owner = None if _may_repeat_elements(op) else source.owner
+            self.define(op.result, source.place.through(op), owner, self.damage(op.operand("source")))
 
     def may_overwrite(self, result: Value) -> Place | None:
         destination = destination_of(result)

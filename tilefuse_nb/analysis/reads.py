@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of
+from tilefuse_nb.analysis.tiles import band_writing, covers
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
+_OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
+
+
+def needs_destination(result: Value) -> bool:
+    """Whether the elements that the op's destination starts with can matter."""
+    op = result.op
+    assert op
+    if op.name in STRUCTURED_OPS:
+        structure = structure_of(op)
+        map = structure.output_maps[result.number]
+        is_permutation = map.is_projected_permutation and len(map.results) == map.dims
+        return bool(structure.accumulators[result.number].users) or not is_permutation
+    if band := band_writing(result):
+        fills = has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
+        return not fills or any(read.name != "tensor.extract_slice" or is_read(read.result) for read in band.reads)
+    return op.name not in _OVERWRITE_ALL
+
 
 def is_read(tensor: Value) -> bool:
-    """A tensor that ops only overwrite gives them nothing but its shape."""
-    for user in tensor.users:
-        if user.name in STRUCTURED_OPS:
-            structure = structure_of(user)
-            for operand, argument, map in zip(user.operands, structure.body.arguments, structure.maps):
-                if operand is tensor and (argument.users or not map.is_projected_permutation):
-                    return True
-        elif user.name != "tensor.dim":
+    """A tensor that ops only overwrite or ignore gives them nothing but its shape."""
+    for user, uses in tensor.users.items():
+        updated = [result for result in user.results if destination_of(result) is tensor]
+        inputs = zip(user.values("ins"), structure_of(user).body.arguments) if user.name in STRUCTURED_OPS else ()
+        ignored = sum(operand is tensor and not element.users for operand, element in inputs)
+        if user.name != "tensor.dim" and (len(updated) + ignored < uses or any(map(needs_destination, updated))):
             return True
     return False

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify, static_bound
-from tilefuse_nb.analysis.buffers import needs_destination, results_in_place
+from tilefuse_nb.analysis.buffers import results_in_place
 from tilefuse_nb.analysis.indices import destination_of
+from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.codegen.statements import (
     Allocate,
     Body,
@@ -30,6 +32,8 @@ from tilefuse_nb.ir.types import Type
 Rule = Callable[["Builder", Op], Sequence[View | Index]]
 RULES: dict[str, Rule] = {}
 LOOP_NAMES = "ijklmnopqrstuvwx"
+MISFIT = "has sizes that do not fit together"
+_ROUNDED_UP = 2**20  # elements; a tile size far above the tensor's must not cost memory
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -46,6 +50,15 @@ def cannot_compile(op: Op, why: str, hint: str = "The `numpy` backend runs it.")
 
 def zero(type: Type) -> Index:
     return index.variable(Float(0.0, type)) if type.is_float else 0
+
+
+def may_be_huge(*expressions: Index) -> bool:
+    """Whether any comes from 64 bits that the caller or the data chose. Sums of those can wrap round past a check."""
+    return any(
+        may_be_huge(atom.lower, atom.upper) if isinstance(atom, Counter) else atom.type.bits == 64 and not atom.is_size
+        for atom in index.variables(*expressions)
+        if isinstance(atom, Variable)
+    )
 
 
 def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
@@ -132,9 +145,11 @@ class Builder:
             self.function.errors.append(Error(f"{op} {message}", op.location, "The `numpy` backend gives the details."))
             self.body.append(Require(condition, len(self.function.errors)))
 
-    def require_equal(self, op: Op, left: Sequence[Index], right: Sequence[Index]) -> None:
-        slacks = (slack for a, b in zip(left, right) for slack in (a - b, b - a))
-        self.require(op, "has sizes that do not fit together", *slacks)
+    def require_room_to_add(self, op: Op, message: str, *terms: Index) -> None:
+        self.require(op, message, *(2**61 - term for term in terms if may_be_huge(term)))
+
+    def require_equal(self, op: Op, left: Sequence[Index], right: Sequence[Index], message: str = MISFIT) -> None:
+        self.require(op, message, *(slack for a, b in zip(left, right) for slack in (a - b, b - a)))
 
     # Memory
 
@@ -142,7 +157,9 @@ class Builder:
         """Inside a loop, rows get the length of the longest, so that ragged tiles have fixed strides."""
         room = list(sizes)
         if self.body is not self.function.body:
-            room = [size if (bound := static_bound(size)) is None else bound for size in sizes]
+            longest = [size if (bound := static_bound(size)) is None else bound for size in sizes]
+            if math.prod(size for size in longest if isinstance(size, int)) <= _ROUNDED_UP:
+                room = longest
         buffer = Buffer(value.name or "temporary", value.type.element, index.product(room))
         self.body.append(Allocate(buffer, op, room))
         return View.dense(buffer, room)._replace(sizes=list(sizes))

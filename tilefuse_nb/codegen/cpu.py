@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -53,9 +53,8 @@ class _CpuPrinter(Printer):
             else f"{c_type(parameter.type)} {spell.declare(parameter, parameter.name)}"
             for parameter in function.parameters
         ]
-        with self.braces(
-            f'extern "C" int {name}({", ".join([*parameters, "Allocator memory", "long long* results"])}) try'
-        ):
+        parameters += ["void* (*memory)(double)", "double memory_limit", "long long* results"]
+        with self.braces(f'extern "C" int {name}({", ".join(parameters)}) try'):
             self.body(function.body)
             self.line("// For each result: where it is, then its shape.")
             for buffer, shape in function.results.items():
@@ -84,7 +83,7 @@ class _CpuPrinter(Printer):
         if self.depth == 1:
             self.line(f"{type}* __restrict__ {name} = allocate<{type}>(memory, {elements});")
         else:
-            self.line(f"Temporary<{type}> {name}({elements});")
+            self.line(f"Temporary<{type}> {name}({elements}, memory_limit);")
 
     def loop(self, loop: Loop) -> None:
         if loop.unrolled:
@@ -143,41 +142,63 @@ class _CpuPrinter(Printer):
             self.line("if (error) throw error;")
 
 
+class _Memory:
+    """The arrays of one call, by their addresses."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.arrays = min(limit, sys.maxsize // 2), dict[int, Array]()
+        self.interruption: BaseException | None = None
+
+    def allocator(self) -> Any:
+        requests = self._serve()
+        next(requests)
+        return _Allocator(requests.send)
+
+    def _serve(self) -> Generator[int | None, float, None]:
+        """An interrupt strikes as Python resumes, and ctypes would turn it into a wild pointer.
+
+        A function could not catch that, but a generator resumes inside its `try`.
+        """
+        address = None
+        try:
+            while True:
+                address = self._allocate((yield address))
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            self.interruption = None if isinstance(error, MemoryError) else error
+        yield None
+
+    def _allocate(self, size: float) -> int:
+        if not 0 <= size <= self.limit - sum(array.size for array in self.arrays.values()):
+            raise MemoryError
+        room = np.empty(int(size) + _ALIGNMENT, np.uint8)
+        skipped = -room.ctypes.data % _ALIGNMENT
+        self.arrays[address := room.ctypes.data + skipped] = room[skipped:][: int(size)]
+        return address
+
+
 class CpuKernel(CompiledKernel):
     def __init__(self, module: Op, function: str | None, memory: int) -> None:
         super().__init__(module, function, memory, has_barriers=False)
         arrange(self._lowered, vector_unit())
         name = f"{identifier(self._lowered.name)}_on_cpu"
         code = _CpuPrinter(self._lowered).whole(name)
-        self._source = "\n".join([prelude(code, cuda=False), files(__package__).joinpath("cpu.h").read_text(), code])
+        self._source = "\n".join(filter(None, [prelude(code, cuda=False), code]))
         self._native = getattr(build(self._source, CPU_FLAGS), name)
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
-        arguments = self._arguments(given)
-        arrays: dict[int, Array] = {}
-
-        def allocate(size: float) -> int | None:
-            try:
-                if sum(array.size for array in arrays.values()) + size > self._memory:
-                    return None
-                room = np.empty(int(size) + _ALIGNMENT, np.uint8)
-            except MemoryError:
-                return None
-            array = room[-room.ctypes.data % _ALIGNMENT :][: int(size)]
-            arrays[address := room.ctypes.data + -room.ctypes.data % _ALIGNMENT] = array
-            return address
-
-        results = self._lowered.results
+        arguments, memory, results = self._arguments(given), _Memory(self._memory), self._lowered.results
         answer = (ctypes.c_longlong * sum(1 + len(shape) for shape in results.values()))()
         values = [
             np.require(value, requirements=["C", "ALIGNED"]) if isinstance(parameter, Buffer) else value
             for parameter, value in arguments.items()
         ]
-        if failure := self._native(*map(_as_c, values), _Allocator(allocate), answer):
-            raise out_of_memory(self._memory) if failure < 0 else self._error(failure)
+        if failure := self._native(*map(_as_c, values), memory.allocator(), ctypes.c_double(memory.limit), answer):
+            raise self._error(failure) if failure > 0 else memory.interruption or out_of_memory(self._memory)
         numbers, outputs = iter(answer), []
         for buffer, sizes in results.items():
-            array, shape = arrays[next(numbers)].view(dtype_of(buffer.element)), [next(numbers) for _ in sizes]
+            array, shape = memory.arrays[next(numbers)].view(dtype_of(buffer.element)), [next(numbers) for _ in sizes]
             outputs.append(array[: math.prod(shape)].reshape(shape))
         return outputs
 

@@ -104,7 +104,7 @@ class _CudaPrinter(Printer):
             self.shared_memory()
             (whole,) = kernel.body
             assert isinstance(whole, Bind)
-            self.say_where_from(whole.op)
+            self.say_where_from(whole.op, whole.is_elementwise)
             if whole.condition != 0:
                 self.line(f"if (!({self.spell.condition(whole.condition)})) return;")
             self.bound_body(whole)
@@ -140,7 +140,7 @@ class _CudaPrinter(Printer):
             self.array(temporary.buffer, static_bound(temporary.buffer.size) or 0, f"__align__({WIDEST})")
 
     def failure(self, number: int) -> str:
-        return f"{{ *error = {number}; return; }}"
+        return f"return note_fault(error, {number});"
 
     def loop(self, loop: Loop) -> None:
         counter = loop.counter

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Variable
-from tilefuse_nb.codegen.statements import Assign, Compute, Float
+from tilefuse_nb.codegen.statements import DIVISIONS, Assign, Compute, Float
 from tilefuse_nb.engine.data import Data, dtype_of
 from tilefuse_nb.engine.machine import RULES, Machine
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.index import Atom, Call, Index
 
 
 class Evaluator:
@@ -20,8 +20,16 @@ class Evaluator:
         self.values = values
 
     def number(self, expression: Index) -> int:
-        numbers = {variable: int(self.values[variable]) for variable in index.variables(expression)}
-        return index.constant_of(index.substitute(expression, numbers))
+        terms = index.terms_of(expression).items()
+        return index.constant_of(expression) + sum(self._atom(atom) * factor for atom, factor in terms)
+
+    def _atom(self, atom: Atom) -> int:
+        if not isinstance(atom, Call):
+            return int(self.values[atom])
+        numbers = [self.number(argument) for argument in atom.arguments]
+        if atom.function in DIVISIONS:
+            numbers[1] = max(numbers[1], 1)
+        return index.constant_of(index.FUNCTIONS[atom.function](*numbers))
 
     def scalar(self, value: Index, dtype: np.dtype[Any]) -> Any:
         atom = index.sole_atom(value)

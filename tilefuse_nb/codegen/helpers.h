@@ -170,3 +170,26 @@ template <class T> inline T upper_product(T a, T b) {
   const unsigned long long middle = x1 * y0 + (x0 * y0 >> 32), carry = (x0 * y1 + (middle & 0xffffffff)) >> 32;
   return T(x1 * y1 + (middle >> 32) + carry - (a < 0 ? y : 0) - (b < 0 ? x : 0));
 }
+
+// The first fault stays, since it may be the cause of later ones.
+inline void note_fault(int* error, int number) {
+  if (*error == 0) *error = number;
+}
+
+// Asks Python for memory, which lasts until the function returns. The size is a double, so that it cannot overflow.
+template <class T> inline T* allocate(void* (*memory)(double), double elements) {
+  if (void* start = memory(elements * sizeof(T))) return static_cast<T*>(start);
+  throw -1;
+}
+
+// Memory that lasts until the closing brace.
+template <class T> struct Temporary {
+  T* start = nullptr;
+  Temporary(double elements, double limit) {
+    const double bytes = elements * sizeof(T);
+    if (bytes >= 0 && bytes <= limit) start = (T*)__builtin_aligned_alloc(64, ((long long)bytes / 64 + 1) * 64);
+    if (!start) throw -1;
+  }
+  ~Temporary() { __builtin_free(start); }
+  operator T*() const { return start; }
+};

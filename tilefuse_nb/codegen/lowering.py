@@ -13,6 +13,7 @@ from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.codegen import tensor_ops
 from tilefuse_nb.codegen.builder import RULES, Builder, cannot_compile, rule, zero
 from tilefuse_nb.codegen.statements import (
+    DIVISIONS,
     Allocate,
     Assign,
     Buffer,
@@ -39,6 +40,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
 
 _LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
+_CHANGES_SHAPE = "yields a tensor of another shape than it was given, which only `numpy` runs"
 
 
 def lower(function: Op) -> Function:
@@ -153,7 +155,7 @@ def _named(builder: Builder, value: Value, expression: Index) -> Index:
 def _affine(builder: Builder, op: Op) -> list[Index]:
     results = meaning(op, [operand for group in op.groups for operand in builder.indices(op, group)])
     calls = (atom for atom in index.atoms(*results) if isinstance(atom, Call))
-    divisors = [call.arguments[1] for call in calls if call.function in ("floordiv", "ceildiv", "mod")]
+    divisors = [call.arguments[1] for call in calls if call.function in DIVISIONS]
     for divisor in dict.fromkeys(reversed(divisors)):  # inner ones first, since a check may itself divide
         builder.require(op, "divides by a number that is not positive", divisor - 1)
     return [_named(builder, value, result) for value, result in zip(op.results, results)]
@@ -196,8 +198,10 @@ def _assert(builder: Builder, op: Op) -> list[Index]:
 
 def _counters(builder: Builder, loop: Op) -> list[Counter]:
     lowers, uppers, steps = (builder.indices(loop, group) for group in ("lower", "upper", "step"))
+    too_far = "counts close to or past the largest signed number, which only `numpy` runs"
     if "unsignedCmp" in loop.attributes:
-        builder.require(loop, "counts past the largest signed number, which only `numpy` runs", *lowers, *uppers)
+        builder.require(loop, too_far, *lowers, *uppers)
+    builder.require_room_to_add(loop, too_far, *(term for pair in zip(uppers, steps) if pair[1] != 1 for term in pair))
     builder.require(loop, "has a step that is not positive", *(step - 1 for step in steps))
     return [
         Counter(name.name, lower=lower, upper=upper, step=step)
@@ -248,7 +252,10 @@ def _for(builder: Builder, op: Op) -> list[View | Index]:
     with builder.inside(loop.body):
         builder.block(op.body, [index.variable(loop.counter), *state])
         pairs = list(zip(op.body.yielded, state))
-        builder.copy_all(op, [(value, view) for value, view in pairs if isinstance(view, View)])
+        tensors = [(value, view) for value, view in pairs if isinstance(view, View)]
+        for value, view in tensors:
+            builder.require_equal(op, builder.views[value].sizes, view.sizes, _CHANGES_SHAPE)
+        builder.copy_all(op, tensors)
         scalars = [(value, target) for value, target in pairs if not isinstance(target, View)]
         nexts = [builder.scalars[value] for value, _ in scalars]
         if len(scalars) > 1:  # one may be made from another

@@ -100,7 +100,8 @@ def _spread(counters: Sequence[Counter], member: Index, members: int, body: Body
     is_once = at_most(_positions(counters), members)
     work = _numbered(counters, member if is_once else index.variable(round) * members + member, body)
     work.is_for_warps = is_for_warps
-    return work if is_once else Bind({}, 0, [Loop(round, [work])], is_for_warps=is_for_warps)
+    is_member = 0 if at_most(member, members - 1) else members - 1 - member  # part of a warp is none
+    return work if is_once else Bind({}, is_member, [Loop(round, [work])], is_for_warps=is_for_warps)
 
 
 def plain_kernel(loops: Parallel) -> Launch:
@@ -112,6 +113,7 @@ def plain_kernel(loops: Parallel) -> Launch:
     thread = Counter("thread", upper=blocks[0].upper * size)
     work = _numbered(loops.counters, _value(thread), nested(loops.reducing, loops.body))
     whole = Bind({thread: _value(blocks[0]) * size + _value(threads[0])}, 0, [work], loops.op)
+    whole.is_elementwise = not loops.is_forall
     return Launch([whole], loops.op, blocks, threads)
 
 
@@ -210,7 +212,7 @@ class _Block:
                 )
             else:
                 shared.append(bind := self.loops(statement, member, members, is_in_warp=warp is not None))
-                bind.op = statement.op
+                bind.op, bind.is_elementwise = statement.op, not statement.is_forall
         return shared
 
     def share(self, temporary: Allocate, warp: Index | None) -> None:

@@ -60,7 +60,11 @@ def _on_host(body: Body) -> Body:
             host += _on_host(nested(statement.counters, statement.body, op=statement.op))
         elif isinstance(statement, Parallel):
             host += _finished(plain_kernel(statement))
+        elif isinstance(statement, Region):  # the end of a kernel is a barrier already
+            host += _on_host(statement.body)
         else:
+            if isinstance(statement, Allocate):
+                statement.buffer.space = "global"
             for inner in bodies(statement):
                 inner[:] = _on_host(inner)
             host.append(statement)

@@ -33,6 +33,8 @@ from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op
 
+_CONDITION_WIDTH = 100  # characters; a longer one gets a line for each part
+
 
 class Printer:
     def __init__(self, function: Function, body: Sequence[Statement], index_type: str) -> None:
@@ -67,9 +69,17 @@ class Printer:
         self.depth -= 1
         self.line("}")
 
-    def say_where_from(self, op: Op | None) -> None:
-        if op:
-            self.line(comment(quoted_line(op.location) if op.name in LOOPS and op.location else str(op)))
+    def say_where_from(self, op: Op | None, is_elementwise: bool = False) -> None:
+        if op and op.name in LOOPS and op.location:
+            self.line(comment("A copy of a tensor, for " * is_elementwise + quoted_line(op.location)))
+        elif op:
+            self.line(comment(str(op)))
+
+    def if_head(self, condition: Index) -> str:
+        text = self.spell.condition(condition)
+        if len(text) > _CONDITION_WIDTH:
+            text = self.spell.condition(condition, "\n" + "  " * (self.depth + 2))
+        return f"if ({text})"
 
     def loop_head(self, counter: Counter, upper: Index | None = None, step: Index | None = None) -> str:
         lower, end = self.spell.sum(counter.lower), self.spell.sum(counter.upper if upper is None else upper)
@@ -129,7 +139,7 @@ class Printer:
             case If():
                 self.branch(statement)
             case Loop():
-                self.say_where_from(statement.op)
+                self.say_where_from(statement.op, statement.is_elementwise)
                 with spell.scope():
                     self.loop(statement)
             case Bind():
@@ -141,7 +151,7 @@ class Printer:
                 raise NotImplementedError(statement)
 
     def branch(self, branch: If) -> None:
-        with self.braces(f"if ({self.spell.condition(branch.condition)})"):
+        with self.braces(self.if_head(branch.condition)):
             self.body(branch.body)
         if branch.otherwise:
             self.lines.pop()
@@ -149,11 +159,13 @@ class Printer:
                 self.body(branch.otherwise)
 
     def bind(self, bind: Bind) -> None:
-        self.say_where_from(bind.op)
+        self.say_where_from(bind.op, bind.is_elementwise)
+        if bind.note:
+            self.line(comment(bind.note))
         if not bind.values and bind.condition == 0:
             self.body(bind.body)
             return
-        with self.braces(*([] if bind.condition == 0 else [f"if ({self.spell.condition(bind.condition)})"])):
+        with self.braces(*([] if bind.condition == 0 else [self.if_head(bind.condition)])):
             self.bound_body(bind)
 
     def bound_body(self, bind: Bind) -> None:

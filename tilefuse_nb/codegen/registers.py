@@ -176,7 +176,9 @@ def _copy(tile: Tile, local: Buffer, access: Access, loop: Loop, is_back: bool) 
     conditions = sorted(guards, key=repr)
     if holds(loop.body, Require):  # the tile is loaded before the loop has checked its bounds
         conditions += [base, access.buffer.size - 1 - base - sum(axis.stride * (axis.trips - 1) for axis in axes)]
-    return Bind({}, index.minimum(*conditions) if conditions else 0, nested(counters, move, counters))
+    tile_of = f"tile of %{access.buffer.name}"
+    note = f"Store the {tile_of} once, after the loop." if is_back else f"Load the {tile_of} once, before the loop."
+    return Bind({}, index.minimum(*conditions) if conditions else 0, nested(counters, move, counters), note=note)
 
 
 def unroll_register_tiles(body: Body, fits: Fits) -> None:

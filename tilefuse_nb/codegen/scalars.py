@@ -282,7 +282,7 @@ def _conversion(op: Op, name: str, operand: str) -> str:
 
 def _read_helpers() -> dict[str, str]:
     paragraphs = (files(__package__) / "helpers.h").read_text().strip().split("\n\n")
-    definition = re.compile(r"^struct (\w+)|inline \w+ (\w+)\(", re.M)
+    definition = re.compile(r"^(?:template <.*> )?struct (\w+)|inline [\w*]+ (\w+)\(", re.M)
     return {found[1] or found[2]: text for text in paragraphs if (found := definition.search(text))}
 
 

@@ -10,13 +10,13 @@ from itertools import count
 
 from tilefuse_nb.analysis.bounds import Variable, at_most
 from tilefuse_nb.codegen.scalars import RESERVED, c_type, literal
-from tilefuse_nb.codegen.statements import Float
+from tilefuse_nb.codegen.statements import DIVISIONS, Float
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
-_OURS = {"allocate", "error", "failure", "memory", "results"}
+_OURS = {"error", "failure", "memory", "memory_limit", "results"}
 _OURS |= {f"{type}x{lanes}" for type in ("float", "double") for lanes in (2, 4, 8, 16)}
 _HELPERS = {"min": "smaller", "max": "larger", "floordiv": "floordiv", "ceildiv": "ceildiv", "mod": "floormod"}
 _COMMENT_WIDTH = 90
@@ -89,8 +89,10 @@ class Speller:
     def factor(self, expression: Index) -> str:
         if isinstance(expression, int) and abs(expression) >> 31:
             return literal((expression + 2**63) % 2**64 - 2**63, INDEX)
-        text = self.sum(expression)
-        return text if re.fullmatch(r"[\w.]+|\w+\([^()]*\)", text) else f"({text})"
+        text = outermost = self.sum(expression)
+        while "(" in outermost:
+            outermost = re.sub(r"\([^()]*\)", "", outermost)
+        return text if re.fullmatch(r"[\w.]+", outermost) else f"({text})"
 
     def _term(self, atom: Atom, factor: int) -> str:
         return self._atom(atom) if factor == 1 else f"{self._atom(atom)} * {self.factor(factor)}"
@@ -101,6 +103,8 @@ class Speller:
         function, arguments = atom.function, atom.arguments
         if function == "*":
             return " * ".join(map(self.factor, arguments))
+        if function in DIVISIONS and not at_most(1, arguments[1]):
+            arguments = arguments[0], index.maximum(arguments[1], 1)
         if function in ("floordiv", "mod") and at_most(0, arguments[0]):
             return (" % " if function == "mod" else " / ").join(map(self.factor, arguments))
         text = self.sum(arguments[-1])
@@ -108,13 +112,13 @@ class Speller:
             text = f"{_HELPERS[function]}({self.sum(argument)}, {text})"
         return text
 
-    def condition(self, slack: Index) -> str:
+    def condition(self, slack: Index, line_break: str = " ") -> str:
         """That the slack is 0 or more, as a comparison."""
         atom = index.sole_atom(slack)
         if isinstance(atom, Call) and atom.function in ("min", "max"):
             parts = self._all_of(atom.arguments) if atom.function == "min" else map(self.condition, atom.arguments)
             enclosed = [f"({part})" if "&&" in part or "||" in part else part for part in parts]
-            return (" && " if atom.function == "min" else " || ").join(enclosed)
+            return ((" &&" if atom.function == "min" else " ||") + line_break).join(enclosed)
         if isinstance(slack, int):
             return str(slack >= 0).lower()
         if isinstance(flag := index.sole_atom(slack + 1), Variable) and flag.type == I1:

@@ -17,6 +17,9 @@ from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import Type
 
+# A division may be moved above the check of its divisor, or out of its branch. So it takes any divisor below 1 as 1.
+DIVISIONS = ("floordiv", "ceildiv", "mod")
+
 
 class Float(NamedTuple):
     """A constant. Integers stand for themselves."""
@@ -153,6 +156,8 @@ class Bind(Statement):
     body: Body
     op: Op | None = None
     is_for_warps: bool = False  # all the lanes of a warp run the body together
+    is_elementwise: bool = False  # its iterations are elements, and not those of a forall
+    note: str = ""  # for the reader
 
 
 @dataclass(eq=False)

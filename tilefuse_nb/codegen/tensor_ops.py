@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, outer_bound, simplify
-from tilefuse_nb.codegen.builder import LOOP_NAMES, Builder, rule, zero
+from tilefuse_nb.codegen.builder import LOOP_NAMES, MISFIT, Builder, may_be_huge, rule, zero
 from tilefuse_nb.codegen.statements import Assign, Compute, Float, If, Loop, Parallel
 from tilefuse_nb.codegen.views import View
 from tilefuse_nb.engine.data import dtype_of
@@ -44,10 +44,13 @@ def _within(indices: Sequence[Index], sizes: Sequence[Index]) -> list[Index]:
 
 def slice_of(builder: Builder, op: Op, whole: View) -> View:
     offsets, sizes, strides = (builder.indices(op, group) for group in ("offsets", "sizes", "strides"))
-    lasts = [offset + (size - 1) * stride for offset, size, stride in zip(offsets, sizes, strides)]
     builder.require(op, "has a negative size", *sizes)
     slacks: list[Index] = []
-    for first, last, stride, extent in zip(offsets, lasts, strides, whole.sizes):
+    for first, size, stride, extent in zip(offsets, sizes, strides, whole.sizes):
+        last = first + (size - 1) * stride
+        if may_be_huge(first, size, stride):  # `last` might wrap round, and land inside
+            is_still, is_short = index.minimum(stride, -stride), index.minimum(extent - stride, extent + stride)
+            slacks += [extent - first, index.maximum(extent - size, is_still), index.maximum(1 - size, is_short)]
         slacks += [first, extent - 1 - last] if at_most(0, stride) else _within([first, last], [extent] * 2)
     builder.require(op, _OUTSIDE, *slacks, unless_empty=sizes)
     return whole.sliced(offsets, sizes, strides, slice_dimensions(op))
@@ -79,7 +82,10 @@ def _expand(builder: Builder, op: Op) -> list[View]:
     else:
         sizes = builder.indices(op, "output_shape")
     sizes = _fitted(builder, op, sizes)
-    builder.require_equal(op, source.sizes, [index.product(sizes[axis] for axis in group) for group in groups])
+    for whole, group in zip(source.sizes, groups):
+        parts = [sizes[axis] for axis in group]
+        builder.require(op, MISFIT, *(whole - part for part in parts if may_be_huge(part)), unless_empty=parts)
+        builder.require_equal(op, [whole], [index.product(parts)])
     return [source.expanded(groups, sizes)]
 
 
@@ -180,6 +186,7 @@ def _copy_or_pad(
 def _pad(builder: Builder, op: Op) -> list[View]:
     lows, highs = builder.indices(op, "low"), builder.indices(op, "high")
     builder.require(op, "has a negative padding", *lows, *highs)
+    builder.require_room_to_add(op, "pads by more than any memory holds", *lows, *highs)
     sizes = [simplify(low + size + high) for low, size, high in zip(lows, builder.view(op, "source").sizes, highs)]
     result = builder.allocate(op, op.result, _fitted(builder, op, sizes))
     with builder.each(op, result.sizes) as at:
