@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tilefuse_nb import limits
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program
 from tilefuse_nb.codegen.backends import expect_backend
 from tilefuse_nb.codegen.cuda import CudaKernel
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.costs import account_of
 from tilefuse_nb.engine.data import Array, dtype_of
-from tilefuse_nb.engine.kernel import NumpyKernel, check_limits, choose_function
+from tilefuse_nb.engine.kernel import NumpyKernel, check_limits
 from tilefuse_nb.engine.open_sizes import Wanted, by_name
 from tilefuse_nb.engine.reference import Reference
 from tilefuse_nb.errors import Error
@@ -119,7 +120,17 @@ def time(
     rows = []
     for name, kernel in runners:
         device = None if isinstance(kernel, NumpyKernel) else gpu
-        if mismatch := reference.mismatch(partial(_from_host, kernel, device)):
+        try:
+            mismatch = reference.mismatch(partial(_from_host, kernel, device))
+        except Error as error:
+            hint = error.hint or "All are given the arguments of the first program."
+            raise type(error)(f"`{name}` is not timed, because {error.message}", error._location, hint) from None
+        except Exception as error:
+            if kernel is not peer:
+                raise
+            hint = f"It is called with the program's arguments: {', '.join(map(str, chosen.body.arguments))}."
+            raise Error(f"the peer `{name}` raised {type(error).__name__}: {error}", hint=hint) from error
+        if mismatch:
             hint = "Each must compute what the first program does. `check` finds the step that breaks a schedule."
             raise Error(f"`{name}` is not timed, because {mismatch}", hint=hint)
         times = seconds(kernel, reference.arguments, device)

@@ -42,6 +42,11 @@ def test_what_is_wrong_is_not_timed():
         tfn.time({"broken": broken})
     with pytest.raises(tfn.Error, match="`<lambda>` is not timed"):
         tfn.time(DYNAMIC, peer=lambda a, b, c: a @ b, sizes=8)
+    with pytest.raises(tfn.Error, match="the peer `<lambda>` raised TypeError") as caught:
+        tfn.time(DYNAMIC, peer=lambda a, b: a @ b, sizes=8)
+    assert "%a, %b, %c" in caught.value.hint
+    with pytest.raises(tfn.Error, match=r"`other` is not timed, because .* takes 2 arguments"):
+        tfn.time({"first": DYNAMIC, "other": shipped("gpu_matmul", n4096=128)}, sizes=8)
 
 
 def test_the_magics(fresh_shell):
