@@ -131,7 +131,7 @@ def test_a_narrower_float_type_is_mentioned():
     ("body", "words"),
     [
         ("%z = arith.subf %x, %x : <8xf32>\n%r = arith.divf %z, %z : <8xf32>", "all NaN or undefined"),
-        ("%r = tensor.empty() : <8xf32>", "all NaN or undefined"),
+        ("%r = tensor.empty() : <8xf32>", "a `tensor.empty` that nothing filled"),
     ],
 )
 def test_nothing_to_compare_is_not_a_pass(body, words):

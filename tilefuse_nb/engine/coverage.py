@@ -26,7 +26,9 @@ class Coverage:
             unseen = unseen & is_nan & ~want.mask()
             self._unseen[key] = np.asarray(unseen) if unseen.any() else None
         numbers = ~want.mask() & ~is_nan
-        if not numbers.any():
+        if want.mask().all():
+            self._blank[result] = "all undefined, as when a reduction adds into a `tensor.empty` that nothing filled"
+        elif not numbers.any():
             self._blank[result] = "all NaN or undefined"
         elif ((want.array != got.array) & numbers).any() and not (piecewise(_is_clear, want.array) & numbers).any():
             self._blank[result] = "too near zero to tell a fault from rounding"
