@@ -20,20 +20,20 @@ def substituted(cell: Source, namespace: Mapping[str, object]) -> str:
     def value(name: str, at: Location) -> str:
         if name not in namespace:
             raise Error(f"there is no Python variable `{name}`", at, did_you_mean(name, namespace))
-        if len((text := _spelled(namespace[name])).splitlines()) > 1:
+        if len((text := spelled(namespace[name])).splitlines()) > 1:
             raise Error(f"`{name}` prints as several lines, and `${{…}}` takes one", at)
         return text.rstrip("\r\n")
 
     return _replaced(cell, value)
 
 
-def _spelled(value: object) -> str:
+def spelled(value: object) -> str:
     """MLIR writes a list as `[4, 8]`, which is not how a tuple, an array or a list of NumPy's numbers prints."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, list | tuple):
         return str(value)
-    return f"[{', '.join(map(_spelled, value))}]"
+    return f"[{', '.join(map(spelled, value))}]"
 
 
 def names_in(cell: Source) -> list[str]:

@@ -61,6 +61,15 @@ def test_a_sequential_tiling_of_a_dynamic_op_is_mlir_and_is_right():
         tiled.export()
 
 
+def test_a_step_can_return_what_run_returns():
+    @ext.transform(consumes=["op"])
+    def in_pairs(edit, op):
+        return edit.run("%tile, %loop = tile_using_for %op tile_sizes [2]", op=op)
+
+    handles = tfn.parse(PROGRAM).transform(MATCH + "%tile, %loop = in_pairs %a").steps[-1].handles
+    assert handles["%loop"][0].startswith("scf.for") and handles["%tile"][0].startswith("linalg.")
+
+
 def test_refuse_yields_to_force_and_fail_to_suppress():
     @ext.transform()
     def wary(edit, op, *, applies=True, edits=False):

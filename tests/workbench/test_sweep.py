@@ -182,7 +182,7 @@ def test_a_sweep_goes_on_from_live_handles_with_the_users_ops():
       %r = my.blur ins(%neg, %w : tensor<10xf32>, tensor<3xf32>) outs(%o : tensor<8xf32>) -> tensor<8xf32>
       return %r : tensor<8xf32>
     }""").transform('%blur = match ops{["my.blur"]} in %root')
-    rows = sweep(program, "fuse %blur tile_sizes ${T}", [{"T": [2]}, {"T": [4]}])
+    rows = sweep(program, "fuse %blur tile_sizes ${T}", [{"T": [2]}, {"T": (4,)}])
     assert column(rows, "status") == ["same", "same"]
     assert column(rows, "recomputation") == [4 * 4 - 10, 2 * 6 - 10]
 

@@ -133,7 +133,7 @@ class Editor:
         self._adopt(made)
         return [self._value(result) for op in made[-1:] for result in op.results]
 
-    def run(self, script: str, /, **handles: Op | Sequence[Op]) -> list[list[Op]]:
+    def run(self, script: str, /, **handles: Op | Sequence[Op]) -> tuple[list[Op], ...]:
         """Other steps, as a script over the named handles. Returns the handles that its last line names."""
         payloads = [[live_op(ops)] if isinstance(ops, Op) else list(map(live_op, ops)) for ops in handles.values()]
         block = ir.read_module(ir.source(script, "<run>"), dict.fromkeys(handles, ANY_OP)).body
@@ -143,7 +143,7 @@ class Editor:
         inner.run_block(block, payloads)
         self._rewriter.subject = subject
         results = map(inner.handles.read, block.last.results if block.last else [])
-        return [[Op(op, self._rewriter) for op in held if isinstance(op, nodes.Op)] for held in results]
+        return tuple([Op(op, self._rewriter) for op in held if isinstance(op, nodes.Op)] for held in results)
 
     # Removing ops
 

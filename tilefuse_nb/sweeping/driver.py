@@ -21,7 +21,7 @@ from tilefuse_nb.api import Program
 from tilefuse_nb.codegen.backends import expect_backend
 from tilefuse_nb.engine.open_sizes import Wanted
 from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.placeholders import names_in
+from tilefuse_nb.placeholders import names_in, spelled
 from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
 from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Job, Row
 from tilefuse_nb.sweeping.packing import pack, packed_definitions
@@ -111,7 +111,7 @@ def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]
 def _submit(executor: Executor, task: Task, point: Point) -> Future[Row]:
     """Values travel as the text that they stand for, so they need not pickle."""
     try:
-        return executor.submit(run_point, task, {name: str(value) for name, value in point.items()})
+        return executor.submit(run_point, task, {name: spelled(value) for name, value in point.items()})
     except RuntimeError as error:  # it is broken, or shut down; the rows so far are still worth having
         failed: Future[Row] = Future()
         failed.set_exception(error)
