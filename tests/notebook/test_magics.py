@@ -100,6 +100,12 @@ def test_the_script_pane_leaves_out_prefixes_and_types(shell):
     assert f"1 {MATCH}" in shown
 
 
+def test_a_log_or_a_text_in_place_of_a_program_says_how_to_get_one(shell):
+    shell.user_ns.update(text=LAYER, log=tfn.read_log("// -----// IR Dump After CSE (cse) //----- //\n" + LAYER))
+    assert "parse(text)" in run(shell, "%%transform text\n" + TILE).printed
+    assert "log.steps[-1].program" in run(shell, "%%transform log\n" + TILE).printed
+
+
 def test_only_dollar_braces_are_substituted(shell):
     shell.user_ns.update(sizes=[4, 3], mm="never")
     cell = run(shell, "%%transform layer\n// ${unset} $mm {mm}\n" + MATCH + "tile_using_for %mm tile_sizes ${sizes}")

@@ -100,6 +100,8 @@ def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
         return Error(f"`{name}` is not supported", at, advice)
     if dialect in ("memref", "vector"):
         return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
+    if name in ("bufferization.to_buffer", "bufferization.to_memref", "bufferization.to_tensor"):
+        return Error(f"`{name}` is not supported: it works on memrefs", at, _TOO_LATE)
     current = [other for other, kind in KINDS.items() if not kind.is_old and not other.startswith("transform.")]
     nearest = did_you_mean(name, [*current, "return", "module"])
     siblings = sorted(other.partition(".")[2] for other in current if other.startswith(dialect + "."))

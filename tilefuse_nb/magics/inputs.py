@@ -13,6 +13,7 @@ from IPython.core.magic_arguments import parse_argstring
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
+from tilefuse_nb.logs import Log
 
 
 def magic_arguments_of(magic: Any, line: str) -> Namespace:
@@ -34,7 +35,13 @@ def program_named(name: str, namespace: Mapping[str, object]) -> Program:
     hint = did_you_mean(name, programs) or f"Run a `%%tileir {name}` cell first."
     if name not in namespace:
         raise Error(f"there is no program named `{name}`", hint=hint)
-    if not isinstance(program := namespace[name], Program):
+    if isinstance(program := namespace[name], Log):
+        raise Error(
+            f"`{name}` is a pass log, not a program", hint=f"Pick a dump, as in `last = {name}.steps[-1].program`."
+        )
+    if isinstance(program, str):
+        raise Error(f"`{name}` is a Python str, not a program", hint=f"Read it with `tilefuse_nb.parse({name})`.")
+    if not isinstance(program, Program):
         raise Error(f"`{name}` is a Python {type(program).__name__}, not a program", hint=hint)
     return program
 

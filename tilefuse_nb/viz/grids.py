@@ -105,7 +105,7 @@ class Grid:
             [self._staggered(frame, frame.place(place), n) for n, place in enumerate(self._places)],
         )
         labels: list[Mark] = []
-        is_labelled = bool(level.band.loops)
+        is_labelled = bool(level.band.loops) and not (self._overlaps and frame.panel.rows)  # or labels would collide
         for number, (cell, rect) in enumerate(zip(level.cells, rects)):
             is_later = self._is_playing and not level.band.is_parallel and number > self._now
             style = "empty" if cell.is_empty else "later" if is_later else "tile"
