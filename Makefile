@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 # Kernels and tests start `python` and `tilefuse` by name.
 export PATH := $(BIN):$(PATH)
+# Without cached bytecode, each of them would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test lint notebooks
 

@@ -9,7 +9,11 @@ from traitlets.config import Config
 
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.engine import kernel
+from tilefuse_nb.extending.definitions import DEFINITIONS
+from tilefuse_nb.ir.kinds import KINDS, RENAMED
 from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.passes.cleanup import PATTERNS
+from tilefuse_nb.passes.script.interpreter import TRANSFORMS
 
 
 @pytest.fixture
@@ -20,6 +24,15 @@ def fresh_shell(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     yield InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     InteractiveShell.clear_instance()
+
+
+@pytest.fixture(autouse=True)
+def definitions_end_with_the_test():
+    saved = [(table, dict(table)) for table in (DEFINITIONS, KINDS, RENAMED, PATTERNS, TRANSFORMS)]
+    yield
+    for table, entries in saved:
+        table.clear()
+        table.update(entries)
 
 
 def pytest_addoption(parser):

@@ -196,7 +196,7 @@ class Interpreter:
 
     def on_pad(self, op, source, *_):
         low, high = self.get(op, "low"), self.get(op, "high")
-        need(min(low + high) >= 0)
+        need(min(low + high, default=0) >= 0)
         tensor = np.empty(np.add(low, high) + source.shape)
         for at in np.ndindex(tensor.shape):
             inner = tuple(np.subtract(at, low))
