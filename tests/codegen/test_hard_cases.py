@@ -1,8 +1,6 @@
 """Programs and arguments that no schedule makes, on which compiled code could be wrong, crash or hang."""
 
-import os
 import signal
-import threading
 
 import numpy as np
 import pytest
@@ -135,11 +133,11 @@ def test_an_interrupt_ends_a_cpu_kernel_at_its_next_allocation():
       %all = tensor.splat %sum : tensor<4xf32>
       return %all : tensor<4xf32>
     }"""
-    kernel, timer = tfn.parse(text).compile("cpu"), threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+    kernel, before = tfn.parse(text).compile("cpu"), signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
-        kernel(1, 2 * 10**8)
-        timer.join()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        kernel(1, 3 * 10**8)
+    signal.signal(signal.SIGVTALRM, before)
     assert_array_equal(kernel(1, 2), [3] * 4)
 
 
