@@ -74,7 +74,7 @@ def _must_be_positive(value: Value) -> bool:
         divisors = [
             sole_dim(atom.arguments[1])
             for atom in (index.atoms(*user.attributes["map"].results) if user.name == "affine.apply" else ())
-            if isinstance(atom, Call) and atom.function in ("floordiv", "ceildiv", "mod")
+            if isinstance(atom, Call) and atom.function in index.DIVISIONS
         ]
         if value in user.mixed("step") + user.mixed("inner_tiles") + [
             user.operands[n] for n in divisors if n is not None

@@ -15,11 +15,9 @@ from tilefuse_nb.analysis.indices import box_of, destination_of, expression, has
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.analysis.tiles import same_box, same_slice
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import slice_dimensions, tile_and_whole
+from tilefuse_nb.ir.dialects.tensor import VIEWS, slice_dimensions, tile_and_whole
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
-
-VIEWS = ("tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 
 
 class Place(NamedTuple):
@@ -184,7 +182,7 @@ class _Walk:
             return []
         structure = structure_of(op)
         map, output = structure.maps[-1], self.place(op.operands[-1])
-        if len(op.results) > 1 or not output or not map.is_projected_permutation or len(map.results) < map.dims:
+        if len(op.results) > 1 or not output or not map.is_permutation:
             return []
         inputs = list(zip(op.values("ins"), structure.maps))
         otherwise = [value for value, own in inputs if own != map]

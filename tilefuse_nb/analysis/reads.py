@@ -17,8 +17,7 @@ def needs_destination(result: Value) -> bool:
     if op.name in STRUCTURED_OPS:
         structure = structure_of(op)
         map = structure.output_maps[result.number]
-        is_permutation = map.is_projected_permutation and len(map.results) == map.dims
-        return bool(structure.accumulators[result.number].users) or not is_permutation
+        return bool(structure.accumulators[result.number].users) or not map.is_permutation
     if band := band_writing(result):
         fills = has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
         return not fills or any(read.name != "tensor.extract_slice" or is_read(read.result) for read in band.reads)

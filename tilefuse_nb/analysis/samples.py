@@ -44,7 +44,7 @@ class _Sample:
     def _choose(self, atom: Atom) -> int:
         if isinstance(atom, Call):
             arguments = [self.value(argument) for argument in atom.arguments]
-            if atom.function in ("floordiv", "ceildiv", "mod") and arguments[1] <= 0:
+            if atom.function in index.DIVISIONS and arguments[1] <= 0:
                 raise _NeverHappens
             return index.constant_of(index.FUNCTIONS[atom.function](*arguments))
         if not (steps := self.range_of(atom)):

@@ -8,11 +8,11 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Variable
-from tilefuse_nb.codegen.statements import DIVISIONS, Assign, Compute, Float
+from tilefuse_nb.codegen.statements import Assign, Compute, Float
 from tilefuse_nb.engine.data import Data, dtype_of
 from tilefuse_nb.engine.machine import RULES, Machine
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 
 
 class Evaluator:

@@ -13,7 +13,6 @@ from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.codegen import tensor_ops
 from tilefuse_nb.codegen.builder import RULES, Builder, cannot_compile, rule, zero
 from tilefuse_nb.codegen.statements import (
-    DIVISIONS,
     Allocate,
     Assign,
     Buffer,
@@ -33,8 +32,8 @@ from tilefuse_nb.engine.scalars import constant_array
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
 from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, parallel_inserts
-from tilefuse_nb.ir.index import Call, Index
+from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.index import DIVISIONS, Call, Index
 from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
@@ -148,7 +147,7 @@ def _named(builder: Builder, value: Value, expression: Index) -> Index:
         return index.variable(variable)
     if isinstance(index.sole_atom(expression), Call):
         builder.body.append(Name(value.name, expression))
-    return (expression + 2**63) % 2**64 - 2**63 if isinstance(expression, int) else expression
+    return index.in_64_bits(expression) if isinstance(expression, int) else expression
 
 
 @rule(*AFFINE_OPS)
@@ -197,7 +196,7 @@ def _assert(builder: Builder, op: Op) -> list[Index]:
 
 
 def _counters(builder: Builder, loop: Op) -> list[Counter]:
-    lowers, uppers, steps = (builder.indices(loop, group) for group in ("lower", "upper", "step"))
+    lowers, uppers, steps = (builder.indices(loop, group) for group in BOUND_GROUPS)
     too_far = "counts close to or past the largest signed number, which only `numpy` runs"
     if "unsignedCmp" in loop.attributes:
         builder.require(loop, too_far, *lowers, *uppers)

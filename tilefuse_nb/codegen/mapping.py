@@ -24,9 +24,9 @@ from tilefuse_nb.codegen.statements import (
 from tilefuse_nb.codegen.views import delinearized, linearized
 from tilefuse_nb.engine.data import CannotRun
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.gpu import WARP
 from tilefuse_nb.ir.index import Index
 
-WARP = 32
 _PLAIN_BLOCK = 256  # threads, where the schedule does not say
 _LEVELS = ("block", "warp", "thread", "lane")
 

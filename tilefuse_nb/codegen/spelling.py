@@ -10,10 +10,10 @@ from itertools import count
 
 from tilefuse_nb.analysis.bounds import Variable, at_most
 from tilefuse_nb.codegen.scalars import RESERVED, c_type, literal
-from tilefuse_nb.codegen.statements import DIVISIONS, Float
+from tilefuse_nb.codegen.statements import Float
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
 _OURS = {"error", "failure", "memory", "memory_limit", "results"}
@@ -88,7 +88,7 @@ class Speller:
 
     def factor(self, expression: Index) -> str:
         if isinstance(expression, int) and abs(expression) >> 31:
-            return literal((expression + 2**63) % 2**64 - 2**63, INDEX)
+            return literal(index.in_64_bits(expression), INDEX)
         text = outermost = self.sum(expression)
         while "(" in outermost:
             outermost = re.sub(r"\([^()]*\)", "", outermost)

@@ -18,7 +18,6 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import Type
 
 # A division may be moved above the check of its divisor, or out of its branch. So it takes any divisor below 1 as 1.
-DIVISIONS = ("floordiv", "ceildiv", "mod")
 
 
 class Float(NamedTuple):

@@ -12,7 +12,7 @@ from tilefuse_nb.engine.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.tensor import slice_dimensions
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, slice_dimensions
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
@@ -43,7 +43,7 @@ def _within(indices: Sequence[Index], sizes: Sequence[Index]) -> list[Index]:
 
 
 def slice_of(builder: Builder, op: Op, whole: View) -> View:
-    offsets, sizes, strides = (builder.indices(op, group) for group in ("offsets", "sizes", "strides"))
+    offsets, sizes, strides = (builder.indices(op, group) for group in BOX_GROUPS)
     builder.require(op, "has a negative size", *sizes)
     slacks: list[Index] = []
     for first, size, stride, extent in zip(offsets, sizes, strides, whole.sizes):

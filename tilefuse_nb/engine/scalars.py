@@ -340,23 +340,19 @@ _INDEX_FUNCTIONS: dict[str, Function] = {
 
 def evaluate(expression: Index, inputs: list[Array]) -> Array:
     """An expression over a map's inputs. Raises ZeroDivisionError if a divisor is not positive."""
-    total: Any = _int64(index.constant_of(expression))
+    total: Any = index.in_64_bits(index.constant_of(expression))
     for atom, factor in index.terms_of(expression).items():
         if isinstance(atom, Dim):
             value = inputs[atom.position]
         else:
             assert isinstance(atom, Call)
             arguments = [evaluate(argument, inputs) for argument in atom.arguments]
-            if atom.function in ("floordiv", "ceildiv", "mod") and (arguments[1] <= 0).any():
+            if atom.function in index.DIVISIONS and (arguments[1] <= 0).any():
                 raise ZeroDivisionError
             value = reduce(_INDEX_FUNCTIONS[atom.function], arguments)
-        term = value if factor == 1 else value * _int64(factor)
+        term = value if factor == 1 else value * index.in_64_bits(factor)
         total = term if isinstance(total, int) and not total else total + term
     return np.asarray(total)
-
-
-def _int64(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
 
 
 def _expressions(op: Op) -> list[Index]:

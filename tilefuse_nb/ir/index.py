@@ -188,6 +188,12 @@ FUNCTIONS: dict[str, Callable[..., Index]] = {
     "min": minimum,
     "max": maximum,
 }
+DIVISIONS = ("floordiv", "ceildiv", "mod")
+
+
+def in_64_bits(number: int) -> int:
+    """What an `index` holds of it at run time."""
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def rebuild(index: Index, replace: Callable[[Atom], Index]) -> Index:

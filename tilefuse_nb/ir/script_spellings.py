@@ -8,6 +8,7 @@ from tilefuse_nb.ir.attributes import UNIT, IntArray, Number, Symbol, unquote
 from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects import transform, transform_ops
 from tilefuse_nb.ir.dialects.func import NAME
+from tilefuse_nb.ir.dialects.transform import SIGNATURE
 from tilefuse_nb.ir.formats import Format, Part, unwritten
 from tilefuse_nb.ir.kinds import KINDS, OpKind, define, invalid
 from tilefuse_nb.ir.nodes import Op
@@ -184,13 +185,12 @@ def settle_script(module: Op) -> None:
             _loop_last(op)
 
 
-_SIGNATURE = transform.SIGNATURE
-_OLD_TILE = Format("%target [#sizes] <interchange = $interchange[]> attributes {}", _SIGNATURE)
+_OLD_TILE = Format("%target [#sizes] <interchange = $interchange[]> attributes {}", SIGNATURE)
 _OLD_FORALL = Format(
     "%target {} <num_threads [#num_threads]> <tile_sizes [#tile_sizes]> <({})> attributes {}",
     unwritten(_read_bare_thread_counts),
     Part(_read_old_mapping, lambda printer, op: "", ("mapping",)),
-    _SIGNATURE,
+    SIGNATURE,
 )
 KINDS[_S + "tile_using_for"].older_formats.append(_OLD_TILE)
 KINDS[_S + "fuse"].format = Format(
@@ -200,9 +200,9 @@ KINDS[_S + "fuse"].format = Format(
     unwritten(
         Format("<tile_sizes [#tile_sizes]> <apply_cleanup = $apply_cleanup> <use_forall = $use_forall>").whole.read
     ),
-    _SIGNATURE,
+    SIGNATURE,
 )
-KINDS["transform.split_handle"].format = Format("%target {} attributes {}", unwritten(_skip_handle_count), _SIGNATURE)
+KINDS["transform.split_handle"].format = Format("%target {} attributes {}", unwritten(_skip_handle_count), SIGNATURE)
 KINDS["transform.sequence"].older_formats.append(Format("%targets* region"))
 also(
     _S + "fuse",
@@ -211,7 +211,7 @@ also(
 also("transform.sequence", _failure_mode)
 also("transform.include", _failure_mode)
 KINDS["transform.test.fuse_consumer"].older_formats.append(
-    Format("%target* {} attributes {}", unwritten(_read_old_fuse_consumer), _SIGNATURE)
+    Format("%target* {} attributes {}", unwritten(_read_old_fuse_consumer), SIGNATURE)
 )
 also(_S + "pad", _pad_attributes)
 also("transform.loop.peel", _more_results(2))
@@ -224,14 +224,14 @@ for _name in ("tile_to_foreach_thread_op", "tile_to_forall_op"):
 formerly(_S + "tile_reduction_using_scf", _S + "tile_reduction_using_for", _old_forall)
 formerly(_S + "tile_reduction_using_foreach_thread", _S + "tile_reduction_using_forall", _mark_old)
 for _name in ("tile", "tile_reduction_using_scf", "tile_reduction_using_foreach_thread"):
-    KINDS[_S + _name].older_formats = [Format("%target {} {}", unwritten(_read_attributes), _SIGNATURE)]
+    KINDS[_S + _name].older_formats = [Format("%target {} {}", unwritten(_read_attributes), SIGNATURE)]
 formerly(
     "transform.with_pdl_patterns",
     "transform.sequence",
     _mark_old,
     Format("%targets* {} region", transform.OPERAND_TYPES),
 )
-formerly("transform.pdl_match", _S + "match", _pdl_match, Format("$pattern in %target attributes {}", _SIGNATURE))
+formerly("transform.pdl_match", _S + "match", _pdl_match, Format("$pattern in %target attributes {}", SIGNATURE))
 formerly("transform.loop.get_parent_for", "transform.get_parent_op", _parent_for)
 formerly(
     "transform.get_closest_isolated_parent",
