@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.engine.nests import bands_of, counted, loops_around, noun_for
@@ -17,6 +18,14 @@ from tilefuse_nb.viz.wording import ARROW, shortened
 _NODE, _WIDTH, _INDENT, _HEADER, _GAP, _LANE = 22, 190, 8, 18, 13, 7
 
 
+class _Layout(NamedTuple):
+    nodes: dict[Op, Rect]
+    boxes: list[Mark]
+    loop_spots: list[Spot]
+    width: float
+    height: float
+
+
 def draw_graph(
     scene: Scene,
     subject: Subject,
@@ -26,6 +35,26 @@ def draw_graph(
     asides: Mapping[Op, str],
 ) -> None:
     """`ops` are in program order. `asides` has a short word to put at the right of some."""
+    layout = _laid_out(subject, ops)
+    scene.marks += layout.boxes
+    edges = [(maker, op) for op in ops for maker in producers[op] if maker in layout.nodes]
+    far = [edge for edge in edges if edge not in set(pairwise(ops))]
+    for maker, user in edges:
+        lane = layout.width + _LANE * (far.index((maker, user)) % 5) if (maker, user) in far else 0
+        scene.marks += _arrow(layout.nodes[maker], layout.nodes[user], lane)
+    spots = []
+    for op, rect in layout.nodes.items():
+        scene.marks += _node(subject, op, rect, asides.get(op, ""))
+        scene.marks += [Box("chosen", rect)] * (op is chosen)
+        pick = {**NEW_OP, "op": subject.ops.index(op)}
+        spots.append(Spot(rect, subject.label(op), links=[subject.link(op)], pick=pick))
+    scene.add_zone("loop boxes", layout.loop_spots)
+    scene.add_zone("ops", spots, ops.index(chosen))
+    scene.reach(layout.width + _LANE * min(len(far), 5), layout.height + 8)
+
+
+def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:
+    """Going down, a loop's box opens at its first op and closes after its last."""
     nests = {op: bands_of(loops_around(op)) for op in ops}
     left = 4 + _INDENT * max(map(len, nests.values()))
     nodes: dict[Op, Rect] = {}
@@ -55,28 +84,15 @@ def draw_graph(
         nodes[op] = (left, y, _WIDTH, _NODE)
         y += _NODE
     close(0)
+    return _Layout(nodes, boxes, loop_spots, 2 * left + _WIDTH, y)
 
-    scene.marks += boxes
-    neighbours = set(pairwise(ops))
-    edges = [(maker, op) for op in ops for maker in producers[op] if maker in nodes]
-    far = [edge for edge in edges if edge not in neighbours]
-    for maker, user in edges:
-        lane = 2 * left + _WIDTH + _LANE * (far.index((maker, user)) % 5) if (maker, user) in far else 0
-        scene.marks += _arrow(nodes[maker], nodes[user], lane)
-    spots = []
-    for op, rect in nodes.items():
-        x, top, width, _ = rect
-        aside, name = asides.get(op, ""), op.title.removeprefix("linalg.").removeprefix("tensor.")
-        result = shortened(subject.result_name(op), 14)
-        text = f"{shortened(name, max(25 - len(result) - len(aside), 7))} {ARROW} {result}"
-        scene.marks += [Box("node", rect), Label("text", (x + 6, top + 15), text)]
-        scene.marks += [Label("title", (x + width - 5, top + 15), aside, "end")] * bool(aside)
-        scene.marks += [Box("chosen", rect)] * (op is chosen)
-        pick = {**NEW_OP, "op": subject.ops.index(op)}
-        spots.append(Spot(rect, subject.label(op), links=[subject.link(op)], pick=pick))
-    scene.add_zone("loop boxes", loop_spots)
-    scene.add_zone("ops", spots, ops.index(chosen))
-    scene.reach(2 * left + _WIDTH + _LANE * min(len(far), 5), y + 8)
+
+def _node(subject: Subject, op: Op, rect: Rect, aside: str) -> list[Mark]:
+    x, top, width, _ = rect
+    name, result = op.title.removeprefix("linalg.").removeprefix("tensor."), shortened(subject.result_name(op), 14)
+    text = f"{shortened(name, max(25 - len(result) - len(aside), 7))} {ARROW} {result}"
+    marks: list[Mark] = [Box("node", rect), Label("text", (x + 6, top + 15), text)]
+    return [*marks, Label("title", (x + width - 5, top + 15), aside, "end")] if aside else marks
 
 
 def _arrow(source: Rect, target: Rect, lane: float) -> list[Mark]:
