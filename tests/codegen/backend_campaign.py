@@ -113,7 +113,7 @@ def outcome(original, program, inputs, function, backend):
     verdict = tfn.check(original, program, backend=backend, inputs=inputs, function=function)
     if verdict:
         return AGREES, ""
-    is_the_backends = backend in str(verdict) and "rounding would hide" not in str(verdict)
+    is_the_backends = f"the {backend} backend" in str(verdict) and "rounding" not in verdict.headline
     return WRONG if is_the_backends else UNDECIDED, str(verdict)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from engine_support import function
 from mlir_runner import FLOATS
+from support import require
 
 import tilefuse_nb as tfn
 from tilefuse_nb import limits
@@ -76,3 +77,16 @@ def test_arrays_that_are_not_converted_must_fit_as_they_are():
     for array, words in ((np.zeros((8, 4)), "holds float64"), (np.zeros((4, 8), np.float32), "shape")):
         with pytest.raises(tfn.Error, match=words):
             check_as_it_is(parameter, array)
+
+
+def test_a_program_that_magnifies_rounding_blames_no_kernel():
+    body = """%zeros = arith.constant dense<0.0> : <512x64xf16>
+    %steep = arith.constant dense<1000.0> : <512x64xf16>
+    %scores = linalg.matmul ins(%q, %k : <512x256xf16>, <256x64xf16>) outs(%zeros : <512x64xf16>) -> <512x64xf16>
+    %scaled = arith.mulf %scores, %steep : <512x64xf16>
+    %r = linalg.softmax dimension(1) ins(%scaled : <512x64xf16>) outs(%zeros : <512x64xf16>) -> <512x64xf16>"""
+    require("c++")
+    program = tfn.parse(function("%q: <512x256xf16>, %k: <256x64xf16>", body, "%r : <512x64xf16>"))
+    random = np.random.default_rng(0)
+    inputs = [random.uniform(-1, 1, shape) for shape in ((512, 256), (256, 64))]
+    assert "magnifies rounding" in tfn.check(program, program, backend="cpu", inputs=inputs).headline

@@ -172,3 +172,8 @@ def test_external_functions_are_pure_and_all_different():
     assert check(calling("f(%x, %y)"), calling("g(%x, %x)", "f(%x, %y)", "f(%x, %y)"))
     for other in ("g(%x, %y)", "f(%y, %x)", "f(%x, %x)"):
         assert check(calling("f(%x, %y)"), calling(other)).status == "differs"
+
+
+def test_inputs_reach_past_a_remainder():
+    wrapped = elementwise("%b = arith.constant dense<3.0> : T\n%r = arith.remf %x, %b : T", "f32")
+    assert check(wrapped, edited(wrapped, "remf %x, %b", "maximumf %x, %x")).status == "differs"

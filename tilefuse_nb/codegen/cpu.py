@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -185,6 +186,8 @@ class CpuKernel(CompiledKernel):
         name = f"{identifier(self._lowered.name)}_on_cpu"
         code = _CpuPrinter(self._lowered).whole(name)
         self._source = "\n".join(filter(None, [prelude(code, cuda=False), code]))
+        # Threads that spin while they wait make a call many times slower on a busy machine.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         self._native = getattr(build(self._source, CPU_FLAGS), name)
 
     def _run(self, given: Sequence[Any]) -> list[Any]:

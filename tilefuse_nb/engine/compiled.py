@@ -57,9 +57,20 @@ def judge(
     for want, got, other, drift in zip(trial.expected, results, rounded, drifts):
         close = are_close(want.array, got.array, tolerance, share=1, slack=4 * drift)
         wrong.append(~want.mask() & ~close & ~are_close(other, got.array, tolerance))
+        if tolerance and wrong[-1].any() and _is_unstable(want, other, tolerance, drift):
+            raise CannotRun(
+                "the kernel differs, but so does NumPy in the declared types: the program magnifies rounding",
+                hint="Compute in a wider type, or give `inputs` that are small whole numbers.",
+            )
     if tolerance and any(op.name.startswith(_THRESHOLDS) for op in module_of(after).walk()):
         _doubt_stray_elements(wrong)
     return wrong, tolerance
+
+
+def _is_unstable(want: Data, rounded: Array, tolerance: float, drift: float) -> bool:
+    """Whether rounding alone moves some element further than a kernel is allowed to."""
+    is_near = are_close(want.array, rounded, tolerance, share=1, slack=4 * drift)
+    return bool((~want.mask() & ~is_near & np.isfinite(rounded)).any())
 
 
 def _drift(want: Data, rounded: Array) -> float:

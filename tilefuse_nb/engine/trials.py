@@ -33,7 +33,16 @@ _SINGULAR = (
     "linalg.rsqrt",
     "linalg.elementwise",
 )
-_CLAMPS = ("arith.max", "arith.min", "arith.cmp", "math.clampf", "linalg.max", "linalg.min", "linalg.elementwise")
+_CLAMPS = (
+    "arith.max",
+    "arith.min",
+    "arith.cmp",
+    "arith.rem",
+    "math.clampf",
+    "linalg.max",
+    "linalg.min",
+    "linalg.elementwise",
+)
 
 
 class Trial(NamedTuple):
