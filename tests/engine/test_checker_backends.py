@@ -90,3 +90,5 @@ def test_a_program_that_magnifies_rounding_blames_no_kernel():
     random = np.random.default_rng(0)
     inputs = [random.uniform(-1, 1, shape) for shape in ((512, 256), (256, 64))]
     assert "magnifies rounding" in tfn.check(program, program, backend="cpu", inputs=inputs).headline
+    gentle = tfn.parse(str(program).replace("1000.0", "2.0"))
+    assert tfn.check(gentle, gentle, backend="cpu").status != "differs"

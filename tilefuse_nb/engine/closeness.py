@@ -23,12 +23,12 @@ def are_close(want: Array, got: Array, tolerance: float, share: float = 0.1, sla
     if want.dtype.kind != "f" or same.all():
         return same
     # An element near 0 may be the difference of two typical ones.
-    floor = tolerance * _typical(want) * share + slack + NOISE
+    floor = tolerance * typical(want) * share + slack + NOISE
     with np.errstate(all="ignore"):
         return np.asarray(piecewise(partial(np.isclose, rtol=tolerance, atol=floor, equal_nan=True), got, want))
 
 
-def _typical(array: Array) -> float:
+def typical(array: Array) -> float:
     if array.size > _SAMPLE:
         array = array.flat[np.random.default_rng(0).integers(array.size, size=_SAMPLE)]
     finite = np.abs(array[np.isfinite(array)])

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import accumulating_loops
-from tilefuse_nb.engine.closeness import ROUNDING, TOLERANCE, are_close
+from tilefuse_nb.engine.closeness import ROUNDING, TOLERANCE, are_close, typical
 from tilefuse_nb.engine.data import Array, CannotRun, Data
 from tilefuse_nb.engine.kernel import execute
 from tilefuse_nb.engine.loops import loop_ranges
@@ -26,6 +27,7 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 USELESS = 0.25  # a relative tolerance from which agreement says nothing
+_SLACK = 4  # times as far as rounding moved the results on NumPy
 _THRESHOLDS = ("arith.cmpf", "arith.fpto", "arith.remf", "math.floor", "math.ceil", "math.round", "math.trunc")
 
 
@@ -49,27 +51,59 @@ def judge(
     """
     watcher = _Watcher(new_machine(True))
     execute(watcher.machine, before, trial.arguments)
-    narrow = execute(new_machine(False), after, trial.arguments)
-    rounded = [data.array.astype(want.array.dtype) for data, want in zip(narrow, trial.expected)]
-    drifts = [_drift(want, other) for want, other in zip(trial.expected, rounded)]
-    tolerance = 0.0 if watcher.is_exact and not any(drifts) else watcher.tolerance
-    wrong = []
-    for want, got, other, drift in zip(trial.expected, results, rounded, drifts):
-        close = are_close(want.array, got.array, tolerance, share=1, slack=4 * drift)
-        wrong.append(~want.mask() & ~close & ~are_close(other, got.array, tolerance))
-        if tolerance and wrong[-1].any() and _is_unstable(want, other, tolerance, drift):
+    rounded = _results(new_machine(False), after, trial)
+    tolerance = 0.0 if watcher.is_exact and not any(map(_drift, trial.expected, rounded)) else watcher.tolerance
+    wrong = list(map(partial(_unexplained, tolerance), trial.expected, results, rounded))
+    if tolerance and any(mask.any() for mask in wrong):
+        shaken = _results(_with_noisy_sums(new_machine(False)), after, trial)
+        still = map(partial(_unexplained, tolerance), trial.expected, results, shaken)
+        wrong = list(map(np.logical_and, wrong, still))
+        outcomes = zip(wrong, trial.expected, shaken)
+        if any(mask.any() and _is_unstable(want, other, tolerance) for mask, want, other in outcomes):
             raise CannotRun(
-                "the kernel differs, but so does NumPy in the declared types: the program magnifies rounding",
+                "the kernel differs, but the program magnifies rounding so much that a right one might",
                 hint="Compute in a wider type, or give `inputs` that are small whole numbers.",
             )
+        for want, other in zip(trial.expected, shaken):
+            tolerance = max(tolerance, _SLACK * _drift(want, other) / (typical(want.array) or math.inf))
     if tolerance and any(op.name.startswith(_THRESHOLDS) for op in module_of(after).walk()):
         _doubt_stray_elements(wrong)
     return wrong, tolerance
 
 
-def _is_unstable(want: Data, rounded: Array, tolerance: float, drift: float) -> bool:
-    """Whether rounding alone moves some element further than a kernel is allowed to."""
-    is_near = are_close(want.array, rounded, tolerance, share=1, slack=4 * drift)
+def _results(machine: Machine, function: Op, trial: Trial) -> list[Array]:
+    results = execute(machine, function, trial.arguments)
+    return [data.array.astype(want.array.dtype) for data, want in zip(results, trial.expected)]
+
+
+def _unexplained(tolerance: float, want: Data, got: Data, rounded: Array) -> Array:
+    close = are_close(want.array, got.array, tolerance, share=1, slack=_SLACK * _drift(want, rounded))
+    return np.asarray(~want.mask() & ~close & ~are_close(rounded, got.array, tolerance))
+
+
+def _with_noisy_sums(machine: Machine) -> Machine:
+    """NumPy rounds a sum once, and a kernel after every term. Add the error that those roundings walk up to."""
+    random = np.random.default_rng(0)
+
+    def shaken(data: Data, error: float) -> Data:
+        numbers = np.abs(_numbers(data))
+        size = np.maximum(np.abs(data.array), numbers.sum() / max(numbers.size, 1))
+        noisy = np.where(np.isfinite(size), data.array + error * size * random.normal(size=size.shape), data.array)
+        return Data(noisy.astype(data.array.dtype), data.undefined)
+
+    def run(machine: Machine, op: Op) -> Sequence[Any]:
+        terms = _terms(machine, op) if op.name in STRUCTURED_OPS else 1
+        results = RULES[op.name](machine, op)
+        errors = [ROUNDING.get(value.type.element.text, 0) * math.sqrt(max(terms - 1, 0)) / 4 for value in op.results]
+        return [shaken(data, error) if error else data for data, error in zip(results, errors)]
+
+    machine.rules = dict.fromkeys(RULES, run)
+    return machine
+
+
+def _is_unstable(want: Data, rounded: Array, tolerance: float) -> bool:
+    """Whether rounding alone moves some element further than the ops themselves explain."""
+    is_near = are_close(want.array, rounded, tolerance, share=1)
     return bool((~want.mask() & ~is_near & np.isfinite(rounded)).any())
 
 
@@ -100,7 +134,7 @@ class _Watcher:
         machine.rules = dict.fromkeys(RULES, self._run)
 
     def _run(self, machine: Machine, op: Op) -> Sequence[Any]:
-        terms = self._terms(op)
+        terms = _terms(machine, op)
         largest_term = math.prod(max(1, _largest(machine[value])) for value in op.values("ins")) if terms > 1 else 0
         results = RULES[op.name](machine, op)
         for data, value in zip(results, op.results):
@@ -115,21 +149,20 @@ class _Watcher:
                     self.is_exact = is_whole and largest_partial_sum <= 2 / rounding
         return results
 
-    def _terms(self, op: Op) -> int:
-        """How many numbers may be added up into one element."""
-        if op.name == "scf.for":
-            return len(loop_ranges(self.machine, op)[0])
-        if op.name == "linalg.softmax":
-            return self.machine.shape(op.operand("ins"))[int(op.attributes["dimension"])]
-        if op.name not in STRUCTURED_OPS:
-            return 1
-        structure = structure_of(op)
-        if all(
-            user.name.startswith(("arith.max", "arith.min")) for each in structure.accumulators for user in each.users
-        ):
-            return 1
-        domain = domain_at_run_time(self.machine, op, structure)
-        return math.prod(domain[loop] for loop in accumulating_loops(structure))
+
+def _terms(machine: Machine, op: Op) -> int:
+    """How many numbers may be added up into one element."""
+    if op.name == "scf.for":
+        return len(loop_ranges(machine, op)[0])
+    if op.name == "linalg.softmax":
+        return machine.shape(op.operand("ins"))[int(op.attributes["dimension"])]
+    if op.name not in STRUCTURED_OPS:
+        return 1
+    structure = structure_of(op)
+    if all(user.name.startswith(("arith.max", "arith.min")) for each in structure.accumulators for user in each.users):
+        return 1
+    domain = domain_at_run_time(machine, op, structure)
+    return math.prod(domain[loop] for loop in accumulating_loops(structure))
 
 
 def _numbers(data: Data) -> Array:
