@@ -8,6 +8,7 @@ The file is a dense layer of 1024 x 1024 with a script of its own. Without one, 
 from __future__ import annotations
 
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -23,7 +24,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb.timing import sample_arguments, seconds
 
 SCHEDULES = Path(__file__).with_name("schedules")
-ROUNDS = 7
+ROUNDS = 15
 # Returns the seconds of one call, so that MLIR's compile time does not count.
 DRIVER = """
 func.func private @rtclock() -> f64
@@ -84,7 +85,8 @@ def race(peer: Callable[..., Any], kernels: Sequence[Callable[..., Any]], argume
 
 def mlir_seconds(program: tfn.Program) -> float:
     flags = LOWERING.replace("--convert-to-llvm", "--convert-vector-to-llvm --convert-to-llvm").split()[2:]
-    return min(float(run_in_mlir(str(program) + DRIVER, flags).split()[-1]) for _ in range(3))
+    printed = "".join(run_in_mlir(str(program) + DRIVER, flags) for _ in range(3))
+    return min(map(float, re.findall(r"\d\.\d+e[-+]\d+", printed)))  # the element that it also prints has no exponent
 
 
 def main(paths: Sequence[str]) -> None:

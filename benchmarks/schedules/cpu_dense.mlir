@@ -1,5 +1,6 @@
 // max(A B + bias, 0) on a CPU. Each thread packs a panel of B, and runs every row of its block past that panel
-// with 4x64 sums in registers.
+// with 6x64 sums in registers. Six rows fill three quarters of them, and peeling gives the short last tile a
+// static shape too.
 !matrix = tensor<1024x1024xf32>
 func.func @dense(%a: !matrix, %b: !matrix, %bias: tensor<1024xf32>) -> !matrix {
   %zero = arith.constant 0.0 : f32
@@ -25,5 +26,6 @@ transform.named_sequence @__transform_main(%root: !transform.any_op) {
   %step, %k = tile_using_for %block tile_sizes [0, 0, 256]
   %panel = get_operand %step[1]
   promote_tensor %panel
-  tile_using_for %step tile_sizes [4, 0, 0]
+  %micro, %rows = tile_using_for %step tile_sizes [6, 0, 0]
+  transform.loop.peel %rows
 }
