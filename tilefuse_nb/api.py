@@ -180,15 +180,11 @@ class Program:
 
         `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
         """
-        from tilefuse_nb.analysis.functions import choose_function
         from tilefuse_nb.codegen.backends import make_kernel
-        from tilefuse_nb.engine.agreement import Agreement
 
+        original = self._original._module if self._parent else None
         with _within_python_limits():
-            kernel = make_kernel(backend, self._module, function, memory, work)
-            if self._parent:
-                kernel._agreement = Agreement(choose_function(self._original._module, function))
-            return kernel
+            return make_kernel(backend, self._module, function, memory, work, original)
 
     @property
     def _lineage(self) -> list[Program]:

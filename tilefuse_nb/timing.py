@@ -19,7 +19,7 @@ from tilefuse_nb.codegen.cuda import CudaKernel
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.costs import account_of
 from tilefuse_nb.engine.data import Array, dtype_of
-from tilefuse_nb.engine.kernel import NumpyKernel, check_limits
+from tilefuse_nb.engine.kernel import NumpyKernel, as_tuple, check_limits
 from tilefuse_nb.engine.open_sizes import Wanted, by_name
 from tilefuse_nb.engine.reference import Reference
 from tilefuse_nb.errors import Error
@@ -179,4 +179,4 @@ def _from_host(kernel: Kernel, gpu: CudaKernel | None, *arguments: Array) -> Any
     if not gpu:
         return kernel(*(argument.copy() for argument in arguments))
     results = kernel(*gpu._keep_on_device(arguments))
-    return tuple(map(gpu._device.download, results if isinstance(results, tuple) else (results,)))
+    return tuple(map(gpu._device.download, as_tuple(results)))

@@ -76,7 +76,7 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
 
     def addresses(kernel: Launch, access: Access, warp: int) -> list[int | None]:
         numbers = range(warp * WARP, (warp + 1) * WARP)
-        return [thread(kernel, n).get(access) if n < _threads(kernel) else None for n in numbers]
+        return [thread(kernel, n).get(access) if n < kernel.block_size else None for n in numbers]
 
     return [
         WarpAccess(
@@ -87,17 +87,13 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
             is_write(access),
             not from_data.isdisjoint(index.variables(access.address)),
             access.buffer.itemsize * (access.width if isinstance(access, Vector) else 1),
-            -(-_threads(kernel) // WARP),
+            -(-kernel.block_size // WARP),
             partial(addresses, kernel, access),
         )
         for kernel in kernels
         for access, _ in accesses_in(kernel.body)
         if access.buffer.space != "local"
     ]
-
-
-def _threads(kernel: Launch) -> int:
-    return index.constant_of(index.product(id.upper for id in kernel.threads))
 
 
 def _read_from_tensors(body: Body) -> set[Atom]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.kernel import NumpyKernel, check_limits
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.nodes import Op
@@ -17,17 +19,21 @@ def expect_backend(backend: object) -> None:
         raise Error(f"there is no `{backend}` backend", hint=hint.strip())
 
 
-def make_kernel(backend: str, module: Op, function: str | None, memory: int, work: int) -> Any:
+def make_kernel(
+    backend: str, module: Op, function: str | None, memory: int, work: int, original: Op | None = None
+) -> Any:
+    """The arguments of each call must also fit the `original` module, from which this one was made."""
     expect_backend(backend)
     check_limits(memory, work)
+    agreement = Agreement(choose_function(original, function) if original else None)
     if backend == "numpy":
-        return NumpyKernel(module, function, memory, work)
+        return NumpyKernel(module, function, memory, work, agreement)
     if backend == "cpu":
         from tilefuse_nb.codegen.cpu import CpuKernel
 
-        return CpuKernel(module, function, memory)
+        return CpuKernel(module, function, memory, agreement)
     from tilefuse_nb.codegen.cuda import CudaKernel
     from tilefuse_nb.codegen.gpu import Gpu
     from tilefuse_nb.codegen.simulator import Simulator
 
-    return CudaKernel(module, function, memory, Gpu if backend == "cuda" else Simulator)
+    return CudaKernel(module, function, memory, agreement, Gpu if backend == "cuda" else Simulator)

@@ -20,6 +20,7 @@ from tilefuse_nb.codegen.statements import (
     Parallel,
     Require,
     Store,
+    value_of,
 )
 from tilefuse_nb.codegen.views import View
 from tilefuse_nb.engine.data import CannotRun
@@ -126,13 +127,13 @@ class Builder:
         self.body, self.checked = outside
 
     @contextmanager
-    def each(self, op: Op, sizes: Sequence[Index], names: Sequence[str] = LOOP_NAMES) -> Iterator[list[Index]]:
+    def each(self, op: Op, sizes: Sequence[Index]) -> Iterator[list[Index]]:
         """Go on inside parallel loops of these sizes."""
-        counters = [Counter(name, upper=size) for name, size in zip(names, sizes)]
+        counters = [Counter(name, upper=size) for name, size in zip(LOOP_NAMES, sizes)]
         loops = Parallel([counter for counter in counters if counter.upper != 1], [], op)
         self.body.append(loops)
         with self.inside(loops.body):
-            yield [0 if counter.upper == 1 else index.variable(counter) for counter in counters]
+            yield [value_of(counter) for counter in counters]
 
     def require(self, op: Op, message: str, *slacks: Index, unless_empty: Sequence[Index] = ()) -> None:
         """Check that each slack is 0 or more. `unless_empty` are sizes, any of which excuses it by being 0."""

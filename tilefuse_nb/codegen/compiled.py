@@ -36,11 +36,10 @@ class CompiledKernel:
     """A function of a program as native code, to call with arrays."""
 
     _source: str
-    _agreement = Agreement()
 
-    def __init__(self, module: Op, function: str | None, memory: int, has_barriers: bool) -> None:
+    def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement, has_barriers: bool) -> None:
         self._function = private_copy(module, function, has_barriers)
-        self._lowered, self._memory = lower(self._function), memory
+        self._lowered, self._memory, self._agreement = lower(self._function), memory, agreement
 
     @property
     def source(self) -> str:

@@ -31,6 +31,7 @@ from tilefuse_nb.codegen.statements import (
     accesses_in,
 )
 from tilefuse_nb.codegen.toolchain import CPU_FLAGS, build, vector_unit
+from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import Array, dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom
@@ -124,14 +125,15 @@ class _CpuPrinter(Printer):
         if not isinstance(statement, Parallel):
             return super().statement(statement)
         self.say_where_from(statement.op)
-        with self.rethrowing() if may_throw(statement.body) else nullcontext(), self.spell.scope():
+        throws = may_throw(statement.body)
+        with self.rethrowing() if throws else nullcontext(), self.spell.scope():
             self.line(f"#pragma omp parallel for collapse({len(statement.counters)}) schedule(guided)")
             *outer, innermost = map(self.loop_head, statement.counters)
             for head in outer:
                 self.line(head)
-            with self.braces(innermost + (" try" if may_throw(statement.body) else "")):
+            with self.braces(innermost + (" try" if throws else "")):
                 self.body(statement.body)
-            if may_throw(statement.body):
+            if throws:
                 self.catch("#pragma omp atomic write", "error = failure;")
 
     @contextmanager
@@ -180,8 +182,8 @@ class _Memory:
 
 
 class CpuKernel(CompiledKernel):
-    def __init__(self, module: Op, function: str | None, memory: int) -> None:
-        super().__init__(module, function, memory, has_barriers=False)
+    def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement) -> None:
+        super().__init__(module, function, memory, agreement, has_barriers=False)
         arrange(self._lowered, vector_unit())
         name = f"{identifier(self._lowered.name)}_on_cpu"
         code = _CpuPrinter(self._lowered).whole(name)

@@ -14,6 +14,7 @@ from tilefuse_nb.codegen.host import Failed, Host, Signature, check_limits
 from tilefuse_nb.codegen.placement import make_kernels
 from tilefuse_nb.codegen.spelling import identifier
 from tilefuse_nb.codegen.statements import Buffer
+from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op
 
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
 
 
 class CudaKernel(CompiledKernel):
-    def __init__(self, module: Op, function: str | None, memory: int, device: Callable[[str], Device]) -> None:
-        super().__init__(module, function, memory, has_barriers=True)
+    def __init__(
+        self, module: Op, function: str | None, memory: int, agreement: Agreement, device: Callable[[str], Device]
+    ) -> None:
+        super().__init__(module, function, memory, agreement, has_barriers=True)
         kernels = make_kernels(self._lowered)
         for number, kernel in enumerate(kernels, 1):
             kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"

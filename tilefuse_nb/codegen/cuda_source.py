@@ -99,7 +99,7 @@ class _CudaPrinter(Printer):
         parameters += ["int* error"] if holds(kernel.body, Require) else []
         grid, block = (" x ".join(_size(id.upper) for id in ids) for ids in (kernel.blocks, kernel.threads))
         self.line(comment(f"A grid of {grid} blocks, each of {block} threads."))
-        self.line(f'extern "C" __global__ void __launch_bounds__({index.product(id.upper for id in kernel.threads)})')
+        self.line(f'extern "C" __global__ void __launch_bounds__({kernel.block_size})')
         with self.braces(f"{kernel.name}({', '.join(parameters)})"):
             self.shared_memory()
             (whole,) = kernel.body

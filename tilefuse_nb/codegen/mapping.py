@@ -19,6 +19,7 @@ from tilefuse_nb.codegen.statements import (
     Statement,
     bodies,
     nested,
+    value_of,
     walk,
 )
 from tilefuse_nb.codegen.views import delinearized, linearized
@@ -68,10 +69,6 @@ def _ids(name: str, sizes: Sequence[Index]) -> list[Counter]:
     return [Counter(f"{name}.{axis}", upper=size) for axis, size in zip("xyz", [*sizes, 1, 1, 1])]
 
 
-def _value(id: Counter) -> Index:
-    return 0 if id.upper == 1 else index.variable(id)
-
-
 def _bind(counters: Sequence[Counter], trips: Sequence[Index], body: Body, *conditions: Index) -> Bind:
     """Run the iteration that has these trip numbers, if the loops have one."""
     slacks = [*conditions, *(counter.trips - 1 - trip for counter, trip in zip(counters, trips))]
@@ -111,8 +108,8 @@ def plain_kernel(loops: Parallel) -> Launch:
     size = max(1, min(positions, _PLAIN_BLOCK)) if isinstance(positions, int) else _PLAIN_BLOCK
     blocks, threads = _ids("blockIdx", [simplify(index.ceildiv(positions, size))]), _ids("threadIdx", [size])
     thread = Counter("thread", upper=blocks[0].upper * size)
-    work = _numbered(loops.counters, _value(thread), nested(loops.reducing, loops.body))
-    whole = Bind({thread: _value(blocks[0]) * size + _value(threads[0])}, 0, [work], loops.op)
+    work = _numbered(loops.counters, value_of(thread), nested(loops.reducing, loops.body))
+    whole = Bind({thread: value_of(blocks[0]) * size + value_of(threads[0])}, 0, [work], loops.op)
     whole.is_elementwise = not loops.is_forall
     return Launch([whole], loops.op, blocks, threads)
 
@@ -125,10 +122,10 @@ def mapped_kernel(statement: Statement) -> Launch:
         counters, body = mapping.slowest_first, statement.body
         if mapping.is_linear:
             blocks = _ids("blockIdx", [_positions(counters)])
-            grid = _numbered(counters, _value(blocks[0]), [])
+            grid = _numbered(counters, value_of(blocks[0]), [])
         else:
             blocks = _ids("blockIdx", [mapping.axes[axis].trips if axis in mapping.axes else 1 for axis in range(3)])
-            grid = _bind(counters, [_value(blocks[axis]) for axis in sorted(mapping.axes, reverse=True)], [])
+            grid = _bind(counters, [value_of(blocks[axis]) for axis in sorted(mapping.axes, reverse=True)], [])
         grid.op = op
     block = _Block(_block_size(body))
     grid.values = {**grid.values, **block.numbering}
@@ -191,8 +188,8 @@ class _Block:
     def __init__(self, size: Sequence[int]) -> None:
         self.ids, self.size = _ids("threadIdx", size), math.prod(size)
         thread = Counter("thread", upper=self.size)
-        self.numbering = {thread: linearized([_value(id) for id in reversed(self.ids)], size[::-1])}
-        self.thread = _value(thread)
+        self.numbering = {thread: linearized([value_of(id) for id in reversed(self.ids)], size[::-1])}
+        self.thread = value_of(thread)
 
     def together(self, body: Body, member: Index, members: int, warp: Index | None = None) -> Body:
         """Statements that all the threads of the block run, or all those of one `warp`."""
@@ -229,7 +226,7 @@ class _Block:
             return _spread(loops.counters, member, members, nested(loops.reducing, loops.body))
         if _has_axes(mapping) and not is_in_warp:
             axes, spare = sorted(mapping.axes, reverse=True), {0, 1, 2} - {*mapping.axes}
-            trips, idle = [_value(self.ids[axis]) for axis in axes], [-_value(self.ids[axis]) for axis in spare]
+            trips, idle = [value_of(self.ids[axis]) for axis in axes], [-value_of(self.ids[axis]) for axis in spare]
             return _bind(mapping.slowest_first, trips, loops.body, *idle)
         count = most_trips(counter.trips for counter in loops.counters) or 0
         if count > WARP and (is_in_warp or mapping.level == "lane"):

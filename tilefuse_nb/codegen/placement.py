@@ -27,6 +27,7 @@ from tilefuse_nb.codegen.statements import (
     bodies,
     defined_in,
     nested,
+    value_of,
     walk,
     written_in,
 )
@@ -157,7 +158,7 @@ def _place_temporaries(kernel: Launch) -> Body:
         else:
             shape = [*(id.upper for id in ids), room]
             pool = Buffer(f"{buffer.name}_of_threads", buffer.element, index.product(shape))
-            thread = linearized([0 if id.upper == 1 else index.variable(id) for id in ids], shape)
+            thread = linearized([value_of(id) for id in ids], shape)
             scratch.append(Allocate(pool, temporary.op, shape))
             temporary.within = pool, thread * room
     return scratch

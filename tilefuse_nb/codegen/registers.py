@@ -29,6 +29,7 @@ from tilefuse_nb.codegen.statements import (
     nested,
     rewritten,
     walk,
+    written_in,
 )
 from tilefuse_nb.codegen.views import linearized
 from tilefuse_nb.ir import index
@@ -53,9 +54,8 @@ def in_order(body: Body, fits: Fits, threaded: Collection[Statement] = ()) -> Bo
         if loops.is_forall:
             return nested(loops.counters, loops.body, op=loops.op)
         elements = most_trips(counter.trips for counter in loops.counters)
-        outputs = [access.buffer for access, _ in accesses_in(loops.body) if is_write(access)]
         order = [*loops.reducing, *loops.counters]
-        if elements is None or not all(fits(elements, buffer) for buffer in outputs):
+        if elements is None or not all(fits(elements, buffer) for buffer in written_in(loops.body)):
             order.sort(key=lambda counter: counter.serial)
         return nested(order, loops.body, loops.counters, loops.op)
 
@@ -140,18 +140,19 @@ def _promote(before: Body, loop: Loop, fits: Fits) -> Body:
             before.insert(start, Allocate(local, write.op, tile.shape))
             filled.move_to(local)
         else:
-            before += [Allocate(local, write.op, tile.shape), _copy(tile, local, write, loop, is_back=False)]
-            tile.move_to(local)
+            before += _load_before(loop, tile, local, write)
     return after
 
 
 def copy_once_before(loop: Loop, buffer: Buffer, tile: Tile) -> Body:
     """Make the loop read a dense copy of its tile. Returns the statements that fill the copy."""
-    local, read = (
-        Buffer(f"{buffer.name}_dense", buffer.element, math.prod(tile.shape), "local"),
-        next(iter(tile.counters)),
-    )
-    before: Body = [Allocate(local, read.op, tile.shape), _copy(tile, local, read, loop, is_back=False)]
+    local = Buffer(f"{buffer.name}_dense", buffer.element, math.prod(tile.shape), "local")
+    return _load_before(loop, tile, local, next(iter(tile.counters)))
+
+
+def _load_before(loop: Loop, tile: Tile, local: Buffer, access: Access) -> Body:
+    """Move the loop's accesses to `local`. Returns the statements that make and fill it."""
+    before: Body = [Allocate(local, access.op, tile.shape), _copy(tile, local, access, loop, is_back=False)]
     tile.move_to(local)
     return before
 

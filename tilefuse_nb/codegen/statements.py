@@ -184,6 +184,10 @@ class Launch(Statement):
     shared: dict[Buffer, Index] = field(default_factory=dict)  # the byte at which each starts
     shared_bytes: Index = 0
 
+    @property
+    def block_size(self) -> int:
+        return index.constant_of(index.product(id.upper for id in self.threads))
+
 
 @dataclass(eq=False)
 class Function:
@@ -249,6 +253,11 @@ def rewritten(body: Body, rewrite: Callable[[Statement], Body]) -> Body:
         for inner in bodies(statement):
             inner[:] = rewritten(inner, rewrite)
     return [new for statement in body for new in rewrite(statement)]
+
+
+def value_of(counter: Counter) -> Index:
+    """For one that counts from 0. With a single trip it gets no loop, and is just 0."""
+    return 0 if counter.upper == 1 else index.variable(counter)
 
 
 def counters_of(statement: Statement) -> list[Counter]:

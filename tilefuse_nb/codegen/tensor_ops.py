@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, outer_bound, simplify
 from tilefuse_nb.codegen.builder import LOOP_NAMES, MISFIT, Builder, may_be_huge, rule, zero
-from tilefuse_nb.codegen.statements import Assign, Compute, Float, If, Loop, Parallel
+from tilefuse_nb.codegen.statements import Assign, Compute, Float, If, Loop, Parallel, value_of
 from tilefuse_nb.codegen.views import View
 from tilefuse_nb.engine.data import dtype_of
 from tilefuse_nb.ir import index
@@ -232,7 +232,7 @@ def _structured(builder: Builder, op: Op) -> list[View]:
     operands = [*(builder.value(value) for value in op.values("ins")), *results]
     tensors = [(view, map) for view, map in zip(operands, structure.maps) if isinstance(view, View)]
     counters = [Counter(name, upper=size) for name, size in zip(structure.loop_names, _domain(builder, op, tensors))]
-    point = [0 if counter.upper == 1 else index.variable(counter) for counter in counters]
+    point = [value_of(counter) for counter in counters]
 
     free = [loop for loop in structure.maps[-1].positions if loop is not None]  # in the order of the result
     free = [loop for loop in free if all(_indexes_alone(loop, map) for map in structure.output_maps)]
@@ -277,7 +277,7 @@ def _check_subscripts(
     builder: Builder, op: Op, view: View, map: AffineMap, counters: Sequence[Counter], loops: Parallel
 ) -> None:
     """A sum of loops is checked at its two ends, before the loops. Any other subscript is checked at each point."""
-    point = [0 if counter.upper == 1 else index.variable(counter) for counter in counters]
+    point = [value_of(counter) for counter in counters]
     for result, loop, at, size in zip(map.results, map.positions, map(point), view.sizes):
         slacks = _within([at], [size]) if loop is None else []
         if is_linear(result):

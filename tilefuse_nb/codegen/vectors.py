@@ -21,6 +21,7 @@ from tilefuse_nb.codegen.statements import (
     defined_in,
     rewritten,
     substituted,
+    value_of,
 )
 from tilefuse_nb.ir import index
 
@@ -55,7 +56,7 @@ def _vectorized(loop: Loop) -> Body:
     if strip == 1:
         return [loop]
     strips = Counter(f"{counter.name}_vector", upper=counter.upper // strip)
-    lane, start = Counter(counter.name, upper=strip), 0 if strips.upper == 1 else index.variable(strips) * strip
+    lane, start = Counter(counter.name, upper=strip), value_of(strips) * strip
     loads, elements, stores = Body(), Body(), Body()
     is_copy = copy_in(loop.body) and min(widths.values()) > 1  # what is loaded is stored as it is
     for statement, width in widths.items():

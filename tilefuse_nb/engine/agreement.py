@@ -20,7 +20,7 @@ from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 
 class Agreement:
-    def __init__(self, function: Op | None = None) -> None:
+    def __init__(self, function: Op | None) -> None:
         self._arguments = function.body.arguments if function else []
         self._pairs: dict[tuple[Index, Index], Op] = {}
         is_dynamic = any(argument.type.is_ranked and None in argument.type.shape for argument in self._arguments)

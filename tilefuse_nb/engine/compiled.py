@@ -17,7 +17,7 @@ from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import accumulating_loops
 from tilefuse_nb.engine.closeness import ROUNDING, TOLERANCE, are_close, typical
 from tilefuse_nb.engine.data import Array, CannotRun, Data
-from tilefuse_nb.engine.kernel import execute
+from tilefuse_nb.engine.kernel import as_tuple, execute
 from tilefuse_nb.engine.loops import loop_ranges
 from tilefuse_nb.engine.machine import RULES, Machine
 from tilefuse_nb.engine.structured import domain_at_run_time
@@ -38,7 +38,11 @@ def run_kernel(
         results = make()(*arguments)
     except Error as error:
         raise CannotRun(f"the {backend} backend cannot run it: {error.message}", hint=error.hint) from None
-    results = results if isinstance(results, tuple) else (results,)
+    return as_data(as_tuple(results), expected)
+
+
+def as_data(results: Sequence[Any], expected: Sequence[Data]) -> list[Data]:
+    """A kernel's results, in the types of those that they are compared with."""
     return [Data(np.asarray(got).astype(want.array.dtype)) for got, want in zip(results, expected, strict=True)]
 
 

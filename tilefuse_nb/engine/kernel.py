@@ -115,15 +115,17 @@ def as_results(function: Op, arrays: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """What a kernel returned, with one entry for each result."""
+    return results if isinstance(results, tuple) else (results,)
+
+
 class NumpyKernel:
     """A function of a program, to call with arrays."""
 
-    _agreement = Agreement()
-
-    def __init__(self, module: Op, function: str | None, memory: int, work: int) -> None:
+    def __init__(self, module: Op, function: str | None, memory: int, work: int, agreement: Agreement) -> None:
         self._module, self._function = module, choose_function(runnable(module), function)
-        check_limits(memory, work)
-        self._limits = memory, work
+        self._limits, self._agreement = (memory, work), agreement
 
     @property
     def source(self) -> str:

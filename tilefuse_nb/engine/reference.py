@@ -10,7 +10,7 @@ import numpy as np
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.engine import compiled, inputs
 from tilefuse_nb.engine.data import CannotRun
-from tilefuse_nb.engine.kernel import as_arguments
+from tilefuse_nb.engine.kernel import as_arguments, as_tuple
 from tilefuse_nb.engine.machine import Machine
 from tilefuse_nb.engine.open_sizes import settle
 from tilefuse_nb.engine.sizes import SizeChooser
@@ -56,11 +56,10 @@ class Reference:
 
     def mismatch(self, kernel: Callable[..., Any]) -> str:
         """What is wrong with the kernel's results, or nothing."""
-        results, expected = kernel(*self.arguments), self._trial.expected
-        arrays = results if isinstance(results, tuple) else (results,)
+        arrays, expected = as_tuple(kernel(*self.arguments)), self._trial.expected
         if (shapes := [np.shape(array) for array in arrays]) != (right := [want.array.shape for want in expected]):
             return f"its results have the shapes {shapes}, not {right}"
-        actual = compiled.run_kernel(lambda: lambda: arrays, "", (), expected)
+        actual = compiled.as_data(arrays, expected)
         masks, tolerance = compiled.judge(self._function, self._function, self._trial, actual, self._machine)
         for number, wrong in enumerate(masks):
             if wrong.any():
