@@ -50,12 +50,8 @@ def over_warps_or_threads(s):
 
 def promote_operand(s):
     if op := s.target([op for op in s.structured if is_inside(op, "block")]):
-        (operand,) = s.define(f"get_operand {s.handle(op)}[{s.random.randrange(len(op.operands))}]")
-        (shared,) = s.define(f"promote_tensor {operand}")
-        if s.chance(0.5) or is_inside(op, "thread"):
-            return s.lines.pop()
-        (copy,) = s.define(f"get_defining_op {shared}")
-        return f"map_copy_to_threads {copy} total_num_threads = {s.choose([2, 4, 8])} desired_bit_alignment = 128"
+        position = s.random.randrange(len(op.operands))
+        return steps.promotion(s, op, position, is_mapped=not (s.chance(0.5) or is_inside(op, "thread")), bits=128)
 
 
 def fuse_thread_loops(s):

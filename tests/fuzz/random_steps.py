@@ -331,12 +331,17 @@ def through_shared_memory(s):
 def promote_tensor(s):
     if op := s.target(s.structured):
         position = s.choose([n for n, value in enumerate(op.operands) if value.type.is_tensor])
-        (operand,) = s.define(f"get_operand {s.handle(op)}[{position}]")
-        (promoted,) = s.define(f"promote_tensor {operand}")
-        if s.chance(0.6):
-            return s.lines.pop()
-        (copy,) = s.define(f"get_defining_op {promoted}")
-        return f"map_copy_to_threads {copy} total_num_threads = {s.choose([2, 4, 8])} desired_bit_alignment = 64"
+        return promotion(s, op, position, is_mapped=not s.chance(0.6), bits=64)
+
+
+def promotion(s, op, position, is_mapped, bits):
+    """Promotes one operand, and perhaps spreads its copy over threads."""
+    (operand,) = s.define(f"get_operand {s.handle(op)}[{position}]")
+    (promoted,) = s.define(f"promote_tensor {operand}")
+    if not is_mapped:
+        return s.lines.pop()
+    (copy,) = s.define(f"get_defining_op {promoted}")
+    return f"map_copy_to_threads {copy} total_num_threads = {s.choose([2, 4, 8])} desired_bit_alignment = {bits}"
 
 
 def hoist_subsets(s):
