@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tilefuse_nb import ir
+from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.extending.views import (
@@ -186,7 +187,7 @@ class Editor:
     ) -> Rewriter:
         """The rewriter, ready to build from these values and indices."""
         point = at or self._point
-        if not point or not any(outer.name == "func.func" for outer in point.ancestors()):
+        if not point or not function_of(point):
             hint = "Say where with `before`, `after` or `inside`, given an op of a function."
             raise Error("there is no place for new ops", hint=hint)
         atoms = (atom.tensor if isinstance(atom, Size) else atom for atom in index.variables(*indices))

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.extending.editor import Editor
@@ -104,7 +105,7 @@ def _define_pattern(function: Callable[..., Any], op_names: Sequence[str], limit
         applied = sum(done.startswith(prefix) for done in rewriter.rewrites)
         if applied == limit:
             return False
-        edit, text = Editor(rewriter, list(op.ancestors())[-1], op), f"{prefix}{op}"
+        edit, text = Editor(rewriter, module_of(op), op), f"{prefix}{op}"
         with _running(function, edit):
             function(edit, Op(op, rewriter))
         if edit._has_edited:

@@ -87,7 +87,7 @@ def _draw_panels(
         raise Error("its outermost loop has no iterations")
     shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
     side = _SIDE + (len(grids) + len(producers) <= 2) * (170 if len(trace.axes) == 1 else 50)
-    frames = [shelf.add([grid.panel(side)._replace(caption=_caption(subject, grid))])[0] for grid in grids]
+    frames = [shelf.add([_panel(subject, grid, side)])[0] for grid in grids]
     needs = _Needs(subject, grids, producers)
     counts = needs.add_heat_maps(shelf, side)
     for grid, frame in zip(grids, frames):
@@ -115,8 +115,9 @@ def _makers_of(op: Op) -> list[Op]:
     return [maker for operand in op.operands for maker in makers(operand)]
 
 
-def _caption(subject: Subject, grid: Grid) -> str:
-    return grid.panel(0).caption if grid.depth else f"of the consumer, {subject.result_name(grid.trace.op)}"
+def _panel(subject: Subject, grid: Grid, side: int) -> Panel:
+    panel = grid.panel(side)
+    return panel if grid.depth else panel._replace(caption=f"of the consumer, {subject.result_name(grid.trace.op)}")
 
 
 def _tally(producer: Producer) -> str:
@@ -178,9 +179,9 @@ class _Needs:
         owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[: grid.depth]]
 
         def spot(tile: Tile) -> Spot:
-            marks, needs = list[Mark](), list[str]()
+            marks, needs, number = list[Mark](), list[str](), tiles.index(tile)
             for producer, frame, each in zip(self.producers, self.frames, regions):
-                needed, made = each[tiles.index(tile)]
+                needed, made = each[number]
                 if needed is not None and not tile.is_empty:
                     shown = [(style, box) for style, box in (("made", made), ("selected", needed)) if box is not None]
                     marks += [Box(style, frame.place(box, SMALLEST_MARK)) for style, box in shown if frame.shows(box)]

@@ -42,7 +42,7 @@ class Grid:
                 place[axis] = [start, start + size]
         return place
 
-    def panel(self, longest: int, title: str = "") -> Panel:
+    def panel(self, longest: int) -> Panel:
         level, names = self.level, self.trace.names
         frames, spans = [], []  # a span includes the empty tiles past the frame's end
         for axis in level.axes:
@@ -60,7 +60,7 @@ class Grid:
         space = f"iteration space {by(names)}" if 0 < len(names) <= 3 else "iteration space"
         # Nothing that sets the panel's width may change with the selection, or panels would move under the pointer.
         return Panel(
-            title=title or (counted(level.trips, level.band.noun) if level.band.names else "not tiled"),
+            title=counted(level.trips, level.band.noun) if level.band.names else "not tiled",
             caption=f"in the marked {self._outer}" if self._outer else space,
             rulers=rulers,
             footer=level.size_text,
