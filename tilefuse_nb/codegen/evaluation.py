@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.codegen.statements import Assign, Compute, Float
-from tilefuse_nb.engine.data import Data, dtype_of
-from tilefuse_nb.engine.machine import RULES, Machine
+from tilefuse_nb.engine.data import dtype_of
+from tilefuse_nb.engine.one_op import results_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 
@@ -41,9 +40,7 @@ class Evaluator:
         self.values[assign.variable] = self.scalar(assign.value, dtype_of(assign.variable.type))
 
     def compute(self, compute: Compute) -> None:
-        machine = Machine(limits.RUN_MEMORY, limits.RUN_WORK)
-        for name, operand in zip(compute.op.operands, compute.operands):
-            machine.values[name] = Data(np.asarray(self.scalar(operand, dtype_of(name.type))))
-        with np.errstate(all="ignore"):
-            for variable, result in zip(compute.results, RULES[compute.op.name](machine, compute.op)):
-                self.values[variable] = result.array[()]
+        pairs = zip(compute.op.operands, compute.operands)
+        operands = [np.asarray(self.scalar(operand, dtype_of(name.type))) for name, operand in pairs]
+        for variable, result in zip(compute.results, results_of(compute.op, operands)):
+            self.values[variable] = result[()]

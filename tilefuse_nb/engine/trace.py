@@ -7,15 +7,17 @@ on the iterations that a query names, so a nest of 10^8 tiles costs no more than
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, size_of
+from tilefuse_nb.engine import scalars
 from tilefuse_nb.engine.nests import loops_around
+from tilefuse_nb.engine.one_op import results_of
 from tilefuse_nb.engine.open_sizes import comes_from_data, default_for
 from tilefuse_nb.engine.placement import (
     Origins,
@@ -27,42 +29,16 @@ from tilefuse_nb.engine.placement import (
 )
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import constant_value, predicate
+from tilefuse_nb.ir.affine import dim
+from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.dialects.scf import carried, loop_of
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.types import INDEX
 
 Integers = NDArray[np.int64]
 
 _SAMPLES = 2**18  # evaluations of one span; past that, inner loops are sampled at their two ends
-
-_SPELLINGS: dict[str, Callable[..., Any]] = {
-    "* arith.muli": lambda *factors: reduce(np.multiply, factors),
-    "min arith.minsi arith.minui": lambda *values: reduce(np.minimum, values),
-    "max arith.maxsi arith.maxui": lambda *values: reduce(np.maximum, values),
-    "floordiv arith.floordivsi arith.divui": np.floor_divide,
-    "ceildiv arith.ceildivsi arith.ceildivui": lambda a, b: -(-a // b),
-    "mod arith.remui": np.mod,
-    "arith.divsi": lambda a, b: (a - np.fmod(a, b)) // b,
-    "arith.remsi": np.fmod,
-    "arith.addi": np.add,
-    "arith.subi": np.subtract,
-    "arith.andi": np.bitwise_and,
-    "arith.ori": np.bitwise_or,
-    "arith.xori": np.bitwise_xor,
-    "arith.shli": np.left_shift,
-    "arith.shrui arith.shrsi": np.right_shift,
-    "arith.select": np.where,
-    "math.absi": np.abs,
-    "arith.index_cast arith.index_castui arith.extsi arith.extui": lambda value: value,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "slt ult": np.less,
-    "sle ule": np.less_equal,
-    "sgt ugt": np.greater,
-    "sge uge": np.greater_equal,
-}
-_FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name in names.split()}
 
 
 class Tiles(NamedTuple):
@@ -134,7 +110,7 @@ class Trace:
             return None  # the caller gives one value, for all iterations
         if (constant := constant_value(atom)) is not None:
             return [self._meanings.setdefault(atom, int(constant))]
-        if op.name in _FUNCTIONS or op.name == "arith.cmpi":
+        if _is_integer_arithmetic(op):
             return [index.variable(operand) for operand in op.operands]
         if (meaning := expression(atom)) != index.variable(atom):
             return [self._meanings.setdefault(atom, meaning)]
@@ -163,14 +139,14 @@ class Trace:
         return [number for number, loop in enumerate(self.ranges) if loop.variable in needed]
 
     def evaluate(self, expression: Index, known: dict[Atom, Any]) -> Integers:
-        total = np.asarray(index.constant_of(expression))
+        total: Any = index.in_64_bits(index.constant_of(expression))
         for atom, factor in index.terms_of(expression).items():
             if atom not in known:
                 arguments = [self.evaluate(argument, known) for argument in self._arguments(atom) or ()]
-                with np.errstate(divide="ignore"):
-                    known[atom] = arguments[0] if atom in self._meanings else _numpy_function(atom)(*arguments)
-            total = total + known[atom] * factor
-        return total
+                known[atom] = arguments[0] if atom in self._meanings else _computed(atom, arguments)
+            term = known[atom] if factor == 1 else np.multiply(known[atom], index.in_64_bits(factor))
+            total = term if isinstance(total, int) and not total else np.add(total, term)
+        return np.asarray(total)
 
     def passes_guards(self, known: dict[Atom, Any]) -> Any:
         """In which of these iterations every scf.if around the op takes its branch."""
@@ -179,13 +155,19 @@ class Trace:
             passes = passes & ((self.evaluate(condition, known) != 0) == branch)
         return passes
 
+    def _bound(self, bound: Index, variable: Value, known: dict[Atom, Any]) -> Integers:
+        value = self.evaluate(bound, known)
+        return value if variable.type == INDEX else _as_compared(value, variable)
+
     def trip_counts(self, number: int, known: dict[Atom, Any]) -> Integers:
-        lower, upper, step = (self.evaluate(bound, known) for bound in self.ranges[number][1:])
+        loop = self.ranges[number]
+        lower, upper, step = (self._bound(bound, loop.variable, known) for bound in loop[1:])
         return np.asarray(np.maximum(-((lower - upper) // np.maximum(step, 1)), 0))
 
     def enter(self, number: int, iteration: ArrayLike, known: dict[Atom, Any]) -> None:
         variable, lower, _, step = self.ranges[number]
-        known[variable] = self.evaluate(lower, known) + self.evaluate(step, known) * np.asarray(iteration)
+        first, stride = self._bound(lower, variable, known), self._bound(step, variable, known)
+        known[variable] = first + stride * np.asarray(iteration)
 
     def at(self, iterations: Sequence[ArrayLike]) -> dict[Atom, Any]:
         known: dict[Atom, Any] = dict(self._given)
@@ -261,8 +243,28 @@ class Traces:
         return self._traces[op]
 
 
-def _numpy_function(atom: Atom) -> Callable[..., Any]:
+def _is_integer_arithmetic(op: Op) -> bool:
+    return op.name.startswith(("arith.", "math.")) and all(value.type.is_integer for value in op.operands)
+
+
+def _computed(atom: Atom, arguments: list[Integers]) -> Integers:
+    """The engine says what each op means, so that a tile is counted and drawn as it runs."""
     if isinstance(atom, Call):
-        return _FUNCTIONS[atom.function]
+        if atom.function in index.DIVISIONS:  # an iteration that never runs may have any divisor
+            arguments = [arguments[0], np.maximum(arguments[1], 1)]
+        return scalars.evaluate(_call_of(atom.function, len(arguments)), arguments)
     assert isinstance(atom, Value) and atom.op
-    return _FUNCTIONS[predicate(atom.op) if atom.op.name == "arith.cmpi" else atom.op.name]
+    operands = [scalars.wrapped(argument, operand.type) for argument, operand in zip(arguments, atom.op.operands)]
+    return results_of(atom.op, operands)[atom.number].astype(np.int64, copy=False)
+
+
+@lru_cache
+def _call_of(function: str, arguments: int) -> Index:
+    return index.variable(Call(function, tuple(map(dim, range(arguments)))))
+
+
+def _as_compared(bound: Integers, variable: Value) -> Integers:
+    """A loop over a narrow integer reads its bounds in that type, and with `unsigned` has none below 0."""
+    loop, bits = loop_of(variable), variable.type.bits
+    view = scalars.unsigned if loop and "unsignedCmp" in loop.attributes else scalars.signed
+    return view(scalars.wrapped(bound, variable.type), bits).astype(np.int64)
