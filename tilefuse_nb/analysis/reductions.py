@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import NamedTuple
 
+from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.affine import dims_in, is_linear
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.scalar import predicate
@@ -23,6 +25,8 @@ _FLOAT_IDENTITIES = {
 }
 _INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
 _COMBINERS = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
+_ORDERS = ("gt", "ge", "lt", "le")
+_LARGEST = {"f16": 65504.0, "bf16": (2 - 2**-7) * 2.0**127, "f32": (2 - 2**-23) * 2.0**127, "f64": sys.float_info.max}
 
 
 class Reduction(NamedTuple):
@@ -33,13 +37,28 @@ class Reduction(NamedTuple):
 
     @property
     def identity(self) -> Number:
-        return identity_of(self.combiner.name, self.term.type)
+        """To a combiner that promises to meet no NaN or no infinity, those are poison."""
+        name, type = self.combiner.name.removeprefix("arith."), self.term.type
+        half = 1 << type.bits - 1
+        identity = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}[name]
+        if math.isnan(identity) and promises(self.combiner, "nnan"):
+            identity = -math.inf if name == "maxnumf" else math.inf
+        if math.isinf(identity) and promises(self.combiner, "ninf"):
+            identity = math.copysign(_LARGEST.get(type.text, identity), identity)
+        return number_in(type, identity)
 
 
-def identity_of(combiner: str, type: Type) -> Number:
-    name, half = combiner.removeprefix("arith."), 1 << type.bits - 1
-    identities: dict[str, float] = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}
-    return Number.of(identities[name], type)
+def number_in(type: Type, number: float) -> Number:
+    if not math.isfinite(number) and type.text not in _LARGEST:
+        raise Error(f"{number} is not a number of type {type}", hint="Reduce in f16, bf16, f32 or f64.")
+    half = 1 << max(type.bits - 1, 0)
+    return Number.of(number if type.is_float else (int(number) + half) % (2 * half) - half, type)
+
+
+def promises(op: Op, flag: str) -> bool:
+    """Whether the op has this `fastmath` or `overflow` flag, such as `nnan` or `nsw`."""
+    flags = op.attributes.get("overflowFlags" if flag in ("nsw", "nuw") else "fastmath")
+    return flags is not None and not {flag, "fast"}.isdisjoint(word.strip() for word in flags.inner.split(","))
 
 
 def reduction_into(structure: Structure, output: int) -> Reduction | None:
@@ -92,11 +111,13 @@ def _commutes_otherwise(structure: Structure, output: int) -> bool:
     if op.name == "arith.select":  # a maximum or minimum, spelt as a comparison
         condition, *choices = op.operands
         compare = condition.made_by("arith.cmpf", "arith.cmpi")
-        is_extreme = (
-            compare and set(compare.operands) == set(choices) and predicate(compare)[-2:] in ("gt", "ge", "lt", "le")
-        )
+        if not compare or set(compare.operands) != set(choices) or predicate(compare)[-2:] not in _ORDERS:
+            return False
+        # A NaN must lose every comparison. One that got in would be replaced by whatever came next.
+        on_nan = choices[0] if predicate(compare).startswith("u") else choices[1]
+        skips_nan = compare.name == "arith.cmpi" or on_nan is accumulator or promises(compare, "nnan")
         terms = [choice for choice in choices if choice is not accumulator]
-        return bool(is_extreme) and len(terms) == 1 and not depends_on(terms[0], structure.accumulators)
+        return skips_nan and len(terms) == 1 and not depends_on(terms[0], structure.accumulators)
     # A chain of sums and differences, such as (output + a) - b.
     while op and op.name in ("arith.addf", "arith.subf", "arith.addi", "arith.subi"):
         running = [operand for operand in op.operands if depends_on(operand, structure.accumulators)]

@@ -3,47 +3,27 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most, simplify, static_bound
+from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.indices import whole
-from tilefuse_nb.analysis.reductions import reduction_into
-from tilefuse_nb.errors import count
+from tilefuse_nb.analysis.reductions import Reduction, number_in, reduction_into
+from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.attributes import UNIT, Number
-from tilefuse_nb.ir.dialects.scalar import constant_value
+from tilefuse_nb.ir.dialects.scalar import PREDICATES, constant_value
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.generics import structured
+from tilefuse_nb.ir.types import I1, INDEX
+from tilefuse_nb.passes.generics import generalize, structured
+from tilefuse_nb.passes.padded_terms import fold, is_neutral
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tileable.structured import Structured
-
-_ROWS: list[tuple[str, Callable[..., float]]] = [
-    ("arith.addf arith.addi", operator.add),
-    ("arith.subf arith.subi", operator.sub),
-    ("arith.mulf arith.muli", operator.mul),
-    ("arith.extf arith.truncf arith.extsi arith.sitofp", operator.pos),
-    ("arith.extui arith.uitofp", lambda x: x if x >= 0 else math.nan),
-    ("math.absf math.absi", abs),
-    ("arith.negf", operator.neg),
-    ("math.exp", lambda x: math.exp(min(x, 700))),
-]
-_FOLDS = {name: function for names, function in _ROWS for name in names.split()}
-_NEEDS_REAL_DATA = (
-    "tensor.extract",
-    "func.call",
-    "cf.assert",
-    "arith.divs",
-    "arith.divu",
-    "arith.rems",
-    "arith.remu",
-    "arith.ceildiv",
-    "arith.floordiv",
-)
 
 
 class Padded(NamedTuple):
@@ -66,7 +46,8 @@ def pad(
     extents = _padded_domain(target, multiples)
     grown = [loop for loop in multiples if not at_most(extents[loop], target.domain[loop])]
     _check_subscripts(maps, grown)
-    _check_padding(target, grown, values)
+    _check_body(target, grown)
+    harms = _harms_to_mask(target, grown, values)
 
     rewriter.before(op)
     operands, pads = [], []
@@ -79,6 +60,8 @@ def pad(
             operand = pads[-1].result
         operands.append(operand)
     padded = target.copy(ins=operands[: target.inputs], outs=operands[target.inputs :])
+    if harms:
+        _mask(target, padded, harms)
     results = [
         _cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.values("outs"))
     ]
@@ -144,64 +127,88 @@ def _pad_to(
     return pad
 
 
-def _check_padding(target: Structured, grown: Sequence[int], values: Sequence[Number]) -> None:
-    """Added iterations of a parallel loop are cut off again. Those of a reduction must change nothing."""
+# Added iterations of a parallel loop are cut off again. Those of a reduction must change nothing.
+
+
+class _Harm(NamedTuple):
+    """The steps that padding adds to a loop may change a result."""
+
+    loop: int
+    result: int
+    reduction: Reduction
+    term: float | None  # what each would combine into it, if that is known
+
+
+def _check_body(target: Structured, grown: Sequence[int]) -> None:
     op, structure, rewriter = target.op, target.structure, target.rewriter
-    touchy = [inner for outer in structure.body for inner in outer.walk() if inner.name.startswith(_NEEDS_REAL_DATA)]
-    if grown and any(
-        inner.name == "tensor.extract" or not all(constant_value(v) for v in inner.operands[1:]) for inner in touchy
-    ):
+    if grown and (touchy := next(fallible_ops(structure.body), None)):
         rewriter.refuse(
-            f"the body of {op} has a {touchy[0].name}, which the padding could send out of bounds or make fail",
+            f"the body of {op} has a {touchy.name}, which the padding could send out of bounds or make fail",
             "Peel the loop instead, with loop.peel.",
         )
-    for loop in grown:
-        known = {
-            argument: value.value
-            for argument, map, value in zip(structure.body.arguments[: target.inputs], structure.maps, values)
-            if loop in map.positions
-        }
-        for number, map in enumerate(structure.output_maps):
-            if loop in map.positions:
-                continue
-            name, reduction = structure.loop_names[loop], reduction_into(structure, number)
-            if not reduction:
-                message = f"padding adds steps to the loop `{name}` of {op}, and no value would make them harmless"
-                rewriter.refuse(message, f"Leave {loop} out of padding_dimensions.")
-                continue
-            term, combiner = _fold(reduction.term, known), reduction.combiner.name
-            is_beaten = _never_beats(known.get(reduction.term), combiner, op.values("outs")[number])
-            if not is_beaten and not _is_neutral(term, combiner, reduction.identity):
-                identity, added = reduction.identity, "real data" if term is None else term
-                rewriter.refuse(
-                    f"padding adds steps to the loop `{name}` of {op}, and each would combine {added} into "
-                    f"the result with {combiner}, whose identity is {identity.value}",
-                    f"Pad so that the term is `{identity}`, or leave {loop} out of padding_dimensions.",
-                )
+    for loop, (number, map) in product(grown, enumerate(structure.output_maps)):
+        if loop not in map.positions and not reduction_into(structure, number):
+            rewriter.refuse(
+                f"padding adds steps to the loop `{structure.loop_names[loop]}` of {op}, and no value would make "
+                "them harmless",
+                f"Leave {loop} out of padding_dimensions.",
+            )
 
 
-def _is_neutral(term: float | None, combiner: str, identity: Number) -> bool:
-    if term is None:
-        return False
-    if combiner.endswith("numf"):  # these skip a NaN, and an infinity never wins
-        return math.isnan(term) or term == (-math.inf if "max" in combiner else math.inf)
-    return term == identity.value if identity.type.is_float else (term - identity.value) % 2**identity.type.bits == 0
+def _harms(target: Structured, grown: Sequence[int], values: Sequence[Number]) -> Iterator[_Harm]:
+    op, structure = target.op, target.structure
+    for loop, (number, output) in product(grown, enumerate(structure.output_maps)):
+        if loop in output.positions or not (reduction := reduction_into(structure, number)):
+            continue
+        known = {}  # under a subscript such as `i + k`, an added step still reads real elements
+        for argument, operand, map, value in zip(structure.body.arguments, op.values("ins"), structure.maps, values):
+            if (element := value.value if loop in map.positions else constant_value(operand)) is not None:
+                known[argument] = element
+        term = fold(structure.body, known, reduction.term)
+        if not is_neutral(term, reduction, op.results[number]):
+            yield _Harm(loop, number, reduction, term)
 
 
-def _never_beats(term: float | None, combiner: str, output: Value) -> bool:
-    """A maximum that starts from a constant is not changed by a term up to that constant. Likewise a minimum."""
-    fill = output.made_by("linalg.fill")
-    start = constant_value(fill.operands[0]) if fill and fill.operands[0].type == output.type.element else None
-    if term is None or start is None:
-        return False
-    return (combiner == "arith.maximumf" and term <= start) or (combiner == "arith.minimumf" and term >= start)
+def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Number]) -> list[_Harm]:
+    """Where another padding would do, the user should choose that. Where none would, we mask the added steps."""
+    harms = list(_harms(target, grown, values))
+    if not harms:
+        return []
+    op, (loop, _, reduction, term) = target.op, harms[0]
+    cause = (
+        f"padding adds steps to the loop `{target.loop_names[loop]}` of {op}, and each would combine "
+        f"{'a term that is not always neutral' if term is None else term} into the result with "
+        f"{reduction.combiner.name}, whose identity is {reduction.identity.value}"
+    )
+    for number in (reduction.identity.value, 0, 1, -math.inf, math.inf):
+        with suppress(Error):  # not every type has every number
+            others = [number_in(value.type, number) for value in values[: target.inputs]] + [*values[target.inputs :]]
+            if not any(_harms(target, grown, others)):
+                break
+    else:
+        if term is None and reduction.term.type.is_float:
+            cause += " (even 0 * x is NaN where x is infinite)"
+        becomes = "" if op.name == "linalg.generic" else ", in a linalg.generic"
+        return harms if target.rewriter.avoids(cause, f"the added steps are masked{becomes}") else []
+    target.rewriter.refuse(
+        cause, f"Write `padding_values = [{', '.join(map(str, others))}]`, or leave {loop} out of padding_dimensions."
+    )
+    return []
 
 
-def _fold(value: Value, known: Mapping[Value, float]) -> float | None:
-    """The value where the padded operands hold their padding. Like a reordered sum, `0 * x` takes x to be finite."""
-    if value in known or not value.op or value.op.name not in _FOLDS:
-        return known.get(value, constant_value(value))
-    operands = [_fold(operand, known) for operand in value.op.operands]
-    if None in operands:
-        return 0 if value.op.name.startswith("arith.mul") and 0 in operands else None
-    return _FOLDS[value.op.name](*operands)
+def _mask(target: Structured, padded: Op, harms: Sequence[_Harm]) -> None:
+    """`out + term` becomes `out + (k < size ? term : 0)`."""
+    rewriter, outside = target.rewriter, target.rewriter.point
+    sizes = {harm.loop: rewriter.value(target.domain[harm.loop], "size") for harm in harms}
+    generalize(padded)
+    less = {"predicate": PREDICATES["arith.cmpi"].index("slt")}
+    for harm in harms:
+        reduction, name = reduction_into(structured(padded), harm.result), target.loop_names[harm.loop]
+        assert reduction
+        rewriter.before(reduction.combiner)
+        step = rewriter.make("linalg.index", {}, INDEX, name, {"dim": harm.loop})
+        is_real = rewriter.make("arith.cmpi", {"operands": [step, sizes[harm.loop]]}, I1, f"{name}_is_real", less)
+        choice = [is_real, reduction.term, rewriter.constant(reduction.identity, "identity")]
+        masked = rewriter.make("arith.select", {"operands": choice}, reduction.term.type, "masked")
+        reduction.combiner.replace_operands({reduction.term: masked})
+    rewriter.before(outside)

@@ -192,10 +192,13 @@ def check_order(target: Tileable, cuts: dict[int, Index]) -> None:
 
 def refuse_reordering(target: Tileable) -> None:
     first, *others = (f"`{target.loop_names[loop]}`" for loop in target.accumulating_loops())
+    hint = f"Keep those loops in their order, and cut only the first, {first}."
+    if any(op.name == "arith.cmpf" for op in target.op.walk()):
+        hint += " A maximum by cmpf and select counts only if a NaN never replaces the output. Try arith.maximumf."
     target.rewriter.refuse(
         f"this changes the order of the loops {', '.join([first, *others])} of {target.op}, and its body depends on "
         "that order: it is not a sum, product, minimum or maximum into its output",
-        f"Keep those loops in their order, and cut only the first, {first}.",
+        hint,
     )
 
 

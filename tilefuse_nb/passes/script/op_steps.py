@@ -199,7 +199,11 @@ def _padding_value(given: Attribute, type: Type) -> Number:
 
 @transform("structured.pad", consumes=["target"])
 def pad(line: Line) -> Payloads:
-    """Pads operands up to static sizes. A padding that would change a reduction's result is refused.
+    """Pads operands up to static sizes. The steps that this adds to a reduction must leave its result as it is.
+
+    A padding value that would change the result is refused, with one that would not. Where no value would do, the body
+    masks the added steps, with a note. That is so for the window of a convolution: its added steps read real elements,
+    and `0 * x` is NaN where x is infinite.
 
     It takes `pad_to_multiple_of`, `nofold_flags` and `copy_back_op`. Returns the op, the pads and the copies.
 
