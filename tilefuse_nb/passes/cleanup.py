@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable
 
 from tilefuse_nb.analysis.bounds import simplify
+from tilefuse_nb.analysis.failures import can_fail
 from tilefuse_nb.analysis.indices import expression, ranges_of
 from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.affine import AFFINE_OPS
@@ -51,7 +52,8 @@ def share_common_ops(rewriter: Rewriter, scope: Op) -> None:
             for region in op.regions:
                 visit(region, ChainMap() if KINDS[op.name].is_isolated else seen.new_child())
             if op.results and is_pure(op) and op.name != "bufferization.alloc_tensor":
-                earlier = seen.setdefault(_fingerprint(op, {}), op)
+                owner = op.parent if op.name == "linalg.index" else None  # an op within an op has its own loops
+                earlier = seen.setdefault((_fingerprint(op, {}), owner), op)
                 if earlier is not op:
                     rewriter.replace(op, earlier.results)
 
@@ -65,10 +67,7 @@ def hoist_invariants(loop: Op) -> None:
         raise Failure(f"{loop} is not a loop")
     runs = all(isinstance(range.trips, int) and range.trips > 0 for range in ranges_of(loop))
     for op in list(loop.body):
-        cannot_fail = op.name in ("arith.constant", "tensor.dim", "linalg.fill") or (
-            op.name.startswith(("arith.", "math.", "affine."))
-            and not any(word in f"{op.name}{op.attributes}" for word in ("div", "rem", "mod"))
-        )
+        cannot_fail = op.name in ("tensor.dim", "linalg.fill") or not (op.regions or can_fail(op))
         if is_pure(op) and (runs or cannot_fail) and all(value.is_visible_at(loop) for value in op.needs()):
             move_before([op], loop)
 

@@ -177,10 +177,16 @@ def fault_of(plan: Plan) -> Fault | None:
     for position, band in plan.bands.items():
         is_sequential = any(level.name == "scf.for" for level in band.loops)
         again = overlapping_range(box_of(band.insert), band.ranges) if is_sequential else None
-        if again and target.reads_destination() and not _starts_from_tile(plan):
+        adds = again and target.reads_destination() and not _starts_from_tile(plan)
+        if again and (adds or target.can_fail_on(position)):
+            harm = (
+                "would add its unfinished values to its output each time"
+                if adds
+                else "could fail on its unfinished values"
+            )
             return Fault(
                 f"the loop over {again.variable} comes to the same tile again and again, so the tile is not final, "
-                f"and {consumer} would add its unfinished values to its output each time",
+                f"and {consumer} {harm}",
                 "Fuse into the loops over the parallel dimensions only, and leave the reduction inside them.",
             )
         gaps_are_harmless = _starts_undefined(band) and target.spreads_undefined(position) and not again

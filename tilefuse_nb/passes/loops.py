@@ -165,6 +165,8 @@ def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
     """One loop that runs both bodies. Its results are the target's, then the source's."""
     if target is source or target.name != source.name or target.name not in LOOPS or target.block is not source.block:
         raise Failure(f"{target} and {source} must be two loops of one kind, side by side in one block")
+    if ("unsignedCmp" in target.attributes) != ("unsignedCmp" in source.attributes):
+        raise Failure(f"only one of {target} and {source} is `unsigned`, so they may not run equally often")
     bounds = [[bound for range_ in ranges_of(loop) for bound in range_[1:]] for loop in (target, source)]
     if (
         len(bounds[0]) != len(bounds[1])

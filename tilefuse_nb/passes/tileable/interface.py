@@ -91,6 +91,10 @@ class Tileable(ABC):
     def reads_destination(self) -> bool:
         return False
 
+    def can_fail_on(self, operand: int) -> bool:
+        """Whether some elements of this operand would make it fail, as a divisor of 0 does."""
+        return False
+
     def spreads_undefined(self, operand: int) -> bool:
         """Whether an undefined element of this operand leaves undefined all that its iterations write."""
         return False

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis import reductions
 from tilefuse_nb.analysis.bounds import at_most, simplify
+from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.indices import Box, Span, describe_box, domain_of
 from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.ir import index
@@ -110,6 +111,11 @@ class Structured(Tileable):
 
     def reads_destination(self) -> bool:
         return any(accumulator.users for accumulator in self.structure.accumulators)
+
+    def can_fail_on(self, operand: int) -> bool:
+        body = self.structure.body
+        outermost = (op.ancestor_in(body) or op for op in fallible_ops(body))  # a branch's condition counts too
+        return any(reductions.depends_on(value, [body.arguments[operand]]) for op in outermost for value in op.needs())
 
     def spreads_undefined(self, operand: int) -> bool:
         body = self.structure.body
