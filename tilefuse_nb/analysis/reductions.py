@@ -40,7 +40,7 @@ class Reduction(NamedTuple):
         """To a combiner that promises to meet no NaN or no infinity, those are poison."""
         name, type = self.combiner.name.removeprefix("arith."), self.term.type
         half = 1 << type.bits - 1
-        identity = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}[name]
+        identity: float = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}[name]
         if math.isnan(identity) and promises(self.combiner, "nnan"):
             identity = -math.inf if name == "maxnumf" else math.inf
         if math.isinf(identity) and promises(self.combiner, "ninf"):

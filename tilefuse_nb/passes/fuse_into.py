@@ -8,13 +8,11 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
-from tilefuse_nb.errors import Note
 from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.destinations import bands_starting_from, fuse_destination
-from tilefuse_nb.passes.nests import (
-    position_of,
-)
+from tilefuse_nb.passes.fusion_notes import is_whole_in_each_tile, note_stops, note_whole_copies, note_whole_tiles
+from tilefuse_nb.passes.nests import position_of
 from tilefuse_nb.passes.producers import (
     bounding_box,
     direct_slices,
@@ -36,6 +34,7 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
             f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
         )
     copies: list[Op] = []
+    whole: list[Op] = []
     for producer in sorted(set(producers), key=position_of, reverse=True):
         if producer is container or container.encloses(producer) or producer.encloses(container):
             raise Failure(f"{producer} is already part of {container}", hint="Fuse it into a loop that comes after it.")
@@ -45,19 +44,23 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
             made = _fuse_named_reshape(rewriter, producer, container)
         elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
+            whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
             if fused and producer.name == "linalg.generic" and container.name == "scf.forall":
                 yield_for_later_users(rewriter, producer, fused[0], [container], also_unread=False)
             made = [tile.op for _, tile in fused]
             for band in bands_starting_from(producer, container):
                 made += fuse_destination(rewriter, band, must_fuse=True)
                 is_destination = True
-        made += _clone_within(rewriter, producer, container)
+        made += (clones := _clone_within(rewriter, producer, container))
         if not made and not is_destination:
             raise obstacle or _nothing_to_fuse(producer, container)
         if obstacle:
             _note_obstacle(rewriter, obstacle, f"{producer} is also computed whole")
+        else:
+            note_whole_copies(rewriter, producer, clones, container)
         copies += made
         rewriter.erase_if_unused(producer)
+    note_whole_tiles(rewriter, whole)
     return copies
 
 
@@ -66,6 +69,8 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
     container = loops[0]
     pending: list[tuple[list[float], Op]] = []
     queued: set[Op] = set()
+    whole: list[Op] = []
+    explained: set[Op] = set()  # a note already says why these stay outside
 
     def enqueue(values: Iterable[Value]) -> None:
         for value in values:
@@ -87,21 +92,28 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
         _, producer = heapq.heappop(pending)
         if producer.name in RESHAPES:
             tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
-            if obstacle:
-                _note_obstacle(rewriter, obstacle, f"{before_reshapes(producer.result).op} stays outside the loops")
+            if obstacle and (hidden := before_reshapes(producer.result).op):
+                _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
+                explained.add(hidden)
             rewriter.crossings += [mlir_slices_through(producer) for _ in tiles]
             enqueue(tile.operand("source") for tile in tiles)
             rewriter.erase_if_unused(producer)
             continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, direct_slices(producer, container)))
+        whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
         if fused and yields:
             yield_for_later_users(rewriter, producer, fused[0], loops, also_unread=True)
-        made = [tile.op for _, tile in fused]
+        made, notes = [tile.op for _, tile in fused], len(rewriter.notes)
         for band in bands_starting_from(producer, container):
             made += fuse_destination(rewriter, band, must_fuse=False)
+        if len(rewriter.notes) > notes:
+            explained.add(producer)
         enqueue([*(operand for op in made for operand in op.operands), *container.values("inits")])
         rewriter.sweep_unused()
         rewriter.erase_if_unused(producer)
+    rewriter.sweep_unused()
+    note_whole_tiles(rewriter, whole)
+    note_stops(rewriter, container, explained, through_views)
 
 
 def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
@@ -173,4 +185,4 @@ def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Fai
 
 
 def _note_obstacle(rewriter: Rewriter, obstacle: Failure, outcome: str) -> None:
-    rewriter.notes.append(Note("note", f"{outcome}: {obstacle.message}", rewriter.location, obstacle.hint))
+    rewriter.note(f"{outcome}: {obstacle.message}", obstacle.hint)

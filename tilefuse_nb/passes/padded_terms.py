@@ -124,8 +124,10 @@ def is_neutral(term: float | None, reduction: Reduction, result: Value) -> bool:
         return True
     # A maximum that starts from a constant is not changed by a term up to that constant. Likewise a minimum.
     pick = _PICKS.get(reduction.combiner.name.removeprefix("arith."))
-    starts = list(_starts(result)) if pick and not math.isnan(term) else []
-    return bool(pick and starts) and all(start is not None and pick(start, term) == start for start in starts)
+    if not pick or math.isnan(term):
+        return False
+    starts = list(_starts(result))
+    return bool(starts) and all(start is not None and pick(start, term) == start for start in starts)
 
 
 def _starts(result: Value) -> Iterator[float | None]:

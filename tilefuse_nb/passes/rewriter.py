@@ -77,8 +77,11 @@ class Rewriter:
         if self.force:
             self.refuse(message, f"Without force, {instead}.")
         else:
-            self.notes.append(Note("note", f"{instead}: {message}", self.location))
+            self.note(f"{instead}: {message}")
         return not self.force
+
+    def note(self, message: str, hint: str = "") -> None:
+        self.notes.append(Note("note", message, self.location, hint))
 
     def did(self, rewrite: str) -> None:
         """A fixed-point pass calls this after each rewrite, when the program is whole again."""

@@ -100,7 +100,7 @@ def fuse(line: Line) -> Payloads:
 
     `use_forall` makes one parallel loop. A producer behind reshapes is fused where the tile allows it, and
     `apply_cleanup` also reaches those behind slices and casts. `fuse_and_yield` makes the loops return the producers
-    that later ops use.
+    that later ops use. A note names each producer that stays outside, or that every tile computes whole, and says why.
 
         %tile, %i, %j = fuse %relu tile_sizes [4, 8]
 
@@ -130,7 +130,8 @@ def fuse_into_containing_op(line: Line) -> Payloads:
     """Computes, inside a loop, just the slices of the producers that the loop reads.
 
     The handle may list producers in any order, and more than once. An op that cannot be tiled is copied
-    whole. Returns the fused ops and the loop, whose own handle stays valid.
+    whole, and a note says when every tile computes all of an op. Returns the fused ops and the loop, whose own handle
+    stays valid.
 
     A producer fuses through `expand_shape` and `collapse_shape` if the tile is a box on both sides. Of 12 elements seen
     as 3x4, tiles of 2, 4 and 8 are; a tile of 3 is refused.
