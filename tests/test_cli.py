@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,10 @@ RACY = scripted("tile_using_forall %mm tile_sizes [0, 0, 2]")
 
 
 def log_of(*dumps):
-    return "".join(f"// -----// IR Dump After Pass{n} //----- //\n{dump}\n" for n, dump in enumerate(dumps))
+    """The input, and what each pass makes of it."""
+    heading = "// -----// IR Dump {} Pass{} //----- //\n".format
+    sides = enumerate(pairwise(dumps), 1)
+    return "".join(f"{heading('Before', n)}{before}\n{heading('After', n)}{after}\n" for n, (before, after) in sides)
 
 
 class Done(NamedTuple):
@@ -129,6 +133,21 @@ def test_a_file_as_an_editor_saves_it(tilefuse, line, text):
 
 
 @pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("opt file", TILED),
+        ("opt file", TYPO),
+        ("opt --split-input-file file", f"{LAYER}// -----\n{TYPO}"),
+        ("check file file", LAYER),
+        ("check --steps file", log_of(LAYER, SWAPPED, TYPO)),
+    ],
+)
+def test_colour_codes_change_nothing(tilefuse, line, text):
+    coloured = re.sub(r"[\w/-]+", "\x1b[0;1;32m\\g<0>\x1b[m\x1b[K", text)
+    assert tilefuse(line, file=coloured) == tilefuse(line, file=text)
+
+
+@pytest.mark.parametrize(
     ("after", "code", "words"),
     [
         (LAYER.replace("%c", "%product"), 0, "Same values"),
@@ -152,7 +171,7 @@ def test_check_of_a_log(tilefuse):
     wrong = tilefuse("check log", log=log_of(LAYER, LAYER, SWAPPED, SWAPPED))
     assert wrong.code == 1 and re.findall(r"Pass\d", wrong.out) == ["Pass2"]
     right = tilefuse("check log", log=log_of(LAYER, LAYER.replace("%c", "%d")))
-    assert right.code == 0 and "Checked 1 change in 2 dumps" in right.out
+    assert right.code == 0 and "Checked 1 of 1 change." in right.out.splitlines()[0]
     unread = tilefuse("check --steps log", log=log_of(LAYER, LAYER.replace("tensor<", "memref<")))
     assert unread.code == 2 and unread.out.splitlines()[-1].startswith("line 9, @main, After Pass1: Cannot tell")
 
@@ -163,6 +182,7 @@ def test_check_of_a_log(tilefuse):
         ("opt missing", 1, "cannot read missing"),
         ("opt .", 1, "cannot read ."),
         ("opt bytecode", 1, "not UTF-8"),
+        ("check powershell", 2, "Set-Content -Encoding utf8"),
         ("check good missing", 2, "cannot read missing"),
         ("check good typo", 2, "typo:3:11: error: "),
         ("check good", 2, "not a pass log"),
@@ -173,7 +193,7 @@ def test_check_of_a_log(tilefuse):
     ],
 )
 def test_bad_input_is_one_message(tilefuse, line, code, words):
-    done = tilefuse(line, good=LAYER, typo=TYPO, bytecode=b"ML\xefR\x0d")
+    done = tilefuse(line, good=LAYER, typo=TYPO, bytecode=b"ML\xefR\x0d", powershell=LAYER.encode("utf-16"))
     assert done[:2] == (code, "") and words in done.err
 
 

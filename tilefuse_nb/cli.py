@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import re
 import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilefuse_nb import limits
+from tilefuse_nb import ir, limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.files import decoded, file_text
+from tilefuse_nb.ir.dumps import SPLIT_MARKER
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
@@ -38,7 +38,9 @@ def _arguments() -> argparse.ArgumentParser:
         "check",
         help="compare two payloads, or the dumps of a pass log; exit 0 if the same, 1 if not, 2 if it cannot tell",
     )
-    compare.add_argument("before", help="MLIR text; or alone, what --mlir-print-ir-after-all printed")
+    compare.add_argument(
+        "before", help="MLIR text; or alone, a log from --mlir-print-ir-before-all --mlir-print-ir-after-all"
+    )
     compare.add_argument("after", nargs="?", help="MLIR text, from any compiler")
     compare.add_argument(
         "--steps", action="store_true", help="for a log: list each dump that changed, with its verdict"
@@ -67,7 +69,7 @@ def _read(path: str) -> tuple[str, str]:
 def _opt(options: argparse.Namespace) -> int:
     text, name = _read(options.file)
     line, codes = 1, list[int]()
-    for chunk in re.split(r"(?m)^[ \t]*// -----[ \t\r]*$", text) if options.split_input_file else [text]:
+    for chunk in SPLIT_MARKER.split(ir.source(text, name).text) if options.split_input_file else [text]:
         if codes:
             print("// -----")
         try:
@@ -100,11 +102,11 @@ def _check_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _check_log(options: argparse.Namespace) -> int:
-    from tilefuse_nb.logs import is_log, read_log
+    from tilefuse_nb.logs import MAKE_A_LOG, is_log, read_log
 
     text, name = _read(options.before)
     if not is_log(text):
-        hint = "Give two files to compare, or one that `--mlir-print-ir-after-all` wrote to standard error."
+        hint = f"Give two files to compare, or one log. {MAKE_A_LOG}"
         raise Error(f"{name} is not a pass log: it has no `IR Dump` line", hint=hint)
     log = read_log(text, name=name, **_check_options(options))
     print(log if options.steps else log.verdict)

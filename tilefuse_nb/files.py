@@ -19,5 +19,9 @@ def decoded(data: bytes, name: str) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        hint = "Save it as UTF-8. If it is MLIR bytecode, `mlir-opt FILE` prints it as text."
+        hint = (
+            "Save it as UTF-8. Windows PowerShell's `>` writes UTF-16, which\n"
+            "`(Get-Content FILE) | Set-Content -Encoding utf8 FILE` converts.\n"
+            "If it is MLIR bytecode, `mlir-opt FILE` prints it as text."
+        )
         raise Error(f"{name} is not UTF-8 text", hint=hint) from None

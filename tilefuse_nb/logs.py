@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
+
 from tilefuse_nb import ir, limits
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.engine.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
-from tilefuse_nb.ir.pass_logs import HEADER, Function, functions_in
+from tilefuse_nb.ir.dumps import has_dump
+from tilefuse_nb.ir.pass_logs import AFTER_ALL, BEFORE_ALL, Function, compilations_in
 
-_SHOWN_DOUBTS = 5
+MAKE_A_LOG = f"Make one with `mlir-opt … {BEFORE_ALL} {AFTER_ALL} 2> passes.log`."
+_SHOWN = 5  # lines of one kind under a headline
+_IN_HEADLINE = 2
 _Check = Callable[[Program, Program], Verdict]
 
 
 def is_log(text: str) -> bool:
-    return "IR Dump " in text and bool(HEADER.search(text.removeprefix("\ufeff")))
+    return "Dump" in text and has_dump(ir.source(text, "the log"))
 
 
 def read_log(
@@ -33,27 +37,32 @@ def read_log(
     memory: int = limits.RUN_MEMORY,
     work: int = limits.RUN_WORK,
 ) -> Log:
-    """Read what `--mlir-print-ir-after-all` or `--mlir-print-ir-before-all` printed. Nothing runs until asked for.
+    """Read what `--mlir-print-ir-before-all` and `--mlir-print-ir-after-all` printed. Nothing runs until asked for.
 
     `function` keeps one function's dumps. `sizes`, `seed`, `memory` and `work` are those of `check`.
     """
     if not isinstance(text, str):
         raise Error(f"read_log takes a log's text, not a {type(text).__name__}", hint="Use `Path(file).read_text()`.")
-    functions = list(functions_in(ir.source(text, name, line)))
-    if not functions:
-        hint = "Make one with `mlir-opt --mlir-print-ir-after-all … 2> passes.log`."
-        raise Error(f"{name} is not a pass log: no function follows an `IR Dump` line", hint=hint)
+    compilations = compilations_in(ir.source(text, name, line))
+    names = dict.fromkeys(shown.name for compilation in compilations for shown in compilation.functions)
+    if not names:
+        raise Error(f"{name} is not a pass log: no function follows an `IR Dump` line", hint=MAKE_A_LOG)
     if function is not None:
-        names, wanted = dict.fromkeys(shown.name for shown in functions), function.removeprefix("@")
-        if not (functions := [shown for shown in functions if shown.name == wanted]):
+        if (wanted := function.removeprefix("@")) not in names:
             hint = did_you_mean(wanted, names) or f"It has {', '.join(list(names)[:10])}."
             raise Error(f"{name} has no function @{wanted}", hint=hint)
+        names = {wanted: None}
     compare = partial(check, sizes=sizes, seed=seed, memory=memory, work=work)
-    latest, steps = dict[str, LogStep](), []
-    for shown in functions:
-        latest[shown.name] = LogStep(shown, name, latest.get(shown.name), compare)
-        steps.append(latest[shown.name])
-    return Log(steps)
+    steps, gaps = list[LogStep](), list[str]()
+    for compilation in compilations:
+        latest: dict[str, LogStep] = {}
+        for shown in compilation.functions:
+            if shown.name in names:
+                latest[shown.name] = LogStep(shown, name, latest.get(shown.name), compare)
+                steps.append(latest[shown.name])
+        if latest or function is None:
+            gaps += [gap.reason for gap in compilation.gaps if function is None or gap.function in ("", *names)]
+    return Log(steps, gaps, [compilation.line for compilation in compilations[1:]])
 
 
 def _without_layout(text: str) -> list[str]:
@@ -78,10 +87,7 @@ class LogStep:
     @property
     def pass_name(self) -> str:
         """The pass that made this IR, or "" if the log does not say."""
-        if self._shown.header.when == "After":
-            return self._shown.header.pass_name
-        earlier = self._previous and self._previous._shown.header
-        return earlier.pass_name if earlier and earlier.when == "Before" else ""
+        return self._shown.cause.pass_name
 
     @cached_property
     def _parsed(self) -> Program | Error:
@@ -112,23 +118,59 @@ class LogStep:
     @cached_property
     def verdict(self) -> Verdict | None:
         """None for the first dump of a function that can be read. It "differs" only if the fault is new here."""
+        if self._shown.has_failed:
+            return Verdict("cannot tell", f"Cannot tell: {self.pass_name} failed, so this is not its result.")
         if self.error:
             return Verdict("cannot tell", f"Cannot tell: {self.error.message}.")
         if self._shown.has_namesake:
             return Verdict("cannot tell", "Cannot tell: functions in several modules have one name.")
         if not self.changed:
             return Verdict("same", "Unchanged.")
-        if not (before := self.before):
+        if not (before := self.before) or (verdict := self._comparison) is None:
             return None
-        assert before.program and self.program
-        verdict = self._compare(before.program, self.program)
-        if verdict.status != "differs":
-            return verdict
+        if verdict.status == "same":
+            doubt = iree.mismatch_between(before.source, self.source)
+        elif doubt := self._doubt_about_order(before):
+            outcome = "differs from" if verdict.findings else "cannot be compared with"
+            doubt = f"it {outcome} the dump at line {before.line}, but {doubt}"
+        elif verdict.findings:
+            doubt = self._doubt_about(verdict.findings[0], before)
+        return replace(verdict, status="cannot tell", headline=f"Cannot tell: {doubt}.") if doubt else verdict
+
+    @cached_property
+    def _comparison(self) -> Verdict | None:
+        before = self.before
+        return self._compare(before.program, self.program) if before and before.program and self.program else None
+
+    def _changes(self) -> Iterator[LogStep]:
+        """The function's dumps that changed, from this one back."""
+        step: LogStep | None = self
+        while step:
+            yield step._first_alike
+            step = step._first_alike._previous
+
+    def _doubt_about_order(self, before: LogStep) -> str:
+        """Why this dump may not descend from that one."""
+        for step in self._changes():
+            if doubt := step._shown.cause.doubt:
+                if step.line > before.line:
+                    return doubt
+                if not self._shown.cause.is_in_turn and step._previous and not step._comparison:
+                    return f"at line {step.line} {doubt}"
+        return ""
+
+    def _doubt_about(self, finding: Finding, before: LogStep) -> str:
+        """Why the check may find this between two dumps that are the same to the compiler."""
         if before._own_fault is not None:
-            doubt = "the dump before it has a fault already"
-        elif not (doubt := iree.doubt_about(before.source, self.source, verdict.findings[0].kind)):
-            return verdict
-        return replace(verdict, status="cannot tell", headline=f"Cannot tell: {doubt}.")
+            return "the dump before it has a fault already"
+        has_zero = any(0 in np.shape(value) if np.ndim(value) else value == 0 for value in finding.inputs)
+        if doubt := iree.assumption_against(before.source, has_zero):
+            return doubt
+        if finding.kind not in ("value", "shape"):
+            return ""
+        if iree.has_elided_constants(before.source) or iree.has_elided_constants(self.source):
+            return "its constants are elided, and the pass may have folded or reordered them"
+        return iree.mismatch_between(before.source, self.source)
 
     @cached_property
     def _own_fault(self) -> Verdict | None:
@@ -141,10 +183,10 @@ class LogStep:
 
 
 class Log:
-    """The dumps of a pass log, each checked against the last one of the same function."""
+    """The dumps of a pass log, each checked against the last one of the same function in its compilation."""
 
-    def __init__(self, steps: Sequence[LogStep]) -> None:
-        self.steps = tuple(steps)
+    def __init__(self, steps: Sequence[LogStep], gaps: Sequence[str], restarts: Sequence[int]) -> None:
+        self.steps, self._gaps, self._restarts = tuple(steps), gaps, restarts
 
     @cached_property
     def culprit(self) -> LogStep | None:
@@ -153,32 +195,50 @@ class Log:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """True only if every dump was read, and no pass broke anything."""
+        """True only if the log has the input and the output of its passes, and no change broke anything."""
+        changes = [step for step in self.steps if step.changed and step._previous and not step._shown.has_failed]
+        checked = sum(_status(step) in ("same", "differs") for step in changes)
+        tally = f"Checked {checked:,} of {count(len(changes) + len(self._gaps), 'change')}."
+        gaps = [f"{gap}." for gap in dict.fromkeys(self._gaps)]
         if step := self.culprit:
             assert step.verdict is not None
-            tried = (*step.verdict.tried, "A pass that the log has no dump for counts as part of its neighbour.")
-            return replace(step.verdict, headline=f"{step.verdict.headline} {_blame(step)}", tried=tried)
+            flag = step._shown.cause.missing_flag
+            others = [_row(other) for other in changes if _status(other) == "differs" and other is not step]
+            advice = [f"The log does not show both sides of that pass: to be sure of it, add {flag}."] * bool(flag)
+            return _extended(step.verdict, [_blame(step), tally, *advice], others[:_SHOWN])
         for step in self.steps:
             if _status(step) == "first" and (fault := step._own_fault) is not None:
                 where = f"@{step.function} has the fault in its first dump, at line {step.line} ({step.text})."
-                return replace(fault, headline=f"{fault.headline} {where}")
-        return self._without_findings()
+                return _extended(fault, [where, *gaps[:_IN_HEADLINE], tally], [])
+        doubts = [step for step in self.steps if step.changed and _status(step) == "cannot tell"]
+        doubts = [step for step in doubts if not step._shown.has_failed]  # those are among the gaps
+        return self._undecided(gaps, doubts, tally) if gaps or doubts else self._clean(tally)
 
-    def _without_findings(self) -> Verdict:
-        changed = [step for step in self.steps if step.changed]
-        found = Counter(map(_status, changed))
-        checked = f"Checked {count(found['same'], 'change')} in {count(len(self.steps), 'dump')}."
-        if doubts := [step for step in self.steps if (step.changed or step.program) and _status(step) == "cannot tell"]:
-            firsts = [step for step in doubts if not (step.error and step._previous and step._previous.error)]
-            lines = [_row(step) for step in firsts[:_SHOWN_DOUBTS]]
-            headline = f"Cannot tell for {count(len(doubts), 'dump')}. No other pass broke anything."
-            return Verdict("cannot tell", headline, (), (checked, *lines))
-        if found["first"] == len(self.steps):
-            hint = "Add --mlir-print-ir-before-all, so that the log holds the input too."
-            return Verdict("cannot tell", "Cannot tell: no function is dumped twice.", (), (hint,))
-        unseen = [step for step in changed if _status(step) == "first" and step.pass_name][:1]
-        lines = [f"The log does not hold the input of {step.pass_name}, so that is not checked." for step in unseen]
-        return Verdict("same", "No pass changed the values, added a race or left the bounds.", (), (checked, *lines))
+    def _undecided(self, gaps: list[str], doubts: list[LogStep], tally: str) -> Verdict:
+        sentences = gaps[:_IN_HEADLINE]
+        doubts = sorted(doubts, key=lambda step: not _has_finding(step))  # what may be a fault comes first
+        if doubts:
+            first = f"@{doubts[0].function} at line {doubts[0].line} ({doubts[0].text})"
+            more = f", nor on {count(len(doubts) - 1, 'more dump')}" * (len(doubts) > 1)
+            warning = ", which differs from its last dump" * _has_finding(doubts[0])
+            sentences.append(f"There is no verdict on {first}{warning}{more}.")
+        causes = [step for step in doubts if not (step.error and step._previous and step._previous.error)]
+        lines = [*gaps[_IN_HEADLINE:][:_SHOWN], *map(_row, causes[:_SHOWN])]
+        return _extended(Verdict("cannot tell", "Cannot tell."), [*sentences, tally], lines)
+
+    def _clean(self, tally: str) -> Verdict:
+        passes = [*dict.fromkeys(name for step in self.steps if (name := step._shown.header.pass_name))]
+        sentences = [tally]
+        if len(passes) == 1:
+            sentences.append(f"Its only pass is {passes[0]}.")
+        if self._restarts:
+            more = f" and {count(len(self._restarts) - 1, 'more place')}" * (len(self._restarts) > 1)
+            sentences.append(f"It starts over at line {self._restarts[0]}{more}, and each part is checked by itself.")
+        if any(iree.has_elided_constants(step.source) for step in self.steps if step.changed):
+            sentences.append("Elided constants are taken to be unchanged.")
+        more = f" and {len(passes) - _SHOWN:,} more" * (len(passes) > _SHOWN)
+        verdict = Verdict("same", "No pass in the log changed the values, added a race or left the bounds.")
+        return _extended(verdict, sentences, [f"Passes: {', '.join(passes[:_SHOWN])}{more}."] * (len(passes) > 1))
 
     def __str__(self) -> str:
         return "\n".join([str(self.verdict), *(_row(step) for step in self.steps if step.changed)])
@@ -190,6 +250,14 @@ class Log:
 
 def _status(step: LogStep) -> str:
     return "first" if step.verdict is None else step.verdict.status
+
+
+def _has_finding(step: LogStep) -> bool:
+    return step.verdict is not None and bool(step.verdict.findings)
+
+
+def _extended(verdict: Verdict, sentences: Sequence[str], lines: Sequence[str]) -> Verdict:
+    return replace(verdict, headline=" ".join([verdict.headline, *sentences]), tried=(*verdict.tried, *lines))
 
 
 def _row(step: LogStep) -> str:

@@ -1,4 +1,10 @@
-"""Dumps in the forms that IREE prints, small enough to work out on paper."""
+"""Dumps in the forms that IREE prints, small enough to work out on paper, and pass logs."""
+
+import subprocess
+
+from support import require
+
+BOTH = BEFORE, AFTER = "--mlir-print-ir-before-all", "--mlir-print-ir-after-all"
 
 LAYOUT = 'layout(<constants = 2, bindings = [#hal.pipeline.binding<storage_buffer, "ReadOnly|Indirect">]>)'
 
@@ -126,3 +132,15 @@ transform.named_sequence @__transform_main(%root: {op}) {{
 }}
 }}
 """
+
+
+def real_log(text, *flags, output=True):
+    """What `2>&1` gives, or without `output` what `2>` does."""
+    command = [require("mlir-opt-22"), *flags]
+    errors = subprocess.STDOUT if output else subprocess.PIPE
+    done = subprocess.run(command, input=text, stdout=subprocess.PIPE, stderr=errors, text=True, timeout=120)
+    return done.stdout if output else done.stderr
+
+
+def log_of(*dumps, when="After"):
+    return "".join(f"// -----// IR Dump {when} Pass{n} //----- //\n{dump}\n" for n, dump in enumerate(dumps))

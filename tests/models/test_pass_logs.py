@@ -1,25 +1,23 @@
 """The pass that broke a function is named, and no other."""
 
-import subprocess
-
 import pytest
-from dump_samples import BLOB, DYNAMIC, MATMUL, SLICED, fused_matmul, model
-from support import require
+from dump_samples import BLOB, BOTH, DYNAMIC, MATMUL, SLICED, fused_matmul, log_of, model, real_log
 
 import tilefuse_nb as tfn
 
 PASSES = ("--cse", "--transform-interpreter", "--linalg-generalize-named-ops", "--canonicalize")
 WRONG = MATMUL.replace("0.0", "1.0")
 RACY = DYNAMIC.replace("%shared[%i]", "%shared[0]")
+INITIALIZER = """util.global private @w : tensor<2xf32>
+  util.initializer {
+    %w = arith.constant dense<N.0> : tensor<2xf32>
+    util.global.store %w, @w : tensor<2xf32>
+    util.return
+  }"""
 
 
-def real_log(text, *flags):
-    command = [require("mlir-opt-22"), *flags]
-    return subprocess.run(command, input=text, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
-
-
-def log_of(*dumps, when="After"):
-    return "".join(f"// -----// IR Dump {when} Pass{n} //----- //\n{dump}\n" for n, dump in enumerate(dumps))
+def one_pass(before, after):
+    return log_of(before, when="Before") + log_of(after)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +39,7 @@ def test_a_fill_in_the_k_loop_is_blamed_on_the_interpreter(flags):
     assert [step for step in log.steps if step.verdict is not None and not step.verdict] == [log.culprit]
 
     right = tfn.read_log(real_log(fused_matmul(4, 3), *PASSES, *flags.split()))
-    assert right.verdict and right.culprit is None
+    assert right.verdict.status == ("same" if "before" in flags else "cannot tell") and right.culprit is None
 
 
 def test_dumps_after_bufferization_cannot_tell():
@@ -60,7 +58,7 @@ def test_functions_that_are_dumped_alone_keep_their_callees():
     }\n"""
     right, wrong = (text.replace("@main", "private @product") for text in (MATMUL, WRONG))
     pipeline = "--pass-pipeline=builtin.module(cse,func.func(linalg-generalize-named-ops,cse),inline)"
-    assert tfn.read_log(real_log(caller + right, pipeline, "--mlir-print-ir-after-all")).verdict
+    assert tfn.read_log(real_log(caller + right, pipeline, *BOTH)).verdict
     log = tfn.read_log(log_of(caller + right, caller, wrong))
     assert (log.culprit.pass_name, log.culprit.function) == ("Pass2", "main")
 
@@ -69,7 +67,7 @@ def test_each_function_has_its_own_history():
     other = WRONG.replace("@main", "@other")
     text = log_of(MATMUL, other, MATMUL, other.replace("1.0", "2.0"))
     assert tfn.read_log(text).culprit.before.pass_name == "Pass1"
-    assert tfn.read_log(text, function="@main").verdict
+    assert tfn.read_log(text, function="@main").culprit is None
 
 
 def test_the_pass_that_adds_a_race_is_named_once():
@@ -104,6 +102,32 @@ def test_no_pass_is_blamed_when_the_arguments_may_mean_something_else(before, af
     assert log.culprit is None and log.verdict.status == "cannot tell"
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (SLICED, SLICED.replace("binding(1)", "binding(2)")),
+        [model(f"arith.constant dense_resource<{name}> : tensor<2xf32>") for name in ("scale", "bias")],
+        [model(f"util.global.load immutable @{name} : tensor<2xf32>") for name in ("scale", "bias")],
+        [model("util.global.load immutable @w : tensor<2xf32>", INITIALIZER.replace("N", n)) for n in "12"],
+    ],
+    ids=["binding", "resource", "global", "initializer"],
+)
+def test_the_same_ops_on_other_data_are_not_the_same(before, after):
+    assert tfn.read_log(one_pass(before, before)).verdict
+    assert tfn.read_log(one_pass(before, after)).verdict.status == "cannot tell"
+
+
+def test_green_says_that_elided_constants_were_not_seen():
+    text = model("arith.constant dense_resource<__elided__> : tensor<2xf32>")
+    verdict = tfn.read_log(one_pass(text, text.replace("%2", "%difference"))).verdict
+    assert verdict and "Elided constants are taken to be unchanged" in verdict.headline
+
+
+def test_a_brace_in_a_string_does_not_end_a_function():
+    marked = MATMUL.replace("tensor.empty()", 'tensor.empty() {note = "}"}')
+    assert tfn.read_log(one_pass(marked, marked.replace("0.0", "1.0"))).culprit
+
+
 def test_blobs_are_compared():
     text = model("arith.constant dense_resource<w> : tensor<2xf32>", after=BLOB)
     folded = model("arith.constant dense<[1.0, 2.0]> : tensor<2xf32>")
@@ -119,7 +143,7 @@ def test_a_log_as_an_editor_saves_it():
 
 def test_ir_that_is_printed_between_dumps_is_not_a_dump():
     printed = f"{MATMUL}\n[[[ IR printer: ]]]\n{WRONG}\nfile:1:1: warning: unused\n{MATMUL.splitlines()[0]}\n^"
-    assert tfn.read_log(log_of(MATMUL, printed, MATMUL)).verdict
+    assert [step.changed for step in tfn.read_log(log_of(MATMUL, printed, MATMUL)).steps] == [True, False, False]
 
 
 def test_functions_of_one_name_in_two_modules_are_not_compared():

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, Source
 from tilefuse_nb.ir import dialects, iree, script_spellings  # noqa: F401  (importing them defines the ops)
+from tilefuse_nb.ir.captured import as_printed
 from tilefuse_nb.ir.cursor import Cursor, Names
 from tilefuse_nb.ir.kinds import verify
 from tilefuse_nb.ir.lexer import Token
@@ -21,12 +22,13 @@ from tilefuse_nb.ir.types import Type
 
 
 def source(text: str, name: str, first_line: int = 1) -> Source:
-    """The text without what editors add: a byte order mark, and other systems' line ends."""
+    """The text without what editors and terminals add: a byte order mark, other systems' line ends, colours."""
     if not isinstance(text, str):
         raise Error(f"MLIR is given as a str, not as a {type(text).__name__}", hint=READ_THE_FILE)
     if len(text) > limits.TEXT_CHARACTERS:
         raise Error(f"{name} is longer than the limit of {limits.TEXT_CHARACTERS:,} characters")
-    return Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), name, first_line)
+    text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return Source(as_printed(text), name, first_line)
 
 
 @contextmanager

@@ -7,11 +7,22 @@ import re
 from tilefuse_nb.ir.iree.syntax import ASYNC, without_assumptions
 from tilefuse_nb.ir.iree.unwrapping import unwrap
 
-__all__ = ["ASYNC", "doubt_about", "is_stub", "unwrap", "without_assumptions"]
+__all__ = [
+    "ASYNC",
+    "LAUNCH_OPS",
+    "assumption_against",
+    "has_elided_constants",
+    "is_stub",
+    "mismatch_between",
+    "unwrap",
+    "without_assumptions",
+]
 
+LAUNCH_OPS = r"\w+\.executable\.export|iree_codegen\.dispatch_config"  # they say how to launch, and compute no result
 _BOUND = re.compile(r"binding\(\d+\)[^:\n]*?offset\((?:%c\d+)?|binding\.subspan %\w+|%\w+: !\w+\.dispatch\.tensor")
-_GLOBAL = re.compile(r"util\.global\.load [\w ]*@[\w$.]+")
 _RESOURCE = re.compile(r"dense_resource<([^>\n]*)>")
+_WEIGHT = re.compile(rf"util\.global\.load [\w ]*(@[\w$.]+)|{_RESOURCE.pattern}")
+_VALUED_GLOBAL = re.compile(r"util\.global [\w ]*(@[\w$.]+)(?: \{.*?\})? = (?:dense<|dense_resource<|-?\d)")
 # A bound that small sizes break: a least size over 1, a divisor, or a greatest size of under five digits.
 _NARROW_ASSUMPTION = re.compile(r"umin = (?![01]\b)|udiv = (?!1\b)|umax = \d{1,4}\b")
 
@@ -21,16 +32,28 @@ def is_stub(name: str, text: str) -> bool:
     return f"@{name}{ASYNC}(" in text
 
 
-def doubt_about(before: str, after: str, finding: str) -> str:
-    """Why the check may find this between two dumps of a function that are the same to the compiler."""
-    if "?x" in before and _NARROW_ASSUMPTION.search(before):
-        return "the pass may rely on what util.assume.int says of the sizes, which the check does not keep to"
-    if finding not in ("value", "shape"):
-        return ""
+def mismatch_between(before: str, after: str) -> str:
+    """Why the arguments that two dumps of a function are given may stand for different data."""
     if [*dict.fromkeys(_BOUND.findall(before))] != [*dict.fromkeys(_BOUND.findall(after))]:
         return "its bindings changed, so the arguments may not correspond"
-    if _GLOBAL.findall(before) != _GLOBAL.findall(after):
-        return "it reads other globals now, so the arguments may not correspond"
-    if any(f'{name}: "0x' not in text for text in (before, after) for name in _RESOURCE.findall(text)):
-        return "its constants are elided, and the pass may have folded or reordered them"
+    if _left_out(before) != _left_out(after):
+        return "it reads other globals or elided constants now, so the arguments may not correspond"
+    return ""
+
+
+def has_elided_constants(text: str) -> bool:
+    return any(f'{name}: "0x' not in text for name in _RESOURCE.findall(text))
+
+
+def _left_out(text: str) -> list[str]:
+    """The globals and resources whose elements are not in the text, in the order of their arguments."""
+    valued = set(_VALUED_GLOBAL.findall(text))
+    names = (loaded or resource for loaded, resource in _WEIGHT.findall(text))
+    return [name for name in dict.fromkeys(names) if name not in valued and f'{name}: "0x' not in text]
+
+
+def assumption_against(text: str, has_zero: bool) -> str:
+    """Why a counterexample may be one that the compiler was told cannot occur."""
+    if ("?x" in text and _NARROW_ASSUMPTION.search(text)) or (has_zero and re.search(r"umin = [1-9]", text)):
+        return "the pass may rely on what util.assume.int says of the sizes, which the check does not keep to"
     return ""
