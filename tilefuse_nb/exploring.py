@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
@@ -18,6 +18,7 @@ from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Location, count, did_you_mean
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.lineage import Check, Lineage, input_of
 from tilefuse_nb.logs import Log, LogStep
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
 from tilefuse_nb.viz.history import History, Stage, WarpAccess
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from tilefuse_nb.viz.explorer import Explorer
     from tilefuse_nb.viz.pages import Page
 
-Check = Callable[[Program, Program], Verdict]
 _QUICK_ELEMENTS = 2**20  # in one tensor
 
 
@@ -68,8 +68,9 @@ def explore(
             line = program.steps[_step_number(step, program.steps)]
             stages, opens_at = log_stages(program, line)
     else:
-        verdict = None if against is None else check(against, _expect_program(program, "explore"), function=function)
-        stages, opens_at = script_stages(_expect_program(program, "explore"), verdict, check), -1
+        lineage, compare = Lineage(_expect_program(program, "explore")), partial(check, function=function)
+        verdict = None if against is None else lineage.judged(compare, _expect_program(against, "against"))
+        stages, opens_at = script_stages(lineage, verdict, compare, against), -1
         if step is not None:
             opens_at = len(stages) - len(program.steps) + _step_number(step, program.steps)
     rival = (
@@ -111,21 +112,24 @@ def opening(
     return Page(book, choice)
 
 
-def script_stages(program: Program, verdict: Verdict | None, compare: Check | None) -> list[Stage]:
+def script_stages(
+    lineage: Lineage, verdict: Verdict | None, compare: Check | None, against: Program | None = None
+) -> list[Stage]:
     """The original, then every line of every script since. `compare` checks a line when the user looks at it."""
-    chain = program._lineage
-    stages = [Stage("the original program", partial(_module_of, chain[0]))]
+
+    def stage(step: Step | Rewrite, earlier: Stage) -> Stage:
+        def judged(compare: Check) -> Verdict:
+            return lineage.judged_so_far(partial(check_if_quick, compare), step.program, against)
+
+        return Stage(step.text, lambda: step.program._module, compare and partial(judged, compare), earlier=earlier)
+
+    stages = [Stage("the original program", partial(_module_of, lineage.programs[0]))]
     held: dict[str, list[Location | None]] = {}  # by handle
-    blamed = verdict.step if verdict is not None else None
-    for before, after in pairwise(chain):
-
-        def stage(step: Step | Rewrite, earlier: Stage, before: Program = before) -> Stage:
-            checking = partial(_check_step, compare, before, step) if compare else None
-            return Stage(step.text, lambda: step.program._module, checking, earlier=earlier)
-
+    blamed = (input_of(verdict.step), verdict.step._number) if verdict is not None and verdict.step else None
+    for before, after in pairwise(lineage.programs):
         for step, effects in zip(after.steps, after._effects):
             line, rewrites = stage(step, stages[-1]), list[Stage]()
-            line.line = step.line if after is program else None
+            line.line = step.line if after is lineage.program else None
             line.handles, line.consumed = step.handles, step.consumed
             own = [op.location for op in effects.ops if op.name not in LOOPS]  # a loop belongs to the line that made it
             line.touched = {
@@ -134,7 +138,7 @@ def script_stages(program: Program, verdict: Verdict | None, compare: Check | No
                 *(location for name in step.consumed for location in held.get(name, ())),
             }
             held |= dict.fromkeys(step.handles, own)
-            line.remark = "breaks it" * bool(blamed and blamed._location == step._location)
+            line.remark = "breaks it" * (blamed == (before, step._number))
             for rewrite in step.rewrites:
                 rewrites.append(stage(rewrite, (rewrites or stages)[-1]))
             line.rewrites = rewrites
@@ -155,14 +159,9 @@ def is_slow_to_check(program: Program) -> bool:
 def check_if_quick(compare: Check, before: Program, after: Program) -> Verdict:
     """For a check that a click starts, which must not hold up the next click."""
     if is_slow_to_check(before):
-        return Verdict(
-            "cannot tell", "Not checked: the tensors are too large to run here.", (), ("`tfn.check` runs it.",)
-        )
+        remedy = "A `%%transform` cell checks the result of its own run, and `tfn.check` any program."
+        return Verdict("cannot tell", "Not checked: the tensors are too large to run at a click.", (), (remedy,))
     return compare(before, after)
-
-
-def _check_step(compare: Check, before: Program, step: Step | Rewrite) -> Verdict:
-    return check_if_quick(compare, before, step.program)
 
 
 def log_stages(log: Log, wanted: LogStep | None = None, is_checked: bool = True) -> tuple[list[Stage], int]:

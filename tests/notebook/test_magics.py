@@ -67,6 +67,80 @@ def test_force_shows_the_damage_and_no_check_does_not_look(shell):
     assert 'tf-box tf-differs"' in run(shell, "%tilecheck layer racy").outputs[0]["text/html"]
 
 
+FILLED = LAYER.replace("  %r =", "  %zero = arith.constant 0.0 : f32\n  %i = FILL\n  %r =").replace(
+    "outs(%c", "outs(%i"
+)
+FILLED = FILLED.replace("FILL", "linalg.fill ins(%zero : f32) outs(%c : tensor<8x6xf32>) -> tensor<8x6xf32>")
+RESET = """%fill = match ops{["linalg.fill"]} in %root
+%step, %k = tile_using_for %mm tile_sizes [0, 0, 2]
+fuse_into_containing_op %fill into %k
+"""  # each step along K starts from zero again
+GO_ON = "%row, %rows = tile_using_for %step tile_sizes [1]\n"
+
+
+@pytest.fixture
+def broken(shell):
+    run(shell, "%%tileir layer\n" + FILLED)
+    run(shell, "%%transform layer -o broken --force\n" + MATCH + RESET)
+    return shell.user_ns["broken"]
+
+
+def headline(cell):
+    return next(output for output in cell.outputs if "text/html" in output)["text/plain"].splitlines()[0]
+
+
+def test_the_verdict_covers_the_scripts_of_earlier_cells(shell, broken):
+    cell = run(shell, "%%transform broken -o more\n" + GO_ON)
+    assert tfn.check(broken, shell.user_ns["more"])  # this cell's own script is right
+    assert 'tf-box tf-differs"' in cell.outputs[0]["text/html"]
+    assert "`layer`, 2 scripts earlier. An earlier script broke it: the one that made `broken`." in headline(cell)
+    assert "line 5: fuse_into_containing_op %fill into %k" in cell.text
+
+
+def test_each_step_is_checked_against_the_original(broken):
+    more = broken.transform(GO_ON + "tile_using_for %row tile_sizes [0, 1]")
+    book = tfn.explore(more, against=more._original)._page.book
+    stages = book.history.stages[1:]
+    assert [stage.checked().status for stage in stages] == ["same"] * 3 + ["differs"] * 3
+    assert [stage.remark for stage in stages] == ["", "", "", "breaks it", "", ""]
+    assert "An earlier script broke it: number 1 of 2." in repr(tfn.explore(more, "steps", step=0))
+
+
+def test_one_step_is_blamed_when_two_cells_have_the_same_text(shell):
+    script = MATCH + "tile_using_forall %mm tile_sizes [0, 0, 2]"
+    twice = shell.user_ns["layer"].transform(script, force=True).transform(script, force=True)
+    stages = tfn.explore(twice, against=shell.user_ns["layer"])._page.stages
+    assert [stage.remark for stage in stages] == ["", "", "breaks it", "", ""]
+
+
+def test_a_headline_names_what_it_compared(shell):
+    assert "with `layer`, 1 script earlier" in headline(run(shell, "%%transform layer -o tiled\n" + TILE))
+    wrong = headline(run(shell, "%%transform tiled --force\n" + RACE))
+    assert wrong.startswith("Wrong") and wrong.endswith("with `layer`, 2 scripts earlier.")
+    assert "the original program, 1 script" in headline(run(shell, "%%transform layer -o layer\n" + TILE))
+    assert "the original program, 2 scripts" in headline(run(shell, "%%transform tiled\n" + TILE))
+
+
+def test_a_comparison_with_a_transformed_program_says_what_it_leaves_out(shell, broken):
+    shell.user_ns["more"] = more = broken.transform(GO_ON)
+    said = headline(run(shell, "%tilecheck broken more"))
+    assert said.endswith("with `broken`, 1 script earlier. That leaves out the 1 script that made it.")
+    assert "That leaves out" in repr(tfn.explore(more, against=broken))
+
+
+def test_an_undecided_verdict_recalls_a_step_that_an_earlier_cell_forced(shell, broken):
+    run(shell, "%config TileMagics.work = 10")
+    said = headline(run(shell, "%%transform broken\n" + GO_ON))
+    assert said.startswith("Cannot tell") and "A step was forced" in said
+
+
+def test_the_configured_limits_hold_for_a_pass_log(shell):
+    dumps = {"Inliner (inline)": LAYER, "Tiler (tile)": tfn.parse(LAYER).transform(TILE)}
+    log = "".join(f"// -----// IR Dump After {name} //----- //\n{text}\n" for name, text in dumps.items())
+    run(shell, "%config TileMagics.work = 10")
+    assert "1.0e+01" in run(shell, "%%tileir log\n" + log).text
+
+
 @pytest.mark.parametrize(
     "cell, words",
     [
@@ -167,6 +241,13 @@ def test_a_large_problem_is_drawn_before_it_is_checked(shell):
     picture, report = run(shell, "%%transform large -o tiled\n" + TILE).outputs
     assert "image/png" in picture and report["text/plain"].startswith("Cannot tell")
     assert "Not checked" in repr(tfn.explore(shell.user_ns["tiled"], "steps"))
+
+
+def test_a_picture_that_came_before_the_check_gets_its_verdict(shell, monkeypatch):
+    monkeypatch.setattr("tilefuse_nb.exploring._QUICK_ELEMENTS", 8)
+    early, report, late = run(shell, "%%transform layer -o tiled --view steps\n" + TILE).outputs
+    assert "Not checked" in early["text/plain"]
+    assert report["text/plain"].splitlines()[0] in late["text/plain"] and "Not checked" not in late["text/plain"]
 
 
 def test_a_failure_to_draw_is_reported_and_keeps_the_result(shell, monkeypatch):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,21 +20,21 @@ from tilefuse_nb import limits
 from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.codegen.backends import BACKENDS
-from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.exploring import Check, check_if_quick, is_slow_to_check, log_stages, opening, script_stages
+from tilefuse_nb.exploring import is_slow_to_check, log_stages, opening, script_stages
 from tilefuse_nb.files import file_text
+from tilefuse_nb.lineage import Check, Lineage
 from tilefuse_nb.logs import Log, is_log, read_log
-from tilefuse_nb.magics.inputs import magic_arguments_of, program_named, variable_name
-from tilefuse_nb.magics.sliders import slider_values, with_sliders
+from tilefuse_nb.magics.drawing import Drawing
+from tilefuse_nb.magics.inputs import magic_arguments_of, names_of_programs, program_named, variable_name
+from tilefuse_nb.magics.outcomes import Cell, Outcome
+from tilefuse_nb.magics.sliders import Sliders, slider_values
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
-from tilefuse_nb.viz.explorer import bundle
 from tilefuse_nb.viz.history import Stage
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.report import Report
 from tilefuse_nb.viz.styles import THEMES
-from tilefuse_nb.viz.widget import ExplorerWidget, failure
 
 FIRST_LINE = 2  # of a cell's body: the magic itself stands on line 1
 
@@ -97,13 +97,15 @@ class TileMagics(Magics):
             source = Source(cell, f"<{name}>", FIRST_LINE)
             source = source._replace(text=substituted(source, self.shell.user_ns))
         if is_log(source.text):
-            self.shell.user_ns[name] = log = read_log(source.text, name=source.name, line=source.first_line)
+            self.shell.user_ns[name] = log = read_log(
+                source.text, name=source.name, line=source.first_line, memory=self.memory, work=self.work
+            )
             self._show_log(log, arguments)
             return
 
         program, report = parse(source.text, name=source.name, line=source.first_line), Report()
         is_summed_up = is_large(program._module)
-        page = self._page(script_stages(program, None, None), arguments, CLOSED if is_summed_up else None)
+        page = self._page(script_stages(Lineage(program), None, None), arguments, CLOSED if is_summed_up else None)
         self.shell.user_ns[name] = program
         report.notes(program.notes)
         if program.has_script:
@@ -142,6 +144,7 @@ class TileMagics(Magics):
 
         ``${T}`` stands for the value of the Python variable ``T``. Handles stay live, so a later
         ``%%transform tiled`` can go on with ``%tile``. Without ``-o`` the result is only shown.
+        The check compares it with the program before any script, so it covers earlier cells too.
 
         As a line magic it runs the script that came with the program::
 
@@ -154,8 +157,8 @@ class TileMagics(Magics):
             hint = "Write `%%transform`, with two percent signs, and a script below it."
             raise Error(f"`{arguments.name}` holds no script of its own", hint=hint)
         source = Source(cell or "", "<script>", FIRST_LINE)
-        sliders = dict(slider_values(flag, source, self.shell.user_ns) for flag in arguments.slider)
-        namespace = {**{name: values[0] for name, values in sliders.items()}, **self.shell.user_ns}
+        ranges = dict(slider_values(flag, source, self.shell.user_ns) for flag in arguments.slider)
+        namespace = {**{name: values[0] for name, values in ranges.items()}, **self.shell.user_ns}
         compare = self._comparison(arguments) if self.check and not arguments.no_check else None
 
         def apply(values: Mapping[str, object]) -> Program:
@@ -163,26 +166,27 @@ class TileMagics(Magics):
             script = None if cell is None else substituted(source, names)
             return before.transform(script, force=arguments.force, line=FIRST_LINE)
 
-        def page_of(program: Program, verdict: Verdict | None) -> Page:
-            is_wrong = verdict is not None and verdict.status == "differs"
-            return self._page(script_stages(program, verdict, compare), arguments, "tiles" if is_wrong else None)
+        def page_of(stages: Sequence[Stage], fitting: str | None) -> Page:
+            return self._page(stages, arguments, fitting)
 
-        after, report = apply({}), Report()
-        page = page_of(after, None)  # a bad flag is found before anything is bound
+        names = names_of_programs(self.shell.user_ns, arguments.name)
+        names = {program: name for program, name in names.items() if name != output}  # which is about to be rebound
+        outcome = Outcome(Cell(apply, compare, names, output, page_of), {name: namespace[name] for name in ranges})
+        page = outcome.page()  # a bad flag is found before anything is bound
+        sliders = Sliders(ranges, outcome) if ranges else None
+        drawing = Drawing(self.shell, self.theme, sliders.around if sliders else None)
         if output:  # before the check, which the user may interrupt
-            self.shell.user_ns[output] = after
-        judge = partial(check_if_quick, compare, before) if compare else None
-        wrap = partial(with_sliders, sliders, namespace, apply, judge, page_of) if sliders else None
-        if is_drawn := bool(compare) and is_slow_to_check(before):  # the picture need not wait
-            self._draw(page, wrap)
+            self.shell.user_ns[output] = outcome.program
         if compare:
-            report.verdict(verdict := compare(before, after))
-            page, is_drawn = page_of(after, verdict), is_drawn and verdict.status != "differs"
-        report.notes(after.notes)
-        report.program(after._module, output)
-        display(report.bundle(), raw=True)
-        if not is_drawn:
-            self._draw(page, wrap)
+            if is_slow_to_check(before._original):  # the picture need not wait
+                drawing.draw(page)
+            outcome.check()
+            page = outcome.page()
+        report = outcome.report()
+        display(report.bundle(sliders.key if sliders else ""), raw=True)
+        if sliders:
+            sliders.show(report)
+        drawing.draw(page)
 
     @no_var_expand
     @magic_arguments()
@@ -204,9 +208,10 @@ class TileMagics(Magics):
         arguments = magic_arguments_of(self.tilecheck, line)
         before, after = (program_named(name, self.shell.user_ns) for name in (arguments.before, arguments.after))
         compare, report = self._comparison(arguments), Report()
-        report.verdict(verdict := compare(before, after))
+        lineage = Lineage(after, names_of_programs(self.shell.user_ns, arguments.before))
+        report.verdict(verdict := lineage.judged(compare, before))
         view = "tiles" if verdict.status == "differs" else CLOSED
-        self._show(report, self._page(script_stages(after, verdict, compare), arguments, view))
+        self._show(report, self._page(script_stages(lineage, verdict, compare, before), arguments, view))
 
     def _comparison(self, arguments: Namespace) -> Check:
         return partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)
@@ -221,13 +226,4 @@ class TileMagics(Magics):
     def _show(self, report: Report, page: Page) -> None:
         """Two outputs, because a front end shows only one form of each, and would pick the HTML over the PNG."""
         display(report.bundle(), raw=True)
-        self._draw(page, None)
-
-    def _draw(self, page: Page, wrap: Callable[[ExplorerWidget], Any] | None) -> None:
-        try:
-            widget = ExplorerWidget(page, shows_verdict=False) if hasattr(self.shell, "kernel") else None
-            data, metadata = bundle(page, self.theme, widget and (wrap(widget) if wrap else widget).model_id)
-        except Exception as error:  # the cell's result is worth more than its picture
-            data, metadata = {"text/plain": f"No picture: {failure(error)}"}, {}
-        if data:
-            display(data, metadata=metadata, raw=True)
+        Drawing(self.shell, self.theme).draw(page)

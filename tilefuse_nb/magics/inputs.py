@@ -46,6 +46,12 @@ def program_named(name: str, namespace: Mapping[str, object]) -> Program:
     return program
 
 
+def names_of_programs(namespace: Mapping[str, object], *typed: str) -> dict[Program, str]:
+    """What the user calls each program: the name just typed, or else its oldest. IPython's own start with `_`."""
+    names = [*typed, *(name for name in namespace if not name.startswith("_"))]
+    return {program: name for name in reversed(names) if isinstance(program := namespace[name], Program)}
+
+
 def value_named(name: str, namespace: Mapping[str, Any]) -> Any:
     """A variable, or an attribute of one, such as `np.matmul`."""
     variable, _, attributes = name.partition(".")

@@ -1,4 +1,4 @@
-"""Sliders for the `${T}` of a script. They move the pictures, and bind nothing."""
+"""Sliders for the `${T}` of a script. They move the report and the pictures, and bind nothing."""
 
 # ipywidgets carries no types.
 # mypy: allow-untyped-calls
@@ -6,20 +6,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from html import escape
+import uuid
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import ipywidgets  # type: ignore[import-untyped]
 
-from tilefuse_nb.api import Program
-from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.magics.outcomes import Outcome, spelled_values
 from tilefuse_nb.placeholders import names_in
-from tilefuse_nb.viz.pages import Page
-from tilefuse_nb.viz.widget import ExplorerWidget, failure
-from tilefuse_nb.viz.wording import MARKS
+from tilefuse_nb.viz.report import Report
+from tilefuse_nb.viz.widget import ExplorerWidget
 
 _USUAL_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _MOST_VALUES = 10_000
@@ -42,34 +40,47 @@ def slider_values(flag: str, script: Source, namespace: Mapping[str, object]) ->
     return name, sorted({*values, int(own)})
 
 
-def with_sliders(
-    values: Mapping[str, Sequence[int]],
-    starts: Mapping[str, object],
-    apply: Callable[[Mapping[str, object]], Program],
-    judge: Callable[[Program], Verdict] | None,
-    page_of: Callable[[Program, Verdict | None], Page],
-    explorer: ExplorerWidget,
-) -> Any:
-    """The explorer under a row of sliders."""
-    sliders = {
-        name: ipywidgets.SelectionSlider(description=name, options=options, value=starts[name])
-        for name, options in values.items()
-    }
-    outcome = ipywidgets.HTML()
+class Sliders:
+    """Sliders above a report and an explorer. Those two always speak of the same values."""
 
-    def moved(_change: object) -> None:
-        chosen = {name: slider.value for name, slider in sliders.items()}
+    def __init__(self, values: Mapping[str, Sequence[int]], start: Outcome) -> None:
+        self.key = uuid.uuid4().hex[:12]
+        """For the cell's own report, which a saved notebook keeps. It is hidden while these are on the page."""
+        self._start, self._report = start, ipywidgets.HTML()
+        self._sliders = {
+            name: ipywidgets.SelectionSlider(description=name, options=options, value=start.values[name])
+            for name, options in values.items()
+        }
+        self.show(start.report())
+
+    def around(self, explorer: ExplorerWidget) -> Any:
+        for slider in self._sliders.values():
+            slider.observe(lambda _change: self._moved(explorer), "value")
+        row = ipywidgets.HBox([*self._sliders.values()], layout={"flex_flow": "row wrap"})
+        return ipywidgets.VBox([row, self._report, explorer])
+
+    def show(self, report: Report) -> None:
+        self._report.value = report.html_in_place_of(self.key)
+
+    def _moved(self, explorer: ExplorerWidget) -> None:
+        values, waiting = {name: slider.value for name, slider in self._sliders.items()}, Report()
+        waiting.say(f"Trying {spelled_values(values)}…")
         try:
-            explorer.turn_to(page_of(program := apply(chosen), None).book)  # first, since a check takes longer
-            outcome.value = "Checking…" * bool(judge)
-            if judge:
-                verdict = judge(program)
-                outcome.value = escape(f"{MARKS[verdict.status]} {verdict.headline}")
-                if verdict.status == "differs":
-                    explorer.turn_to(page_of(program, verdict).book)
-        except Exception as error:  # an exception here would only reach the log
-            outcome.value = f"<b>{MARKS['differs']} The picture is of an earlier value:</b> {escape(failure(error))}"
+            self.show(waiting)
+            outcome = self._start if values == self._start.values else self._start.at(values)
+            explorer.turn_to(outcome.page().book)  # first, since a check takes longer
+            explorer.layout.display = None
+            if outcome.awaits_check:
+                outcome.check(only_if_quick=True)
+                explorer.turn_to(outcome.page().book)
+            report = outcome.report(self._start)
+        except (Exception, KeyboardInterrupt) as error:  # here it would only reach the log
+            explorer.layout.display, report = "none", Report()
+            report.error(f"No result with {spelled_values(values)}.", _as_error(error))
+        self.show(report)
 
-    for slider in sliders.values():
-        slider.observe(moved, "value")
-    return ipywidgets.VBox([ipywidgets.HBox([*sliders.values(), outcome], layout={"flex_flow": "row wrap"}), explorer])
+
+def _as_error(error: BaseException) -> Error:
+    if isinstance(error, Error):
+        return error
+    return Error(f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "it was interrupted")

@@ -31,7 +31,9 @@ class Explorer:
         return self._page.scene.facts
 
     def __repr__(self) -> str:
-        return str(self._page.scene)
+        verdict = self._page.verdict
+        is_news = verdict is not None and self._page.choice.view != "steps"  # that view says it itself
+        return str(self._page.scene) + (f"\n{verdict}" if is_news else "")
 
     def figure(self, theme: str = "light") -> Figure:
         """The view as a matplotlib figure, in the `light` or the `dark` theme."""
@@ -54,7 +56,8 @@ class Explorer:
     def _repr_mimebundle_(self, **options: object) -> Bundle:
         from tilefuse_nb.viz.widget import ExplorerWidget
 
-        return bundle(self._page, "light", ExplorerWidget(self._page, shows_verdict=True).model_id)
+        data, metadata = bundle(self._page, "light", ExplorerWidget(self._page, shows_verdict=True).model_id)
+        return data | ({"text/plain": words} if (words := repr(self)) else {}), metadata
 
 
 def _known(theme: str) -> str:

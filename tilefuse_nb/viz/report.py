@@ -11,7 +11,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
 from tilefuse_nb.analysis.summary import is_large, summary
-from tilefuse_nb.errors import Note, count
+from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.viz.wording import MARKS, TOKENS, shortened
@@ -31,9 +31,11 @@ _STYLE = """<style>
   overflow: auto !important; max-height: 36em; margin: 2px 0 6px !important; padding: 6px 8px !important;
   background: #8881 !important; }
 .tf-report .tf-box { border-left: 4px solid #888; background: #8881; padding: 3px 8px; margin-bottom: 4px; }
-.tf-report .tf-box pre { background: none !important; white-space: pre-wrap !important; padding: 0 !important; }
+.tf-report .tf-box pre { background: none !important; white-space: pre-wrap !important; padding: 0 !important;
+  word-break: normal; }
+.tf-report code { background: #8882; padding: 1px 4px; }
 .tf-report .tf-same { border-color: #009e73; }
-.tf-report .tf-differs { border-color: #d55e00; }
+.tf-report .tf-differs, .tf-report .tf-error { border-color: #d55e00; }
 .tf-report .tf-cannot-tell, .tf-report .tf-warning { border-color: #e69f00; }
 .tf-report .tf-op { font-weight: bold; }
 .tf-report .tf-value { color: color-mix(in srgb, #2b83d6 75%, currentColor); }
@@ -51,10 +53,15 @@ class Report:
 
     def verdict(self, verdict: Verdict) -> None:
         headline, _, details = str(verdict).partition("\n")
-        heading = f"<b>{MARKS[verdict.status]} {escape(headline)}</b>"
+        heading = f"<b>{MARKS[verdict.status]} {_marked(headline)}</b>"
         body = _fold(heading, escape(details), not verdict) if details else heading
         self._html.append(f'<div class="tf-box tf-{verdict.status.replace(" ", "-")}">{body}</div>')
         self._text.append(str(verdict))
+
+    def error(self, headline: str, error: Error) -> None:
+        body = _fold(f"<b>{MARKS['differs']} {_marked(headline)}</b>", escape(text := _cut(str(error))), True)
+        self._html.append(f'<div class="tf-box tf-error">{body}</div>')
+        self._text += [headline, text]
 
     def notes(self, notes: Sequence[Note]) -> None:
         for note in notes[:_SHOWN_NOTES]:
@@ -66,8 +73,7 @@ class Report:
 
     def say(self, sentence: str) -> None:
         """Text between backticks is shown as code."""
-        marked = re.sub("`(.*?)`", r"<code>\1</code>", escape(sentence))
-        self._html.append(f'<div class="tf-box">{marked}</div>')
+        self._html.append(f'<div class="tf-box">{_marked(sentence)}</div>')
         self._text.append(sentence)
 
     def summary(self, module: Op) -> None:
@@ -75,12 +81,12 @@ class Report:
         self._html.append(_fold("one line for each op", _highlighted(text), True))
         self._text.append(text)
 
-    def program(self, module: Op, name: str | None) -> None:
+    def program(self, module: Op, name: str | None, aside: str = "") -> None:
         """The text form only counts the lines: a named program is one `print` away."""
         text = print_op(module, abbreviate=True)
         size = f"{count(text.count(chr(10)), 'line')} of IR"
         heading = f"<code>{escape(name)}</code>: {size}" if name else size
-        self._html.append(_fold(heading, _highlighted(_cut(text)), False))
+        self._html.append(_fold(heading + f" ({_marked(aside)})" * bool(aside), _highlighted(_cut(text)), False))
         self._text.append(f"{name}: {size}" if name else _cut(text))
 
     def source(self, text: str, is_mlir: bool) -> None:
@@ -88,8 +94,12 @@ class Report:
         self._html.append(f"<pre>{_highlighted(shown) if is_mlir else _highlighted_code(shown)}</pre>")
         self._text.append(shown)
 
-    def bundle(self) -> dict[str, str]:
-        return {"text/plain": "\n".join(self._text), "text/html": _page("\n".join(self._html))}
+    def bundle(self, key: str = "") -> dict[str, str]:
+        return {"text/plain": "\n".join(self._text), "text/html": _page("\n".join(self._html), key)}
+
+    def html_in_place_of(self, key: str) -> str:
+        """While this is on the page, the report that was bundled with that key is hidden."""
+        return f"<style>.tf-of-{key} {{ display: none; }}</style>\n{self.bundle()['text/html']}"
 
 
 def display_bundle(module: Op) -> dict[str, str]:
@@ -134,10 +144,15 @@ def _highlighted_code(text: str) -> str:
     )
 
 
+def _marked(sentence: str) -> str:
+    return re.sub("`(.*?)`", r"<code>\1</code>", escape(sentence))
+
+
 def _fold(heading: str, contents: str, unfolded: bool) -> str:
     return f"<details{' open' * unfolded}><summary>{heading}</summary><pre>{contents}</pre></details>"
 
 
-def _page(body: str) -> str:
+def _page(body: str, key: str = "") -> str:
     # The last two classes keep MathJax away from a `$` in a name.
-    return f'{_STYLE}\n<div class="tf-report tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+    classes = f"tf-of-{key} " * bool(key) + "tf-report tex2jax_ignore mathjax_ignore"
+    return f'{_STYLE}\n<div class="{classes}">\n{body}\n</div>'

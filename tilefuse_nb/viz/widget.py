@@ -29,6 +29,10 @@ class ExplorerWidget(anywidget.AnyWidget):
         self._book, self._choice = page.book, page.choice
         self.on_msg(self._answer)
 
+    def show_page(self, page: Page) -> None:
+        self._book = page.book
+        self._show(page.choice)
+
     def turn_to(self, book: Book) -> None:
         """Show another history, and keep the user's place."""
         self._book = book
