@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -13,22 +14,27 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.functions import choose_function
-from tilefuse_nb.api import Program
+from tilefuse_nb.api import Program, check
 from tilefuse_nb.codegen.backends import expect_backend
 from tilefuse_nb.codegen.cuda import CudaKernel
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.costs import account_of
 from tilefuse_nb.engine.data import Array, dtype_of
 from tilefuse_nb.engine.kernel import NumpyKernel, as_tuple, check_limits
+from tilefuse_nb.engine.machine import Fault
 from tilefuse_nb.engine.open_sizes import Wanted, by_name
 from tilefuse_nb.engine.reference import Reference
+from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error
+from tilefuse_nb.lineage import Lineage, forced_steps
+from tilefuse_nb.viz.wording import listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Kernel = Callable[..., Any]
 
+SIMULATED = " These are a simulator's times, and say nothing about a GPU."
 _WARM_UP, _MEASURE = 0.05, 0.2  # seconds
 _FEWEST_CALLS, _MOST_CALLS = 5, 200
 _ANY_WORK = 10**15  # whoever asks for a time means the program to run
@@ -49,6 +55,7 @@ class Timings:
 
     rows: tuple[Timing, ...]
     backend: str
+    _doubts: Mapping[str, str]  # why the checker could not run a schedule
 
     def __repr__(self) -> str:
         width = max(len(row.name) for row in self.rows)
@@ -57,12 +64,12 @@ class Timings:
             f"  {row.gflops:9.2f} GFLOP/s  {row.gbps:8.2f} GB/s"
             for row in self.rows
         ]
-        return "\n".join([self._caption, *lines])
+        return "\n".join([self._caption, *lines, *(f"{name}: {why}" for name, why in self._doubts.items())])
 
     @property
     def _caption(self) -> str:
-        warning = " These are a simulator's times, and say nothing about a GPU." * (self.backend == "cuda-sim")
-        return f"On {self.backend}, each result checked first.{warning}"
+        caption = f"On {self.backend}, each result checked first." + SIMULATED * (self.backend == "cuda-sim")
+        return caption + f"\nNot checked for races and bounds: {listed([*self._doubts], 3)}." * bool(self._doubts)
 
     def figure(self) -> Figure:
         """GFLOP/s and GB/s as bars, with the range of the calls."""
@@ -85,15 +92,16 @@ def time(
     inputs: Sequence[Any] | None = None,
     sizes: Wanted = None,
     memory: int = limits.RUN_MEMORY,
+    work: int = limits.RUN_WORK,
 ) -> Timings:
-    """Time schedules of one program, given by name, beside a peer. A wrong result is an `Error`, not a time.
+    """Time schedules of one program, given by name, beside a peer. A wrong result or a race is an `Error`.
 
     All are compared with the program that the first was made from. `peer` is a function that computes the same; on
     `cuda` it gets CuPy arrays. Without one, a plain product of two matrices stands beside BLAS or cuBLAS, and
-    anything else beside the `numpy` backend on that first program.
+    anything else beside the `numpy` backend on that first program. `work` limits the check of each schedule.
     """
     expect_backend(backend)
-    check_limits(memory, _ANY_WORK)
+    check_limits(memory, work)
     named = dict(programs) if isinstance(programs, Mapping) else {"schedule": programs}
     if not named or not all(isinstance(program, Program) for program in named.values()):
         raise Error("time takes programs", hint='Give one, or several by name: `time({"plain": a, "tiled": b})`.')
@@ -101,7 +109,15 @@ def time(
         raise Error(f"the peer must be a function, not a {type(peer).__name__}", hint="For example, `np.matmul`.")
     original = next(iter(named.values()))._original
     chosen = choose_function(runnable(original._module), function)
-    reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
+    with _not_timed(next(iter(named)), Fault):
+        reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
+    compare, doubts = partial(check, function=function, memory=memory, work=work), dict[str, str]()
+    for name, program in named.items():
+        with _not_timed(name):
+            if forced_steps(program):
+                _expect_cleared(program, partial(compare, inputs=inputs))
+            if doubt := _doubt(program, original, partial(compare, inputs=reference.arguments)):
+                doubts[str(name)] = doubt
     runners: list[tuple[str, Kernel]] = [
         (str(name), program.compile(backend, function=function, memory=memory, work=_ANY_WORK))
         for name, program in named.items()
@@ -121,12 +137,10 @@ def time(
     for name, kernel in runners:
         device = None if isinstance(kernel, NumpyKernel) else gpu
         try:
-            mismatch = reference.mismatch(partial(_from_host, kernel, device))
-        except Error as error:
-            hint = error.hint or "All are given the arguments of the first program."
-            raise type(error)(f"`{name}` is not timed, because {error.message}", error._location, hint) from None
+            with _not_timed(name):
+                mismatch = reference.mismatch(partial(_from_host, kernel, device))
         except Exception as error:
-            if kernel is not peer:
+            if isinstance(error, Error) or kernel is not peer:
                 raise
             hint = f"It is called with the program's arguments: {', '.join(map(str, chosen.body.arguments))}."
             raise Error(f"the peer `{name}` raised {type(error).__name__}: {error}", hint=hint) from error
@@ -136,7 +150,53 @@ def time(
         times = seconds(kernel, reference.arguments, device)
         median = statistics.median(times)
         rows.append(Timing(name, median, min(times), max(times), arithmetic / median / 1e9, moved / median / 1e9))
-    return Timings(tuple(rows), backend)
+    return Timings(tuple(rows), backend, doubts)
+
+
+@contextmanager
+def _not_timed(name: str, caught: type[Error] = Error) -> Iterator[None]:
+    try:
+        yield
+    except caught as error:
+        hint = error.hint or "All are given the arguments of the first program."
+        raise Error(f"`{name}` is not timed, because {error.message}", error._location, hint) from None
+
+
+def _expect_cleared(program: Program, compare: Callable[..., Verdict]) -> None:
+    """A forced step is wrong until a whole check says otherwise: one set of inputs may well miss its fault."""
+    if not (verdict := compare(program._original, program)):
+        _expect_no_finding(program, verdict)
+        forced = forced_steps(program)[0]
+        raise Error(f"no check clears a step that was {forced.message}", forced.location, verdict.headline)
+
+
+def _doubt(program: Program, first: Program, compare: Callable[..., Verdict]) -> str:
+    """A kernel that races may give the right result, so the checker runs each schedule. Returns why it could not.
+
+    Only the work of scripts may go unchecked, since they refuse what they cannot show to be right. What was written by
+    hand has to run, as the `first` program already has.
+    """
+    original, doubt = program._original, ""
+    if program is not original:
+        if verdict := compare(original, program):
+            return ""
+        _expect_no_finding(program, verdict)
+        doubt = verdict.headline
+    if original is not first and not (verdict := compare(original, original, work=_ANY_WORK)):
+        _expect_no_finding(original, verdict)
+        raise Error("it could not be checked for races", hint=verdict.headline)
+    return doubt
+
+
+def _expect_no_finding(program: Program, verdict: Verdict) -> None:
+    if verdict.status == "differs":
+        step, cause = verdict.step, str(verdict.findings[0]).removeprefix("already in the first program, ")
+        hint = (
+            f"This step breaks it. {Lineage(program).blame(verdict)}"
+            if step
+            else "`check` has the inputs that show it."
+        )
+        raise Error(f"it is wrong: {cause.removesuffix('.')}", step and step._location, hint.strip())
 
 
 def sample_arguments(program: Program, function: str | None = None, sizes: Wanted = None) -> list[Array]:

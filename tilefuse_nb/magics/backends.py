@@ -102,12 +102,15 @@ class BackendMagics(Magics):
 
         arguments, namespace = magic_arguments_of(self.tiletime, line), self.shell.user_ns
         output = arguments.output and variable_name(arguments.output)
+        defaults = self.shell.magics_manager.registry["TileMagics"]
         timings = time(
             {name: program_named(name, namespace) for name in arguments.names},
             backend=arguments.backend,
             peer=arguments.peer and value_named(arguments.peer, namespace),
             function=arguments.function,
             sizes=arguments.size,
+            memory=defaults.memory,
+            work=defaults.work,
         )
         if output:
             namespace[output] = timings
