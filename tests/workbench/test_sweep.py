@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -15,6 +16,8 @@ import pytest
 from support import require
 
 import tilefuse_nb as tfn
+from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.sweeping import job
 from tilefuse_nb.sweeping.packing import pack, unpack
 from tilefuse_nb.sweeping.table import Table
 
@@ -54,6 +57,8 @@ def define_misbehave():
             os.kill(notebook, signal.SIGINT)
         if how in ("hang", "interrupt"):
             time.sleep(600)
+        if how == "wary":
+            edit.refuse("it may be wrong", "Leave it out.")
         if how == "wrong":
             edit.replace(op, op.operands[2:])
 
@@ -100,6 +105,91 @@ def test_the_front_is_the_rows_that_nothing_beats():
     assert rows.best() is rows[5]
     with pytest.raises(tfn.Error, match="Did you mean `seconds`"):
         rows.best("second")
+
+
+RACY = MATMUL.transform(MATCH + "%tile, %loop = tile_using_forall %mm tile_sizes [0, 0, 4]", force=True)
+GO_ON = "tile_using_for %tile tile_sizes [${T}]"
+
+
+def test_a_sweep_of_a_wrong_program_is_wrong_and_blames_the_earlier_script():
+    rows = sweep(RACY, GO_ON, {"T": [2, 4]})
+    assert column(rows, "status") == ["differs"] * 2
+    assert "with the original program, 2 scripts earlier" in repr(rows).splitlines()[0]
+    assert "An earlier script broke it: number 1 of 2." in rows[0]["message"]
+    assert "line 2: %tile, %loop = tile_using_forall" in rows[0]["message"]
+    with pytest.raises(tfn.Error, match="no usable row"):
+        rows.best()
+
+
+def test_a_fault_that_is_no_race_is_found_in_an_earlier_script_too():
+    define_misbehave()
+    wrong = MATMUL.transform(MISBEHAVE.replace("${HOW}", "wrong"))
+    assert column(sweep(wrong, "apply_cse to %root", {}), "status") == ["differs"]
+
+
+@pytest.mark.parametrize(("size", "check", "status"), [(2**17, True, "cannot tell"), (16, False, "unchecked")])
+def test_a_forced_step_that_no_check_clears_is_never_chosen(size, check, status):
+    points = [{"S": size, "M": 2, "N": 2, "K": 0}, {"S": size, "M": 8, "N": 8, "K": 4}]
+    rows = right, racy = sweep(TEXT, TILE, points, force=True, check=check)
+    assert column(rows, "status") == [status, "forced"]
+    assert racy["bytes_moved"] < right["bytes_moved"]
+    assert rows.best() is right and rows.front() == [right]
+    assert "M=2" in repr(rows.heatmap()) and "M=8" not in repr(rows.heatmap()) + repr(rows.pareto())
+
+
+def test_a_race_is_never_timed_in_a_sweep():
+    (forced,) = sweep(RACY, GO_ON, {"T": 2}, check=False, time="numpy")
+    (by_hand,) = sweep(str(RACY), MATCH + "tile_using_for %mm tile_sizes [2]", {}, check=False, time="numpy")
+    assert (forced["status"], by_hand["status"]) == ("forced", "differs")
+    assert "would race" in forced["message"]
+    assert math.isnan(forced["seconds"]) and math.isnan(by_hand["seconds"])
+
+
+def test_a_forced_step_that_the_check_clears_is_usable():
+    define_misbehave()
+    best = sweep(MATMUL, MISBEHAVE, {"HOW": "wary"}, force=True).best()
+    assert (best["status"], best["message"]) == ("same", "warning: forced: it may be wrong")
+
+
+def test_a_point_is_checked_at_the_sizes_that_it_is_timed_at(monkeypatch):
+    checked = []
+    monkeypatch.setattr(job, "check", lambda *pair, **options: checked.append(options) or tfn.check(*pair, **options))
+    task = job.Job([tfn.parse(TEXT.replace("${S}", "?"))], TILE, [], False, True, "numpy", None, 77)
+    assert list(task.time(GRID))[-1]["seconds"] > 0
+    assert [array.shape for array in checked[0]["inputs"]] == [(77, 8), (8, 77), (77, 77)]
+
+
+def test_a_row_keeps_what_a_green_verdict_left_unchecked(monkeypatch):
+    monkeypatch.setattr(job, "check", lambda *pair, **options: Verdict("same", "Same values. Not tried: NaN."))
+    updates = list(job.Job([MATMUL], TILE, [], False, True, None, None, None).judge(GRID))
+    assert updates[-2:] == [{"status": "same"}, {"message": "Not tried: NaN."}]
+
+
+def test_a_tie_is_not_broken_in_silence():
+    """Only the outermost tiles decide the bytes moved, so the inner ones tie."""
+    script = MATCH + "%t, %l = tile_using_forall %mm tile_sizes [${M}, 8]\ntile_using_forall %t tile_sizes [${T}]"
+    rows = sweep(MATMUL, script, {"M": [4, 8], "T": [1, 2, 4]})
+    with pytest.warns(UserWarning, match=r"`bytes_moved` cannot tell 3 points apart: \(M=8 T=1\)") as warned:
+        best = rows.best()
+    assert 'time="cpu"' in str(warned[0].message) and 'best("bytes_moved", "threads")' in str(warned[0].message)
+    assert best == rows[3] and isinstance(best, dict) and "ties with 2 other points" in repr(best)
+    with warnings.catch_warnings(action="error"):
+        assert rows.best("bytes_moved", "threads") is rows[5]
+        heatmap, pareto = rows.heatmap(), rows.pareto()
+    assert "3 points tie" in repr(heatmap) and "T=" not in repr(heatmap) + heatmap.axes[0].get_title("left")
+    assert [patch.get_xy() for patch in heatmap.axes[0].patches] == [(x - 0.5, 0.5) for x in range(3)]
+    assert {text.get_text() for text in pareto.axes[0].texts} == {"3 points tie"}
+
+
+def test_a_row_says_what_its_cost_leaves_out_and_a_table_that_its_times_are_simulated():
+    text = """func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %r = math.exp %x : tensor<4xf32>
+      return %r : tensor<4xf32>
+    }"""
+    require("c++")
+    rows = sweep(text, "apply_cse to %root", {}, time="cuda-sim")
+    assert "math.exp is not counted" in rows[0]["message"]
+    assert "say nothing about a GPU" in repr(rows)
 
 
 def test_a_users_text_stays_text():
@@ -191,6 +281,13 @@ def test_a_long_program_survives_packing():
     ops = "\n".join(f"%v{n + 1} = arith.addf %v{n}, %v0 : f32" for n in range(2000))
     program = tfn.parse(f"func.func @f(%v0: f32) -> f32 {{\n{ops}\nreturn %v2000 : f32\n}}")
     assert str(unpack(pack(program))) == str(program)
+
+
+def test_a_long_chain_of_scripts_survives_packing():
+    program = MATMUL
+    for _ in range(600):
+        program = program.transform(MATCH)
+    assert column(sweep(program, TILE, GRID), "status") == ["same"]
 
 
 GRID = {"M": 4, "N": 4, "K": 0}

@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -20,13 +19,14 @@ from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program
 from tilefuse_nb.codegen.backends import expect_backend
 from tilefuse_nb.engine.open_sizes import Wanted
-from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.errors import Error, Source, count
 from tilefuse_nb.placeholders import names_in, spelled
 from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
 from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Job, Row
 from tilefuse_nb.sweeping.packing import pack, packed_definitions
 from tilefuse_nb.sweeping.table import Table
 from tilefuse_nb.sweeping.workers import Task, end_sweep, run_point
+from tilefuse_nb.timing import SIMULATED
 
 IN_FLIGHT = 256  # points that the executor knows of at once; each carries the program
 TIMED_BATCH = 16  # points judged together, and then timed one by one, so that an interrupt leaves some times
@@ -57,8 +57,8 @@ def sweep(
     expect_names(points, names_in(Source(text, "<program>")) + names_in(Source(script, "<script>")), COLUMNS)
     if isinstance(program, Program):
         choose_function(program._module, function)
-        program = replace(program, _parent=None, _record=None, _effects=())  # its history can stay here
-    job = Job(program, script, packed_definitions(text + script), force, check, time, function, sizes)
+    lineage = program._lineage if isinstance(program, Program) else program
+    job = Job(lineage, script, packed_definitions(text + script), force, check, time, function, sizes)
     task, rows = Task(uuid.uuid4().hex, pack(job), False, timeout), dict[int, Row]()
 
     with ExitStack() as stack:
@@ -73,7 +73,13 @@ def sweep(
         except KeyboardInterrupt:
             print(f"Interrupted after {len(rows):,} of {len(points):,} points.", file=sys.stderr)
     unfinished = [point for n, point in enumerate(points) if n not in rows]
-    return Table([row for _, row in sorted(rows.items())], unfinished)
+    return Table([row for _, row in sorted(rows.items())], unfinished, _caption(program, check, time))
+
+
+def _caption(program: Program | str, checks: bool, backend: str | None) -> str:
+    scripts = len(program._lineage) if isinstance(program, Program) else 1
+    against = f" Checks compare with the original program, {count(scripts, 'script')} earlier."
+    return (against * checks + SIMULATED * (backend == "cuda-sim")).strip()
 
 
 def _rows(executor: Executor, task: Task, points: Sequence[Point], times: bool) -> Generator[tuple[int, Row]]:

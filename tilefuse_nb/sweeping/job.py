@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.open_sizes import Wanted
+from tilefuse_nb.engine.machine import Fault
+from tilefuse_nb.engine.open_sizes import Wanted, settle
+from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import cost
+from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.sweeping.grid import Point
 from tilefuse_nb.sweeping.packing import unpack
@@ -18,7 +22,7 @@ from tilefuse_nb.sweeping.packing import unpack
 Row = dict[str, Any]
 COSTS = ("arithmetic", "recomputation", "bytes_moved", "working_set", "intensity", "threads", "idle_threads")
 COLUMNS = ("status", *COSTS, "seconds", "message")
-USABLE = ("same", "unchecked", "cannot tell")  # the schedule was made, and is not known to be wrong
+USABLE = ("same", "unchecked", "cannot tell")  # the schedule was made, and nothing speaks against it
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Job:
     They yield `stage` to say what they do next, and `message` for each line of that column.
     """
 
-    program: Program | str
+    program: list[Program] | str  # from the original on, so that pickle need not recurse along the parents
     script: str
     definitions: list[bytes]  # the user's, which this process has yet to make
     force: bool
@@ -40,16 +44,19 @@ class Job:
     def judge(self, point: Point) -> Iterator[Row]:
         yield {"stage": "transforming"}
         try:
-            before, after = self._programs(point)
+            after = self._scheduled(point)
         except Error as error:
             yield {"status": "refused", "message": _in_brief(error)}
             return
-        yield from ({"message": f"warning: {note.message}"} for note in after.notes if note.severity == "warning")
+        forced = forced_steps(after)
+        warnings = dict.fromkeys([*forced, *(note for note in after.notes if note.severity == "warning")])
+        yield from ({"message": f"warning: {note.message}"} for note in warnings)
 
-        yield {"status": "unchecked", "stage": "counting the cost"}
+        yield {"status": "forced" if forced else "unchecked", "stage": "counting the cost"}
         try:
             figures = cost(after, function=self.function, sizes=self.sizes)
             yield {name: getattr(figures, name) for name in COSTS}
+            yield from ({"message": f"cost: {note}"} for note in figures.notes)
         except Error as error:
             yield {"message": f"no cost: {error.message}"}
 
@@ -59,10 +66,10 @@ class Job:
                 after.compile(self.backend, function=self.function)
             if self.checks:
                 yield {"stage": "checking"}
-                verdict = check(before, after, function=self.function, backend=self.backend or "numpy")
-                yield {"status": verdict.status}
-                if not verdict:
-                    yield {"message": str(verdict.findings[0]) if verdict.findings else verdict.headline}
+                verdict = self._check(after)
+                yield {"status": "forced" if forced and verdict.status == "cannot tell" else verdict.status}
+                if words := _in_words(after, verdict):
+                    yield {"message": words}
         except Error as error:
             yield {"status": "refused", "message": _in_brief(error)}
 
@@ -72,20 +79,43 @@ class Job:
         assert self.backend
         yield {"stage": "timing"}
         try:
-            before, after = self._programs(point)
-            kernel = after.compile(self.backend, function=self.function)
-            yield {"seconds": statistics.median(seconds(kernel, sample_arguments(before, self.function, self.sizes)))}
+            after = self._scheduled(point)
+            arguments = sample_arguments(after, self.function, self.sizes)
+            if self.checks and settle(choose_function(after._original._module, self.function), {})[0]:
+                verdict = self._check(after, arguments)  # the first check chose sizes of its own
+                if not verdict:
+                    yield {"status": verdict.status, "message": _in_words(after, verdict)}
+                if verdict.status == "differs":
+                    return
+            yield {
+                "seconds": statistics.median(seconds(after.compile(self.backend, function=self.function), arguments))
+            }
+        except Fault as fault:
+            yield {"status": "differs", "message": fault.message}
         except Error as error:
             yield {"message": f"no time: {error.message}"}
 
-    def _programs(self, point: Point) -> tuple[Program, Program]:
+    def _check(self, after: Program, inputs: list[Any] | None = None) -> Verdict:
+        return check(after._original, after, function=self.function, backend=self.backend or "numpy", inputs=inputs)
+
+    def _scheduled(self, point: Point) -> Program:
         while self.definitions:
             unpack(self.definitions[0])()
             del self.definitions[0]  # only now, so that one that fails does so at every point
-        before = self.program
-        if isinstance(before, str):
-            before = parse(substituted(Source(before, "<program>"), point), name="<program>")
-        return before, before.transform(substituted(Source(self.script, "<script>"), point), force=self.force)
+        if isinstance(self.program, str):
+            before = parse(substituted(Source(self.program, "<program>"), point), name="<program>")
+        else:
+            before = self.program[-1]
+        return before.transform(substituted(Source(self.script, "<script>"), point), force=self.force)
+
+
+def _in_words(program: Program, verdict: Verdict) -> str:
+    if verdict:  # the status says what its first sentence does, and the rest is what went unchecked
+        return verdict.headline.partition(". ")[2]
+    if not verdict.findings:
+        return verdict.headline
+    step = verdict.step and f"It breaks at line {verdict.step.line}: {verdict.step.text}"
+    return "\n".join(filter(None, [Lineage(program).blame(verdict), str(verdict.findings[0]), step]))
 
 
 def _in_brief(error: Error) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullForma
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.sweeping.job import Row
-from tilefuse_nb.sweeping.table import badness, is_usable
+from tilefuse_nb.sweeping.table import badness, is_usable, point_of
 from tilefuse_nb.viz.figure import Picture
 
 _UNITS = {"seconds": "s", "bytes_moved": "B", "working_set": "B"}
@@ -36,7 +38,10 @@ class Plot(Picture):
     __str__ = __repr__
 
 
-def heatmap(rows: Sequence[Row], best: Row, column: str, x: str, y: str | None, others: Sequence[str]) -> Plot:
+def heatmap(
+    rows: Sequence[Row], best: Sequence[Row], remedy: str, column: str, x: str, y: str | None, others: Sequence[str]
+) -> Plot:
+    """If several rows are `best`, `remedy` says what would tell them apart."""
     across, down = _places(rows, x), _places(rows, y)
     cells: dict[tuple[int, int], Row] = {}
     for row in sorted(rows, key=lambda row: badness(row, column) if is_usable(row, column) else math.inf):
@@ -45,7 +50,8 @@ def heatmap(rows: Sequence[Row], best: Row, column: str, x: str, y: str | None, 
     for place, row in cells.items():
         values[place] = row[column] if is_usable(row, column) else math.nan
 
-    size = min(max(2.2 + 0.8 * len(across), 5.5), 11), min(1.4 + 0.5 * len(down), 7.5)
+    is_tie = len(best) > 1
+    size = min(max(2.2 + 0.8 * len(across), 5.5), 11), min(1.4 + 0.5 * len(down), 7.5) + 0.6 * is_tie
     plot = Plot(figsize=size, layout="constrained", facecolor="white")
     axes, is_wide = plot.add_subplot(), _is_wide(values[~np.isnan(values)].tolist())
     colours = colormaps["viridis" if column == "intensity" else "viridis_r"].with_extremes(bad="white")
@@ -63,18 +69,21 @@ def heatmap(rows: Sequence[Row], best: Row, column: str, x: str, y: str | None, 
             text = "no figure" if is_usable(row) else row["status"]
         elif colours(image.norm(row[column]))[1] < 0.6:  # in viridis, little green means dark
             ink = "white"
-        if row is best:
-            axes.add_patch(
-                Rectangle(corner, 1, 1, fill=False, edgecolor=ACCENT, linewidth=2.5, clip_on=False, zorder=3)
-            )
+        if is_usable(row, column) and row[column] == best[0][column]:
+            line: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if is_tie else {"linewidth": 2.5}
+            axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor=ACCENT, clip_on=False, zorder=3, **line))
         if max(values.shape) <= LABELLED_CELLS:
             axes.text(along, up, text, ha="center", va="center", size=8.5, color=ink)
 
     names = [name for name in (y, x) if name]
     title = column + (f", the best over {', '.join(others)}" if others else "")
-    winner = f"{_amount(best[column], column)} at {_point(best, [*names, *others])}"
-    axes.set_title(f"{title}\nbest: {winner}", size=10, loc="left", parse_math=False)
-    plot.facts = f"Heat map of {title}, by {' and '.join(names)}. Best: {winner}."
+    amount = _amount(best[0][column], column)
+    outcome = f"Best: {amount} at {point_of(best[0], [*names, *others])}."
+    if is_tie:
+        outcome = f"{len(best):,} points tie at {amount}, so {column} cannot tell them apart. {remedy}"
+    lines = textwrap.wrap(outcome.replace("`", ""), int(size[0] * 11))
+    axes.set_title("\n".join([title, *lines]), size=10, loc="left", parse_math=False)
+    plot.facts = f"Heat map of {title}, by {' and '.join(names)}. {outcome}"
     return plot
 
 
@@ -99,10 +108,12 @@ def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Seq
     place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "bottom" if y == "intensity" else "top"}
     plot.draw_without_rendering()
     taken: list[Any] = []
-    for row in front[:: math.ceil(len(front) / LABELLED_POINTS)]:
+    places = [list(tied) for _, tied in groupby(front, lambda row: (row[x], row[y]))]
+    for row, *tied in places[:: math.ceil(len(places) / LABELLED_POINTS)]:
+        text = f"{len(tied) + 1:,} points tie" if tied else point_of(row, names)
         offset = (4 * side, 3 if y == "intensity" else -3)
         label = axes.annotate(
-            _point(row, names), (row[x], row[y]), offset, textcoords="offset points", size=8, parse_math=False, **place
+            text, (row[x], row[y]), offset, textcoords="offset points", size=8, parse_math=False, **place
         )
         label.set_in_layout(False)
         if (extent := label.get_window_extent()).count_overlaps(taken):
@@ -110,7 +121,7 @@ def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Seq
         else:
             taken.append(extent)
 
-    lines = (f"  {_point(row, names)}: {_amount(row[x], x)}, {_amount(row[y], y)}" for row in front)
+    lines = (f"  {point_of(row, names)}: {_amount(row[x], x)}, {_amount(row[y], y)}" for row in front)
     plot.facts = "\n".join([f"Pareto front of {x} and {y}: {len(front):,} of {count(len(rows), 'point')}", *lines])
     return plot
 
@@ -124,10 +135,6 @@ def _places(rows: Sequence[Row], name: str | None) -> dict[str, int]:
     if name and all(isinstance(row[name], int | float | np.number) for row in rows):
         rows = sorted(rows, key=lambda row: row[name])
     return {label: n for n, label in enumerate(dict.fromkeys(_label(row, name) for row in rows))}
-
-
-def _point(row: Row, names: Sequence[str]) -> str:
-    return " ".join(f"{name}={row[name]}" for name in names) or "the one point"
 
 
 def _amount(value: float, column: str) -> str:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import html
 import math
 import numbers
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.job import COLUMNS, USABLE, Row
-from tilefuse_nb.viz.wording import shortened
+from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Row
+from tilefuse_nb.viz.wording import listed, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,22 +22,42 @@ SHOWN_ROWS = 24
 MESSAGE_WIDTH = 80
 
 
+class Tied(dict[str, Any]):
+    """The first of some rows that are equally good. As a cell's value it says so."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        super().__init__(rows[0])
+        self._others = len(rows) - 1
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}  # ties with {count(self._others, 'other point')}"
+
+
 class Table(list[Row]):
     """A dict for each point, in the order of the grid. `pandas.DataFrame(table)` takes it as it is."""
 
-    def __init__(self, rows: Iterable[Row] = (), unfinished: Iterable[Point] = ()) -> None:
+    def __init__(self, rows: Iterable[Row] = (), unfinished: Iterable[Point] = (), caption: str = "") -> None:
         super().__init__(rows)
+        self._caption = caption
         self.unfinished = list(unfinished)
         """The points that an interrupt left out. Pass them as the grid, to go on."""
 
-    def best(self, column: str | None = None) -> Row:
-        """The usable row with the least value in a column, or the greatest intensity."""
-        column = self._figure(column)
-        return min(self._usable(column), key=lambda row: badness(row, column))
+    def best(self, column: str | None = None, *then: str) -> Row:
+        """The usable row with the least value in a column, or the greatest intensity.
+
+        Further columns break a tie. One that remains gives its first row, and a warning.
+        """
+        columns = [self._figure(name) for name in (column, *then)]
+        if len(best := self._all_best(columns)) == 1:
+            return best[0]
+        points = listed([f"({point_of(row, self._varied())})" for row in best], 4)
+        tie = f"{' and '.join(f'`{name}`' for name in columns)} cannot tell {len(best):,} points apart: {points}."
+        warnings.warn(f"{tie} This is only the first of that tie. {_remedy(best, columns)}", stacklevel=2)
+        return Tied(best)
 
     def front(self, x: str = "working_set", y: str | None = None) -> Table:
         """The Pareto front: the usable rows that no other beats in one column without losing in the other."""
-        x, y, front = self._figure(x), self._figure(y), Table()
+        x, y, front = self._figure(x), self._figure(y), Table(caption=self._caption)
         for row in sorted(self._usable(x, y), key=lambda row: (badness(row, x), badness(row, y))):
             if not front or badness(row, y) < badness(front[-1], y) or (row[x], row[y]) == (front[-1][x], front[-1][y]):
                 front.append(row)
@@ -54,7 +75,8 @@ class Table(list[Row]):
             if name not in self._names():
                 raise Error(f"the grid has no `{name}`", hint=f"It has: {', '.join(self._names()) or 'no names'}.")
         assert x
-        return heatmap(self, self.best(column), column, x, y, [name for name in self._varied() if name not in (x, y)])
+        best, others = self._all_best([column]), [name for name in self._varied() if name not in (x, y)]
+        return heatmap(self, best, _remedy(best, [column]), column, x, y, others)
 
     def pareto(self, x: str = "working_set", y: str | None = None) -> Figure:
         """Each usable point by two columns, with the front drawn and named."""
@@ -62,6 +84,13 @@ class Table(list[Row]):
 
         x, y = self._figure(x), self._figure(y)
         return pareto(self._usable(x, y), self.front(x, y), x, y, self._varied())
+
+    def _all_best(self, columns: Sequence[str]) -> list[Row]:
+        rows = self._usable(*columns)
+        for column in columns:
+            least = min(badness(row, column) for row in rows)
+            rows = [row for row in rows if badness(row, column) == least]
+        return rows
 
     def _names(self) -> list[str]:
         return [name for name in self[0] if name not in COLUMNS] if self else []
@@ -91,7 +120,8 @@ class Table(list[Row]):
         statuses = Counter(row["status"] for row in self)
         parts = [f"{number:,} {status}" for status, number in statuses.most_common()]
         parts += [f"{len(self.unfinished):,} more not run"] * bool(self.unfinished)
-        return ": ".join(filter(None, [count(len(self), "point"), ", ".join(parts)]))
+        tally = ": ".join(filter(None, [count(len(self), "point"), ", ".join(parts)]))
+        return ". ".join(filter(None, [tally, self._caption]))
 
     def _cells(self) -> list[Sequence[str]]:
         """The header, and the first and last rows."""
@@ -123,6 +153,21 @@ class Table(list[Row]):
         body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
         table = f"<table><thead><tr>{line('th', header)}</tr></thead><tbody>{body}</tbody></table>"
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self._headline())}</p>{table}</div>'
+
+
+def _remedy(tied: Sequence[Row], columns: Sequence[str]) -> str:
+    """What would tell some rows apart."""
+    is_timed = "seconds" in tied[0]
+    others = [name for name in ("seconds", *COSTS) if len({str(row.get(name)) for row in tied}) > 1]
+    ways = ['Only timing says which is fastest: sweep with `time="cpu"`.'] * (not is_timed)
+    if others:
+        call = ", ".join(f'"{name}"' for name in [*columns, others[0]])
+        ways.append(f"They differ in {listed([f'`{name}`' for name in others])}: try `best({call})`.")
+    return " ".join(ways) or "No other column does either."
+
+
+def point_of(row: Row, names: Sequence[str]) -> str:
+    return " ".join(f"{name}={row[name]}" for name in names) or "the one point"
 
 
 def is_usable(row: Row, *columns: str) -> bool:
