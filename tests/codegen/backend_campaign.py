@@ -1,6 +1,6 @@
 """Compiles random programs under random schedules, and compares each kernel with NumPy on the original.
 
-python tests/codegen/backend_campaign.py --cases 2000 --seed 0 [--gpu-schedules] [--backend cpu] [--show N]
+python tests/codegen/backend_campaign.py --cases 2000 --seed 0 [--gpu-schedules | --regions] [--backend cpu] [--show N]
 pytest --record-programs FOLDER && python tests/codegen/backend_campaign.py --recorded FOLDER
 """
 
@@ -17,6 +17,7 @@ sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "fu
 
 import random_steps as steps
 from random_payloads import random_payload
+from random_regions import region_case
 from schedule_judge import gist
 
 import tilefuse_nb as tfn
@@ -83,10 +84,11 @@ def gpu_schedule(source):
     return next_step
 
 
-def random_case(name, is_for_gpu):
+def random_case(name, is_for_gpu, has_regions=False):
     """A program, what a schedule makes of it, and inputs. Steps that are refused are left out."""
     source = random.Random(name)
-    payload, next_step = random_payload(source), (gpu_schedule if is_for_gpu else steps.random_schedule)(source)
+    schedule = gpu_schedule if is_for_gpu else steps.random_schedule
+    payload, next_step = region_case(source) if has_regions else (random_payload(source), schedule(source))
     original = program = tfn.parse(payload.text)
     while step := next_step(program):
         with suppress(tfn.Error):
@@ -119,12 +121,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", action="append", help="default: cpu and cuda-sim")
     parser.add_argument("--gpu-schedules", action="store_true", help="map to blocks, warps and threads")
+    parser.add_argument("--regions", action="store_true", help="fuse loops over threads into barrier regions")
     parser.add_argument("--recorded", type=Path, metavar="FOLDER", help="take the cases from here")
     parser.add_argument("--show", type=int, metavar="N", help="print case N and its source")
     options, counts = parser.parse_args(), Counter()
     paths = sorted(options.recorded.iterdir()) if options.recorded else []
     for number in range(len(paths) or options.cases) if options.show is None else [options.show]:
-        case = recorded_case(paths[number]) if paths else random_case(f"{options.seed}/{number}", options.gpu_schedules)
+        name = f"{options.seed}/{number}"
+        case = recorded_case(paths[number]) if paths else random_case(name, options.gpu_schedules, options.regions)
         for backend in options.backend or ["cpu", "cuda-sim"]:
             try:
                 kind, detail = outcome(*case, backend)

@@ -6,6 +6,8 @@ from engine_support import check, edited, function, numbers, run, spelt_out
 from plain_interpreter import interpret
 
 import tilefuse_nb as tfn
+from tilefuse_nb.analysis import bounds
+from tilefuse_nb.analysis.barriers import holds_barrier, without_barriers
 
 ROTATED = function(
     "%x: <8xf32>",
@@ -129,3 +131,94 @@ def test_a_matmul_through_shared_memory(n, k):
     a, b, d = numbers((n, k)), numbers((k, n), seed=1), numbers((n, n), seed=2)
     assert str(after).count("barrier_region") == 2 and tfn.check(before, after)
     np.testing.assert_array_equal(after.run(a, b, d), a @ b + d)
+
+
+ROUNDS = edited(EXCHANGED, REGION, IN_ROUNDS)
+AS_A_WHOLE = edited(
+    EXCHANGED,
+    REGION,
+    """%all = iree_gpu.barrier_region ins(%buffer : <8xf32>) { ^bb0(%shared: <8xf32>):
+      %filled = scf.for %i = %t to %c1 step %c4 iter_args(%so_far = %shared) -> <8xf32> {
+        %copy = linalg.copy ins(%x : <8xf32>) outs(%so_far : <8xf32>) -> <8xf32>
+        scf.yield %copy : <8xf32> }
+      iree_gpu.yield %filled : <8xf32> } : <8xf32>
+    """,
+)
+
+
+def starting_at(first, *edits):
+    return edited(
+        ROUNDS,
+        "%filled =",
+        f"%first = affine.apply @(t) -> ({first})@(%t)\n%filled =",
+        "= %t to",
+        "= %first to",
+        *edits,
+    )
+
+
+def with_index(expression, *edits):
+    return edited(ROUNDS, "%from =", f"%j = affine.apply @(i) -> ({expression})@(%i)\n%from =", *edits)
+
+
+RIGHT_REGIONS = {
+    "in rounds": ROUNDS,
+    "last thread first": starting_at("3 - t"),
+    "in pairs": starting_at("2 * t", "step %c4", "step %c8")
+    .replace("[%i] [1]", "[%i] [2]")
+    .replace("<1xf32>", "<2xf32>"),
+    "one thread writes all": AS_A_WHOLE,
+    "one thread yields another tensor": edited(AS_A_WHOLE, "scf.yield %copy", "scf.yield %x"),
+    "from its own output tile": edited(EXCHANGED, "slice %x[%at]", "slice %out[%at]"),
+}
+FAULTY_REGIONS = {
+    "the first round is skipped": (starting_at("t + 1"), "undefined"),
+    "all start at 0": (edited(ROUNDS, "= %t to", "= %c0 to"), "race"),
+    "two start alike": (starting_at("t floordiv 2"), "do not take its values in turns"),
+    "the step is too long": (edited(ROUNDS, "step %c4", "step %c5"), "do not take its values in turns"),
+    "the last round is skipped": (edited(ROUNDS, "to %end", "to %c7"), "undefined"),
+    "tiles overlap": (
+        with_index("i floordiv 2", "into %so_far[%i]", "into %so_far[%j]"),
+        "race",
+    ),
+    "all write one tile": (edited(ROUNDS, "into %so_far[%i]", "into %so_far[0]"), "race"),
+    "two threads write all": (edited(AS_A_WHOLE, "to %c1", "to %c2"), "race"),
+    "a thread overwrites its tile": (with_index("i mod 4", "into %so_far[%i]", "into %so_far[%j]"), "overwrites what"),
+    "an earlier round is read": (with_index("i mod 4", "slice %x[%i]", "slice %so_far[%j]"), "may read what"),
+    "the tile before is read": (with_index("i - 1", "slice %x[%i]", "slice %so_far[%j]"), "may read what"),
+    "the buffer is not yielded": (
+        edited(EXCHANGED, "iree_gpu.yield %put", "iree_gpu.yield %x"),
+        "does not yield them",
+    ),
+    "another's output is read": (edited(EXCHANGED, "slice %x[%at]", "slice %out[%next]"), "it reads %out"),
+}
+
+
+@pytest.fixture(params=[None, True, False], ids=["honest", "proves all", "proves nothing"])
+def any_prover(request, monkeypatch):
+    if request.param is not None:
+        monkeypatch.setattr(bounds._Prover, "nonnegative", lambda self, goal: request.param)
+
+
+@pytest.mark.parametrize("name", RIGHT_REGIONS)
+def test_a_right_region_is_right_whatever_the_prover_says(any_prover, name):
+    x = numbers(8)
+    np.testing.assert_array_equal(run(RIGHT_REGIONS[name], [x])[0], np.roll(x, -2))
+    assert check(ROTATED, RIGHT_REGIONS[name])
+
+
+@pytest.mark.parametrize("name", FAULTY_REGIONS)
+def test_a_fault_in_a_region_never_passes_whatever_the_prover_says(any_prover, name):
+    text, expected = FAULTY_REGIONS[name]
+    verdict = check(ROTATED, text)
+    if expected in ("race", "undefined"):
+        assert verdict.findings[0].kind == expected
+    else:
+        assert verdict.status == "cannot tell" and expected in verdict.headline
+
+
+def test_taking_regions_apart_asks_the_prover_nothing(monkeypatch):
+    programs = [tfn.parse(text) for text in RIGHT_REGIONS.values()]
+    monkeypatch.delattr(bounds, "_Prover")
+    for program in programs:
+        assert not holds_barrier(without_barriers(program._module))

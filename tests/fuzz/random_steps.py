@@ -49,7 +49,7 @@ class Scene:
     """The program's ops by role, and the lines that give handles to them."""
 
     def __init__(self, random, program, number):
-        self.random, self.lines = random, []
+        self.random, self.program, self.lines = random, program, []
         self._names = (f"%{letter}{number}" for letter in "abcdefghijklmnopqrstuvwxyz")
         self.ops = [op for op in program._module.walk_inside_out() if op.results]
         self.tileable = [op for op in self.ops if is_tileable(op) and iterators(op)]

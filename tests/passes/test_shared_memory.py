@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from sample_payloads import Function, layer, matmul
-from schedule_support import apply, outline, right
+from schedule_support import apply, expand, outline, right
 
 import tilefuse_nb as tfn
 
@@ -87,3 +87,62 @@ def test_a_panel_is_packed_once_for_all_the_rows_that_read_it():
 def test_only_a_tensor_whose_elements_are_read_is_copied(op, copies):
     program = right(layer(), f"%v = get_operand {op}; promote_tensor %v")
     assert (str(program).count("alloc_tensor"), str(program).count("materialize")) == (1, copies)
+
+
+def test_threads_within_a_warp_stay_in_two_loops_and_a_note_says_why():
+    payload, _ = two_thread_loops([])
+    program = right(
+        payload,
+        "%tile, %warps = tile_using_forall $out num_threads [2] (mapping = [#gpu.warp<x>]);"
+        "%first_tile, %same = fuse_into_containing_op $first into %warps;"
+        f"tile_using_forall %first_tile num_threads [3, 2] {THREADS};"
+        f"tile_using_forall %tile num_threads [2, 3] {THREADS};" + hoist(6),
+    )
+    assert outline(program) == "forall { forall { abs } forall { generic } }"
+    assert ["a barrier waits for a whole block" in note.message for note in program.notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("second", "why"),
+    [
+        ("tile_using_forall $last num_threads [2] (mapping = [#gpu.warp<x>]);", "a block of 32 threads or more"),
+        (
+            f"tile_using_forall $third num_threads [2, 2] {THREADS};"
+            f"tile_using_forall $last num_threads [4, 1] {THREADS}; {hoist(4)};",
+            "another number of threads",
+        ),
+    ],
+    ids=["warps", "another barrier"],
+)
+def test_no_barrier_goes_into_a_block_that_needs_another_size(second, why):
+    payload = """!t = tensor<8x8xf32>
+    func.func @main(%x: !t, %steps: index) -> (!t, !t) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %p, %q = scf.for %step = %c0 to %steps step %c1 iter_args(%a = %x, %b = %x) -> (!t, !t) {
+        %first = linalg.abs ins(%a : !t) outs(%a : !t) -> !t
+        %out = linalg.transpose ins(%first : !t) outs(%a : !t) permutation = [1, 0]
+        %third = linalg.negf ins(%b : !t) outs(%b : !t) -> !t
+        %last = linalg.transpose ins(%third : !t) outs(%b : !t) permutation = [1, 0]
+        scf.yield %out, %last : !t, !t
+      }
+      return %p, %q : !t, !t
+    }"""
+    before = apply(payload, second)
+    after = before.transform(expand(two_thread_loops([3, 2])[1] + hoist(6)))
+    assert str(after).count("barrier_region") == str(before).count("barrier_region")
+    assert why in after.notes[-1].message
+
+
+def test_one_thread_waits_for_nobody_so_its_work_may_leave_its_loop():
+    payload, _ = two_thread_loops([])
+    program = right(
+        payload,
+        "%tile, %blocks = tile_using_forall $out num_threads [2] (mapping = [#gpu.block<x>]);"
+        "%first_tile, %same = fuse_into_containing_op $first into %blocks;"
+        f"tile_using_forall %first_tile num_threads [1, 1] {THREADS};"
+        f"%last, %threads = tile_using_forall %tile num_threads [1, 1] {THREADS};"
+        + hoist(1)
+        + "; apply_licm to %threads",
+    )
+    assert str(program).count("scf.forall (") == 2 and "barrier_region" not in str(program)

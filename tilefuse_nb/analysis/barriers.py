@@ -9,26 +9,35 @@ over those threads, which makes the same writes and has the same races:
     }                                                 }
 
 The new forall is the same for every t, and moves out of the thread loop unless a loop in between holds it back.
+Where threads take turns in a loop, it has an iteration for each round. Its races are left for the run to find.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, equal, simplify
-from tilefuse_nb.analysis.indices import Range, box_of, destination_of, ranges_of
-from tilefuse_nb.analysis.reads import is_read
-from tilefuse_nb.analysis.tiles import same_slice, varies_with
+from tilefuse_nb.analysis.indices import destination_of, expression, ranges_of
+from tilefuse_nb.analysis.reductions import depends_on
+from tilefuse_nb.analysis.rounds import is_only_overwritten, overwrites, reads_own_tile, taken_in_turns, thread_count
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import UNIT
-from tilefuse_nb.ir.dialects.gpu import is_mask, linear_threads
+from tilefuse_nb.ir.attributes import UNIT, Number
+from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, LOOPS, bound_values, carried, induction_variables
+from tilefuse_nb.ir.dialects.scf import (
+    BOUND_GROUPS,
+    LOOPS,
+    bound_values,
+    carried,
+    induction_variables,
+    parallel_inserts,
+)
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import TERMINATORS, invalid
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.types import INDEX
 
 ONCE_PER_BLOCK = "tilefuse.once_per_block"  # on a forall that the threads around it run together
 
@@ -53,30 +62,19 @@ def shares_out_rounds(loop: Op) -> bool:
     return bool(region and region.name == BARRIER_REGION and loop.results and region.body.yielded == loop.results)
 
 
-def thread_ranges(forall: Op) -> list[Range]:
-    """From the fastest dimension to the slowest: x, y, z, or linear_dim_0 and up."""
-    ranges = ranges_of(forall)
-    axes = [entry.inner for entry in forall.attributes.get("mapping", ()) if not is_mask(entry)]
-    return [range for _, range in sorted(zip(axes, ranges), key=lambda pair: pair[0])] or ranges[::-1]
-
-
-def thread_id(forall: Op) -> Index:
-    """Numbers the iterations from 0, as the hardware numbers a block's threads."""
-    number: Index = 0
-    for range in reversed(thread_ranges(forall)):
-        number = number * range.trips + index.floordiv(index.variable(range.variable) - range.lower, range.step)
-    return number
-
-
-def varying(sources: Iterable[Value]) -> set[Value]:
-    """These values, and all that are computed from them."""
+def varying(loop: Op, sources: Iterable[Value]) -> set[Value]:
+    """These arguments of a loop, and all that one run of the loop computes from them."""
     found = set(pending := list(sources))
     while pending:
         for user in pending.pop().users:
-            made = _computed_by(user, found)
+            made = [value for value in _computed_by(user, found) if value.op is not loop]
             pending += (value for value in made if value not in found)
             found.update(made)
     return found
+
+
+def _private_to(threads: Op) -> set[Value]:
+    return varying(threads, induction_variables(threads))
 
 
 def _computed_by(user: Op, found: set[Value]) -> list[Value]:
@@ -99,16 +97,21 @@ def without_barriers(root: Op, values: dict[Value, Value] | None = None, ops: di
         return root
     root = root.clone({} if values is None else values, ops)
     for region in [op for op in root.walk_inside_out() if op.name == BARRIER_REGION]:
-        if threads := threads_of(region):
-            region.set("ins", [_with_all_writes(operand, region, threads) for operand in region.operands])
-        is_written = any(_is_written(argument) for argument in region.body.arguments)
-        _replace(region, _as_forall(region, threads) if threads and is_written else _inlined(region))
+        threads = threads_of(region)
+        if not threads or thread_count(threads) == 1:  # there is nobody to wait for
+            inline_region(region)
+            continue
+        region.set("ins", [_with_all_writes(operand, region, threads) for operand in region.operands])
+        if any(_is_written(argument) for argument in region.body.arguments):
+            _replace(region, _as_forall(region, threads))
+        else:
+            inline_region(region)
     return root
 
 
 def _with_all_writes(operand: Value, region: Op, threads: Op) -> Value:
     """Threads may also write the buffer on their way to the barrier. That is as if in a region of its own."""
-    private, writes, buffer = varying(induction_variables(threads)), list[Op](), operand
+    private, writes, buffer = _private_to(threads), list[Op](), operand
     while buffer in private:
         if not buffer.op or not (earlier := destination_of(buffer)):
             raise _cannot_run(region, "its operands differ from thread to thread, so they are not one buffer")
@@ -138,12 +141,12 @@ def _replace(region: Op, results: Sequence[Value]) -> None:
     region.erase()
 
 
-def _inlined(region: Op) -> list[Value]:
+def inline_region(region: Op) -> None:
     for argument, operand in zip(region.body.arguments, region.operands):
         argument.replace_with(operand)
     for op in list(region.body)[:-1]:
         region.block.insert(op.detach(), region)
-    return region.body.yielded
+    _replace(region, region.body.yielded)
 
 
 def _cannot_run(region: Op, why: str) -> Error:
@@ -152,7 +155,7 @@ def _cannot_run(region: Op, why: str) -> Error:
 
 
 def _as_forall(region: Op, threads: Op) -> list[Value]:
-    private = varying(induction_variables(threads))
+    private = _private_to(threads)
     _check_is_reached_by_all(region, threads, private)
     for op in list(region.body)[:-1]:  # the bounds of its loop become the forall's, and are needed before it
         is_common = all(value not in private and value.is_visible_at(region) for value in op.needs())
@@ -162,20 +165,25 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
     if loops and (loops[0].results != region.body.yielded or loops[0].values("inits") != region.body.arguments):
         raise _cannot_run(region, "its loop does not carry just its operands")
     block, tensors = (loops[0].body, carried(loops[0])) if loops else (region.body, region.body.arguments)
-    if len(tensors) != len(block.yielded):
+    if not _yields_each(block, tensors, may_replace=bool(loops)):
         raise _cannot_run(region, "it writes its operands, and does not yield them")
-    writes = [_writes(region, tensor, value) for tensor, value in zip(tensors, block.yielded)]
-    for loop in loops:
-        _check_tiles_are_written_once(region, loop, tensors, writes)
     dimensions = _dimensions(region, threads, loops, private)
+    updates = [_update(tensor, value) for tensor, value in zip(tensors, block.yielded)]
+    if not _runs_once(dimensions):
+        for update in updates:
+            _check_writes_are_known(region, threads, update, private)
+            for loop in loops:
+                _check_rounds_are_independent(region, loop, update, private)
 
     variables = [variable for variable, *_ in dimensions]
     body = Block((value.type, value.name) for value in variables + region.body.arguments)
     shared = body.arguments[len(variables) :]
     values = dict(zip(variables + region.body.arguments + tensors, body.arguments + shared))
-    inserts = [_as_parallel_insert(write, tensor) for tensor, chain in zip(tensors, writes) for write in chain]
-    work = [op for op in list(block)[:-1] if not any(op in chain for chain in writes)]
-    for op in _with_private_inputs(region, threads, work, inserts, private, set(values)):
+    inserts = [insert for update in updates for insert in _parallel_inserts(update, block.terminator)]
+    work = [op for op in list(block)[:-1] if not any(op in update.inserts for update in updates)]
+    work = _with_private_inputs(region, threads, work, inserts, private, set(values))
+    values |= _outputs_as_they_start(region, threads, work + inserts)
+    for op in work:
         body.insert(op.clone(values))
     end = body.insert(Op("scf.forall.in_parallel", regions=[Block()]))
     for insert in inserts:
@@ -191,6 +199,16 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
     return [forall.add_result(result.type, result.name) for result in region.results]
 
 
+def _yields_each(block: Block, buffers: list[Value], may_replace: bool) -> bool:
+    """Whether it yields the buffers in order. Folding an insert of a whole tensor leaves a loop that replaces one."""
+    for buffer, origin in zip(buffers, block.yielded):
+        while origin not in buffers and (earlier := destination_of(origin)):
+            origin = earlier
+        if origin is not buffer and (origin in buffers or not may_replace):
+            return False
+    return len(buffers) == len(block.yielded)
+
+
 def _check_is_reached_by_all(region: Op, threads: Op, private: set[Value]) -> None:
     for outer in itertools.takewhile(lambda op: op is not threads, region.ancestors()):
         deciding = bound_values(outer) + outer.values("condition")
@@ -199,63 +217,109 @@ def _check_is_reached_by_all(region: Op, threads: Op, private: set[Value]) -> No
             raise invalid(region, f"is inside {outer}, which runs differently for different threads", hint)
 
 
-def _writes(region: Op, tensor: Value, final: Value) -> list[Op]:
-    """The ops that update `tensor` until it is `final`, in order."""
-    writes: list[Op] = []
-    while final is not tensor:
-        earlier = destination_of(final)
-        if not final.op or not earlier or final.block is not tensor.block or final.made_by(*LOOPS):
-            raise _cannot_run(region, f"we cannot tell which elements of {tensor} it writes to make {final}")
-        writes.insert(0, final.op)
-        final = earlier
-    return writes
+class _Update(NamedTuple):
+    """What a thread does to one buffer, in the region or in one round."""
+
+    buffer: Value
+    base: Value  # what the inserts go into: the buffer, or a tensor that replaces all of it
+    inserts: list[Op]
 
 
-def _as_parallel_insert(write: Op, tensor: Value) -> Op:
-    """Any other write than an insert is of the whole tensor."""
-    if write.name == "tensor.insert_slice":
-        return Op("tensor.parallel_insert_slice", write.groups | {"dest": [tensor]}, location=write.location)
-    shape = [size for size in tensor.type.shape if size is not None]
-    if len(shape) < tensor.type.rank or len(write.results) > 1 or write.name == "tensor.insert":
-        raise _cannot_run(next(op for op in write.ancestors() if op.name == BARRIER_REGION), f"it writes by {write}")
-    box = {"offsets": [0] * len(shape), "sizes": shape, "strides": [1] * len(shape)}
-    groups: dict[str, Sequence[Mixed]] = {"source": write.results, "dest": [tensor], **box}
-    return Op("tensor.parallel_insert_slice", groups, location=write.location)
+def _update(buffer: Value, final: Value) -> _Update:
+    inserts: list[Op] = []
+    while (insert := final.made_by("tensor.insert_slice")) and insert.block is buffer.block:
+        inserts.insert(0, insert)
+        final = insert.operand("dest")
+    return _Update(buffer, final, inserts)
 
 
-def _check_tiles_are_written_once(region: Op, loop: Op, tensors: list[Value], writes: list[list[Op]]) -> None:
-    """A thread's rounds become parallel too, so none may build on an earlier one."""
-    (range,) = ranges_of(loop)
-    if at_most(range.upper, range.lower + range.step):
+def _parallel_inserts(update: _Update, end: Op) -> list[Op]:
+    buffer, base, inserts = update
+    writes: list[tuple[Mapping[str, Sequence[Mixed]], Op]] = [(insert.groups, insert) for insert in inserts]
+    if base is not buffer:
+        sizes = [_size(buffer, axis, end) for axis in range(buffer.type.rank)]
+        box: dict[str, Sequence[Mixed]] = {"offsets": [0] * len(sizes), "sizes": sizes, "strides": [1] * len(sizes)}
+        writes.insert(0, ({"source": [base], **box}, base.op or end))
+    return [
+        Op("tensor.parallel_insert_slice", {**groups, "dest": [buffer]}, location=op.location) for groups, op in writes
+    ]
+
+
+def _size(tensor: Value, axis: int, point: Op) -> Mixed:
+    if (size := tensor.type.shape[axis]) is not None:
+        return size
+    number = point.block.insert(Op("arith.constant", {}, {"value": Number.of(axis, INDEX)}, [INDEX]), point).result
+    return point.block.insert(Op("tensor.dim", {"source": [tensor], "index": [number]}, {}, [INDEX]), point).result
+
+
+def _check_writes_are_known(region: Op, threads: Op, update: _Update, private: set[Value]) -> None:
+    """An op that is no insert counts as writing the whole buffer. That would blame threads that each write a part."""
+    buffer, base, _ = update
+    if not base.op or not depends_on(base, [buffer]):
         return
-    for tensor, chain in zip(tensors, writes):
-        inserts = [write for write in chain if write.name == "tensor.insert_slice"]
-        if len(inserts) < len(chain) or not all(varies_with(box_of(insert), range) for insert in inserts):
-            raise _cannot_run(region, f"every round of {loop} writes the same elements")
-        reads = [user for value in (tensor, *(insert.result for insert in inserts)) for user in value.users]
-        reads = [read for read in reads if read not in chain and read.results and read.name != "tensor.dim"]
-        if not all(
-            read.name == "tensor.extract_slice"
-            and (any(same_slice(read, insert) for insert in inserts) or not is_read(read.result))
-            for read in reads
-        ):
-            raise _cannot_run(region, f"a round of {loop} may read what an earlier one wrote")
+    if destination_of(base) and not base.made_by(*LOOPS, "tensor.insert"):
+        return
+    own = [value for value in private if not value.op and value is not buffer and value.is_visible_at(base.op)]
+    if depends_on(base, induction_variables(threads) + own):
+        raise _cannot_run(region, f"we cannot tell which elements of {buffer} it writes to make {base}")
 
 
-def _dimensions(
-    region: Op, threads: Op, loops: list[Op], private: set[Value]
-) -> list[tuple[Value, Mixed, Mixed, Mixed]]:
-    """The variable and bounds of each dimension of the new forall."""
-    own = [row for loop in (*loops, threads) for row in zip(induction_variables(loop), *map(loop.mixed, BOUND_GROUPS))]
+def _check_rounds_are_independent(region: Op, loop: Op, update: _Update, private: set[Value]) -> None:
+    """A thread's rounds become parallel too. One that builds on an earlier one would be taken for a race."""
+    (rounds,), (buffer, base, inserts) = ranges_of(loop), update
+    if base is not buffer or _is_single(rounds.lower, rounds.upper, rounds.step):
+        return  # if all write everything, then two threads race before any has a second round
+    moving = [insert for insert in inserts if any(private.intersection(insert.values(g)) for g in BOX_GROUPS)]
+    if any(overwrites(later, earlier, rounds) for later in moving for earlier in moving):
+        raise _cannot_run(region, f"a round of {loop} overwrites what an earlier one wrote")
+    users = [user for value in (buffer, *(insert.result for insert in inserts)) for user in value.users]
+    reads = [user for user in users if user not in inserts and user.results and user.name != "tensor.dim"]
+    if not all(reads_own_tile(read, inserts) or is_only_overwritten(read) for read in reads):
+        raise _cannot_run(region, f"a round of {loop} may read what an earlier one wrote")
+
+
+class _Dimension(NamedTuple):
+    """Of the new forall."""
+
+    variable: Value
+    lower: Mixed
+    upper: Mixed
+    step: Mixed
+
+
+def _dimensions(region: Op, threads: Op, loops: list[Op], private: set[Value]) -> list[_Dimension]:
+    rows = (zip(induction_variables(loop), *map(loop.mixed, BOUND_GROUPS)) for loop in (*loops, threads))
+    if any(loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes for loop in loops):
+        raise _cannot_run(region, f"{loops[0]} does not count in signed indices")
     if not loops or loops[0].body.arguments[0] not in private:
-        return own
-    (loop,), (range,) = loops, ranges_of(*loops)
-    count = index.product(range.trips for range in ranges_of(threads))
-    if not equal(range.lower, simplify(thread_id(threads))) or range.step != count or loop.operand("upper") in private:
-        raise _cannot_run(
-            region, f"{loop} differs by thread, but does not step from the thread's number by their count"
-        )
-    return [(range.variable, 0, loop.operand("upper"), 1)]  # between them, the threads take each value once
+        return [_Dimension(*row) for row in itertools.chain(*rows)]
+    (loop,), (rounds,) = loops, ranges_of(*loops)
+    if loop.operand("upper") in private or not (turns := taken_in_turns(rounds, threads)):
+        raise _cannot_run(region, f"{loop} differs by thread, but the threads do not take its values in turns")
+    return [_Dimension(rounds.variable, turns[0], loop.operand("upper"), turns[1])]
+
+
+def _is_single(lower: Index, upper: Index, step: Index) -> bool:
+    """Whether a loop has one trip at most."""
+    return isinstance(room := lower + step - upper, int) and room >= 0
+
+
+def _runs_once(dimensions: list[_Dimension]) -> bool:
+    return all(_is_single(*map(expression, bounds)) for _, *bounds in dimensions)
+
+
+def _outputs_as_they_start(region: Op, threads: Op, work: list[Op]) -> dict[Value, Value]:
+    """Every thread runs the new forall, so one thread's read of its own output tile would seem a read by all."""
+    for output in carried(threads):
+        own = [_slice_of(insert) for insert in parallel_inserts(threads, output)]
+        for read in (user for op in work for user in op.walk() if output in user.operands):
+            if read.name != "tensor.dim" and (read.name != "tensor.extract_slice" or _slice_of(read) not in own):
+                raise _cannot_run(region, f"it reads {output}, and not just as the tile that the thread writes there")
+    return dict(zip(carried(threads), threads.values("inits")))
+
+
+def _slice_of(op: Op) -> list[Index]:
+    return [expression(part) for group in BOX_GROUPS for part in op.mixed(group)]
 
 
 def _with_private_inputs(

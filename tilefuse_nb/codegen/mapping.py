@@ -16,8 +16,10 @@ from tilefuse_nb.codegen.statements import (
     Launch,
     Loop,
     Parallel,
+    Region,
     Statement,
     bodies,
+    holds,
     nested,
     value_of,
     walk,
@@ -134,9 +136,14 @@ def mapped_kernel(statement: Statement) -> Launch:
 
 
 def _block_size(body: Body) -> list[int]:
-    """The largest forall along each axis, grown until the linear ones fit too."""
-    size, needed, largest = [1, 1, 1], 1, None
-    for loop, mapping in _outermost_mapped(body):
+    """The largest forall along each axis, grown until the linear ones fit too.
+
+    No thread may miss a barrier. So a forall that holds one sets the size, and a larger one runs in rounds.
+    """
+    loops = _outermost_mapped(body)
+    waiting = [(loop, mapping) for loop, mapping in loops if mapping.level == "thread" and holds(loop.body, Region)]
+    size, needed, largest = [1, 1, 1], WARP if "warp" in levels_in(body) else 1, None
+    for loop, mapping in waiting[:1] or loops:
         before = math.prod(size), needed
         trips = most_trips(counter.trips for counter in loop.counters)
         if _has_axes(mapping):
@@ -224,7 +231,8 @@ class _Block:
         _refuse_inner_mappings(loops.body, "a forall over threads" if loops.is_forall else "an op")
         if not mapping:
             return _spread(loops.counters, member, members, nested(loops.reducing, loops.body))
-        if _has_axes(mapping) and not is_in_warp:
+        fits = (at_most(counter.trips, self.ids[axis].upper) for axis, counter in mapping.axes.items())
+        if _has_axes(mapping) and not is_in_warp and all(fits):
             axes, spare = sorted(mapping.axes, reverse=True), {0, 1, 2} - {*mapping.axes}
             trips, idle = [value_of(self.ids[axis]) for axis in axes], [-value_of(self.ids[axis]) for axis in spare]
             return _bind(mapping.slowest_first, trips, loops.body, *idle)

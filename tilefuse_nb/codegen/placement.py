@@ -115,7 +115,9 @@ def _fence_regions(body: Body, varying: Collection[Atom], around: Body) -> None:
             inside = around[next((n for n, outer in enumerate(around) if isinstance(outer, Bind)), len(around)) :]
             differing = {*varying, *defined_in(inside[:1])}
             if not (inside and _is_thread_loop(inside[0]) and all(_all_agree(outer, differing) for outer in inside)):
-                raise cannot_compile(statement.op, "every thread of a block must reach it, in a forall over threads")
+                why = "every thread of a block must reach it, in a forall over threads"
+                hint = "Give all of a block's foralls with barriers one size: 32 or more, if it also has warps."
+                raise cannot_compile(statement.op, why, hint)
             if group and not written_in(group) & {access.buffer for access, _ in accesses_in([statement])}:
                 group[-1].body.pop()
             else:

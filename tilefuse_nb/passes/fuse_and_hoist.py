@@ -25,6 +25,7 @@ from functools import partial
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import band_writing
+from tilefuse_nb.errors import Note
 from tilefuse_nb.ir.dialects.tensor import RESHAPES
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import consumers, producers, shared_memory
@@ -54,6 +55,8 @@ def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = N
             while loop.parent and rewrites[position](rewriter, loop):
                 changed = True
         position = 0 if changed else position + 1
+    for loop in (op for op in scope.walk() if op.name == "scf.forall"):
+        _note_if_kept_apart(rewriter, loop, workgroup_size)
 
 
 def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
@@ -174,13 +177,22 @@ def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_siz
     """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
     size = workgroup_size or _declared_workgroup_size(producer)
     consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
-    if not size or not consumer:
+    if not size or not consumer or shared_memory.why_no_barrier(consumer):
         return False
     while later := shared_memory.consumer_of(rewriter, consumer, size):  # the last goes first: regions cannot nest
         producer, consumer = consumer, later
     shared_memory.fuse_through_shared_memory(rewriter, producer, consumer)
     rewriter.did(f"fuse {producer} into {consumer}, through shared memory")
     return True
+
+
+def _note_if_kept_apart(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> None:
+    size = workgroup_size or _declared_workgroup_size(producer)
+    consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
+    if consumer and (why := shared_memory.why_no_barrier(consumer)):
+        message = f"{producer} is not fused into {consumer}: a barrier waits for a whole block, but {why}"
+        hint = "Put both loops directly in the forall over blocks, and give the second all of a block's threads."
+        rewriter.notes.append(Note("note", message, rewriter.location, hint))
 
 
 def _declared_workgroup_size(op: Op) -> int | None:

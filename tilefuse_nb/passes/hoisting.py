@@ -64,7 +64,7 @@ def _each_thread_keeps_its_tile(band: Band, loop: Op, forall: Op) -> bool:
 def _shares_carried_tiles(loop: Op) -> bool:
     """After hoisting, a thread has only its own tile of what the loop carries."""
     needs = [value for op in loop.walk() if op.name == BARRIER_REGION for value in op.needs()]
-    return bool(needs and varying(carried(loop)).intersection(needs))
+    return bool(needs and varying(loop, carried(loop)).intersection(needs))
 
 
 def _exchange(rewriter: Rewriter, loop: Op, forall: Op, bands: list[Band]) -> None:

@@ -8,13 +8,16 @@ forall t in 64 { use(%p) }               ->       %p = barrier_region { for s in
 
 from __future__ import annotations
 
-from tilefuse_nb.analysis.barriers import holds_barrier, thread_id, thread_ranges
-from tilefuse_nb.analysis.bounds import is_multiple, simplify
+from functools import partial
+
+from tilefuse_nb.analysis.barriers import holds_barrier, inline_region
+from tilefuse_nb.analysis.bounds import at_most, is_multiple, simplify
 from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.analysis.rounds import reads_own_tile, thread_count, thread_id, thread_ranges
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Opaque
-from tilefuse_nb.ir.dialects.gpu import is_mapped_to
+from tilefuse_nb.ir.dialects.gpu import WARP, is_mapped_to
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
@@ -24,6 +27,7 @@ from tilefuse_nb.passes.promotion import allocate
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
 
 _SHARED_MEMORY = Opaque("#gpu.address_space<workgroup>")
+_WITHIN_A_BLOCK = ("#gpu.warp<", "#gpu.thread<", "#gpu.lane<", "#iree_gpu.lane_id<")
 
 
 def trip_count(forall: Op) -> Index:
@@ -40,7 +44,22 @@ def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | N
     consumer = beside.pop() if len(beside) == 1 else None
     if not consumer or consumer in users or not is_mapped_to(consumer, "#gpu.thread<"):
         return None
-    return consumer if trip_count(consumer) == workgroup_size else None
+    return consumer if thread_count(consumer) == workgroup_size else None
+
+
+def why_no_barrier(consumer: Op) -> str | None:
+    """A barrier waits for a whole block. This is what shows that the loop's threads are not one, if anything does."""
+    around, size = list(consumer.ancestors()), thread_count(consumer)
+    if part := next((outer for outer in around if is_mapped_to(outer, *_WITHIN_A_BLOCK)), None):
+        return f"it is inside {part}, which has only part of one"
+    blocks = [outer for outer in around if is_mapped_to(outer, "#gpu.block<")]
+    kernel = (blocks or [outer for outer in around if outer.name == "scf.for"] or [consumer])[-1]
+    for other in kernel.walk():
+        if is_mapped_to(other, "#gpu.warp<") and not at_most(WARP, size):
+            return f"{other} needs a block of {WARP} threads or more"
+        if is_mapped_to(other, "#gpu.thread<") and holds_barrier(other) and thread_count(other) != size:
+            return f"the barrier in {other} waits for another number of threads"
+    return None
 
 
 def _can_share(rewriter: Rewriter, band: Band | None) -> bool:
@@ -79,6 +98,8 @@ def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -
     _run_iteration(rewriter, producer, iteration, bands, tensors)
     move_before(views, point)
     rewriter.replace(producer, region.results, rename=True)
+    if thread_count(consumer) == 1:  # nothing would tie the region to its loop, and there is nobody to wait for
+        inline_region(region)
 
 
 def _buffer_for(rewriter: Rewriter, init: Value, name: str) -> Value:
@@ -96,7 +117,7 @@ def _buffer_for(rewriter: Rewriter, init: Value, name: str) -> Value:
 
 def _share_out(rewriter: Rewriter, iterations: Index, consumer: Op) -> tuple[list[Op], Index]:
     """Thread t takes iterations t, t + threads and so on. Returns its loop, if it needs one, and the iteration."""
-    thread, threads = simplify(thread_id(consumer)), trip_count(consumer)
+    thread, threads = thread_id(consumer), thread_count(consumer)
     if iterations == threads:
         return [], thread
     is_even = is_multiple(iterations, threads)
@@ -119,8 +140,9 @@ def _run_iteration(rewriter: Rewriter, producer: Op, iteration: Index, bands: li
         iteration = index.floordiv(iteration, range.trips if range.trips != 0 else 1)
     move_before(list(producer.body)[:-1], end)
     for band, tensor in zip(bands, tensors):
-        init = band.start
-        band.tensors[0].replace_with(tensor if is_undefined(init) else init)
+        if is_undefined(band.start):  # each tile is made where it will stay
+            band.tensors[0].replace_with(tensor, partial(reads_own_tile, inserts=[band.insert]))
+        band.tensors[0].replace_with(band.start)
         groups = band.insert.groups | {"dest": [tensor]}
         written = rewriter.make("tensor.insert_slice", groups, tensor.type, f"{stem(tensor)}_written")
         end.replace_operands({tensor: written})

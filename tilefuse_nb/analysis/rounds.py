@@ -1,0 +1,103 @@
+"""The loop in which the threads of a barrier region take turns over its tiles. One trip of one thread is a round.
+
+The checker depends on these answers, so they come from how the indices are written, and never from the prover.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tilefuse_nb.analysis.indices import Range, Span, box_of, has_unit_strides, ranges_of
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.gpu import is_mask
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+
+_LISTED_THREADS = 4096  # more than any GPU has in a block
+
+
+def thread_ranges(forall: Op) -> list[Range]:
+    """From the fastest dimension to the slowest: x, y, z, or linear_dim_0 and up."""
+    ranges = ranges_of(forall)
+    axes = [entry.inner for entry in forall.attributes.get("mapping", ()) if not is_mask(entry)]
+    return [range for _, range in sorted(zip(axes, ranges), key=lambda pair: pair[0])] or ranges[::-1]
+
+
+def thread_id(forall: Op) -> Index:
+    """Numbers the iterations from 0, as the hardware numbers a block's threads."""
+    number: Index = 0
+    for range in reversed(thread_ranges(forall)):
+        number = number * range.trips + index.floordiv(index.variable(range.variable) - range.lower, range.step)
+    return number
+
+
+def thread_count(forall: Op) -> Index:
+    return index.product(max(n, 0) if isinstance(n := range.trips, int) else n for range in ranges_of(forall))
+
+
+def taken_in_turns(rounds: Range, threads: Op) -> tuple[int, int] | None:
+    """The start and the step of one loop that takes each value that some thread takes, if no two take the same."""
+    count = thread_count(threads)
+    if rounds.lower == thread_id(threads) and rounds.step == count:
+        return 0, 1
+    if not isinstance(count, int) or not 0 < count <= _LISTED_THREADS:
+        return None
+    if not isinstance(rounds.step, int) or rounds.step <= 0 or rounds.step % count:
+        return None
+    starts = {index.substitute(rounds.lower, thread) for thread in _each_thread(threads)}
+    first, gap = min(map(index.constant_of, starts)), rounds.step // count
+    return (first, gap) if starts == set(range(first, first + rounds.step, gap)) else None
+
+
+def _each_thread(forall: Op) -> list[dict[Atom, Index]]:
+    axes = [
+        [(variable, lower + step * n) for n in range(index.constant_of(index.ceildiv(upper - lower, step)))]
+        for variable, lower, upper, step in ranges_of(forall)
+    ]
+    return [dict(thread) for thread in itertools.product(*axes)]
+
+
+def overwrites(later: Op, earlier: Op, rounds: Range) -> bool:
+    """Whether one insert, in a thread's next round, plainly meets the tile that another has in this round."""
+    following: dict[Atom, Index] = {rounds.variable: index.variable(rounds.variable) + rounds.step}
+    box = [Span(*(index.substitute(part, following) for part in span)) for span in box_of(later)]
+    is_dense = has_unit_strides(later) and has_unit_strides(earlier)
+    return all(
+        a == b or (is_dense and _is_positive(a.size, b.size, a.end - b.offset, b.end - a.offset))
+        for a, b in zip(box, box_of(earlier))
+    )
+
+
+def _is_positive(*numbers: Index) -> bool:
+    return all(isinstance(number, int) and number > 0 for number in numbers)
+
+
+def reads_own_tile(read: Op, inserts: Sequence[Op]) -> bool:
+    """Whether it is a slice that starts at an insert's corner, or some way on, and does not plainly pass its end."""
+    return read.name == "tensor.extract_slice" and any(
+        all(
+            _only_adds(part.offset - tile.offset) and not _is_positive(part.end - tile.end)
+            for part, tile in zip(box_of(read), box_of(insert))
+        )
+        for insert in inserts
+    )
+
+
+def is_only_overwritten(read: Op) -> bool:
+    """Whether it is a slice that gives linalg ops nothing but the shape of their output."""
+    if read.name != "tensor.extract_slice":
+        return False
+    for user in read.result.users:
+        if user.name not in STRUCTURED_OPS or read.result in user.values("ins"):
+            return False
+        structure = structure_of(user)
+        for output, old, map in zip(user.values("outs"), structure.accumulators, structure.output_maps):
+            if output is read.result and (old.users or not map.is_permutation):
+                return False
+    return True
+
+
+def _only_adds(distance: Index) -> bool:
+    return min([index.constant_of(distance), *index.terms_of(distance).values()]) >= 0
