@@ -1,5 +1,6 @@
 import hashlib
 import pickle
+import signal
 import sys
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from tilefuse_nb.ir.kinds import KINDS, RENAMED
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.passes.cleanup import PATTERNS
 from tilefuse_nb.passes.script.interpreter import TRANSFORMS
+
+# A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilefuse_nb import ir, limits
 from tilefuse_nb.errors import Error, Note
+from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import print_op
@@ -44,7 +45,7 @@ def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
     only = module.body.first
     if only and only is module.body.last and only.name == "builtin.module":
         module = only.detach()
-    return Program(module, script, notes=tuple(notes))
+    return Program(module, script, _text=text, notes=tuple(notes))
 
 
 class _Effects(NamedTuple):
@@ -69,6 +70,7 @@ class Program:
     _sequences: Mapping[str, Op] = field(default_factory=dict)
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
+    _text: str = ""  # that it was read from
     notes: tuple[Note, ...] = ()
     """What `parse` unwrapped, or the warnings and remarks of the script that made this program. Use `str()` on each."""
 
@@ -298,9 +300,25 @@ def check(
     settings = Settings(function, inputs, sizes, seed, memory, work, backend, None if backend == "numpy" else run_after)
     with _within_python_limits():
         verdict = compare(before._module, after._module, settings)
+        if doubt := _doubt_about_dumps(before._original, after._original, verdict):
+            return replace(verdict, status="cannot tell", headline=f"Cannot tell: {doubt}.")
         if verdict.status == "differs" and (steps := _steps_between(before, after)):
             verdict = _blame(verdict, before, steps, settings._replace(backend="numpy", run_after=None))
     return verdict
+
+
+def _doubt_about_dumps(before: Program, after: Program, verdict: Verdict) -> str:
+    """Reading one of IREE's dumps drops some of what the compiler knew."""
+    if before is after or verdict.status == "cannot tell":
+        return ""
+    for finding in verdict.findings[:1]:
+        has_zero = any(0 in array.shape if array.shape else array == 0 for array in finding.inputs)
+        if doubt := iree.assumption_against(before._text, has_zero):
+            return doubt
+    is_about_values = all(finding.kind in ("value", "shape") for finding in verdict.findings)
+    if is_about_values and iree.pairs_by_place(before._text) and iree.pairs_by_place(after._text):
+        return iree.mismatch_between(before._text, after._text)
+    return ""
 
 
 def _steps_between(before: Program, after: Program) -> list[Step]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-import numpy as np
-
 from tilefuse_nb import ir, limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.engine.verdict import Finding, Verdict
@@ -163,9 +161,6 @@ class LogStep:
         """Why the check may find this between two dumps that are the same to the compiler."""
         if before._own_fault is not None:
             return "the dump before it has a fault already"
-        has_zero = any(0 in np.shape(value) if np.ndim(value) else value == 0 for value in finding.inputs)
-        if doubt := iree.assumption_against(before.source, has_zero):
-            return doubt
         if finding.kind not in ("value", "shape"):
             return ""
         if iree.has_elided_constants(before.source) or iree.has_elided_constants(self.source):

@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 
+import ml_dtypes
 import numpy as np
 
 from tilefuse_nb.ir.attributes import Dense
@@ -169,6 +170,12 @@ class Interpreter:
         if isinstance(value, Dense):
             return np.resize(np.array(value.elements(), float), op.result.type.shape)
         return constant_value(op.result)
+
+    def on_truncf(self, op, number):
+        return float(np.array(number).astype({"f16": np.float16, "bf16": ml_dtypes.bfloat16}[op.result.type.text]))
+
+    def on_extf(self, op, number):
+        return number
 
     def on_cmpi(self, op, left, right):
         return getattr(operator, predicate(op)[-2:])(left, right)

@@ -17,10 +17,12 @@ from random_steps import random_schedule
 
 import tilefuse_nb as tfn
 from tilefuse_nb.ir.affine import AffineMap, dim
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.index import floordiv
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.types import INDEX, Type
 
+F32 = Type("f32")
 INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
@@ -37,7 +39,7 @@ def scheduled(seed):
         except tfn.Error:
             continue
     numbers = np.random.default_rng(seed)
-    return before, after, [numbers.integers(-99, 100, shape).astype(np.float32) / 32 for shape in payload.shapes]
+    return before, after, [numbers.uniform(-3, 3, shape).astype(np.float32) for shape in payload.shapes]
 
 
 def change(op, group, axis, function, *others):
@@ -87,7 +89,51 @@ def overlapping_tiles(source, ops):
         change(op, "offsets", op.mixed("offsets").index(offset), lambda offset: floordiv(offset, 2))
 
 
+def bounds_swapped(source, ops):
+    """Two loops trade their upper bounds."""
+    bounds = [(op, axis, upper) for op in ops for axis, upper in enumerate(op.mixed("upper"))]
+
+    def fits(loop, bound):
+        return loop.name == "scf.forall" if isinstance(bound, int) else bound.is_visible_at(loop)
+
+    pairs = [(a, b) for a in bounds for b in bounds if a[2] != b[2] and fits(a[0], b[2]) and fits(b[0], a[2])]
+    one, other = source.choice(pairs)
+    for (loop, axis, _), (*_, bound) in ((one, other), (other, one)):
+        loop.set("upper", [*loop.mixed("upper")[:axis], bound, *loop.mixed("upper")[axis + 1 :]])
+
+
+def type_narrowed(source, ops):
+    """One op's result passes through 16 bits."""
+    op = source.choice([op for op in ops if op.name in ("arith.addf", "arith.mulf", "arith.subf")])
+    if op.result.type.is_tensor:
+        raise IndexError
+    short = Op("arith.truncf", {"operands": [op.result]}, {}, [Type(source.choice(["f16", "bf16"]))])
+    back = Op("arith.extf", {"operands": [short.result]}, {}, [op.result.type])
+    op.result.replace_with(back.result, lambda user: user is not short)
+    op.block.insert(short, op.block.insert(back, op.next))
+    short.result.name, back.result.name = "short", "planted"
+
+
+def guard_dropped(source, ops):
+    """A clamp or a mask gives way to one of its operands, or the `min` of a last tile to the full size."""
+    op = source.choice(
+        [op for op in ops if op.name.startswith(("arith.m", "arith.select", "affine.m")) and "mul" not in op.name]
+    )
+    if "map" in op.attributes:
+        op.attributes["map"] = op.attributes["map"].with_results([source.choice(op.attributes["map"].results)])
+    else:
+        op.result.replace_with(source.choice(op.operands[-2:]))
+
+
+def constant_changed(source, ops):
+    """In its fourth digit."""
+    op = source.choice([op for op in ops if op.name == "arith.constant" and op.result.type == F32 and op.result.users])
+    old = op.attributes["value"].value
+    op.attributes["value"] = Number.of(old * 1.001 if 0 < abs(old) < np.inf else np.clip(old, -1e4, 1e4) + 1e-3, F32)
+
+
 FAULTS = [offset_off_by_one, dropped_last_tile, swapped_inserts, overlapping_tiles]
+FAULTS += [bounds_swapped, type_narrowed, guard_dropped, constant_changed]
 
 
 def mutant(program, fault, source):
@@ -99,13 +145,13 @@ def mutant(program, fault, source):
         return None
 
 
-def damage(expected, program, inputs):
+def damage(expected, program, inputs, floor=1e-10):
     try:
         results = interpret(program, inputs)
     except MeaninglessError:
         return "meaningless"
     for want, got in zip(expected, results):
-        if want.shape != got.shape or not (np.isclose(got, want, 1e-7, 1e-10) | np.isnan(want)).all():
+        if want.shape != got.shape or not (np.isclose(got, want, 1e-7, floor) | np.isnan(want)).all():
             return "changed"
     return "harmless"
 
@@ -120,7 +166,7 @@ def plant(seed):
         harm, verdict = damage(expected, program, inputs), tfn.check(before, program)
         if harm == "harmless" and verdict.findings:  # other inputs may show what these did not
             found = verdict.findings[0].inputs
-            harm = damage(interpret(before, found), program, found)
+            harm = damage(interpret(before, found), program, found, floor=0)
         yield fault.__name__, harm, verdict.findings[0].kind if verdict.findings else verdict.status, program
 
 

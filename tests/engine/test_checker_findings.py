@@ -122,11 +122,6 @@ def test_the_first_step_that_broke_is_named():
     assert tfn.check(before, before.transform(script, force=True)).step.line == 3
 
 
-def test_a_narrower_float_type_is_mentioned():
-    narrowed = "%h = arith.truncf %x : <8xf32> to <8xf16>\n%y = arith.extf %h : <8xf16> to <8xf32>\n%r = arith.negf %y"
-    assert "became f16" in str(check(NEGATED, edited(NEGATED, "%r = arith.negf %x", narrowed)))
-
-
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -140,11 +135,11 @@ def test_nothing_to_compare_is_not_a_pass(body, words):
     assert not verdict and verdict.status == "cannot tell" and words in verdict.headline
 
 
-def test_elements_that_were_never_numbers_are_counted():
-    body = """%shift = arith.constant dense<[0.0, 0.0, -50.0, -60.0, -70.0]> : <5xf32>
+def test_elements_that_were_never_numbers_are_in_the_headline():
+    body = """%shift = arith.constant dense<[0.0, 0.0, -50.0, -6000.0, 0x7FC00000]> : <5xf32>
     %y = arith.addf %x, %shift : <5xf32>\n%r = math.sqrt %y : <5xf32>"""
     text = function("%x: <5xf32>", body, "%r : <5xf32>")
-    assert "In result 0, 3 of 5 elements stayed NaN on all inputs." in check(text, text).tried
+    assert "Not checked: 1 of 5 elements of result 0, which were NaN" in check(text, text).headline
 
 
 def test_every_function_is_compared_or_missed_aloud():

@@ -1,6 +1,7 @@
 """Limits refuse before the memory is taken or the work is done, and a long check shows progress and can be stopped."""
 
 import io
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -81,7 +82,7 @@ def test_a_refusal_comes_before_the_work_and_the_memory(text, words, monkeypatch
 
 
 def test_sizes_for_a_question_mark_are_refused_before_inputs_are_made(monkeypatch):
-    monkeypatch.setattr(inputs, "random_inputs", None)
+    monkeypatch.setattr(inputs, "drawn", None)
     for size, words in ((8000, "operations"), (10**30, "memory")):
         assert words in check(squared("?"), squared("?"), sizes=[size]).headline
 
@@ -94,10 +95,47 @@ def test_a_huge_tensor_still_transforms_and_prints():
 def test_memory_and_work_can_be_set():
     program, x = tfn.parse(squared(256)), np.eye(256)
     for limit in ({"memory": 2**18}, {"work": 10**6}):
-        with pytest.raises(tfn.Error, match=f"raise the limit with `{next(iter(limit))}=`"):
+        with pytest.raises(tfn.Error, match=f"raise the limit with `{next(iter(limit))}="):
             program.run(x, **limit)
         assert tfn.check(program, program, **limit).status == "cannot tell"
     np.testing.assert_array_equal(program.run(x, memory=2**23, work=10**7), 2 * x)
+
+
+def convolutions(size, times, type="f32"):
+    image, lines = f"<1x{size}x{size}x32x{type}>", []
+    for n in range(times):
+        lines += [
+            f"%p{n} = tensor.pad %r{n} low[0, 1, 1, 0] high[0, 1, 1, 0] {{",
+            "^bb0(%a: index, %b: index, %c: index, %d: index):",
+            f"tensor.yield %zero : {type} }} : {image} to <1x{size + 2}x{size + 2}x32x{type}>",
+            f"%r{n + 1} = linalg.conv_2d_nhwc_hwcf",
+            f"ins(%p{n}, %w : <1x{size + 2}x{size + 2}x32x{type}>, <3x3x32x32x{type}>)",
+            f"outs(%r0 : {image}) -> {image}",
+        ]
+    body = "\n".join([f"%zero = arith.constant 0.0 : {type}", *lines])
+    return function(f"%r0: {image}, %w: <3x3x32x32x{type}>", body, f"%r{times} : {image}")
+
+
+@pytest.mark.parametrize(
+    ("text", "script"),
+    [
+        (convolutions(64, 3), "tile_using_forall %op tile_sizes [0, 7, 9]"),
+        (convolutions(48, 1), "tile_using_for %op tile_sizes [0, 5, 0, 8, 1]"),
+        (squared(300), "tile_using_for %op tile_sizes [7, 7, 64]"),
+        (squared(300), "tile_using_forall %op num_threads [7, 7]"),
+    ],
+    ids=["convolutions", "window in steps", "ragged tiles", "threads"],
+)
+def test_a_check_past_its_budget_says_so_first_with_a_value_that_does(text, script, monkeypatch):
+    before = tfn.parse(text)
+    after = before.transform(f'%op = match value "%r1" in %root\n{script}')
+    with monkeypatch.context() as nothing_runs:
+        nothing_runs.setattr(Machine, "run_block", None)
+        nothing_runs.setattr(inputs, "drawn", None)
+        headline = tfn.check(before, after, work=1e5, memory=1e5).headline
+        wanted = {name: float(value) for name, value in re.findall(r"`(\w+)=(\de\d+)`", headline)}
+        assert "operations" in tfn.check(before, after, **wanted | {"work": wanted["work"] / 2.1}).headline
+    assert tfn.check(before, after, **wanted).headline == "Same values, no race, in bounds."
 
 
 def test_the_command_takes_the_limits(tmp_path):

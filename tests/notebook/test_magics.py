@@ -138,7 +138,7 @@ def test_the_configured_limits_hold_for_a_pass_log(shell):
     dumps = {"Inliner (inline)": LAYER, "Tiler (tile)": tfn.parse(LAYER).transform(TILE)}
     log = "".join(f"// -----// IR Dump After {name} //----- //\n{text}\n" for name, text in dumps.items())
     run(shell, "%config TileMagics.work = 10")
-    assert "1.0e+01" in run(shell, "%%tileir log\n" + log).text
+    assert "the limit is 1.00e+01" in run(shell, "%%tileir log\n" + log).text
 
 
 @pytest.mark.parametrize(

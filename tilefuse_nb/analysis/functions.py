@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.dialects.func import symbols
+from tilefuse_nb.ir.nodes import Op, Value
 
 
 def function_of(op: Op) -> Op | None:
@@ -43,3 +45,35 @@ def choose_function(module: Op, name: str | None) -> Op:
         ) or f"Pick one with `function=`: {', '.join(functions) or 'there are none'}."
         raise Error(message, hint=hint)
     return functions[chosen]
+
+
+def inlined(function: Op) -> Op:
+    """A copy with its calls written out. Itself, if it has none, or they recurse or would make too many ops."""
+    known = symbols(function.parent_op or function)
+    sizes: dict[Op, int] = {}
+
+    def defined(call: Op) -> Op | None:
+        found = known.get(call.attributes["callee"].name) if call.name == "func.call" else None
+        return found if found and found.regions else None
+
+    def size_of(caller: Op, depth: int) -> int:
+        if caller not in sizes:
+            sizes[caller] = limits.UNROLLED_OPS  # while it is being counted, which is for a recursive call
+            if depth <= limits.CALL_DEPTH:
+                sizes[caller] = sum(size_of(inner, depth + 1) if (inner := defined(op)) else 1 for op in caller.walk())
+        return sizes[caller]
+
+    if not any(map(defined, function.walk())) or size_of(function, 0) >= limits.UNROLLED_OPS:
+        return function
+    copy = function.clone({})
+    pending = list(copy.walk())
+    for call in pending:
+        if inner := defined(call):
+            values: dict[Value, Value] = dict(zip(inner.body.arguments, call.operands))
+            for op in list(inner.body)[:-1]:
+                pending += call.block.insert(op.clone(values), call).walk()
+            for result, value in zip(call.results, inner.body.yielded):
+                result.replace_with(values[value])
+            call.erase()
+    copy.parent = function.parent  # not among the module's ops, but it finds the external functions there
+    return copy

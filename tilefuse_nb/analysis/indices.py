@@ -10,7 +10,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.dialects.scf import carried, induction_variables, loop_of
-from tilefuse_nb.ir.dialects.tensor import slice_dimensions
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, slice_dimensions
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
 from tilefuse_nb.ir.structured import structure_of
@@ -150,6 +150,12 @@ def box_of(slice: Op, seen: dict[Index, Value] | None = None) -> Box:
     """The offsets and sizes of a slice op. Its strides are not included."""
     pairs = zip(slice.mixed("offsets"), slice.mixed("sizes"))
     return [Span(expression(offset, seen), expression(size, seen)) for offset, size in pairs]
+
+
+def spelt_alike(left: Op, right: Op) -> bool:
+    """Whether two slices are plainly the same, with nothing to prove."""
+    pairs = (pair for group in BOX_GROUPS for pair in zip(left.mixed(group), right.mixed(group)))
+    return all(a == b or expression(a) == expression(b) for a, b in pairs)
 
 
 def has_unit_strides(slice: Op) -> bool:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of
-from tilefuse_nb.analysis.tiles import band_writing, covers
+from tilefuse_nb.analysis.tiles import Band, band_writing, covers
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 _OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
 
 
-def needs_destination(result: Value) -> bool:
+def _is_shown_to_fill(band: Band) -> bool:
+    return has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
+
+
+def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
     """Whether the elements that the op's destination starts with can matter."""
     op = result.op
     assert op
@@ -19,17 +25,21 @@ def needs_destination(result: Value) -> bool:
         map = structure.output_maps[result.number]
         return bool(structure.accumulators[result.number].users) or not map.is_permutation
     if band := band_writing(result):
-        fills = has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
-        return not fills or any(read.name != "tensor.extract_slice" or is_read(read.result) for read in band.reads)
+        reads = (read.name != "tensor.extract_slice" or is_read(read.result, fills) for read in band.reads)
+        return not fills(band) or any(reads)
     return op.name not in _OVERWRITE_ALL
 
 
-def is_read(tensor: Value) -> bool:
-    """A tensor that ops only overwrite or ignore gives them nothing but its shape."""
+def is_read(tensor: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
+    """A tensor that ops only overwrite or ignore gives them nothing but its shape.
+
+    `fills` says whether the tiles of a loop nest leave no gap.
+    """
     for user, uses in tensor.users.items():
         updated = [result for result in user.results if destination_of(result) is tensor]
         inputs = zip(user.values("ins"), structure_of(user).body.arguments) if user.name in STRUCTURED_OPS else ()
         ignored = sum(operand is tensor and not element.users for operand, element in inputs)
-        if user.name != "tensor.dim" and (len(updated) + ignored < uses or any(map(needs_destination, updated))):
+        is_needed = len(updated) + ignored < uses or any(needs_destination(result, fills) for result in updated)
+        if is_needed and user.name != "tensor.dim":
             return True
     return False

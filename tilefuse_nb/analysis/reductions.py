@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import NamedTuple
 
 from tilefuse_nb.errors import Error
@@ -12,7 +11,7 @@ from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 # The associative and commutative ops. Rounding aside, that includes float sums and products, as in MLIR.
 _FLOAT_IDENTITIES = {
@@ -24,9 +23,8 @@ _FLOAT_IDENTITIES = {
     "minnumf": math.nan,
 }
 _INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
-_COMBINERS = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
+ASSOCIATIVE = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
 _ORDERS = ("gt", "ge", "lt", "le")
-_LARGEST = {"f16": 65504.0, "bf16": (2 - 2**-7) * 2.0**127, "f32": (2 - 2**-23) * 2.0**127, "f64": sys.float_info.max}
 
 
 class Reduction(NamedTuple):
@@ -43,13 +41,13 @@ class Reduction(NamedTuple):
         identity: float = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}[name]
         if math.isnan(identity) and promises(self.combiner, "nnan"):
             identity = -math.inf if name == "maxnumf" else math.inf
-        if math.isinf(identity) and promises(self.combiner, "ninf"):
-            identity = math.copysign(_LARGEST.get(type.text, identity), identity)
+        if math.isinf(identity) and promises(self.combiner, "ninf") and type.text in FLOAT_FORMATS:
+            identity = math.copysign(FLOAT_FORMATS[type.text].largest, identity)
         return number_in(type, identity)
 
 
 def number_in(type: Type, number: float) -> Number:
-    if not math.isfinite(number) and type.text not in _LARGEST:
+    if not math.isfinite(number) and type.text not in FLOAT_FORMATS:
         raise Error(f"{number} is not a number of type {type}", hint="Reduce in f16, bf16, f32 or f64.")
     half = 1 << max(type.bits - 1, 0)
     return Number.of(number if type.is_float else (int(number) + half) % (2 * half) - half, type)
@@ -63,7 +61,7 @@ def promises(op: Op, flag: str) -> bool:
 
 def reduction_into(structure: Structure, output: int) -> Reduction | None:
     accumulator, result = structure.accumulators[output], structure.body.yielded[output]
-    combiner = result.made_by(*_COMBINERS)
+    combiner = result.made_by(*ASSOCIATIVE)
     if not combiner or accumulator.users != {combiner: 1} or sum(result.users.values()) > 1:
         return None
     term = next(operand for operand in combiner.operands if operand is not accumulator)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most, equal, last_value
-from tilefuse_nb.analysis.indices import Box, Range, Span, box_of, expression, ranges_of
+from tilefuse_nb.analysis.indices import Box, Range, Span, box_of, expression, ranges_of, spelt_alike
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 
@@ -74,7 +73,7 @@ def band_writing(result: Value) -> Band | None:
 
 
 def same_slice(left: Op, right: Op) -> bool:
-    if all(left.mixed(group) == right.mixed(group) for group in BOX_GROUPS):
+    if len(left.mixed("sizes")) == len(right.mixed("sizes")) and spelt_alike(left, right):
         return True
     strides = [[expression(stride) for stride in slice.mixed("strides")] for slice in (left, right)]
     return strides[0] == strides[1] and same_box(box_of(left), box_of(right))

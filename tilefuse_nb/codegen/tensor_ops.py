@@ -16,7 +16,6 @@ from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, slice_dimensions
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
-from tilefuse_nb.ir.types import Type
 
 _OUTSIDE = "reaches outside its tensor"
 
@@ -298,8 +297,7 @@ def _index(builder: Builder, op: Op) -> list[Index]:
 def _softmax(builder: Builder, op: Op) -> list[View]:
     source, result, axis = builder.view(op, "ins"), builder.destination(op.result), op.attributes["dimension"]
     builder.require_equal(op, source.sizes, result.sizes)
-    element = op.result.type.element
-    type = element if element.bits > 16 else Type("f32")
+    type = op.result.type.element
     largest, total = Variable("largest", type), Variable("total", type)
 
     def apply(name: str, result_name: str, *operands: Index) -> Index:
@@ -317,7 +315,7 @@ def _softmax(builder: Builder, op: Op) -> list[View]:
             builder.body.append(loop := Loop(Counter(LOOP_NAMES[axis], upper=result.sizes[axis]), []))
             at[axis] = index.variable(loop.counter)
             with builder.inside(loop.body):
-                x = builder.load(op, source, at, element, "x")
+                x = builder.load(op, source, at, type, "x")
                 if sweep == "maximum":
                     loop.body.append(
                         Assign(largest, apply("arith.maximumf", "max", index.variable(largest), x), "again")

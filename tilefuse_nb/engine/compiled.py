@@ -1,156 +1,94 @@
-"""Judging a compiled kernel, which computes in the declared types and so cannot be widened.
+"""Judging a compiled kernel by NumPy's run of the same program, in the same types.
 
-A tolerance that allows for rounding in f16 hides a dropped term. So watch the first program run: where every
-number in it is small and whole, nothing rounds in any order, and the kernel must agree to the last digit.
+A kernel may still round otherwise: it fuses a product into a sum, and has its own `exp`. A tolerance that allows for
+that in f16 would hide a dropped term. So watch the program run: where every number in it is small and whole, nothing
+rounds in any order, and the kernel must agree to the last digit.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import accumulating_loops
-from tilefuse_nb.engine.closeness import ROUNDING, TOLERANCE, are_close, typical
-from tilefuse_nb.engine.data import Array, CannotRun, Data
+from tilefuse_nb.engine.closeness import ROUNDING, are_identical, distance, magnitude, typical
+from tilefuse_nb.engine.data import Array, CannotRun, Data, without_copies
+from tilefuse_nb.engine.judging import Suspects
 from tilefuse_nb.engine.kernel import as_tuple, execute
 from tilefuse_nb.engine.loops import loop_ranges
 from tilefuse_nb.engine.machine import RULES, Machine
+from tilefuse_nb.engine.pairs import SECOND, Precision, Trial
+from tilefuse_nb.engine.shaking import Shaker, in_its_type
 from tilefuse_nb.engine.structured import domain_at_run_time
-from tilefuse_nb.engine.trials import Trial
-from tilefuse_nb.errors import Error, count
+from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 USELESS = 0.25  # a relative tolerance from which agreement says nothing
-_SLACK = 4  # times as far as rounding moved the results on NumPy
-_THRESHOLDS = ("arith.cmpf", "arith.fpto", "arith.remf", "math.floor", "math.ceil", "math.round", "math.trunc")
 
 
-def run_kernel(
-    make: Callable[[], Callable[..., Any]], backend: str, arguments: Sequence[Array], expected: Sequence[Data]
-) -> list[Data]:
+def run_kernel(make: Callable[[], Callable[..., Any]], backend: str, arguments: Sequence[Array]) -> list[Data]:
     try:
-        results = make()(*arguments)
+        return [Data(result) for result in as_tuple(make()(*arguments))]
     except Error as error:
         raise CannotRun(f"the {backend} backend cannot run it: {error.message}", hint=error.hint) from None
-    return as_data(as_tuple(results), expected)
 
 
-def as_data(results: Sequence[Any], expected: Sequence[Data]) -> list[Data]:
-    """A kernel's results, in the types of those that they are compared with."""
-    return [Data(np.asarray(got).astype(want.array.dtype)) for got, want in zip(results, expected, strict=True)]
-
-
-def judge(
-    before: Op, after: Op, trial: Trial, results: list[Data], new_machine: Callable[[bool], Machine]
-) -> tuple[list[Array], float]:
-    """The elements of each result that rounding does not explain, and the tolerance: 0 if nothing was rounded.
-
-    NumPy also runs the second program in the declared types, to show how far rounding moves each result.
-    """
-    watcher = _Watcher(new_machine(True))
-    execute(watcher.machine, before, trial.arguments)
-    rounded = _results(new_machine(False), after, trial)
-    tolerance = 0.0 if watcher.is_exact and not any(map(_drift, trial.expected, rounded)) else watcher.tolerance
-    wrong = list(map(partial(_unexplained, tolerance), trial.expected, results, rounded))
-    if tolerance and any(mask.any() for mask in wrong):
-        shaken = _results(_with_noisy_sums(new_machine(False)), after, trial)
-        still = map(partial(_unexplained, tolerance), trial.expected, results, shaken)
-        wrong = list(map(np.logical_and, wrong, still))
-        outcomes = zip(wrong, trial.expected, shaken)
-        if any(mask.any() and _is_unstable(want, other, tolerance) for mask, want, other in outcomes):
-            raise CannotRun(
-                "the kernel differs, but the program magnifies rounding so much that a right one might",
-                hint="Compute in a wider type, or give `inputs` that are small whole numbers.",
-            )
-        for want, other in zip(trial.expected, shaken):
-            tolerance = max(tolerance, _SLACK * _drift(want, other) / (typical(want.array) or math.inf))
-    if tolerance and any(op.name.startswith(_THRESHOLDS) for op in module_of(after).walk()):
-        _doubt_stray_elements(wrong)
+def judge(trial: Trial, results: list[Data]) -> tuple[list[Array], float]:
+    """The elements of each result that rounding does not explain, and the tolerance: 0 if it needed none."""
+    wrong, tolerance = _judge(trial, results, Precision.HURRIED)
+    if trial.pair.contrast.has_short_sums and (tolerance >= USELESS or any(mask.any() for mask in wrong)):
+        return _judge(trial, results, Precision.DECLARED)
     return wrong, tolerance
 
 
-def _results(machine: Machine, function: Op, trial: Trial) -> list[Array]:
-    results = execute(machine, function, trial.arguments)
-    return [data.array.astype(want.array.dtype) for data, want in zip(results, trial.expected)]
-
-
-def _unexplained(tolerance: float, want: Data, got: Data, rounded: Array) -> Array:
-    close = are_close(want.array, got.array, tolerance, share=1, slack=_SLACK * _drift(want, rounded))
-    return np.asarray(~want.mask() & ~close & ~are_close(rounded, got.array, tolerance))
-
-
-def _with_noisy_sums(machine: Machine) -> Machine:
-    """NumPy rounds a sum once, and a kernel after every term. Add the error that those roundings walk up to."""
-    random = np.random.default_rng(0)
-
-    def shaken(data: Data, error: float) -> Data:
-        numbers = np.abs(_numbers(data))
-        size = np.maximum(np.abs(data.array), numbers.sum() / max(numbers.size, 1))
-        noisy = np.where(np.isfinite(size), data.array + error * size * random.normal(size=size.shape), data.array)
-        return Data(noisy.astype(data.array.dtype), data.undefined)
-
-    def run(machine: Machine, op: Op) -> Sequence[Any]:
-        terms = _terms(machine, op) if op.name in STRUCTURED_OPS else 1
-        results = RULES[op.name](machine, op)
-        errors = [ROUNDING.get(value.type.element.text, 0) * math.sqrt(max(terms - 1, 0)) / 4 for value in op.results]
-        return [shaken(data, error) if error else data for data, error in zip(results, errors)]
-
-    machine.rules = dict.fromkeys(RULES, run)
-    return machine
-
-
-def _is_unstable(want: Data, rounded: Array, tolerance: float) -> bool:
-    """Whether rounding alone moves some element further than the ops themselves explain."""
-    is_near = are_close(want.array, rounded, tolerance, share=1)
-    return bool((~want.mask() & ~is_near & np.isfinite(rounded)).any())
-
-
-def _drift(want: Data, rounded: Array) -> float:
-    """How far rounding moves all but the last hundredth of the elements, which may have crossed a threshold."""
-    if want.array.dtype.kind != "f":
-        return 0.0
-    with np.errstate(invalid="ignore"):
-        gaps = np.abs(want.array - rounded)
-    gaps = gaps[np.isfinite(gaps) & ~want.mask()]
-    return float(np.quantile(gaps, 0.99)) if gaps.size else 0.0
-
-
-def _doubt_stray_elements(wrong: list[Array]) -> None:
-    strays = sum(int(mask.sum()) for mask in wrong)
-    if 0 < strays <= sum(mask.size for mask in wrong) / 10_000:
-        raise CannotRun(
-            f"the kernel differs in {count(strays, 'element')}, which may have been rounded across a threshold",
-            hint="Give `inputs` that are small whole numbers.",
+def _judge(trial: Trial, results: list[Data], precision: Precision) -> tuple[list[Array], float]:
+    rounded, exact, function = trial.results(SECOND, precision), trial.results(SECOND), trial.pair.functions[SECOND]
+    if are_identical(rounded, results):
+        return [], 0
+    gaps = [
+        np.where(
+            own.mask() | wide.mask(), 0, np.minimum(distance(own.array, got.array), distance(wide.array, got.array))
         )
+        for own, wide, got in zip(rounded, exact, results)
+    ]
+    if are_identical(exact, rounded) and _Watcher(trial.machine()).sees_no_rounding(function, trial.arguments):
+        return [gap > 0 for gap in gaps], 0
+    types = [value.type.element for value in function.body.yielded]
+    sizes = [magnitude(wide.array) + typical(wide.array) for wide in exact]
+    shares = [in_its_type(type) if type.is_float else 0 for type in types]
+    suspects = Suspects(trial, gaps, [share * size for share, size in zip(shares, sizes)])
+    suspects.shake({SECOND: Shaker(np.random.default_rng(0), in_its_type)}, not trial.pair.contrast.has_steps)
+    tolerance = max(*shares, ROUNDING["f64"])
+    if 2 * len(suspects.gaps) > sum(gap.size for gap in gaps):
+        size = max(typical(wide.array) for wide in exact) or 1
+        tolerance = max(tolerance, float(np.quantile(suspects.allowed, 0.5, method="lower")) / size)
+    return suspects.masks(), tolerance
 
 
 class _Watcher:
-    """Sees each op's results, and keeps how much the run may have rounded had it not been in f64."""
+    """Sees each op's results in f64."""
 
     def __init__(self, machine: Machine) -> None:
-        self.machine, self.is_exact, self.tolerance = machine, True, TOLERANCE
+        self.machine, self.is_exact = machine, True
         machine.rules = dict.fromkeys(RULES, self._run)
 
+    def sees_no_rounding(self, function: Op, arguments: Sequence[Array]) -> bool:
+        execute(self.machine, function, arguments)
+        return self.is_exact
+
     def _run(self, machine: Machine, op: Op) -> Sequence[Any]:
-        terms = _terms(machine, op)
+        terms = _terms(machine, op) if self.is_exact else 1
         largest_term = math.prod(max(1, _largest(machine[value])) for value in op.values("ins")) if terms > 1 else 0
         results = RULES[op.name](machine, op)
         for data, value in zip(results, op.results):
-            if isinstance(data, Data) and (rounding := ROUNDING.get(value.type.element.text)):
-                # Errors in a sum add up as a random walk, until the terms are too small to move it.
-                self.tolerance = max(
-                    self.tolerance, rounding * (8 + 2 * math.sqrt(terms)) + (rounding * terms / 2) ** 2
-                )
-                if self.is_exact:
-                    largest_partial_sum = _largest(data) + 3 * math.sqrt(terms) * largest_term
-                    is_whole = not (np.modf(_numbers(data))[0] != 0).any()
-                    self.is_exact = is_whole and largest_partial_sum <= 2 / rounding
+            if self.is_exact and isinstance(data, Data) and (rounding := ROUNDING.get(value.type.element.text)):
+                largest_partial_sum = _largest(data) + 3 * math.sqrt(terms) * largest_term  # as a random walk
+                is_whole = not np.modf(magnitude(without_copies(data.array)))[0].any()
+                self.is_exact = is_whole and largest_partial_sum <= 2 / rounding
         return results
 
 
@@ -169,11 +107,5 @@ def _terms(machine: Machine, op: Op) -> int:
     return math.prod(domain[loop] for loop in accumulating_loops(structure))
 
 
-def _numbers(data: Data) -> Array:
-    """The finite elements, without the copies that a view makes of one."""
-    array = data.array[tuple(slice(None if stride else 1) for stride in data.array.strides)]
-    return np.asarray(array[np.isfinite(array)], np.float64)
-
-
 def _largest(data: Data) -> float:
-    return float(np.abs(_numbers(data)).max(initial=0))
+    return float(magnitude(without_copies(data.array).astype(np.float64)).max(initial=0))

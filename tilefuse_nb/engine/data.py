@@ -64,6 +64,11 @@ def with_axes(array: Array, ndim: int) -> Array:
     return array.reshape((1,) * (ndim - array.ndim) + array.shape)
 
 
+def without_copies(array: Array) -> Array:
+    """One element along each axis on which a view repeats it."""
+    return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
+
+
 def over_tensor(scalar: Data, shape: Sequence[int]) -> Data:
     """A tensor that holds a scalar, or each lane's scalar, everywhere. It takes no memory."""
     return scalar.moved(

@@ -14,7 +14,7 @@ from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.engine import structured, tensors  # noqa: F401  (importing them defines the rules)
 from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.barriers import runnable
-from tilefuse_nb.engine.budget import check_budget, extents_of
+from tilefuse_nb.engine.budget import Budget, extents_of
 from tilefuse_nb.engine.data import Array, CannotRun, Data, dtype_of
 from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
@@ -125,7 +125,7 @@ class NumpyKernel:
 
     def __init__(self, module: Op, function: str | None, memory: int, work: int, agreement: Agreement) -> None:
         self._module, self._function = module, choose_function(runnable(module), function)
-        self._limits, self._agreement = (memory, work), agreement
+        self._limits, self._agreement, self._budget = (memory, work), agreement, Budget(self._function)
 
     @property
     def source(self) -> str:
@@ -137,7 +137,7 @@ class NumpyKernel:
         inputs = as_arguments(self._function, arguments)
         self._agreement.expect(inputs)
         machine = Machine(*self._limits)
-        check_budget(machine, self._function, extents_of(self._function, inputs))
+        machine.admit(self._budget.needs(machine, extents_of(self._function, inputs)))
         results = execute(machine, self._function, inputs)
         arrays = []
         for result, value in zip(results, self._function.body.yielded):

@@ -35,6 +35,7 @@ class Diverged(Exception):
 class Lane(NamedTuple):
     name: str  # of the induction variable
     values: Array
+    is_ordered: bool = False  # a float sum runs along it, so its groups must go one after another
 
 
 Iteration = dict[str, int]
@@ -63,6 +64,17 @@ def keep_small(lanes: Sizes, elements_each: int) -> None:
         for axis, length in enumerate(reversed(lanes)):
             if length > 1:
                 raise Diverged(axis, np.array_split(np.arange(length), min(length, -(-total // CHUNK))))
+
+
+def _keeping_order(split: Diverged, lanes: Sequence[Lane]) -> Diverged:
+    """An ordered loop splits only into runs of neighbours, and only once those around it go one step at a time."""
+    if not lanes[split.axis].is_ordered:
+        return split
+    for axis, lane in enumerate(lanes[: split.axis]):
+        if lane.is_ordered and len(lane.values) > 1:
+            return Diverged(axis, list(np.arange(len(lane.values))[:, None]))
+    runs = (run for group in split.groups for run in np.split(group, np.flatnonzero(np.diff(group) > 1) + 1))
+    return Diverged(split.axis, sorted(runs, key=lambda run: run[0]))
 
 
 def positions(lanes: Sizes) -> list[Array]:
@@ -112,13 +124,11 @@ class Lanes:
                 with self.opened(group):
                     results.append(body())
             except Diverged as split:
-                axis = split.axis - depth
-                if axis < 0:
-                    raise
-                name, values = group[axis]
-                pending += [
-                    [*group[:axis], Lane(name, values[part]), *group[axis + 1 :]] for part in reversed(split.groups)
-                ]
+                split = _keeping_order(split, [*self.open, *group])
+                if (axis := split.axis - depth) < 0:
+                    raise split from None
+                parts = (group[axis]._replace(values=group[axis].values[part]) for part in reversed(split.groups))
+                pending += [[*group[:axis], part, *group[axis + 1 :]] for part in parts]
             else:
                 done += math.prod(len(lane.values) for lane in group)
                 after(results[-1], done / total)

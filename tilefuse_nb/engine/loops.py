@@ -2,27 +2,32 @@
 
 A forall always runs as lanes. An scf.for runs step by step, unless one of two things makes its order
 irrelevant: its iterations each update a tile of their own, or they all add into one tile.
+
+Nothing here asks the transforms' prover, since a check is there to find its mistakes too. Two slices are the same
+if they are spelt alike, and all else is judged from the slices that a run really takes.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.barriers import ONCE_PER_BLOCK
+from tilefuse_nb.analysis.indices import spelt_alike
 from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into
-from tilefuse_nb.analysis.tiles import band_writing, same_slice
+from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.engine.barriers import Meetings
 from tilefuse_nb.engine.data import CannotRun, Data, Sizes, either, over_tensor
 from tilefuse_nb.engine.lanes import Lane, first_where, uniform
 from tilefuse_nb.engine.machine import STEP_COST, Fault, Machine, rule
-from tilefuse_nb.engine.races import Group, find_clash
+from tilefuse_nb.engine.races import Clash, Group, find_clash
 from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.engine.slices import Access, Pending, Place, access_of, write
 from tilefuse_nb.ir.dialects.func import callee
@@ -45,9 +50,9 @@ def loop_ranges(machine: Machine, loop: Op) -> list[range]:
     return [range(*triple) for triple in zip(*bounds)]
 
 
-def _lanes(machine: Machine, loop: Op) -> list[Lane]:
+def _lanes(machine: Machine, loop: Op, is_summed: bool = False) -> list[Lane]:
     variables = zip(induction_variables(loop), loop_ranges(machine, loop))
-    return [machine.counting(str(variable), steps.start, steps.stop, steps.step) for variable, steps in variables]
+    return [machine.counting(str(name), steps.start, steps.stop, steps.step, is_summed) for name, steps in variables]
 
 
 def _variables(machine: Machine, count: int) -> list[Data]:
@@ -69,17 +74,23 @@ def _foreign_reads(shared: Value) -> list[Op]:
     """The ops that may read what another iteration writes: all but the slices of an iteration's own tile."""
     assert shared.block.parent
     inserts, reads, names = parallel_inserts(shared.block.parent, shared), [], [shared]
-    for name in names:
+    seen = set[Value]()
+    for name in (name for name in names if name not in seen):
+        seen.add(name)
         for user in name.users:
             if user.name in ("scf.for", "scf.forall"):
                 passed = zip(user.values("inits"), carried(user), user.results)
                 names += [alias for init, *aliases in passed if init is name for alias in aliases]
             elif user.name == "tensor.insert_slice" and user.operand("source") is not name:
                 names.append(user.result)
+            elif user.name == "scf.yield":
+                assert user.parent_op
+                aliases = [*user.parent_op.results, *(carried(user.parent_op) if user.parent_op.mixed("inits") else ())]
+                names += [alias for alias, value in zip(aliases, cycle(user.operands)) if value is name]
             elif user.name == "tensor.extract_slice":
-                if not any(same_slice(user, insert) for insert in inserts) and is_read(user.result):
+                if not any(spelt_alike(user, insert) for insert in inserts) and is_read(user.result, lambda _: False):
                     reads.append(user)
-            elif user.name not in ("tensor.dim", "scf.yield", "tensor.parallel_insert_slice"):
+            elif user.name not in ("tensor.dim", "tensor.parallel_insert_slice"):
                 reads.append(user)
     return reads
 
@@ -95,19 +106,26 @@ def _in_parallel(machine: Machine, op: Op) -> list[Data]:
     lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
     shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
     machine.check_room(sum(map(math.prod, shapes)))
-    machine.meetings.append(Meetings(machine.lanes, len(lanes)))
-    try:
-        groups = machine.in_lanes(
-            lanes,
-            lambda: _run_iterations(machine, op, starts, shapes),
-            lambda touched: _elements_in(access for group in touched for access in group.writes),
-        )
-    finally:
-        machine.meetings.pop()
-    writes = []
+
+    def run_all() -> list[list[Group]]:
+        machine.meetings.append(Meetings(machine.lanes, len(lanes)))
+        try:
+            return machine.in_lanes(
+                lanes,
+                lambda: _run_iterations(machine, op, starts, shapes),
+                lambda touched: _elements_in(access for group in touched for access in group.writes),
+            )
+        finally:
+            machine.meetings.pop()
+
+    groups, writes = run_all(), []
     for number, (shape, shared) in enumerate(zip(shapes, carried(op))):
         own = [group[number] for group in groups]
-        if clash := find_clash(machine, own, shape):
+        while (clash := find_clash(machine, own, shape)) and _is_only_overwritten(machine, clash, groups, run_all):
+            own = [
+                group._replace(reads=[read for read in group.reads if read.op is not clash.access.op]) for group in own
+            ]
+        if clash:
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
             who = "threads in" if op.title == BARRIER_REGION else "iterations of"
             message = f"two {who} {op} {does} {shared}{list(clash.element)}"
@@ -116,6 +134,29 @@ def _in_parallel(machine: Machine, op: Op) -> list[Data]:
     # A tile may be a view of one tensor and go into another, so with several, none is overwritten.
     starts = starts if len(starts) == 1 else [Data(start.array, start.undefined) for start in starts]
     return [_put_tiles(machine, start, tiles, len(shape)) for start, tiles, shape in zip(starts, writes, shapes)]
+
+
+def _is_only_overwritten(
+    machine: Machine, clash: Clash, groups: list[list[Group]], run_all: Callable[[], list[list[Group]]]
+) -> bool:
+    """A slice that an inner loop fills tile by tile is not read, if those tiles leave no gap. Run again to see."""
+    op = clash.access.op
+    if op.name != "tensor.extract_slice" or is_read(op.result, lambda _: True):
+        return False
+    if op in machine.unreadable:  # a loop around this one is asking the same
+        return True
+    machine.unreadable.add(op)
+    try:
+        return _undefined_in(run_all()) == _undefined_in(groups)
+    finally:
+        machine.unreadable.remove(op)
+
+
+def _undefined_in(groups: list[list[Group]]) -> int:
+    """How many of the elements that the iterations wrote."""
+    writes = [(access, access.tile) for row in groups for group in row for access in group.writes if access.tile]
+    masks = (np.broadcast_to(tile.mask(), access.when.shape + access.place.sizes) for access, tile in writes)
+    return int(sum(map(np.count_nonzero, masks)))
 
 
 def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
@@ -156,10 +197,9 @@ def _tiling(loop: Op) -> _Tiling | None:
         return None
     loops = bands[0].loops
     for band in bands:
-        if (
-            band.loops != loops
-            or not band.reads_only_its_tile()
-            or any(band.tensors[-1] not in read.operands for read in band.reads)
+        if band.loops != loops or not all(
+            read.name == "tensor.extract_slice" and band.tensors[-1] in read.operands and spelt_alike(read, band.insert)
+            for read in band.reads
         ):
             return None
     if any(
@@ -248,7 +288,7 @@ def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[
             del machine.folded[op]
         values[0] = Pending(end.start, [end.writes[0]._replace(when=outside)]) if isinstance(end, Pending) else end
 
-    machine.in_lanes(_lanes(machine, loop), body)
+    machine.in_lanes(_lanes(machine, loop, is_summed=True), body)
     return values
 
 

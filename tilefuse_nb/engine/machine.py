@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 Rule = Callable[["Machine", Op], Sequence[Any]]
 RULES: dict[str, Rule] = {}
 STEP_COST = 20_000  # what Python's own time for one op is worth, in scalar operations
+_LEEWAY = 4
+_RAISE = "Try the schedule on smaller shapes, or raise the limit with {}."
 
 # Ops that either keep nothing of an operand's memory, or see to its ownership themselves.
 _CAREFUL = {
@@ -52,12 +54,17 @@ class Fault(Error):
         self.kind, self.op, self.iterations, self.element = kind, op, tuple(iterations), element
 
 
+class Needs(NamedTuple):
+    work: int
+    memory: int  # the most bytes of arguments and computed tensors at one time
+
+
 class Machine:
     """One run. `wide` computes every float in f64, and `tick` is called often, for a progress bar."""
 
     def __init__(self, memory: int, work: int, wide: bool = False, tick: Callable[[], None] = lambda: None) -> None:
         self.memory, self.work, self.wide, self.tick = memory, work, wide, tick
-        self.spent = 0.0
+        self.spent, self._allowed = 0.0, work
         self.lanes = Lanes()
         self.values: dict[Value, Any] = {}
         self.callers: list[dict[Value, Any]] = []  # the values of the functions that wait for this one
@@ -68,6 +75,9 @@ class Machine:
         self.external: Callable[[Machine, Op, list[Data]], list[Data]] | None = None
         self.on_insert: Callable[[Op, Data, int], Data] = lambda op, tile, rank: tile
         self.rules = RULES
+        self.reduce: Callable[[Machine, Op, Data, list[Data], tuple[int, ...]], Data] | None = None  # as reducing.py's
+        self.unreadable: set[Op] = set()  # slices that come out undefined, to see whether anything depends on them
+        self.is_hurried = False  # a large sum of f16 or bf16 products is rounded once, at its end
         self._uncounted = 0  # elements made since memory was last added up
         self._facts: dict[tuple[object, object], Any] = {}
 
@@ -152,24 +162,50 @@ class Machine:
 
         return self.lanes.each_group(lanes, body, after_group)
 
-    def counting(self, name: str, lower: int, upper: int, step: int = 1) -> Lane:
+    def counting(self, name: str, lower: int, upper: int, step: int = 1, is_summed: bool = False) -> Lane:
         trips = max(0, -((lower - upper) // step))
         self.reserve((trips,), 1)
-        return Lane(name, np.arange(lower, upper, step))
+        return Lane(name, np.arange(lower, upper, step), is_summed and not self.wide)
 
     def fault(self, kind: str, message: str, op: Op, lane: Sequence[int] = (), element: Sizes | None = None) -> Fault:
         return Fault(kind, message, op, [self.lanes.snapshot().iteration(lane)], element)
 
     # Limits
 
+    def fits(self, needs: Needs) -> bool:
+        return needs.work <= self.work and needs.memory <= self.memory
+
+    def admit(self, needs: Needs) -> Machine:
+        """Refuse a run now, or else see it through, even if it takes somewhat more than was foreseen."""
+        if not self.fits(needs):
+            raise self._refusal(needs)
+        self._allowed = max(self.work, _LEEWAY * needs.work)
+        return self
+
     def spend(self, work: float) -> None:
         self.spent += work
         self.tick()
-        check_work(self.spent, self.work)
+        if self.spent > self._allowed:
+            raise CannotRun(
+                f"the run passed the limit of {self.work:.1e} operations, in work that its text does not foretell",
+                hint=_RAISE.format(f"`work={_rounded_up(10 * self.spent)}` or more"),
+            )
 
     def foresee(self, start: float, done: float) -> None:
         """Give up now if the rest of a loop, at the pace so far, would pass the limit."""
-        check_work(start + (self.spent - start) / done, self.work)
+        if (work := start + (self.spent - start) / done) > self._allowed:
+            raise self._refusal(Needs(int(min(2 * work, 1e300)), 0))
+
+    def _refusal(self, needs: Needs) -> CannotRun:
+        causes, settings = [], []
+        if needs.memory > self.memory:
+            causes.append(f"{_in_units(needs.memory)} of memory or more, and the limit is {_in_units(self.memory)}")
+        if needs.work > self.work:
+            causes.append(f"about {needs.work:.2e} operations, and the limit is {self.work:.2e}")
+            settings.append(f"`work={_rounded_up(needs.work)}`")
+        if (room := _LEEWAY * needs.memory + 8 * min(needs.memory, 2**25)) > self.memory:  # for copies on the way
+            settings.append(f"`memory={_rounded_up(room)}`")
+        return CannotRun(f"the run needs {'; it needs '.join(causes)}", hint=_RAISE.format(" and ".join(settings)))
 
     def reserve(self, shape: Sizes, rank: int) -> None:
         """Call before making an array of this shape, of which all but the last `rank` axes are lanes."""
@@ -184,7 +220,8 @@ class Machine:
             self._uncounted = 0
             live = (data for values in (*self.callers, self.values) for data in values.values())
             arrays = (_owner(data.array) for data in live if isinstance(data, Data))
-            check_memory(8 * elements + sum({id(array): array.nbytes for array in arrays}.values()), self.memory)
+            if (needed := 8 * elements + sum({id(array): array.nbytes for array in arrays}.values())) > self.memory:
+                raise self._refusal(Needs(0, needed))
 
 
 def _owner(array: Array) -> Array:
@@ -195,20 +232,10 @@ def _owner(array: Array) -> Array:
     return owner
 
 
-def check_work(needed: float, limit: int) -> None:
-    if needed > limit:
-        raise CannotRun(
-            f"the run needs about {needed:.1e} operations or more, and the limit is {limit:.1e}",
-            hint="Try the schedule on smaller shapes, or raise the limit with `work=`.",
-        )
-
-
-def check_memory(needed: int, limit: int) -> None:
-    if needed > limit:
-        raise CannotRun(
-            f"the run needs {_in_units(needed)} of memory or more, and the limit is {_in_units(limit)}",
-            hint="Try the schedule on smaller shapes, or raise the limit with `memory=`.",
-        )
+def _rounded_up(number: float) -> str:
+    exponent = math.floor(math.log10(number))
+    digit = math.floor(number / 10**exponent) + 1
+    return f"{digit}e{exponent}" if digit < 10 else f"1e{exponent + 1}"
 
 
 def _in_units(size: int) -> str:

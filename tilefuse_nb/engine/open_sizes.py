@@ -7,12 +7,11 @@ from numbers import Integral
 
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.engine.nests import compute_ops
-from tilefuse_nb.engine.placement import accesses_of, loop_axes, needed_extents
 from tilefuse_nb.engine.sizes import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.tensor import EMPTIES
-from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import shapes_agree
 
@@ -83,8 +82,8 @@ def _whole_number(value: object) -> int:
 def settle(function: Op, named: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int]]:
     """The sizes that are free to choose, and then all of them. Sizes that must agree follow the last one named."""
     chooser = SizeChooser(function)
-    meanings = _with_tiled_ops(function, chooser.settled) if chooser.free else chooser.settled
-    free = {unknown: default_for(unknown) for unknown in chooser.free if unknown not in meanings}
+    chooser.agree_with_tiles(compute_ops(function))
+    meanings, free = chooser.settled, {unknown: default_for(unknown) for unknown in chooser.free}
     unknowns = {str(unknown): unknown for unknown in chooser.unknowns}
     for name, value in named.items():
         if name in unknowns:
@@ -94,21 +93,3 @@ def settle(function: Op, named: Mapping[str, int]) -> tuple[dict[str, int], dict
     settled = {unknown: index.constant_of(index.substitute(to, free)) for unknown, to in meanings.items()}
     chosen = {str(unknown): value for unknown, value in free.items()}
     return chosen, {**named, **chosen, **{str(unknown): value for unknown, value in settled.items()}}
-
-
-def _with_tiled_ops(function: Op, meanings: Mapping[Atom, Index]) -> Mapping[Atom, Index]:
-    """A tile's operands agree in any case, but the arguments that they are cut from must agree too."""
-
-    def is_of_argument(atom: Atom) -> bool:
-        return isinstance(atom, Size) and atom.tensor in function.body.arguments
-
-    for op in compute_ops(function):
-        accesses = accesses_of(op, {})
-        for pair in needed_extents(accesses, loop_axes(op, accesses)):
-            extent, needed = (index.substitute(side, meanings) for side in pair)
-            size, sources = index.sole_atom(extent), index.variables(needed)
-            if sources and size not in sources and all(map(is_of_argument, (size, *sources))):
-                meanings = {atom: index.substitute(to, {size: needed}) for atom, to in meanings.items()} | {
-                    size: needed
-                }
-    return meanings

@@ -20,7 +20,7 @@ from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.index import Call, Index
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 Function = Callable[..., Any]
 
@@ -273,7 +273,7 @@ def _bitcast(machine: Machine, op: Op) -> list[Data]:
 @rule("math.isnormal")
 def _is_normal(machine: Machine, op: Op) -> list[Data]:
     (source,) = _operands(machine, op)
-    smallest = {"f16": 2.0**-14, "f64": 2.0**-1022}.get(op.operands[0].type.element.text, 2.0**-126)
+    smallest = FLOAT_FORMATS[op.operands[0].type.element.text].least_normal
     return [Data(np.isfinite(source.array) & (np.abs(source.array.astype(np.float64)) >= smallest), source.undefined)]
 
 

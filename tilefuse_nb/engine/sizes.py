@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.indices import Size, box_of, domain_of, expression, ranges_of, shape_of
+from tilefuse_nb.analysis.indices import Size, box_of, domain_of, expression, shape_of
+from tilefuse_nb.engine.placement import accesses_of, loop_axes, needed_extents
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, tile_and_whole
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op
@@ -18,10 +18,6 @@ from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 
 Choice = dict[Atom, int]
-_PRIMES = (7, 11, 5, 13, 3)
-_INDEX_ARGUMENTS = (3, 1, 2, 5, 0)
-_MOST_TILE_SIZES = 4
-_COMFORTABLE = 2**18  # the product of all sizes, past which only one of them is made large at a time
 
 
 class _Rule(NamedTuple):
@@ -75,19 +71,6 @@ def _rules_of(op: Op) -> Iterator[_Rule]:
             yield from (_Rule(a - b) for a, b in zip(shape_of(one), shape_of(other)))
 
 
-def tile_sizes_in(function: Op) -> list[int]:
-    """Steps, and the numbers that index expressions multiply, divide and clamp by."""
-    numbers: list[Index] = []
-    for op in function.walk():
-        if op.name in LOOPS:
-            numbers += [bound for range in ranges_of(op) for bound in (range.step, range.upper)]
-        elif op.name == "tensor.extract_slice":
-            for atom in index.atoms(*(part for span in box_of(op) for part in span)):
-                numbers += atom.arguments if isinstance(atom, Call) else ()
-            numbers += [abs(factor) for span in box_of(op) for factor in index.terms_of(span.offset).values()]
-    return list(dict.fromkeys(number for number in numbers if isinstance(number, int) and number > 1))
-
-
 class SizeChooser:
     def __init__(self, function: Op) -> None:
         arguments = function.body.arguments
@@ -98,12 +81,18 @@ class SizeChooser:
         self.settled: dict[Atom, Index] = {}  # in terms of the free ones
         self.rules: list[_Rule] = []
         for op in function.walk() if self.unknowns else ():
+            is_guarded = any(outer.name == "scf.if" for outer in op.ancestors())  # so other sizes may be meant too
             for rule in _rules_of(op):
-                if set(index.variables(rule.slack)) <= set(self.unknowns):
+                if set(index.variables(rule.slack)) <= set(self.unknowns) and (rule.is_equation or not is_guarded):
                     self._add(rule)
-        self.free = [unknown for unknown in self.unknowns if unknown not in self.settled]
-        self.rules += [_Rule(value - 1, False) for unknown, value in self.settled.items() if isinstance(unknown, Size)]
-        self.rules += [_Rule(value, False) for value in self.settled.values()]
+
+    @property
+    def free(self) -> list[Atom]:
+        return [unknown for unknown in self.unknowns if unknown not in self.settled]
+
+    def _settle(self, unknown: Atom, value: Index) -> None:
+        self.settled = {other: index.substitute(to, {unknown: value}) for other, to in self.settled.items()}
+        self.settled[unknown] = value
 
     def _add(self, rule: _Rule) -> None:
         """An equation settles one unknown, if it can be solved for it."""
@@ -111,44 +100,35 @@ class SizeChooser:
         for atom, factor in index.terms_of(slack).items() if rule.is_equation else ():
             rest = slack - index.variable(atom) * factor
             if abs(factor) == 1 and not isinstance(atom, Call) and atom not in index.variables(rest):
-                solution = {atom: rest * -factor}
-                self.settled = {
-                    other: index.substitute(value, solution) for other, value in self.settled.items()
-                } | solution
+                self._settle(atom, rest * -factor)
                 return
         self.rules.append(rule)
 
-    def choices(self, tiles: Sequence[int], wanted: Sequence[int] | None) -> list[Choice]:
-        """Distinct primes, all ones, and one either side of each tile size; or else the sizes that are wanted."""
-        sizes = [unknown for unknown in self.free if isinstance(unknown, Size)]
-        primes = dict(zip(sizes, itertools.cycle(_PRIMES)))
-        near = [size for tile in tiles[:_MOST_TILE_SIZES] for size in (tile - 1, tile + 1)]
-        starts: list[dict[Atom, int]] = [] if wanted else [dict(primes)]  # type: ignore[arg-type]
-        for size in dict.fromkeys(wanted or [1, *near, 2 * max(tiles, default=4)]):
-            if wanted or size ** len(sizes) <= _COMFORTABLE:
-                starts.append(dict.fromkeys(sizes, size))
-            elif size <= _COMFORTABLE // 16:
-                starts += [{**dict.fromkeys(sizes, 3), large: size} for large in sizes]
-        choices: list[Choice] = []
-        for number, start in enumerate(starts + starts * (len(starts) < len(_INDEX_ARGUMENTS)) * 4):
-            for offset, argument in enumerate(unknown for unknown in self.free if unknown not in start):
-                start = {**start, argument: _INDEX_ARGUMENTS[(number + offset * (number % 2)) % len(_INDEX_ARGUMENTS)]}
-            if (choice := self._repaired(start)) is not None and choice not in choices:
-                choices.append(choice)
-        return choices or [dict.fromkeys(self.unknowns, _PRIMES[0])]
+    def agree_with_tiles(self, ops: Iterable[Op]) -> None:
+        """A tile's operands agree in any case, but the arguments that they are cut from must agree too."""
+        for op in ops if self.free else ():
+            accesses = accesses_of(op, {})
+            for pair in needed_extents(accesses, loop_axes(op, accesses)):
+                extent, needed = (index.substitute(side, self.settled) for side in pair)
+                size, sources = index.sole_atom(extent), index.variables(needed)
+                is_free = (isinstance(atom, Size) and atom in self.free for atom in (size, *sources))
+                if sources and size not in sources and all(is_free):
+                    self._settle(size, needed)
 
-    def _repaired(self, start: Choice) -> Choice | None:
+    def fitted(self, start: Choice) -> Choice | None:
         """Move the free unknowns, upwards where possible, until every rule holds."""
-        values = dict(start)
-        for _ in range(4 * len(self.rules) + 1):
-            broken = next((rule for rule in self.rules if not self._holds(rule, values)), None)
+        values, least = dict(start), 0 not in start.values()  # a size is 0 only where that is asked for
+        rules = self.rules + [_Rule(to - (least and isinstance(of, Size)), False) for of, to in self.settled.items()]
+        for _ in range(4 * len(rules) + 1):
+            broken = next((rule for rule in rules if not self._holds(rule, values)), None)
             if not broken:
                 return {unknown: self._value(index.variable(unknown), values) or 0 for unknown in self.unknowns}
             gap = abs(self._value(broken.slack, values) or 0)
             steps = (*[gap, -gap] * (not broken.is_equation), *range(1, 257), gap, -gap)
             involved = index.variables(index.substitute(broken.slack, self.settled))
-            moves = ({**values, unknown: values[unknown] + step} for step in steps for unknown in involved)
-            values = next((moved for moved in moves if min(moved.values()) >= 0 and self._holds(broken, moved)), {})
+            moves = ((unknown, values[unknown] + step) for step in steps for unknown in involved)
+            moved = ({**values, unknown: value} for unknown, value in moves if value >= 0)
+            values = next((each for each in moved if self._holds(broken, each)), {})
             if not values:
                 return None
         return None

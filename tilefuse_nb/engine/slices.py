@@ -189,6 +189,8 @@ def _extract_slice(machine: Machine, op: Op) -> list[Data]:
     else:
         tile = read(machine, source, place)
     assert tile
+    if op in machine.unreadable:
+        tile = Data(tile.array, np.broadcast_to(True, place.sizes))
     return [_reshaped(tile, rank, tuple(place.sizes[axis] for axis in machine.fact(slice_dimensions, op)))]
 
 

@@ -32,7 +32,7 @@ class _Plan(NamedTuple):
     reductions: dict[int, Reduction]  # by output, where NumPy does the reducing
 
 
-def _plan(op: Op, folded: bool = False) -> _Plan:
+def plan_of(op: Op, folded: bool = False) -> _Plan:
     structure = structure_of(op)
     loops, outputs = range(len(structure.iterators)), structure.output_maps
     if all(map.is_projected_permutation for map in outputs):
@@ -48,7 +48,7 @@ def _plan(op: Op, folded: bool = False) -> _Plan:
 
 
 def _folded_plan(op: Op) -> _Plan:
-    return _plan(op, folded=True)
+    return plan_of(op, folded=True)
 
 
 def domain_at_run_time(machine: Machine, op: Op, structure: Structure) -> list[int]:
@@ -68,7 +68,7 @@ class _Execution:
     def __init__(self, machine: Machine, op: Op) -> None:
         self.machine, self.op = machine, op
         self.folded = machine.folded.get(op)
-        self.structure, self.lanes, self.reductions = machine.fact(_plan if self.folded is None else _folded_plan, op)
+        self.structure, self.lanes, self.reductions = machine.fact(plan_of if self.folded is None else _folded_plan, op)
         self.domain = domain_at_run_time(machine, op, self.structure)
         self.depth = len(machine.lanes)
         self.inputs = [machine[value] for value in op.values("ins")]
@@ -76,10 +76,10 @@ class _Execution:
 
     def run(self) -> list[Data]:
         if all(self.domain):
-            names = self.structure.loop_names
-            self.machine.in_lanes(
-                [self.machine.counting(names[loop], 0, self.domain[loop]) for loop in self.lanes], self._run_group
-            )
+            names, maps = self.structure.loop_names, self.structure.output_maps
+            summed = {loop for loop in self.lanes if any(loop not in map.positions for map in maps)}
+            lanes = [self.machine.counting(names[n], 0, self.domain[n], is_summed=n in summed) for n in self.lanes]
+            self.machine.in_lanes(lanes, self._run_group)
         return self.outputs
 
     def _run_group(self) -> None:
@@ -122,9 +122,7 @@ class _Execution:
         machine, body = self.machine, self.structure.body
         if not self.reductions:
             return machine.run_region(body, arguments)
-        products = {
-            n: product for n, reduction in self.reductions.items() if (product := _product_summed_by(reduction))
-        }
+        products = {n: product for n, reduction in self.reductions.items() if (product := product_summed_by(reduction))}
         machine.run_block(body, arguments, {*products.values(), *(r.combiner for r in self.reductions.values())})
         results = []
         for number, (map, yielded) in enumerate(zip(self.structure.output_maps, body.yielded)):
@@ -135,10 +133,9 @@ class _Execution:
             axes = tuple(len(machine.lanes) - 1 - lane for lane in [*lanes, self.folded] if lane is not None)
             combiner, term = self.reductions[number]
             factors = products[number].operands if number in products else [term]
-            total = reduce_lanes(machine, combiner, [machine[factor] for factor in factors], axes)
-            results += scalars.apply(
-                machine, combiner.name, [machine[self.structure.accumulators[number]], total], term.type, term.type
-            )
+            start = machine[self.structure.accumulators[number]]
+            reduce = machine.reduce or reduce_lanes
+            results.append(reduce(machine, combiner, start, [machine[factor] for factor in factors], axes))
         return results
 
     def _is_whole(self) -> bool:
@@ -231,7 +228,7 @@ def _points(sizes: Sequence[int]) -> Iterator[tuple[int, ...]]:
         yield from ((first, *rest) for first in range(sizes[0]) for rest in _points(sizes[1:]))
 
 
-def _product_summed_by(reduction: Reduction) -> Op | None:
+def product_summed_by(reduction: Reduction) -> Op | None:
     product = reduction.term.made_by(
         {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}.get(reduction.combiner.name, "")
     )

@@ -208,9 +208,9 @@ def _softmax(machine: Machine, op: Op) -> list[Data]:
     result = np.empty(source.array.shape, source.array.dtype)
     rows, shares = np.moveaxis(source.array, axis, -1), np.moveaxis(result, axis, -1)
     for box in pieces(rows.shape[:-1], rows.shape[-1]):
-        piece = rows[box].astype(f"f{max(4, rows.itemsize)}", copy=False)
-        powers = np.exp(piece - piece.max(-1, keepdims=True, initial=-np.inf))
-        shares[box] = powers / powers.sum(-1, keepdims=True)
+        powers = np.exp(rows[box] - rows[box].max(-1, keepdims=True, initial=-np.inf))
+        totals = powers.sum(-1, keepdims=True) if machine.wide else np.add.accumulate(powers, -1)[..., -1:]
+        shares[box] = powers / totals
     if mask is not None:
         mask = np.broadcast_to(either_along(mask, (axis,)), mask.shape)
     return [Data(result, mask)]

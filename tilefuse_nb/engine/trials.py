@@ -1,142 +1,212 @@
-"""Which inputs a check tries: those on which the first program has a meaning."""
+"""Which inputs a check tries, and in what order: ordinary numbers at every size, then unusual ones at one size."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.engine import extremes, inputs
-from tilefuse_nb.engine.budget import Extent, check_budget
-from tilefuse_nb.engine.data import Array, Data
+from tilefuse_nb.engine.data import Array, CannotRun, Data
+from tilefuse_nb.engine.inputs import Kind
 from tilefuse_nb.engine.kernel import execute
-from tilefuse_nb.engine.machine import Fault, Machine, check_memory
+from tilefuse_nb.engine.machine import Fault, Machine
+from tilefuse_nb.engine.pairs import FIRST, Pair, Trial
 from tilefuse_nb.engine.progress import Progress
-from tilefuse_nb.engine.scalars import constant_array
-from tilefuse_nb.engine.sizes import Choice, SizeChooser, tile_sizes_in
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.engine.scalars import wrapped
+from tilefuse_nb.engine.size_plan import Extents, SizePlan
 
-_SATURATING = (
-    *(f"{dialect}.{name}" for dialect in ("math", "linalg") for name in ("exp", "tanh", "erf")),
-    *("linalg.softmax", "linalg.elementwise"),
-)
-_SINGULAR = (
-    "arith.divf",
-    "math.",
-    "linalg.div",
-    "linalg.reciprocal",
-    "linalg.log",
-    "linalg.rsqrt",
-    "linalg.elementwise",
-)
-_CLAMPS = (
-    "arith.max",
-    "arith.min",
-    "arith.cmp",
-    "arith.rem",
-    "math.clampf",
-    "linalg.max",
-    "linalg.min",
-    "linalg.elementwise",
-)
-
-
-class Trial(NamedTuple):
-    kind: str
-    arguments: list[Array]
-    expected: list[Data]  # the first program's results
-    fault: Fault | None = None  # or why it has none
-
-
-def _reach_of_thresholds(ops: Sequence[Op]) -> int:
-    """The power of 2 that inputs must reach to pass every clamp, such as ReLU6's, or 0 if ordinary ones do."""
-    largest = max((2.0**op.result.type.element.bits for op in ops if op.name == "arith.trunci"), default=0.0)
-    if any(op.name.startswith(_CLAMPS) for op in ops):
-        for op in ops:
-            if op.name == "arith.constant" and op.result.type != INDEX and (array := constant_array(op)).size == 1:
-                size = abs(float(array.item()))
-                largest = max(largest, size) if size < 2**15 else largest  # a larger one stands for infinity
-    return math.ceil(math.log2(largest)) + 1 if largest >= 1 else 0
+_CHEAP = 10**8  # the work of a run that nobody waits for
+_EFFORT = 2 * 10**8  # for all the trials that only add to the evidence
+_MOST_FOR_A_SIZE = 2 * 10**9  # of our own choosing
+_MOST_FLAGS = 6
 
 
 class Trials:
-    def __init__(self, before: Op, after: Op, seed: int, new_machine: Callable[[], Machine]) -> None:
-        self.before, self.after, self.new_machine = before, after, new_machine
-        self.random = np.random.default_rng(seed)
-        self.followed_terms = False
-        self.ops = [op for function in (before, after) for op in module_of(function).walk()]
-        # Past 2 ** 4, `exp` leaves nothing to compare.
-        self.reach = min(_reach_of_thresholds(self.ops), 4 if self._has(_SATURATING) else 40)
+    def __init__(self, pair: Pair, random: np.random.Generator, progress: Progress) -> None:
+        self.pair, self.random, self.progress = pair, random, progress
+        self.before = pair.functions[FIRST]
+        self.types = [argument.type.element for argument in self.before.body.arguments]
+        addresses = pair.contrast.first.addresses
+        self.addresses = [
+            n for n, type in enumerate(self.types) if n in addresses and type.is_integer and type.bits > 1
+        ]
+        self.plan = SizePlan(*pair.inlined, self.addresses)
+        self.follows_terms = extremes.takes_extremes(module_of(self.before))
+        self.too_large: list[Extents] = []
+        self._works: dict[Extents, bool] = {}
+        self._ranges: dict[Extents, dict[int, range]] = {}  # in which the indices of a gather must stay
+        self._typical: Extents | None = None
 
-    def _has(self, names: tuple[str, ...]) -> bool:
-        return any(op.name.startswith(names) for op in self.ops)
+    def chosen(self, sizes: Sequence[int], has_kernel: bool) -> Iterator[Trial]:
+        contrast, whole = self.pair.contrast, [inputs.WHOLE] * has_kernel
+        few = [*whole, inputs.MIXED, *[inputs.POSITIVE] * (not contrast.is_polynomial)]
+        every = [*whole, inputs.MIXED, inputs.POSITIVE, inputs.NEGATIVE]
+        small = list(self.plan.small(sizes))
+        for extents in small if sizes else small[:1]:
+            self.pair.machine(extents)  # to refuse before anything runs
+        others = [self.plan.indices()]
+        if not sizes:
+            others += [self.plan.around_landmarks(), self.plan.far(self._is_cheap)]
+        for extents in itertools.chain(small, *others if self.plan.is_open else ()):
+            yield from self._at(extents, few if self._typical is not None else every, extents in small)
+            if self._typical is None and self._works.get(extents):
+                self._typical = extents
+                self.plan.build_on(extents)
+        for extents in filter(self._is_cheap, self.plan.typical() if self.plan.is_open and not sizes else ()):
+            yield from self._at(extents, every, False)
+            if self._works.get(extents):
+                self._typical = extents
+                break
+        if self._typical is not None:
+            yield from self._unusual(self._typical, tries_long_sums=not sizes)
 
-    def check_budgets(self, extents: Sequence[Extent]) -> None:
-        for function in (self.before, self.after):
-            check_budget(self.new_machine(), function, extents)
+    def _is_cheap(self, extents: Extents) -> bool:
+        least = self.pair.needs(self._typical).work if self._typical is not None else 0
+        return self.pair.fits(extents) and self.pair.needs(extents).work <= max(_CHEAP, 2 * least)
 
-    def on(self, kind: str, arguments: list[Array]) -> Trial:
+    def _at(self, extents: Extents, kinds: Sequence[Kind], is_needed: bool) -> Iterator[Trial]:
+        if extents in self._works or extents in self.too_large:
+            return
+        least = self.pair.needs(self._typical).work if self._typical is not None else 0
+        is_slow = self.pair.needs(extents).work > max(_MOST_FOR_A_SIZE, 4 * least) and not is_needed
+        if is_slow or not self.pair.fits(extents):
+            self.too_large.append(extents)
+            return
+        self._works[extents] = False
+        self.progress.total += len(kinds)
+        for kind in kinds:
+            trial = self.drawn(extents, kind)
+            yield trial
+            self._works[extents] |= not trial.fault
+            if self.follows_terms and kind == inputs.POSITIVE and not trial.fault:
+                yield from self._with_one_term_standing_out(trial)
+
+    def _unusual(self, extents: Extents, tries_long_sums: bool) -> Iterator[Trial]:
+        contrast = self.pair.contrast
+        yield from self._with_every_flag(extents)
+        if contrast.differs and tries_long_sums:
+            for long in self.plan.far(self._is_cheap, is_long=True):
+                yield from self._edges(long, inputs.LONG_SUMS)
+        yield from self._edges(extents, inputs.for_structure(contrast))
+        if contrast.differs or contrast.has_thresholds:
+            yield from self._with_stray_indices(extents)
+        if contrast.differs:
+            yield from self._edges(extents, inputs.for_arithmetic(contrast))
+            free = [number for number, extent in enumerate(extents) if not isinstance(extent, int)]
+            yield from self._edges(extents, self._affordable(extents, inputs.in_turn(contrast, free, self.random)))
+
+    def at_other_scales(self) -> Iterator[Trial]:
+        """For elements that have been NaN, or have overflowed, on all inputs so far."""
+        if self._typical is not None:
+            kinds = inputs.for_more_numbers(self.pair.contrast)
+            for kind in self._affordable(self._typical, kinds, least=4):
+                yield self.drawn(self._typical, kind, is_edge=True)
+
+    def _affordable(self, extents: Extents, kinds: Iterable[Kind], least: int = 0) -> list[Kind]:
+        elements = sum(math.prod(extent) for extent in extents if not isinstance(extent, int))
+        return list(itertools.islice(kinds, max(least, _EFFORT // (self.pair.needs(extents).work + 8 * elements + 1))))
+
+    def _edges(self, extents: Extents, kinds: Sequence[Kind]) -> Iterator[Trial]:
+        self.progress.total += len(kinds)
+        return (self.drawn(extents, kind, is_edge=True) for kind in kinds)
+
+    def _with_every_flag(self, extents: Extents) -> Iterator[Trial]:
+        shapes = {
+            n: extent for n, extent in enumerate(extents) if self.types[n].bits == 1 and not isinstance(extent, int)
+        }
+        flags = [number for number, shape in shapes.items() if math.prod(shape) == 1]
+        settings: Iterable[Sequence[int]] = itertools.product((0, 1), repeat=len(flags)) if flags else ()
+        if len(flags) > _MOST_FLAGS:
+            settings = self.random.integers(2, size=(2**_MOST_FLAGS, len(flags))).tolist()
+        for setting in settings:
+            arguments = self._arguments(extents, inputs.MIXED, self._ranges[extents])
+            for number, flag in zip(flags, setting):
+                arguments[number] = np.full(shapes[number], bool(flag))
+            yield Trial(self.pair, "every setting of the flags", arguments)
+
+    # Drawing
+
+    def drawn(self, extents: Extents, kind: Kind, is_edge: bool = False) -> Trial:
+        self.pair.machine(extents)
+        if extents not in self._ranges:
+            self._ranges[extents] = self._widest_ranges(extents, kind)
+        return Trial(self.pair, kind.name, self._arguments(extents, kind, self._ranges[extents]), is_edge)
+
+    def _arguments(self, extents: Extents, kind: Kind, ranges: dict[int, range]) -> list[Array]:
+        arguments = []
+        for number, (extent, type) in enumerate(zip(extents, self.types)):
+            if isinstance(extent, int):
+                arguments.append(wrapped(extent, type))
+            elif number in ranges:
+                arguments.append(inputs.indices(self.random, type, extent, ranges[number]))
+            else:
+                arguments.append(kind.draw(self.random, number, type, extent))
+        return arguments
+
+    def _has_a_meaning(self, arguments: list[Array], extents: Extents) -> bool:
+        """Indices may be loop bounds too, so this gives up early."""
+        own = self.pair.machine(extents)
+        machine = Machine(own.memory, min(own.work, max(_CHEAP, 8 * self.pair.needs(extents).work)), True, own.tick)
+        machine.external = own.external
         try:
-            return Trial(kind, arguments, execute(self.new_machine(), self.before, arguments))
+            execute(machine, self.before, arguments)
         except Fault as fault:
-            return Trial(kind, arguments, [], fault)
+            return fault.kind == "race"
+        except CannotRun:
+            return False
+        return True
 
-    def chosen(self, sizes: Sequence[int] | None, progress: Progress, whole: bool) -> Iterator[Trial]:
-        """Every kind of input at the first sizes that work, and fewer at the others. `whole` adds small integers."""
-        choices = SizeChooser(self.before).choices(tile_sizes_in(self.after), sizes)
-        always = [*[inputs.WHOLE] * whole, inputs.MIXED, inputs.POSITIVE]
-        kinds = [*always, inputs.NEGATIVE, *[inputs.SMALL] * self._has(_SATURATING), *[inputs.LARGE] * bool(self.reach)]
-        kinds += [inputs.TIED] * (self._has(("arith.cmp",)) and not self._has(_SINGULAR))
-        has_extremes = extremes.takes_extremes(module_of(self.before))
-        progress.total += len(kinds) + len(always) * (len(choices) - 1)
-        for choice in choices:
-            self.check_budgets(
-                [choice.get(each, inputs.shape_for(each, choice)) for each in self.before.body.arguments]
-            )
-            limits, works = self._integer_limits(choice), False
-            for kind in kinds:
-                trial = self._random(choice, kind, limits)
-                yield trial
-                works |= not trial.fault
-                if has_extremes and kind == inputs.POSITIVE and not trial.fault:
-                    yield from self._with_one_term_standing_out(trial)
-            kinds = always if works else kinds
-
-    def at(self, choice: Choice, kind: str) -> Trial:
-        return self._random(choice, kind, self._integer_limits(choice))
-
-    def _integer_limits(self, choice: Choice) -> list[int]:
-        """Integers may be indices for a gather. If any will not do, try those below each size in turn."""
-        arguments = self.before.body.arguments
-        if not any(inputs.is_countable(argument.type) for argument in arguments):
-            return [0]
+    def _widest_ranges(self, extents: Extents, kind: Kind) -> dict[int, range]:
+        """Try the size of each table, from the largest down: first for all the indices, then for each by itself."""
+        numbers = [number for number in self.addresses if not isinstance(extents[number], int)]
+        if not numbers:
+            return {}
         tables = [op.operands[0] for op in module_of(self.before).walk() if op.name.startswith("tensor.extract")]
-        shapes = [table.type.shape for table in tables] + [inputs.shape_for(argument, choice) for argument in arguments]
-        return [0, *sorted({size for shape in shapes for size in shape if size} | {1, 2, 4, 8, 16, 32}, reverse=True)]
+        shapes = [*(table.type.shape for table in tables), *(shape for shape in extents if not isinstance(shape, int))]
+        sizes = sorted({size for shape in shapes for size in shape if size} | {1, 2, 4, 8, 16, 32}, reverse=True)
+        candidates = [range(first, first + size) for first in (0, 1) for size in sizes]
 
-    def _random(self, choice: Choice, kind: str, limits: list[int]) -> Trial:
-        """A limit that does not work is taken off the list."""
-        elements = sum(math.prod(inputs.shape_for(argument, choice)) for argument in self.before.body.arguments)
-        check_memory(16 * elements, self.new_machine().memory)  # in their own type, and widened
-        while True:
-            trial = self.on(kind, inputs.random_inputs(self.before, choice, kind, self.random, limits[0], self.reach))
-            if not trial.fault or trial.fault.kind == "race" or len(limits) == 1:
-                return trial._replace(kind=f"{kind} with integers below {limits[0]:,}") if limits[0] else trial
-            del limits[0]
+        def works(ranges: dict[int, range]) -> bool:
+            return self._has_a_meaning(self._arguments(extents, kind, ranges), extents)
+
+        ranges = next(filter(works, (dict.fromkeys(numbers, each) for each in candidates)), {})
+        for number in numbers if len(ranges) > 1 else ():
+            wider = (ranges | {number: each} for each in candidates[: candidates.index(ranges[number])])
+            ranges = next(filter(works, wider), ranges)
+        return ranges or dict.fromkeys(numbers, range(1))
+
+    def _with_stray_indices(self, extents: Extents) -> Iterator[Trial]:
+        """An index outside its table is an input like any other, if the first program guards against it."""
+        ranges = self._ranges[extents]
+        for number in self.addresses:
+            end = ranges[number].stop if number in ranges else 0
+            for pool in inputs.strays(self.pair.contrast, end, self.types[number]):
+                arguments = self._arguments(extents, inputs.MIXED, ranges)
+                for share in (0.5, 0):
+                    arguments[number] = inputs.sprinkled(self.random, np.array(arguments[number]), pool, share)
+                if self._has_a_meaning(arguments, extents):
+                    yield Trial(self.pair, "indices outside their table", arguments, is_edge=True)
 
     def _with_one_term_standing_out(self, trial: Trial) -> Iterator[Trial]:
         def run_both(weights: extremes.Weights) -> tuple[list[Data], list[Data]]:
-            before, after = (
-                execute(self.new_machine(), f, trial.arguments, weights) for f in (self.before, self.after)
-            )
+            before, after = (execute(trial.machine(), f, trial.arguments, weights) for f in self.pair.functions)
             return before, after
 
-        self.followed_terms = True
-        for number, position in extremes.suspects(self.before, trial.arguments, trial.expected, run_both, self.random):
+        expected = trial.results(FIRST)
+        for number, position in extremes.suspects(self.before, trial.arguments, expected, run_both, self.random):
             for arguments in extremes.standing_out(self.before, trial.arguments, number, position):
-                if not (spiked := self.on("one term standing out", arguments)).fault:
-                    yield spiked
+                yield Trial(self.pair, "one term standing out", arguments, is_edge=True)
+
+
+def isolating(trial: Trial, random: np.random.Generator) -> Iterator[list[Array]]:
+    """The inputs with half of one argument's floats set to 0. A small difference may then survive the rounding."""
+    for number, (array, parameter) in enumerate(zip(trial.arguments, trial.pair.functions[FIRST].body.arguments)):
+        places = random.permutation(np.flatnonzero(array != 0)) if parameter.type.element.is_float else ()
+        for half in filter(len, np.array_split(places, 2)):
+            thinned = array.copy()
+            thinned.flat[half] = 0
+            yield [*trial.arguments[:number], thinned, *trial.arguments[number + 1 :]]

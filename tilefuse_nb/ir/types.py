@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
@@ -82,6 +83,31 @@ class FunctionType:
         results = ", ".join(map(str, self.results))
         return f"({', '.join(map(str, self.inputs))}) -> {results if len(self.results) == 1 else f'({results})'}"
 
+
+class FloatFormat(NamedTuple):
+    fraction_bits: int
+    max_exponent: int
+
+    @property
+    def epsilon(self) -> float:
+        """From 1 to the next float."""
+        return 2.0**-self.fraction_bits
+
+    @property
+    def largest(self) -> float:
+        return (2 - self.epsilon) * 2.0**self.max_exponent
+
+    @property
+    def least_normal(self) -> float:
+        return 2.0 ** (1 - self.max_exponent)
+
+
+FLOAT_FORMATS = {
+    "f16": FloatFormat(10, 15),
+    "bf16": FloatFormat(7, 127),
+    "f32": FloatFormat(23, 127),
+    "f64": FloatFormat(52, 1023),
+}
 
 INDEX = Type("index")
 I1 = Type("i1")

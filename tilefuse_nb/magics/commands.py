@@ -82,8 +82,8 @@ class TileMagics(Magics):
             %tileir layer models/layer.mlir
 
         ``${N}`` stands for the value of the Python variable ``N``. If the text holds a transform script
-        too, ``%transform layer -o tiled`` runs it. A log from ``--mlir-print-ir-after-all`` is read as
-        steps, and each pass is checked.
+        too, ``%transform layer -o tiled`` runs it. A log made with ``--mlir-print-ir-before-all`` and
+        ``--mlir-print-ir-after-all`` is read as steps, and each pass is checked.
         """
         arguments = magic_arguments_of(self.tileir, line)
         name = variable_name(arguments.name)

@@ -14,6 +14,7 @@ __all__ = [
     "has_elided_constants",
     "is_stub",
     "mismatch_between",
+    "pairs_by_place",
     "unwrap",
     "without_assumptions",
 ]
@@ -39,6 +40,11 @@ def mismatch_between(before: str, after: str) -> str:
     if _left_out(before) != _left_out(after):
         return "it reads other globals or elided constants now, so the arguments may not correspond"
     return ""
+
+
+def pairs_by_place(text: str) -> bool:
+    """Whether some of its arguments are bindings or missing weights, which only their order identifies."""
+    return bool(_BOUND.search(text) or _left_out(text))
 
 
 def has_elided_constants(text: str) -> bool:
