@@ -6,6 +6,7 @@ from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import listed
 
 
@@ -15,10 +16,15 @@ def _not_found(what: str, name: str, known: list[str]) -> Error:
 
 
 def op_named(page: Page, name: str | None, function: Op | None) -> int | None:
-    """An op goes by its own name, and by its result's in this program or in the original."""
-    subject = page.subject
-    if not subject or not (ops := [op for op in subject.ops if not function or function_of(op) is function]):
+    if not (subject := page.subject) or not (matches := ops_named(subject, name, function)):
         return None
+    return subject.ops.index(subject.most_telling(among=matches))
+
+
+def ops_named(subject: Subject, name: str | None, function: Op | None) -> list[Op]:
+    """An op goes by its own name, and by its result's in this program or in the original."""
+    if not (ops := [op for op in subject.ops if not function or function_of(op) is function]):
+        return []
 
     def names(op: Op) -> list[str]:
         results = [*subject.original_results(op), *op.results]
@@ -27,7 +33,7 @@ def op_named(page: Page, name: str | None, function: Op | None) -> int | None:
     wanted = {name, f"%{name}", f"linalg.{name}", f"tensor.{name}"}
     if not (matches := [op for op in ops if name is None or wanted & set(names(op))]):
         raise _not_found("op", str(name), [known for op in ops for known in names(op)[-2:]])
-    return subject.ops.index(subject.most_telling(among=matches))
+    return matches
 
 
 def tensor_named(page: Page, name: str) -> int | None:
