@@ -40,6 +40,7 @@ class Access(NamedTuple):
     root: Value  # where the chain of slices begins
     axes: list[Axis]  # one for each dimension of the root
     subscripts: dict[int, Index]  # how the op's loops index those dimensions, where it has a map
+    is_moved: bool = False  # a result's tile, which its insert may put elsewhere than it was cut from
 
 
 def assembled(tile: Value) -> Value:
@@ -153,12 +154,15 @@ def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[li
 
 
 def _landing(result: Value) -> Op | None:
-    """The insert that places a tile whose destination was cut from another tensor than the loop's, as in LLVM 15."""
+    """The insert that places a tile, if that was cut from another place, or from another tensor as in LLVM 15."""
     slice = (destination := destination_of(result)) and destination.made_by("tensor.extract_slice")
     insert = next((user for user in result.users if user.name in INSERTS and user.operand("source") is result), None)
     if not slice or not insert or not (loops := loops_around(insert)):
         return None
     source = slice.operand("source")
+    if source is insert.operand("dest"):
+        cut, put = (list(map(expression, op.mixed("offsets"))) for op in (slice, insert))
+        return insert if cut != put else None
     return insert if source.is_visible_at(loops[0]) and not source.made_by(*EMPTIES) else None
 
 
@@ -170,7 +174,7 @@ def accesses_of(op: Op, origins: Origins) -> list[Access]:
     accesses = []
     for value, subscripts in _operands(op):
         named, root, axes, kept = _view(value, origins)
-        if value.op is op and (insert := _landing(value)):
+        if insert := _landing(value) if value.op is op else None:
             named, root, axes, kept = _view(insert.operand("dest"), origins)
             axes, kept = _sliced(axes, kept, [insert])
         for number, subscript in zip(kept, subscripts):
@@ -181,14 +185,17 @@ def accesses_of(op: Op, origins: Origins) -> list[Access]:
         if value.op is op:
             accumulates = op.name in STRUCTURED_OPS and structure_of(op).accumulators[value.number].users
             named, role = assembled(value), "updates" if accumulates else "writes"
-        accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts))))
+        accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts)), bool(insert)))
     return accesses
 
 
 def loop_axes(op: Op, accesses: Sequence[Access]) -> list[Axis]:
-    """For each of the op's own loops, an operand dimension that it indexes directly, a result's if that is as good."""
+    """For each of the op's own loops, an operand dimension that it indexes directly, a result's if that is as good.
+
+    An insert says where a tile goes, and not what it computes, so a result that one moves comes last.
+    """
     candidates: list[list[Axis]] = [[] for _ in iteration_space(op)[0]]
-    for access in reversed(accesses):
+    for access in sorted(reversed(accesses), key=lambda access: access.is_moved):
         for number, subscript in access.subscripts.items():
             if (loop := sole_dim(subscript)) is not None:
                 candidates[loop].append(access.axes[number])

@@ -29,7 +29,7 @@ from tilefuse_nb.engine.placement import (
 )
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import dim
+from tilefuse_nb.ir.affine import dim, sole_dim
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.dialects.scf import carried, loop_of
 from tilefuse_nb.ir.index import Atom, Call, Index
@@ -201,6 +201,17 @@ class Trace:
         unit = box([(0, 1, 1)])  # empty only where a guard fails, which an op of rank 0 has no other way to show
         empty = (np.diff(np.concatenate([tile, unit], -2)) <= 0).any((-1, -2))
         return Tiles(values, tile, slices, np.asarray(empty))
+
+    def misplaced(self, box: Sequence[Sequence[int]], slices: Sequence[Sequence[Sequence[int]]]) -> list[list[int]]:
+        """Where a tile is inserted, in the tensor that its loops carry, if that is not the place of its iterations."""
+        for access, bounds in zip(self.accesses, slices):
+            corners = [axis.offset - axis.tile_offset for axis in access.axes] if access.is_moved else []
+            if corners and not self.movers(*corners):
+                place = [[bound - self.value(corner, []) for bound in span] for span, corner in zip(bounds, corners)]
+                loops = {number: sole_dim(subscript) for number, subscript in access.subscripts.items()}
+                if any(loop is not None and place[number][0] != box[loop][0] for number, loop in loops.items()):
+                    return place
+        return []
 
     def _hull(self, span: tuple[Index, Index, Index], outer: Sequence[Integers]) -> tuple[Integers, Integers]:
         """The bounds of a span over the loops inside `outer`. Only loops that move it get an array axis."""

@@ -23,7 +23,7 @@ from tilefuse_nb.viz.operands import Operand, draw_operands, operands_of
 from tilefuse_nb.viz.points import by_points
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
-from tilefuse_nb.viz.wording import Bounds
+from tilefuse_nb.viz.wording import Bounds, elements_text
 
 _SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8
 _LEGEND_WIDTH = 600
@@ -136,6 +136,8 @@ class _Lights:
         ]
         ranges = ", ".join(f"{name} {start}:{stop}" for name, (start, stop) in zip(grid.trace.names, tile.box))
         verb = "compute" if tile.is_group else "computes"
+        if place := grid.trace.misplaced(tile.box, tile.slices):
+            ranges += f", but the tile is inserted at {elements_text(place)}"
         return Spot(NOWHERE, f"{owner} {verb} {ranges or 'one element'}", marks, links=links)
 
     def moment(self, running: Sequence[tuple[list[int], list[Bounds]]], clock: Clock) -> Spot:
