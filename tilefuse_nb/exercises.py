@@ -10,8 +10,9 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.costs import Cost, LevelCost, OpCost
+from tilefuse_nb.engine.costs import Cost, OpCost
 from tilefuse_nb.engine.open_sizes import Wanted
+from tilefuse_nb.engine.traffic import LevelCost
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.exploring import cost, explore
 from tilefuse_nb.viz.choice import VIEWS
@@ -22,7 +23,7 @@ _Part = TypeVar("_Part", LevelCost, OpCost)
 
 
 def _kernels(counted: Cost) -> list[LevelCost]:
-    return [level for level in counted.levels if not level.depth]
+    return list(counted.kernels)
 
 
 def _largest(parts: Iterable[_Part], figure: str) -> list[_Part]:

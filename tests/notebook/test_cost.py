@@ -38,7 +38,56 @@ def test_each_level_of_a_huge_layer():
     assert (steps.iterations, steps.working_set) == (64**2 * 512, 4 * (2 * 64 * 8 + 64**2))
     assert steps.bytes_moved == steps.iterations * 4 * (2 * 64 * 8 + 2 * 64**2)
     assert (threads.depth, threads.bytes_moved) == (2, 2**20 * 512 * 4 * (2 * 4 * 8 + 2 * 4 * 4))
-    assert json.loads(json.dumps(dataclasses.asdict(figures)))["bytes_moved"] == blocks.bytes_moved
+    assert json.loads(json.dumps(dataclasses.asdict(figures)))["outer_bytes_moved"] == blocks.bytes_moved
+    # In all: each thread fetches its operands at each step, while the block keeps the product and writes the result.
+    assert figures.bytes_moved == 2**20 * 512 * 4 * (2 * 4 * 8) + 4 * n**2
+    assert figures.working_set == 4 * (64**2 + 2 * 4 * 8)
+
+
+def pieces(size, *tiles):
+    """The lengths that tiling a loop again and again leaves."""
+    if not tiles:
+        return [size]
+    tile = tiles[0] or size
+    return [piece for start in range(0, size, tile) for piece in pieces(min(tile, size - start), *tiles[1:])]
+
+
+@pytest.mark.parametrize("outer", [(16, 16, 0), (32, 20, 0)])
+@pytest.mark.parametrize("inner", [(0, 0, 16), (4, 4, 0), (8, 4, 8), (5, 0, 7)])
+@pytest.mark.parametrize("tiling", ["tile_using_for", "tile_using_forall"])
+def test_the_totals_are_those_of_the_innermost_tiles(tiling, outer, inner):
+    script = f"{tiling} %op tile_sizes {list(outer)}\n"
+    script += f'%tile = match ops{{["linalg.matmul"]}} in %root\ntile_using_for %tile tile_sizes {list(inner)}'
+    figures = cost(scheduled(matmul(64, 64, 64), script))
+    for levels, moved, held in (
+        ((outer, inner), figures.bytes_moved, figures.working_set),
+        ((outer,), figures.outer_bytes_moved, figures.outer_working_set),
+    ):
+        tiles = list(itertools.product(*(pieces(64, *sizes) for sizes in zip(*levels))))
+        assert moved == sum(4 * (m * k + k * n + 2 * m * n) for m, n, k in tiles)
+        assert held == max(4 * (m * k + k * n + m * n) for m, n, k in tiles)
+
+
+@pytest.mark.parametrize("tidy", ["", "apply_patterns to %root { transform.apply_patterns.canonicalization }"])
+@pytest.mark.parametrize(
+    ("text", "moved", "held"),
+    [
+        (matmul(16, 12, 4), sum(2 * (8 * 4 + 4 * n + 2 * 8 * n) for n in (5, 5, 2)), 8 * 4 + 4 * 5 + 8 * 5),
+        (one_op("exp", "16x12x", "16x12x"), 2 * 16 * 12, 2 * 8 * 5),
+    ],
+)
+def test_an_inner_loop_costs_the_same_peeled(text, moved, held, tidy):
+    script = "%row, %rows = tile_using_for %op tile_sizes [8]\n%tile, %loop = tile_using_for %row tile_sizes [0, 5]"
+    whole, peeled = (cost(scheduled(text, f"{script}\n{rest}\n{tidy}")) for rest in ("", "peel %loop"))
+    assert (peeled.bytes_moved, peeled.working_set) == (whole.bytes_moved, whole.working_set) == (4 * moved, 4 * held)
+    assert peeled.outer_bytes_moved == whole.outer_bytes_moved
+
+
+def test_a_temporary_of_an_outer_level_is_held_and_not_moved():
+    script = "%band, %bands = fuse %op tile_sizes [8] {use_forall}\ntile_using_for %band tile_sizes [0, 4]"
+    figures = cost(scheduled(layer(16, 12, 2), script))
+    assert figures.bytes_moved == 4 * (16 * 2 + 2 * (2 * 12) + 16 * 12)
+    assert figures.working_set == 4 * (8 * 12 + 8 * 2 + 2 * 12)  # a band of the product, while it is being made
 
 
 @pytest.mark.parametrize(("m", "n", "k", "block", "step", "side"), [(10, 9, 7, 4, 3, 3), (33, 5, 2, 16, 2, 5)])
@@ -91,7 +140,7 @@ def test_a_billion_even_tiles_are_not_visited():
     flat = f"{2**30}x"
     script = "%t, %b = tile_using_forall %op tile_sizes [256]\ntile_using_forall %t tile_sizes [1]"
     figures = cost(scheduled(one_op("exp", flat, flat), script))
-    assert (figures.arithmetic, figures.bytes_moved, figures.working_set) == (2**30, 8 * 2**30, 8 * 256)
+    assert (figures.arithmetic, figures.bytes_moved, figures.working_set) == (2**30, 8 * 2**30, 8)
 
 
 def test_sizes_come_as_a_number_or_as_shapes():
@@ -161,3 +210,24 @@ def test_a_producer_in_a_loop_that_it_ignores_is_recomputed(tiling):
         cost(scheduled(text.replace("%r = ", f"{producer} -> tensor<8x4xf32>\n%r = "), script)).recomputation
         == 2 * 8 * 4
     )
+
+
+@pytest.mark.parametrize("destination", ["%shared", "%c"])
+def test_a_tile_that_is_inserted_elsewhere_is_drawn_where_it_computes(destination):
+    whole, tile = "tensor<9x4xf32>", "tensor<2x4xf32>"
+    program = tfn.parse(f"""func.func @f(%a: {whole}, %c: {whole}) -> {whole} {{
+      %r = scf.forall (%t) in (3) shared_outs(%shared = %c) -> ({whole}) {{
+        %near = affine.apply affine_map<(t) -> (t * 2)>(%t)
+        %far = affine.apply affine_map<(t) -> (t * 2 + 3)>(%t)
+        %in = tensor.extract_slice %a[%near, 0] [2, 4] [1, 1] : {whole} to {tile}
+        %out = tensor.extract_slice {destination}[%near, 0] [2, 4] [1, 1] : {whole} to {tile}
+        %tile = linalg.exp ins(%in : {tile}) outs(%out : {tile}) -> {tile}
+        scf.forall.in_parallel {{
+          tensor.parallel_insert_slice %tile into %shared[%far, 0] [2, 4] [1, 1] : {tile} into {whole}
+        }}
+      }}
+      return %r : {whole}
+    }}""")
+    words = str(tfn.explore(program, at=[1]))
+    assert "computes i 2:4, j 0:4, but the tile is inserted at [5:7, 0:4]" in words and "writes %r[5:7, 0:4]" in words
+    assert "inserted" not in str(tfn.explore(tfn.parse(str(program).replace(" * 2 + 3", " * 2")), at=[1]))

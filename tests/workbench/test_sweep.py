@@ -166,19 +166,22 @@ def test_a_row_keeps_what_a_green_verdict_left_unchecked(monkeypatch):
 
 
 def test_a_tie_is_not_broken_in_silence():
-    """Only the outermost tiles decide the bytes moved, so the inner ones tie."""
+    """The innermost tiles decide the bytes moved, so the outer ones tie."""
     script = MATCH + "%t, %l = tile_using_forall %mm tile_sizes [${M}, 8]\ntile_using_forall %t tile_sizes [${T}]"
-    rows = sweep(MATMUL, script, {"M": [4, 8], "T": [1, 2, 4]})
-    with pytest.warns(UserWarning, match=r"`bytes_moved` cannot tell 3 points apart: \(M=8 T=1\)") as warned:
+    rows = sweep(MATMUL, script, {"T": [2, 4], "M": [4, 8, 16]})
+    with pytest.warns(UserWarning, match=r"`bytes_moved` cannot tell 3 points apart: \(T=4 M=4\)") as warned:
         best = rows.best()
-    assert 'time="cpu"' in str(warned[0].message) and 'best("bytes_moved", "threads")' in str(warned[0].message)
+    assert 'time="cpu"' in str(warned[0].message) and 'best("bytes_moved", "outer_bytes_moved")' in str(
+        warned[0].message
+    )
     assert best == rows[3] and isinstance(best, dict) and "ties with 2 other points" in repr(best)
     with warnings.catch_warnings(action="error"):
-        assert rows.best("bytes_moved", "threads") is rows[5]
+        assert rows.best("bytes_moved", "outer_bytes_moved") is rows[5]
         heatmap, pareto = rows.heatmap(), rows.pareto()
-    assert "3 points tie" in repr(heatmap) and "T=" not in repr(heatmap) + heatmap.axes[0].get_title("left")
+    assert "3 points tie" in repr(heatmap) and "M=" not in repr(heatmap) + heatmap.axes[0].get_title("left")
     assert [patch.get_xy() for patch in heatmap.axes[0].patches] == [(x - 0.5, 0.5) for x in range(3)]
     assert {text.get_text() for text in pareto.axes[0].texts} == {"3 points tie"}
+    assert len({(row["bytes_moved"], row["outer_bytes_moved"]) for row in rows}) == 6 and "outer_" in repr(rows)
 
 
 def test_a_row_says_what_its_cost_leaves_out_and_a_table_that_its_times_are_simulated():

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
-from tilefuse_nb.analysis.indices import destination_of, ranges_of
-from tilefuse_nb.engine.census import Census, Factor
-from tilefuse_nb.engine.dataflow import advancing_loops, input_of
-from tilefuse_nb.engine.nests import COMPUTE_OPS, bands_of, compute_ops, counted, loops_around, noun_for
+from tilefuse_nb.engine.census import Census
+from tilefuse_nb.engine.dataflow import advancing_loops
+from tilefuse_nb.engine.nests import COMPUTE_OPS, compute_ops
 from tilefuse_nb.engine.open_sizes import settle
-from tilefuse_nb.engine.placement import BUFFER, Access, accesses_of, assembled
+from tilefuse_nb.engine.placement import assembled
 from tilefuse_nb.engine.threads import block_shape, count_threads
 from tilefuse_nb.engine.trace import Traces
+from tilefuse_nb.engine.traffic import LevelCost, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scf import carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import EMPTIES, VIEWS
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 
@@ -44,15 +39,6 @@ class OpCost:
     idle_threads: int
 
 
-@dataclass(frozen=True)
-class LevelCost:
-    name: str
-    depth: int
-    iterations: int  # in all, with the loops around it
-    bytes_moved: int
-    working_set: int
-
-
 @dataclass(frozen=True, repr=False)
 class Cost:
     arithmetic: int
@@ -62,6 +48,9 @@ class Cost:
     intensity: float
     threads: int
     idle_threads: int
+    outer_bytes_moved: int
+    outer_working_set: int
+    kernels: tuple[LevelCost, ...]
     levels: tuple[LevelCost, ...]
     ops: tuple[OpCost, ...]
     sizes: dict[str, int]
@@ -76,10 +65,15 @@ class Cost:
             f"intensity      {self.intensity:.3g} operations per byte",
             f"idle threads   {self.idle_threads:,} of {self.threads:,}",
         ]
+        sizes = (f"with {name} = {size}" for name, size in self.sizes.items())
+        return "\n".join([*lines, *self._level_lines(), *sizes, *self.notes])
+
+    def _level_lines(self) -> list[str]:
+        lines = ["if fast memory held one whole iteration of"] * any(level.depth for level in self.levels)
         for level in self.levels:
             figures = f"{level.bytes_moved:,} bytes moved, working set {level.working_set:,}"
             lines.append(f"{'  ' * (level.depth + 1)}{level.name}: {figures}")
-        return "\n".join([*lines, *(f"with {name} = {size}" for name, size in self.sizes.items()), *self.notes])
+        return lines
 
 
 class Account(NamedTuple):
@@ -95,13 +89,15 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     traces, notes = traces or Traces(every), list[str]()
     levels: list[tuple[Op, LevelCost]] = []
     ops: list[tuple[Op, OpCost]] = []
+    kernels: list[LevelCost] = []
     for called in _with_callees(function, ()):
         censuses = [_census(traces, op) for op in compute_ops(called)]
-        levels += _level_costs(censuses)
+        levels += (own := dict(level_costs(censuses))).items()
+        kernels += (kernel_cost(own[first], inside) for first, inside in _by_kernel(censuses).items())
         ops += op_costs(censuses, traces)
         notes += _left_out(called, censuses)
         chosen |= {name: size for census in censuses for name, size in census.trace.sizes.items() if name not in every}
-    kernels = [level for _, level in levels if not level.depth]
+    outermost = [level for _, level in levels if not level.depth]
     arithmetic, moved = sum(op.arithmetic for _, op in ops), sum(level.bytes_moved for level in kernels)
     idle, threads = max(((op.idle_threads, op.threads) for _, op in ops), default=(0, 1))
     cost = Cost(
@@ -112,6 +108,9 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
         intensity=arithmetic / moved if moved else 0.0,
         threads=threads,
         idle_threads=idle,
+        outer_bytes_moved=sum(level.bytes_moved for level in outermost),
+        outer_working_set=max((level.working_set for level in outermost), default=0),
+        kernels=tuple(kernels),
         levels=tuple(level for _, level in levels),
         ops=tuple(op for _, op in ops),
         sizes=chosen,
@@ -125,6 +124,14 @@ def _census(traces: Traces, op: Op) -> Census:
         return Census(traces[op])
     except Error as error:
         raise Error(f"cannot count {op}: {error.message}", op.location, error.hint) from None
+
+
+def _by_kernel(censuses: Sequence[Census]) -> dict[Op, list[Census]]:
+    """By outermost loop, or by untiled op."""
+    kernels: dict[Op, list[Census]] = {}
+    for census in censuses:
+        kernels.setdefault(next(iter(census.trace.loops), census.trace.op), []).append(census)
+    return kernels
 
 
 def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
@@ -173,11 +180,7 @@ def operations_per_point(op: Op) -> int:
 
 
 def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
-    kernels: dict[Op, list[Census]] = {}  # by outermost loop
-    for census in censuses:
-        for loop in census.trace.loops[:1]:
-            kernels.setdefault(loop, []).append(census)
-    blocks = {loop: block_shape(kernel) for loop, kernel in kernels.items()}
+    blocks = {loop: block_shape(kernel) for loop, kernel in _by_kernel(censuses).items()}
     copies: dict[Hashable, list[Census]] = {}
     for census in censuses:
         op, computed = census.trace.op, census.points()
@@ -227,101 +230,3 @@ def _volume_of_union(boxes: Sequence[Sequence[tuple[int, int]]]) -> int:
         (high - low) * _volume_of_union([box[1:] for box in boxes if box[0][0] <= low and high <= box[0][1]])
         for low, high in pairwise(edges)
     )
-
-
-# Bytes
-
-
-class _Touch(NamedTuple):
-    census: Census
-    access: Access
-
-
-def _level_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, LevelCost]]:
-    levels: dict[Op, tuple[int, list[Op], list[Census]]] = {}
-    for census in censuses:
-        for depth, band in enumerate(bands_of(census.trace.loops) or [[census.trace.op]]):
-            levels.setdefault(band[0], (depth, band, []))[2].append(census)
-    for first, (depth, band, inside) in levels.items():
-        yield first, _level_cost(depth, band, inside)
-
-
-def _level_cost(depth: int, band: Sequence[Op], inside: Sequence[Census]) -> LevelCost:
-    is_loop = band[0].name not in COMPUTE_OPS
-    variables = len(ranges_of(*loops_around(band[0]), *band)) if is_loop else 0
-    tensors: dict[Hashable, list[_Touch]] = {}
-    for census in inside:
-        for placed, own in zip(census.trace.accesses, accesses_of(census.trace.op, {})):
-            access = own if own.root.made_by(BUFFER) else placed  # a buffer is reused, wherever its contents belong
-            tensors.setdefault(_storage(access), []).append(_Touch(census, access))
-    moved = held = 0
-    for touches in tensors.values():
-        loads = [touch for touch in touches if _is_loaded(touch.access, band[-1])]
-        stores = [
-            touch for touch in touches if touch.access.role != "reads" and not _is_in(touch.access.tensor, band[-1])
-        ]
-        moved += _bytes(loads, variables)[0] + _bytes(stores, variables)[0]
-        held += _bytes(touches, variables)[1]
-    name, iterations = f"untiled {band[0]}", inside[0].iterations(variables)
-    if is_loop:
-        trips = inside[0].trips[variables - len(ranges_of(*band)) : variables]
-        name = counted(trips, noun_for(band[0]))
-    return LevelCost(name, depth, iterations, moved, held)
-
-
-def _is_in(value: Value, loop: Op) -> bool:
-    """Whether an iteration of the loop makes the value."""
-    maker = value.op or value.block.parent
-    return maker is not None and loop.encloses(maker)
-
-
-def _is_loaded(access: Access, loop: Op) -> bool:
-    """Whether the op reads elements that were there before the iteration."""
-    if not (value := input_of(access)):
-        return False
-    while _is_in(value, loop) and (source := _viewed(value)):
-        value = source
-    return not _is_in(value, loop) and not value.made_by(*EMPTIES)
-
-
-def _viewed(value: Value) -> Value | None:
-    if view := value.made_by(*VIEWS):
-        return view.operands[0]
-    loop = loop_of(value)
-    return loop.values("inits")[carried(loop).index(value)] if loop else None
-
-
-def _storage(access: Access) -> Hashable:
-    """Ops that begin from slices of one `tensor.empty` each make a tensor of their own."""
-    value, first = access.value, None
-    while access.root.made_by(*EMPTIES) and (earlier := _viewed(value) or destination_of(value)):
-        if not value.made_by(*VIEWS):
-            first = value.op or loop_of(value)
-        value = earlier
-    return access.root, first
-
-
-def _bytes(touches: Iterable[_Touch], depth: int) -> tuple[int, int]:
-    """Of one tensor, in all the iterations of the outermost `depth` loops, and in the largest."""
-    touches = list({tuple(axis[:3] for axis in touch.access.axes): touch for touch in touches}.values())
-    if not touches:
-        return 0, 0
-    lengths = [[census.length(axis, depth) for axis in access.axes] for census, access in touches]
-    volumes = [[*own, *touch.census.busy(range(depth))] for touch, own in zip(touches, lengths)]
-    census, loops = touches[0].census, range(depth)
-    total, largest = sum(census.total(v, loops) for v in volumes), sum(census.largest(v, loops) for v in volumes)
-    if len(touches) > 1:  # where slices overlap, the box around them all is nearer the truth
-        box = [_merged(touches, axis, own, depth) for axis, own in enumerate(zip(*lengths))]
-        total, largest = min(total, census.total(box, loops)), min(largest, census.largest(box, loops))
-    size = -(-touches[0].access.value.type.element.bits // 8)
-    return total * size, largest * size
-
-
-def _merged(touches: Sequence[_Touch], axis: int, lengths: Sequence[Factor], depth: int) -> Factor:
-    def outer(factor: Factor) -> Factor:
-        return factor.reshape((*factor.shape[:depth], 1))
-
-    lows, highs = zip(*(census.bounds(access.axes[axis], depth) for census, access in touches))
-    around = reduce(np.maximum, map(outer, highs)) - reduce(np.minimum, map(outer, lows))
-    merged: Factor = np.minimum(around.clip(0), sum(map(outer, lengths)))
-    return merged

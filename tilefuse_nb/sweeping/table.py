@@ -125,7 +125,7 @@ class Table(list[Row]):
 
     def _cells(self) -> list[Sequence[str]]:
         """The header, and the first and last rows."""
-        columns = [name for name in self[0] if any(row.get(name) != "" for row in self)]
+        columns = [name for name in self[0] if any(_is_news(row, name) for row in self)]
         rows = self if len(self) <= SHOWN_ROWS else [*self[: SHOWN_ROWS // 2], None, *self[-SHOWN_ROWS // 2 :]]
         return [columns, *([_spelled(row.get(name, "")) if row else "…" for name in columns] for row in rows)]
 
@@ -164,6 +164,12 @@ def _remedy(tied: Sequence[Row], columns: Sequence[str]) -> str:
         call = ", ".join(f'"{name}"' for name in [*columns, others[0]])
         ways.append(f"They differ in {listed([f'`{name}`' for name in others])}: try `best({call})`.")
     return " ".join(ways) or "No other column does either."
+
+
+def _is_news(row: Row, column: str) -> bool:
+    """With one level of tiling, the outer figures only repeat the others."""
+    inner = column.removeprefix("outer_") if column in COSTS else column
+    return row.get(column, "") != "" and (inner == column or _spelled(row[column]) != _spelled(row.get(inner)))
 
 
 def point_of(row: Row, names: Sequence[str]) -> str:

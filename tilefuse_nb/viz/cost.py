@@ -67,7 +67,7 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
     for place, (row, colour) in enumerate(compared):
         shown = row.cost.levels[:_LEVELS]
         entries = [("\N{EN SPACE}\N{EN SPACE}" * level.depth + level.name, level) for level in shown]
-        title = f"loop levels of {shortened(row.name, 18)}" if beside else "loop level"
+        title = f"loop levels of {shortened(row.name, 18)}" if beside else "each loop level alone"
         rects = _table(
             scene,
             (4 + place * (_NAME + 3 * _CELL + 30), top),
@@ -90,7 +90,7 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
             scene.notes.append(f"The first {_LEVELS} of {len(row.cost.levels):,} levels are shown.")
     scene.rest = Spot(NOWHERE, _sentence(chosen))
     scene.words += [_sentence(row) for row in rows]
-    scene.words += [f"  {line}" for line in repr(chosen.cost).splitlines()[6:][: len(chosen.cost.levels[:_LEVELS])]]
+    scene.words += [f"  {line}" for line in chosen.cost._level_lines()[: _LEVELS + 1]]
     scene.notes += chosen.cost.notes[:4]
     scene.facts |= dataclasses.asdict(chosen.cost)
     scene.hint = "Click a step to see its loop levels."
