@@ -1,6 +1,5 @@
 """Limits refuse before the memory is taken or the work is done, and a long check shows progress and can be stopped."""
 
-import io
 import re
 import tracemalloc
 from pathlib import Path
@@ -153,26 +152,19 @@ def test_no_one_call_of_numpy_is_long(monkeypatch):
 
 
 @pytest.fixture
-def bars(monkeypatch):
-    """The notebook's own bars, shown from the first moment."""
-    from tqdm import auto, notebook
-
-    made = []
-
-    def make(**options):
-        made.append(notebook.tqdm(**options, display=False, file=io.StringIO()))
-        return made[-1]
-
-    monkeypatch.setattr(auto, "tqdm", make)
+def bars(fresh_shell, monkeypatch):
+    """What a notebook's output holds at each moment, with the bar shown from the first."""
+    shown = []
+    fresh_shell.kernel = object()
+    monkeypatch.setattr(fresh_shell.display_pub, "publish", lambda data, **_: shown.append(data))
     monkeypatch.setattr(progress, "_PATIENCE", 0)
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
-    return made
+    return shown
 
 
 def test_a_long_check_shows_a_bar_and_takes_it_away(bars):
     assert check(squared(4), squared(4))
-    (bar,) = bars
-    assert bar.total == 3 and bar.container.comm is None and bar.container.children[1].bar_style != "danger"
+    assert "checking" in bars[0]["text/plain"] and 'max="3"' in bars[-2]["text/html"] and bars[-1] == {}
 
 
 def test_an_interrupt_gets_through_and_loses_nothing(bars, monkeypatch):
@@ -188,7 +180,7 @@ def test_an_interrupt_gets_through_and_loses_nothing(bars, monkeypatch):
     monkeypatch.setattr(Machine, "spend", interrupted)
     with pytest.raises(KeyboardInterrupt):
         tfn.check(before, after)
-    assert bars[0].container.comm is None
+    assert bars[0] and bars[-1] == {}
     assert tfn.check(before, after) and str(after) == text
 
 

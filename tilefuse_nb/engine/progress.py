@@ -20,14 +20,13 @@ class Progress:
         if time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + 0.25
             if self._bar is None:
-                from tqdm.auto import tqdm
+                from tilefuse_nb.engine.bars import progress_bar
 
                 # `disable=None` keeps it out of files and pipes.
-                self._bar = tqdm(total=max(self.total, 1), desc="checking", unit="trial", leave=False, disable=None)
+                self._bar = progress_bar(total=max(self.total, 1), desc="checking", unit="trial", disable=None)
             self._bar.total, self._bar.n = max(self.total, self.done + 1), self.done
             self._bar.refresh()
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.n = self._bar.total  # a notebook keeps an unfinished bar on the page, in red
             self._bar.close()

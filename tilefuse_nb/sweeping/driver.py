@@ -13,11 +13,10 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import ExitStack, closing
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program
 from tilefuse_nb.codegen.backends import expect_backend
+from tilefuse_nb.engine.bars import progress_bar
 from tilefuse_nb.engine.open_sizes import Wanted
 from tilefuse_nb.errors import Error, Source, count
 from tilefuse_nb.placeholders import names_in, spelled
@@ -65,7 +64,7 @@ def sweep(
         executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
         stack.callback(end_sweep, task.sweep)
         quiet: dict[str, Any] = {} if progress else {"disable": True}  # `disable=False` would overrule TQDM_DISABLE
-        bar = stack.enter_context(tqdm(total=len(points), unit=" points", leave=False, **quiet))
+        bar = stack.enter_context(progress_bar(total=len(points), unit=" points", **quiet))
         try:
             for number, row in stack.enter_context(closing(_rows(executor, task, points, bool(time)))):
                 rows[number] = row
