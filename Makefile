@@ -28,6 +28,7 @@ $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
+# Even an editable install copies JupyterLab's extension.
+$(VENV)/.has-%: pyproject.toml $(wildcard tilefuse_nb/editing/labextension/static/*) | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install --editable ".[$*]"
 	touch $@

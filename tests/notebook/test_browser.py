@@ -4,19 +4,26 @@ import re
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
-from lab_support import lab, new_page, run_all
+from lab_support import lab, new_page, run_all, write_notebook
+from nbconvert import HTMLExporter
 from picture_programs import BLOCKS, matmul
 from playwright.sync_api import expect
 
 import tilefuse_nb as tfn
+from tilefuse_nb.viz.explorer import WIDGET_VIEW
 
 (NOTEBOOK,) = (Path(__file__).parents[2] / "notebooks").glob("01*.ipynb")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def server(folder):
     shutil.copy(NOTEBOOK, folder)
     with lab(folder) as server:
         yield server
@@ -170,6 +177,57 @@ def test_the_dark_theme_has_light_ink(page):
 
 def test_nothing_was_logged_as_an_error(server, page):
     assert server.errors == []
+
+
+def command(page, name):
+    page.evaluate("async (name) => { await jupyterapp.commands.execute(name) }", name)
+
+
+def test_pictures_outlive_their_kernel(server, folder):
+    script = '%mm = match ops{["linalg.matmul"]} in %root\ntile_using_for %mm tile_sizes [${T}]'
+    write_notebook(
+        file := folder / "work.ipynb",
+        "%load_ext tilefuse_nb\nimport tilefuse_nb as tfn",
+        f"%%tileir layer --view none\n{matmul(8, 8, 4)}",
+        f"%%transform layer -o tiled --slider T=2,4\n{script}",
+        "tfn.explore(tiled)",
+        f"table = tfn.sweep(layer, {script!r}, {{'T': [2]}}, check=False)",
+    )
+    page = server.open(file.name)
+    run_all(page)
+    sliding, plain = explorer_of(page, "--slider"), explorer_of(page, "tfn.explore")
+    plain.open("Cost")
+    expect(page.locator("progress")).to_have_count(0)
+    command(page, "docmanager:save")
+    saved = nbformat.read(file, 4)
+    assert [output.data for output in saved.cells[-1].outputs] in ([{}], [])
+
+    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    page.evaluate(f"() => {{ {kernel}.requestExecute({{code: 'import time; time.sleep(600)'}}) }}")
+    plain.root.get_by_role("tab", name="Tiles").click()  # it is never answered
+    page.evaluate(f"async () => {{ await {kernel}.restart() }}")
+    expect(plain.root.get_by_role("alert")).to_contain_text("Run the cell again")
+    cell_of(page, "--slider").locator(".noUi-handle").press("ArrowRight")
+    expect(sliding.root.get_by_role("alert")).to_contain_text("Run the cell again")
+
+    bar = {WIDGET_VIEW: {"model_id": "0", "version_major": 2}, "text/plain": "  0%|   | 0/2 [00:00<?, ? points/s]"}
+    saved.cells[-1].outputs = [nbformat.v4.new_output("display_data", bar)]  # as version 0.1 left it
+    exported, _ = HTMLExporter(template_name="basic").from_notebook_node(saved)
+    assert exported.count("data:image/png") == 2
+    for cell in saved.cells:
+        cell.metadata.trusted = True  # or JupyterLab would not try its widgets
+    saving = "async (content) => { await jupyterapp.serviceManager.contents.save('handed-in.ipynb', content) }"
+    page.evaluate(saving, {"type": "notebook", "format": "json", "content": saved})
+    page.close()
+    page = server.open("handed-in.ipynb")
+    notebook = page.locator(".jp-Notebook:visible")
+    expect(notebook.locator(".tf-stand-in")).to_have_count(4)
+    expect(notebook.locator(".tf-stand-in img:visible")).to_have_count(2)
+    notebook.locator(".tf-stand-in img").last.click()
+    expect(notebook.get_by_text("Run the cell again")).to_be_visible()
+    expect(notebook).to_contain_text("Same values")
+    expect(notebook).not_to_contain_text(re.compile("widget|0/2"))
+    page.close()
 
 
 def test_a_saved_explorer_needs_no_kernel_and_no_network(server, tmp_path):

@@ -57,7 +57,7 @@ class Sliders:
         for slider in self._sliders.values():
             slider.observe(lambda _change: self._moved(explorer), "value")
         row = ipywidgets.HBox([*self._sliders.values()], layout={"flex_flow": "row wrap"})
-        return ipywidgets.VBox([row, self._report, explorer])
+        return ipywidgets.VBox([row, self._report, explorer]).add_class("tf-with-sliders")
 
     def show(self, report: Report) -> None:
         self._report.value = report.html_in_place_of(self.key)

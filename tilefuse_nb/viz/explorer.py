@@ -76,5 +76,6 @@ def bundle(page: Page, theme: str, widget_id: str | None) -> Bundle:
         data["image/png"] = b64encode(small_png(figure_of(scene, theme))).decode()
         metadata["image/png"] = {"width": page_width(scene)}
     if widget_id:
+        data = data or {"text/html": ""}  # or nbconvert warns that it has nothing to show
         data[WIDGET_VIEW] = {"version_major": 2, "version_minor": 1, "model_id": widget_id}
     return data, metadata

@@ -103,7 +103,7 @@ def _html(book: Book, opening: Choice) -> str:
 {web.stylesheet()}</style>
 <main></main>
 <script type="application/json" id="saved">{saved}</script>
-<script type="module">{web.script()}
+<script type="module">{web.script("saved.js")}
 showSaved(document.querySelector("main"), JSON.parse(document.getElementById("saved").textContent));
 </script>
 </html>

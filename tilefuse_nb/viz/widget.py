@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from typing import Any
 
 import anywidget
@@ -18,14 +19,16 @@ def failure(error: Exception) -> str:
 
 
 class ExplorerWidget(anywidget.AnyWidget):
-    _esm = web.script()
+    _esm = web.script("live.js")
     _css = web.stylesheet()
     looks = traitlets.Dict(web.LOOKS).tag(sync=True)
     page = traitlets.Unicode().tag(sync=True)  # as JSON text, which ipywidgets passes on without searching it
     shows_verdict = traitlets.Bool().tag(sync=True)  # in every view; the Steps view always does
+    own_id = traitlets.Unicode().tag(sync=True)  # by which the browser learns whether the kernel is still there
 
     def __init__(self, page: Page, shows_verdict: bool) -> None:
-        super().__init__(page=web.to_json(page.data()), shows_verdict=shows_verdict)
+        id = uuid.uuid4().hex
+        super().__init__(model_id=id, own_id=id, page=web.to_json(page.data()), shows_verdict=shows_verdict)
         self._book, self._choice = page.book, page.choice
         self.on_msg(self._answer)
 

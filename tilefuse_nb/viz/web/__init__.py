@@ -27,9 +27,9 @@ def _read(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def script() -> str:
-    """One module, as anywidget and a lone HTML file need."""
-    return "".join(re.sub(r"(?m)^import .*\n", "", _read(name)) for name in _MODULES)
+def script(entry: str) -> str:
+    """One module, as anywidget and a lone HTML file need. `entry` is live.js or saved.js."""
+    return "".join(re.sub(r"(?m)^import .*\n", "", _read(name)) for name in (*_MODULES, entry))
 
 
 def stylesheet() -> str:

@@ -36,3 +36,12 @@ export function onKeys(element, actions) {
     actions[event.key]();
   };
 }
+
+/** Leaves plain keys to the controls inside. JupyterLab would take the arrows to move between cells, and letters as
+ *  commands. It still gets the keys that save, and that run or leave the cell. @param {HTMLElement} element */
+export function keepKeys(element) {
+  element.onkeydown = (event) => {
+    const runs = event.key === "Enter" && (event.shiftKey || event.altKey);
+    if (!(runs || event.ctrlKey || event.metaKey || event.key === "Escape")) event.stopPropagation();
+  };
+}

@@ -1,6 +1,6 @@
 // The explorer: tabs, three panes and a picture, linked. Its pages come from a kernel or from a saved file.
 import { button, controlBar } from "./controls.js";
-import { html, onKeys } from "./dom.js";
+import { html, keepKeys, onKeys } from "./dom.js";
 import { pane } from "./panes.js";
 import { picture } from "./scene.js";
 
@@ -68,8 +68,9 @@ function saveMenu({ looks, save }, choice, wait) {
   );
 }
 
-/** Fills `root`, and returns the function that shows a page. @param {HTMLElement} root @param {Source} source */
-function explorer(root, source) {
+/** Fills `root`. `show` takes a page, and `wait` tells of work that fails.
+ *  @param {HTMLElement} root @param {Source} source */
+export function explorer(root, source) {
   /** @type {Choice} */
   let choice = {};
   /** @type {ReturnType<typeof picture> | null} */
@@ -141,11 +142,11 @@ function explorer(root, source) {
   const body = html("div", { class: "tf-body" }, ...Object.values(panes).map((each) => each.element), view);
   root.append(html("div", { class: "tf-bar" }, tabs.element, ...tools), alert, verdict, body);
   root.classList.add("tf-explorer", "tex2jax_ignore", "mathjax_ignore");
-  root.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys to move between cells
+  keepKeys(root);
   new ResizeObserver(() => Object.values(panes).forEach((each) => each.settle())).observe(panes.nest.element);
 
   /** @param {Page} page */
-  return function show({ scene, ...page }) {
+  function show({ scene, ...page }) {
     choice = page.choice;
     linked = {};
     root.dataset.view = String(choice.view);
@@ -170,85 +171,7 @@ function explorer(root, source) {
     title.textContent = choice.view === "steps" ? "" : scene.title;
     controls.show(scene.controls);
     notes.textContent = [...scene.notes, scene.hint].join(" ").trim();
-  };
-}
-
-/** @typedef {{id: number, error: string}} Reply */
-/** @typedef {{get(name: "page"): string, get(name: "looks"): import("./dom.js").Looks,
- *   get(name: "shows_verdict"): boolean, send(request: object): void,
- *   on(event: string, then: (reply: Reply, files: DataView<ArrayBuffer>[]) => void): void,
- *   off(event: string, then: (reply: Reply, files: DataView<ArrayBuffer>[]) => void): void}} Model */
-
-/** @param {{model: Model, el: HTMLElement}} widget */
-function render({ model, el }) {
-  /** @param {object} request @returns {Promise<DataView<ArrayBuffer>>} */
-  const ask = (request) =>
-    new Promise((resolve, reject) => {
-      const id = Math.random();
-      /** @param {Reply} reply @param {DataView<ArrayBuffer>[]} files */
-      function listen(reply, files) {
-        if (reply.id !== id) return;
-        model.off("msg:custom", listen);
-        if (reply.error) reject(new Error(`Sorry: ${reply.error}.`));
-        else resolve(files[0]);
-      }
-      model.on("msg:custom", listen);
-      model.send({ id, ...request });
-    });
-  let shown = "";
-  const refresh = () => shown !== model.get("page") && show(JSON.parse((shown = model.get("page"))));
-  const show = explorer(el, {
-    looks: model.get("looks"),
-    showsVerdict: model.get("shows_verdict"),
-    turn: (choice) => ask({ choice }).then(() => void refresh()),
-    save: (choice, save, theme) => ask({ choice, save, theme }),
-  });
-  refresh();
-  model.on("change:page", refresh);
-  return () => model.off("change:page", refresh);
-}
-
-/** The explorer of an HTML file, which holds some pages ready made.
- *  @param {HTMLElement} root
- *  @param {{looks: import("./dom.js").Looks, pages: {choice: Choice, packed: string}[]}} saved */
-export async function showSaved(root, { looks, pages }) {
-  /** @param {Choice} choice @param {string[]} without */
-  const key = (choice, without) =>
-    JSON.stringify(
-      Object.entries(choice)
-        .filter(([name]) => !without.includes(name))
-        .sort(),
-    );
-  /** @param {{packed: string}} page */
-  async function open({ packed }) {
-    const bytes = new Blob([Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0))]);
-    show(await new Response(bytes.stream().pipeThrough(new DecompressionStream("gzip"))).json());
   }
 
-  /** The very page, or else one that forgets earlier choices and honours the new one.
-   *  @param {Choice} choice @param {Choice} patch */
-  async function turn(choice, patch) {
-    const small = ["at", "time", "zoom", "axes", "tensor", "warp", "beside", "shows_ir"];
-    for (const forgotten of [[], small, [...small, "op", "rewrite"]]) {
-      const wanted = key(
-        choice,
-        forgotten.filter((name) => (patch[name] ?? null) === null),
-      );
-      const page = pages.find((page) => key(page.choice, []) === wanted);
-      if (page) return open(page);
-    }
-    // A long run is saved at intervals.
-    const frames = pages.filter(
-      (page) => "time" in page.choice && key(page.choice, ["time"]) === key(choice, ["time"]),
-    );
-    const earlier = frames.filter((page) => Number(page.choice.time) <= Number(choice.time));
-    const frame = earlier.sort((one, other) => Number(one.choice.time) - Number(other.choice.time)).pop();
-    if (frame) return open(frame);
-    throw new Error("This file does not hold that picture. In a notebook, the explorer draws any of them.");
-  }
-
-  const show = explorer(root, { looks, showsVerdict: true, turn });
-  await open(pages[0]);
+  return { show, wait };
 }
-
-export default { render };

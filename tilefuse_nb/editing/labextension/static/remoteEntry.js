@@ -1,13 +1,11 @@
-// Highlights MLIR in %%tileir and %%transform cells, in JupyterLab 4 and Notebook 7.
+// The extension's entry, for JupyterLab 4 and Notebook 7.
 //
 // A bundler would make this file. It is written out so that the package builds without Node: all that the page asks of
-// it is a container with `init`, which gets the page's own modules, and `get`, which returns the plugin.
+// it is a container with `init`, which gets the page's own modules, and `get`, which returns the plugins.
 (() => {
-  const MAGIC = /^\s*%%(tileir|transform)(\s|$)/;
-  const LOOK = 200; // characters of a cell, to find its magic in
-  const tokens = new URL("tokens.json", /** @type {HTMLScriptElement} */ (document.currentScript).src);
+  const PLUGINS = ["highlighting.js", "stand-ins.js"];
+  const here = /** @type {HTMLScriptElement} */ (document.currentScript).src;
 
-  /** @typedef {{pattern: string, codemirror: string}} Rule */
   /** @type {Record<string, Record<string, {get(): Promise<() => any>}>>} modules by name and version */
   let shared = {};
 
@@ -17,59 +15,8 @@
     return (await only.get())();
   }
 
-  /** A CodeMirror stream parser that takes the first rule that matches. @param {Rule[]} rules */
-  function parser(rules) {
-    const compiled = rules.map((rule) => ({ regex: new RegExp(rule.pattern, "y"), style: rule.codemirror }));
-    return {
-      name: "mlir",
-      languageData: { commentTokens: { line: "//" } },
-      /** @param {{string: string, pos: number}} stream */
-      token(stream) {
-        for (const { regex, style } of compiled) {
-          regex.lastIndex = stream.pos;
-          if (regex.test(stream.string)) {
-            stream.pos = regex.lastIndex;
-            return style;
-          }
-        }
-        stream.pos++;
-        return null;
-      },
-    };
-  }
-
-  async function makePlugin() {
-    const [lab, { LanguageSupport, StreamLanguage }, { Compartment, EditorState, Prec }, rules] = await Promise.all([
-      load("@jupyterlab/codemirror"),
-      load("@codemirror/language"),
-      load("@codemirror/state"),
-      fetch(tokens).then((response) => response.json()),
-    ]);
-    const mlir = StreamLanguage.define(parser(rules));
-    const slot = new Compartment();
-    // An editor uses the first language that it is given, so this one hides Python's while the magic is there.
-    const [on, off] = [Prec.highest(mlir), []];
-    const follow = EditorState.transactionExtender.of((/** @type {any} */ change) => {
-      const wanted = MAGIC.test(change.newDoc.sliceString(0, LOOK)) ? on : off;
-      return wanted === slot.get(change.startState) ? null : { effects: slot.reconfigure(wanted) };
-    });
-    return {
-      id: "tilefuse-nb:highlighting",
-      description: "Highlights MLIR in %%tileir and %%transform cells, and in .mlir files.",
-      autoStart: true,
-      requires: [lab.IEditorExtensionRegistry, lab.IEditorLanguageRegistry],
-      /** @param {unknown} app @param {any} extensions @param {any} languages */
-      activate(app, extensions, languages) {
-        const factory = (/** @type {any} */ { model }) => {
-          const first = slot.of(MAGIC.test(model.sharedModel.getSource()) ? on : off);
-          return lab.EditorExtensionRegistry.createImmutableExtension([first, follow]);
-        };
-        extensions.addExtension({ name: "tilefuse-nb:mlir-cells", factory });
-        const support = new LanguageSupport(mlir);
-        languages.addLanguage({ name: "MLIR", mime: "text/x-mlir", extensions: ["mlir"], support });
-      },
-    };
-  }
+  /** @param {string} file */
+  const plugin = async (file) => (await import(new URL(file, here).href)).default(load);
 
   const page = /** @type {any} */ (window);
   (page._JUPYTERLAB ??= {})["tilefuse-nb"] = {
@@ -78,8 +25,8 @@
       shared = scope;
     },
     async get() {
-      const plugin = await makePlugin();
-      return () => ({ __esModule: true, default: plugin });
+      const plugins = await Promise.all(PLUGINS.map(plugin));
+      return () => ({ __esModule: true, default: plugins });
     },
   };
 })();
