@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tilefuse_nb.analysis.bounds import Variable
+from tilefuse_nb.analysis.indices import destination_of
 from tilefuse_nb.codegen.compiled import private_copy
 from tilefuse_nb.codegen.evaluation import Evaluator
 from tilefuse_nb.codegen.lowering import lower
@@ -37,13 +38,14 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import WARP
 from tilefuse_nb.ir.index import Atom
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 
 
 class WarpAccess(NamedTuple):
     op: Op | None  # None for an op of a function that is called
     text: str
-    name: str  # of the buffer
+    name: str  # of the buffer, which tensors that are updated in place share
+    tensor: Value | None  # the op's operand or result that lives there
     space: str
     is_write: bool
     is_from_data: bool  # then every element that the address depends on is taken to be 0
@@ -83,6 +85,7 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
             originals.get(access.op),
             str(access.op),
             f"%{access.buffer.name}",
+            _tensor(access, originals.get(access.op), lowered.homes),
             access.buffer.space,
             is_write(access),
             not from_data.isdisjoint(index.variables(access.address)),
@@ -94,6 +97,18 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
         for access, _ in accesses_in(kernel.body)
         if access.buffer.space != "local"
     ]
+
+
+def _tensor(access: Access, original: Op | None, homes: Mapping[Value, Buffer | None]) -> Value | None:
+    """In place, one buffer holds an input, the destination and the result. A load is of an input, if it can be."""
+    if not original:
+        return None
+    op = access.op
+    destinations = [destination_of(result) for result in op.results]
+    operands, results = list(zip(op.operands, original.operands)), list(zip(op.results, original.results))
+    inputs = [pair for pair in operands if op.operands.count(pair[0]) > destinations.count(pair[0])]
+    pairs = [*inputs * (not is_write(access)), *results, *operands]
+    return next((tensor for copy, tensor in pairs if homes.get(copy) is access.buffer), None)
 
 
 def _read_from_tensors(body: Body) -> set[Atom]:

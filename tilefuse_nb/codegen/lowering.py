@@ -49,6 +49,7 @@ def lower(function: Op) -> Function:
     arguments = [_argument(builder, argument) for argument in function.body.arguments]
     for value, result in zip(function.body.yielded, builder.block(function.body, arguments)):
         _give_back(builder, function.body.terminator, value, result)
+    builder.function.homes = {value: view.buffer for value, view in builder.views.items()}
     return builder.function
 
 

@@ -14,7 +14,7 @@ from tilefuse_nb.engine.data import Array, dtype_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import Type
 
 # A division may be moved above the check of its divisor, or out of its branch. So it takes any divisor below 1 as 1.
@@ -198,6 +198,7 @@ class Function:
     body: Body = field(default_factory=list)
     results: dict[Buffer, Sequence[Index]] = field(default_factory=dict)  # with their shapes
     errors: list[Error] = field(default_factory=list)
+    homes: dict[Value, Buffer | None] = field(default_factory=dict)  # where each tensor lives
 
     @property
     def parameters(self) -> list[Buffer | Variable]:
