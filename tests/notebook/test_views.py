@@ -22,7 +22,7 @@ from picture_programs import (
 )
 
 import tilefuse_nb as tfn
-from tilefuse_nb.viz import memory, web
+from tilefuse_nb.viz import memory, styles, web
 from tilefuse_nb.viz.choice import VIEWS
 from tilefuse_nb.viz.pages import Page
 
@@ -128,6 +128,34 @@ def test_parallel_tiles_are_lit_together():
     moment = turned(page(gpu_layer(8, 12, 6, block=4, step=2, threads=2)), {"time": 1}).scene.rest
     assert len(moment.marks) == 2 + 3 + 6  # bands of %a, bands of %b, tiles of the product
     assert "step %k=2" in moment.says
+
+
+def grey_tensors(program):
+    """The panels on which the scrubber paints a slice as shared."""
+    shown = turned(page(program), {"time": 1})
+    grey = [mark.rect for mark in shown.scene.rest.marks if mark.fill == styles.SHARED]
+    assert any(getattr(mark, "text", "").startswith("shared by") for mark in shown.scene.marks) == bool(grey)
+    return [
+        tensor.says.split()[0]
+        for tensor in spots(shown, "tensors")
+        if any(all(-1 < rect[n] - tensor.rect[n] < tensor.rect[n + 2] for n in (0, 1)) for rect in grey)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "parallel", "steps", "shared"),
+    [
+        (matmul(8, 8, 8), [2, 2], [0, 0, 2], ["%a", "%b"]),
+        (matmul(4096, 4096, 64), [16, 16], [0, 0, 8], ["%a", "%b"]),
+        (matmul(4099, 2, 64), [1, 0], [0, 0, 8], ["%b"]),
+        (matmul(64, 64, 4096), [0, 0, 2], [8], ["%r"]),  # a race
+        (one_op("exp", "5000x64x", "5000x64x"), [2], [0, 8], []),
+        (one_op("exp", "2x64x64x", "2x64x64x"), [1, 0, 0], [0, 8, 8], []),  # one tile lies behind the other
+    ],
+)
+def test_the_scrubber_paints_as_shared_only_what_is(text, parallel, steps, shared):
+    script = f"%t, %loop = tile_using_forall %op tile_sizes {parallel}\ntile_using_for %t tile_sizes {steps}"
+    assert grey_tensors(scheduled(text, script, force=True)) == shared
 
 
 def test_dynamic_sizes_are_stated_and_can_be_changed():
@@ -272,6 +300,31 @@ def test_broadcasts_and_wide_accesses(stride, width, sectors, ways):
     assert (memory.sectors(addresses, width), memory.conflict(addresses, width)) == (sectors, ways)
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        scheduled(layer(8, 8, 4), f"tile_using_forall %op tile_sizes [4, 4] {BLOCKS}"),
+        gpu_layer(64, 64, 64, block=64, step=8, threads=2),
+        staged_matmul(32),
+        through_shared_memory(33),
+    ],
+)
+def test_a_tensor_has_the_same_name_in_memory_as_in_tiles(program):
+    shown = page(program, "memory")
+    accesses = shown.book.accesses(shown.subject, shown.subject.functions[0])
+    for access in (access for access in accesses if access.op in shown.subject.ops):
+        tiles = turned(shown, {"view": "tiles", "op": shown.subject.ops.index(access.op)})
+        *read, written = (spot.says.split()[0] for spot in spots(tiles, "tensors"))
+        assert memory.tensor_name(shown.subject, access) in [written, *read * (not access.is_write)]
+
+
+def test_memory_finds_a_tensor_by_its_own_name_or_its_buffers():
+    program = scheduled(layer(8, 8, 4), f"tile_using_forall %op tile_sizes [4, 4] {BLOCKS}")
+    for name in ("%product", "%init"):
+        title = page(program, "memory", op="matmul", tensor=name).scene.title
+        assert title.endswith(" %product")
+
+
 # Steps and cost
 
 
@@ -342,7 +395,7 @@ def test_a_race_marks_both_iterations_and_what_they_share():
     shown = page(racy, against=before)
     row = shown.scene.facts["slices"]["%r"]
     assert shown.scene.facts["marked"] == [row] and row[1] == [0, 16]
-    assert len(boxes(shown, "guilty")) == 2
+    assert len(boxes(shown, "guilty")) == 2 and "racing elements of %r," in str(shown.scene)
     assert "breaks it" in shown.script[-1].aside
 
 

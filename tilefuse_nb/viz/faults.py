@@ -10,9 +10,10 @@ from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
 from tilefuse_nb.engine.dataflow import makers, shared_loops
 from tilefuse_nb.engine.nests import by, loops_around
+from tilefuse_nb.engine.placement import assembled
 from tilefuse_nb.engine.verdict import Finding
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.dialects.scf import loop_of, parallel_inserts
+from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
 from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
@@ -147,7 +148,7 @@ class Fault:
         window = [_window(low, high, size) for (low, high), size in zip(hull, shape)]
         outside = [axis for axis, (low, high) in enumerate(hull) if low < 0 or high > shape[axis]]
         axes = sorted(sorted(range(len(shape)), key=lambda axis: (axis in outside, shape[axis], axis))[-2:])
-        caption = f"{self.subject.name(tensor)}, {by(shape)}"
+        caption = f"{self.subject.name(_finished(tensor))}, {by(shape)}"
         if self.finding.kind == "race":
             both = [[max(a[0], b[0]), min(a[1], b[1])] for a, b in zip(boxes[0], boxes[-1])]
             is_known = all(solid) and all(low <= at < high for at, (low, high) in zip(element, both))
@@ -172,6 +173,13 @@ def _window(low: int, high: int, size: int) -> list[int]:
     """Part of a dimension, with some room around the slice and all of what sticks out."""
     room = size if size <= 2 * _CELLS else max(high - low, _CELLS // 2)
     return [max(low - room, min(low, 0)), min(high + room, max(high, size))]
+
+
+def _finished(tensor: Value) -> Value:
+    """A tensor that loops carry goes by the name of their result, as in the other panels."""
+    loop = loop_of(tensor)
+    whole = assembled(loop.results[carried(loop).index(tensor)]) if loop and tensor in carried(loop) else tensor
+    return whole if whole.type == tensor.type else tensor
 
 
 def _writer(slice: Op, tensor: Value) -> Op:

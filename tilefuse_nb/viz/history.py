@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from tilefuse_nb.engine.verdict import Verdict
 from tilefuse_nb.errors import Location
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 
 _RESULTS_AND_PREFIXES = re.compile(r"^%[^=]*=\s*|(?<=fuse)_into_containing_op|(?<=tile)_using|tile_sizes |num_threads ")
 _PREFIXES_AND_TYPES = re.compile(r"(?<![\w.!\"])transform\.(?:structured\.)?|\s+:\s+\(?!(?:transform|pdl)\.[^{]*$")
@@ -58,6 +58,8 @@ class WarpAccess(Protocol):
     def text(self) -> str: ...
     @property
     def name(self) -> str: ...
+    @property
+    def tensor(self) -> Value | None: ...
     @property
     def space(self) -> str: ...
     @property

@@ -158,16 +158,16 @@ def _level(
     axes = choose_axes(movers)
     shown = sorted({n for axis in axes for n in movers[axis]})
     is_grid = all(sum(n in moved for moved in movers) == 1 for n in shown) and all(len(movers[a]) < 2 for a in axes)
-    windows = [range(iteration, iteration + 1) for iteration in chosen]
+    windows = [only(iteration) for iteration in chosen]
     counts, at = [trips[n] for n in shown], [chosen[n] for n in shown]
     for n, window in zip(shown, _groups(counts, at, zoom) if is_grid else _page(counts, at)):
         windows[n] = window
 
-    (selected,) = _cells(trace, outer, [range(iteration, iteration + 1) for iteration in chosen])
+    (selected,) = cells_of(trace, outer, [only(iteration) for iteration in chosen])
     # One variable may move three axes. Tiles that lie behind the selected one's plane are left to its slider.
     behind = [axis for axis, moved in enumerate(movers) if axis not in axes and set(moved) & set(shown)]
-    cells = [c for c in _cells(trace, outer, windows) if all(c.box[a][0] == selected.box[a][0] for a in behind)]
-    singles = [*_cells(trace, outer, [range(1)] * len(trips)), selected, *(c for c in cells if not c.is_group)]
+    cells = [c for c in cells_of(trace, outer, windows) if all(c.box[a][0] == selected.box[a][0] for a in behind)]
+    singles = [*cells_of(trace, outer, [range(1)] * len(trips)), selected, *(c for c in cells if not c.is_group)]
     spans = [{tuple(tile.box[axis]) for tile in singles} for axis in range(len(movers))]
     sizes = [sorted((stop - start for start, stop in each if start < stop), reverse=True) or [0] for each in spans]
     on_show = [len({cell.iterations[n] for cell in cells}) for n in range(len(trips))]
@@ -200,10 +200,21 @@ def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[rang
             windows = [
                 range(at // span * span, min((at // span + 1) * span, n)) for at, span, n in zip(chosen, spans, trips)
             ]
-        while math.prod(map(len, windows)) > IN_A_GRID or max(map(len, windows), default=0) > ALONG_A_SIDE:
-            widest = max(range(len(windows)), key=lambda n: len(windows[n]))
-            windows[widest] = range(windows[widest].start, windows[widest].stop, 2 * windows[widest].step)
+        windows = grouped(windows)
     return windows
+
+
+def grouped(windows: Sequence[range]) -> list[range]:
+    """With steps so long that a panel has room for them."""
+    groups = list(windows)
+    while math.prod(map(len, groups)) > IN_A_GRID or max(map(len, groups), default=0) > ALONG_A_SIDE:
+        widest = max(range(len(groups)), key=lambda n: len(groups[n]))
+        groups[widest] = range(groups[widest].start, groups[widest].stop, 2 * groups[widest].step)
+    return groups
+
+
+def only(iteration: int) -> range:
+    return range(iteration, iteration + 1)
 
 
 def _page(trips: Sequence[int], chosen: Sequence[int]) -> list[range]:
@@ -215,11 +226,12 @@ def _page(trips: Sequence[int], chosen: Sequence[int]) -> list[range]:
     return [windows[n] for n in range(len(trips))]
 
 
-def _cells(trace: Trace, outer: Sequence[int], windows: Sequence[range]) -> list[Tile]:
+def cells_of(trace: Trace, outer: Sequence[int], windows: Sequence[range], are_groups: bool = True) -> list[Tile]:
+    """With `are_groups`, a cell reaches over the iterations that a window steps over."""
     firsts = np.ix_(*(np.arange(window.start, window.stop, window.step) for window in windows))
     lasts = [np.minimum(start + window.step, window.stop) - 1 for start, window in zip(firsts, windows)]
     tiles = trace.tiles([*outer, *firsts])
-    if any(window.step > 1 for window in windows):
+    if are_groups and any(window.step > 1 for window in windows):
         tiles = _hull(tiles, trace.tiles([*outer, *lasts]))
     shape, count = tiles.empty.shape, tiles.empty.size
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.engine.nests import COMPUTE_OPS
+from tilefuse_nb.engine.placement import assembled
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import WARP
+from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
@@ -80,8 +82,18 @@ def _maker(subject: Subject, access: WarpAccess) -> str:
     return f"{op.title} {ARROW} {subject.result_name(op)}" if op and op.name in COMPUTE_OPS else access.text
 
 
-def _describe(access: WarpAccess) -> str:
-    return f"{'store to' if access.is_write else 'load from'} {access.name}"
+def tensor_name(subject: Subject, access: WarpAccess) -> str:
+    """As the other views call it, whatever buffer it lives in."""
+    op, tensor = access.op, access.tensor
+    if not op or not tensor:
+        return access.name
+    if op.name in INSERTS and (access.is_write or tensor is not op.operand("source")):
+        return subject.name(assembled(op.operand("source")))
+    return subject.result_name(op, tensor.number) if tensor.op is op else subject.tensor_name(tensor)
+
+
+def _describe(subject: Subject, access: WarpAccess) -> str:
+    return f"{'store to' if access.is_write else 'load from'} {tensor_name(subject, access)}"
 
 
 def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Sequence[WarpAccess]) -> None:
@@ -91,7 +103,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     chosen = within(choice.tensor, len(accesses), max(own, key=lambda n: _verdict(accesses[n], 0)[1]))
     access = accesses[chosen]
     warp = within(choice.warp, access.warps)
-    scene.title = f"{_maker(subject, access)}: {_describe(access)}"
+    scene.title = f"{_maker(subject, access)}: {_describe(subject, access)}"
     if access.warps > 1:
         scene.controls.append(Control("slider", "warp", warp, access.warps - 1, {"warp": VALUE}))
     _draw_list(scene, subject, accesses, chosen, warp)
@@ -101,7 +113,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     pieces, memory = (_banks if access.space == "shared" else _sectors)(addresses, access.width)
     ruler = Ruler("lane", 0, 0, WARP, WARP * _COLUMN)
     warp_panel = Panel(
-        f"warp {warp}: {_describe(access)}",
+        f"warp {warp}: {_describe(subject, access)}",
         f"{access.space} memory, {count(access.width, 'byte')} for each lane",
         [ruler],
     )
@@ -126,7 +138,8 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     scene.rest = Spot(NOWHERE, f"{memory.title}: {memory.caption}")
     scene.words += [f"warp {warp}, {access.space} memory, {count(access.width, 'byte')} for each lane", scene.rest.says]
     scene.words += [
-        f"{_maker(subject, other)}, {_describe(other)}: {_verdict(other, warp)[0]}" for other in accesses[:_LISTED]
+        f"{_maker(subject, other)}, {_describe(subject, other)}: {_verdict(other, warp)[0]}"
+        for other in accesses[:_LISTED]
     ]
     figure = ("conflict", conflict) if access.space == "shared" else ("sectors", sectors)
     scene.facts[figure[0]] = figure[1](addresses, access.width)
@@ -152,9 +165,9 @@ def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], c
         (words, badness), rect = _verdict(access, warp), (4, y, _LIST_WIDTH, _ROW - 2)
         fill = _GRADES[(badness >= 2) + (badness >= 4)][0]
         badge = (_LIST_WIDTH - 106, y + 2, 108, _ROW - 6)
-        scene.marks += [Box("node", rect), Label("text", (10, y + 14), shortened(_describe(access), 32))]
+        scene.marks += [Box("node", rect), Label("text", (10, y + 14), shortened(_describe(subject, access), 32))]
         scene.marks += [Box("flat", badge, fill), *centred(words, badge), *[Box("chosen", rect)] * (number == chosen)]
-        says = f"{heading}, {_describe(access)} in {access.space} memory: {words}"
+        says = f"{heading}, {_describe(subject, access)} in {access.space} memory: {words}"
         spots.append(Spot(rect, says, links=[subject.link(access.op)] if access.op else [], pick={"tensor": number}))
         y += _ROW
     scene.add_zone("loads and stores", spots, chosen - first)

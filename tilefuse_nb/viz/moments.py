@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from tilefuse_nb.engine.trace import Trace
-from tilefuse_nb.viz.levels import Band
+from tilefuse_nb.viz.levels import Band, cells_of, grouped, only
+from tilefuse_nb.viz.scene import replaced
 from tilefuse_nb.viz.wording import Bounds
 
 _LISTED = 2**18  # moments of a ragged nest; with more, a short loop's last moment is shown again
@@ -60,27 +64,47 @@ class Clock:
         return selection
 
 
-def together(trace: Trace, levels: Sequence[Band], selection: Sequence[int]) -> list[tuple[list[int], list[Bounds]]]:
-    """All that runs at the selection's moment: an iteration of the outermost parallel level, and its slices.
+class Running(NamedTuple):
+    """A tile that runs at some moment, or a box around neighbours that do."""
 
-    Too many to tell apart come as one box around them all, with no iteration.
-    """
-    spans: list[Sequence[int]] = []
+    owner: list[int]  # its place in the outermost parallel level
+    slices: list[Bounds]
+    is_shared: list[bool]  # for each slice: another owner has the very same
+
+
+def together(trace: Trace, levels: Sequence[Band], selection: Sequence[int]) -> tuple[list[Running], int]:
+    """All that runs at the selection's moment, and the most tiles that one of those stands for."""
+    windows: list[range] = []
     owners = slice(0)
     for depth, band in enumerate(levels):
-        own = range(len(spans), len(spans) + len(band.names))
+        own = range(len(windows), len(windows) + len(band.names))
         if band.is_parallel and owners.stop and all(inner.is_parallel for inner in levels[depth:]):
             break
         if band.is_parallel and not owners.stop:
             owners = slice(own.start, own.stop)
-        spans += [range(max(trace.trips(selection[:n]), 1)) if band.is_parallel else [selection[n]] for n in own]
-    is_crowd = math.prod(map(len, spans)) > _TOGETHER
-    tiles = trace.tiles(np.ix_(*([span[0], span[-1]] if is_crowd else span for span in spans)))
-    if is_crowd:
-        corners = [slices.reshape(-1, *slices.shape[-2:]) for slices in tiles.slices]
-        return [([], [np.stack([part.min(0)[:, 0], part.max(0)[:, 1]], -1).tolist() for part in corners])]
-    return [
-        (list(at[owners]), [slices[at].tolist() for slices in tiles.slices])
-        for at in np.ndindex(tiles.empty.shape)
-        if not tiles.empty[at]
+        for n in own:
+            windows.append(range(max(trace.trips(selection[:n]), 1)) if band.is_parallel else only(selection[n]))
+    if math.prod(map(len, windows)) > _TOGETHER:
+        windows = grouped(windows)
+
+    # A box around many tiles may look like another that has none of its slices, so only real tiles prove sharing.
+    firsts = cells_of(trace, [], windows, are_groups=False)
+    nexts = [
+        cells_of(trace, [], replaced(windows, n, range(1, window.stop, window.step)), are_groups=False)
+        for n, window in list(enumerate(windows))[owners]
+        if window.step > 1
     ]
+    users: dict[str, set[tuple[int, ...]]] = defaultdict(set)
+    for tile in chain(firsts, *nexts):
+        for numbered in enumerate(() if tile.is_empty else tile.slices):
+            users[str(numbered)].add(tuple(tile.iterations[owners]))
+    running = [
+        Running(
+            [at // window.step for at, window in zip(cell.iterations, windows)][owners],
+            cell.slices,
+            [len(users[str(numbered)]) > 1 for numbered in enumerate(first.slices)],
+        )
+        for first, cell in zip(firsts, cells_of(trace, [], windows))
+        if not cell.is_empty
+    ]
+    return running, math.prod(window.step for window in windows)

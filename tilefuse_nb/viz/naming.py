@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.viz.memory import tensor_name
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import listed
@@ -37,7 +38,9 @@ def ops_named(subject: Subject, name: str | None, function: Op | None) -> list[O
 
 
 def tensor_named(page: Page, name: str) -> int | None:
-    """Its place among the op's operands or, for the memory view, among the kernel's accesses."""
+    """Its place among the op's operands or, for the memory view, among the kernel's accesses, which go by their
+    buffers' names too.
+    """
     subject, op = page.subject, page.op
     if not subject or not op:
         return None
@@ -45,12 +48,12 @@ def tensor_named(page: Page, name: str) -> int | None:
         if page.choice.view == "memory":
             accesses = page.book.accesses(subject, function_of(op))
             order = sorted(range(len(accesses)), key=lambda number: accesses[number].op is not op)
-            names = {number: "%" + accesses[number].name.removeprefix("%") for number in order}
+            names = {number: [tensor_name(subject, accesses[number]), accesses[number].name] for number in order}
         else:
-            names = {n: subject.access_name(op, access) for n, access in enumerate(subject.trace(op).accesses)}
+            names = {n: [subject.access_name(op, access)] for n, access in enumerate(subject.trace(op).accesses)}
     except Error:
         return None  # the view will say why
     for number, known in names.items():
-        if known in (name, f"%{name}"):
+        if {name, f"%{name}"} & set(known):
             return number
-    raise _not_found("tensor", str(name), list(names.values()))
+    raise _not_found("tensor", str(name), [known[0] for known in names.values()])

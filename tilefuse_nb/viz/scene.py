@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
+_Item = TypeVar("_Item")
 Rect = tuple[float, float, float, float]  # x, y, width, height
 Patch = Mapping[str, Any]  # fields of a `Choice` to change; None puts one back to its default
 NOWHERE: Rect = (0, 0, 0, 0)
@@ -97,5 +98,5 @@ def menu(label: str, options: Sequence[tuple[str, Patch]], chosen: int) -> Contr
     return Control("menu", label, chosen, options=options)
 
 
-def replaced(items: Sequence[object], place: int, *new: object) -> list[object]:
+def replaced(items: Sequence[_Item], place: int, *new: _Item) -> list[_Item]:
     return [*items[:place], *new, *items[place + len(new) :]]

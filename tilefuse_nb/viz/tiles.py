@@ -18,12 +18,12 @@ from tilefuse_nb.viz.faults import Fault
 from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Shelf, legend
 from tilefuse_nb.viz.levels import Level, Tile, bands_for, levels_of, selection_in
-from tilefuse_nb.viz.moments import Clock, together
+from tilefuse_nb.viz.moments import Clock, Running, together
 from tilefuse_nb.viz.operands import Operand, draw_operands, operands_of
 from tilefuse_nb.viz.points import by_points
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
-from tilefuse_nb.viz.wording import Bounds, elements_text
+from tilefuse_nb.viz.wording import elements_text
 
 _SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8
 _LEGEND_WIDTH = 600
@@ -62,7 +62,9 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     scene.marks += [line for frame in lights.frames for line in frame.element_lines()]
     scene.rest = lights.spot(len(levels) - 1, levels[-1].selected)._replace(links=())
     if choice.time is not None and any(band.is_parallel for band in bands):
-        scene.rest = lights.moment(together(trace, bands, selection), clock)
+        running, crowd = together(trace, bands, selection)
+        scene.rest = lights.moment(running, clock)
+        scene.notes += [f"On the tensors, one box is drawn around up to {crowd:,} parallel tiles."] * (crowd > 1)
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
     _explain(scene, grids, operands, free * all(frame.rect[0] > _LEGEND_WIDTH for frame in lights.frames))
@@ -140,21 +142,15 @@ class _Lights:
             ranges += f", but the tile is inserted at {elements_text(place)}"
         return Spot(NOWHERE, f"{owner} {verb} {ranges or 'one element'}", marks, links=links)
 
-    def moment(self, running: Sequence[tuple[list[int], list[Bounds]]], clock: Clock) -> Spot:
+    def moment(self, running: Sequence[Running], clock: Clock) -> Spot:
         """The slices of all the parallel tiles, each in its owner's colour, or grey where owners share it."""
         parallel = [grid.level for grid in self.grids if grid.level.band.is_parallel]
-        first = parallel[0].first_variable if parallel else 0
+        first, shown = parallel[0].first_variable if parallel else 0, slice(-len(self.frames), None)
         colours: dict[Rect, str] = {}
-        owners: dict[Rect, list[int]] = {}
-        for iterations, slices in running:
-            for frame, bounds in zip(self.frames, slices[-len(self.frames) :]):
-                rect = frame.place(bounds, 2)
-                is_own = (
-                    iterations
-                    and owners.setdefault(rect, iterations) == iterations
-                    and colours.get(rect) != styles.SHARED
-                )
-                colours[rect] = styles.owner_colour(iterations, first) if is_own else styles.SHARED
+        for owner, slices, sharing in running:
+            for frame, bounds, is_shared in zip(self.frames, slices[shown], sharing[shown]):
+                colour = styles.SHARED if is_shared else styles.owner_colour(owner, first)
+                colours.setdefault(frame.place(bounds, 2), colour)  # one may lie behind another
         steps = [grid.level.band.owner(grid.level.selected) for grid in self.grids if not grid.level.band.is_parallel]
         crowd = " of ".join(counted(level.trips, level.band.noun) for level in parallel)
         says = f"time {clock.now} of 0…{clock.length - 1}: " + ", ".join([*steps, f"{crowd} at once"])
@@ -184,7 +180,7 @@ def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], l
         + [("short", "", "short tile")] * has_short
         + [("empty", "", "empty tile")] * has_empty
         + [("together", styles.SHARED, "shared by parallel tiles")]
-        * any(mark.style == "together" for mark in scene.rest.marks),
+        * any(isinstance(mark, Box) and mark.fill == styles.SHARED for mark in scene.rest.marks),
         top=legend_top,
     )
     tile = levels[-1].selected
