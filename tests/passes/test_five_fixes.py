@@ -69,6 +69,22 @@ def test_hoist_moves_a_collapse_in_where_tiles_stay_contiguous(sizes, moves):
     assert ("collapse_shape" not in text.partition("in_parallel")[2]) == moves
 
 
+def test_a_tile_through_a_collapse_divides_by_no_size_of_0():
+    text = """func.func @main(%a: tensor<4x?xf32>, %c: tensor<?xf32>) -> tensor<?xf32> {
+      %first = linalg.negf ins(%a : tensor<4x?xf32>) outs(%a : tensor<4x?xf32>) -> tensor<4x?xf32>
+      %flat = tensor.collapse_shape %first [[0, 1]] : tensor<4x?xf32> into tensor<?xf32>
+      %zero = arith.constant 0 : index
+      %end = tensor.dim %flat, %zero : tensor<?xf32>
+      %r = scf.forall (%i) in (2) shared_outs(%o = %c) -> tensor<?xf32> {
+        %tile = tensor.extract_slice %flat[%end] [0] [1] : tensor<?xf32> to tensor<0xf32>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %tile into %o[0] [0] [1] : tensor<0xf32> into tensor<?xf32> }
+      }
+      return %r : tensor<?xf32> }"""
+    program = right(text, HOIST[2:])
+    assert "floordiv" in str(program) and program.run(np.ones((4, 0)), np.ones(2)).tolist() == [1, 1]
+
+
 # 2. Consumer fusion through nests
 
 NESTS = [nest for depth in (1, 2, 3) for nest in itertools.product(("forall", "for"), repeat=depth)]

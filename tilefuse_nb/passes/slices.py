@@ -84,17 +84,22 @@ def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]
         row: Index = 1  # the elements of the inner dimensions that the box takes whole
         while others and is_multiple(offset, longer := row * shape[others[-1]]) and is_multiple(size, longer):
             row, others = longer, others[:-1]
-        offset, size = simplify(index.floordiv(offset, row)), index.floordiv(size, row)
+        offset, size = simplify(index.floordiv(offset, _as_divisor(row))), index.floordiv(size, _as_divisor(row))
         for axis in reversed(others):
-            extent = shape[axis]
+            extent, divisor = shape[axis], _as_divisor(shape[axis])
             divides = size != 0 and is_multiple(extent, size) and is_multiple(offset, size)
             if not (divides or at_most(index.mod(offset, extent) + size, extent)):
                 return None
-            expanded[axis] = Span(index.mod(offset, extent), size)
+            expanded[axis] = Span(index.mod(offset, divisor), size)
             size = 1 if at_most(1, size) else index.minimum(size, 1)  # an empty tile may start past the last row
-            offset = simplify(index.floordiv(offset, extent))
+            offset = simplify(index.floordiv(offset, divisor))
         expanded[outermost] = Span(offset, size)
     return expanded
+
+
+def _as_divisor(size: Index) -> Index:
+    """A `?` may be 0, and the tile is then empty."""
+    return simplify(index.maximum(size, 1))
 
 
 def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
