@@ -93,10 +93,12 @@ class SizePlan:
         values += [-value for value in values if value] * self._minds_signs
         yield from self._fitted({index: value} for index in self._indices for value in values)
 
-    def around_landmarks(self) -> Iterator[Extents]:
+    def around_landmarks(self, is_cheap: Callable[[Extents], bool]) -> Iterator[Extents]:
         """Each dimension at each size beside a landmark. They share trials, where that keeps the tensors small."""
         tile, largest = math.lcm(*self._numbers[:8]), self._largest_comfortable()
-        tile = tile if (2 * tile) ** len(self._sizes) <= _COMFORTABLE else largest
+        is_small = (2 * tile) ** len(self._sizes) <= _COMFORTABLE
+        if not (is_small and all(map(is_cheap, self._fitted([dict.fromkeys(self._sizes, 2 * tile)])))):
+            tile = largest
         together = [largest + 1, tile]
         if self._base.items() & self._primes.items() != self._primes.items():  # something ties the sizes together
             together += [size for size in self._sides() if size ** len(self._sizes) <= 64 * _COMFORTABLE]

@@ -50,7 +50,7 @@ class Trials:
             self.pair.machine(extents)  # to refuse before anything runs
         others = [self.plan.indices()]
         if not sizes:
-            others += [self.plan.around_landmarks(), self.plan.far(self._is_cheap)]
+            others += [self.plan.around_landmarks(self._is_cheap), self.plan.far(self._is_cheap)]
         for extents in itertools.chain(small, *others if self.plan.is_open else ()):
             yield from self._at(extents, few if self._typical is not None else every, extents in small)
             if self._typical is None and self._works.get(extents):
