@@ -8,6 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tilefuse_nb import cells
 from tilefuse_nb.api import Program, Step, check, parse
 from tilefuse_nb.errors import Error
 
@@ -63,3 +64,7 @@ def load_ipython_extension(ipython: Any) -> None:
     from tilefuse_nb import magics
 
     magics.load(ipython)
+    cells.watch()
+
+
+cells.watch()  # a mark needs to know of the cells that ran before the first exercise

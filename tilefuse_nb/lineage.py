@@ -14,10 +14,10 @@ Check = Callable[[Program, Program], Verdict]
 
 def forced_steps(program: Program) -> list[Note]:
     """The refusals that `force` overruled, in any script since the original."""
-    return [note for each in program._lineage for note in each.notes if _is_forced(note)]
+    return [note for each in program._lineage for note in each.notes if is_forced(note)]
 
 
-def _is_forced(note: Note) -> bool:
+def is_forced(note: Note) -> bool:
     return note.severity == "warning" and note.message.startswith("forced: ")
 
 

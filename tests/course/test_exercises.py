@@ -54,7 +54,7 @@ def test_a_goal_on_a_view_misses_where_the_view_does_not_apply():
 
 def test_a_teachers_measure_is_bounded_or_must_be_true():
     def loops(answer):
-        return str(answer).count("= scf.forall")
+        return sum(not level.name.startswith("untiled") for level in tfn.cost(answer).levels)
 
     for goal in (Goal("loops", loops, equals=1), Goal("it has a loop", loops)):
         assert [bool(Exercise(pairs, goal).mark(script)) for script in (FUSED, LAST)] == [True, False]
@@ -82,6 +82,109 @@ def test_what_is_no_answer_is_a_miss_and_not_an_exception(answer, words):
     assert not mark and words in str(mark)
 
 
+@pytest.mark.parametrize(
+    ("goal", "words"),
+    [
+        (Goal("first", lambda answer: next(iter(())), at_most=1), "StopIteration"),
+        (Goal("nothing", lambda answer: None, at_most=1), "None, which is not a number"),
+        (Goal("tiles", view="tiles", at_most=4), "which is not a number"),
+        (Goal("tile_size", op="matmul", at_most=4), "there is no op `matmul`"),
+        (Goal("tile_size", tensor="%y", at_most=4), "has no %y"),
+        (Goal("tile_size", axis=1, at_most=4), "with an axis 1"),
+        (Goal("conflict", view="memory", at_most=1), "no such load or store in shared memory"),
+    ],
+)
+def test_a_figure_that_cannot_be_measured_is_a_miss(goal, words):
+    mark = Exercise(pairs, goal).mark(FUSED)
+    assert not mark and "not measured" in str(mark) and words in str(mark)
+
+
+def test_a_step_that_raises_is_a_miss():
+    @tfn.extending.transform()
+    def mine(edit, op):
+        return {}["tile"]
+
+    mark = Exercise(pairs).mark(LAST + "mine %r")
+    assert not mark and "KeyError: 'tile'" in str(mark) and "<answer>:2" in str(mark)
+
+
+PARTS = LAST + "%parts = split %r after 2 {dimension = 0}\n%first, %rest = split_handle %parts\n"
+ON_X = "(mapping = [#gpu.thread<x>])"
+
+
+@pytest.mark.parametrize("rewrite", ["", "generalize %rest"])
+@pytest.mark.parametrize(
+    ("goal", "words"),
+    [
+        (Goal("tile_size", op="conv_1d", at_most=2), "measured 12"),
+        (Goal("tile_size", op="conv_1d", axis=0, at_most=2), "measured 6"),
+        (Goal("tile_size", op="conv_1d", tensor="%p", at_most=2), "measured 7"),
+        (Goal("threads", at_least=2), "measured 1"),
+        (Goal("threads", view="threads", at_least=2), "not measured"),
+        (Goal("tiles", view="tiles", op="conv_1d", equals=[2]), "measured [6]"),
+    ],
+)
+def test_a_goal_holds_in_every_part_of_an_op(goal, words, rewrite):
+    exercise = Exercise(pairs, goal)
+    mark = exercise.mark(f"{PARTS}tile_using_forall %first tile_sizes [1] {ON_X}\n{rewrite}")
+    assert not mark and words in str(mark)
+
+
+def test_a_goal_holds_in_every_tile_block_and_warp():
+    def measured(script, name, **options):
+        return str(Exercise(pairs, Goal(name, **options)).mark(LAST + script))
+
+    ragged = "tile_using_forall %r tile_sizes [3]"
+    assert "Passed" in (mark := measured(ragged, "tile_size", op="%r", axis=0, at_most=3)) and "measured 2 to 3" in mark
+    assert "✗ tile size of %r: at least 3; measured 2" in measured(ragged, "tile_size", op="%r", axis=0, at_least=3)
+    assert "✓ tiles of %r: exactly 4" in measured("tile_using_forall %r num_threads [6]", "tiles", op="%r", equals=4)
+    blocks = "%t, %b = tile_using_forall %r tile_sizes [3] (mapping = [#gpu.block<x>])\n"
+    threads = f"{blocks}tile_using_forall %t num_threads [3] {ON_X}"
+    assert "✗ idle: exactly 0; measured 1" in measured(threads, "idle", view="threads", equals=0)
+
+    row = tfn.parse("""func.func @f(%x: tensor<40xf32>) -> tensor<40xf32> {
+      %e = tensor.empty() : tensor<40xf32>
+      %r = linalg.exp ins(%x : tensor<40xf32>) outs(%e : tensor<40xf32>) -> tensor<40xf32>
+      return %r : tensor<40xf32>
+    }""")
+    exercise = Exercise(row, Goal("sectors", view="memory", tensor="%x", equals=4))
+    assert "measured 1" in str(exercise.mark(f"{LAST}tile_using_forall %r num_threads [40] {ON_X}"))
+
+
+@pytest.mark.parametrize("goal", [Goal("steps", at_most=2), Goal("lines", lambda answer: len(answer.steps), at_most=2)])
+def test_steps_are_counted_over_every_script_since_the_exercises_program(goal):
+    start = pairs.transform(LAST)
+    exercise, short = Exercise(start, goal), start.transform("apply_cse to %root\nfuse %r tile_sizes [2]")
+    assert exercise.mark(short.transform(""))
+    assert "measured 3" in str(exercise.mark(short.transform("apply_cse to %root").transform("")))
+
+
+def test_steps_within_a_block_count():
+    script = LAST + "foreach %r : !transform.any_op {\n^bb0(%op: !transform.any_op):\nfuse %op tile_sizes [2]\n}"
+    assert Exercise(pairs, Goal("steps", equals=3)).mark(script)
+
+
+@pytest.mark.parametrize("goal", [Goal("kernels", equals=1), Goal("ops", lambda a: len(tfn.cost(a).ops), equals=1)])
+def test_only_the_function_that_was_checked_is_measured(goal):
+    dummy = """func.func @main(%x: tensor<9xf32>) -> tensor<9xf32> {
+      %r = linalg.exp ins(%x : tensor<9xf32>) outs(%x : tensor<9xf32>) -> tensor<9xf32>
+      return %r : tensor<9xf32>
+    }"""
+    calling = PAIRS.replace(
+        "linalg.exp ins(%x : tensor<9xf32>) outs(%empty : tensor<9xf32>)", "call @main(%x) : (tensor<9xf32>)"
+    )
+    for text in (PAIRS + dummy, calling + dummy):
+        assert "exactly 1; measured 2" in str(Exercise(pairs, goal, by_hand=True).mark(text))
+
+
+def test_the_answers_scripts_must_pass_on_the_other_programs_too():
+    longer = tfn.parse(PAIRS.replace("<9x", "<17x").replace("<8x", "<16x"))
+    exercise = Exercise(pairs, Goal("tiles", op="%r", equals=4), also={"on 16 outputs": longer})
+    assert exercise.mark(pairs.transform(LAST).transform("tile_using_forall %r num_threads [4]"))
+    mark = exercise.mark(FUSED)
+    assert not mark and "✗ the same steps, on 16 outputs:" in str(mark) and "measured 8" in str(mark)
+
+
 def test_sizes_and_function_choose_what_is_measured():
     open_sized = """
     func.func @negate(%x: tensor<?xf32>) -> tensor<?xf32> {
@@ -103,7 +206,10 @@ def test_sizes_and_function_choose_what_is_measured():
         (lambda: Goal("sectors", view="banks", at_most=4), "needs a view"),
         (lambda: Exercise(PAIRS), "takes a program"),
         (lambda: Exercise(pairs, [Goal("kernels", equals=1)]), "one by one"),
-        (lambda: Exercise(pairs, Goal("tiles", view="tiles", at_most=4)).mark(FUSED), "not a number"),
+        (lambda: Goal("kernels", op="exp", at_most=4), "`op=` is for arithmetic"),
+        (lambda: Goal("tile_size", axis=-1, at_most=4), "counts from 0"),
+        (lambda: Exercise(pairs, also=[pairs]), "dict of programs"),
+        (lambda: Exercise(pairs, also={"again": pairs}, by_hand=True), "no script"),
     ],
 )
 def test_a_teachers_mistake_is_an_error(write, words):

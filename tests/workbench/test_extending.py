@@ -264,3 +264,33 @@ def test_a_wrong_body_or_shape_is_an_error_at_the_op(body, image, message):
     ext.structured_op("my.dilate", "[2 * i + k], [k] -> [i]")(body)
     with pytest.raises(tfn.Error, match=message):
         windowed(image)
+
+
+OPEN_ROWS = """func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = linalg.negf ins(%x : tensor<?xf32>) outs(%x : tensor<?xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+
+
+@pytest.mark.parametrize(
+    "misuse", [lambda n: min(4, n), lambda n: max(n, n - 1), lambda n: n >= 0, lambda n: n / 2, range, np.sqrt]
+)
+def test_an_index_taken_for_a_number_points_to_what_works(misuse):
+    @ext.transform()
+    def mine(edit, op):
+        misuse(op.domain[0])
+
+    with pytest.raises(tfn.Error, match=r"(?s)<script>:2:1: .*`ext.minimum`.*, line \d+: "):
+        tfn.parse(OPEN_ROWS).transform('%y = match value "%y" in %root\nmine %y')
+
+
+def test_equal_boxes_are_one_key():
+    boxes = set()
+
+    @ext.transform()
+    def collect(edit, loop):
+        boxes.update(op.box for op in loop.find("tensor.extract_slice", "tensor.parallel_insert_slice"))
+
+    script = '%y = match value "%y" in %root\n%tile, %loop = tile_using_forall %y tile_sizes [4]\ncollect %loop'
+    tfn.parse(OPEN_ROWS).transform(script)
+    assert len(boxes) == 1

@@ -97,6 +97,18 @@ class Census:
         """How often the op's body runs."""
         return self.total([*self._sizes, *self._conditions], self.loops)
 
+    def tiles(self) -> int:
+        """How often the op runs with anything to do."""
+        return self.total(self.busy(self.loops), self.loops)
+
+    def extremes(self, sizes: Sequence[Index]) -> tuple[int, ...]:
+        """The least and the greatest volume of a box with these sizes, in the tiles that have anything to do."""
+        busy, sides = self.busy(self.loops), [self.values(size).clip(0) for size in sizes]
+        if not self.largest(busy, self.loops):
+            return ()
+        shortest = (int(side.max()) - self.largest([side.max() - side, *busy], self.loops) for side in sides)
+        return math.prod(shortest), self.largest([*sides, *busy], self.loops)
+
     def busy(self, loops: Sequence[int]) -> list[Factor]:
         """Which iterations of these loops have anything to do, in any iteration of the others."""
         others = [loop for loop in self.loops if loop not in loops]

@@ -149,13 +149,17 @@ def _computes(function: Op) -> bool:
     return any(op.name in COMPUTE_OPS or op.name == "func.call" for op in function.walk())
 
 
-def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
-    for op in function.walk():
+def uncounted_ops(root: Op) -> Iterator[Op]:
+    for op in root.walk():
         on_tensors = (
             op.name.startswith(("arith.", "math.")) and op.name != "arith.constant" and op.results[0].type.is_tensor
         )
         if op.name in _UNCOUNTED or on_tensors:
-            yield f"{op.name} is not counted."
+            yield op
+
+
+def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
+    yield from (f"{op.name} is not counted." for op in uncounted_ops(function))
     for census in censuses:
         for name in census.trace.from_data:
             yield f"{name} comes from data, and is counted as {census.trace.sizes[name]} in every iteration."

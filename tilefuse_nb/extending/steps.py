@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 import traceback
 import typing
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from tilefuse_nb.extending.views import Op, Value, live_op, live_value
 from tilefuse_nb.ir import nodes
 from tilefuse_nb.ir.attributes import UNIT, Number, spell
 from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE, define_transform
+from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, verify
 from tilefuse_nb.ir.op_names import kind_named, unknown_op
 from tilefuse_nb.passes import cleanup
@@ -29,6 +31,11 @@ from tilefuse_nb.passes.slices import keep_empty_slices_valid
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = str(Path(__file__).parents[1])
+_NOT_A_NUMBER = "this index depends on a loop variable or a `?` size, so Python cannot take it for a number"
+_FOR_INDICES = (
+    "For `min`, `max` or a comparison, use `ext.minimum` and `ext.maximum`. Divide with `//`, and for `range` use "
+    "`edit.for_loop`."
+)
 _versions = itertools.count(1)
 
 
@@ -210,6 +217,8 @@ def _running(function: Callable[..., Any], edit: Editor) -> Iterator[None]:
             raise Error(error.message, error._location, error.hint) from None
         raise
     except Exception as error:
+        if isinstance(error, TypeError) and re.search(rf"\b{Expr.__name__}\b", str(error)):
+            raise Error(_NOT_A_NUMBER, hint=f"{_FOR_INDICES}\n{_python_line(error)}") from None
         error.add_note(f"in `{function.__name__}`, run by {edit._rewriter.location}")
         raise
     if edit._has_edited:
@@ -221,7 +230,7 @@ def _running(function: Callable[..., Any], edit: Editor) -> Iterator[None]:
             raise Error(f"`{function.__name__}` left invalid IR: {error.message}", hint=error.hint) from None
 
 
-def _python_line(error: Error) -> str:
+def _python_line(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     ours = (_PACKAGE, inspect.getfile(contextmanager))
     frame = next((frame for frame in reversed(frames) if not frame.filename.startswith(ours)), None)

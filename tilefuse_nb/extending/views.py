@@ -24,6 +24,10 @@ Pairs = Iterable[Sequence[Any]]  # a box as a user may write it: (offset, size) 
 
 
 class Box(list[Span]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        """So that a step can keep what it has made by box."""
+        return hash(tuple(self))
+
     def __repr__(self) -> str:
         return describe_box(self)
 
