@@ -1,6 +1,8 @@
 # Needs only Python 3.11+ and make: each target installs what it uses into .venv.
 PYTHON ?= python3
 VENV ?= .venv
+# Where `make lab` keeps your work.
+COURSE ?= my-course
 BIN := $(abspath $(VENV))/bin
 # Kernels and tests start `python` and `tilefuse` by name.
 export PATH := $(BIN):$(PATH)
@@ -10,7 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: lab test lint notebooks
 
 lab: $(VENV)/.has-lab
-	"$(BIN)/jupyter" lab $(LAB_FLAGS) $(firstword $(sort $(wildcard notebooks/*.ipynb)))
+	"$(BIN)/tilefuse" course --solutions "$(COURSE)"
+	cd "$(COURSE)" && "$(BIN)/jupyter" lab $(LAB_FLAGS) $(notdir $(firstword $(sort $(wildcard notebooks/*.ipynb))))
 
 test: $(VENV)/.has-test
 	"$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)

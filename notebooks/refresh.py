@@ -7,6 +7,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+from tilefuse_nb.course import STARTER
 from tilefuse_nb.viz.explorer import WIDGET_VIEW
 
 FOLDER = Path(__file__).parent
@@ -18,6 +19,8 @@ for path in [Path(name) for name in sys.argv[1:]] or sorted(FOLDER.glob("*.ipynb
     client.execute(cwd=path.parent)
     # A widget without its kernel shows as an error, and would hide the PNG.
     for cell in notebook.cells:
+        if "answer" in cell.metadata.get("tags", ()):
+            cell.metadata[STARTER] = cell.source
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop(WIDGET_VIEW, None)
         if "outputs" in cell:

@@ -54,7 +54,7 @@ def _arguments() -> argparse.ArgumentParser:
     compare.add_argument("--work", type=float, default=limits.RUN_WORK, help="the operations that one run may take")
     compare.set_defaults(command=_check, failure=2)
 
-    course = commands.add_parser("course", help="copy the course's notebooks to a folder; never overwrites a file")
+    course = commands.add_parser("course", help="copy the course and the manual to a folder; never overwrites a file")
     course.add_argument("folder", type=Path)
     course.add_argument("--solutions", action="store_true", help="also copy the solutions to the exercises")
     course.set_defaults(command=_course, failure=1)

@@ -1,16 +1,23 @@
-"""`tilefuse course`: a copy of the notebooks, to work in."""
+"""`tilefuse course`: a copy of the notebooks to work in, with the manual inside it."""
 
 from __future__ import annotations
 
+import json
+import posixpath
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilefuse_nb.errors import Error
 
 _PACKAGE = Path(__file__).parent
-# A wheel holds the notebooks inside the package. In a checkout they stand beside it.
-NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+# A wheel holds the notebooks and the manual inside the package. In a checkout they stand beside it.
+_ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+NOTEBOOKS, MANUAL = _ROOT / "notebooks", _ROOT / "docs"
+STARTER = "tilefuse_starter"  # in the metadata of an answer cell: its text as it is handed out
 _NOT_FOR_STUDENTS = {"conftest.py", "refresh.py", "__pycache__"}
+_CODE_OR_LINK = re.compile(r"(?ms)^```.*?^```|`[^`\n]*`|(!?)\[([^\]\n]*)\]\((?!\w+:)([^)#\s]+)(#[^)\s]*)?\)")
 
 
 class Copy(NamedTuple):
@@ -20,20 +27,74 @@ class Copy(NamedTuple):
 
 def copy_course(folder: Path, with_solutions: bool = False) -> Copy:
     """Adds the files that are missing. One that exists may be a student's work, and is never touched."""
-    left_out, copy = _NOT_FOR_STUDENTS | (set() if with_solutions else {"solutions"}), Copy([], [])
-    for source in sorted(path for path in NOTEBOOKS.rglob("*") if path.is_file()):
-        name = source.relative_to(NOTEBOOKS)
-        if any(part in left_out or part.startswith(".") for part in name.parts):
-            continue
-        target, content = folder / name, source.read_bytes()
+    places, copy = _places(with_solutions), Copy([], [])
+    for source, name in places.items():
+        target, content = folder / name, _content(source, places)
         try:
-            if target.exists() or target.is_symlink():
-                copy.kept.extend([target] if not target.is_file() or target.read_bytes() != content else [])
-            else:
+            if not (target.exists() or target.is_symlink()):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_bytes(content)
                 copy.new.append(target)
+            elif not target.is_file() or (
+                (own := target.read_bytes()) != content and own != _content(source, _places(not with_solutions))
+            ):
+                copy.kept.append(target)
         except OSError as error:
             hint = "Name a folder that you can write to, or one that does not exist yet."
             raise Error(f"cannot write {target}: {error.strerror}", hint=hint) from None
     return copy
+
+
+def _places(with_solutions: bool) -> dict[Path, str]:
+    """Each file, and its name in a copy. The manual goes inside, since Jupyter serves nothing above its folder."""
+    left_out = _NOT_FOR_STUDENTS | (set() if with_solutions else {"solutions"})
+    return {
+        path.resolve(): prefix + path.relative_to(root).as_posix()
+        for root, prefix in ((NOTEBOOKS, ""), (MANUAL, "docs/"))
+        for path in sorted(root.rglob("*"))
+        if path.is_file() and not any(part in left_out or part[0] == "." for part in path.relative_to(root).parts)
+    }
+
+
+def _content(source: Path, places: Mapping[Path, str]) -> bytes:
+    if source.suffix not in (".md", ".ipynb"):
+        return source.read_bytes()
+    text = source.read_text(encoding="utf-8")
+    if source.suffix == ".md":
+        return _relinked(text, source, places).encode()
+    try:
+        notebook = json.loads(text)
+    except ValueError as error:
+        raise Error(f"{source} is not a notebook: {error}", hint="Restore it, or install the package again.") from None
+    _remove_answers(notebook)
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "markdown":
+            cell["source"] = _relinked("".join(cell["source"]), source, places).splitlines(keepends=True)
+    return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def _remove_answers(notebook: dict[str, Any]) -> None:
+    """Someone may have worked in the original. Any output, and a widget's state, could then show an answer too."""
+    starters = [(cell, cell["metadata"][STARTER]) for cell in notebook["cells"] if STARTER in cell["metadata"]]
+    if any("".join(cell["source"]) != starter for cell, starter in starters):
+        for cell, starter in starters:
+            cell["source"] = starter.splitlines(keepends=True)
+        for cell in notebook["cells"]:
+            cell |= {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
+    notebook["metadata"].pop("widgets", None)
+
+
+def _relinked(markdown: str, source: Path, places: Mapping[Path, str]) -> str:
+    def in_copy(match: re.Match[str]) -> str:
+        bang, words, link, anchor = match.groups("")
+        if not link:
+            return match[0]
+        target = (source.parent / link).resolve()
+        if target not in places and target.is_relative_to((NOTEBOOKS / "solutions").resolve()):
+            target, anchor = (NOTEBOOKS / "README.md").resolve(), "#Solutions"  # which says how to get them
+        if target not in places:
+            return words
+        here = posixpath.dirname("/" + places.get(source, ""))
+        return f"{bang}[{words}]({posixpath.relpath('/' + places[target], here)}{anchor})"
+
+    return _CODE_OR_LINK.sub(in_copy, markdown)

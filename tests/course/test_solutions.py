@@ -11,7 +11,7 @@ import nbformat
 import pytest
 from other_answers import RIGHT, WRONG
 
-from tilefuse_nb.course import NOTEBOOKS
+from tilefuse_nb.course import NOTEBOOKS, STARTER
 from tilefuse_nb.exercises import Exercise, Mark
 from tilefuse_nb.magics.commands import TileMagics
 
@@ -81,6 +81,7 @@ def test_only_right_answers_pass(lesson, run, exercises, fresh_shell):
     for cell in remaining:
         if is_tagged(cell, "answer"):
             (solution, wrong, words), marking, number = answers.pop(0), next(remaining), number + 1
+            assert cell.metadata[STARTER] == cell.source, "run notebooks/refresh.py, or take your answer out"
             name = f"{int(lesson.stem[:2])}.{number}"
             assert marking.outputs[-1].data["text/plain"].startswith("Not yet.")  # nbval keeps this output true
             for answer, why in [(wrong, words), *WRONG.get(name, ())]:

@@ -31,5 +31,6 @@ pytest --quiet test_editing.py
 
 echo "== the course"
 tilefuse course course --solutions
+test -f course/docs/teaching.md -a -f course/docs/images/explorer.png
 cp "$checkout/notebooks/conftest.py" course # says what nbval compares
 pytest --quiet --nbval --nbval-current-env course
