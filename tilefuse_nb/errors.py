@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 EXCERPT_WIDTH = 110
+_PREFIX = re.compile(r"(.*\.|[%#!@]?)(.*)", re.S)
+_UNSEEN = "\N{REPLACEMENT CHARACTER}"
+_ALIKE = 0.6
 
 
 class Source(NamedTuple):
@@ -34,11 +40,14 @@ class Location(NamedTuple):
         return self.source.text[self.offset - self.column + 1 : end if end >= 0 else None]
 
     def excerpt(self) -> str:
-        """The line, cut to a window where it is long, over a caret."""
+        """The line, cut to a window where it is long, over a caret. An empty line comes with the one above it."""
+        if not self.line_text.strip() and (above := self.source.text[: self.offset].rstrip()):
+            return Location(self.source, len(above)).excerpt().rpartition("\n")[0] + "\n  ^"
         line, at = self.line_text.replace("\t", " "), self.column - 1
         start = max(0, min(at - EXCERPT_WIDTH // 2, len(line) - EXCERPT_WIDTH))
         before, after = "…" * (start > 0), "…" * (start + EXCERPT_WIDTH < len(line))
-        return f"  {before}{line[start : start + EXCERPT_WIDTH]}{after}\n  {' ' * (len(before) + at - start)}^"
+        shown = "".join(_UNSEEN if _is_hidden(c) else c for c in line[start : start + EXCERPT_WIDTH])
+        return f"  {before}{shown}{after}\n  {' ' * (len(before) + at - start)}^"
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
@@ -56,6 +65,9 @@ class Note(NamedTuple):
         lines = [f"{self.severity}: {self.message}"]
         if self.location:
             lines = [f"{self.location}: {lines[0]}", self.location.excerpt()]
+            hidden = map(character_name, filter(_is_hidden, self.location.line_text[:10_000]))
+            if names := [name for name in dict.fromkeys(hidden) if name not in self.message]:
+                lines.append(f"note: this line has an invisible character, shown as {_UNSEEN}: {names[0]}")
         if self.hint:
             lines.append("hint: " + self.hint.replace("\n", "\n      "))
         return "\n".join(lines)
@@ -65,6 +77,8 @@ class Error(Exception):
     """The base of every error that input can cause. `str()` gives the place, the cause and a remedy."""
 
     def __init__(self, message: str, location: Location | None = None, hint: str = "") -> None:
+        if not (message.isascii() and message.isprintable()):
+            message = "".join(f"<{character_name(c)}>" if is_invisible(c) else c for c in message)
         super().__init__(message)
         self.message = message
         self.hint = hint
@@ -90,12 +104,38 @@ class Error(Exception):
         return str(self).splitlines()
 
 
+def is_invisible(character: str) -> bool:
+    """Or not to be told from a plain space."""
+    is_blank = unicodedata.name(character, "").startswith(("VARIATION SELECTOR", "HANGUL FILLER"))
+    return is_blank or not (character.isprintable() or character in "\t\n")
+
+
+def _is_hidden(character: str) -> bool:
+    """Any kind of space does for a space."""
+    return is_invisible(character) and not character.isspace()
+
+
+def character_name(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A hint with the nearest known name, or nothing."""
-    import difflib
+    likeness = partial(_likeness, word[:100])
+    nearest = max(sorted(known), key=likeness, default="")
+    return f"Did you mean `{nearest}`?" if nearest and likeness(nearest) >= _ALIKE else ""
 
-    nearest = difflib.get_close_matches(word[:100], list(known), n=1)
-    return f"Did you mean `{nearest[0]}`?" if nearest else ""
+
+def _likeness(word: str, name: str) -> float:
+    """A shared dialect or sigil counts for nothing: it would make any two names look alike."""
+    from difflib import SequenceMatcher
+
+    (prefix, typed), (other_prefix, meant) = _PREFIX.findall(word)[0], _PREFIX.findall(name)[0]
+    if prefix != other_prefix:
+        whole = SequenceMatcher(None, name, word).ratio()
+        return 1 + whole if typed == meant else whole * SequenceMatcher(None, meant, typed).ratio() ** 0.5
+    is_begun = len(typed) >= 3 and meant.startswith(typed)  # `mat` is `matmul` cut short, not `max` mistyped
+    return is_begun + SequenceMatcher(None, meant, typed).ratio()
 
 
 def count(number: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from support import SEPARATOR, mlir_each
 
 import tilefuse_nb as tfn
@@ -24,6 +25,15 @@ def read(text):
 
 def read_short_script(text):
     return ir.read_module(ir.source(text, "input"), handles={"root": ANY_OP})
+
+
+def assert_refused(reader, marked, words):
+    before = marked.partition("‸")[0].split("\n")
+    with pytest.raises(tfn.Error) as caught:
+        reader(marked.replace("‸", ""))
+    error = caught.value
+    assert (error.line, error.column) == (len(before), len(before[-1]) + 1), str(error)
+    assert [word for word in words if word not in f"{error.message} {error.hint}"] == [], str(error)
 
 
 def reprint(text):

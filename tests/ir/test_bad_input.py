@@ -1,6 +1,7 @@
 """Bad input gets an error at the right place, with its cause and its remedy. `‸` marks the place."""
 
 import pytest
+from ir_support import assert_refused
 from support import mlir_each
 
 import tilefuse_nb as tfn
@@ -85,7 +86,7 @@ INVALID_OPS = [
     (f"%r = ‸linalg.matmul {maps('m, n', 'k, n', 'm, n')} {SQUARES}", "(m, k)", "linalg.contract"),
     (f"%r = ‸linalg.contract {maps('m, k', 'm, n', 'm, n')} {SQUARES}", "only one input"),
     (f"%r = ‸linalg.fill ins(%k : i32) outs(%v : {V}) -> {V}", "from i32 to f32", "Convert first"),
-    (f"%r = ‸linalg.fill ins(%x : f32) outs(%v : {V})", "0 results", "after `->`"),
+    (f"%r = linalg.fill ins(%x : f32) outs(%v : {V})‸", "expected `->`", "types of its `outs`"),
     (f"%r = ‸linalg.transpose ins(%a : {A}) outs(%a : {A}) permutation = [0, 0]", "permutation"),
     (f"%r = ‸linalg.map {{ math.exp }} ins(%v : {V}) outs(%d : {D})", "same sizes", "tensor.cast"),
     (f"%r = ‸linalg.reduce {{ arith.addf }} ins(%a : {A}) outs(%v : {V}) dimensions = [2]", "below 2"),
@@ -112,7 +113,7 @@ INVALID_OPS = [
     ("‸call @f() : () -> ()", "has the type () -> ()"),
 ]
 INVALID = [(within(body), *words) for body, *words in INVALID_OPS] + [
-    ("func.func @f() ‸{\n  return", "never closed", "Add the missing `}`"),
+    ("func.func @f() {\n  return‸", "line 1, column 16 is never closed", "Add the missing `}`"),
     ("func.func @f() { return }\n‸}", "closes nothing"),
     ("func.func @f() -> f32 {\n  ‸return\n}", "(f32)"),
     ("‸func.func @f(%x: f32) {\n  %r = arith.negf %x : f32\n}", "func.return"),
@@ -164,15 +165,6 @@ SCRIPTS = [
     ("tile_using_for %root tile_sizes [‸1.5]", "an integer or a value"),
     ("fuse_into_containing_op %root ‸%root", "expected `into`"),
 ]
-
-
-def assert_refused(reader, marked, words):
-    before = marked.partition("‸")[0].split("\n")
-    with pytest.raises(tfn.Error) as caught:
-        reader(marked.replace("‸", ""))
-    error = caught.value
-    assert (error.line, error.column) == (len(before), len(before[-1]) + 1), str(error)
-    assert [word for word in words if word not in f"{error.message} {error.hint}"] == [], str(error)
 
 
 @pytest.mark.parametrize("case", INVALID + UNSUPPORTED, ids=lambda case: case[1])

@@ -63,12 +63,12 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
         module = Op("builtin.module", regions=[block])
         try:
             read_ops(Cursor(_pieces(text, names.in_script), names), block)
+            unwrapped = iree.unwrap(module)
+            script_spellings.settle_script(module)
+            verify(module)
         except Error as error:
             explain_slip(error, names.values)
             raise
-        unwrapped = iree.unwrap(module)
         if notes is not None:
             notes += unwrapped
-        script_spellings.settle_script(module)
-        verify(module)
         return module

@@ -24,6 +24,7 @@ from tilefuse_nb.ir.attributes import (
     spell,
     unquote,
 )
+from tilefuse_nb.ir.layout import Layout
 from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Mixed, Value
 from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_vector, parse_type
@@ -34,6 +35,7 @@ _WORDS: dict[str, Attribute] = {"true": True, "false": False, "unit": UNIT}
 _BLOB = re.compile(r'(?<![\w$.-])([\w$.-]++)"?\s*+:\s*+"0x[0-9a-fA-F]{8}([^"]*+)"')
 _CARRIED = ("affine_set", "array", "distinct", "sparse", "strided")  # builtin attributes that no op of ours reads
 _INTEGER = re.compile(r"-?(?:[0-9]{1,18}|0x[0-9a-fA-F]{1,15})")
+_UNTYPED_CONSTANT = re.compile(r"arith\.constant\s++-?\d[\w.+-]*+(?!\s*+:)")
 _ALIAS_USE = re.compile(r'"(?:[^"\\]|\\.)*+"|[#!][\w$.]++(?!<)')  # strings match too, so that they are left alone
 _GROWTH = 64  # how many times longer aliases may make a text: aliases of aliases can double it at every line
 _SUGGESTIONS = 1_000  # how many of the latest names a misspelt one is compared with
@@ -73,6 +75,10 @@ class Names:
         self._room -= characters
         if self._room < 0:
             raise Error(f"aliases make this text longer than the limit of {_GROWTH} times its written size")
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.source)
 
     @cached_property
     def resources(self) -> dict[str, str]:
@@ -145,9 +151,7 @@ class Cursor:
         return Location(self.names.source, (token or self.next).start_pos)
 
     def expected(self, wanted: str, token: Token | None = None) -> Error:
-        token = token or self.next
-        found = f"`{token.text[:40]}`" if token.text else "the end of the text"
-        return Error(f"expected {wanted}, found {found}", self.location(token))
+        return self.names.layout.expected(wanted, token or self.next)
 
     def _check_depth(self, token: Token, depth: int) -> None:
         if depth >= limits.NESTING:
@@ -212,11 +216,15 @@ class Cursor:
             raise Error(f"expected {len(values)} types, one for each operand, found {len(types)}", self.location(at))
         for value, type in zip(values, types):
             if value.type is not type and value.type != type:
-                raise Error(
-                    f"{value} has the type {value.type}, but is used here as {type}",
-                    self.location(at),
-                    f"Write {value.type} here, or change where {value} is defined.",
-                )
+                raise self._type_error(value, type, self.location(at))
+
+    def _type_error(self, value: Value, wanted: Type, at: Location) -> Error:
+        made = value.op.location if value.op else None
+        if made and not wanted.is_tensor and (bare := _UNTYPED_CONSTANT.match(self.names.layout.text, made.offset)):
+            message = f"this constant has no type, so it is {value.type}, but line {at.line} uses it as {wanted}"
+            return Error(message, self.names.layout.at(bare.end()), f"Add `: {wanted}`.")
+        hint = f"Write {value.type} here, or change where {value} is defined."
+        return Error(f"{value} has the type {value.type}, but is used here as {wanted}", at, hint)
 
     # Types
 
@@ -283,6 +291,11 @@ class Cursor:
                 return tuple([self.attribute_of(part, depth) for part in token.parts])
             case "OPEN_DICTIONARY":
                 return self._entries(token, depth)
+            case "OPEN_REGION":  # to the lexer, since it does not begin with `name =`
+                first, *rest = token.parts
+                if first.type == "WORD" and rest:
+                    raise self.expected("`=`", rest[0])
+                raise self.expected("the name of an attribute", first)
             case "TYPE":
                 return self._type_of(token)
             case "FUNCTION_TYPE":

@@ -47,7 +47,8 @@ def take_region(cursor: Cursor) -> Token:
         return cursor.take("OPEN_REGION", "a region in `{…}`")
     opening = cursor.take()  # `{}` and `{ return }` look like attributes
     words = [entry.parts[0] for entry in opening.parts]
-    return Token("OPEN_REGION", "{", opening.start_pos, [*words, Token("CLOSE_BRACE", "}", opening.start_pos)])
+    end = words[-1].start_pos + len(words[-1].text) if words else opening.start_pos
+    return Token("OPEN_REGION", "{", opening.start_pos, [*words, Token("CLOSE_BRACE", "}", end)])
 
 
 def read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
@@ -92,11 +93,19 @@ def _read_op(cursor: Cursor, block: Block) -> None:
     results = _result_names(cursor.take(), cursor) if first.type == "RESULTS" else []
     name = cursor.next
     if name.type not in ("WORD", "STRING") and name.text.partition(".")[0] not in ADVICE:
+        if name.type == "VALUE" and cursor.names.layout.begins_line(name):
+            cursor.separated(_read_name)
+            raise cursor.expected("an op after `=`" if cursor.accept("=") else "`=` and an op after the results")
         error = cursor.expected("an op, such as `%sum = arith.addf %a, %b : f32`")
         error.hint = f"The {block.last.name} before it ended here." if block.last else ""
         raise error
     at = cursor.location(cursor.take())
-    kind = _kind_of(name, cursor)
+    try:
+        kind = _kind_of(name, cursor)
+    except Error:
+        if "." not in name.text:
+            _refuse_bare_results(cursor, first, name, may_be_indented=False)
+        raise
     op = Op(kind.name, location=at)
     op.groups = {group: [] for group, _ in kind.groups}
     block.insert(op)
@@ -113,12 +122,38 @@ def _read_op(cursor: Cursor, block: Block) -> None:
         if kind.normalize:
             kind.normalize(op)
     except Error as error:
+        if not op.regions:
+            _refuse_bare_results(cursor, first, name, may_be_indented=True)
         if not op.regions and op.operands and op.name in KINDS:  # on memrefs an op may have other text
             refuse_memrefs_and_vectors(op)
-        if kind.example and not error.hint and not op.regions and error.message.startswith("expected"):
-            error.hint = "For example:\n  " + kind.example.replace("\n", "\n  ")
+        if not error.hint and not op.regions and error.message.startswith("expected"):
+            error.hint = _how_to_write(op, kind, error.message)
         error._place(at)
         raise
+
+
+def _read_name(cursor: Cursor) -> Token:
+    return cursor.take("VALUE", "a name, such as `%x`")
+
+
+def _how_to_write(op: Op, kind: OpKind, message: str) -> str:
+    if kind.example:
+        return "For example:\n  " + kind.example.replace("\n", "\n  ")
+    if op.operands and message.startswith(("expected `:`, found the end", "expected a type")):
+        types = ", ".join(f"{value} is {value.type}" for value in list(dict.fromkeys(op.operands))[:3])
+        return f"An op spells out its types: {types}."
+    return ""
+
+
+def _refuse_bare_results(cursor: Cursor, results: Token, name: Token, may_be_indented: bool) -> None:
+    """An op failed. If a line ends among its results, then what was taken for the op is the next line's."""
+    layout = cursor.names.layout
+    if layout.on_one_line(results.start_pos, name.start_pos):
+        return
+    if not (may_be_indented and layout.indent(name.start_pos) > layout.indent(results.start_pos)):
+        end = layout.end_before(layout.text.index("\n", results.start_pos))
+        wanted = {"=": "an op after `=`", ",": "a name after `,`"}.get(layout.text[end - 1], "`=`")
+        raise Error(f"expected {wanted}, found the end of the line", layout.at(end)) from None
 
 
 def is_elided(cursor: Cursor) -> bool:
@@ -139,13 +174,12 @@ def _kind_of(name: Token, cursor: Cursor) -> OpKind:
 def _refuse_leftovers(cursor: Cursor, op: Op) -> None:
     """Most of a step's text is optional, so a misplaced clause would otherwise be read as the next op."""
     after = cursor.next
-    if cursor.at_end or after.type in ("RESULTS", "STRING", "ALIAS", "LABEL") or not op.location:
+    if cursor.at_end or after.type in ("RESULTS", "STRING", "ALIAS", "LABEL"):
         return
-    if after.type == "WORD":
-        text = op.location.source.text
-        starts_line = not text[text.rfind("\n", 0, after.start_pos) + 1 : after.start_pos].strip()
-        if starts_line or "." in after.text or (kind_named(after.text, True) and cursor.after_next.text != "["):
-            return
+    if after.type in ("WORD", "VALUE") and cursor.names.layout.begins_line(after):
+        return
+    if after.type == "WORD" and ("." in after.text or (kind_named(after.text, True) and cursor.after_next.text != "[")):
+        return
     raise cursor.expected(f"the end of this `{op.name.rpartition('.')[2]}`")
 
 
@@ -154,6 +188,10 @@ def _name_results(cursor: Cursor, op: Op, names: list[str], at: Token) -> None:
         op.results = [Value(UNTYPED, "", op) for _ in names]
     if names and len(names) != len(op.results):
         message = f"has {count(len(op.results), 'result')} here, but {count(len(names), 'name')} for them"
+        if not op.results and "outs" in op.groups:
+            error = cursor.expected("`->` and the type of each result")
+            error.hint = f"The results of {op.name} have the types of its `outs`."
+            raise error
         if not op.results:
             raise invalid(op, message, "Give its result types after `->`, or remove the names.")
         raise invalid(op, message, "Give each result one name, or one name to all, as in `%r:2`.")

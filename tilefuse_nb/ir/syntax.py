@@ -8,10 +8,11 @@ from typing import Any
 
 import lark
 
-from tilefuse_nb.errors import Error, Location, Source
+from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.ir.brackets import CLOSING, missing_bracket
+from tilefuse_nb.ir.layout import Layout
 from tilefuse_nb.ir.lexer import Lexer, Token, tokenize, without_comments
 
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
 _EXPECTED = {"COMMA": "`,`", "EQUALS": "`=`", "CLOSE_BRACKET": "`]`", "CLOSE_BRACE": "`}`", "ARROW": "`->`"}
 
 
@@ -60,35 +61,44 @@ def _parser() -> lark.Lark:
 
 def parse_pieces(source: Source) -> list[Token]:
     text = without_comments(source.text)
+    end = Token("END", "", len(text))
     try:
         pieces: Any = _parser().parse(text)
     except lark.UnexpectedToken as error:
-        found = None if error.token.type == "$END" else error.token
-        raise _explain(source, text, found, error.expected) from None
-    return [*pieces, Token("END", "", len(text.rstrip()))]
+        found: Any = end if error.token.type == "$END" else error.token
+        raise _explain(Layout(source), found, error.expected) from None
+    return [*pieces, end]
 
 
-def _explain(source: Source, text: str, found: Any, expected: set[str]) -> Error:
-    if found and found.type == "UNCLOSED_STRING":
-        return Error("this string is never closed", Location(source, found.start_pos), 'End it with `"` on this line.')
-    unclosed: list[Token] = []
-    for token in tokenize(text):
-        if found and token.start_pos >= found.start_pos:
-            break
+def _explain(layout: Layout, found: Token, expected: set[str]) -> Error:
+    if found.type == "UNCLOSED_STRING":
+        return Error("this string is never closed", layout.at(found.start_pos), 'End it with `"` on this line.')
+    tokens, unclosed = list(tokenize(layout.text)), list[Token]()
+    read = [token for token in tokens if token.start_pos < found.start_pos]
+    for token in read:
         if token.type.startswith("OPEN_"):
             unclosed.append(token)
         elif token.type.startswith("CLOSE_"):
             unclosed.pop()
-    if not unclosed:
-        return Error(f"this `{found.text}` closes nothing", Location(source, found.start_pos), "Remove it.")
-    opening, opened = unclosed[-1].text, Location(source, unclosed[-1].start_pos)
-    if not found:
-        return Error(f"this `{opening}` is never closed", opened, f"Add the missing `{_CLOSING[opening]}`.")
-    return Error(
-        f"expected {_describe(expected, _CLOSING[opening])}, found `{found.text[:40]}`",
-        Location(source, found.start_pos),
-        f"This is inside the `{opening}` at line {opened.line}, column {opened.column}.",
-    )
+    if (missing := missing_bracket(layout, tokens)) and missing._location:
+        is_wrong_kind = found.type.startswith("CLOSE_") and layout.on_one_line(
+            missing._location.offset, found.start_pos
+        )
+        is_earlier = missing._location.offset <= found.start_pos
+        if not unclosed or found.type == "END" or (is_earlier and not (is_wrong_kind and _is_even(tokens))):
+            return missing
+    opening, opened = unclosed[-1].text, layout.at(unclosed[-1].start_pos)
+    if found.type == "EQUALS" and read[-1].type == "WORD" and layout.begins_line(read[-1]):
+        error = layout.expected("a value or an attribute", read[-1])  # which took the next entry's name for one
+    else:
+        error = layout.expected(_describe(expected, CLOSING[opening]), found)
+    error.hint = f"This is inside the `{opening}` at line {opened.line}, column {opened.column}."
+    return error
+
+
+def _is_even(tokens: list[Token]) -> bool:
+    """Then a bracket is mistyped, not missing."""
+    return not sum(token.type.startswith("OPEN_") - token.type.startswith("CLOSE_") for token in tokens)
 
 
 def _describe(terminals: set[str], closing: str) -> str:

@@ -116,6 +116,9 @@ def _read_forall(cursor: Cursor, op: Op) -> None:
         for word, group in (("=", "lower"), ("to", "upper"), ("step", "step")):
             cursor.expect(word)
             op.set(group, cursor.listed(Cursor.mixed))
+    if len(variables) != len(op.mixed("upper")):  # now, or else the body would be blamed for a name that is missing
+        sizes = f"{count(len(variables), 'induction variable')} and {count(len(op.mixed('upper')), 'upper bound')}"
+        raise invalid(op, f"has {sizes}", "Each variable needs one bound, as in `(%i, %j) in (4, 8)`.")
     read_block(cursor, op, [*((variable, INDEX) for variable in variables), *_read_inits(cursor, op, "shared_outs")])
 
 
