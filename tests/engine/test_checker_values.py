@@ -8,6 +8,7 @@ from engine_support import check, function
 from mlir_runner import run_with_mlir
 
 import tilefuse_nb as tfn
+from tilefuse_nb.engine import judging
 
 CASTS = ("extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "bitcast")
 SPELT = {"inf": "0x7F800000", "ninf": "0xFF800000"}
@@ -160,6 +161,9 @@ WRONG = {
     "a remainder as a mask": ("remsi(x, 8)", "andi(x, 7)", "i32"),
     "a saturation dropped": ("trunci(maxsi(minsi(x, 32767), -32768), i16)", "trunci(x, i16)", "i32"),
     "an integer division's guard": ("divsi(x, select(cmpi(eq, y, 0), 1, y))", "divsi(x, maxsi(y, 1))", "i32"),
+    "a cast with no rounding": ("fptosi(roundeven(mulf(x, 0.3)), i32)", "fptosi(mulf(x, 0.3), i32)"),
+    "a cast for a floor": ("fptosi(floor(x), i32)", "fptosi(x, i32)"),
+    "a count off by one, in bf16": ("divf(x, 256.0)", "divf(x, 255.0)", "bf16"),
 }
 
 RIGHT = {
@@ -216,6 +220,8 @@ RIGHT = {
     "wrapping waived": ("extsi(addi_nsw(x, y), i32)", "addi(extsi(x, i32), extsi(y, i32))", "i8"),
     "wrapping waived in i64": ("cmpi(sgt, addi_nsw(x, 1), x)", "cmpi(eq, x, x)", "i64"),
     "a division by -1": ("divsi(extsi(x, i32), -1)", "subi(0, extsi(x, i32))", "i16"),
+    "a cast for a trunc": ("fptosi(trunc(mulf(x, 0.3)), i32)", "fptosi(mulf(x, 0.3), i32)", "f32", "512"),
+    "a whole reciprocal in bf16": ("divf(x, 0.0073)", "mulf(x, 137.0)", "bf16", "512"),
     "a shift for a product": ("muli(x, 8)", "shli(x, 3)", "i32"),
     "clamps in another order": ("minimumf(maximumf(x, 0.0), 6.0)", "maximumf(minimumf(x, 6.0), 0.0)"),
     "a branch turned round": ("select(cmpf(olt, x, 0.5), y, z)", "select(cmpf(uge, x, 0.5), z, y)"),
@@ -261,6 +267,21 @@ def test_given_inputs_run_in_the_declared_types():
     assert finding.expected == 0.125 and np.isnan(finding.actual) and "overflows" in finding.message
     assert check(*texts, inputs=[x / 10, x, x])
     assert "all NaN" in check(texts[1], texts[1], inputs=[x, x, x]).headline
+
+
+def test_a_narrowed_sum_of_many_results_is_not_shaken_for_ever(monkeypatch):
+    def matmul(total, result):
+        lines = f"%zero = arith.constant dense<0.0> : <96x96x{total}>\n"
+        lines += f"%c = linalg.matmul ins(%a, %b : <96x512xbf16>, <512x96xbf16>) outs(%zero : <96x96x{total}>)"
+        return function(
+            "%a: <96x512xbf16>, %b: <512x96xbf16>", f"{lines} -> <96x96x{total}>\n{result}", "%r : <96x96xbf16>"
+        )
+
+    runs, execute = [], judging.execute
+    monkeypatch.setattr(judging, "execute", lambda *arguments: runs.append(1) or execute(*arguments))
+    wide = matmul("f32", "%r = arith.truncf %c : <96x96xf32> to <96x96xbf16>")
+    assert check(wide, matmul("bf16", "%r = tensor.cast %c : <96x96xbf16> to <96x96xbf16>")).status == "differs"
+    assert len(runs) < 100
 
 
 def test_a_changed_epsilon_is_shown_where_it_is_plain():

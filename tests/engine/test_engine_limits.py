@@ -10,8 +10,10 @@ from engine_support import check, function
 
 import tilefuse_nb as tfn
 from tilefuse_nb import cli, limits
+from tilefuse_nb.analysis.functions import functions_of
 from tilefuse_nb.engine import inputs, piecewise, progress
 from tilefuse_nb.engine.machine import Machine
+from tilefuse_nb.engine.pairs import Pair
 
 
 def squared(size, times=1):
@@ -135,6 +137,27 @@ def test_a_check_past_its_budget_says_so_first_with_a_value_that_does(text, scri
         wanted = {name: float(value) for name, value in re.findall(r"`(\w+)=(\de\d+)`", headline)}
         assert "operations" in tfn.check(before, after, **wanted | {"work": wanted["work"] / 2.1}).headline
     assert tfn.check(before, after, **wanted).headline == "Same values, no race, in bounds."
+
+
+def test_the_memory_that_is_asked_for_covers_a_sum_that_goes_term_by_term():
+    first = squared(40).replace("f32", "f16")
+    second = first.replace("return %r1", "%r = arith.negf %r1 : tensor<40x40xf16>\nreturn %r")
+    headline = check(first, second, memory=100).headline
+    assert "the limit is 100 bytes" in headline
+    assert check(first, second, memory=float(re.search(r"`memory=(\w+)`", headline)[1])).status == "differs"
+
+
+def test_a_trip_count_that_comes_as_an_i32_is_foreseen():
+    lines = """%n = arith.index_cast %count : i32 to index
+    %r = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> <8xf32> {
+      %z = arith.addf %y, %x : <8xf32>
+      scf.yield %z : <8xf32>
+    }"""
+    main = next(
+        iter(functions_of(tfn.parse(function("%x: <8xf32>, %count: i32", lines, "%r : <8xf32>"))._module).values())
+    )
+    pair = Pair(main, main, 2**30, 10**9)
+    assert pair.fits([(8,), 100]) and not pair.fits([(8,), 10**6])
 
 
 def test_the_command_takes_the_limits(tmp_path):

@@ -215,6 +215,13 @@ class Arithmetic:
         return self.on_data | {node for user, _, source in self.edges for node in (user, source)}
 
     @cached_property
+    def counts(self) -> bool:
+        """Whether a test may decide what a sum gets: its terms are selected, or a truth is cast to a number."""
+        terms = (source for user, _, source in self.edges if user.name.startswith("arith.add"))
+        casts = (node for node in self.on_data if node.name.startswith(_ops("ext sitofp uitofp")))
+        return any(node.type.startswith("i1 ") for node in (*terms, *casts))
+
+    @cached_property
     def guards(self) -> set[tuple[Node, tuple[float, ...]]]:
         """Each kind of comparison or clamp, and then each with the constants that it meets."""
         tests = {node for node in self.on_data if node.name.startswith(_TESTS + _EXTREMES)}

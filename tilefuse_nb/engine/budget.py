@@ -101,6 +101,8 @@ class _Count:
                 self.callees[function] = Needs(0, 0)
                 self.callees[function] = self.of_block(function.body)
             return self.callees[function]
+        if op.name.startswith("arith.index_cast") and op.operands[0] in self.values:  # a count that comes as an i32
+            self.values[op.result] = self.values[op.operands[0]]
         if op.name in LOOPS:
             return self._of_loop(op)
         if op.name == "scf.if":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -97,7 +98,19 @@ class Comparison:
         if not self.is_faint or not self.pair.contrast.differs:
             return first
         unusual = itertools.islice((trial for trial in trials if trial.is_edge), _MOST_FOR_A_PLAINER_ONE)
-        return next((other for other in self._findings(unusual) if not self.is_faint), first)
+        with suppress(CannotRun):
+            promising = filter(self._differs_plainly, unusual)
+            return next((other for other in self._findings(promising) if not self.is_faint), first)
+        return first
+
+    def _differs_plainly(self, trial: Trial) -> bool:
+        """Two runs, where to judge takes forty."""
+        wanted, found = (trial.outcome(program, self.pair.screening) for program in (FIRST, SECOND))
+        if isinstance(wanted, Fault) or isinstance(found, Fault):
+            return False
+        return any(
+            want.array.shape == got.array.shape and is_plain(want, got).any() for want, got in zip(wanted, found)
+        )
 
     def _trials(self) -> Iterator[Trial]:
         if self.settings.inputs is not None:
@@ -248,7 +261,7 @@ class Comparison:
         expected, actual = _number(want.array, element), None if got.mask()[element] else _number(got.array, element)
         message = (
             f"result {number} of @{self.name}, element {list(element)}: {_contrast(expected, actual)} "
-            f"({int(wrong.sum()):,} of {count(wrong.size, 'element')} differ)."
+            f"({int(wrong.sum()):,} of {count(wrong.size, 'element')} differ{'s' * (wrong.size == 1)})."
         )
         message = " ".join(filter(None, [message, self._circumstances(trial), cause]))
         kind = "undefined" if actual is None else "value"
@@ -284,7 +297,7 @@ class Comparison:
     def _describe(self, extents: Sequence[Extent]) -> str:
         """What was chosen for each `?` and each index argument."""
         return ", ".join(
-            f"{parameter} = {extent}" if isinstance(extent, int) else f"{parameter} {'x'.join(map(str, extent))}"
+            f"{parameter} = {extent}" if isinstance(extent, int) else f"{parameter} {_shape_in_words(extent)}"
             for parameter, extent in zip(self.before.body.arguments, extents)
             if None in parameter.type.shape or parameter.type.text == "index"
         )
@@ -318,6 +331,10 @@ class Comparison:
 
 def _name_of(function: Op) -> str:
     return next(name for name, op in functions_of(module_of(function)).items() if op is function)
+
+
+def _shape_in_words(shape: Sequence[int]) -> str:
+    return f"of length {shape[0]}" if len(shape) == 1 else "x".join(map(str, shape))
 
 
 def _number(array: Array, element: Sequence[int]) -> Any:

@@ -1,4 +1,4 @@
-"""Finding a term that was dropped from a maximum, a minimum, an `and` or an `or`.
+"""Finding a term that was dropped from a maximum, a minimum, an `and`, an `or`, a count or a product.
 
 Random inputs almost never show one: it matters only where it decides the result. So give each input element
 a random weight, and run both programs with every op adding up the weights of its operands. A result then
@@ -14,28 +14,31 @@ from functools import partial
 import numpy as np
 
 from tilefuse_nb.analysis.reductions import accumulating_loops
+from tilefuse_nb.engine.arithmetic import Arithmetic
 from tilefuse_nb.engine.data import Array, Data, Sizes
+from tilefuse_nb.engine.inputs import exactly
 from tilefuse_nb.engine.lanes import first_where
-from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.ir.dialects.scf import carried
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX, Type
 
-_CHOOSERS = ("arith.max", "arith.min", "arith.select", "arith.cmp", "arith.andi", "arith.ori")
+_CHOOSERS = ("arith.max", "arith.min", "arith.select", "arith.cmp", "arith.andi", "arith.ori", "arith.mul")
+_FEW = 4  # constants
 Weights = Sequence[Array | None]
 RunBoth = Callable[[Weights], tuple[list[Data], list[Data]]]
 
 
-def takes_extremes(module: Op) -> bool:
-    """Whether some running value is chosen from its terms, and not added up from them."""
+def may_hide_a_term(module: Op, arithmetic: Arithmetic) -> bool:
+    """Whether a running value is chosen from its terms, or adds up terms that may be 0, or is a product, which may."""
     running: list[Value] = []
     for op in module.walk():
         if op.name == "scf.for":
             running += carried(op)
         elif op.name in STRUCTURED_OPS and accumulating_loops(structure_of(op)):
             running += structure_of(op).accumulators
-    return any(user.name.startswith(_CHOOSERS) for value in running for user in value.users)
+    users = {user.name for value in running for user in value.users}
+    return any(name.startswith(_CHOOSERS) or (name.startswith("arith.add") and arithmetic.counts) for name in users)
 
 
 def suspects(
@@ -82,11 +85,16 @@ def _bisect(differ_in: Callable[[int, int], bool], size: int, from_end: bool) ->
     return start
 
 
-def standing_out(function: Op, arguments: Sequence[Array], number: int, position: int) -> Iterator[list[Array]]:
-    """Inputs in which one element is the largest, or the smallest, or the only one of its kind."""
+def standing_out(
+    function: Op, arguments: Sequence[Array], number: int, position: int, constants: Sequence[float]
+) -> Iterator[list[Array]]:
+    """Inputs in which one element is the largest, or the smallest, or the only one of its kind, or passes a test."""
     elements = [parameter.type.element for parameter in function.body.arguments]
     type = elements[number]
-    for background, spike in [(None, 100), (None, -100), *[(0, 1), (0, -1), (-1, 0)] * type.is_integer]:
+    far = max([100, *(2 * abs(constant) for constant in constants)])
+    plans: list[tuple[int | None, float]] = [(None, far), (None, -far), *[(0, 1), (0, -1), (-1, 0)] * type.is_integer]
+    plans += [(0, 0), (1, 2), *((None, constant) for constant in constants[:_FEW])]
+    for background, spike in plans:
         inputs = [
             np.full_like(array, _as_element(background, type)) if background is not None and element == type else array
             for array, element in zip(arguments, elements)
@@ -96,5 +104,5 @@ def standing_out(function: Op, arguments: Sequence[Array], number: int, position
         yield inputs
 
 
-def _as_element(number: int, type: Type) -> Array:
-    return np.asarray(number) if type.is_float else wrapped(number, type)
+def _as_element(number: float, type: Type) -> Array:
+    return np.asarray(exactly((number,), type)[0])

@@ -23,6 +23,7 @@ from tilefuse_nb.engine.shaking import Shaker, by_one_place, in_f64, in_its_type
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 _PATIENCE = 20  # shaken runs that explain nothing more. One takes a number across a near threshold half the time.
+_HARDLY_ANY = 50  # one suspect in this many: among thousands, every run explains a few by luck
 _MARGIN = 1.25
 
 
@@ -74,9 +75,10 @@ class Suspects:
                 with suppress(Fault):  # the noise may have reached an index
                     self.moved[program] = np.maximum(self.moved[program], self._movement(program, shaker))
             earlier, left = left, int((self.gaps > self.allowed).sum())
-            idle, rounds = (idle + 1) * (left == earlier), rounds + 1
+            idle, rounds = (idle + 1) * (earlier - left <= earlier // _HARDLY_ANY), rounds + 1
+            shakers = {program: shaker for program, shaker in shakers.items() if shaker.has_moved}
             is_gross = np.isfinite(self.gaps) & (self.gaps > 100 * self.allowed) & self.moved.any(0)
-            if not any(each.has_moved for each in shakers.values()) or (is_smooth and rounds > 2 and is_gross.any()):
+            if not shakers or (is_smooth and rounds > 2 and is_gross.any()):
                 return
 
     def _movement(self, program: int, shaker: Shaker) -> Array:

@@ -21,6 +21,7 @@ Rule = Callable[["Machine", Op], Sequence[Any]]
 RULES: dict[str, Rule] = {}
 STEP_COST = 20_000  # what Python's own time for one op is worth, in scalar operations
 _LEEWAY = 4
+_SCRATCH = 2**28  # bytes for the lanes that are worked on at one time, however small the tensors are
 _RAISE = "Try the schedule on smaller shapes, or raise the limit with {}."
 
 # Ops that either keep nothing of an operand's memory, or see to its ownership themselves.
@@ -203,8 +204,8 @@ class Machine:
         if needs.work > self.work:
             causes.append(f"about {needs.work:.2e} operations, and the limit is {self.work:.2e}")
             settings.append(f"`work={_rounded_up(needs.work)}`")
-        if (room := _LEEWAY * needs.memory + 8 * min(needs.memory, 2**25)) > self.memory:  # for copies on the way
-            settings.append(f"`memory={_rounded_up(room)}`")
+        if _LEEWAY * needs.memory + min(8 * needs.memory, _SCRATCH) > self.memory:  # for copies on the way
+            settings.append(f"`memory={_rounded_up(_LEEWAY * needs.memory + _SCRATCH)}`")
         return CannotRun(f"the run needs {'; it needs '.join(causes)}", hint=_RAISE.format(" and ".join(settings)))
 
     def reserve(self, shape: Sizes, rank: int) -> None:
@@ -239,6 +240,8 @@ def _rounded_up(number: float) -> str:
 
 
 def _in_units(size: int) -> str:
+    if size < 2**20:
+        return f"{size:,} bytes"
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
 
 

@@ -25,9 +25,10 @@ from tilefuse_nb.engine.scalars import signed, unsigned
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
+_EXACT_FUNCTIONS = tuple(f"math.{name}" for name in ("abs", "copysign", "clampf", "floor", "ceil", "round", "trunc"))
 _EXACT = (
     *(f"arith.{name}" for name in ("max", "min", "select", "negf", "extf", "remf", "constant", "bitcast")),
-    *(f"math.{name}" for name in ("abs", "copysign", "clampf", "floor", "ceil", "round", "trunc")),
+    *_EXACT_FUNCTIONS,
 )
 _APPROXIMATE = ("arith.constant", "arith.bitcast", "math.")  # a compiler folds the first, and expands the last
 _SUMS = ("arith.addf", "arith.subf", "math.fma")
@@ -77,7 +78,8 @@ class Shaker:
         results: Sequence[Data] = RULES[op.name](machine, op)
         broken = self._broken_promises(op, [*operands, results[0].array])
         if type.is_float:
-            is_changed = op.name.startswith(_APPROXIMATE) and machine.fact(node_of, op) in self.changed
+            may_change = op.name.startswith(_APPROXIMATE) and not op.name.startswith(_EXACT_FUNCTIONS)
+            is_changed = may_change and machine.fact(node_of, op) in self.changed
             if op.name == "linalg.softmax":
                 results = [self._softmax(op, operands[0], results[0])]
             elif is_changed or not op.name.startswith(_EXACT):
@@ -99,8 +101,8 @@ class Shaker:
                 error = error + is_ordinary * self._least_error(type)
         if is_changed:
             place = np.maximum(size, (size > 0) * FLOAT_FORMATS[type.text].least_normal) * ROUNDING[type.text]
-            if op.name == "arith.constant":  # a round number was not rounded
-                place = place * (np.frexp(size)[0] * 2 ** (FLOAT_FORMATS[type.text].fraction_bits // 2) % 1 != 0)
+            if op.name == "arith.constant":
+                place = place * ~_is_round(size, type)
             error = error + place * (1 if type.bits == 16 else 4)
         overflows = None
         if self.is_reference and op.name != "arith.constant":
@@ -220,6 +222,12 @@ def _place(error_of: Callable[[Type], float], type: Type) -> float:
 def _largest(type: Type) -> float:
     """That rounds to a finite number."""
     return FLOAT_FORMATS[type.text].largest * (1 + ROUNDING[type.text] / 8)
+
+
+def _is_round(size: Array, type: Type) -> Array:
+    """So that it was hardly rounded: it has few digits, or it is whole, and the type holds its neighbours too."""
+    bits = FLOAT_FORMATS[type.text].fraction_bits
+    return np.asarray((np.frexp(size)[0] * 2 ** (bits // 2) % 1 == 0) | ((size % 1 == 0) & (size < 2 ** (bits + 1))))
 
 
 def _has_absorbed(op: Op, operands: list[Array], total: Array) -> Array:

@@ -35,7 +35,7 @@ class Trials:
             n for n, type in enumerate(self.types) if n in addresses and type.is_integer and type.bits > 1
         ]
         self.plan = SizePlan(*pair.inlined, self.addresses)
-        self.follows_terms = extremes.takes_extremes(module_of(self.before))
+        self.follows_terms = extremes.may_hide_a_term(module_of(self.before), pair.contrast.first)
         self.too_large: list[Extents] = []
         self._works: dict[Extents, bool] = {}
         self._ranges: dict[Extents, dict[int, range]] = {}  # in which the indices of a gather must stay
@@ -196,9 +196,9 @@ class Trials:
             before, after = (execute(trial.machine(), f, trial.arguments, weights) for f in self.pair.functions)
             return before, after
 
-        expected = trial.results(FIRST)
+        expected, constants = trial.results(FIRST), self.pair.contrast.numbers
         for number, position in extremes.suspects(self.before, trial.arguments, expected, run_both, self.random):
-            for arguments in extremes.standing_out(self.before, trial.arguments, number, position):
+            for arguments in extremes.standing_out(self.before, trial.arguments, number, position, constants):
                 yield Trial(self.pair, "one term standing out", arguments, is_edge=True)
 
 
