@@ -9,6 +9,7 @@ COUNTED = "\n%e = arith.extui %is : i1 to i32\n%v = arith.addi %e, %total : i32"
 TERMS = {
     "labels that match": ("i32", "i32", 0, "%is = arith.cmpi eq, %a, %b : i32" + COUNTED),
     "floats that match": ("f32", "i32", 0, "%is = arith.cmpf oeq, %a, %b : f32" + COUNTED),
+    "all floats match": ("f32", "i1", "true", "%is = arith.cmpf oeq, %a, %b : f32\n%v = arith.andi %is, %total : i1"),
     "one value": ("f32", "i32", 0, "%k = arith.constant 2.5 : f32\n%is = arith.cmpf oeq, %a, %k : f32" + COUNTED),
     "outliers": ("f32", "i32", 0, "%k = arith.constant 1.0e3 : f32\n%is = arith.cmpf ogt, %a, %k : f32" + COUNTED),
     "a product of integers": ("i32", "i32", 1, "%v = arith.muli %a, %total : i32"),

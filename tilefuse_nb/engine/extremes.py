@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from tilefuse_nb.analysis.reductions import accumulating_loops
-from tilefuse_nb.engine.arithmetic import Arithmetic
+from tilefuse_nb.engine.arithmetic import Arithmetic, Contrast
 from tilefuse_nb.engine.data import Array, Data, Sizes
 from tilefuse_nb.engine.inputs import exactly
 from tilefuse_nb.engine.lanes import first_where
@@ -86,14 +86,15 @@ def _bisect(differ_in: Callable[[int, int], bool], size: int, from_end: bool) ->
 
 
 def standing_out(
-    function: Op, arguments: Sequence[Array], number: int, position: int, constants: Sequence[float]
+    function: Op, arguments: Sequence[Array], number: int, position: int, contrast: Contrast
 ) -> Iterator[list[Array]]:
     """Inputs in which one element is the largest, or the smallest, or the only one of its kind, or passes a test."""
     elements = [parameter.type.element for parameter in function.body.arguments]
     type = elements[number]
-    far = max([100, *(2 * abs(constant) for constant in constants)])
-    plans: list[tuple[int | None, float]] = [(None, far), (None, -far), *[(0, 1), (0, -1), (-1, 0)] * type.is_integer]
-    plans += [(0, 0), (1, 2), *((None, constant) for constant in constants[:_FEW])]
+    far = max([100, *(2 * abs(constant) for constant in contrast.numbers)])
+    plans: list[tuple[int | None, float]] = [(None, far), (None, -far), (1, 2)]
+    plans += [(0, 1), (0, -1), (-1, 0)] * (type.is_integer or contrast.has_steps)
+    plans += [(0, 0), *((None, constant) for constant in contrast.numbers[:_FEW])] * contrast.has_steps
     for background, spike in plans:
         inputs = [
             np.full_like(array, _as_element(background, type)) if background is not None and element == type else array

@@ -196,9 +196,9 @@ class Trials:
             before, after = (execute(trial.machine(), f, trial.arguments, weights) for f in self.pair.functions)
             return before, after
 
-        expected, constants = trial.results(FIRST), self.pair.contrast.numbers
+        expected, contrast = trial.results(FIRST), self.pair.contrast
         for number, position in extremes.suspects(self.before, trial.arguments, expected, run_both, self.random):
-            for arguments in extremes.standing_out(self.before, trial.arguments, number, position, constants):
+            for arguments in extremes.standing_out(self.before, trial.arguments, number, position, contrast):
                 yield Trial(self.pair, "one term standing out", arguments, is_edge=True)
 
 
