@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import pickle
 import signal
 import threading
 import time
@@ -219,8 +220,66 @@ def test_an_interrupt_keeps_the_finished_rows():
         rows = sweep(MATMUL, MISBEHAVE, {"HOW": ["well", "wrong", "interrupt", "hang"]}, executor=executor)
     assert column(rows, "status") == ["same", "differs"]
     assert rows.unfinished == [{"HOW": "interrupt"}, {"HOW": "hang"}]
-    assert repr(rows).startswith("2 points: 1 same, 1 differs, 2 more not run")
+    assert repr(rows).startswith("2 points: 1 same, 1 differs. Unfinished: of 4 points, 2 not run. To go on: ")
     assert not workers_left()
+
+
+class Stopping(ThreadPoolExecutor):
+    """Presses Stop as some point is handed to it."""
+
+    def __init__(self, should_stop):
+        super().__init__(1)
+        self.should_stop, self.given = should_stop, []
+
+    def submit(self, function, task, point):
+        if self.should_stop(task, point):
+            raise KeyboardInterrupt
+        self.given.append((point["M"], task.is_timed))
+        return super().submit(function, task, point)
+
+
+def test_an_interrupted_timed_sweep_keeps_its_points_and_goes_on_to_one_whole_table(capsys):
+    grid = {"M": [1, 2, 4, 8, 12, 14, 16], "N": 8, "K": 0}
+    with Stopping(lambda task, point: task.is_timed and point["M"] == "8") as executor:
+        rows = tfn.sweep(MATMUL, TILE, grid, time="numpy", check=False, executor=executor)
+    assert column(rows, "M") == [1, 2, 4, 8, 12, 14] and column(rows.unfinished, "M") == [8, 12, 14, 16]
+    assert [seconds > 0 for seconds in column(rows, "seconds")] == [True] * 3 + [False] * 3
+    said = capsys.readouterr().err
+    assert "1 not run and 3 not timed. To go on: `table = table.resume()`" in said and "6/7" in said
+
+    with pytest.warns(UserWarning, match=r"only the best so far.*resume\(\)"):
+        assert "4 points unfinished" in repr(rows.best())
+    heatmap, pareto = rows.heatmap(), rows.pareto()
+    assert "Best so far" in heatmap.axes[0].get_title("left") and "1 not run" in pareto.axes[0].get_title("left")
+    assert [text.get_text() for text in heatmap.axes[0].texts if "no" in text.get_text()].count("not run") == 1
+    assert all("resume()" in repr(each) for each in (heatmap, pareto, rows.front(), rows[:2]))
+
+    with Stopping(lambda task, point: task.is_timed and point["M"] == "14") as executor:
+        further = rows.resume(executor=executor, progress=False)
+    assert executor.given == [("8", True), ("12", True), ("16", False)]
+    assert column(further, "M") == grid["M"] and column(further.unfinished, "M") == [14, 16]
+    whole = further.resume(progress=False)
+    assert column(whole, "M") == grid["M"] and min(column(whole, "seconds")) > 0 and whole[:3] == rows[:3]
+    assert not whole.unfinished and "Unfinished" not in repr(whole) + repr(whole.heatmap())
+    assert len(rows) == 6 and len(rows.unfinished) == 4
+
+    stored = pickle.loads(pickle.dumps(rows))
+    with pytest.raises(tfn.Error, match="add the two tables"):
+        stored.resume()
+    more = sweep(MATMUL, TILE, stored.unfinished, time="numpy", check=False)
+    (extended := stored.copy()).extend(more)
+    for total in (stored + more, more + stored, extended):
+        assert column(total, "M") == grid["M"] and not total.unfinished and min(column(total, "seconds")) > 0
+
+
+def test_slices_and_sums_are_tables(table):
+    for rows in (table[:5] + table[5:], list(table[:5]) + table[5:], sum([table[:5], table[5:]]), table.copy()):
+        assert isinstance(rows, Table) and repr(rows) == repr(table)
+    assert table[:4].best("working_set") is table[0]
+    other = Table([{"T": 2, "status": "same", "bytes_moved": 1, "working_set": 1, "seconds": 0.5, "message": ""}])
+    both = table + other
+    assert both.best() is both.best("bytes_moved") is other[0] and "T=2" in repr(both.heatmap("bytes_moved"))
+    assert repr(both).splitlines()[1].split()[:5] == ["M", "N", "K", "T", "status"]
 
 
 def test_a_process_pool_outlives_a_crash():

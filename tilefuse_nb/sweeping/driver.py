@@ -10,8 +10,8 @@ import threading
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NamedTuple
 
 from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program
@@ -23,12 +23,13 @@ from tilefuse_nb.placeholders import names_in, spelled
 from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
 from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Job, Row
 from tilefuse_nb.sweeping.packing import pack, packed_definitions
-from tilefuse_nb.sweeping.table import Table
+from tilefuse_nb.sweeping.remainder import Pending, Remainder
+from tilefuse_nb.sweeping.table import Table, announced
 from tilefuse_nb.sweeping.workers import Task, end_sweep, run_point
 from tilefuse_nb.timing import SIMULATED
 
 IN_FLIGHT = 256  # points that the executor knows of at once; each carries the program
-TIMED_BATCH = 16  # points judged together, and then timed one by one, so that an interrupt leaves some times
+TIMED_BATCH = 16  # the most points that are judged together, and then timed one by one
 
 
 def sweep(
@@ -49,53 +50,73 @@ def sweep(
 
     `grid` is `{"M": [16, 32], "N": [8, 64]}` for every combination, or a list of dicts for some. `program` may be
     MLIR text with placeholders too. `time` names a backend to measure on, one point at a time.
-    A point that is refused, crashes or outlasts `timeout` seconds is a row. An interrupt returns the finished rows.
+    A point that is refused, crashes or outlasts `timeout` seconds is a row.
+    An interrupt returns the rows so far, and their `resume()` goes on.
     """
-    _expect_options(program, script, time, timeout, executor)
+    _expect_options(program, script, time, timeout)
     points, text = points_of(grid), program if isinstance(program, str) else ""
     expect_names(points, names_in(Source(text, "<program>")) + names_in(Source(script, "<script>")), COLUMNS)
     if isinstance(program, Program):
         choose_function(program._module, function)
     lineage = program._lineage if isinstance(program, Program) else program
     job = Job(lineage, script, packed_definitions(text + script), force, check, time, function, sizes)
-    task, rows = Task(uuid.uuid4().hex, pack(job), False, timeout), dict[int, Row]()
+    whole = _Sweep(pack(job), bool(time), timeout, _caption(program, check, time))
+    return announced(whole.run([Pending(point) for point in points], executor, progress))
 
-    with ExitStack() as stack:
-        executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
-        stack.callback(end_sweep, task.sweep)
-        quiet: dict[str, Any] = {} if progress else {"disable": True}  # `disable=False` would overrule TQDM_DISABLE
-        bar = stack.enter_context(progress_bar(total=len(points), unit=" points", **quiet))
-        try:
-            for number, row in stack.enter_context(closing(_rows(executor, task, points, bool(time)))):
-                rows[number] = row
-                bar.update()
-        except KeyboardInterrupt:
-            print(f"Interrupted after {len(rows):,} of {len(points):,} points.", file=sys.stderr)
-    unfinished = [point for n, point in enumerate(points) if n not in rows]
-    return Table([row for _, row in sorted(rows.items())], unfinished, _caption(program, check, time))
+
+class _Sweep(NamedTuple):
+    job: bytes
+    times: bool
+    timeout: float
+    caption: str
+
+    def run(self, pending: Sequence[Pending], executor: Executor | None, progress: bool) -> Table:
+        _expect_executor(executor)
+        task, points = Task(uuid.uuid4().hex, self.job, False, self.timeout), [each.point for each in pending]
+        rows = {number: each.judged for number, each in enumerate(pending) if each.judged}
+        finished, timed = set[int](), 0
+        with suppress(KeyboardInterrupt), ExitStack() as stack:
+            executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
+            stack.callback(end_sweep, task.sweep)
+            quiet: dict[str, Any] = {} if progress else {"disable": True}  # `False` would overrule TQDM_DISABLE
+            bar = stack.enter_context(progress_bar(total=len(points), initial=len(rows), unit=" points", **quiet))
+            for number, row, is_final in stack.enter_context(closing(self._rows(executor, task, pending))):
+                is_new, rows[number] = number not in rows, row
+                finished.update([number] * is_final)
+                if is_new:
+                    bar.update()
+                else:
+                    bar.set_postfix_str(f"{(timed := timed + 1):,} timed")
+        rest = [Pending(point, self.run, rows.get(n)) for n, point in enumerate(points) if n not in finished]
+        return Table([row for _, row in sorted(rows.items())], Remainder(rest, points if rest else ()), [self.caption])
+
+    def _rows(self, executor: Executor, task: Task, pending: Sequence[Pending]) -> Generator[tuple[int, Row, bool]]:
+        """Each point's number and row, and whether that is final. While a point is timed, the executor has no other."""
+        figures = dict.fromkeys((*COSTS, "seconds") if self.times else COSTS, math.nan)
+        for batch in _batches(len(pending)) if self.times else [range(len(pending))]:
+            to_time = {number: row for number in batch if (row := pending[number].judged)}
+            for number, judged in _results(executor, task, [(n, pending[n].point) for n in batch if n not in to_time]):
+                row = {**pending[number].point, "status": "", **figures, "message": "", **judged}
+                if self.times and row["status"] in USABLE:
+                    to_time[number] = row
+                yield number, row, number not in to_time
+            for number, row in sorted(to_time.items()):
+                ((_, timed),) = _results(executor, task._replace(is_timed=True), [(number, pending[number].point)])
+                yield number, {**row, **timed, "message": f"{row['message']}\n{timed['message']}".strip()}, True
+
+
+def _batches(points: int) -> Iterator[range]:
+    """They start small, so that the first times come soon."""
+    start, size = 0, 2
+    while start < points:
+        yield range(start, min(start + size, points))
+        start, size = start + size, min(2 * size, TIMED_BATCH)
 
 
 def _caption(program: Program | str, checks: bool, backend: str | None) -> str:
     scripts = len(program._lineage) if isinstance(program, Program) else 1
     against = f" Checks compare with the original program, {count(scripts, 'script')} earlier."
     return (against * checks + SIMULATED * (backend == "cuda-sim")).strip()
-
-
-def _rows(executor: Executor, task: Task, points: Sequence[Point], times: bool) -> Generator[tuple[int, Row]]:
-    """Each point's number and row, as it is finished. While a point is timed, the executor has no other."""
-    blank = {"status": "", **dict.fromkeys((*COSTS, "seconds") if times else COSTS, math.nan), "message": ""}
-    size = TIMED_BATCH if times else len(points)
-    for start in range(0, len(points), size):
-        to_time = {}
-        for number, judged in _results(executor, task, enumerate(points[start : start + size], start)):
-            row = {**points[number], **blank, **judged}
-            if times and row["status"] in USABLE:
-                to_time[number] = row
-            else:
-                yield number, row
-        for number, row in sorted(to_time.items()):
-            ((_, timed),) = _results(executor, task._replace(is_timed=True), [(number, points[number])])
-            yield number, {**row, **timed, "message": f"{row['message']}\n{timed['message']}".strip()}
 
 
 def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]) -> Iterator[tuple[int, Row]]:
@@ -134,7 +155,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _expect_options(program: Any, script: Any, time: Any, timeout: Any, executor: Any) -> None:
+def _expect_options(program: Any, script: Any, time: Any, timeout: Any) -> None:
     if not isinstance(program, Program | str):
         raise Error(f"sweep takes a program or its text, not a {type(program).__name__}")
     if not isinstance(script, str):
@@ -145,6 +166,9 @@ def _expect_options(program: Any, script: Any, time: Any, timeout: Any, executor
         expect_backend(time)
     if not isinstance(timeout, int | float) or not 0 < timeout < threading.TIMEOUT_MAX:
         raise Error(f"`timeout` must be a positive number of seconds, not {timeout!r}")
+
+
+def _expect_executor(executor: Any) -> None:
     if executor is not None and not isinstance(executor, Executor):
         hint = "For Dask, pass `client.get_executor()`."
         raise Error(f"`executor` must be a concurrent.futures.Executor, not a {type(executor).__name__}", hint=hint)

@@ -39,9 +39,16 @@ class Plot(Picture):
 
 
 def heatmap(
-    rows: Sequence[Row], best: Sequence[Row], remedy: str, column: str, x: str, y: str | None, others: Sequence[str]
+    rows: Sequence[Row],
+    best: Sequence[Row],
+    remedy: str,
+    gaps: str,
+    column: str,
+    x: str,
+    y: str | None,
+    others: Sequence[str],
 ) -> Plot:
-    """If several rows are `best`, `remedy` says what would tell them apart."""
+    """If several rows are `best`, `remedy` says what would tell them apart. `gaps` says which points are missing."""
     across, down = _places(rows, x), _places(rows, y)
     cells: dict[tuple[int, int], Row] = {}
     for row in sorted(rows, key=lambda row: badness(row, column) if is_usable(row, column) else math.inf):
@@ -51,7 +58,7 @@ def heatmap(
         values[place] = row[column] if is_usable(row, column) else math.nan
 
     is_tie = len(best) > 1
-    size = min(max(2.2 + 0.8 * len(across), 5.5), 11), min(1.4 + 0.5 * len(down), 7.5) + 0.6 * is_tie
+    size = min(max(2.2 + 0.8 * len(across), 5.5), 11), min(1.4 + 0.5 * len(down), 7.5) + 0.6 * is_tie + 0.4 * bool(gaps)
     plot = Plot(figsize=size, layout="constrained", facecolor="white")
     axes, is_wide = plot.add_subplot(), _is_wide(values[~np.isnan(values)].tolist())
     colours = colormaps["viridis" if column == "intensity" else "viridis_r"].with_extremes(bad="white")
@@ -63,14 +70,14 @@ def heatmap(
         axis.set_label_text(name or "")
 
     for (up, along), row in cells.items():
-        corner, text, ink = (along - 0.5, up - 0.5), _amount(row[column], column), "black"
+        corner, text, ink = (along - 0.5, up - 0.5), _amount(row.get(column, math.nan), column), "black"
         if not is_usable(row, column):
             axes.add_patch(Rectangle(corner, 1, 1, facecolor="#f3f3f3", edgecolor="#d0d0d0", hatch="//", linewidth=0))
-            text = "no figure" if is_usable(row) else row["status"]
+            text = row["status"] if not is_usable(row) else "not timed" if column == "seconds" else "no figure"
         elif colours(image.norm(row[column]))[1] < 0.6:  # in viridis, little green means dark
             ink = "white"
         if is_usable(row, column) and row[column] == best[0][column]:
-            line: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if is_tie else {"linewidth": 2.5}
+            line: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if is_tie or gaps else {"linewidth": 2.5}
             axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor=ACCENT, clip_on=False, zorder=3, **line))
         if max(values.shape) <= LABELLED_CELLS:
             axes.text(along, up, text, ha="center", va="center", size=8.5, color=ink)
@@ -78,16 +85,17 @@ def heatmap(
     names = [name for name in (y, x) if name]
     title = column + (f", the best over {', '.join(others)}" if others else "")
     amount = _amount(best[0][column], column)
-    outcome = f"Best: {amount} at {point_of(best[0], [*names, *others])}."
+    outcome = f"Best{' so far' * bool(gaps)}: {amount} at {point_of(best[0], [*names, *others])}."
     if is_tie:
         outcome = f"{len(best):,} points tie at {amount}, so {column} cannot tell them apart. {remedy}"
+    outcome = f"{outcome} {gaps}".strip()
     lines = textwrap.wrap(outcome.replace("`", ""), int(size[0] * 11))
     axes.set_title("\n".join([title, *lines]), size=10, loc="left", parse_math=False)
     plot.facts = f"Heat map of {title}, by {' and '.join(names)}. {outcome}"
     return plot
 
 
-def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Sequence[str]) -> Plot:
+def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Sequence[str], gaps: str) -> Plot:
     plot = Plot(figsize=(7.5, 4.6), layout="constrained", facecolor="white")
     axes = plot.add_subplot(xlabel=x, ylabel=y)
     axes.scatter([row[x] for row in rows], [row[y] for row in rows], s=16, color="#a8a8a8", label="beaten")
@@ -101,7 +109,8 @@ def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Seq
     axes.grid(color="#ececec")
     axes.set_axisbelow(True)
     axes.legend(fontsize=9)
-    axes.set_title(f"{len(front):,} of {count(len(rows), 'point')} on the front", size=10, loc="left")
+    title = f"{len(front):,} of {count(len(rows), 'point')} on the front" + f" so far\n{gaps}" * bool(gaps)
+    axes.set_title(title.replace("`", ""), size=10, loc="left")
 
     # Names go on the side of the front where no point can be, and one that would touch another is left out.
     side = 1 if x == "intensity" else -1
@@ -123,16 +132,17 @@ def pareto(rows: Sequence[Row], front: Sequence[Row], x: str, y: str, names: Seq
 
     lines = (f"  {point_of(row, names)}: {_amount(row[x], x)}, {_amount(row[y], y)}" for row in front)
     plot.facts = "\n".join([f"Pareto front of {x} and {y}: {len(front):,} of {count(len(rows), 'point')}", *lines])
+    plot.facts += f"\n{gaps}" * bool(gaps)
     return plot
 
 
 def _label(row: Row, name: str | None) -> str:
-    return str(row[name]) if name else ""
+    return str(row.get(name, "")) if name else ""
 
 
 def _places(rows: Sequence[Row], name: str | None) -> dict[str, int]:
     """Numbers go in order of size, and other values in the order of the grid."""
-    if name and all(isinstance(row[name], int | float | np.number) for row in rows):
+    if name and all(isinstance(row.get(name), int | float | np.number) for row in rows):
         rows = sorted(rows, key=lambda row: row[name])
     return {label: n for n, label in enumerate(dict.fromkeys(_label(row, name) for row in rows))}
 
