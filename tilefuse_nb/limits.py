@@ -10,6 +10,8 @@ UNROLLED_OPS = 50_000
 HANDLE_ENTRIES = 1_000_000
 SCRIPT_STEPS = 200_000
 SWEEP_POINTS = 100_000
+COMPILE_SECONDS = 60
+CACHE_BYTES = 128 * 2**20  # of compiled code
 
 # Defaults; a run or a check can be given others.
 RUN_MEMORY = 4 * 2**30  # bytes

@@ -1,6 +1,7 @@
 """Compiles random programs under random schedules, and compares each kernel with NumPy on the original.
 
 python tests/codegen/backend_campaign.py --cases 2000 --seed 0 [--gpu-schedules | --regions] [--backend cpu] [--show N]
+CXX=clang++ python tests/codegen/backend_campaign.py --backend cpu
 pytest --record-programs FOLDER && python tests/codegen/backend_campaign.py --recorded FOLDER
 """
 
@@ -24,6 +25,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb.ir.dialects.gpu import is_mapped_to
 
 AGREES, REFUSED, UNDECIDED, WRONG = "agrees", "refused", "cannot tell", "wrong"
+ROWS = (*[None] * 6, 11, 17, 19, 33, 35, 67)  # some are long enough for several vectors and a rest
 
 
 def is_inside(op, unit):
@@ -88,7 +90,8 @@ def random_case(name, is_for_gpu, has_regions=False):
     """A program, what a schedule makes of it, and inputs. Steps that are refused are left out."""
     source = random.Random(name)
     schedule = gpu_schedule if is_for_gpu else steps.random_schedule
-    payload, next_step = region_case(source) if has_regions else (random_payload(source), schedule(source))
+    row = None if is_for_gpu or has_regions else source.choice(ROWS)
+    payload, next_step = region_case(source) if has_regions else (random_payload(source, row), schedule(source))
     original = program = tfn.parse(payload.text)
     while step := next_step(program):
         with suppress(tfn.Error):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import require
 
@@ -50,3 +51,14 @@ def under_address_sanitizer(script):
     }
     command = [sys.executable, "-c", f"import os; del os.environ['LD_PRELOAD']\n{script}"]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+
+
+def use_compiler(monkeypatch, folder, first_line):
+    """The real one, behind a line of shell."""
+    require("c++")
+    (folder / "compiler").write_text(f'{first_line}\nexec c++ "$@"\n')
+    monkeypatch.setenv("CXX", f"sh '{folder}/compiler'")
+
+
+def whole(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)

@@ -6,6 +6,12 @@ from tilefuse_nb.codegen import cuda
 from tilefuse_nb.codegen.resources import ptx
 
 
+@pytest.fixture(params=["g++", "clang++"])
+def compiler(request, monkeypatch):
+    monkeypatch.setenv("CXX", require(request.param))
+    return request.param
+
+
 @pytest.fixture(params=["cpu", "cuda-sim", "cuda"])
 def backend(request, monkeypatch):
     """Each compiled backend. Whatever the simulator runs must also pass NVIDIA's own compiler."""

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from backend_campaign import AGREES, WRONG, outcome, random_case
-from backend_support import shipped, under_address_sanitizer
+from backend_support import shipped, under_address_sanitizer, whole
 from numpy.testing import assert_array_equal
 from support import require
 
@@ -49,10 +49,6 @@ func.func @f(%x: tensor<?xf32>, %at: tensor<3xindex>, %n: index, %scale: f16) ->
   }
   return %picked, %sum, %sums : tensor<3xf32>, f32, tensor<?xf32>
 }"""
-
-
-def whole(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
 
 
 @pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("bf16", ml_dtypes.bfloat16), ("i8", np.int8)])
@@ -139,7 +135,8 @@ def test_names_and_strings_never_become_code(backend):
         "%a-b$c",
         "%error",
         "%smaller",
-        "%memory",
+        "%runtime",
+        "%lane",
         "%floatx8",
         "%INFINITY",
         "%results",
@@ -150,7 +147,7 @@ def test_names_and_strings_never_become_code(backend):
       {" ".join(sums)}
       return {names[-1]} : tensor<4xf32> }}"""
     kernel = tfn.parse(text).compile(backend)
-    assert_array_equal(kernel(whole(4), True), whole(4) * 2**9)
+    assert_array_equal(kernel(whole(4), True), whole(4) * 2**10)
     with pytest.raises(tfn.Error, match="#error"):
         kernel(whole(4), False)
 

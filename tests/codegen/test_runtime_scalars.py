@@ -110,13 +110,16 @@ class Cases:
     def room(self):
         return np.zeros((len(self.results), self.inputs[0].size), np.int64)
 
-    @cache  # noqa: B019
-    def expected(self):
+    def program(self):
         lines = [f"%r{n}:{len(op.results)} = {text}" for n, (text, op) in enumerate(self.ops.items())]
         names = ", ".join(f"%r{n}#{k}" for n, op in enumerate(self.ops.values()) for k, _ in enumerate(op.results))
         types = ", ".join(str(result.type) for *_, result in self.results)
         body = "\n".join([*lines, f"return {names} : {types}"])
-        return tfn.parse(f"func.func @main({header(self.type)}) -> ({types}) {{ {body} }}").run(*self.inputs)
+        return tfn.parse(f"func.func @main({header(self.type)}) -> ({types}) {{ {body} }}")
+
+    @cache  # noqa: B019
+    def expected(self):
+        return self.program().run(*self.inputs)
 
     def check(self, out):
         a, b = self.inputs[:2]
@@ -166,12 +169,11 @@ def test_every_op_has_a_case(cases):
     assert {op.name for each in cases for op in each.ops.values()} == set(OPS)
 
 
-def test_ops_on_the_cpu(cases):
-    library = toolchain.build(whole_source(cases, cuda=False), [*toolchain.CPU_FLAGS, "-ffp-contract=off"])
+def test_ops_on_the_cpu(cases, compiler):
+    """The inputs are repeated so far that all of them fall in whole vectors."""
     for each in cases:
-        out = each.room()
-        library[f"on_{each.type}"](*(ctypes.c_void_p(x.ctypes.data) for x in [*each.inputs, out]))
-        each.check(out)
+        kernel, size = each.program().compile("cpu"), each.inputs[0].size
+        each.check(kernel(*(np.resize(x, size + 64) for x in each.inputs)))
 
 
 def test_ops_in_the_simulator_have_no_undefined_behaviour(cases, monkeypatch, capfd):

@@ -1,15 +1,22 @@
 """Building with the system's compiler, and the cache."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
+from backend_support import use_compiler
 from support import require
 
 import tilefuse_nb as tfn
-from tilefuse_nb.codegen.toolchain import CPU_FLAGS, build
+from tilefuse_nb import limits
+from tilefuse_nb.codegen.toolchain import build
 
 SOURCE = 'extern "C" int answer() { return ANSWER; }'
 
@@ -20,12 +27,6 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a cache"))
     monkeypatch.setenv("CXXFLAGS", "-DANSWER=42")
     return tmp_path / "a cache" / "tilefuse-nb"
-
-
-def use_compiler(monkeypatch, folder, first_line):
-    """The real one, behind a line of shell."""
-    (folder / "compiler").write_text(f'{first_line}\nexec c++ "$@"\n')
-    monkeypatch.setenv("CXX", f"sh '{folder}/compiler'")
 
 
 def test_only_a_new_source_or_new_flags_compile_again(monkeypatch, tmp_path):
@@ -62,23 +63,10 @@ def test_a_damaged_file_is_built_again(cache, monkeypatch, tmp_path, kept):
     assert build(SOURCE, []).answer() == 42
 
 
-def test_openmp_gives_threads():
-    source = (
-        'extern "C" int count() { int n = 0;\n#pragma omp parallel num_threads(3) reduction(+: n)\n++n; return n; }'
-    )
-    assert build(source, CPU_FLAGS).count() == 3
-
-
 def test_no_compiler(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", str(tmp_path / "nothing"))
     with pytest.raises(tfn.Error, match=r"(?s)no C\+\+ compiler.*apt install g\+\+.*`numpy` backend works"):
         build(SOURCE, [])
-
-
-def test_no_openmp(monkeypatch, tmp_path):
-    use_compiler(monkeypatch, tmp_path, 'case "$*" in *-fopenmp*) exit 1;; esac')
-    with pytest.raises(tfn.Error, match=r"(?s)has no OpenMP.*libomp.*`numpy` backend works"):
-        build(SOURCE, CPU_FLAGS)
 
 
 @pytest.mark.parametrize(
@@ -94,3 +82,39 @@ def test_a_cache_that_cannot_be_written(cache):
     cache.parent.write_text("a file")
     with pytest.raises(tfn.Error, match="XDG_CACHE_HOME"):
         build(SOURCE, [])
+
+
+def test_the_cache_drops_what_has_gone_unused_for_longest(cache, monkeypatch):
+    def library_of(number):
+        return os.path.basename(build(f"{SOURCE} // {number}", [])._name)
+
+    first, second = library_of(1), library_of(2)
+    (cache / "left by a crash").mkdir()
+    for age, name in enumerate([second, first, "left by a crash"], 1):
+        os.utime(cache / name, (time.time() - age * 2000,) * 2)
+    monkeypatch.setattr(limits, "CACHE_BYTES", 2.5 * (cache / first).stat().st_size)
+    assert {library_of(1), library_of(3)} == set(os.listdir(cache))
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True], ids=["runs away", "is interrupted"])
+def test_a_compile_is_ended_with_its_children(cache, monkeypatch, tmp_path, is_interrupted):
+    pid = tmp_path / "pid"
+    use_compiler(monkeypatch, tmp_path, f"case \"$*\" in *' -o '*) sh -c 'sleep 600 & echo $! > {pid}; wait';; esac")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def interrupt():
+        while not pid.exists() or not pid.read_text():
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    if is_interrupted:
+        threading.Thread(target=interrupt, daemon=True).start()
+    else:
+        monkeypatch.setattr(limits, "COMPILE_SECONDS", 2)
+    with pytest.raises(KeyboardInterrupt) if is_interrupted else pytest.raises(tfn.Error, match="after 2 seconds"):
+        build(SOURCE, [])
+    with suppress(psutil.NoSuchProcess):
+        grandchild = psutil.Process(int(pid.read_text()))
+        while grandchild.status() != psutil.STATUS_ZOMBIE:  # a signal takes a moment
+            assert time.time() < grandchild.create_time() + 60
+    assert not list(cache.glob("*")) and not list(tmp_path.glob("tilefuse-*"))

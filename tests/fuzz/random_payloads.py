@@ -337,10 +337,12 @@ def add_op(b, x, makers):
     return named_elementwise(b, x)
 
 
-def random_payload(random):
+def random_payload(random, row=None):
+    """`row` is the length of the first argument's last dimension."""
     b = Builder(random)
     dims = [b.new_dim() for _ in range(random.choice([1, 2, 2, 2, 2, 3, 3, 4]))]
-    x = b.argument([dim._replace(size=min(dim.size, 16 - 3 * len(dims))) for dim in dims])
+    dims = [dim._replace(size=min(dim.size, 16 - 3 * len(dims))) for dim in dims]
+    x = b.argument([*dims[:-1][:2], dims[-1]._replace(size=row)] if row else dims)
     if b.chance(0.1):
         x = b.fill(x.dims)
     leaves, count = [], random.choice([1, 2, 2, 3, 3, 3, 4, 5])

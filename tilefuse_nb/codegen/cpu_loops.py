@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple
+from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, static_bound
 from tilefuse_nb.codegen import registers
-from tilefuse_nb.codegen.footprints import stride_of
+from tilefuse_nb.codegen.cpu_target import VectorUnit
+from tilefuse_nb.codegen.simd import lanes_for, mark_simd_loops
+from tilefuse_nb.codegen.simd_reductions import reduction_along, with_simd_reductions
 from tilefuse_nb.codegen.statements import (
     Allocate,
     Body,
@@ -18,27 +20,26 @@ from tilefuse_nb.codegen.statements import (
     Loop,
     Name,
     Parallel,
-    Require,
+    Poll,
     Statement,
     Store,
     accesses_in,
     bodies,
-    defined_in,
-    holds,
+    counters_of,
+    nested,
     rewritten,
     substituted,
     walk,
     written_in,
 )
-from tilefuse_nb.codegen.toolchain import VectorUnit
 from tilefuse_nb.ir import index
 
 _REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
 _STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
 _CACHED_BYTES = 64 * 1024
 _PAGE, _WAYS = 4096, 8  # the first cache holds so many lines that lie a page apart
-_ON_VECTORS = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf", "arith.negf")
 _MOST_UNROLLED = 32  # copies of a loop's body
+_BETWEEN_POLLS = 10**6  # statements
 
 
 def _fits(elements: int, buffer: Buffer) -> bool:
@@ -53,31 +54,51 @@ def _outermost_foralls(body: Body) -> Iterator[Statement]:
             yield statement
 
 
-def _unroll_around_vectors(body: Body) -> int | None:
-    """Unroll the small loops of an op, but not the one that is to be SIMD. Returns the copies that this makes."""
-    copies: int | None = 1
+def _in_own_order(op: Statement, unit: VectorUnit) -> Body:
+    """A small result is a register tile only if sweeping it at each step of the reduction pays.
+
+    It does in vectors. In scalars it does for a few rows, unless their reductions gain more from vectors of their own.
+    """
+    if not isinstance(op, Parallel) or not op.counters or not op.reducing:
+        return [op]
+    if lanes_for(op.counters[-1], op.body, unit.bytes) > 1:
+        return [op]
+    used = [
+        index.variables(access.address) for access, _ in accesses_in(op.body) if access.buffer not in written_in([op])
+    ]
+    rows = [registers.most_trips(counter.trips for counter in op.counters if counter in each) for each in used]
+    reduction = reduction_along(op.reducing[-1], op.body, unit.bytes)
+    if all(count and count <= _WAYS for count in rows) and not (reduction and reduction.gains_much):
+        return [op]
+    return nested(sorted([*op.counters, *op.reducing], key=lambda c: c.serial), op.body, op.counters, op.op)
+
+
+def _unroll_register_tiles(body: Body) -> float:
+    """Registers have no addresses, so unroll the loops that index them. Returns the copies that this makes."""
+    copies = 1.0
     for statement in body:
-        inner = [_unroll_around_vectors(nested) for nested in bodies(statement)]
-        made = None if None in inner else max([1, *filter(None, inner)])
-        if isinstance(statement, Loop) and statement.lanes > 1:
-            made = statement.unrolled
-        elif isinstance(statement, Loop) and not is_simd(statement):
-            trips, is_the_users = statement.counter.trips, statement.op and statement.op.name.startswith("scf.")
-            made = made * trips if made and isinstance(trips, int) and not is_the_users else None
-            made = made if made and made <= _MOST_UNROLLED else None
-            statement.unrolled = trips if made and isinstance(trips, int) else 0
-        copies = max(copies, made) if copies and made else None
+        made = max(map(_unroll_register_tiles, bodies(statement)), default=1)
+        if isinstance(statement, Loop):
+            addresses = [access.address for access, _ in accesses_in([statement]) if access.buffer.is_in_registers]
+            trips = static_bound(statement.counter.trips) if statement.counter in index.variables(*addresses) else None
+            if trips and (statement.lanes > 1 or trips == statement.counter.trips):
+                made *= trips // statement.lanes + (trips % statement.lanes).bit_count()
+                statement.unrolled = trips if made <= _MOST_UNROLLED else 0
+        copies = max(copies, made)
     return copies
 
 
-def is_simd(loop: Loop) -> bool:
-    """The innermost parallel loop of an op. Each lane runs any reduction inside it for itself."""
-    is_innermost = not any(isinstance(inner, Loop) and inner.is_elementwise for inner in walk(loop.body))
-    return loop.is_elementwise and is_innermost and not may_throw(loop.body)
-
-
-def may_throw(body: Body) -> bool:
-    return holds(body, Require) or any(isinstance(s, Allocate) and s.buffer.space != "local" for s in walk(body))
+def _add_polls(body: Body) -> float:
+    """To each loop that may run for long. Returns how many statements the body may run."""
+    total = 0.0
+    for statement in body:
+        work = 1 + sum(map(_add_polls, bodies(statement)))
+        for counter in counters_of(statement):
+            work *= math.inf if (trips := static_bound(counter.trips)) is None else max(trips, 1)
+        if isinstance(statement, Loop) and work > _BETWEEN_POLLS:
+            statement.body.insert(0, Poll())
+        total += work
+    return total
 
 
 def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
@@ -110,31 +131,6 @@ def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
     return [Loop(strip, [loop], is_elementwise=True)]
 
 
-def _lanes(row: Loop, unit: VectorUnit) -> int:
-    """A row of a register tile is written in vectors: compilers that vectorise it themselves leave it in memory."""
-    accesses, length = [access for access, _ in accesses_in(row.body)], row.counter.upper
-    if not row.is_elementwise or not isinstance(length, int) or not any(a.buffer.is_in_registers for a in accesses):
-        return 1
-    element, changing = accesses[0].buffer.element, defined_in(row.body)
-
-    def has_vector_form(statement: Statement) -> bool:
-        if not isinstance(statement, Load | Store):
-            return (
-                isinstance(statement, Compute)
-                and statement.op.name in _ON_VECTORS
-                and statement.op.result.type.element == element
-            )
-        strides = (1,) if isinstance(statement, Store) else (0, 1)
-        is_regular = stride_of(statement.address, row.counter) in strides and changing.isdisjoint(
-            index.variables(statement.address)
-        )
-        return is_regular and statement.buffer.element == element
-
-    if element.text not in ("f32", "f64") or not all(map(has_vector_form, row.body)) or not length:
-        return 1
-    return math.gcd(length, unit.bytes // accesses[0].buffer.itemsize)
-
-
 def _without_set_conflicts(body: Body, room: int) -> Body:
     """Rows that lie a multiple of 4 KB apart share one cache set, and evict one another however small the tile is.
 
@@ -165,7 +161,8 @@ def _conflicts(tile: registers.Tile, buffer: Buffer) -> bool:
 
 
 def arrange(function: Function, unit: VectorUnit) -> None:
-    body, stack = registers.in_order(function.body, _fits, {*_outermost_foralls(function.body)}), 0
+    body, stack = rewritten(function.body, lambda statement: _in_own_order(statement, unit)), 0
+    body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
     for temporary in walk(body):
         if isinstance(temporary, Allocate) and temporary.buffer not in function.results:
             size = temporary.buffer.size
@@ -173,8 +170,9 @@ def arrange(function: Function, unit: VectorUnit) -> None:
                 temporary.buffer.space, stack = "local", stack + size * temporary.buffer.itemsize
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
-    function.body = registers.keep_in_registers(body, _fits)
-    for loop in walk(function.body):
-        if isinstance(loop, Loop) and (lanes := _lanes(loop, unit)) > 1:
-            loop.lanes, loop.unrolled = lanes, index.constant_of(loop.counter.upper) // lanes
-    _unroll_around_vectors(function.body)
+    body = registers.keep_in_registers(body, _fits)
+    mark_simd_loops(body, unit.bytes)
+    function.body = with_simd_reductions(body, unit.bytes)
+    mark_simd_loops(function.body, unit.bytes)
+    _unroll_register_tiles(function.body)
+    _add_polls(function.body)

@@ -175,21 +175,3 @@ template <class T> inline T upper_product(T a, T b) {
 inline void note_fault(int* error, int number) {
   if (*error == 0) *error = number;
 }
-
-// Asks Python for memory, which lasts until the function returns. The size is a double, so that it cannot overflow.
-template <class T> inline T* allocate(void* (*memory)(double), double elements) {
-  if (void* start = memory(elements * sizeof(T))) return static_cast<T*>(start);
-  throw -1;
-}
-
-// Memory that lasts until the closing brace.
-template <class T> struct Temporary {
-  T* start = nullptr;
-  Temporary(double elements, double limit) {
-    const double bytes = elements * sizeof(T);
-    if (bytes >= 0 && bytes <= limit) start = (T*)__builtin_aligned_alloc(64, ((long long)bytes / 64 + 1) * 64);
-    if (!start) throw -1;
-  }
-  ~Temporary() { __builtin_free(start); }
-  operator T*() const { return start; }
-};

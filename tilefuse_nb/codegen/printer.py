@@ -55,6 +55,9 @@ class Printer:
         with self.braces(self.loop_head(loop.counter)):
             self.body(loop.body)
 
+    def expressions(self, op: Op, operands: Sequence[str]) -> list[str]:
+        return expressions(op, operands)
+
     # Text
 
     def line(self, text: str) -> None:
@@ -81,12 +84,15 @@ class Printer:
             text = self.spell.condition(condition, "\n" + "  " * (self.depth + 2))
         return f"if ({text})"
 
-    def loop_head(self, counter: Counter, upper: Index | None = None, step: Index | None = None) -> str:
-        lower, end = self.spell.sum(counter.lower), self.spell.sum(counter.upper if upper is None else upper)
+    def loop_head(
+        self, counter: Counter, upper: Index | None = None, step: Index | None = None, lower: Index | None = None
+    ) -> str:
+        start = self.spell.sum(counter.lower if lower is None else lower)
+        end = self.spell.sum(counter.upper if upper is None else upper)
         name = self.spell.declare(counter, counter.name)
         step = step or counter.step
         advance = f"++{name}" if step == 1 else f"{name} += {self.spell.sum(step)}"
-        return f"for ({self.spell.index_type} {name} = {lower}; {name} < {end}; {advance})"
+        return f"for ({self.spell.index_type} {name} = {start}; {name} < {end}; {advance})"
 
     def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
         self.line(f"{qualifier}{self.type_of(variable)} {self.spell.declare(variable, variable.name)} = {value};")
@@ -127,7 +133,7 @@ class Printer:
                 self.define(variable, spell.value(value, variable.type), "const " if kind == "constant" else "")
             case Compute(results, op, operands):
                 texts = [spell.scalar(operand, value.type.element) for operand, value in zip(operands, op.operands)]
-                for result, text in zip(results, expressions(op, texts)):
+                for result, text in zip(results, self.expressions(op, texts)):
                     self.define(result, text)
             case Load():
                 self.define(statement.variable, self.element(statement))

@@ -48,12 +48,12 @@ def _unsigned(type: Type) -> str:
     return c_type(Type(f"ui{type.bits}"))
 
 
-def _spare_bits(type: Type) -> int:
+def spare_bits(type: Type) -> int:
     """Of the C++ integer that holds this one: 4 for an i4."""
     return 8 * dtype_of(type).itemsize - type.bits
 
 
-def _is_narrow_float(type: Type) -> bool:
+def is_narrow_float(type: Type) -> bool:
     return type.is_float and type.bits == 16
 
 
@@ -78,7 +78,7 @@ def literal(value: float | int, type: Type) -> str:
         return f"bitcast<{name}, {_signed(type)}>({bits})"
     if math.isfinite(exact):
         text = repr(exact) if type == F64 else f"{np.float32(exact)!s}f"
-        return f"{name}({text})" if _is_narrow_float(type) else text
+        return f"{name}({text})" if is_narrow_float(type) else text
     text = "not_a_number()" if math.isnan(exact) else "-infinity()" if exact < 0 else "infinity()"
     return text if type == _F32 else f"{name}({text})"
 
@@ -152,9 +152,9 @@ _WITH_SPARE_BITS = {  # where the width matters, and C++ has no integer of just 
         "1ull * {0} * {1}; 1ull * upper_product<{T}>({0}, {1}) << {spare} | ({U})(1ull * {0} * {1}) >> {bits}",
     ),
 }
-_ORDERS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+ORDERS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FLOAT_PREDICATES = {  # with a NaN, every comparison of C++ is false but `!=`
-    **{f"o{word}": f"{{0}} {sign} {{1}}" for word, sign in _ORDERS.items()},
+    **{f"o{word}": f"{{0}} {sign} {{1}}" for word, sign in ORDERS.items()},
     "one": "{0} < {1} || {0} > {1}",
     "ord": "{0} == {0} && {1} == {1}",
     "ueq": "!({0} < {1} || {0} > {1})",
@@ -186,7 +186,7 @@ def expressions(op: Op, operands: Sequence[str]) -> list[str]:
     if name == "cmpi":
         return [_compare_integers(predicate(op), operands, source)]
     if name == "select":
-        yes, no = (f"{c_type(target)}({x})" if _is_narrow_float(target) else x for x in operands[1:])
+        yes, no = (f"{c_type(target)}({x})" if is_narrow_float(target) else x for x in operands[1:])
         return [f"{operands[0]} ? {yes} : {no}"]
     if name == "fpowi":
         exponent = _as_signed(operands[1], op.operands[1].type.element)
@@ -196,14 +196,14 @@ def expressions(op: Op, operands: Sequence[str]) -> list[str]:
 
 def _cast(text: str, type: Type) -> str:
     """Floats of 16 bits compute in float, and must round after each op."""
-    return f"{c_type(type)}({text})" if _is_narrow_float(type) else text
+    return f"{c_type(type)}({text})" if is_narrow_float(type) else text
 
 
 def _on_floats(name: str, operands: Sequence[str], type: Type) -> list[str]:
-    is_double = type == F64 or (name == "fma" and _is_narrow_float(type))  # a float would round the sum twice
+    is_double = type == F64 or (name == "fma" and is_narrow_float(type))  # a float would round the sum twice
     if is_double and type != F64:
         operands = [f"double({operand})" for operand in operands]
-    elif _is_narrow_float(type) and "{f}" in _ON_FLOATS[name]:
+    elif is_narrow_float(type) and "{f}" in _ON_FLOATS[name]:
         operands = [f"float({operand})" for operand in operands]
     tiny = repr(2.0 ** {"f16": -14, "f64": -1022}.get(type.text, -126))
     row = _ON_FLOATS[name].format(*operands, T="double" if is_double else "float", f="f" * (not is_double), tiny=tiny)
@@ -216,7 +216,7 @@ def _as_signed(operand: str, type: Type) -> str:
 
 
 def _as_unsigned(operand: str, type: Type) -> str:
-    if type != I1 and _spare_bits(type):
+    if type != I1 and spare_bits(type):
         return f"zero_extended<{_unsigned(type)}, {type.bits}>({operand})"
     return f"({_unsigned(type)}){operand}"
 
@@ -224,7 +224,7 @@ def _as_unsigned(operand: str, type: Type) -> str:
 def _as_integer(text: str, type: Type) -> str:
     if type == I1:
         return f"(({text}) & 1) != 0"
-    if _spare_bits(type):
+    if spare_bits(type):
         return f"sign_extended<{c_type(type)}, {type.bits}>({text})"
     return f"({c_type(type)}){text}" if text.isidentifier() else f"({c_type(type)})({text})"
 
@@ -233,7 +233,7 @@ def _on_integers(op: Op, name: str, operands: Sequence[str]) -> list[str]:
     type = op.operands[0].type.element
     if name in _ON_BITS:
         return [_ON_BITS[name].format(*operands)]
-    is_signed, spare = name in _ON_SIGNED, _spare_bits(type)
+    is_signed, spare = name in _ON_SIGNED, spare_bits(type)
     row = (spare and _WITH_SPARE_BITS.get(name)) or (_ON_SIGNED if is_signed else _ON_UNSIGNED)[name]
     operands = [(_as_signed if is_signed else _as_unsigned)(operand, type) for operand in operands]
     computes_in = _signed(type) if is_signed else _unsigned(type)
@@ -248,7 +248,7 @@ def _compare_integers(word: str, operands: Sequence[str], type: Type) -> str:
         operands = [_as_unsigned(operand, type) for operand in operands]
     elif word[0] == "s":
         operands = [_as_signed(operand, type) for operand in operands]
-    return f" {_ORDERS[word[-2:]]} ".join(operands)
+    return f" {ORDERS[word[-2:]]} ".join(operands)
 
 
 def _conversion(op: Op, name: str, operand: str) -> str:
@@ -270,7 +270,7 @@ def _conversion(op: Op, name: str, operand: str) -> str:
         raise CannotRun(f"cannot compile {op}: there is no C++ for it", op.location, "The `numpy` backend runs it.")
     if not target.is_float:
         return _as_integer(operand, target)
-    if _is_narrow_float(target):
+    if is_narrow_float(target):
         integer = _unsigned(source) if name == "uitofp" else _signed(source)
         wide = "float" if source.bits <= 16 else "double" if source.bits <= 32 else f"odd_double<{integer}>"
         operand = f"{wide}({operand})"
@@ -281,7 +281,8 @@ def _conversion(op: Op, name: str, operand: str) -> str:
 
 
 def _read_helpers() -> dict[str, str]:
-    paragraphs = (files(__package__) / "helpers.h").read_text().strip().split("\n\n")
+    headers = [(files(__package__) / name).read_text().strip() for name in ("helpers.h", "simd.h", "cpu.h")]
+    paragraphs = "\n\n".join(headers).split("\n\n")
     definition = re.compile(r"^(?:template <.*> )?struct (\w+)|inline [\w*]+ (\w+)\(", re.M)
     return {found[1] or found[2]: text for text in paragraphs if (found := definition.search(text))}
 
@@ -332,6 +333,6 @@ _KEYWORDS = """
 """
 _PREDEFINED = """
     threadIdx blockIdx blockDim gridDim warpSize dim3 shared_memory main std size_t memcpy memset malloc free printf
-    assert offsetof errno linux unix i386 NULL NAN INFINITY va_arg va_copy va_end va_start
+    pthread_create pthread_join assert offsetof errno linux unix i386 NULL NAN INFINITY va_arg va_copy va_end va_start
 """
 RESERVED = frozenset([*_KEYWORDS.split(), *_PREDEFINED.split(), *_HELPERS, *_LIBRARY])

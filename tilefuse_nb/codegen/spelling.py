@@ -10,14 +10,14 @@ from itertools import count
 
 from tilefuse_nb.analysis.bounds import Variable, at_most
 from tilefuse_nb.codegen.scalars import RESERVED, c_type, literal
+from tilefuse_nb.codegen.simd_ops import TYPE_NAMES
 from tilefuse_nb.codegen.statements import Float
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
-_OURS = {"error", "failure", "memory", "memory_limit", "results"}
-_OURS |= {f"{type}x{lanes}" for type in ("float", "double") for lanes in (2, 4, 8, 16)}
+_OURS = {"error", "failure", "runtime", "results", "lane", *TYPE_NAMES}
 _HELPERS = {"min": "smaller", "max": "larger", "floordiv": "floordiv", "ceildiv": "ceildiv", "mod": "floormod"}
 _COMMENT_WIDTH = 90
 

@@ -118,6 +118,11 @@ class Require(Statement):
 
 
 @dataclass(eq=False)
+class Poll(Statement):
+    """Leave the loop if the user has interrupted."""
+
+
+@dataclass(eq=False)
 class If(Statement):
     condition: Index
     body: Body

@@ -313,6 +313,7 @@ def _softmax(builder: Builder, op: Op) -> list[View]:
         builder.body.append(Assign(total, zero(type), "first"))
         for sweep in ("maximum", "sum", "quotient"):
             builder.body.append(loop := Loop(Counter(LOOP_NAMES[axis], upper=result.sizes[axis]), []))
+            loop.is_elementwise = sweep == "quotient"
             at[axis] = index.variable(loop.counter)
             with builder.inside(loop.body):
                 x = builder.load(op, source, at, type, "x")
