@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, did_you_mean
+from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.dialects.func import symbols
 from tilefuse_nb.ir.nodes import Op, Value
 
@@ -42,7 +43,7 @@ def choose_function(module: Op, name: str | None) -> Op:
         message = f"there is no function @{chosen}" if name or not functions else "the program has several functions"
         hint = (
             name and did_you_mean(chosen, functions)
-        ) or f"Pick one with `function=`: {', '.join(functions) or 'there are none'}."
+        ) or f"Pick one with {setting('function')}: {', '.join(functions) or 'there are none'}."
         raise Error(message, hint=hint)
     return functions[chosen]
 

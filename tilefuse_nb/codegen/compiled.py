@@ -16,13 +16,14 @@ from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import CannotRun, dtype_of
 from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, with_parameters
 from tilefuse_nb.errors import Error
+from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.nodes import Op
 
 
 def out_of_memory(memory: int) -> CannotRun:
     return CannotRun(
         f"the results and temporaries need more memory than there is, or than the limit of {memory:,} bytes",
-        hint="Raise it with `memory=`, or fuse the temporaries away.",
+        hint=f"Raise it with {setting('memory')}, or fuse the temporaries away.",
     )
 
 

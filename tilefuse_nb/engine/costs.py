@@ -141,7 +141,9 @@ def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
             is_dynamic = any(None in operand.type.shape or operand.type == INDEX for operand in call.operands)
             if call.parent_op is not function or called in (*callers, function) or is_dynamic:
                 message = f"cannot count the call of {called}: it is in a loop or branch, recursive, or passes on sizes"
-                raise Error(message, call.location, "Count that function on its own, with `function=`.")
+                raise Error(
+                    message, call.location, "Count that function on its own, with `tfn.cost(program, function=…)`."
+                )
             yield from _with_callees(called, (*callers, function))
 
 

@@ -12,6 +12,7 @@ from tilefuse_nb.engine.barriers import Meetings
 from tilefuse_nb.engine.data import Array, CannotRun, Data, Sizes, dtype_of
 from tilefuse_nb.engine.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
 from tilefuse_nb.errors import Error
+from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.kinds import TERMINATORS
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
 from tilefuse_nb.ir.types import Type
@@ -189,7 +190,7 @@ class Machine:
         if self.spent > self._allowed:
             raise CannotRun(
                 f"the run passed the limit of {self.work:.1e} operations, in work that its text does not foretell",
-                hint=_RAISE.format(f"`work={_rounded_up(10 * self.spent)}` or more"),
+                hint=_RAISE.format(f"{setting('work', _rounded_up(10 * self.spent))} or more"),
             )
 
     def foresee(self, start: float, done: float) -> None:
@@ -203,9 +204,9 @@ class Machine:
             causes.append(f"{_in_units(needs.memory)} of memory or more, and the limit is {_in_units(self.memory)}")
         if needs.work > self.work:
             causes.append(f"about {needs.work:.2e} operations, and the limit is {self.work:.2e}")
-            settings.append(f"`work={_rounded_up(needs.work)}`")
+            settings.append(setting("work", _rounded_up(needs.work)))
         if _LEEWAY * needs.memory + min(8 * needs.memory, _SCRATCH) > self.memory:  # for copies on the way
-            settings.append(f"`memory={_rounded_up(_LEEWAY * needs.memory + _SCRATCH)}`")
+            settings.append(setting("memory", _rounded_up(_LEEWAY * needs.memory + _SCRATCH)))
         return CannotRun(f"the run needs {'; it needs '.join(causes)}", hint=_RAISE.format(" and ".join(settings)))
 
     def reserve(self, shape: Sizes, rank: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from tilefuse_nb.errors import Error, Location, Source, did_you_mean
+from tilefuse_nb.hints import list_of_steps
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, invalid, types_of
 from tilefuse_nb.ir.lexer import tokenize, without_comments
 from tilefuse_nb.ir.nodes import Op
@@ -78,7 +79,7 @@ def _advice_on_transform(name: str) -> str:
     hint = did_you_mean(name.rpartition(".")[2], known)
     if hint and "." in name:
         hint = f"Did you mean `{known[hint.split('`')[1]]}`?"
-    return f"{hint} docs/transforms.md lists the ones that are.".strip()
+    return f"{hint} {list_of_steps()} lists the ones that are.".strip()
 
 
 def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.errors import Error
+from tilefuse_nb.hints import list_of_steps
 from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
 from tilefuse_nb.ir.op_names import NOT_BUILT, kind_named, unknown_op
 from tilefuse_nb.ir.spellings import successor_of
@@ -71,7 +72,7 @@ def reference(name: str) -> str:
         raise unknown_op(name, True, None)
     step = TRANSFORMS.get(successor_of(kind.name))
     if not step:
-        raise Error(f"`{name}` is not a step of its own", hint="docs/transforms.md lists the steps.")
+        raise Error(f"`{name}` is not a step of its own", hint=f"{list_of_steps()} lists the steps.")
     names, (prose, script, sketch) = _names_by_step()[step.apply], docstring_of(step.apply)
     facts = ", ".join(f"`{name}`" for name in names) + "."
     if step.consumes:
