@@ -43,13 +43,15 @@ class Editor:
     # Where new ops go
 
     def before(self, op: Op) -> None:
+        """Move the point to just before an op."""
         self._point = live_op(op)
 
     def after(self, op: Op) -> None:
+        """Move the point to just after an op."""
         self._point = live_op(op).next
 
     def inside(self, loop: Op) -> None:
-        """At the end of a loop's body."""
+        """Move the point to the end of a loop's body."""
         self._point = live_op(loop, *LOOPS).body.terminator
 
     # Making ops

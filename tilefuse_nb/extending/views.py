@@ -51,10 +51,12 @@ class Value:
 
     @property
     def type(self) -> str:
+        """Its type, as text."""
         return str(self._node.type)
 
     @property
     def shape(self) -> list[Index]:
+        """A tensor's sizes, as indices."""
         return shape_of(live_tensor(self), self._rewriter.known)
 
     def __repr__(self) -> str:
@@ -70,22 +72,27 @@ class Op:
 
     @property
     def name(self) -> str:
+        """Such as "linalg.matmul"."""
         return self._node.title
 
     @property
     def text(self) -> str:
+        """Its MLIR."""
         return print_op(live_op(self), abbreviate=True).rstrip()
 
     @property
     def operands(self) -> list[Value]:
+        """The values that it takes."""
         return self._values(live_op(self).operands)
 
     @property
     def results(self) -> list[Value]:
+        """The values that it makes."""
         return self._values(live_op(self).results)
 
     @property
     def parent(self) -> Op | None:
+        """The op around it."""
         outer = live_op(self).parent_op
         return Op(outer, self._rewriter) if outer else None
 
@@ -95,6 +102,7 @@ class Op:
         return [Op(op, self._rewriter) for op in inside if not names or op.name in names or op.title in names]
 
     def encloses(self, other: Op) -> bool:
+        """Whether the other op is within this one."""
         return live_op(self).encloses(live_op(other))
 
     @property
@@ -114,6 +122,7 @@ class Op:
 
     @property
     def is_tileable(self) -> bool:
+        """Whether it has a `domain`, and can say which iterations make or read a slice."""
         return is_tileable(live_op(self))
 
     @property
