@@ -181,7 +181,7 @@ def test_check_of_a_log(tilefuse):
     [
         ("opt missing", 1, "cannot read missing"),
         ("opt .", 1, "cannot read ."),
-        ("opt bytecode", 1, "not UTF-8"),
+        ("opt bytecode", 1, "is MLIR bytecode"),
         ("check powershell", 2, "Set-Content -Encoding utf8"),
         ("check good missing", 2, "cannot read missing"),
         ("check good typo", 2, "typo:3:11: error: "),
@@ -204,3 +204,33 @@ def test_the_installed_command_ends_quietly_when_its_reader_does(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("command", ["opt", "check", "check good"])
+@pytest.mark.parametrize(
+    "name, content, words",
+    [
+        ("empty.mlir", b"", "empty.mlir is empty"),
+        ("blank.log", b"\xef\xbb\xbf\r\n", "blank.log is empty"),
+        ("net.onnx", b"\x08\x08\x12\x07pytorch\xff", "iree-import-onnx"),
+        ("code.mlirbc", b"ML\xefR\x0d", "is MLIR bytecode"),
+        ("failed.log", b"a.mlir:3:5: error: use of undeclared SSA value name\n  %r = f(%x\n  ^\n", "an error message"),
+        ("typo.log", b"mlir-opt: Unknown command line argument '--cze'.  Try: 'mlir-opt --help'\n", "an error message"),
+        ("absent.log", b"sh: 1: mlir-opt: not found\n", "an error message"),
+    ],
+)
+def test_a_file_that_holds_no_ir_is_told_what_it_is(tilefuse, command, name, content, words):
+    Path(name).write_bytes(content)
+    Path("good").write_text(LAYER)
+    done = tilefuse(f"{command} {name}")
+    assert done.code and words in done.err and not done.out
+
+
+@pytest.mark.parametrize("line", ["check layer {} layer", "opt {} tiled --check", "check passes {}"])
+def test_the_hint_for_a_limit_is_a_flag_that_lifts_it(tilefuse, line):
+    tiled = str(tfn.parse(TILED).transform())
+    for name, text in {"layer": LAYER, "tiled": TILED, "passes": log_of(LAYER, tiled)}.items():
+        Path(name).write_text(text)
+    refused = tilefuse(line.format("--work 10"))
+    assert refused.code == 2
+    assert tilefuse(line.format(re.search(r"`(--work \w+)`", refused.out + refused.err)[1])).code == 0

@@ -9,18 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilefuse_nb import ir, limits
+from tilefuse_nb import hints, ir, limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.files import decoded, file_text
 from tilefuse_nb.ir.dumps import SPLIT_MARKER
+from tilefuse_nb.ir.slips import complaint_in
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
 
 
-def _arguments() -> argparse.ArgumentParser:
+def _options(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tilefuse", description="Tile and fuse linalg MLIR, and check the result.")
     commands = parser.add_subparsers(required=True)
 
@@ -50,15 +51,18 @@ def _arguments() -> argparse.ArgumentParser:
         "--size", dest="sizes", type=int, action="append", help="a size to try for each `?`; may be repeated"
     )
     compare.add_argument("--seed", type=int, default=0, help="for the random inputs")
-    compare.add_argument("--memory", type=float, default=limits.RUN_MEMORY, help="the bytes that one run may take")
-    compare.add_argument("--work", type=float, default=limits.RUN_WORK, help="the operations that one run may take")
+    for command in (opt, compare):
+        command.add_argument("--memory", type=float, default=limits.RUN_MEMORY, help="the bytes that one run may take")
+        command.add_argument("--work", type=float, default=limits.RUN_WORK, help="the operations that one run may take")
     compare.set_defaults(command=_check, failure=2)
 
     course = commands.add_parser("course", help="copy the course and the manual to a folder; never overwrites a file")
     course.add_argument("folder", type=Path)
     course.add_argument("--solutions", action="store_true", help="also copy the solutions to the exercises")
     course.set_defaults(command=_course, failure=1)
-    return parser
+    if arguments and arguments[0] in commands.choices:  # only a command's own parser takes flags among the files
+        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
 
 
 def _read(path: str) -> tuple[str, str]:
@@ -92,7 +96,7 @@ def _opt_one(original: Program, options: argparse.Namespace) -> int:
     print(program, end="")
     if not options.check:
         return 0
-    verdict = check(original, program)
+    verdict = check(original, program, memory=options.memory, work=options.work)
     print(verdict, file=sys.stderr)
     return _EXIT_CODES[verdict.status]
 
@@ -107,7 +111,8 @@ def _check_log(options: argparse.Namespace) -> int:
     text, name = _read(options.before)
     if not is_log(text):
         hint = f"Give two files to compare, or one log. {MAKE_A_LOG}"
-        raise Error(f"{name} is not a pass log: it has no `IR Dump` line", hint=hint)
+        complaint = complaint_in(ir.source(text, name))
+        raise complaint or Error(f"{name} is not a pass log: it has no `IR Dump` line", hint=hint)
     log = read_log(text, name=name, **_check_options(options))
     print(log if options.steps else log.verdict)
     return _EXIT_CODES[log.verdict.status]
@@ -131,9 +136,10 @@ def _course(options: argparse.Namespace) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _arguments().parse_args(arguments)
+    options = _options(sys.argv[1:] if arguments is None else arguments)
     try:
-        return int(options.command(options))
+        with hints.shown_in("shell"):
+            return int(options.command(options))
     except Error as error:
         print(error, file=sys.stderr)
         return int(options.failure)

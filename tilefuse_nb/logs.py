@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from tilefuse_nb import ir, limits
+from tilefuse_nb import hints, ir, limits
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.engine.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dumps import has_dump
 from tilefuse_nb.ir.pass_logs import AFTER_ALL, BEFORE_ALL, Function, compilations_in
+from tilefuse_nb.ir.slips import complaint_in
 
 MAKE_A_LOG = f"Make one with `mlir-opt … {BEFORE_ALL} {AFTER_ALL} 2> passes.log`."
 _SHOWN = 5  # lines of one kind under a headline
@@ -41,16 +42,17 @@ def read_log(
     """
     if not isinstance(text, str):
         raise Error(f"read_log takes a log's text, not a {type(text).__name__}", hint="Use `Path(file).read_text()`.")
-    compilations = compilations_in(ir.source(text, name, line))
+    compilations = compilations_in(source := ir.source(text, name, line))
     names = dict.fromkeys(shown.name for compilation in compilations for shown in compilation.functions)
     if not names:
-        raise Error(f"{name} is not a pass log: no function follows an `IR Dump` line", hint=MAKE_A_LOG)
+        message = f"{name} is not a pass log: no function follows an `IR Dump` line"
+        raise complaint_in(source) or Error(message, hint=MAKE_A_LOG)
     if function is not None:
         if (wanted := function.removeprefix("@")) not in names:
             hint = did_you_mean(wanted, names) or f"It has {', '.join(list(names)[:10])}."
             raise Error(f"{name} has no function @{wanted}", hint=hint)
         names = {wanted: None}
-    compare = partial(check, sizes=sizes, seed=seed, memory=memory, work=work)
+    compare = hints.shown_in(hints.PLACE.get())(partial(check, sizes=sizes, seed=seed, memory=memory, work=work))
     steps, gaps = list[LogStep](), list[str]()
     for compilation in compilations:
         latest: dict[str, LogStep] = {}

@@ -1,6 +1,8 @@
 """The magics, through a real IPython shell."""
 
 import json
+import re
+import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -150,13 +152,24 @@ def test_the_configured_limits_hold_for_a_pass_log(shell):
         (LAYER, "Put `%%tileir NAME`"),
         ("#map = affine_map<(i) -> (i)>\nmodule {\n}", "Put `%%tileir NAME`"),
         (TILE, "Put `%%transform NAME"),
+        ("!m = tensor<4xf32>\n" + LAYER, "Put `%%tileir NAME`"),
+        ("// my layer\n" + LAYER, "Put `%%tileir NAME`"),
+        ("%0 = tensor.empty() : tensor<4xf32>", "Put `%%tileir NAME`"),
+        ("tile_using_for %mm tile_sizes [4]", "Put `%%transform NAME"),
+        ("%again = generalize %mm", "Put `%%transform NAME"),
+        ("%tileir again --view none\n!m = tensor<4xf32>\n" + LAYER, "two percent signs"),
+        ("%transform layer -o tiled\n" + TILE, "`%%transform`, with two percent signs"),
+        (" %%tileir again\n" + LAYER, "Remove the spaces"),
     ],
 )
 def test_a_cell_that_lacks_its_magic_is_told_so(shell, cell, words):
     assert words in run(shell, cell).printed
 
 
-@pytest.mark.parametrize("cell", ["\n\n%%transform layer\n" + TILE, f"text = '''\n%%tileir x\n{LAYER}'''"])
+@pytest.mark.parametrize(
+    "cell",
+    ["\n\n%%transform layer\n" + TILE, f"text = '''\n%%tileir x\n{LAYER}'''", "fuse = 7\nfuse %2", "module = {}"],
+)
 def test_a_cell_that_only_looks_misplaced_runs(shell, cell):
     assert shell.run_cell(cell).success
 
@@ -178,6 +191,51 @@ def test_a_log_or_a_text_in_place_of_a_program_says_how_to_get_one(shell):
     shell.user_ns.update(text=LAYER, log=tfn.read_log("// -----// IR Dump After CSE (cse) //----- //\n" + LAYER))
     assert "parse(text)" in run(shell, "%%transform text\n" + TILE).printed
     assert "log.steps[-1].program" in run(shell, "%%transform log\n" + TILE).printed
+
+
+def test_a_magic_takes_a_comment_and_flags_in_any_position(shell, tmp_path):
+    (tmp_path / "a #1.mlir").write_text(LAYER)
+    run(shell, "import numpy as np; a, b, c = (np.ones(shape, 'f') for shape in [(8, 4), (4, 6), (8, 6)])")
+    for cell in (
+        '%tileir read --view none "a #1.mlir"  # it\'s mine',
+        "%%transform --view none read -o tiled // the tiles\n" + TILE,
+        "%tilerun tiled a -o sums b c #run it",
+        "%tilehelp peel  # what's that?",
+    ):
+        assert not run(shell, cell).error
+    assert (shell.user_ns["sums"] == 5).all()
+
+
+@pytest.mark.parametrize(
+    "cell", ["%tilerun layer", "%%transform layer --view none\n" + TILE, "%tilecheck layer layer", "%%tileir log\nLOG"]
+)
+def test_the_hint_for_a_limit_is_a_line_that_lifts_it(shell, cell):
+    dumps = {"Before Tiler (tile)": LAYER, "After Tiler (tile)": tfn.parse(LAYER).transform(TILE)}
+    cell = cell.replace("LOG", "".join(f"// -----// IR Dump {name} //----- //\n{ir}\n" for name, ir in dumps.items()))
+    run(shell, "%config TileMagics.view = 'none'\n%config TileMagics.work = 10")
+    refused = run(shell, cell)
+    remedy = re.search(r"`(%config TileMagics.work = \w+)`", refused.printed + refused.text)
+    assert not run(shell, remedy[1]).printed
+    again = run(shell, cell)
+    assert not again.error and "the limit is" not in again.text
+    assert "`work=" in str(tfn.check(shell.user_ns["layer"], shell.user_ns["layer"], work=10))
+
+
+@pytest.mark.parametrize(
+    "cell, stopped_in, said",
+    [
+        ("%%transform layer -o tiled\n" + TILE, "magics.commands.check", "`tiled` is bound, but not checked."),
+        ("%%transform layer -o tiled\n" + TILE, "api.Program.transform", "Nothing was bound"),
+        ("%%transform layer -o tiled\n" + TILE, "magics.drawing.Drawing.draw", "`tiled` is bound."),
+        ("%tilerun layer -o tiled", "api.Program.compile", "Nothing was bound"),
+    ],
+)
+def test_stop_says_in_one_line_what_was_bound(shell, monkeypatch, cell, stopped_in, said):
+    monkeypatch.setattr(f"tilefuse_nb.{stopped_in}", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    stopped = run(shell, cell)
+    assert isinstance(stopped.error, KeyboardInterrupt)
+    assert stopped.printed.startswith(f"Stopped. {said}") and len(stopped.printed.splitlines()) == 1
+    assert ("tiled" in shell.user_ns) == ("is bound" in said)
 
 
 def test_only_dollar_braces_are_substituted(shell):
@@ -266,6 +324,11 @@ def test_strings_in_the_ir_stay_text(shell):
     ("cell", "message"),
     [
         ("%%tileir layer\n" + LAYER.replace("matmul", "matmull"), "<layer>:3:"),
+        ("\n \n%%tileir layer\n" + LAYER.replace("matmul", "matmull"), "<layer>:5:"),
+        ("\n%%transform layer -o layer\n" + RACE, "<script>:4:"),
+        ("%%tileir layer\n// to do", "no function in this cell"),
+        ("%%transform layer -o layer\ntile %root [4]\npeal %root", "`%tilehelp` lists"),
+        ("%tileir layer model.onnx", "iree-import-onnx"),
         ("%%tileir 2nd\n" + LAYER, "cannot be the name of a Python variable"),
         ("%%tileir\n" + LAYER, "required: NAME"),
         ("%tileir layer", "either its cell or a file"),

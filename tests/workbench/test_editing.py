@@ -1,5 +1,6 @@
 """Highlighting, completion and the reference magic."""
 
+import inspect
 from unittest.mock import patch
 
 import nbformat
@@ -60,6 +61,13 @@ def completed(shell, cell):
         ("%%transform layer\nunroll %loop {factor = ${la", {"${lazy"}),
         ("%%tileir new\n  %r = linalg.batch_matm", {"linalg.batch_matmul"}),
         ("%%tileir new\n" + LAYER[: LAYER.rindex("eg :")], {"%neg"}),
+        ("%%tileir new\n!matrix = tensor<4x4xf32>\nfunc.func @f(%a: !mat", {"!matrix"}),
+        ("%%tileir new\n" + LAYER + "\n  %r = call @m", {"@main"}),
+        ("%%tileir new\n  %r = tensor.empty() : tens", {"tensor"}),
+        ("%%tileir new\n  %r = linalg.add in", {"ins", "index", "indexing_maps"}),
+        ("%%tileir new\n  %r = linalg.add ins(%a : f32)\n    ou", {"outs"}),
+        ("%%transform layer\ntile_using_forall %op tile_sizes [4] (mapping = [#gpu.b", {"[#gpu.block"}),
+        ("%tilehelp edit.c", {"edit.carry"}),
         ("la", {"layer", "lazy", "lambda"}),
     ],
 )
@@ -80,6 +88,19 @@ def test_every_listed_name_has_a_reference_with_an_example(shell):
     assert "num_threads" in helped(shell, "transform.structured.tile_using_forall")
     with pytest.raises(tfn.Error, match="Did you mean `peel`"):
         helped(shell, "peal")
+
+
+def test_every_call_of_the_extending_api_has_a_reference(shell):
+    for owner, kind in {"edit": tfn.extending.Editor, "op": tfn.extending.Op, "value": tfn.extending.Value}.items():
+        for name in (name for name in dir(kind) if not name.startswith("_")):
+            assert inspect.getdoc(getattr(kind, name)) in helped(shell, f"{owner}.{name}")
+            assert f"`{owner}.{name}" in helped(shell, owner)
+    assert "`edit.carry`" in helped(shell, "")
+    assert "edit.tile(op, box, *, outputs=(), inputs=None)" in helped(shell, "edit.tile()")
+    assert helped(shell, "slice.box") == helped(shell, "op.box")
+    assert "The least" in helped(shell, "ext.minimum")
+    with pytest.raises(tfn.Error, match=r"Did you mean `edit\.carry`"):
+        helped(shell, "edit.cary")
 
 
 def test_a_users_step_is_completed_and_described(shell):

@@ -12,7 +12,9 @@ from tilefuse_nb.magics.reference import ReferenceMagics
 
 
 def load(ipython: Any) -> None:
-    groups = [group(shell=ipython) for group in (TileMagics, BackendMagics, ReferenceMagics)]
+    commands = TileMagics(shell=ipython)
+    groups = [commands, BackendMagics(shell=ipython), ReferenceMagics(shell=ipython)]
     ipython.register_magics(*groups)
+    ipython.events.register("pre_run_cell", commands.find_first_line)
     ipython.input_transformers_cleanup.append(MisplacedCells())
     add_completion(ipython, {name: magic for group in groups for name, magic in group.magics["line"].items()})

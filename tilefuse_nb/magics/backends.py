@@ -14,6 +14,7 @@ from IPython.display import display
 from tilefuse_nb.codegen.backends import BACKENDS
 from tilefuse_nb.errors import Error
 from tilefuse_nb.magics.inputs import magic_arguments_of, program_named, value_named, variable_name
+from tilefuse_nb.magics.running import in_a_cell
 from tilefuse_nb.viz.report import Report
 
 _FUNCTION = argument("--function", metavar="F", help="the function to compile, if there are several")
@@ -28,6 +29,11 @@ def _backend(default: str) -> Any:
 class BackendMagics(Magics):
     shell: Any
 
+    @property
+    def _limits(self) -> dict[str, Any]:
+        defaults = self.shell.magics_manager.registry["TileMagics"]
+        return {"memory": defaults.memory, "work": defaults.work}
+
     @no_var_expand
     @magic_arguments()
     @argument("name", metavar="NAME", help="the program")
@@ -37,6 +43,7 @@ class BackendMagics(Magics):
     @_FUNCTION
     @_SIZE
     @line_magic
+    @in_a_cell
     def tilerun(self, line: str) -> Any:
         """Run a program. Without ``-o``, its result is the cell's value.
 
@@ -48,7 +55,7 @@ class BackendMagics(Magics):
 
         arguments, namespace = magic_arguments_of(self.tilerun, line), self.shell.user_ns
         program, output = program_named(arguments.name, namespace), arguments.output and variable_name(arguments.output)
-        kernel = program.compile(arguments.backend, function=arguments.function)
+        kernel = program.compile(arguments.backend, function=arguments.function, **self._limits)
         arrays = [value_named(name, namespace) for name in arguments.arrays]
         result = kernel(*(arrays or sample_arguments(program, arguments.function, arguments.size)))
         if output:
@@ -61,6 +68,7 @@ class BackendMagics(Magics):
     @_backend("cpu")
     @_FUNCTION
     @line_magic
+    @in_a_cell
     def tilesource(self, line: str) -> None:
         """Show the code that a program becomes. For CUDA, also each kernel's registers and shared memory.
 
@@ -91,6 +99,7 @@ class BackendMagics(Magics):
     @_FUNCTION
     @_SIZE
     @line_magic
+    @in_a_cell
     def tiletime(self, line: str) -> None:
         """Check schedules on a backend, then time them side by side with NumPy or cuBLAS.
 
@@ -102,15 +111,13 @@ class BackendMagics(Magics):
 
         arguments, namespace = magic_arguments_of(self.tiletime, line), self.shell.user_ns
         output = arguments.output and variable_name(arguments.output)
-        defaults = self.shell.magics_manager.registry["TileMagics"]
         timings = time(
             {name: program_named(name, namespace) for name in arguments.names},
             backend=arguments.backend,
             peer=arguments.peer and value_named(arguments.peer, namespace),
             function=arguments.function,
             sizes=arguments.size,
-            memory=defaults.memory,
-            work=defaults.work,
+            **self._limits,
         )
         if output:
             namespace[output] = timings

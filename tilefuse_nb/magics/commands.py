@@ -5,18 +5,20 @@
 
 from __future__ import annotations
 
+import re
 from argparse import Namespace
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
-from traitlets import Bool, Enum, Int
+from traitlets import Bool, CInt, Enum, Int
 
-from tilefuse_nb import limits
+from tilefuse_nb import hints, limits
 from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.codegen.backends import BACKENDS
@@ -28,6 +30,7 @@ from tilefuse_nb.logs import Log, is_log, read_log
 from tilefuse_nb.magics.drawing import Drawing
 from tilefuse_nb.magics.inputs import magic_arguments_of, names_of_programs, program_named, variable_name
 from tilefuse_nb.magics.outcomes import Cell, Outcome
+from tilefuse_nb.magics.running import Stopped, in_a_cell
 from tilefuse_nb.magics.sliders import Sliders, slider_values
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
@@ -36,7 +39,7 @@ from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.report import Report
 from tilefuse_nb.viz.styles import THEMES
 
-FIRST_LINE = 2  # of a cell's body: the magic itself stands on line 1
+_CELL_MAGIC = re.compile(r"^[ \t]*%%(?:tileir|transform)\b", re.M)
 
 _NO_CHECK = argument("--no-check", action="store_true", help="do not run the programs to compare them")
 _BACKEND = argument("--backend", choices=BACKENDS, help="check the kernel compiled for it too")
@@ -46,6 +49,16 @@ def _picture_arguments(magic: Any) -> Any:
     magic = argument("--size", type=int, metavar="N", help="the value of every `?` in the pictures")(magic)
     magic = argument("--op", help="the op to draw, by its name or its result's: matmul, %%5")(magic)
     return argument("--view", choices=[*VIEWS, CLOSED], help="the view to open on")(magic)
+
+
+@contextmanager
+def _checking(bound: str | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not bound:
+            raise
+        raise Stopped(f"Stopped. `{bound}` is bound, but not checked.") from None
 
 
 @magics_class
@@ -59,8 +72,15 @@ class TileMagics(Magics):
     )
     size = Int(None, allow_none=True, min=0, help="The value of every `?` in the pictures.").tag(config=True)
     theme = Enum(list(THEMES), "light", help="Of the PNG that is saved with a cell's output.").tag(config=True)
-    memory = Int(limits.RUN_MEMORY, min=1, help="The bytes that a check may take.").tag(config=True)
-    work = Int(limits.RUN_WORK, min=1, help="The scalar operations that a check may take.").tag(config=True)
+    memory = CInt(limits.RUN_MEMORY, min=1, help="The bytes that a run or a check may take.").tag(config=True)
+    work = CInt(limits.RUN_WORK, min=1, help="The scalar operations that a run or a check may take.").tag(config=True)
+
+    _first_line = 2  # of the body of the cell that is running
+
+    def find_first_line(self, info: Any) -> None:
+        """IPython drops the blank lines above a magic, and the editor counts them."""
+        magic = _CELL_MAGIC.search(info.raw_cell)
+        self._first_line = 2 + (info.raw_cell.count("\n", 0, magic.start()) if magic else 0)
 
     @no_var_expand
     @magic_arguments()
@@ -69,6 +89,7 @@ class TileMagics(Magics):
     @_NO_CHECK
     @_picture_arguments
     @line_cell_magic
+    @in_a_cell
     def tileir(self, line: str, cell: str | None = None) -> None:
         """Read MLIR (linalg on tensors) as a program, and draw it.
 
@@ -94,7 +115,7 @@ class TileMagics(Magics):
             path = substituted(Source(arguments.file, "<path>"), self.shell.user_ns).strip("\"'")
             source = Source(file_text(path), path)
         else:
-            source = Source(cell, f"<{name}>", FIRST_LINE)
+            source = Source(cell, f"<{name}>", self._first_line)
             source = source._replace(text=substituted(source, self.shell.user_ns))
         if is_log(source.text):
             self.shell.user_ns[name] = log = read_log(
@@ -104,6 +125,9 @@ class TileMagics(Magics):
             return
 
         program, report = parse(source.text, name=source.name, line=source.first_line), Report()
+        if not (program._module.body.first or program.has_script):
+            hint = "A program looks like `func.func @main(%x: …) -> … { … return … }`."
+            raise Error(f"there is no function in {'this cell' if cell else source.name}", hint=hint)
         is_summed_up = is_large(program._module)
         page = self._page(script_stages(Lineage(program), None, None), arguments, CLOSED if is_summed_up else None)
         self.shell.user_ns[name] = program
@@ -117,9 +141,10 @@ class TileMagics(Magics):
 
     def _show_log(self, log: Log, arguments: Namespace) -> None:
         report, is_checked = Report(), self.check and not arguments.no_check
-        stages, opens_at = log_stages(log, is_checked=is_checked)
-        if is_checked:
-            report.verdict(log.verdict)
+        with _checking(arguments.name):
+            stages, opens_at = log_stages(log, is_checked=is_checked)
+            if is_checked:
+                report.verdict(log.verdict)
         report.say(f"`{arguments.name}` is a pass log. {len(stages):,} of its {len(log.steps):,} dumps are new.")
         self._show(report, self._page(stages, arguments, "tiles" if is_checked and log.culprit else "steps", opens_at))
 
@@ -133,6 +158,7 @@ class TileMagics(Magics):
     @_picture_arguments
     @argument("--slider", action="append", default=[], metavar="T", help="a slider for ${T}: T, T=8,16,32 or T=4:64:4")
     @line_cell_magic
+    @in_a_cell
     def transform(self, line: str, cell: str | None = None) -> None:
         """Apply a transform script to a program, check that the result is still right, and draw it.
 
@@ -156,7 +182,7 @@ class TileMagics(Magics):
         if cell is None and not before.has_script:
             hint = "Write `%%transform`, with two percent signs, and a script below it."
             raise Error(f"`{arguments.name}` holds no script of its own", hint=hint)
-        source = Source(cell or "", "<script>", FIRST_LINE)
+        source = Source(cell or "", "<script>", self._first_line)
         ranges = dict(slider_values(flag, source, self.shell.user_ns) for flag in arguments.slider)
         namespace = {**{name: values[0] for name, values in ranges.items()}, **self.shell.user_ns}
         compare = self._comparison(arguments) if self.check and not arguments.no_check else None
@@ -164,7 +190,7 @@ class TileMagics(Magics):
         def apply(values: Mapping[str, object]) -> Program:
             names = ChainMap(dict(values), namespace)
             script = None if cell is None else substituted(source, names)
-            return before.transform(script, force=arguments.force, line=FIRST_LINE)
+            return before.transform(script, force=arguments.force, line=source.first_line)
 
         def page_of(stages: Sequence[Stage], fitting: str | None) -> Page:
             return self._page(stages, arguments, fitting)
@@ -178,9 +204,10 @@ class TileMagics(Magics):
         if output:  # before the check, which the user may interrupt
             self.shell.user_ns[output] = outcome.program
         if compare:
-            if is_slow_to_check(before._original):  # the picture need not wait
-                drawing.draw(page)
-            outcome.check()
+            with _checking(output):
+                if is_slow_to_check(before._original):  # the picture need not wait
+                    drawing.draw(page)
+                outcome.check()
             page = outcome.page()
         report = outcome.report()
         display(report.bundle(sliders.key if sliders else ""), raw=True)
@@ -195,6 +222,7 @@ class TileMagics(Magics):
     @_BACKEND
     @_picture_arguments
     @line_magic
+    @in_a_cell
     def tilecheck(self, line: str) -> None:
         """Run two programs on the same inputs, and say whether they give the same values.
 
@@ -214,7 +242,8 @@ class TileMagics(Magics):
         self._show(report, self._page(script_stages(lineage, verdict, compare, before), arguments, view))
 
     def _comparison(self, arguments: Namespace) -> Check:
-        return partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)
+        compare = partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)
+        return hints.shown_in("cell")(compare)  # sliders and the Steps view call it after the cell has ended
 
     def _page(self, stages: Sequence[Stage], arguments: Namespace, fitting: str | None, opens_at: int = -1) -> Page:
         """A flag comes first, then the view that fits this result, then the default."""

@@ -15,7 +15,9 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, context_
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Source
 from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.lexer import without_comments
 from tilefuse_nb.ir.op_names import kind_named
+from tilefuse_nb.magics.calls import call_names
 from tilefuse_nb.magics.reference import pattern_names, step_names
 from tilefuse_nb.placeholders import substituted
 
@@ -24,6 +26,13 @@ _RESULTS = r"%[\w$.#:]+(?:\s*,\s*%[\w$.#:]+)*\s*="
 _AT_AN_OP = re.compile(rf"(?:^|[{{:])\s*(?:{_RESULTS}\s*)?$")
 _STEP = re.compile(rf"\s*(?:{_RESULTS}\s*)?([\w.]+)")
 _IN_PATTERNS = re.compile(r"apply_patterns\s+to\s+%\S+\s*\{[^{}]*$")
+_AT_A_TYPE = re.compile(r"(?<!\)):\s*$|\)\s+:\s*$")  # a colon, other than that of `^bb0(…):`
+_SIGILS = ("%", "#", "!", "@")
+_BUILT_IN = ("!transform.any_op", "!transform.any_value", "#gpu.block", "#gpu.warp", "#gpu.thread")
+_KEYWORDS = (
+    *("ins", "outs", "indexing_maps", "iterator_types", "affine_map", "iter_args", "shared_outs", "mapping"),
+    *("dimensions", "permutation", "tensor", "index", "f16", "bf16", "f32", "f64", "i1", "i8", "i16", "i32", "i64"),
+)
 
 
 class Offer(NamedTuple):
@@ -36,7 +45,7 @@ def add_completion(shell: Any, magics: Mapping[str, Any]) -> None:
     def matcher(context: CompletionContext) -> Any:
         lines = context.full_text.split("\n")[: context.cursor_line]
         before = "\n".join([*lines, context.text_until_cursor]).lstrip()
-        *_, word = re.split(r"[^\w.%#-]", before[-200:])
+        *_, word = re.split(r"[^\w.%#!@-]", before[-200:])
         offer = _offer(before.removesuffix(word), word, shell.user_ns, magics)
         names = [name for name in dict.fromkeys(offer.names) if name.startswith(word)] if offer else []
         completions = [SimpleCompletion(name, type=offer and offer.kind) for name in names]
@@ -65,7 +74,7 @@ def _arguments(
     magic: str, given: list[str], word: str, namespace: Mapping[str, Any], magics: Mapping[str, Any]
 ) -> Offer | None:
     if magic == "tilehelp":
-        return Offer("function", step_names() + pattern_names())
+        return Offer("function", step_names() + pattern_names() + call_names())
     flags = magics[magic].parser._option_string_actions
     if word.startswith("-"):
         return Offer("keyword", flags)
@@ -79,11 +88,14 @@ def _arguments(
 
 
 def _in_payload(body: str, word: str) -> Offer:
-    if word.startswith(("%", "#")):
-        return Offer("instance", re.findall(r"[%#][\w$.]+", body))
+    if word.startswith(_SIGILS):
+        return Offer("instance", [*re.findall(r"[%#!@][\w$.]+", without_comments(body)), *_BUILT_IN])
+    if not _AT_AN_OP.search(line := body.rpartition("\n")[2]) or _AT_A_TYPE.search(line):
+        return Offer("keyword", _KEYWORDS)
+    keywords = _KEYWORDS if word and not line.rstrip().endswith("=") else ()  # an op may go on from the line above
     in_script = word.startswith("transform")
     kinds = (kind for name, kind in KINDS.items() if name.startswith("transform.") == in_script and not kind.is_old)
-    return Offer("function", ["return", *(kind.name for kind in kinds if not (in_script and kind.is_users))])
+    return Offer("function", ["return", *(kind.name for kind in kinds if not (in_script and kind.is_users)), *keywords])
 
 
 def _in_script(body: str, word: str, program: Program | None, namespace: Mapping[str, Any]) -> Offer:
@@ -95,6 +107,8 @@ def _in_script(body: str, word: str, program: Program | None, namespace: Mapping
         return Offer("function", (op.title for op in ops) if "ops" in line else ())
     if word.startswith("%"):
         return Offer("instance", _live_handles(program and _so_far(program, above, namespace), above))
+    if word.startswith(_SIGILS):
+        return _in_payload(body, word)
     if _IN_PATTERNS.search(body):
         return Offer("function", pattern_names())
     if _AT_AN_OP.search(line) and not line.endswith("{"):

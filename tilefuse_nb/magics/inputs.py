@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import keyword
+import re
 from argparse import Namespace
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic_arguments import parse_argstring
+from IPython.utils.process import arg_split
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.logs import Log
 
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)(?:#|//(?!\S*/)).*""")  # `//host/share` is a path
+
+
+def without_comment(line: str) -> str:
+    """Python's kind or MLIR's."""
+    return _COMMENT.sub(lambda match: match[1] or "", line).strip()
+
 
 def magic_arguments_of(magic: Any, line: str) -> Namespace:
     try:
-        arguments: Namespace = parse_argstring(magic, line)  # type: ignore[no-untyped-call]
+        words = arg_split(without_comment(line))  # type: ignore[no-untyped-call]
+        arguments: Namespace = magic.parser.parse_intermixed_args(words)
     except (UsageError, ValueError) as error:  # ValueError is for a quote left open
         raise Error(f"%{magic.__name__}: {error}", hint=f"`%{magic.__name__}?` lists its arguments.") from None
     return arguments

@@ -11,8 +11,12 @@ import textwrap
 from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
+from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.kinds import KINDS, OpKind
 from tilefuse_nb.ir.op_names import kind_named
+from tilefuse_nb.magics.calls import OWNERS, call_entry, call_names, calls_named, owner_entry
+from tilefuse_nb.magics.inputs import without_comment
+from tilefuse_nb.magics.running import in_a_cell
 from tilefuse_nb.passes.cleanup import PATTERNS
 from tilefuse_nb.passes.script.interpreter import TRANSFORMS
 from tilefuse_nb.passes.script.reference import reference, short_name
@@ -24,14 +28,19 @@ PATTERN_PREFIX = "transform.apply_patterns."
 class ReferenceMagics(Magics):
     @no_var_expand
     @line_magic
+    @in_a_cell
     def tilehelp(self, line: str) -> None:
         """Show what a transform does and how it is written, or with no name, list them all.
 
         ::
 
             %tilehelp tile_using_forall
+            %tilehelp edit.tile
+
+        ``edit``, ``op``, ``value`` and ``ext`` list the calls for writing a transform of your own.
         """
-        text = _entry(line.strip()) if line.strip() else _index()
+        name = without_comment(line).strip("`\"'").partition("(")[0]
+        text = _entry(name) if name else _index()
         display({"text/markdown": text, "text/plain": text}, raw=True)
 
 
@@ -55,11 +64,24 @@ def _index() -> str:
     steps, patterns = (
         textwrap.fill(", ".join(f"`{name}`" for name in names)) for names in (step_names(), pattern_names())
     )
-    return f"**Steps:**\n{steps}\n\n**Patterns for `apply_patterns`:**\n{patterns}\n\n`%tilehelp NAME` describes one."
+    calls = textwrap.fill(", ".join(f"`{name}`" for name in call_names("edit")))
+    return (
+        f"**Steps:**\n{steps}\n\n**Patterns for `apply_patterns`:**\n{patterns}\n\n"
+        f"**Calls for a transform of your own:**\n{calls}, and those that `%tilehelp op`, `value` and `ext` list\n\n"
+        "`%tilehelp NAME` describes one."
+    )
 
 
 def _entry(name: str) -> str:
     kind = kind_named(name, in_script=True)
+    if not kind and name in OWNERS:
+        return owner_entry(name)
+    if not kind and name.partition(".")[0] in OWNERS and name not in call_names():
+        owner = name.partition(".")[0]
+        hint = f"{did_you_mean(name, call_names())} `%tilehelp {owner}` lists the calls."
+        raise Error(f"there is no `{name}`", hint=hint.strip())
+    if not kind and not name.startswith(("transform.", "structured.")) and (calls := calls_named(name)):
+        return "\n\n".join(map(call_entry, calls))
     if kind and kind.is_users and kind.name.startswith("transform."):
         return _users_entry(kind)
     return reference("apply_patterns" if kind and kind.name.startswith(PATTERN_PREFIX) else name)
