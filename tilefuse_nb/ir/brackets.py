@@ -147,7 +147,9 @@ def _never_opened(layout: Layout, tokens: list[Token], number: int) -> Error:
 
 def _start_of_region(layout: Layout, tokens: list[Token], closing: int) -> int | None:
     """The end of the head of the op that is indented as this `}` is."""
-    indent, depth, body, below = layout.indent(tokens[closing].start_pos), 0, None, None
+    indent, depth = layout.indent(tokens[closing].start_pos), 0
+    below: Token | None = None  # begins the line below
+    body: Token | None = None  # begins the first op below
     for token in reversed(tokens[:closing]):
         depth += token.type.startswith("CLOSE_") - token.type.startswith("OPEN_")
         if not layout.begins_line(token):

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.utils.process import arg_split
+from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
@@ -26,8 +26,7 @@ def without_comment(line: str) -> str:
 
 def magic_arguments_of(magic: Any, line: str) -> Namespace:
     try:
-        words = arg_split(without_comment(line))  # type: ignore[no-untyped-call]
-        arguments: Namespace = magic.parser.parse_intermixed_args(words)
+        arguments: Namespace = magic.parser.parse_intermixed_args(arg_split(without_comment(line)))
     except (UsageError, ValueError) as error:  # ValueError is for a quote left open
         raise Error(f"%{magic.__name__}: {error}", hint=f"`%{magic.__name__}?` lists its arguments.") from None
     return arguments
