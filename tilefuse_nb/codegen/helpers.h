@@ -71,8 +71,9 @@ template <class A, class B> inline auto ceildiv(A a, B b) { return a / b + (b > 
 template <class A, class B> inline auto floormod(A a, B b) { return a - floordiv(a, b) * b; }
 
 // One wide load and one wide store. Both addresses must be multiples of BYTES.
-template <int BYTES> inline void copy_vector(void* to, const void* from) {
-  memcpy(__builtin_assume_aligned(to, BYTES), __builtin_assume_aligned(from, BYTES), BYTES);
+template <int BYTES, class T> inline void copy_vector(T* to, const T* from) {
+  struct alignas(BYTES) Vector { T elements[BYTES / sizeof(T)]; };  // NVRTC 12 does a memcpy byte by byte
+  *static_cast<Vector*>(__builtin_assume_aligned(to, BYTES)) = *reinterpret_cast<const Vector*>(from);
 }
 
 // NaN if either is, and 0.0 is above -0.0.
