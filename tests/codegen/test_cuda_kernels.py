@@ -71,6 +71,57 @@ def test_warps_and_lanes(backend):
     assert backend == "cpu" or ("__syncwarp" in kernel.source and "__syncthreads" not in kernel.source)
 
 
+def linear(level):
+    return f"(mapping = [#gpu.{level}<linear_dim_1>, #gpu.{level}<linear_dim_0>])"
+
+
+IN_WARPGROUPS = f"""%group = tile_using_forall %block num_threads [2, 1] {linear("warpgroup")}
+    %step = tile_using_for %group tile_sizes [0, 0, 8]
+    %operand = get_operand %step[1]
+    promote_tensor %operand
+    %warp = tile_using_forall %step num_threads [2, 2] {linear("warp")}
+    tile_using_forall %warp num_threads [4, 7] {linear("lane")}"""
+
+
+def test_warpgroups_of_warps_of_lanes(backend):
+    kernel, (a, b, c) = in_blocks(35, 24, IN_WARPGROUPS).compile(backend), whole(3, 35, 35)
+    np.testing.assert_array_equal(kernel(a, b, c), a @ b + c)
+    assert backend == "cpu" or ("__launch_bounds__(256)" in kernel.source and "__syncthreads" not in kernel.source)
+
+
+def test_each_barrier_of_a_warpgroup_is_needed():
+    kernel, (a, b, c) = in_blocks(24, 24, IN_WARPGROUPS).compile("cuda-sim"), whole(3, 24, 24)
+    barriers = list(re.finditer(r"__barrier_sync_count\(.*, 128\);", kernel.source))
+    assert len(barriers) == 2
+    for barrier in barriers:
+        kernel._device = Simulator(kernel.source[: barrier.start()] + kernel.source[barrier.end() :])
+        assert not np.array_equal(kernel(a, b, c), a @ b + c)
+
+
+def test_a_failed_check_leaves_no_warpgroup_waiting(backend):
+    program = tfn.parse("""!rows = tensor<2x128xf32>
+    func.func @f(%x: tensor<9xf32>, %at: tensor<2x128xindex>) -> !rows {
+      %empty = tensor.empty() : !rows
+      %picked = linalg.map ins(%at : tensor<2x128xindex>) outs(%empty : !rows) (%i: index, %old: f32) {
+        %element = tensor.extract %x[%i] : tensor<9xf32>
+        linalg.yield %element : f32
+      }
+      %r = linalg.negf ins(%picked : !rows) outs(%empty : !rows) -> !rows
+      return %r : !rows
+    }""").transform("""%r = match value "%r" in %root
+    %picked = match value "%picked" in %root
+    %row, %groups = tile_using_forall %r tile_sizes [1] (mapping = [#gpu.warpgroup<x>])
+    fuse_into_containing_op %picked into %groups
+    tile_using_forall %row tile_sizes [0, 4] (mapping = [#gpu.thread<x>])""")
+    kernel, x, at = program.compile(backend), whole(9), np.arange(256).reshape(2, 128) % 9
+    assert backend == "cpu" or "__barrier_sync_count" in kernel.source
+    np.testing.assert_array_equal(kernel(x, at), -x[at])
+    at[1, 32:64] = 9  # a whole warp
+    with pytest.raises(tfn.Error, match="reaches outside its tensor") as caught:
+        kernel(x, at)
+    assert caught.value.line == 5
+
+
 @pytest.mark.parametrize(
     ("size", "tile", "script", "line", "message"),
     [

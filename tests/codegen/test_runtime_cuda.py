@@ -25,6 +25,7 @@ PASS_ROUND = """__shared__ __align__(16) float tile[64];
     {}
   }}"""
 SYNC = "__syncthreads();"
+GROUP = "__barrier_sync_count(t / 128 + 1, 128);"
 BODIES = {
     "positions": """const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
   const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + t;
@@ -37,6 +38,8 @@ BODIES = {
     "no_barrier": PASS_ROUND.format("", "0", ""),
     "within_warps": PASS_ROUND.format("__syncwarp();", "t ^ 1", "__syncwarp();"),
     "across_warps": PASS_ROUND.format("__syncwarp();", "t ^ 32", "__syncwarp();"),
+    "within_warpgroups": f"__shared__ float tile[256];\n  tile[t] = a[t];\n  {GROUP}\n  out[t] = tile[t ^ n];",
+    "deserted": f"if (t / 32 == n) return;\n  {GROUP}",
     "stale": "__shared__ float kept[1];\n  if (blockIdx.x == 1) out[0] = kept[0];\n  kept[0] = 1;",
     "divergent": f"if (t < n) {SYNC}\n  else {SYNC}",
     "early_exit": f"if (t % 2) {{ *error = t; return; }}\n  {SYNC}\n  out[t] = 1;",
@@ -100,6 +103,11 @@ def test_barriers_order_shared_memory(device):
     np.testing.assert_array_equal(launch(device, "within_warps")[0], 2 * (np.arange(64) ^ 1) + 1)
 
 
+def test_a_warpgroup_has_a_barrier_of_its_own(device):
+    out, _ = launch(device, "within_warpgroups", block=[256], n=96, size=256)
+    np.testing.assert_array_equal(out, np.arange(256) ^ 96)
+
+
 def test_a_thread_that_has_left_holds_up_no_barrier(device):
     out, error = launch(device, "early_exit")
     assert out.tolist() == [1, 0] * 32
@@ -143,6 +151,13 @@ def test_what_no_gpu_can_launch_is_refused(device, shape, message):
 @pytest.mark.parametrize("name", [name for name in BODIES if name.startswith(("early_r", "early_w", "no_", "across"))])
 def test_a_missing_barrier_shows_whichever_thread_should_wait(simulator, name):
     assert np.isnan(launch(simulator, name)[0]).any()
+
+
+def test_a_warpgroups_barrier_orders_only_its_own_threads_and_needs_them_all(simulator):
+    assert np.isnan(launch(simulator, "within_warpgroups", block=[256], n=128, size=256)[0]).any()
+    for warp in (0, 6):
+        with pytest.raises(tfn.Error, match="wait for others that never come"):
+            launch(simulator, "deserted", block=[256], n=warp)
 
 
 def test_each_block_starts_with_poisoned_shared_memory(simulator):

@@ -36,7 +36,7 @@ from tilefuse_nb.codegen.statements import (
 from tilefuse_nb.codegen.views import delinearized
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.gpu import WARP
+from tilefuse_nb.ir.dialects.gpu import LEVELS, WARP, owner_of
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op, Value
 
@@ -50,9 +50,14 @@ class WarpAccess(NamedTuple):
     is_write: bool
     is_from_data: bool  # then every element that the address depends on is taken to be 0
     width: int  # bytes for each lane
-    warps: int  # in a block
+    threads: int  # in a block
+    mapped_to: str  # the innermost level of the mapped loops around it; the backend chose the threads below that
     # Of a warp, for each lane: the byte in the buffer, or in the block's shared memory; None if the lane is idle.
     addresses: Callable[[int], Sequence[int | None]]
+
+    @property
+    def warps(self) -> int:
+        return -(-self.threads // WARP)
 
 
 def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]) -> list[WarpAccess]:
@@ -90,11 +95,12 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
             is_write(access),
             not from_data.isdisjoint(index.variables(access.address)),
             access.buffer.itemsize * (access.width if isinstance(access, Vector) else 1),
-            -(-kernel.block_size // WARP),
+            kernel.block_size,
+            _innermost_level(access, around),
             partial(addresses, kernel, access),
         )
         for kernel in kernels
-        for access, _ in accesses_in(kernel.body)
+        for access, around in accesses_in(kernel.body)
         if access.buffer.space != "local"
     ]
 
@@ -109,6 +115,12 @@ def _tensor(access: Access, original: Op | None, homes: Mapping[Value, Buffer | 
     inputs = [pair for pair in operands if op.operands.count(pair[0]) > destinations.count(pair[0])]
     pairs = [*inputs * (not is_write(access)), *results, *operands]
     return next((tensor for copy, tensor in pairs if homes.get(copy) is access.buffer), None)
+
+
+def _innermost_level(access: Access, around: Body) -> str:
+    """The statements know the loops of a caller, and the IR those that a register tile's load was moved out of."""
+    loops = [bind.op for bind in around if isinstance(bind, Bind) and bind.op and not bind.is_elementwise]
+    return max(filter(None, map(owner_of, [*loops, *access.op.ancestors()])), key=LEVELS.index, default="")
 
 
 def _read_from_tensors(body: Body) -> set[Atom]:

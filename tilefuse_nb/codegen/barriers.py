@@ -20,6 +20,7 @@ from tilefuse_nb.codegen.statements import (
     bodies,
     defined_in,
     is_write,
+    walk,
 )
 from tilefuse_nb.ir.index import Atom
 
@@ -48,21 +49,26 @@ class _Ends(NamedTuple):
 
 
 def add_barriers(kernel: Body) -> None:
-    _Team(assigned_again(kernel), is_warp=False).body(kernel)
+    _Team(assigned_again(kernel), "block").body(kernel)
+
+
+def waits_in_warpgroups(kernel: Body) -> bool:
+    """Such a barrier counts its threads. Unlike the others, it waits for ever for a warp that has left the kernel."""
+    return any(isinstance(statement, Barrier) and statement.team == "warpgroup" for statement in walk(kernel))
 
 
 class _Team:
-    """The threads of a block, or of a warp, which run the statements outside any `Bind` together."""
+    """The threads of a block, a warpgroup or a warp, which run the statements outside any `Bind` together."""
 
-    def __init__(self, changing: set[Atom], is_warp: bool) -> None:
-        self.changing, self.is_warp = changing, is_warp
+    def __init__(self, changing: set[Atom], level: str) -> None:
+        self.changing, self.level = changing, level
 
     def body(self, body: Body) -> _Ends:
         first, last, has_waited = set[_Touch](), set[_Touch](), False
         for statement in list(body):
             ends = self.statement(statement)
             if _clash(last, ends.first):
-                body.insert(body.index(statement), Barrier(self.is_warp))
+                body.insert(body.index(statement), Barrier(self.level))
                 last, has_waited = set(), True
             if not has_waited:
                 first |= ends.first
@@ -77,8 +83,8 @@ class _Team:
             then, otherwise = map(self.body, bodies(statement))
             always_waits = then.always_waits and otherwise.always_waits
             return _Ends(then.first | otherwise.first, then.last | otherwise.last, always_waits)
-        if isinstance(statement, Bind) and statement.is_for_warps:
-            _Team(self.changing, is_warp=True).body(statement.body)
+        if isinstance(statement, Bind) and statement.team:
+            _Team(self.changing, statement.team).body(statement.body)
         changing, touches = self.changing | defined_in([statement]), set[_Touch]()
         for access, around in accesses_in([statement]):
             if access.buffer.space != "local":
@@ -97,6 +103,6 @@ class _Team:
         )
         always_waits = inside.always_waits
         if not at_most(loop.counter.trips, 1) and _clash((t for t in last if t.buffer not in loop.apart), first):
-            loop.body.append(Barrier(self.is_warp))
+            loop.body.append(Barrier(self.level))
             last, always_waits = set(), True
         return _Ends(first, last, always_waits and at_most(1, loop.counter.trips))

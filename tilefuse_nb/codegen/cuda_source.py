@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
+from tilefuse_nb.analysis.bounds import Counter, Variable, simplify, static_bound
+from tilefuse_nb.codegen.barriers import waits_in_warpgroups
 from tilefuse_nb.codegen.printer import Printer
 from tilefuse_nb.codegen.scalars import c_type, prelude
 from tilefuse_nb.codegen.spelling import comment
@@ -24,11 +25,14 @@ from tilefuse_nb.codegen.statements import (
     defined_in,
     expressions_of,
     holds,
+    value_of,
     walk,
     written_in,
 )
 from tilefuse_nb.codegen.vectors import WIDEST
+from tilefuse_nb.codegen.views import linearized
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF
 from tilefuse_nb.ir.index import Atom, Call, Index
 
 _STATIC_SHARED = 48 * 1024  # bytes; a kernel that needs more must ask for it at launch
@@ -87,7 +91,7 @@ def cuda_source(function: Function, kernels: Sequence[Launch]) -> str:
 class _CudaPrinter(Printer):
     def __init__(self, function: Function, kernel: Launch) -> None:
         super().__init__(function, kernel.body, _index_type(kernel))
-        self.kernel = kernel
+        self.kernel, self.keeps_threads = kernel, waits_in_warpgroups(kernel.body)
         for id in (*kernel.blocks, *kernel.threads):  # CUDA's own are unsigned
             self.spell.names[id] = f"({self.spell.index_type}){id.name}"
 
@@ -152,9 +156,22 @@ class _CudaPrinter(Printer):
             self.line(f"if ({self.spell.names[counter]} >= {self.spell.sum(counter.upper)}) break;")
             self.body(loop.body)
 
+    def barrier(self, team: str) -> None:
+        if team == "warpgroup":  # each has a barrier of its own, and number 0 is the block's
+            ids, size = self.kernel.threads[::-1], THREADS_OF[team]
+            thread = linearized([value_of(id) for id in ids], [id.upper for id in ids])
+            self.line(f"__barrier_sync_count({self.spell.sum(simplify(thread // size) + 1)}, {size});")
+        else:
+            self.line("__syncwarp();" if team == "warp" else "__syncthreads();")
+
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Barrier):
-            self.line("__syncwarp();" if statement.is_for_warp else "__syncthreads();")
+            self.barrier(statement.team)
+        elif isinstance(statement, Bind) and self.keeps_threads and holds(statement.body, Require):
+            self.line(comment("A thread that fails a check leaves only this, since its warpgroup waits for it."))
+            with self.braces("[&]"):
+                super().statement(statement)
+            self.lines[-1] += "();"
         elif isinstance(statement, Vector):
             ends = [f"&{self.spell.names[statement.local]}[{statement.position}]", f"&{self.element(statement)}"]
             size = statement.width * statement.buffer.itemsize

@@ -9,13 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tilefuse_nb.analysis.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from tilefuse_nb.engine.data import Array, CannotRun
 
 DeviceArray = Any  # a CuPy array, or the simulator's stand-in
 
-MAX_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
 KERNEL_HEAD = re.compile(
     r'^\s*extern "C" __global__\s+void\s+(?:__launch_bounds__\((?P<threads>\d+)[^)]*\)\s*)?'
     r"(?P<name>\w+)\s*\((?P<parameters>[^)]*)\)",

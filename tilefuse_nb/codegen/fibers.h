@@ -22,14 +22,19 @@
 
 namespace {
 
-const int MAX_THREADS = 1024, WARP = 32;
+const int MAX_THREADS = 1024, WARPGROUP = 128, WARP = 32;
 const long STACK_BYTES = 1 << 20;  // twice what CUDA allows a thread; only the pages that it touches take memory
 const long GUARD_BYTES = 1 << 16;
-const int EXITED = 0;
+
+struct Wait {
+  int line;  // of the barrier, or 0 once the thread has left the kernel
+  int team;  // who meets there: a WARP, a WARPGROUP, or MAX_THREADS for the block
+};
+const Wait EXITED = {0, 0};
 
 struct Fiber {
   jmp_buf place;
-  int line;  // of the barrier that it waits at: negative for a warp's barrier, or EXITED
+  Wait wait;
 };
 
 Fiber fibers[MAX_THREADS];
@@ -43,8 +48,8 @@ SWITCHES void switch_to(jmp_buf to, jmp_buf from) {
   if (!SAVE(from)) jump(to);
 }
 
-void pause_at(int line) {
-  fibers[current].line = line;
+void pause_at(Wait wait) {
+  fibers[current].wait = wait;
   switch_to(scheduler, fibers[current].place);
 }
 
@@ -66,26 +71,39 @@ SWITCHES void start_on(char* stack) {
   if (!SAVE(scheduler)) setcontext(&context);
 }
 
-// Notes the first two barriers that threads wait at together, though they must not. The threads go on all the same.
-void expect_same(int line, int other, int* divergent_lines) {
-  const bool agree = line == other || line == EXITED || other == EXITED || (line < 0 && other < 0);
-  if (!agree && !divergent_lines[0]) divergent_lines[0] = line, divergent_lines[1] = other;
-}
+struct Block {
+  int threads;
+  bool is_backwards;
+  int* divergent_lines;
 
-// A warp runs as far ahead of the others as it may: through its own barriers, up to one of the block's.
-int run_warp(int first, int size, bool is_backwards, bool is_new, int* divergent_lines) {
-  for (;; is_new = false) {
-    int line = EXITED;
-    for (int n = 0; n < size; ++n) {
-      current = first + (is_backwards ? size - 1 - n : n);
-      Fiber& fiber = fibers[current];
-      if (is_new || fiber.line != EXITED) switch_to(fiber.place, scheduler);
-      expect_same(line, fiber.line, divergent_lines);
-      if (fiber.line != EXITED) line = fiber.line;
-    }
-    if (line >= 0) return line;
+  // Notes the first two places that threads wait at together, though they must not. The threads go on all the same.
+  void expect_same(Wait one, Wait other) {
+    if (!one.line) return other.line ? expect_same(other, one) : void();
+    const bool is_excused = other.line ? one.team == WARP && other.team == WARP : one.team != WARPGROUP;
+    if (one.line != other.line && !is_excused && !divergent_lines[0])
+      divergent_lines[0] = one.line, divergent_lines[1] = other.line;
   }
-}
+
+  // A team runs as far ahead of the others as it may: through its own barriers, up to one of a larger team.
+  Wait run(int first, int team, bool is_new) {
+    if (team == 1) {
+      Fiber& fiber = fibers[current = first];
+      if (is_new || fiber.wait.line) switch_to(fiber.place, scheduler);
+      return fiber.wait;
+    }
+    const int part = team == WARP ? 1 : team == WARPGROUP ? WARP : WARPGROUP;
+    const int parts = ((threads - first < team ? threads - first : team) + part - 1) / part;
+    for (;; is_new = false) {
+      Wait wait = EXITED;
+      for (int n = 0; n < parts; ++n) {
+        const Wait reached = run(first + part * (is_backwards ? parts - 1 - n : n), part, is_new);
+        if (n) expect_same(wait, reached);
+        if (reached.line) wait = reached;
+      }
+      if (wait.team != team) return wait;
+    }
+  }
+};
 
 }  // namespace
 
@@ -101,19 +119,9 @@ extern "C" int start_fibers(int threads) {
   return true;
 }
 
-extern "C" void wait_at(int line) { pause_at(line); }
+extern "C" void wait_at(int line, int team) { pause_at({line, team}); }
 
 extern "C" void run_fibers(void (*body)(int), int threads, int is_backwards, int* divergent_lines) {
-  const int warps = (threads + WARP - 1) / WARP;
   run_thread = body;
-  for (bool is_new = true;; is_new = false) {
-    int line = EXITED;
-    for (int n = 0; n < warps; ++n) {
-      const int first = WARP * (is_backwards ? warps - 1 - n : n), size = threads - first < WARP ? threads - first : WARP;
-      const int reached = run_warp(first, size, is_backwards, is_new, divergent_lines);
-      expect_same(line, reached, divergent_lines);
-      if (reached != EXITED) line = reached;
-    }
-    if (line == EXITED) return;
-  }
+  Block{threads, bool(is_backwards), divergent_lines}.run(0, MAX_THREADS, true);
 }

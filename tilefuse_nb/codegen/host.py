@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tilefuse_nb.analysis.launch import MAX_GRID
 from tilefuse_nb.codegen.compiled import out_of_memory
 from tilefuse_nb.codegen.cuda_source import dynamic_shared, parameters_of
-from tilefuse_nb.codegen.device import MAX_GRID, Device
+from tilefuse_nb.codegen.device import Device
 from tilefuse_nb.codegen.evaluation import Evaluator
 from tilefuse_nb.codegen.statements import (
     Allocate,

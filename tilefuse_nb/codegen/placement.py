@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from tilefuse_nb.analysis.bounds import at_most, outer_bound, simplify, static_bound
 from tilefuse_nb.codegen import registers
-from tilefuse_nb.codegen.barriers import add_barriers
+from tilefuse_nb.codegen.barriers import add_barriers, waits_in_warpgroups
 from tilefuse_nb.codegen.builder import cannot_compile
 from tilefuse_nb.codegen.mapping import levels_in, mapped, mapped_kernel, plain_kernel
 from tilefuse_nb.codegen.statements import (
@@ -21,11 +21,13 @@ from tilefuse_nb.codegen.statements import (
     Loop,
     Parallel,
     Region,
+    Require,
     Statement,
     accesses_in,
     assigned_again,
     bodies,
     defined_in,
+    holds,
     nested,
     value_of,
     walk,
@@ -34,6 +36,7 @@ from tilefuse_nb.codegen.statements import (
 from tilefuse_nb.codegen.vectors import WIDEST, use_vectors
 from tilefuse_nb.codegen.views import linearized
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.index import Atom, Index
 
 _REGISTERS = 128  # for one tile, of the 255 that a thread may have
@@ -89,6 +92,7 @@ def _finished(kernel: Launch) -> Body:
     (grid,) = body = registers.keep_in_registers(body, _fits)
     add_barriers(bodies(grid)[0])
     _fence_regions(bodies(grid)[0], _thread_numbers(kernel), [])
+    _expect_no_deserter(body)
     scratch = _place_temporaries(kernel)
     kernel.body = use_vectors(body)
     registers.unroll_register_tiles(kernel.body, _fits)
@@ -116,7 +120,7 @@ def _fence_regions(body: Body, varying: Collection[Atom], around: Body) -> None:
             differing = {*varying, *defined_in(inside[:1])}
             if not (inside and _is_thread_loop(inside[0]) and all(_all_agree(outer, differing) for outer in inside)):
                 why = "every thread of a block must reach it, in a forall over threads"
-                hint = "Give all of a block's foralls with barriers one size: 32 or more, if it also has warps."
+                hint = "Give all of a block's foralls with barriers one size, no less than any warp or warpgroup in it."
                 raise cannot_compile(statement.op, why, hint)
             if group and not written_in(group) & {access.buffer for access, _ in accesses_in([statement])}:
                 group[-1].body.pop()
@@ -131,9 +135,21 @@ def _fence_regions(body: Body, varying: Collection[Atom], around: Body) -> None:
             _fence_regions(inner, varying, [*around, statement])
 
 
+def _expect_no_deserter(body: Body) -> None:
+    """Beside a warpgroup's barrier, a thread that fails a check leaves only its loop. So no barrier may be in that."""
+    for loop in filter(_is_thread_loop, walk(body) if waits_in_warpgroups(body) else []):
+        for region in walk([loop]):
+            if isinstance(region, Region) and holds([loop], Require):
+                why = "its threads check bounds at run time, in a block whose warpgroups have barriers of their own"
+                raise cannot_compile(
+                    region.op, why, "Use warps in place of the warpgroups, or leave this loop unfused."
+                )
+
+
 def _is_thread_loop(statement: Statement) -> bool:
-    mapping = statement.op.attributes.get("mapping") if isinstance(statement, Bind) and statement.op else None
-    return bool(mapping and "thread" in str(mapping[0]) and getattr(statement, "values", None))
+    return isinstance(statement, Bind) and bool(
+        statement.op and statement.values and owner_of(statement.op) == "thread"
+    )
 
 
 def _all_agree(statement: Statement, varying: Collection[Atom]) -> bool:
@@ -153,7 +169,7 @@ def _place_temporaries(kernel: Launch) -> Body:
         room = index.ceildiv(index.product(_not_negative(bound or 0) for bound in bounds), lanes) * lanes
         if buffer.space == "shared":
             owner, owners = temporary.owner
-            pool = Buffer(f"{buffer.name}_of_warps", buffer.element, room * owners, "shared") if owners > 1 else buffer
+            pool = Buffer(f"{buffer.name}_of_teams", buffer.element, room * owners, "shared") if owners > 1 else buffer
             temporary.within = (pool, owner * room) if owners > 1 else None
             kernel.shared[pool] = kernel.shared_bytes
             kernel.shared_bytes += room * owners * buffer.itemsize

@@ -8,9 +8,9 @@
 #define __restrict__  // other threads do write through these pointers while one waits at a barrier
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static  // blocks run one at a time
-#define __syncthreads() __simulator::barrier(__LINE__)
-#define __syncwarp() __simulator::barrier(-__LINE__)
-#define __builtin_assume_aligned(pointer, bytes) __simulator::aligned(pointer, bytes)
+#define __syncthreads() __simulator::barrier(__LINE__, 1024)
+#define __barrier_sync_count(number, threads) __simulator::warpgroup_barrier(__LINE__, number, threads)
+#define __syncwarp() __simulator::barrier(__LINE__, 32)
 #define memcpy __builtin_memcpy
 
 struct dim3 { unsigned x, y, z; };
@@ -28,7 +28,7 @@ struct Launch {
   char* dynamic_shared;
   long long dynamic_bytes;
   void (*run_fibers)(void (*)(int), int, int, int*);  // from fibers.h, or null if the kernel has no barrier
-  void (*wait_at)(int);
+  void (*wait_at)(int, int);
   int is_backwards;
   int misaligned_bytes;
   int divergent_lines[2];
@@ -58,15 +58,24 @@ struct Argument {
   template <class T> operator T() const { return *static_cast<T*>(value); }
 };
 
-template <class T> T* aligned(T* pointer, int bytes) {
-  if (reinterpret_cast<unsigned long long>(pointer) % bytes) launch->misaligned_bytes = bytes;
-  return pointer;
+// simulator.py puts this around each `copy_vector`.
+template <class T> void if_aligned(int bytes, void (*copy)(T*, const T*), T* to, const T* from) {
+  if ((reinterpret_cast<__UINTPTR_TYPE__>(to) | reinterpret_cast<__UINTPTR_TYPE__>(from)) % bytes == 0) copy(to, from);
+  else launch->misaligned_bytes = bytes;
 }
 
-void barrier(int line) {
+void barrier(int line, int team) {
   const dim3 own = threadIdx;
-  launch->wait_at(line);
+  launch->wait_at(line, team);
   threadIdx = own;
+}
+
+// Of the barriers that count threads, only a whole warpgroup's own is simulated.
+void warpgroup_barrier(int line, int number, int threads) {
+  const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+  const int size = blockDim.x * blockDim.y * blockDim.z;
+  if (threads != 128 || number != 1 + thread / 128 || number * 128 > size) launch->divergent_lines[0] = line;
+  barrier(line, 128);
 }
 
 template <class T> dim3 position(T number, dim3 sizes) {

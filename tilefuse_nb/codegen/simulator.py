@@ -33,6 +33,7 @@ _DTYPES = {c_type: dtype for dtype, c_type in C_TYPES.items()}
 _ALIGN = r"(?:__align__\(\d+\)\s+)?"
 _DYNAMIC_SHARED = re.compile(rf"extern __shared__\s+{_ALIGN}([\w ]+) (\w+)\[\];")
 _STATIC_SHARED = re.compile(rf"__shared__\s+{_ALIGN}[\w ]+ (\w+)(?:\[[^\]]+\])*;")
+_VECTOR = re.compile(r"\bcopy_vector<(\d+)>\(")
 
 
 class _Launch(ctypes.Structure):
@@ -162,7 +163,12 @@ def _raise_faults(name: str, launch: _Launch) -> None:
             hint="On a GPU, the address of a vector must be a multiple of its size.",
         )
     if launch.divergent_lines[0]:
-        first, second = sorted(abs(line) for line in launch.divergent_lines)
+        first, second = sorted(launch.divergent_lines)
+        if not first:
+            raise Error(
+                f"threads of the kernel {name} wait for others that never come, on line {second} of its source",
+                hint="On a GPU this hangs. All 128 threads of a warpgroup must reach its barrier.",
+            )
         raise Error(
             f"threads of the kernel {name} wait at different barriers, on lines {first} and {second} of its source",
             hint="On a GPU this may hang. Every thread of a block must reach the same `__syncthreads()`.",
@@ -192,7 +198,7 @@ def _kernels_in(source: str) -> dict[str, _Kernel]:
     kernels = {}
     for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(code)]):
         parameters = [_parameter(text) for text in head["parameters"].split(",") if text.strip()]
-        has_barrier = "__sync" in outside + code[head.end() : end]
+        has_barrier = bool(re.search("__sync|__barrier", outside + code[head.end() : end]))
         kernels[head["name"]] = _Kernel(parameters, float(head["threads"] or "inf"), has_barrier)
     return kernels
 
@@ -204,9 +210,10 @@ def _parameter(text: str) -> _Parameter:
 
 
 def _translation_unit(source: str, kernels: dict[str, _Kernel]) -> str:
-    """The text keeps its lines. Only declarations of shared memory need more than a macro."""
+    """The text keeps its lines. Only shared memory and vectors need more than a macro."""
     text = _DYNAMIC_SHARED.sub(r"\1*& \2 = reinterpret_cast<\1*&>(__simulator::dynamic_shared);", source)
     text = _STATIC_SHARED.sub(r"\g<0> static __simulator::Shared __poisoned_\1(&\1, sizeof \1);", text)
+    text = _VECTOR.sub(r"__simulator::if_aligned(\1, copy_vector<\1>, ", text)
     parts = [_header("simulator.h"), declarations(source), '#line 1 "kernel.cu"', text]
     for name, kernel in kernels.items():
         arguments = ", ".join(f"__simulator::Argument{{__values[{n}]}}" for n, _ in enumerate(kernel.parameters))

@@ -52,7 +52,7 @@ class Allocate(Statement):
     buffer: Buffer
     op: Op
     shape: Sequence[Index] = ()
-    owner: tuple[Index, int] = (0, 1)  # in shared memory: which warp's it is, and how many have one
+    owner: tuple[Index, int] = (0, 1)  # in shared memory: which warp's or warpgroup's it is, and how many have one
     within: tuple[Buffer, Index] | None = None  # where it is part of a larger buffer, and from which element
 
 
@@ -159,7 +159,7 @@ class Bind(Statement):
     condition: Index
     body: Body
     op: Op | None = None
-    is_for_warps: bool = False  # all the lanes of a warp run the body together
+    team: str = ""  # "warp" or "warpgroup", if all the threads of one run the body together
     is_elementwise: bool = False  # its iterations are elements, and not those of a forall
     note: str = ""  # for the reader
 
@@ -174,7 +174,7 @@ class Region(Statement):
 
 @dataclass(eq=False)
 class Barrier(Statement):
-    is_for_warp: bool = False
+    team: str = "block"  # the threads that wait for one another
 
 
 @dataclass(eq=False)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from tilefuse_nb.analysis.launch import kernel_around
 from tilefuse_nb.engine.census import Census
 from tilefuse_nb.engine.dataflow import advancing_loops
 from tilefuse_nb.engine.nests import COMPUTE_OPS, compute_ops
 from tilefuse_nb.engine.open_sizes import settle
 from tilefuse_nb.engine.placement import assembled
-from tilefuse_nb.engine.threads import block_shape, count_threads
+from tilefuse_nb.engine.threads import count_threads, is_mapped
 from tilefuse_nb.engine.trace import Traces
 from tilefuse_nb.engine.traffic import LevelCost, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
@@ -186,7 +188,7 @@ def operations_per_point(op: Op) -> int:
 
 
 def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
-    blocks = {loop: block_shape(kernel) for loop, kernel in _by_kernel(censuses).items()}
+    kernel = cache(kernel_around)
     copies: dict[Hashable, list[Census]] = {}
     for census in censuses:
         op, computed = census.trace.op, census.points()
@@ -196,7 +198,7 @@ def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, O
         distinct = max(min(distinct, computed) - _done_before(census, earlier), 0)
         earlier.append(census)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
-        threads = count_threads(census, blocks[census.trace.loops[0]]) if census.trace.loops else (1, 0)
+        threads = count_threads(census, kernel(tuple(census.trace.loops)) if is_mapped(census) else [])
         yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
 
 

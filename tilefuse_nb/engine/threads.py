@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilefuse_nb.engine.census import Census
-from tilefuse_nb.ir.dialects.gpu import WARP, owner_of
+from tilefuse_nb.analysis.launch import MappedLoop, block_shape
+from tilefuse_nb.engine.census import LARGEST_FACTOR, Census, Factor
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF, owner_of
 from tilefuse_nb.ir.dialects.scf import induction_variables
 from tilefuse_nb.ir.nodes import Op
 
-LANES = {"warp": WARP, "warpgroup": 4 * WARP}
+_MOST_TURNS = 2**17  # of all the threads together
 
 
-class _Team(NamedTuple):
-    """One loop that is mapped to parts of a block."""
+class Turns(NamedTuple):
+    """What the threads of a block do in the mapped loops around an op. The arrays have the shape (threads, rounds)."""
 
-    owner: str
-    variables: dict[int, int]  # by axis, where 0 moves fastest
-    has_axes: bool  # its x, y and z are the block's
+    iterations: dict[int, NDArray[np.int64]]  # of each mapped variable
+    runs: NDArray[np.bool_]  # where a thread has an iteration of them all
+    rounds: int  # the arrays may hold only the first of these
 
 
 def variables_by_loop(census: Census) -> list[Op]:
@@ -30,65 +31,76 @@ def variables_by_loop(census: Census) -> list[Op]:
     return [loop for loop in census.trace.loops for _ in induction_variables(loop)]
 
 
-def _teams(census: Census) -> Iterator[_Team]:
-    loops, is_outermost = variables_by_loop(census), True
-    for loop in census.trace.loops:
-        if (owner := owner_of(loop)) not in ("", "block"):
-            ids = [str(entry).rstrip(">")[-1] for entry in loop.attributes["mapping"]]
-            axes = ["xyz".index(id) if id in "xyz" else int(id) if id.isdigit() else 0 for id in ids]
-            variables = {axis: loops.index(loop) + n for n, axis in enumerate(axes)}
-            yield _Team(owner, variables, is_outermost and owner == "thread" and set(ids) <= set("xyz"))
-            is_outermost = False
-
-
 def is_mapped(census: Census) -> bool:
-    return any(_teams(census))
+    return any(owner_of(loop) in THREADS_OF for loop in census.trace.loops)
 
 
-def block_shape(kernel: Iterable[Census]) -> list[int]:
-    """Threads along x, y and z: the largest loop along each axis, grown until the other loops fit too.
-
-    codegen/mapping.py sizes its blocks by the same rule.
-    """
-    shape, needed = [1, 1, 1], 1
-    for census in kernel:
-        for team in list(_teams(census))[:1]:
-            trips = {axis: census.trips[variable] for axis, variable in team.variables.items()}
-            if team.has_axes:
-                shape = [max(size, trips.get(axis, 1)) for axis, size in enumerate(shape)]
-            else:
-                needed = max(needed, math.prod(trips.values()) * LANES.get(team.owner, 1))
-    last = int(shape[1] * shape[2] > 1)
-    shape[last] = max(shape[last], -(-needed * shape[last] // math.prod(shape)))
-    return shape
+def _around(census: Census, kernel: Sequence[MappedLoop]) -> list[MappedLoop]:
+    """The loops that share out a block, from the outside in."""
+    every = (loop for outer in kernel for loop in outer.walk())
+    return [loop for loop in every if loop.op in census.trace.loops and loop.mapping.level != "block"]
 
 
-def iterations_by_thread(
-    census: Census, shape: Sequence[int]
-) -> tuple[dict[int, NDArray[np.int64]], NDArray[np.bool_]]:
-    """For each mapped variable, every thread's iteration of it; and which threads have one of them all."""
-    member = np.arange(math.prod(shape))
-    iterations, runs = {}, np.ones(len(member), bool)
-    for team in _teams(census):
-        position, member = np.divmod(member, LANES.get(team.owner, 1))
-        for axis in range(3) if team.has_axes else sorted(team.variables):
-            trips = census.trips[team.variables[axis]] if axis in team.variables else 1
-            position, iteration = np.divmod(position, shape[axis] if team.has_axes else max(trips, 1))
+def turns_by_thread(census: Census, kernel: Sequence[MappedLoop], most: int = _MOST_TURNS) -> Turns:
+    """`kernel` has the outermost mapped loops of the op's kernel."""
+    shape, loops = block_shape(kernel), variables_by_loop(census)
+    members = threads = math.prod(shape)
+    member, iterations, rounds = np.arange(threads)[:, None], dict[int, NDArray[np.int64]](), 1
+    runs = np.ones((threads, 1), bool)
+    for depth, loop in enumerate(_around(census, kernel)):
+        variables = {axis: loops.index(loop.op) + n for n, axis in enumerate(loop.mapping.axes)}
+        each = THREADS_OF[loop.mapping.level]
+        (position, member), workers, members = np.divmod(member, each), max(members // each, 1), each
+        if depth == 0 and loop.lies_along(shape):
+            sizes = dict(enumerate(shape))
+        else:
+            sizes = {axis: bound or census.trips[n] or 1 for (axis, n), bound in zip(variables.items(), loop.trips)}
+        own = -(-math.prod(sizes.values()) // workers)
+        shown, rounds = min(own, max(most // runs.size, 1)), rounds * own
+        runs = np.repeat(runs & (position < workers), shown, 1)
+        iterations = {n: np.repeat(iteration, shown, 1) for n, iteration in iterations.items()}
+        position = position + np.arange(runs.shape[1]) % shown * workers
+        for axis in sorted(sizes):
+            position, iteration = np.divmod(position, sizes[axis])
+            trips = census.trips[variables[axis]] if axis in variables else 1
             runs &= iteration < trips
-            if axis in team.variables:
-                iterations[team.variables[axis]] = np.minimum(iteration, max(trips - 1, 0))
+            if axis in variables:
+                iterations[variables[axis]] = np.minimum(iteration, max(trips - 1, 0))
         runs &= position == 0
-    return iterations, runs
+    return Turns(iterations, runs, rounds)
 
 
-def count_threads(census: Census, shape: Sequence[int]) -> tuple[int, int]:
+def count_threads(census: Census, kernel: Sequence[MappedLoop]) -> tuple[int, int]:
     """All the threads, and those that the op never gives work. With no mapping, a parallel iteration is one."""
     loops, mapped = variables_by_loop(census), is_mapped(census)
     parallel = [n for n, loop in enumerate(loops) if (owner_of(loop) if mapped else loop.name == "scf.forall")]
-    busy = census.total(census.busy(parallel), parallel)
-    if mapped:
-        threads = math.prod(shape) * math.prod(census.trips[n] for n in parallel if owner_of(loops[n]) == "block")
-        busy *= LANES.get(owner_of(loops[parallel[-1]]), 1)
-    else:
+    factors = census.busy(parallel)
+    if not mapped:
         threads = math.prod(census.trips[n] for n in parallel)
+        return threads, max(threads - census.total(factors, parallel), 0)
+    blocks = [n for n in parallel if owner_of(loops[n]) == "block"]
+    size, teams = math.prod(block_shape(kernel)), _around(census, kernel)
+    room = [size, *(THREADS_OF[loop.mapping.level] for loop in teams)]
+    if all(loop.threads is not None and loop.threads <= members for loop, members in zip(teams, room)):
+        busy = census.total(factors, parallel) * room[-1]  # no thread has two iterations
+    else:
+        busy = census.total(_busy_in_rounds(census, kernel, factors, blocks), blocks)
+    threads = size * math.prod(census.trips[n] for n in blocks)
     return threads, max(threads - busy, 0)
+
+
+def _busy_in_rounds(
+    census: Census, kernel: Sequence[MappedLoop], factors: Sequence[Factor], blocks: Sequence[int]
+) -> list[Factor]:
+    """From which iterations have work, to how many threads of each block have any."""
+    factors = [factor for factor in factors if not factor.all()]
+    shape = np.broadcast_shapes((1,) * (len(census.loops) + 2), *(factor.shape for factor in factors))
+    iterations, runs, _ = turns_by_thread(
+        census, kernel, min(_MOST_TURNS, LARGEST_FACTOR // math.prod(shape[n] for n in blocks))
+    )
+    busy = runs.reshape((1,) * len(census.loops) + runs.shape)
+    for factor in factors:
+        whole = np.indices(factor.shape, sparse=True)
+        at = [iterations[n] if n in iterations and factor.shape[n] > 1 else whole[n] for n in range(factor.ndim)]
+        busy = busy & (factor[tuple(at)] != 0)
+    return [np.any(busy, -1, keepdims=True).sum(-2, keepdims=True)]

@@ -17,7 +17,7 @@ from tilefuse_nb.analysis.rounds import reads_own_tile, thread_count, thread_id,
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Opaque
-from tilefuse_nb.ir.dialects.gpu import WARP, is_mapped_to
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF, is_mapped_to, owner_of
 from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
@@ -27,7 +27,6 @@ from tilefuse_nb.passes.promotion import allocate
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
 
 _SHARED_MEMORY = Opaque("#gpu.address_space<workgroup>")
-_WITHIN_A_BLOCK = ("#gpu.warp<", "#gpu.thread<", "#gpu.lane<", "#iree_gpu.lane_id<")
 
 
 def trip_count(forall: Op) -> Index:
@@ -50,13 +49,13 @@ def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | N
 def why_no_barrier(consumer: Op) -> str | None:
     """A barrier waits for a whole block. This is what shows that the loop's threads are not one, if anything does."""
     around, size = list(consumer.ancestors()), thread_count(consumer)
-    if part := next((outer for outer in around if is_mapped_to(outer, *_WITHIN_A_BLOCK)), None):
+    if part := next((outer for outer in around if owner_of(outer) in THREADS_OF), None):
         return f"it is inside {part}, which has only part of one"
     blocks = [outer for outer in around if is_mapped_to(outer, "#gpu.block<")]
     kernel = (blocks or [outer for outer in around if outer.name == "scf.for"] or [consumer])[-1]
     for other in kernel.walk():
-        if is_mapped_to(other, "#gpu.warp<") and not at_most(WARP, size):
-            return f"{other} needs a block of {WARP} threads or more"
+        if (team := THREADS_OF.get(owner_of(other), 1)) > 1 and not at_most(team, size):
+            return f"{other} needs a block of {team} threads or more"
         if is_mapped_to(other, "#gpu.thread<") and holds_barrier(other) and thread_count(other) != size:
             return f"the barrier in {other} waits for another number of threads"
     return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilefuse_nb.engine.nests import COMPUTE_OPS
 from tilefuse_nb.engine.placement import assembled
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.dialects.gpu import WARP
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
 from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
@@ -143,9 +143,17 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     ]
     figure = ("conflict", conflict) if access.space == "shared" else ("sectors", sectors)
     scene.facts[figure[0]] = figure[1](addresses, access.width)
+    if THREADS_OF.get(access.mapped_to) != 1:
+        scene.notes.append(_chosen_by_backend(access))
     scene.notes.append("Addresses are those of the first block, at the first turn of each loop.")
     scene.notes += ["The address is read from a tensor, and is drawn as if 0 were read."] * access.is_from_data
     scene.hint = "Point at a lane to see its bytes. Click an access to draw it."
+
+
+def _chosen_by_backend(access: WarpAccess) -> str:
+    team = access.mapped_to or "block"
+    threads = count(THREADS_OF.get(team, access.threads), "thread")
+    return f"The schedule maps no threads here, so the backend chose them: {threads} for each {team}."
 
 
 def _colour(lane: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise, product
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilefuse_nb.analysis.launch import block_shape, kernel_around, why_no_launch
 from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.nests import by, loops_around
-from tilefuse_nb.engine.threads import block_shape, is_mapped, iterations_by_thread, variables_by_loop
+from tilefuse_nb.engine.nests import by
+from tilefuse_nb.engine.threads import Turns, is_mapped, turns_by_thread, variables_by_loop
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.dialects.gpu import WARP, owner_of
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
@@ -28,7 +29,6 @@ from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Patch, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, listed
 
-_MOST_THREADS = 1024
 _MOST_TURNS = 2**17  # of all the threads together
 _CELLS = 32  # along a side
 
@@ -62,10 +62,10 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
             "no loop around it is mapped to threads",
             hint="Tile it with `tile_using_forall %op num_threads [32] (mapping = [#gpu.thread<x>])`.",
         )
-    trace, kernel = census.trace, census.trace.loops[0]
-    shape = block_shape(subject.census(other) for other in subject.ops if loops_around(other)[:1] == [kernel])
-    if math.prod(shape) > _MOST_THREADS:
-        raise Error(f"a block would have {math.prod(shape):,} threads, and a GPU allows {_MOST_THREADS:,}")
+    trace, kernel = census.trace, kernel_around(census.trace.loops)
+    if problem := why_no_launch(kernel):
+        raise problem
+    shape, turns = block_shape(kernel), turns_by_thread(census, kernel)
     selection = selection_in(trace, choice.at)
     operands = operands_of(subject, trace, selection)
     operand = operands[shown := within(choice.tensor, len(operands), len(operands))]
@@ -74,7 +74,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
 
     shelf = Shelf(scene)
     block_name = _draw_grid(shelf, subject, census, selection, choice)
-    block = _Block(subject, census, shape, selection, operand)
+    block = _Block(subject, census, shape, turns, selection, operand)
     block.draw(shelf, block_name)
     blocks = math.prod(
         trips for trips, loop in zip(census.trips, variables_by_loop(census)) if owner_of(loop) == "block"
@@ -86,7 +86,17 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
         f"in {block_name}: {idle:,} idle, and at most {block.most_owners} for one element of {operand.name}",
         scene.rest.says,
     ]
+    scene.notes += _notes(census, turns)
     scene.hint = "Point at a thread to see its elements, or at an element to see its threads."
+
+
+def _notes(census: Census, turns: Turns) -> Iterator[str]:
+    if turns.rounds > 1:
+        part = f" The first {turns.runs.shape[1]:,} are drawn." * (turns.runs.shape[1] < turns.rounds)
+        yield f"There are more iterations than threads, so the threads take them in {turns.rounds:,} rounds.{part}"
+    *_, team = filter(None, map(owner_of, census.trace.loops))
+    if THREADS_OF[team] > 1:
+        yield f"The schedule stops at {team}s. The backend shares out a {team}'s tile among its threads."
 
 
 def _block_spot(band: Band, links: Sequence[str], tile: Tile) -> Spot:
@@ -109,46 +119,54 @@ def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequen
     return " / ".join(names) or "the only block"
 
 
-def _shares(census: Census, shape: Sequence[int], selection: Sequence[int], operand: Operand) -> _Shares:
+def _shares(census: Census, own: Turns, selection: Sequence[int], operand: Operand) -> _Shares:
     """In the selected block, over all the turns of the other loops that move the tensor's slice or leave it empty."""
-    trace, (mapped, runs) = census.trace, iterations_by_thread(census, shape)
+    trace, (mapped, runs, _) = census.trace, own
     parts = [axis[:3] for axis in operand.access.axes]
     moving = trace.movers(
         *(part for each in parts for part in each), *(axis.size for axis in trace.axes), *dict(trace.guards)
     )
     outside = max((n + 1 for n, loop in enumerate(variables_by_loop(census)) if owner_of(loop) == "block"), default=0)
     free = [n for n in moving if n >= outside and n not in mapped]
-    while len(runs) * math.prod(census.trips[n] for n in free) > _MOST_TURNS:
+    while free and runs.size * math.prod(census.trips[n] for n in free) > _MOST_TURNS:
         free.remove(max(free, key=census.trips.__getitem__))  # it stays at its selected turn
     turns = (
-        dict(zip(free, np.indices([max(census.trips[n], 1) for n in free]).reshape(len(free), 1, -1))) if free else {}
+        dict(zip(free, np.indices([max(census.trips[n], 1) for n in free]).reshape(len(free), 1, 1, -1)))
+        if free
+        else {}
     )
-    known, running = trace.at([]), runs[:, None]
+    known, running = trace.at([]), runs[..., None]
     for n, at in enumerate(selection):
-        iteration = mapped[n][:, None] if n in mapped else turns.get(n, at)
+        iteration = mapped[n][..., None] if n in mapped else turns.get(n, at)
         running = running & (iteration < trace.trip_counts(n, known))
         trace.enter(n, iteration, known)
     for axis in trace.axes:
         running = running & (trace.evaluate(axis.size, known) > 0)
     running = running & trace.passes_guards(known)
-    full = (len(runs), math.prod(max(census.trips[n], 1) for n in free))
+    full = (*runs.shape, math.prod(max(census.trips[n], 1) for n in free))
     arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
-    offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, *full), 1, 0)
-    return _Shares(offsets, sizes, strides, np.broadcast_to(running, full))
+    offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, len(runs), math.prod(full[1:])), 1, 0)
+    return _Shares(offsets, sizes, strides, np.broadcast_to(running, full).reshape(len(runs), -1))
 
 
 class _Block:
     def __init__(
-        self, subject: Subject, census: Census, shape: Sequence[int], selection: Sequence[int], operand: Operand
+        self,
+        subject: Subject,
+        census: Census,
+        shape: Sequence[int],
+        turns: Turns,
+        selection: Sequence[int],
+        operand: Operand,
     ) -> None:
         self.shape, self.selection, self.operand = shape, selection, operand
-        self.mapped, self.has_turn = iterations_by_thread(census, shape)
-        shares = _shares(census, shape, selection, operand)
-        self.busy = [bool(turns.any()) for turns in shares.runs]
+        self.turns = turns
+        shares = _shares(census, turns, selection, operand)
+        self.busy = [bool(own.any()) for own in shares.runs]
         self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
-        is_selected = np.all([self.has_turn, *(each == selection[n] for n, each in self.mapped.items())], 0)
-        self.selected = int(is_selected.argmax())
-        self.links = [subject.link(loop) for loop in census.trace.loops if owner_of(loop) not in ("", "block")]
+        is_selected = np.all([turns.runs, *(each == selection[n] for n, each in turns.iterations.items())], 0)
+        self.selected = int(np.any(is_selected, 1).argmax())
+        self.links = [subject.link(loop) for loop in census.trace.loops if owner_of(loop) in THREADS_OF]
         self.links.append(subject.tile_link(census.trace.op))
         self.cells, self.owners = self._cells(shares)
         self.most_owners = max(map(len, self.owners), default=0)
@@ -189,8 +207,9 @@ class _Block:
         return styles.owner_colour([thread // WARP if self.warps > 1 else thread])
 
     def _pick(self, thread: int) -> Patch | None:
-        at = [int(self.mapped[n][thread]) if n in self.mapped else at for n, at in enumerate(self.selection)]
-        return {"at": at, "time": None} if self.has_turn[thread] else None
+        mapped, runs = self.turns.iterations, self.turns.runs[thread]
+        at = [int(mapped[n][thread, runs.argmax()]) if n in mapped else at for n, at in enumerate(self.selection)]
+        return {"at": at, "time": None} if runs.any() else None
 
     def draw(self, shelf: Shelf, block_name: str) -> None:
         scene, operand, threads = shelf.scene, self.operand, len(self.busy)

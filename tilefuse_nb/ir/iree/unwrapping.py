@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
 from tilefuse_nb.errors import Error, Note, count
-from tilefuse_nb.ir.attributes import Attribute, Opaque, Symbol
+from tilefuse_nb.ir.attributes import Attribute, Symbol
+from tilefuse_nb.ir.dialects.gpu import as_gpu_mapping
 from tilefuse_nb.ir.iree import syntax
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
 from tilefuse_nb.ir.kinds import KINDS, types_of, verify, verify_form
@@ -15,8 +15,6 @@ from tilefuse_nb.ir.types import FunctionType
 
 _RUNTIME_ATTRIBUTES = ("iree.abi.", "iree.reflection", "inlining_policy", "hal.", "stream.")
 _RUNTIME_TYPES = ("!hal.", "!stream.")
-_WORKGROUP = re.compile(r"#iree_codegen\.workgroup_mapping<\s*([xyz])\s*(?::\s*(\d)\s*)?>")
-_LANE = re.compile(r"#iree_gpu\.lane_id<\s*(\d)\s*>")
 
 
 def unwrap(module: Op) -> list[Note]:
@@ -24,7 +22,7 @@ def unwrap(module: Op) -> list[Note]:
     ops = list(module.walk())
     for op in ops:
         if isinstance(op.attributes.get("mapping"), tuple):
-            op.attributes["mapping"] = _as_gpu_mapping(op.attributes["mapping"])
+            op.attributes["mapping"] = as_gpu_mapping(op.attributes["mapping"])
     if all(op.name in KINDS for op in ops):
         return []
     unwrapper = _Unwrapper(ops)
@@ -42,21 +40,6 @@ def unwrap(module: Op) -> list[Note]:
         elif op.name in ("func.func", "builtin.module"):
             op.attributes = _own_attributes(op.attributes)
     return [Note("note", unwrapper.report())]
-
-
-def _as_gpu_mapping(mapping: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
-    """IREE numbers the workgroup axes past the third `z:1`, `z:2` and so on."""
-    axes = [isinstance(entry, Opaque) and _WORKGROUP.fullmatch(entry.text) for entry in mapping]
-    is_linear = any(axis and axis[2] for axis in axes)
-
-    def convert(entry: Attribute, axis: re.Match[str] | bool | None) -> Attribute:
-        if isinstance(axis, re.Match):
-            linear = f"linear_dim_{'xyz'.index(axis[1]) + int(axis[2] or 0)}"
-            return Opaque(f"#gpu.block<{linear if is_linear else axis[1]}>")
-        lane = isinstance(entry, Opaque) and _LANE.fullmatch(entry.text)
-        return Opaque(f"#gpu.lane<linear_dim_{lane[1]}>") if lane else entry
-
-    return tuple(map(convert, mapping, axes))
 
 
 def _own_attributes(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
