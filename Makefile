@@ -9,14 +9,29 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, each of them would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test lint notebooks
+.PHONY: lab test gpu gpu-installed lint notebooks
 
 lab: $(VENV)/.has-lab
 	"$(BIN)/tilefuse" course --solutions "$(COURSE)"
 	cd "$(COURSE)" && "$(BIN)/jupyter" lab $(LAB_FLAGS) $(notdir $(firstword $(sort $(wildcard notebooks/*.ipynb))))
 
-test: $(VENV)/.has-test
+test: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
 	"$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+
+# On a machine with an NVIDIA GPU. CUDA 12 and 13 cannot share an environment, so each gets its own.
+gpu:
+	@extra=$$($(PYTHON) -I tilefuse_nb/codegen/driver.py) && env="$(VENV)-$$extra" && \
+	$(MAKE) VENV="$$env" "$$env/.has-$$extra" "$$env/.has-pytest" && \
+	$(MAKE) VENV="$$env" PYTHON="$$env/bin/python" gpu-installed
+
+# Only the files that may have such a test, since the others import more.
+GPU_TESTS = $$(grep -lE 'backend[,)]|ON_A_GPU|mark\.gpu' tests/codegen/test_*.py)
+
+# The same with what $(PYTHON) has already. With these two variables, a test fails where it would skip.
+gpu-installed: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-installed:
+	CI=1 REQUIRE_GPU=1 $(PYTHON) -m pytest -m gpu $(GPU_TESTS) $(PYTEST_FLAGS)
+	$(PYTHON) benchmarks/gpu.py
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	"$(BIN)/ruff" check
@@ -30,6 +45,19 @@ notebooks: $(VENV)/.has-lab
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-pytest: | $(VENV)/bin/pip
+	"$(BIN)/python" -m pip install pytest
+	touch $@
+
+# The `cuda12` extra brings its own, which that of CUDA 13 would break.
+$(VENV)/.has-any-nvrtc: $(VENV)/.has-test
+	"$(BIN)/python" -m pip show --quiet nvidia-cuda-nvrtc-cu12 2>/dev/null || "$(BIN)/python" -m pip install --editable ".[nvrtc]"
+	touch $@
+
+# An NVRTC of CUDA 12, such as nvrtc-12.8, for the tests to compile with too.
+$(VENV)/nvrtc-%: | $(VENV)/bin/pip
+	"$(BIN)/python" -m pip install --target $@ "nvidia-cuda-nvrtc-cu12==$*.*"
 
 # Even an editable install copies JupyterLab's extension.
 $(VENV)/.has-%: pyproject.toml $(wildcard tilefuse_nb/editing/labextension/static/*) | $(VENV)/bin/pip

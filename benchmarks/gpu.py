@@ -1,6 +1,6 @@
 """The `cuda` backend beside cuBLAS and a device copy, in one run.
 
-python benchmarks/gpu.py
+make gpu, or python benchmarks/gpu.py
 
 With no GPU, it reports what NVRTC makes of each kernel, and then says what is missing.
 """
@@ -12,12 +12,14 @@ import re
 import statistics
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import tilefuse_nb as tfn
+from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.codegen.gpu import Gpu
 from tilefuse_nb.codegen.resources import ptx
 from tilefuse_nb.timing import seconds
 
@@ -28,29 +30,34 @@ def scheduled(name: str) -> tfn.Program:
     return tfn.parse((Path(__file__).with_name("schedules") / f"gpu_{name}.mlir").read_text()).transform()
 
 
-def describe(program: tfn.Program) -> None:
-    kernel = program.compile("cuda-sim")
+def describe(program: tfn.Program, backend: str) -> None:
+    kernel = program.compile(backend)
     moves = Counter(re.findall(r"\b(?:ld|st)\.(?:global|shared)[\w.]*", ptx(kernel.source)))
     for name, resources in kernel.resources.items():
         print(f"{name}: {resources}; {', '.join(f'{count} {move}' for move, count in moves.items())}")
 
 
-def device_copy(array: Any) -> Any:
-    return array.copy()
+def copy_rate(program: tfn.Program) -> float:
+    """In GB/s, of an array like the program's argument."""
+    (type,) = (argument.type for argument in choose_function(program._module, None).body.arguments)
+    array = np.zeros([size or 0 for size in type.shape], np.float32)
+    return 2 * array.nbytes / statistics.median(seconds(lambda x: x.copy(), [array], program.compile("cuda"))) / 1e9
 
 
-def main() -> None:
+def main(scheduled: Callable[[str], tfn.Program] = scheduled) -> None:
     os.environ["CUPY_TF32"] = "0"
-    programs = {name: scheduled(name) for name in ("matmul", "chain", "transpose")}
-    for program in programs.values():
-        describe(program)
+    programs, backend = {name: scheduled(name) for name in ("matmul", "chain", "transpose")}, "cuda-sim"
+    try:
+        print(Gpu(""))
+        backend = "cuda"  # which needs no C++ compiler
+    finally:
+        for program in programs.values():
+            describe(program, backend)
     ours, cublas = tfn.time(programs.pop("matmul"), backend="cuda", memory=MEMORY).rows
-    print(f"matmul: {ours.gflops:,.0f} GFLOP/s, {ours.gflops / cublas.gflops:.0%} of {cublas.name}")
+    print(f"matmul: {ours.gflops:,.0f} GFLOP/s, {ours.gflops / cublas.gflops:.0%} of {cublas.name}", flush=True)
     for name, program in programs.items():
-        ours, _ = tfn.time(program, backend="cuda", memory=MEMORY).rows
-        array = np.zeros(2**26, np.float32)  # as large as the argument of each
-        copy = 2 * array.nbytes / statistics.median(seconds(device_copy, [array], program.compile("cuda"))) / 1e9
-        print(f"{name}: {ours.gbps:,.0f} GB/s, {ours.gbps / copy:.0%} of a device copy")
+        ours, copy = (tfn.time(program, backend="cuda", memory=MEMORY).rows[0], copy_rate(program))
+        print(f"{name}: {ours.gbps:,.0f} GB/s, {ours.gbps / copy:.0%} of a device copy", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.engine import kernel
@@ -23,6 +21,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def fresh_shell(tmp_path, monkeypatch):
     """IPython in an empty folder, without the extension."""
+    from IPython.core.interactiveshell import InteractiveShell  # a GPU machine may lack it
+    from traitlets.config import Config
+
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it

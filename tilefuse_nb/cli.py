@@ -60,6 +60,9 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
     course.add_argument("folder", type=Path)
     course.add_argument("--solutions", action="store_true", help="also copy the solutions to the exercises")
     course.set_defaults(command=_course, failure=1)
+
+    doctor = commands.add_parser("doctor", help="try each backend, and say what to install; exit 1 if one is wrong")
+    doctor.set_defaults(command=_doctor, failure=1)
     if arguments and arguments[0] in commands.choices:  # only a command's own parser takes flags among the files
         return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)
@@ -133,6 +136,12 @@ def _course(options: argparse.Namespace) -> int:
         print(f"Kept your {path}. For a fresh one, move it away and run this again.")
     print(f"Copied {count(len(copy.new), 'file')}. To start: jupyter lab {shlex.quote(str(options.folder))}")
     return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from tilefuse_nb.doctor import doctor
+
+    return 0 if doctor() else 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

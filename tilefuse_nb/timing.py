@@ -37,6 +37,7 @@ Kernel = Callable[..., Any]
 SIMULATED = " These are a simulator's times, and say nothing about a GPU."
 _WARM_UP, _MEASURE = 0.05, 0.2  # seconds
 _FEWEST_CALLS, _MOST_CALLS = 5, 200
+_SHORTEST = 1e-9  # a GPU that is given no work may report no time
 _ANY_WORK = 10**15  # whoever asks for a time means the program to run
 
 
@@ -206,22 +207,29 @@ def sample_arguments(program: Program, function: str | None = None, sizes: Wante
 
 
 def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:
-    """The times of some calls, after a warm-up. On a GPU the arguments are there already, and each call is awaited."""
+    """The times of some calls, after a warm-up. On a GPU the arguments are there already, and it keeps the time."""
+    clock: Callable[[Kernel], float] = _on_the_host
     if gpu := kernel if isinstance(kernel, CudaKernel) else gpu:
-        arguments = gpu._keep_on_device(arguments)
+        arguments, clock = gpu._keep_on_device(arguments), gpu._device.seconds
+    if isinstance(kernel, CudaKernel):
+        kernel(*arguments)  # the timed calls do not wait to hear of a failed check
+        kernel = kernel._start
+    call = partial(kernel, *arguments)
 
     def calls(fewest: int, duration: float) -> list[float]:
         times: list[float] = []
         while len(times) < fewest or (sum(times) < duration and len(times) < _MOST_CALLS):
-            start = perf_counter()
-            kernel(*arguments)
-            if gpu:
-                gpu._wait()
-            times.append(perf_counter() - start)
+            times.append(max(clock(call), _SHORTEST))
         return times
 
     calls(1, _WARM_UP)
     return calls(_FEWEST_CALLS, _MEASURE)
+
+
+def _on_the_host(call: Kernel) -> float:
+    start = perf_counter()
+    call()
+    return perf_counter() - start
 
 
 def _is_matmul(reference: Reference) -> bool:
@@ -238,5 +246,5 @@ def _from_host(kernel: Kernel, gpu: CudaKernel | None, *arguments: Array) -> Any
     """Copies, since a peer may write to its arguments."""
     if not gpu:
         return kernel(*(argument.copy() for argument in arguments))
-    results = kernel(*gpu._keep_on_device(arguments))
-    return tuple(map(gpu._device.download, as_tuple(results)))
+    device, results = gpu._device, as_tuple(kernel(*gpu._keep_on_device(arguments)))
+    return tuple(device.download(result) if device.owns(result) else result for result in results)

@@ -14,6 +14,7 @@ from tilefuse_nb.codegen import resources
 from tilefuse_nb.codegen.gpu import Gpu
 
 SCHEDULES = Path(__file__).parents[2] / "benchmarks" / "schedules"
+ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def require_nvrtc():
@@ -27,6 +28,8 @@ def require_gpu():
     try:
         Gpu("")
     except tfn.Error as error:
+        if os.environ.get("REQUIRE_GPU"):
+            pytest.exit(str(error), returncode=1)
         pytest.skip(error.message)
 
 

@@ -1,5 +1,5 @@
 import pytest
-from backend_support import require_gpu, require_nvrtc
+from backend_support import ON_A_GPU, require_gpu, require_nvrtc
 from support import require
 
 from tilefuse_nb.codegen import cuda
@@ -12,7 +12,7 @@ def compiler(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["cpu", "cuda-sim", "cuda"])
+@pytest.fixture(params=["cpu", "cuda-sim", ON_A_GPU])
 def backend(request, monkeypatch):
     """Each compiled backend. Whatever the simulator runs must also pass NVIDIA's own compiler."""
     require_gpu() if request.param == "cuda" else require("c++")

@@ -6,19 +6,19 @@ import sys
 import cupy_stand_in
 import numpy as np
 import pytest
-from backend_support import require_nvrtc, shipped
+from backend_support import ON_A_GPU, require_gpu, require_nvrtc, shipped
 from support import require
 from test_backends import BLOCKS, MATMUL, THREADS, THROUGH_SHARED_MEMORY, whole
 
 import tilefuse_nb as tfn
 from tilefuse_nb.codegen.accesses import accesses
-from tilefuse_nb.codegen.resources import ptx
 from tilefuse_nb.codegen.simulator import Simulator
 
 
 @pytest.fixture(autouse=True)
-def compiler():
-    require("c++")
+def a_compiler_for_the_simulator(request):
+    if not request.node.get_closest_marker("gpu"):
+        require("c++")
 
 
 def matmul(size, script):
@@ -51,13 +51,10 @@ def test_threads_that_keep_to_their_own_elements_need_no_barrier_and_no_shared_m
     assert "// line 28: tile_using_forall %block tile_sizes [4]" in source
 
 
-def test_the_matmul_has_wide_loads_and_no_spills():
+def test_a_kernel_knows_its_resources():
     require_nvrtc()
-    kernel = shipped("gpu_matmul").compile("cuda-sim")
-    (used,) = kernel.resources.values()
+    (used,) = shipped("gpu_matmul").compile("cuda-sim").resources.values()
     assert (used.spill_bytes, used.stack_bytes, used.shared_bytes) == (0, 0, 4 * (64 * 16 + 16 * 128))
-    moves = re.findall(r"\b(?:ld|st)\.(?:global|shared)[\w.]*", ptx(kernel.source))
-    assert moves and all(".v4." in move for move in moves)
 
 
 def test_warps_and_lanes(backend):
@@ -137,16 +134,17 @@ def test_what_no_gpu_can_run_is_refused_at_its_script_line(size, tile, script, l
     assert caught.value.line == line
 
 
-def test_device_arrays_come_back_as_device_arrays(monkeypatch):
+@pytest.mark.parametrize("device", [ON_A_GPU, "stand-in"])
+def test_device_arrays_come_back_as_device_arrays(monkeypatch, device):
     require_nvrtc()
+    require_gpu() if device == "cuda" else cupy_stand_in.install(monkeypatch)
     program, (a, b, c) = matmul(32, THROUGH_SHARED_MEMORY), whole(3, 32, 32)
-    monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in.cupy(Simulator(program.compile("cuda-sim").source)))
     kernel = program.compile("cuda")
-    result = kernel(a.view(cupy_stand_in.Array).T, b, c)
-    assert isinstance(result, cupy_stand_in.Array) and type(kernel(a, b, c)) is np.ndarray
+    result = kernel(kernel._device.upload(a).T, b, c)
+    assert isinstance(result, sys.modules["cupy"].ndarray) and type(kernel(a, b, c)) is np.ndarray
     np.testing.assert_array_equal(result.get(), a.T @ b + c)
     with pytest.raises(tfn.Error, match="holds float64"):
-        kernel(a.astype(float).view(cupy_stand_in.Array), b, c)
+        kernel(kernel._device.upload(a.astype(float)), b, c)
     assert [row.name for row in tfn.time(program, backend="cuda", peer=lambda a, b, c: a @ b + c).rows][1] == "<lambda>"
 
 

@@ -4,9 +4,10 @@ import re
 import sys
 
 import cupy_stand_in
+import ml_dtypes
 import numpy as np
 import pytest
-from backend_support import require_gpu, require_nvrtc, under_address_sanitizer
+from backend_support import ON_A_GPU, require_gpu, require_nvrtc, under_address_sanitizer
 from support import require
 
 import tilefuse_nb as tfn
@@ -69,14 +70,15 @@ def simulator():
     return Simulator(source_of(*BODIES))
 
 
-@pytest.fixture(scope="module", params=["cuda-sim", "cuda", "cuda on a stand-in for CuPy"])
+@pytest.fixture(scope="module", params=["cuda-sim", ON_A_GPU, "cuda on a stand-in for CuPy"])
 def device(request):
     if request.param == "cuda-sim":
         return request.getfixturevalue("simulator")
     if "stand-in" in request.param:
         require_nvrtc()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setitem(sys.modules, "cupy", cupy_stand_in.cupy(request.getfixturevalue("simulator")))
+            require("c++")
+            cupy_stand_in.install(patch)
             return Gpu(source_of(*BODIES))
     require_gpu()
     return Gpu(source_of(*BODIES))
@@ -85,7 +87,6 @@ def device(request):
 def launch(device, name, grid=(1,), block=(64,), n=0, shared_bytes=0, size=64):
     out, error = device.upload(np.zeros(size, np.float32)), device.upload(np.zeros(1, np.int32))
     device.launch(name, grid, block, shared_bytes, [device.upload(A), out, np.int32(n), error])
-    device.synchronize()
     return device.download(out), device.download(error)[0]
 
 
@@ -230,7 +231,7 @@ def test_what_nvrtc_rejects_is_an_error():
 
 def test_a_missing_nvrtc_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(tfn.Error, match=r"(?s)NVRTC.*is not installed.*tilefuse-nb\[nvrtc\].*cuda-sim"):
+    with pytest.raises(tfn.Error, match=r"(?s)NVRTC.*is not installed.*tilefuse-nb\[(nvrtc|cuda|cuda12)\].*cuda-sim"):
         resources.resources("")
 
 
@@ -238,13 +239,13 @@ def test_a_missing_nvrtc_is_named(monkeypatch):
     ("cupy", "message"),
     [
         (None, "CuPy, which is not installed"),
-        (cupy_stand_in.cupy(driver=0), "driver, which is not installed"),
-        (cupy_stand_in.cupy(driver=12040, failure="cudaErrorInsufficientDriver"), "for CUDA 12, which is too old"),
-        (cupy_stand_in.cupy(failure="cudaErrorNoDevice"), "finds no GPU"),
+        ({"driver": 0}, "driver, which is not installed"),
+        ({"driver": 12040, "failure": "cudaErrorInsufficientDriver"}, "for CUDA 12, which is too old"),
+        ({"failure": "cudaErrorNoDevice"}, "finds no GPU"),
     ],
 )
 def test_the_message_says_what_is_missing(monkeypatch, cupy, message):
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    cupy_stand_in.install(monkeypatch, **cupy) if cupy else monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(tfn.Error, match=message) as caught:
         Gpu("")
     assert "cuda-sim" in caught.value.hint
@@ -252,6 +253,26 @@ def test_the_message_says_what_is_missing(monkeypatch, cupy, message):
 
 def test_an_nvrtc_newer_than_the_driver_is_named(monkeypatch):
     require_nvrtc()
-    monkeypatch.setitem(sys.modules, "cupy", cupy_stand_in.cupy(driver=11080))
+    cupy_stand_in.install(monkeypatch, driver=11080)
     with pytest.raises(tfn.Error, match="for CUDA 11, which is too old for NVRTC"):
         Gpu("")
+
+
+def test_a_gpu_that_nvrtc_does_not_know_yet_is_named(monkeypatch):
+    require_nvrtc()
+    cupy_stand_in.install(monkeypatch)
+    monkeypatch.setattr(cupy_stand_in.Device, "compute_capability", "990")
+    with pytest.raises(tfn.Error, match=r"(?s)capability 99\.0, is too new for NVRTC.*pip install --upgrade"):
+        Gpu("")
+
+
+def test_bf16_asks_for_the_numpy_that_cupy_needs(monkeypatch):
+    require_nvrtc()
+    require("c++")
+    cupy_stand_in.install(monkeypatch)
+    monkeypatch.setattr(np, "__version__", "2.0.2")
+    device, halves = Gpu(""), A.astype(ml_dtypes.bfloat16)
+    assert device.owns(device.upload(A))
+    for attempt in (lambda: device.upload(halves), lambda: device.empty([4], halves.dtype)):
+        with pytest.raises(tfn.Error, match=r"bf16 only with NumPy 2\.1\.2 or later, and this is NumPy 2\.0\.2"):
+            attempt()

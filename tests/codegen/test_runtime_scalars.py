@@ -5,11 +5,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from backend_support import require_nvrtc
+from backend_support import require_gpu, require_nvrtc
 from support import require
 
 import tilefuse_nb as tfn
 from tilefuse_nb.codegen import resources, scalars, toolchain
+from tilefuse_nb.codegen.gpu import Gpu
 from tilefuse_nb.codegen.simulator import Simulator
 from tilefuse_nb.engine.data import CannotRun, dtype_of
 from tilefuse_nb.ir import read_module, source
@@ -186,6 +187,16 @@ def test_ops_in_the_simulator_have_no_undefined_behaviour(cases, monkeypatch, ca
         device.launch(f"on_{each.type}", [each.inputs[0].size], [1], 0, arguments)
         each.check(device.download(arguments[-1]))
     assert "runtime error" not in capfd.readouterr().err
+
+
+@pytest.mark.gpu
+def test_ops_on_a_gpu():
+    require_gpu()
+    for each in map(Cases, TYPES):
+        device = Gpu(whole_source([each], cuda=True))
+        arguments = [device.upload(x) for x in [*each.inputs, each.room()]]
+        device.launch(f"on_{each.type}", [each.inputs[0].size], [1], 0, arguments)
+        each.check(device.download(arguments[-1]))
 
 
 def test_ops_compile_for_a_gpu(cases):

@@ -24,6 +24,11 @@ pip install --quiet "$source"
 cp "$checkout/tests/install/main_job.py" .
 python main_job.py
 
+echo "== the doctor"
+tilefuse doctor | tee doctor.txt
+test "$(grep -cE '^(numpy|cpu|cuda-sim) +works' doctor.txt)" = 3
+grep -qE '^cuda +missing .*CuPy' doctor.txt
+
 echo "== highlighting, completion and a widget, in JupyterLab"
 pip install --quiet jupyterlab nbval playwright
 cp "$checkout"/tests/{support.py,lab_support.py,workbench/test_editing.py} .

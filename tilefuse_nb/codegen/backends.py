@@ -33,7 +33,11 @@ def make_kernel(
 
         return CpuKernel(module, function, memory, agreement)
     from tilefuse_nb.codegen.cuda import CudaKernel
-    from tilefuse_nb.codegen.gpu import Gpu
+
+    if backend == "cuda":
+        from tilefuse_nb.codegen.gpu import Gpu
+
+        return CudaKernel(module, function, memory, agreement, Gpu)
     from tilefuse_nb.codegen.simulator import Simulator
 
-    return CudaKernel(module, function, memory, agreement, Gpu if backend == "cuda" else Simulator)
+    return CudaKernel(module, function, memory, agreement, Simulator)

@@ -15,6 +15,7 @@ from tilefuse_nb.codegen.placement import make_kernels
 from tilefuse_nb.codegen.spelling import identifier
 from tilefuse_nb.codegen.statements import Buffer
 from tilefuse_nb.engine.agreement import Agreement
+from tilefuse_nb.engine.data import Array
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op
 
@@ -49,25 +50,27 @@ class CudaKernel(CompiledKernel):
             found[kernel.name] = found[kernel.name]._replace(shared_bytes=found[kernel.name].shared_bytes + at_launch)
         return found
 
-    def _keep_on_device(self, arguments: Sequence[Any]) -> list[Any]:
-        """For calls that are timed without their transfers."""
-        return [self._device.upload(argument) if argument.ndim else argument for argument in arguments]
+    def _keep_on_device(self, arguments: Sequence[Array]) -> list[Any]:
+        """For calls that are timed without their transfers. A scalar stays on the host, as a number."""
+        pairs = zip(self._lowered.arguments, arguments)
+        return [self._device.upload(array) if isinstance(to, Buffer) else array[()] for to, array in pairs]
 
-    def _wait(self) -> None:
-        self._device.synchronize()
-
-    def _run(self, given: Sequence[Any]) -> list[Any]:
+    def _start(self, *given: Any) -> Host:
+        """Launch the kernels, and do not wait for the last of them."""
         device, values = self._device, dict[Atom, Any](self._constants.items())
         for parameter, value in self._arguments(given, device.owns).items():
             if parameter not in values:
                 values[parameter] = device.upload(value).reshape(-1) if isinstance(parameter, Buffer) else value
         host = Host(device, self._signatures, values, self._memory)
+        host.body(self._lowered.body)
+        return host
+
+    def _run(self, given: Sequence[Any]) -> list[Any]:
         try:
-            host.body(self._lowered.body)
+            host = self._start(*given)
             host.check()
         except Failed as failed:
             raise self._error(*failed.args) from None
-        results = [
-            values[buffer].reshape([*map(host.number, shape)]) for buffer, shape in self._lowered.results.items()
-        ]
+        device, shapes = self._device, self._lowered.results
+        results = [host.values[buffer].reshape([*map(host.number, shape)]) for buffer, shape in shapes.items()]
         return results if any(map(device.owns, given)) else [device.download(result) for result in results]

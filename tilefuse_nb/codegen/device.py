@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,6 +34,9 @@ class Device(Protocol):
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray: ...
 
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
+        """Unlike an upload, it does not wait for earlier launches."""
+
     def download(self, array: DeviceArray) -> Array: ...
 
     def launch(
@@ -41,7 +44,8 @@ class Device(Protocol):
     ) -> None:
         """`shared_bytes` counts dynamic shared memory. Arguments are device arrays, or NumPy scalars of the C type."""
 
-    def synchronize(self) -> None: ...
+    def seconds(self, call: Callable[[], object]) -> float:
+        """How long the device takes over the work that the call gives it."""
 
 
 def launch_shape(

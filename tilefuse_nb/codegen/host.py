@@ -113,7 +113,7 @@ class Host(Evaluator):
             for thing in signature.parameters
         ]
         if signature.may_fail:
-            self.error = self.device.upload(np.zeros(1, np.int32)) if self.error is None else self.error
+            self.error = self.device.zeros([1], np.dtype(np.int32)) if self.error is None else self.error
             arguments.append(self.error)
         grid, block = (tuple(self.number(id.upper) for id in ids) for ids in (kernel.blocks, kernel.threads))
         self.device.launch(kernel.name, grid, block, self.number(dynamic_shared(kernel)), arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from tilefuse_nb.codegen.driver import extra_for_this_machine
 from tilefuse_nb.errors import Error, count
 
 ARCHITECTURE = "sm_80"  # an A100, where no GPU says otherwise
@@ -47,6 +48,11 @@ def nvrtc_version() -> tuple[int, int]:
     return major, minor
 
 
+def architectures() -> list[int]:
+    """That it compiles for: 80 is compute capability 8.0."""
+    return sorted(_nvrtc().nvrtcGetSupportedArchs()[1])
+
+
 def _number(report: str, unit: str) -> int:
     return int(found[1]) if (found := re.search(rf"(\d+) {unit}", report)) else 0
 
@@ -59,8 +65,8 @@ def _nvrtc() -> Any:
     except (ImportError, RuntimeError):
         raise Error(
             "NVRTC, NVIDIA's compiler for CUDA, is not installed",
-            hint="Run `pip install 'tilefuse-nb[nvrtc]'`, which needs no GPU, or `pip install 'tilefuse-nb[cuda12]'` "
-            "if `nvidia-smi` shows CUDA 12. The `cuda-sim` backend runs without it.",
+            hint=f"Run `pip install 'tilefuse-nb[{extra_for_this_machine() or 'nvrtc'}]'`. NVRTC needs no GPU, and "
+            "the `cuda-sim` backend runs without it.",
         ) from None
     return nvrtc
 

@@ -11,9 +11,10 @@ import ctypes
 import math
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +91,9 @@ class Simulator:
         _bytes_of(array)[...] = 1 if array.dtype == bool else _POISON
         return array.view(SimulatedArray)
 
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
+        return np.zeros(shape, dtype).view(SimulatedArray)
+
     def download(self, array: DeviceArray) -> Array:
         return np.array(array)
 
@@ -113,8 +117,10 @@ class Simulator:
             elif (differs := _bytes_of(array) != _bytes_of(other)).any():
                 _bytes_of(array)[differs.any(axis=1)] = 1 if array.dtype == bool else _POISON
 
-    def synchronize(self) -> None:
-        """A launch has ended when it returns."""
+    def seconds(self, call: Callable[[], object]) -> float:
+        start = perf_counter()
+        call()  # a launch has ended when it returns
+        return perf_counter() - start
 
     def _check(self, name: str, threads: int, arguments: Sequence[Any]) -> None:
         """A GPU would take the bytes of a wrong argument for a right one."""
