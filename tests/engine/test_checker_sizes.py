@@ -189,3 +189,18 @@ def test_sizes_agree_through_a_call():
     calling = edited(plain, body, f"%r = call @kernel(%a, %b, %c) : ({types}) -> <?x?xf32>")
     verdict = check(plain.replace("@main", "private @kernel") + spelt_out(calling), plain)
     assert verdict and "Left out" not in str(verdict)
+
+
+def test_an_argmax_is_tried_at_the_last_position():
+    def argmax(type):
+        body = f"""%low = arith.constant dense<0xFF800000> : <f32>\n%zero = arith.constant dense<0> : <i32>
+        %r:2 = linalg.generic {{indexing_maps = [@(j) -> (j)@, @(j) -> ()@, @(j) -> ()@],
+          iterator_types = ["reduction"]}} ins(%x : <257xf32>) outs(%low, %zero : <f32>, <i32>) {{
+          ^bb0(%a: f32, %best: f32, %at: i32):
+          %j = linalg.index 0 : index\n%short = arith.index_cast %j : index to {type}
+          %here = arith.extui %short : {type} to i32\n%wins = arith.cmpf oge, %a, %best : f32
+          %value = arith.select %wins, %a, %best : f32\n%place = arith.select %wins, %here, %at : i32
+          linalg.yield %value, %place : f32, i32 }} -> (<f32>, <i32>)"""
+        return function("%x: <257xf32>", body, "%r#1 : <i32>")
+
+    assert check(argmax("i16"), argmax("i8")).findings[0].expected == 256

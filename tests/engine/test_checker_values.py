@@ -258,7 +258,7 @@ def test_mlir_sees_the_same_difference(name):
 @pytest.mark.parametrize("case", RIGHT.values(), ids=RIGHT)
 def test_rounding_is_no_fault(case):
     verdict = check(*programs(case))
-    assert verdict and "Not checked" not in verdict.headline, verdict
+    assert verdict and not re.search("Not checked: (?!whether your inputs keep to)", verdict.headline), verdict
 
 
 def test_given_inputs_run_in_the_declared_types():
@@ -287,3 +287,14 @@ def test_a_narrowed_sum_of_many_results_is_not_shaken_for_ever(monkeypatch):
 def test_a_changed_epsilon_is_shown_where_it_is_plain():
     (finding,) = check(*programs(WRONG["a tiny epsilon"])).findings
     assert finding.expected > 2 * finding.actual
+
+
+def test_the_sign_of_a_zero_counts_where_it_is_read():
+    (finding,) = check(program("copysign(y, addf(x, 0.0))"), program("copysign(y, x)")).findings
+    assert finding.inputs[0][finding.element] == 0 and finding.expected == -finding.actual
+
+
+def test_a_promise_that_only_the_second_makes_is_in_the_headline():
+    plain, promising = program("addi(x, y)", "i32"), program("addi_nsw(x, y)", "i32")
+    assert "Not checked: whether your inputs keep to `nsw`" in check(plain, promising).headline
+    assert "Not checked" not in check(promising, plain).headline

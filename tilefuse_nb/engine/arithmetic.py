@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.analysis.functions import module_of
-from tilefuse_nb.analysis.reductions import ASSOCIATIVE, Reduction
+from tilefuse_nb.analysis.reductions import ASSOCIATIVE, Reduction, promises
 from tilefuse_nb.engine.closeness import ROUNDING
 from tilefuse_nb.engine.scalars import constant_array
 from tilefuse_nb.ir.dialects.func import callee
@@ -43,6 +43,8 @@ _STEPS = _ops(
     "floor ceil round trunc copysign ct",
 )
 _SATURATING = (*_ops("", "exp tanh erf pow sinh cosh"), "linalg.softmax")
+_READING_SIGNS = _ops("bitcast", "copysign atan2")
+_PROMISES = ("nsw", "nuw", "nnan", "ninf", "nsz")
 _POLYNOMIAL = _ops("addf addi sub mulf muli neg ext truncf sitofp uitofp")
 
 
@@ -222,6 +224,13 @@ class Arithmetic:
         return any(node.type.startswith("i1 ") for node in (*terms, *casts))
 
     @cached_property
+    def promises(self) -> set[str]:
+        """The flags by which ops on data rule out some numbers."""
+        return {
+            flag for op, node in self._nodes.items() if node in self.on_data for flag in _PROMISES if promises(op, flag)
+        }
+
+    @cached_property
     def guards(self) -> set[tuple[Node, tuple[float, ...]]]:
         """Each kind of comparison or clamp, and then each with the constants that it meets."""
         tests = {node for node in self.on_data if node.name.startswith(_TESTS + _EXTREMES)}
@@ -262,6 +271,8 @@ class Contrast:
         self.has_steps = has(_TESTS + _STEPS)  # where the least change to a number may change a result a lot
         self.has_thresholds = self.has_steps or clamps
         self.tests_for_nan = has(("math.is",)) or any(node.detail.startswith(("uno", "une", "ord")) for node in on_data)
+        self.reads_signs = has(_READING_SIGNS) and "nsz" not in first.promises | second.promises
+        self.new_promises = sorted(second.promises - first.promises - {"nsz"})
         self.saturates = has(_SATURATING)
         self.is_polynomial = all(node.name.startswith((*_POLYNOMIAL, "return")) for node in on_data)
 

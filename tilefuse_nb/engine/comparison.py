@@ -87,10 +87,10 @@ class Comparison:
             self.is_faint = False
             try:
                 yield from filter(None, [self._judge(trial)])
-            except CannotRun:
+            except CannotRun as reason:
                 if not trial.is_edge:
                     raise
-                self.left_out.append(f"some inputs ({trial.kind}), which would pass a limit")
+                self.left_out.append(f"some inputs ({trial.kind}), since {reason.message}")
             self.progress.done += 1
 
     def _plainer_than(self, first: Finding, trials: Iterator[Trial]) -> Finding:
@@ -306,7 +306,9 @@ class Comparison:
 
     def gaps(self) -> list[str]:
         """What a verdict of "same" does not cover."""
-        return [*self.coverage.gaps(), *dict.fromkeys(self.left_out)]
+        flags = " and ".join(f"`{flag}`" for flag in self.pair.contrast.new_promises) if self.tried else ""
+        promised = [f"whether your inputs keep to {flags}, which only the second program promises"] * bool(flags)
+        return [*self.coverage.gaps(), *dict.fromkeys(self.left_out), *promised]
 
     def report(self) -> list[str]:
         if not self.tried:

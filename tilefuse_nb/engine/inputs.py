@@ -31,12 +31,13 @@ class Kind(NamedTuple):
     special: Pool | None = None
     share: float = 0.5
     only: int | None = None  # the argument that gets the special numbers, if not all do
+    order: int = 0  # 1 to sort them, and -1 to sort them backwards
 
     def draw(self, random: np.random.Generator, number: int, element: Type, shape: Sizes) -> Array:
         array = drawn(random, self.pool(element), shape)
         if self.special and self.only in (None, number):
             array = sprinkled(random, array, self.special(element), self.share)
-        return array
+        return np.sort(array, None)[:: self.order].reshape(shape).copy() if self.order else array
 
 
 def drawn(random: np.random.Generator, pool: Array, shape: Sizes) -> Array:
@@ -107,6 +108,10 @@ def _long(signs: tuple[int, ...], spread: int, element: Type) -> Array:
     return wrapped(sizes * random.choice(signs, _POOL), element)
 
 
+def _minus_zero(element: Type) -> Array:
+    return _in_type(np.array([-0.0, -0.0]), element)
+
+
 def _far_from_zero(element: Type) -> Array:
     """A variance that is the difference of two large sums loses all its digits here."""
     if not element.is_float:
@@ -161,6 +166,8 @@ WHOLE = Kind("small whole numbers", lambda element: exactly((1, 0) if element.bi
 DIGITS = Kind("every digit", partial(_long, _BOTH, 16))
 _TIED = Kind("ties and zeros", partial(exactly, (0, 1, -1)))
 _HALVES = Kind("ties and zeros", partial(exactly, tuple(np.arange(-8, 9) / 2)))
+_SORTED = [Kind("in order", DIGITS.pool, order=order) for order in (1, -1)]  # so that an extreme is at either end
+_SIGNED_ZEROS = Kind("zeros of both signs", lambda element: np.concatenate([_TIED.pool(element), _minus_zero(element)]))
 LONG_SUMS = (Kind("every digit", partial(_long, _PLUS, 2)), Kind("every digit", partial(_long, _BOTH, 4)))
 
 
@@ -180,7 +187,7 @@ def for_structure(contrast: Contrast) -> list[Kind]:
     """Enough to take every branch, so that an element in the wrong place cannot hide behind one."""
     kinds = [_scaled(-5), _scaled(12)] * contrast.saturates
     if contrast.has_thresholds:
-        kinds += [_TIED, _scaled(_past(contrast.numbers)), DIGITS]
+        kinds += [_TIED, _scaled(_past(contrast.numbers)), DIGITS, *_SORTED * contrast.has_steps]
         kinds += [_with(_near(contrast.numbers), 0.5)] * bool(contrast.numbers)
     return kinds + [_with(_NOT_FINITE, 0.5)] * contrast.tests_for_nan
 
@@ -202,6 +209,7 @@ def for_arithmetic(contrast: Contrast) -> list[Kind]:
         _with(_NOT_FINITE, 0.25),
         *(_with((number,), 0, base=POSITIVE) for number in _NOT_FINITE),
         _with((-math.inf,), 1),
+        *[_SIGNED_ZEROS] * contrast.reads_signs,
     ]
 
 

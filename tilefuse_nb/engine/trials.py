@@ -189,7 +189,7 @@ class Trials:
                 for share in (0.5, 0):
                     arguments[number] = inputs.sprinkled(self.random, np.array(arguments[number]), pool, share)
                 if self._has_a_meaning(arguments, extents):
-                    yield Trial(self.pair, "indices outside their table", arguments, is_edge=True)
+                    yield Trial(self.pair, "unusual indices", arguments, is_edge=True)
 
     def _with_one_term_standing_out(self, trial: Trial) -> Iterator[Trial]:
         def run_both(weights: extremes.Weights) -> tuple[list[Data], list[Data]]:
