@@ -102,7 +102,7 @@ WRONG = {
             "cannot measure arith.addf",
         ),
     ],
-    "3.1": [(with_dummy("two_ops"), "kernels: exactly 1; measured 2")],
+    "3.1": [(with_dummy("two_ops"), "ops: exactly 1; measured 2")],
     "3.2": [
         (script("halve", "%out", "%parts = split %op after 6 {dimension = 0}"), "samples: exactly 15; measured 39")
     ],
@@ -147,6 +147,13 @@ WRONG = {
             ("zip(block, strip)", "zip([(outer.variables[0] * 6, 6), (outer.variables[1] * 8, 8)], strip)"),
             "✗ the same steps, with blocks of 12",
         )
+    ],
+    "9.2": [
+        ("%%transform deep -o answer\ntile_using_for %tanh tile_sizes [2, 8]", "✗ loop levels"),
+        (
+            ("%tanh_strip = fuse_one_level %tanh_block, %strips", "tile_using_for %tanh_block tile_sizes [2]"),
+            "✗ loop levels",
+        ),
     ],
     "10.1": [(with_dummy("further_down"), "threads: exactly 3; measured 1")],
     "11.1": [

@@ -83,6 +83,13 @@ def test_an_inner_loop_costs_the_same_peeled(text, moved, held, tidy):
     assert peeled.outer_bytes_moved == whole.outer_bytes_moved
 
 
+def test_fusing_at_two_levels_costs_what_fusing_at_the_inner_one_does():
+    scripts = "fuse %op tile_sizes [4, 2]", "%tile, %i, %j = fuse %op tile_sizes [8, 4]\nfuse %tile tile_sizes [4, 2]"
+    once, twice = (cost(scheduled(layer(16, 12, 6), script)) for script in scripts)
+    assert twice.bytes_moved == once.bytes_moved == 4 * (4 * 6) * (4 * 6 + 6 * 2 + 4 * 2)
+    assert twice.working_set == once.working_set == 4 * (4 * 6 + 6 * 2 + 2 * 4 * 2)
+
+
 def test_a_temporary_of_an_outer_level_is_held_and_not_moved():
     script = "%band, %bands = fuse %op tile_sizes [8] {use_forall}\ntile_using_for %band tile_sizes [0, 4]"
     figures = cost(scheduled(layer(16, 12, 2), script))
