@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from tilefuse_nb.api import Program
 
 _WORD = re.compile(r"[^\W\d]\w*")
-_MAGIC = re.compile(r"^[ \t]*%%?(tileir|transform)\b([^#\n]*)", re.MULTILINE)
+_MAGIC = re.compile(r"^[ \t]*%%?(tileir|transform)\b(.*?)(?:\s(?:#|//).*)?$", re.MULTILINE)
 _OUTPUT = re.compile(r"\s-o[\s=]*(\w+)")
 _ASSIGNMENT = re.compile(r"^[ \t]*([\w, ]+?)[ \t]*(?::[^=\n]+)?=(?!=)", re.MULTILINE)
 _ALIKE = 0.6  # the share of its words that a cell keeps through an edit

@@ -64,6 +64,7 @@ def test_an_answer_cell_that_fails_is_not_passed(run, failing):
         "answer.summry()",
         "%tilecheck program answer --nonsense",
         "%%transform answer -o further\nnonsense",
+        "%%transform program // unlike my answer\nnonsense",
         RIGHT.replace("-o answer", "-o other").replace("[2]", "[2"),
         "def f():\n    answer = 1\n    return 1 / 0\nf()",
     ],
