@@ -43,7 +43,8 @@ class Lab:
         """A page with the notebook open and its kernel idle."""
         page = new_page(self.chromium, self.errors)
         page.on("websocket", on_socket)
-        page.goto(f"http://127.0.0.1:{self._port}/lab/tree/{notebook}?token={self._token}")
+        workspace = secrets.token_hex(4)  # of its own, or earlier pages' notebooks would open too
+        page.goto(f"http://127.0.0.1:{self._port}/lab/workspaces/{workspace}/tree/{notebook}?token={self._token}")
         page.wait_for_function(_IS_IDLE)
         return page
 

@@ -1,5 +1,6 @@
 """The first notebook in a real JupyterLab, and a saved explorer with no kernel, in Chromium."""
 
+import random
 import re
 import shutil
 from pathlib import Path
@@ -8,11 +9,14 @@ import nbformat
 import pytest
 from lab_support import lab, new_page, run_all, write_notebook
 from nbconvert import HTMLExporter
-from picture_programs import BLOCKS, matmul
+from picture_programs import BLOCKS, gpu_layer, matmul
 from playwright.sync_api import expect
 
 import tilefuse_nb as tfn
+from tilefuse_nb.viz import album
+from tilefuse_nb.viz.choice import NEW_VIEW
 from tilefuse_nb.viz.explorer import WIDGET_VIEW
+from tilefuse_nb.viz.pages import Page
 
 (NOTEBOOK,) = (Path(__file__).parents[2] / "notebooks").glob("01*.ipynb")
 
@@ -170,6 +174,52 @@ def test_a_failed_check_opens_on_its_counterexample(page):
     assert "racing elements" in download.value.path().read_text()
 
 
+def test_controls_keep_their_keys(page):
+    explorer, cells = explorer_of(page, "--slider"), page.locator(".jp-CodeCell").count()
+    scrubber, menu = explorer.root.get_by_label("time"), explorer.root.get_by_label("rows")
+    for key, time in (("Home", 0), ("ArrowRight", 1), ("ArrowUp", 2), ("ArrowDown", 1), ("ArrowLeft", 0)):
+        scrubber.press(key)
+        expect(explorer.readout).to_contain_text(f"time {time} of")
+        expect(scrubber).to_be_focused()
+    for key, chosen in (("m", "m"), ("ArrowDown", "n")):
+        menu.press(key)
+        expect(explorer.root).to_have_attribute("aria-busy", "false")
+        expect(menu).to_have_value(chosen)
+        expect(menu).to_be_focused()
+    cell_of(page, "--slider").locator(".noUi-handle").press("m")
+    assert page.locator(".jp-CodeCell").count() == cells
+
+
+def test_the_sentence_names_the_tile_that_was_clicked(page):
+    explorer = explorer_of(page, "-o threaded").open("Tiles")
+    explorer.spot("block (y=0, x=0) computes").click()
+    page.mouse.move(0, 0)
+    expect(explorer.spot("block (y=0, x=0) / thread")).to_be_attached()
+    expect(explorer.readout).to_contain_text("block (y=0, x=0)")
+
+
+MEASURE = """(root) => {
+  const texts = [...root.querySelectorAll("svg text, .tf-row *")];
+  const size = (text) => parseFloat(getComputedStyle(text).fontSize) * (text.getScreenCTM?.().a ?? 1);
+  const boxes = root.querySelectorAll(".tf-canvas, :is(.tf-script, .tf-nest) :is(.tf-rows, code)");
+  return [Math.min(...texts.map(size)), Math.max(...[...boxes].map((box) => box.scrollWidth - box.clientWidth))];
+}"""
+
+
+def test_a_narrow_window_wraps_panels_and_lines_and_shrinks_nothing(page):
+    explorer = explorer_of(page, "-o threaded")
+    page.set_viewport_size({"width": 960, "height": 1000})
+    for view in ("Fusion", "Threads", "Tiles"):
+        explorer.open(view)
+        page.wait_for_function(f"(root) => ({MEASURE})(root)[1] <= 0", arg=explorer.root.element_handle())
+        assert explorer.root.evaluate(MEASURE)[0] >= 11
+    explorer.spot("block (y=1, x=2) computes").hover()
+    x, y, width, height = rect(explorer.root.locator(".tf-marks .tf-frame").last)
+    expected = [x + width * 2 / 3, y + height / 2, width / 3, height / 2]
+    assert rect(explorer.lights("slice").last) == pytest.approx(expected, abs=0.1)
+    page.set_viewport_size({"width": 1400, "height": 1000})
+
+
 def test_the_dark_theme_has_light_ink(page):
     page.evaluate("() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }")
     expect(explorer_of(page, "--force").root.locator(".tf-title").first).to_have_css("fill", "rgb(255, 255, 255)")
@@ -230,7 +280,71 @@ def test_pictures_outlive_their_kernel(server, folder):
     page.close()
 
 
-def test_a_saved_explorer_needs_no_kernel_and_no_network(server, tmp_path):
+@pytest.fixture
+def little_room(monkeypatch):
+    monkeypatch.setattr(album, "_ROOM", {True: 5_000_000, False: 2_000_000})
+
+
+def saved_explorer(server, explorer, file):
+    explorer.save(file)
+    page = new_page(server.chromium, errors := [])
+    page.goto(file.as_uri())
+    expect(page.locator(".tf-readout")).not_to_be_empty()
+    return Explorer(page.locator(".tf-explorer")), errors
+
+
+CLICK = """async (target) => {
+  const root = target.closest(".tf-explorer");
+  target.dispatchEvent(new MouseEvent("click"));
+  do await new Promise(setTimeout); while (root.ariaBusy === "true");
+  const parts = [".tf-alert", ".tf-notice", ".tf-readout", "output"];
+  const texts = parts.map((part) => root.querySelector(part)?.textContent);
+  return [...texts, [...root.querySelectorAll("[data-says]")].map((spot) => spot.dataset.says)];
+}"""
+
+
+def test_a_saved_explorer_answers_clicks_as_a_kernel_would(server, tmp_path, little_room):
+    live = tfn.explore(gpu_layer(10, 8, 6, block=6, step=4, threads=2), at=[0] * 5)
+    explorer, errors = saved_explorer(server, live, tmp_path / "nest.html")
+    shown, chance = live._page, random.Random(0)
+    for turn in range(20):
+        if turn % 5 == 4:
+            view = "threads" if shown.choice.view == "tiles" else "tiles"
+            target, patch = explorer.root.get_by_role("tab", name=view), {**NEW_VIEW, "view": view}
+        else:
+            picks = [(n, spot.pick) for n, spot in enumerate(shown.scene.spots) if spot.pick and spot.pick["at"]]
+            number, patch = chance.choice(picks)
+            target = explorer.root.locator("[data-says]").nth(number)
+        shown = Page(shown.book, shown.choice._replace(**patch))
+        scene = shown.scene
+        time = next((f"{each.value} of 0…{each.most}" for each in scene.controls if each.kind == "player"), None)
+        assert target.evaluate(CLICK) == ["", "", scene.rest.says, time, [spot.says for spot in scene.spots]]
+    assert errors == []
+
+
+def test_a_saved_explorer_of_a_large_nest_offers_only_what_it_holds(server, tmp_path, little_room):
+    large = tfn.explore(gpu_layer(4096, 64, 512, block=64, step=8, threads=2))
+    explorer, errors = saved_explorer(server, large, tmp_path / "large.html")
+    zones, chance = explorer.root.locator(".tf-zone"), random.Random(0)
+    for level in (0, 0, 1, 1, 2):  # zoom in on the blocks, pick one, and so on down to a thread
+        says = (target := zones.nth(level).locator(".tf-pickable").last).get_attribute("data-says")
+        alert, notice, readout, *_ = target.evaluate(CLICK)
+    assert (alert, notice, readout) == ("", "", says) and "thread (y=1, x=1)" in says
+    expect(explorer.root.locator(".tf-opens").first).to_be_attached()
+
+    explorer.root.get_by_role("button", name="Zoom out of the blocks").press("Enter")
+    expect(explorer.spot("1 blocks compute")).to_be_attached()
+    expect(zones.first).to_be_focused()
+    for _ in range(15):
+        offered = explorer.root.locator(".tf-zone .tf-pickable")
+        says = (target := offered.nth(chance.randrange(offered.count()))).get_attribute("data-says")
+        alert, notice, readout, *_ = target.evaluate(CLICK)
+        is_one_tile = " computes " in says
+        assert not alert and (not is_one_tile or readout.startswith(says.partition(" computes ")[0]))
+    assert errors == [] and explorer.root.locator("input[type=number]").count() == 0
+
+
+def test_a_saved_explorer_needs_no_kernel_and_no_network(server, tmp_path, little_room):
     name = "</script><img src=x>"
     script = f"""%mm = match ops{{["linalg.matmul"]}} in %root  // {name}
     %tile, %blocks = tile_using_forall %mm tile_sizes [4, 4] {BLOCKS}

@@ -24,7 +24,9 @@ from picture_programs import (
 import tilefuse_nb as tfn
 from tilefuse_nb.viz import memory, styles, web
 from tilefuse_nb.viz.choice import VIEWS
+from tilefuse_nb.viz.layout import overlap
 from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.scene import Box, Label
 
 
 def page(program, view="tiles", **options):
@@ -449,6 +451,27 @@ def test_every_view_answers_for_odd_programs(text):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(tfn.Error, match=message):
         tfn.explore(fused_stencil([1, 1]), **options)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [gpu_layer(50, 37, 21, 20, 8, 8), gpu_layer(2**17, 64, 64, 32, 8, 4), staged_matmul(32), unaligned_unpack()],
+)
+@pytest.mark.parametrize("view", VIEWS[1:])
+def test_each_mark_lies_in_one_of_the_parts_that_a_narrow_page_moves(program, view):
+    scene = page(program, view).scene
+    parts = [part for group in scene.groups for part in group.parts]
+    assert not any(overlap(*pair) for pair in itertools.combinations(parts, 2))
+    for mark in (*scene.marks, *(mark for spot in scene.spots for mark in spot.marks)):
+        x, y, width, height = [*np.ravel(mark[1])[: 4 if isinstance(mark, Box) else 2], 0, 0][:4]
+        assert any(0 <= x + width / 2 - p[0] <= p[2] and 0 <= y + height / 2 - p[1] <= p[3] for p in parts), mark
+
+
+def test_script_lines_wrap_on_paper():
+    program = gpu_layer(8, 8, 4, block=8, step=4, threads=4)
+    for view in ("steps", "cost"):
+        labels = [mark.text for mark in page(program, view).scene.marks if isinstance(mark, Label)]
+        assert "#gpu.thread<x>])" in " ".join(labels) and not any(text.endswith("…") for text in labels)
 
 
 def test_copies_of_a_producer_share_one_heat_map():

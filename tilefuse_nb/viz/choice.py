@@ -32,6 +32,7 @@ class Choice(NamedTuple):
 
 # Numbers mean nothing to another op or step, so picking one forgets them.
 NEW_OP: Patch = dict.fromkeys(("at", "time", "zoom", "axes", "tensor", "warp"))
+NEW_VIEW: Patch = dict.fromkeys(("time", "zoom", "axes", "tensor", "shows_ir"))
 NEW_STEP: Patch = {**NEW_OP, "op": None, "rewrite": None}
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tilefuse_nb.engine.costs import Cost
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.roofline import Roofline
+from tilefuse_nb.viz.layout import LINE
+from tilefuse_nb.viz.roofline import MARGIN, Roofline
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Patch, Scene, Spot
 from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
 
@@ -58,8 +60,8 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
     ]
     scene.add_zone("steps", spots, rows.index(chosen))
     scene.marks += [Box("chosen", rect) for row, rect in zip(rows, rects) if row is chosen]
-    top, right = scene.height + 14, scene.width
-    _roofline(scene, right + 62, rows, colours, machine or EXAMPLE_MACHINE, first)
+    top, right = scene.height + 8, scene.width
+    _roofline(scene, right + MARGIN, rows, colours, machine or EXAMPLE_MACHINE, first)
 
     compared = [(chosen, styles.BLUE), *([(beside, styles.ORANGE)] if beside else [])]
     top = max(top, scene.height) if beside else top
@@ -88,8 +90,9 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
         scene.add_zone(title, spots)
         if len(row.cost.levels) > _LEVELS:
             scene.notes.append(f"The first {_LEVELS} of {len(row.cost.levels):,} levels are shown.")
+    scene.groups.append(scene.groups.pop(1))  # where the roofline must wrap, it follows the tables
     scene.rest = Spot(NOWHERE, _sentence(chosen))
-    scene.words += [_sentence(row) for row in rows]
+    scene.words += [_sentence(row._replace(name=shortened(row.name, 36))) for row in rows]
     scene.words += [f"  {line}" for line in chosen.cost._level_lines()[: _LEVELS + 1]]
     scene.notes += chosen.cost.notes[:4]
     scene.facts |= dataclasses.asdict(chosen.cost)
@@ -99,7 +102,7 @@ def draw(scene: Scene, rows: Sequence[Row], chosen: Row, beside: Row | None, mac
 def _sentence(row: Row) -> str:
     cost = row.cost
     return (
-        f"{shortened(row.name, 36)}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), "
+        f"{row.name}: {cost.arithmetic:,} operations ({cost.recomputation:,} recomputed), "
         f"{cost.bytes_moved:,} bytes moved, working set {cost.working_set:,}"
     ) + f", {cost.idle_threads:,} of {cost.threads:,} threads idle" * (cost.threads > 1)
 
@@ -115,9 +118,12 @@ def _table(
 ) -> list[tuple[float, float, float, float]]:
     """Each figure stands on a bar, whose length is its share of the column's largest. Returns the rows."""
     (x, y), width = corner, _NAME + len(columns) * _CELL
-    tops = [y + 34 + n * _ROW for n, _ in enumerate(entries)]
+    names = [textwrap.wrap(name, 34, max_lines=4, placeholder="…") for name, _ in entries]
+    heights = [_ROW + LINE * max(len(lines) - 1, 0) for lines in names]
+    tops = [y + 34 + sum(heights[:n]) for n, _ in enumerate(entries)]
     scene.marks += [Label("title", (x, y + 13), title), Line("rule", [(x, y + 32), (x + width, y + 32)])]
-    scene.marks += [Label("text", (x + 4, top + 14), shortened(name, 36)) for top, (name, _) in zip(tops, entries)]
+    for top, lines in zip(tops, names):
+        scene.marks += [Label("text", (x + 4 + 9 * bool(n), top + 14 + n * LINE), line) for n, line in enumerate(lines)]
     for place, column in enumerate(columns):
         right = x + _NAME + (place + 1) * _CELL - 4
         scene.marks += [
@@ -130,8 +136,8 @@ def _table(
             length = round((_CELL - 10) * value / largest, 1) if largest else 0
             scene.marks.append(Box("bar", (right + 2 - length, top + 3, length, _ROW - 6), colour))
             scene.marks.append(Label("text", (right, top + 14), column.spell(value), "end"))
-    scene.reach(x + width, y + 38 + len(entries) * _ROW)
-    return [(x, top, width, _ROW) for top in tops]
+    scene.add_group((x - 4, y, width + 8, 44 + sum(heights)))
+    return [(x, top, width, height) for top, height in zip(tops, heights)]
 
 
 def _roofline(
@@ -145,7 +151,7 @@ def _roofline(
     spots = []
     for number, (row, rect) in enumerate(zip(rows, dots)):
         intensity = row.cost.intensity
-        says = f"{shortened(row.name, 36)}: {intensity:.3g} operations per byte, so {plot.limit(intensity)}"
+        says = f"{row.name}: {intensity:.3g} operations per byte, so {plot.limit(intensity)}"
         spots.append(Spot(rect, says, lit=[first_row + number], links=row.links, pick=row.pick))
     scene.add_zone("roofline", spots)
     scene.controls.append(Control("number", "peak Gop/s", machine[0], patch={"roofline": [VALUE, machine[1]]}))

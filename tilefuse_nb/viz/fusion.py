@@ -82,7 +82,8 @@ def _draw_panels(
     """The consumer's tiles down to `depth` levels, and a heat map for each producer."""
     trace = subject.trace(consumer)
     selection = selection_in(trace, choice.at)
-    levels = levels_of(trace, bands_for(trace, subject.name)[:depth], selection, choice.zoom or (), None)
+    bands = bands_for(trace, subject.name)[:depth]
+    levels = levels_of(trace, bands, selection, choice.zoom or (), None)
     if not levels:
         raise Error("its outermost loop has no iterations")
     shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
@@ -91,14 +92,14 @@ def _draw_panels(
     needs = _Needs(subject, grids, producers)
     counts = needs.add_heat_maps(shelf, side)
     for grid, frame in zip(grids, frames):
-        grid.draw(scene, frame, needs.pointing_at(grid))
+        grid.draw(scene, frame, needs.pointing_at(grid), grid.depth == len(bands) - 1 and needs.shows_all)
     scene.rest = needs.pointing_at(grids[-1])(levels[-1].selected)._replace(links=())
     scene.hint = "Point at a tile to see what it needs. Click an op to make it the consumer."
     shown = sorted(counts) if len(counts) <= 5 else [min(counts), max(counts)]
     heat = [("tile" if n else "frame", _heat(n, max(counts)), _how_often(n)) for n in shown]
     has_extra = any(mark.style == "made" for spot in scene.spots for mark in spot.marks)
     outlines = [("selected", "", "needed by the tile"), *[("made", "", "computed with it")] * has_extra]
-    legend(scene, heat and heat + outlines, shelf.margin + 33)
+    legend(scene, heat and heat + outlines, shelf.margin + 34)
 
 
 def _explain(scene: Scene, consumer: Op, producers: Sequence[Producer]) -> None:
@@ -149,6 +150,7 @@ class _Needs:
     def __init__(self, subject: Subject, grids: Sequence[Grid], producers: Sequence[Producer]) -> None:
         self.subject, self.grids, self.producers = subject, grids, producers
         self.consumer, self.frames = grids[0].trace, list[Frame]()
+        self.shows_all = True  # of each producer; or else its heat map follows the selection
 
     def _regions(self, producer: Producer, grid: Grid, tiles: Sequence[Tile]) -> list[_Region]:
         made = self._made(producer, grid, tiles)
@@ -204,6 +206,7 @@ class _Needs:
             result, window = producer.result, around([bounds for bounds, _ in cells])
             rulers = rulers_for(result.subscripts, result.axes, window, side)
             is_part = any(list(own) != whole for own, whole in zip(window, result.whole))
+            self.shows_all &= not is_part
             title = result.name + (elements_text(window) if is_part else "")
             widest = len(slice_text([[size, size] for size in result.shape])) * CHARACTER
             (frame,) = shelf.add([Panel(title, _tally(producer), rulers, least_width=widest)])

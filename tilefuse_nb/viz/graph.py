@@ -50,7 +50,7 @@ def draw_graph(
         spots.append(Spot(rect, subject.label(op), links=[subject.link(op)], pick=pick))
     scene.add_zone("loop boxes", layout.loop_spots)
     scene.add_zone("ops", spots, ops.index(chosen))
-    scene.reach(layout.width + _LANE * min(len(far), 5), layout.height + 8)
+    scene.add_group((0, 0, layout.width + _LANE * min(len(far), 5), layout.height + 8))
 
 
 def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:

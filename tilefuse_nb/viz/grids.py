@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tilefuse_nb.engine.nests import by, counted
 from tilefuse_nb.engine.trace import Trace
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
+from tilefuse_nb.viz.cuts import around
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Ruler, centred, lengths
 from tilefuse_nb.viz.levels import Level, Tile
-from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Patch, Rect, Scene, Spot, replaced
+from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Marker, Patch, Rect, Scene, Spot, Stand, replaced
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds
 
@@ -76,10 +78,7 @@ class Grid:
             return styles.owner_colour(ids, level.first_variable)
         if self._is_playing and tile.holds(level.selected):
             return styles.YELLOW
-        time, total = 0, 1
-        for at, trips in zip(tile.iterations, level.trips):
-            time, total = time * trips + at, total * trips
-        return styles.blend(styles.FIRST_STEP, styles.LAST_STEP, time / max(total - 1, 1))
+        return styles.blend(styles.FIRST_STEP, styles.LAST_STEP, self._turn(tile) / max(math.prod(level.trips) - 1, 1))
 
     def links(self, subject: Subject) -> list[str]:
         return [*map(subject.link, self.level.band.loops), subject.tile_link(self.trace.op)]
@@ -98,8 +97,8 @@ class Grid:
         rect = self._staggered(frame, frame.place(self._place(tile)), number)
         return rect if min(rect[2:]) >= SMALLEST_MARK else frame.place(self._place(tile), SMALLEST_MARK)
 
-    def draw(self, scene: Scene, frame: Frame, spot: Callable[[Tile], Spot]) -> None:
-        """`spot` says what pointing at a tile shows."""
+    def draw(self, scene: Scene, frame: Frame, spot: Callable[[Tile], Spot], is_last: bool = False) -> None:
+        """`spot` says what pointing at a tile shows. With `is_last`, no other panel follows this one's selection."""
         level, rects = (
             self.level,
             [self._staggered(frame, frame.place(place), n) for n, place in enumerate(self._places)],
@@ -125,6 +124,26 @@ class Grid:
         spots = (spot(cell)._replace(rect=rect, pick=self._pick(cell)) for cell, rect in zip(level.cells, rects))
         scene.add_zone(frame.panel.title, spots, self._now)
         self._add_controls(scene)
+        self._add_stand(scene, is_last)
+
+    def _add_stand(self, scene: Scene, is_last: bool) -> None:
+        level, cells = self.level, self.level.cells
+        shown = around([list(zip(cell.iterations, cell.last)) for cell in cells])
+        is_full = len(cells) == math.prod(last - first + 1 for first, last in shown)
+        is_in_order = bool(level.band.loops) and not level.band.is_parallel
+        is_timed = self._is_playing and is_in_order
+        marks = is_last and is_full and not is_timed and all(shown[n][0] == shown[n][1] for n in level.hidden)
+        if marks and not (self._is_playing and not self.depth):  # then all its tiles are outlined
+            times = [self._turn(cell) - self._turn(cells[0]) for cell in cells] * is_in_order
+            scene.marker = Marker(len(scene.zones) - 1, len(scene.marks) - 1, times)
+        at = shown if marks else [[at, at] for at in level.selected.iterations]
+        scene.stands.append(Stand(level.first_variable, self._zoom[self.depth], at, shown, is_timed))
+
+    def _turn(self, tile: Tile) -> int:
+        time = 0
+        for at, trips in zip(tile.iterations, self.level.trips):
+            time = time * trips + at
+        return time
 
     def _pick(self, cell: Tile) -> Patch:
         pick: dict[str, object] = {

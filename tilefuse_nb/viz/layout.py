@@ -10,12 +10,15 @@ from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Rect, Scene
 from tilefuse_nb.viz.styles import SHARED
 from tilefuse_nb.viz.wording import Bounds
 
-PAGE_WIDTH = 1080
+PAGE_WIDTH = 960
 CHARACTER = 6.7  # pixels, at most, of a label's character
+DIGIT = 7
 LINE = 15
 BAR = 24  # the thickness of a panel with fewer than two dimensions
 SMALLEST_MARK = 4  # a thread's slice of a large tensor must still show
 _GAP = 8
+_LEFT = 34  # of a frame, for four digits
+_HEAD = 3 * LINE + 5
 _FOOT = 24  # under a frame, for one line
 _SMALLEST_ELEMENT = 7  # that gets grid lines
 
@@ -52,7 +55,9 @@ class Panel(NamedTuple):
 
     @property
     def margin(self) -> float:
-        return max(len(str(self.rows.stop)), 4) * 6 + 9 if self.rows else 33
+        digits = len(str(self.rows.stop)) if self.rows else 0
+        is_upright = self.rows is not None and len(self.rows.name) > 2
+        return max(digits * DIGIT + 12 * is_upright, 4 * DIGIT) + _LEFT - 4 * DIGIT
 
     @property
     def frame_size(self) -> tuple[float, float]:
@@ -66,7 +71,7 @@ class Panel(NamedTuple):
 
     @property
     def height(self) -> float:
-        return 3 * LINE + 5 + self.frame_size[1] + self.overhang[1] + _FOOT
+        return _HEAD + self.frame_size[1] + self.overhang[1] + _FOOT
 
 
 class Frame(NamedTuple):
@@ -74,6 +79,12 @@ class Frame(NamedTuple):
 
     panel: Panel
     rect: Rect
+
+    @property
+    def room(self) -> Rect:
+        """With its labels."""
+        (x, y, _, _), panel = self.rect, self.panel
+        return x - panel.margin, y - _HEAD, panel.margin + panel.width, panel.height
 
     def place(self, bounds: Bounds, least: float = 0) -> Rect:
         """Where a box of elements lies. With `least`, it is kept inside the frame and at least that many pixels."""
@@ -143,15 +154,35 @@ def runs(flags: Sequence[object]) -> list[tuple[int, int]]:
     return [(stretch[0], stretch[-1] + 1) for stretch in stretches]
 
 
-def legend(scene: Scene, entries: Sequence[tuple[str, str, str]], left: float = 33, top: float = 0) -> None:
-    """A row of samples, by default under all that is drawn. An entry is a style, a fill and its meaning."""
-    x, y = left, (top or scene.height) + 2
-    for style, fill, meaning in entries:
-        under = [Box("flat", (x, y, 12, 12), SHARED)] if style == "short" else []
-        scene.marks += [*under, Box(style, (x, y, 12, 12), fill), Label("caption", (x + 17, y + 10), meaning)]
-        x += 34 + len(meaning) * CHARACTER * 0.88
+Entry = tuple[str, str, str]  # of a legend: a style, a fill and its meaning
+
+
+def _sample_rects(entries: Sequence[Entry], x: float, y: float) -> list[Rect]:
+    widths = [round(34 + len(meaning) * CHARACTER * 0.88) for _, _, meaning in entries]
+    return [(x + sum(widths[:n]), y, width, 20) for n, width in enumerate(widths)]
+
+
+def samples(scene: Scene, entries: Sequence[Entry], left: float, top: float) -> list[Rect]:
+    """Returns the room that each takes."""
+    rects = _sample_rects(entries, left, top)
+    for (style, fill, meaning), (x, y, _, _) in zip(entries, rects):
+        box = x, y + 2, 12, 12
+        scene.marks += [Box("flat", box, SHARED)] * (style == "short")
+        scene.marks += [Box(style, box, fill), Label("caption", (x + 17, y + 12), meaning)]
+    return rects
+
+
+def overlap(one: Rect, other: Rect) -> bool:
+    return all(one[n] + 1 < other[n] + other[n + 2] and other[n] + 1 < one[n] + one[n + 2] for n in (0, 1))
+
+
+def legend(scene: Scene, entries: Sequence[Entry], left: float = _LEFT, top: float = 0) -> None:
+    """A row of samples, at `top` if there is room, and else under all that is drawn."""
+    taken = [part for group in scene.groups for part in group.parts]
+    if not top or any(overlap(rect, part) for rect in _sample_rects(entries, left, top) for part in taken):
+        top = scene.height
     if entries:
-        scene.reach(x, y + 18)
+        scene.add_group(*samples(scene, entries, left, top), is_row=True)
 
 
 class Shelf:
@@ -180,11 +211,12 @@ class Shelf:
             for panel, (row, column) in zip(panels, cells)
         ]
         self._left, self._bottom = self._left + sum(widths), max(self._bottom, self._top + sum(heights))
+        self.scene.add_group(*(frame.room for frame in frames))
         self.scene.reach(self._left, self._bottom)
         return frames
 
     def _draw(self, panel: Panel, x: float, top: float) -> Frame:
-        y, (width, height) = round(top + 3 * LINE + 5), panel.frame_size
+        y, (width, height) = round(top + _HEAD), panel.frame_size
         frame = Frame(panel, (x, y, width, height))
         labels = [
             Label("title", (x, top + LINE - 2), panel.title),
@@ -208,6 +240,8 @@ class Shelf:
             if len(rows.name) <= 2:
                 labels += [Label("name", (x - 5, y + height / 2 + 4), rows.name, "end")] * (height >= 36)
             else:
-                labels.append(Label("upright", (x - 7 - 6 * len(str(rows.stop)), y + height / 2), rows.name, "middle"))
+                labels.append(
+                    Label("upright", (x - 7 - DIGIT * len(str(rows.stop)), y + height / 2), rows.name, "middle")
+                )
         self.scene.marks += [Box("frame", frame.rect), *(label for label in labels if label.text)]
         return frame

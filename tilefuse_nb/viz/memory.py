@@ -14,13 +14,13 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
 from tilefuse_nb.viz.history import WarpAccess
-from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend
+from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, samples
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import ARROW, listed, shortened
 
 SECTOR, LINE, BANKS, WORD = 32, 128, 32, 4  # bytes, but for the banks
-_LISTED, _ROW, _LIST_WIDTH, _COLUMN = 14, 22, 330, 18
+_LISTED, _ROW, _LIST_WIDTH, _COLUMN = 14, 22, 330, 15
 _GRADES = ((styles.ONCE, "near the best"), (styles.TWICE, "twice that"), (styles.OFTEN, "4 times or more"))
 
 Addresses = Sequence[int | None]  # for each lane, in bytes; None if it is idle
@@ -123,7 +123,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
     for lane, address in enumerate(addresses):
         rect = lanes.place([[lane, lane + 1]])
         scene.marks += [Box("empty", rect) if address is None else Box("tile", rect, _colour(lane))]
-        scene.marks += centred(str(lane), rect, "tick" if address is None else "label")
+        scene.marks += centred(str(lane), rect, "tick" if address is None else "label") * (lane < 10 or lane % 2 == 0)
         held = [n for n, piece in enumerate(pieces) if lane in piece.lanes]
         says = (
             f"lane {lane} is idle"
@@ -179,8 +179,8 @@ def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], c
         spots.append(Spot(rect, says, links=[subject.link(access.op)] if access.op else [], pick={"tensor": number}))
         y += _ROW
     scene.add_zone("loads and stores", spots, chosen - first)
-    legend(scene, [("flat", fill, meaning) for fill, meaning in _GRADES], 4, y + 4)
-    scene.reach(_LIST_WIDTH, y)
+    samples(scene, [("flat", fill, meaning) for fill, meaning in _GRADES], 4, y + 4)
+    scene.add_group((0, 0, _LIST_WIDTH + 25, y + 28))
 
 
 class _Piece(NamedTuple):

@@ -18,6 +18,7 @@ from tilefuse_nb.viz.listings import Row, ir_rows, nest_rows, script_rows
 from tilefuse_nb.viz.scene import VALUE, Control, Scene, menu
 from tilefuse_nb.viz.subject import Originals, Subject, originals_in
 
+_UNSENT = ("words", "facts", "stands", "marker")
 _KEPT_PROGRAMS = 32
 _COSTED_STEPS = 24
 _COSTED_OPS = 1000  # in all the steps of one table
@@ -197,5 +198,5 @@ class Page:
             "choice": {name: value for name, value in self.choice._asdict().items() if value is not None},
             "verdict": None if verdict is None else [verdict.status, str(verdict)],
             "panes": {"script": self.script, "nest": self.nest, "ir": self.ir},
-            "scene": {name: value for name, value in vars(shown).items() if name not in ("words", "facts")},
+            "scene": {name: value for name, value in vars(shown).items() if name not in _UNSENT},
         }

@@ -10,6 +10,7 @@ from tilefuse_nb.viz.wording import amount
 
 _TOP, _WIDTH, _HEIGHT = 40, 220, 170
 _BOTTOM = _TOP + _HEIGHT
+MARGIN = 62  # left of the frame
 
 
 class Roofline:
@@ -32,12 +33,12 @@ class Roofline:
             Box("frame", (left, _TOP, _WIDTH, _HEIGHT)),
             *self._grid(),
             Label("name", (left + _WIDTH / 2, _BOTTOM + 27), "operations per byte", "middle"),
-            Label("upright", (left - 42, _TOP + _HEIGHT / 2), "operations per second", "middle"),
+            Label("upright", (left - 46, _TOP + _HEIGHT / 2), "operations per second", "middle"),
             Line("roof", [self._point(corner) for corner in (10.0**self._low, self._ridge, 10.0**self._high)]),
             Label("tick", (right - 4, _BOTTOM - 18), f"peak {amount(self._peak)}op/s", "end"),
             Label("tick", (right - 4, _BOTTOM - 6), f"memory {amount(self._bandwidth)}B/s", "end"),
         ]
-        scene.reach(right + 14, _BOTTOM + 34)
+        scene.add_group((left - MARGIN, 0, MARGIN + _WIDTH + 16, _BOTTOM + 34))
 
     def dot(self, intensity: float) -> Rect:
         x, y = self._point(intensity)

@@ -57,6 +57,31 @@ class Zone(NamedTuple):
     start: int  # where the keyboard begins
 
 
+class Group(NamedTuple):
+    """Parts that a narrow page keeps together if it can. A mark moves with the part that it lies in."""
+
+    parts: Sequence[Rect]
+    is_row: bool = False  # nothing stands beside it
+
+
+class Stand(NamedTuple):
+    """Where a picture stands in one level of the nest. A saved file finds its pictures by this."""
+
+    first: int  # the level's first induction variable
+    zoom: int
+    at: Sequence[Sequence[int]]  # for each variable, the least and the greatest iteration that this is the picture of
+    shown: Sequence[Sequence[int]]  # and those that are in its panel
+    is_timed: bool  # the scrubber has set it, whatever was picked
+
+
+class Marker(NamedTuple):
+    """Picking one of a zone's spots would change no more than this, so a saved file needs no picture for each."""
+
+    zone: int
+    mark: int  # the outline, which moves to the spot
+    times: Sequence[int] = ()  # for each spot, from the first one's; none if they run at once
+
+
 class Control(NamedTuple):
     kind: Literal["menu", "slider", "player", "number", "whole number", "button"]
     label: str
@@ -72,12 +97,15 @@ class Scene:
     marks: list[Mark] = field(default_factory=list)
     spots: list[Spot] = field(default_factory=list)
     zones: list[Zone] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
     rest: Spot = Spot(NOWHERE, "")  # noqa: RUF009  (shown while nothing is pointed at)
     controls: list[Control] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # in a scene with no marks, they say why
     hint: str = ""  # for those who can point
     words: list[str] = field(default_factory=list)  # what it shows, for terminals, screen readers and nbval
     facts: dict[str, Any] = field(default_factory=dict)
+    stands: list[Stand] = field(default_factory=list)
+    marker: Marker | None = None
     width: float = 0
     height: float = 0
 
@@ -86,6 +114,11 @@ class Scene:
         self.spots += spots
         if len(self.spots) > first:
             self.zones.append(Zone(label, first, len(self.spots), first + start))
+
+    def add_group(self, *parts: Rect, is_row: bool = False) -> None:
+        self.groups.append(Group([(round(x), round(y), round(w), round(h)) for x, y, w, h in parts], is_row))
+        for x, y, width, height in parts:
+            self.reach(x + width, y + height)
 
     def reach(self, x: float, y: float) -> None:
         self.width, self.height = max(self.width, x), max(self.height, y)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.layout import CHARACTER, LINE
 from tilefuse_nb.viz.listings import Row
 from tilefuse_nb.viz.scene import Box, Label, Scene
-from tilefuse_nb.viz.wording import shortened
 
 _LINES = 32
 _FILLS = {"chosen": styles.BLUE, "added": styles.MINT, "removed": styles.ORANGE}
@@ -29,18 +29,26 @@ def draw(scene: Scene, script: Sequence[Row], nest: Sequence[Row], ir: Sequence[
 
 def _pane(scene: Scene, corner: tuple[float, float], title: str, rows: Sequence[Row], columns: int, most: int) -> float:
     """Returns where it ends."""
+    gutter = max((len(row.gutter) + 1 for row in rows if row.gutter), default=0)
     focus = next((number for number, row in enumerate(rows) if row.kind in _FILLS), 0)
     first = max(0, min(focus - most // 4, len(rows) - most))
-    (x, y), shown = corner, rows[first : first + most]
-    width, gutter = columns * CHARACTER + 12, max((len(row.gutter) + 1 for row in shown if row.gutter), default=0)
+    (x, y), shown, width = corner, rows[first : first + most], columns * CHARACTER + 12
     title += f", lines {first + 1} to {first + len(shown)} of {len(rows)}" * (len(rows) > most)
-    scene.marks += [Label("title", (x, y + 13), title), Box("frame", (x, y + 20, width, len(shown) * LINE + 6))]
-    for number, row in enumerate(shown):
-        top = y + 23 + number * LINE
+    wrapped = [_wrapped(row, gutter, columns - len(row.aside)) for row in shown]
+    height, top = sum(map(len, wrapped)) * LINE + 6, y + 23
+    scene.marks += [Label("title", (x, y + 13), title), Box("frame", (x, y + 20, width, height))]
+    for row, lines in zip(shown, wrapped):
         if row.kind in _FILLS:
-            scene.marks.append(Box("wash", (x, top, width, LINE), _FILLS[row.kind]))
-        text = shortened(f"{row.gutter} ".rjust(gutter) * bool(gutter) + row.text, columns - len(row.aside) * 5 // 6)
-        scene.marks.append(Label("aside" if row.kind in ("detail", "later") else "code", (x + 5, top + 11), text))
+            scene.marks.append(Box("wash", (x, top, width, len(lines) * LINE), _FILLS[row.kind]))
+        style = "aside" if row.kind in ("detail", "later") else "code"
+        scene.marks += [Label(style, (x + 5, top + 11 + n * LINE), line) for n, line in enumerate(lines)]
         scene.marks += [Label("tick", (x + width - 5, top + 11), row.aside, "end")] * bool(row.aside)
-    scene.reach(x + width + 4, bottom := y + 34 + len(shown) * LINE)
+        top += len(lines) * LINE
+    scene.reach(x + width + 4, bottom := y + 28 + height)
     return bottom
+
+
+def _wrapped(row: Row, gutter: int, columns: int) -> list[str]:
+    start = f"{row.gutter} ".rjust(gutter) * bool(gutter) + " " * min(len(row.text) - len(row.text.lstrip()), 24)
+    lines = textwrap.wrap(row.text.strip(), columns, initial_indent=start, subsequent_indent=" " * (len(start) + 4))
+    return lines or [start]

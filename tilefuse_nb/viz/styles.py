@@ -27,10 +27,10 @@ STYLES: dict[str, dict[str, Any]] = {
     "title": {"size": 12, "fill": "ink", "bold": True},
     "text": {"size": 11, "fill": "ink"},
     "caption": {"size": 11, "fill": "faint"},
-    "tick": {"size": 10, "fill": "faint"},
+    "tick": {"size": 11, "fill": "faint"},
     "name": {"size": 11, "fill": "ink", "italic": True},
     "upright": {"size": 11, "fill": "ink", "italic": True, "upright": True},
-    "label": {"size": 10, "fill": _DARK},
+    "label": {"size": 11, "fill": _DARK},
     "code": {"size": 11, "fill": "ink", "mono": True},
     "aside": {"size": 11, "fill": "faint", "mono": True},
     # Boxes
@@ -57,6 +57,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "node": {"fill": "page", "stroke": "faint", "width": 1, "round": 5},
     "loop": {"stroke": "frame", "width": 1, "opacity": 0.16, "round": 7},
     "dot": {"stroke": "ink", "width": 1, "round": 5},
+    "opens": {"fill": _DARK, "stroke": "#ffffff", "width": 0.8, "round": 2},
     # Lines
     "grid": {"stroke": "#808080", "width": 0.3},
     "rule": {"stroke": "frame", "width": 0.8},

@@ -25,7 +25,7 @@ from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, rulers_for
 from tilefuse_nb.viz.levels import Band, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.operands import Operand, operands_of
-from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Patch, Scene, Spot, menu
+from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Marker, Patch, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, listed
 
@@ -113,7 +113,7 @@ def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequen
             Grid(census.trace, levels, n, selection, choice),
             [subject.link(loop) for loop in level.band.loops],
         )
-        (frame,) = shelf.add([grid.panel(160)])
+        (frame,) = shelf.add([grid.panel(150)])
         grid.draw(shelf.scene, frame, partial(_block_spot, level.band, links))
         names.append(level.band.owner(level.selected))
     return " / ".join(names) or "the only block"
@@ -223,7 +223,7 @@ class _Block:
         window = (
             [[first[0], last[1]] for first, last in zip(self.cells[0], self.cells[-1])] if self.cells else operand.whole
         )
-        rulers = rulers_for(operand.subscripts, operand.axes, window, 336)
+        rulers = rulers_for(operand.subscripts, operand.axes, window, 288)
         (elements,) = shelf.add(
             [Panel(f"{operand.access.role} {operand.name}", f"{elements_text(window)} of {operand.type}", rulers)]
         )
@@ -236,9 +236,11 @@ class _Block:
         scene.add_zone(
             "threads", [self._thread(scene, lanes, thread, owned[thread]) for thread in range(threads)], self.selected
         )
-        self._draw_elements(scene, elements, first_thread)
         selected = scene.spots[first_thread + self.selected]
-        scene.rest = selected._replace(marks=[Box("selected", selected.rect)], links=(), pick=None)
+        scene.marker = Marker(len(scene.zones) - 1, len(scene.marks))
+        scene.marks.append(Box("selected", selected.rect))
+        scene.rest = selected._replace(links=(), pick=None)
+        self._draw_elements(scene, elements, first_thread)
         legend(
             scene,
             [("tile", styles.BLUE, f"one colour for each {'warp' if self.warps > 1 else 'thread'}")]

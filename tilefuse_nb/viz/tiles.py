@@ -26,7 +26,6 @@ from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import elements_text
 
 _SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8
-_LEGEND_WIDTH = 600
 
 
 def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | None = None) -> None:
@@ -49,11 +48,11 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     if fault:
         fault.draw(shelf)
     frames = _add_levels(shelf, grids, crowded=bool(fault))
-    free = scene.height if scene.width > _LEGEND_WIDTH else 0  # under the levels, unless the operands go there
+    free = scene.height  # under the levels, unless the operands go there
     operands = operands_of(subject, trace, selection, axes or ())[-_SHOWN_OPERANDS:]
     lights = _Lights(subject, grids, operands, draw_operands(shelf, operands))
     for grid, frame in zip(grids, frames):
-        grid.draw(scene, frame, partial(lights.spot, grid.depth))
+        grid.draw(scene, frame, partial(lights.spot, grid.depth), grid.depth == len(bands) - 1)
         if fault:
             fault.mark_iterations(scene, grid, frame)
     scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, lights.frames))
@@ -67,7 +66,7 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
         scene.notes += [f"On the tensors, one box is drawn around up to {crowd:,} parallel tiles."] * (crowd > 1)
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
-    _explain(scene, grids, operands, free * all(frame.rect[0] > _LEGEND_WIDTH for frame in lights.frames))
+    _explain(scene, grids, operands, free)
 
 
 def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Operand, frame: Frame) -> None:
@@ -101,7 +100,7 @@ def _tensor_spot(subject: Subject, op: Op, operand: Operand, frame: Frame) -> Sp
 
 def _add_levels(shelf: Shelf, grids: Sequence[Grid], crowded: bool) -> list[Frame]:
     is_line = len(grids[0].trace.axes) == 1  # then each level is a bar, and they stand one below the other
-    longest = 400 if is_line else {1: 260, 2: 210}.get(len(grids) + crowded, 170)
+    longest = 400 if is_line else {1: 260, 2: 210}.get(len(grids) + crowded, 160)
     across = 1 if is_line else len(grids) if len(grids) + crowded <= 3 else -(-len(grids) // 2)
     return shelf.add([grid.panel(longest) for grid in grids], [divmod(n, across) for n, _ in enumerate(grids)])
 

@@ -6,15 +6,17 @@ import json
 import re
 from importlib.resources import files
 
-from tilefuse_nb.viz.choice import VIEWS
+from tilefuse_nb.viz.choice import NEW_VIEW, VIEWS
 from tilefuse_nb.viz.styles import STYLES, THEMES
 from tilefuse_nb.viz.wording import MARKS, TOKENS
 
-_MODULES = ("dom.js", "scene.js", "panes.js", "controls.js", "explorer.js")  # each imports only those before it
+# Each imports only those before it.
+_MODULES = ("dom.js", "flow.js", "scene.js", "panes.js", "controls.js", "explorer.js")
 
 FORMATS = ("svg", "png", "pdf", "gif", "html")
 LOOKS = {
     "views": VIEWS,
+    "newView": NEW_VIEW,
     "formats": FORMATS,
     "styles": STYLES,
     "colours": list(THEMES["light"]),
@@ -27,9 +29,9 @@ def _read(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def script(entry: str) -> str:
-    """One module, as anywidget and a lone HTML file need. `entry` is live.js or saved.js."""
-    return "".join(re.sub(r"(?m)^import .*\n", "", _read(name)) for name in (*_MODULES, entry))
+def script(*own: str) -> str:
+    """One module, as anywidget and a lone HTML file need: the explorer, and then what feeds it."""
+    return "".join(re.sub(r"(?m)^import .*\n", "", _read(name)) for name in (*_MODULES, *own))
 
 
 def stylesheet() -> str:

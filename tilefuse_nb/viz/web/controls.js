@@ -17,8 +17,9 @@ export function button(attributes, text, press) {
   return element;
 }
 
-/** @param {HTMLInputElement} slider @param {(value: number) => Promise<boolean>} set */
-function playButton(slider, set) {
+/** @param {HTMLInputElement} slider @param {(value: number) => Promise<boolean>} set
+ *  @param {(value: number) => number} from */
+function playButton(slider, set, from) {
   let run = 0; // odd while playing
   const element = button({ class: "tf-play" }, "Play", async () => {
     const own = ++run;
@@ -28,7 +29,7 @@ function playButton(slider, set) {
     const frame = Math.min(Math.max(WHOLE_RUN / last, FASTEST), SLOWEST);
     let time = slider.valueAsNumber < last && element.dataset.resumes ? slider.valueAsNumber : 0;
     element.dataset.resumes = "true";
-    for (; time <= last && run === own && element.isConnected; time++) {
+    for (time = from(time); time <= last && run === own && element.isConnected; time = from(time + 1)) {
       const [isShown] = await Promise.all([set(time), new Promise((done) => setTimeout(done, frame))]);
       if (!isShown) break;
     }
@@ -53,6 +54,13 @@ function widgetFor(first, host) {
     },
   });
 
+  let moves = 0; // not yet answered; an answer to an earlier one must not pull the control back
+  /** @param {Promise<boolean>} answer @param {() => void} refresh */
+  function moved(answer, refresh) {
+    moves++;
+    answer.finally(() => --moves || refresh());
+  }
+
   if (kind === "button")
     return widget(
       button({}, label, () => host.choose(control[4])),
@@ -60,9 +68,9 @@ function widgetFor(first, host) {
     );
   if (kind === "menu") {
     const menu = html("select", { "aria-label": label });
-    menu.onchange = () => host.choose(control[5][menu.selectedIndex][1]);
+    menu.onchange = () => moved(host.choose(control[5][menu.selectedIndex][1]), refresh);
     const refresh = () =>
-      menu.replaceChildren(...control[5].map(([text], n) => new Option(text, text, false, n === control[2])));
+      moves || menu.replaceChildren(...control[5].map(([text], n) => new Option(text, text, false, n === control[2])));
     return widget(html("label", {}, label, menu), refresh);
   }
   if (kind.endsWith("number")) {
@@ -73,17 +81,24 @@ function widgetFor(first, host) {
     return widget(html("label", {}, label, input), () => (input.valueAsNumber = control[2]));
   }
   const [slider, shown] = [html("input", { type: "range", min: 0, "aria-label": label }), html("output", {})];
-  let moves = 0; // not yet answered; an answer to an earlier one must not pull the slider back
-  slider.oninput = () => {
-    moves++;
-    set(slider.valueAsNumber).finally(() => moves--);
-  };
-  const parts = kind === "player" ? [playButton(slider, set), label] : [label];
-  return widget(html("span", { class: "tf-slider" }, ...parts, slider, shown), () => {
+  /** A saved file holds only some values, and lists those. @param {number} value @param {boolean} isUp */
+  function held(value, isUp) {
+    const values = control[5].map(([text]) => Number(text));
+    return (isUp ? values.find((each) => each >= value) : values.findLast((each) => each <= value)) ?? null;
+  }
+  /** @param {number} value @returns {number} the first from there on that can be shown */
+  const from = (value) => (control[5].length ? (held(value, true) ?? Infinity) : value);
+  function refresh() {
     slider.max = String(control[3]);
     if (!moves) slider.valueAsNumber = control[2];
     shown.textContent = `${control[2]} of 0…${control[3]}`;
-  });
+  }
+  slider.oninput = () => {
+    const [value, isUp] = [slider.valueAsNumber, slider.valueAsNumber > control[2]];
+    moved(set(held(value, isUp) ?? held(value, !isUp) ?? value), refresh);
+  };
+  const parts = kind === "player" ? [playButton(slider, set, from), label] : [label];
+  return widget(html("span", { class: "tf-slider" }, ...parts, slider, shown), refresh);
 }
 
 /** Controls outlive a page, so that a drag or a run goes on across it. @param {import("./dom.js").Host} host */

@@ -1,12 +1,13 @@
 // The explorer: tabs, three panes and a picture, linked. Its pages come from a kernel or from a saved file.
 import { button, controlBar } from "./controls.js";
 import { html, keepKeys, onKeys } from "./dom.js";
+import { flow } from "./flow.js";
 import { pane } from "./panes.js";
 import { picture } from "./scene.js";
 
 /** @typedef {import("./dom.js").Patch} Choice */
 /** @typedef {{choice: Choice, verdict: [status: string, text: string] | null, scene: import("./scene.js").Scene,
- *   panes: Record<string, import("./panes.js").Row[]>}} Page As in pages.py. */
+ *   panes: Record<string, import("./panes.js").Row[]>, notice?: string}} Page As in pages.py. */
 /** @typedef {{looks: import("./dom.js").Looks, showsVerdict: boolean,
  *   turn(choice: Choice, patch: Choice): Promise<void>,
  *   save?(choice: Choice, format: string, theme: string): Promise<BlobPart>}} Source */
@@ -14,7 +15,7 @@ import { picture } from "./scene.js";
 const PANES = { script: "Script", nest: "Loops and ops", ir: "IR" };
 
 /** @param {Choice} choice @param {Choice} patch */
-const patched = (choice, patch) =>
+export const patched = (choice, patch) =>
   Object.fromEntries(Object.entries({ ...choice, ...patch }).filter(([, value]) => value !== null));
 
 /** @param {Element} element */
@@ -30,7 +31,7 @@ function tabBar(views, host) {
   const open = (number) => {
     const next = (number + views.length) % views.length;
     tabs[next].focus();
-    host.choose({ view: views[next], tensor: null, time: null, axes: null, zoom: null, shows_ir: null });
+    host.choose({ ...host.looks.newView, view: views[next] });
   };
   const tabs = views.map((view, n) => button({ role: "tab" }, view[0].toUpperCase() + view.slice(1), () => open(n)));
   const focused = () => tabs.findIndex((tab) => tab.matches(":focus"));
@@ -90,6 +91,7 @@ export function explorer(root, source) {
       return true;
     } catch (error) {
       alert.textContent = error instanceof Error ? error.message : String(error);
+      alert.scrollIntoView({ block: "nearest" });
       return false;
     } finally {
       root.ariaBusy = "false";
@@ -129,6 +131,7 @@ export function explorer(root, source) {
   const verdict = html("details", {}, headline, details);
   const [title, canvas, notes] = ["tf-title-line", "tf-canvas", "tf-notes"].map((name) => html("div", { class: name }));
   const status = html("div", { class: "tf-readout", role: "status" });
+  const remark = html("div", { class: "tf-notice", role: "status" });
   const alert = html("div", { class: "tf-alert", role: "alert" });
   const tools = [showsIr, ...(source.save ? [saveMenu(source, () => choice, wait)] : [])];
   const view = html(
@@ -137,6 +140,7 @@ export function explorer(root, source) {
     html("div", { class: "tf-head" }, title, controls.element),
     canvas,
     status,
+    remark,
     notes,
   );
   const body = html("div", { class: "tf-body" }, ...Object.values(panes).map((each) => each.element), view);
@@ -145,8 +149,29 @@ export function explorer(root, source) {
   keepKeys(root);
   new ResizeObserver(() => Object.values(panes).forEach((each) => each.settle())).observe(panes.nest.element);
 
+  /** @type {import("./scene.js").Scene | null} */
+  let current = null;
+  let room = 0;
+  const zones = () => [...canvas.querySelectorAll("g")].filter((group) => group.tabIndex === 0);
+
+  /** @param {import("./scene.js").Scene} scene */
+  function paint(scene) {
+    const focused = zones().findIndex((zone) => zone.matches(":focus"));
+    room = root.clientWidth;
+    drawn?.retire();
+    drawn = null;
+    status.replaceChildren();
+    drawn = scene.marks.length ? picture(scene, flow(scene, room || Infinity), host) : null;
+    canvas.replaceChildren(drawn?.element ?? "");
+    zones()[focused]?.focus({ preventScroll: true });
+  }
+  // In the next frame, since painting changes the size that is being watched.
+  const repaint = () => current && root.clientWidth && root.clientWidth !== room && paint(current);
+  new ResizeObserver(() => requestAnimationFrame(repaint)).observe(root);
+
   /** @param {Page} page */
-  function show({ scene, ...page }) {
+  function show({ scene, notice = "", ...page }) {
+    const [focus] = root.querySelectorAll(":focus");
     choice = page.choice;
     linked = {};
     root.dataset.view = String(choice.view);
@@ -161,16 +186,16 @@ export function explorer(root, source) {
     for (const [name, each] of Object.entries(panes)) each.show(page.panes[name]);
     for (const each of Object.values(panes)) each.settle();
 
-    const zones = () => [...canvas.querySelectorAll("g")].filter((group) => group.tabIndex === 0);
-    const focused = zones().findIndex((zone) => zone.matches(":focus"));
-    drawn = null;
-    status.replaceChildren();
-    drawn = scene.marks.length ? picture(scene, host) : null;
-    canvas.replaceChildren(drawn?.element ?? "");
-    zones()[focused]?.focus({ preventScroll: true });
+    paint((current = scene));
     title.textContent = choice.view === "steps" ? "" : scene.title;
     controls.show(scene.controls);
     notes.textContent = [...scene.notes, scene.hint].join(" ").trim();
+    remark.textContent = notice;
+    if (focus && !root.querySelector(":focus")?.checkVisibility()) {
+      // A control that has gone, as "Zoom out" does, hands the focus to the picture.
+      const next = [focus, zones()[0], tabs.element.querySelector("[tabindex='0']")];
+      /** @type {HTMLElement} */ (next.find((each) => each?.checkVisibility()))?.focus({ preventScroll: true });
+    }
   }
 
   return { show, wait };

@@ -31,7 +31,9 @@ export function pane(name, title, host) {
     if (!(line instanceof HTMLElement)) return;
     const top = line.offsetTop - list.scrollTop;
     if (top >= 0 && top + line.offsetHeight <= list.clientHeight) return;
-    list.scrollTop = line.offsetTop - Math.floor((above * list.clientHeight) / line.offsetHeight) * line.offsetHeight;
+    const wanted = line.offsetTop - above * (list.clientHeight - line.offsetHeight);
+    const first = [...list.querySelectorAll("div")].find((row) => row.offsetTop >= wanted);
+    list.scrollTop = (first ?? line).offsetTop;
   }
 
   /** @param {number} number */
@@ -66,7 +68,7 @@ export function pane(name, title, host) {
       html("span", { class: "tf-gutter" }, gutter),
       html(
         "code",
-        { title: name === "ir" ? "" : text.trim() },
+        { style: `--tf-indent: ${text.length - text.trimStart().length + 2}ch` },
         ...(kind === "detail" ? [text] : highlighted(text, tokens)),
       ),
       html("span", { class: "tf-beside" }, aside),

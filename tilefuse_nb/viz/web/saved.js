@@ -1,45 +1,111 @@
-// The explorer of an HTML file.
-import { explorer } from "./explorer.js";
+// The explorer of an HTML file. It offers only the clicks that the file can answer.
+import { find, settled, sheetOf } from "./album.js";
+import { explorer, patched } from "./explorer.js";
 
-/** The explorer of an HTML file, which holds some pages ready made.
- *  @param {HTMLElement} root
- *  @param {{looks: import("./dom.js").Looks, pages: {choice: import("./dom.js").Patch, packed: string}[]}} saved */
-export async function showSaved(root, { looks, pages }) {
-  /** @param {import("./dom.js").Patch} choice @param {string[]} without */
-  const key = (choice, without) =>
-    JSON.stringify(
-      Object.entries(choice)
-        .filter(([name]) => !without.includes(name))
-        .sort(),
-    );
-  /** @param {{packed: string}} page */
-  async function open({ packed }) {
-    const bytes = new Blob([Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0))]);
-    show(await new Response(bytes.stream().pipeThrough(new DecompressionStream("gzip"))).json());
-  }
+/** @import {Album as SavedAlbum, Found as SavedPicture, Wish as SavedWish} from "./album.js" */
+/** @import {Scene as SavedScene} from "./scene.js" */
+/** @typedef {[zone: number, mark: number, times: number[]]} Marker As in scene.py. */
+/** @typedef {(patch: SavedWish) => SavedPicture | null} Finder */
 
-  /** The very page, or else one that forgets earlier choices and honours the new one.
-   *  @param {import("./dom.js").Patch} choice @param {import("./dom.js").Patch} patch */
-  async function turn(choice, patch) {
-    const small = ["at", "time", "zoom", "axes", "tensor", "warp", "beside", "shows_ir"];
-    for (const forgotten of [[], small, [...small, "op", "rewrite"]]) {
-      const wanted = key(
-        choice,
-        forgotten.filter((name) => (patch[name] ?? null) === null),
-      );
-      const page = pages.find((page) => key(page.choice, []) === wanted);
-      if (page) return open(page);
+const NEAREST = "This file does not hold that very picture, so this is the nearest one. A notebook draws them all.";
+const DOTTED = "In this file, a panel with dots opens only where it has one.";
+
+/** @param {string} packed */
+function unpacked(packed) {
+  const bytes = new Blob([Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0))]);
+  return new Response(bytes.stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/** @param {SavedScene} scene @param {number} zone */
+const spotsIn = ({ spots, zones }, zone) => spots.slice(zones[zone][1], zones[zone][2]);
+
+/** The induction variables that some clicks set differently. @param {(SavedWish | null)[]} patches */
+function variablesOf(patches) {
+  const [first = [], ...others] = patches.flatMap((patch) => (patch?.at ? [patch.at] : []));
+  return [...first.keys()].filter((n) => others.some((other) => other[n] !== first[n]));
+}
+
+/** Selects the chosen tile of the innermost level, which needs no picture of its own.
+ *  @param {SavedScene} scene @param {Marker} marker @param {SavedWish} choice */
+function mark(scene, [zone, outline, times], { at, time }) {
+  const [spots, [, first, , start]] = [spotsIn(scene, zone), scene.zones[zone]];
+  const picks = spots.map((spot) => /** @type {SavedWish | null} */ (spot[5]));
+  const variables = variablesOf(picks);
+  const chosen = picks.findIndex((pick) => at && pick && variables.every((n) => pick.at?.[n] === (at[n] ?? 0)));
+  if (chosen < 0) return;
+  const [rect, says, marks, lit] = spots[chosen];
+  scene.marks[outline][1] = rect;
+  scene.zones[zone][3] = first + chosen;
+  if (time === undefined) scene.rest = [rect, says, marks, lit, [], null];
+  for (const control of scene.controls)
+    if (control[0] === "player" && times.length) control[2] += times[chosen] - times[start - first];
+}
+
+/** One picture serves many choices, so its clicks must set only their own variables, and keep the choice's others.
+ *  @param {SavedWish} patch @param {number[]} own @param {SavedWish} choice @returns {SavedWish} */
+const rebased = (patch, own, { at }) =>
+  patch.at && at ? { ...patch, at: patch.at.map((value, n) => (own.includes(n) ? value : (at[n] ?? value))) } : patch;
+
+/** @param {SavedScene} scene @param {SavedWish} choice @param {Finder} finds */
+function offerSpots(scene, choice, finds) {
+  let isDotted = false;
+  for (const zone of scene.zones.keys()) {
+    const spots = spotsIn(scene, zone).filter((spot) => spot[5]);
+    const own = variablesOf(spots.map((spot) => spot[5]));
+    for (const spot of spots) {
+      const pick = rebased(spot[5] ?? {}, own, choice);
+      spot[5] = finds(pick) && pick;
     }
-    // A long run is saved at intervals.
-    const frames = pages.filter(
-      (page) => "time" in page.choice && key(page.choice, ["time"]) === key(choice, ["time"]),
-    );
-    const earlier = frames.filter((page) => Number(page.choice.time) <= Number(choice.time));
-    const frame = earlier.sort((one, other) => Number(one.choice.time) - Number(other.choice.time)).pop();
-    if (frame) return open(frame);
-    throw new Error("This file does not hold that picture. In a notebook, the explorer draws any of them.");
+    if (spots.every((spot) => spot[5])) continue;
+    isDotted = true;
+    for (const [[x, y, width, height]] of spots.filter((spot) => spot[5]))
+      scene.marks.push(["opens", [x + width - Math.min(7, width / 2 + 2), y + Math.min(2, height / 2 - 2), 4, 4], ""]);
+  }
+  if (isDotted) scene.hint += ` ${DOTTED}`;
+}
+
+/** @param {SavedScene} scene @param {SavedWish} choice @param {Finder} finds */
+function offerControls(scene, choice, finds) {
+  scene.controls = scene.controls.flatMap(([kind, label, value, most, patch, options]) => {
+    if (kind === "button") return finds(patch) ? [[kind, label, value, most, patch, options]] : [];
+    if (kind === "menu") {
+      const held = options.filter(([, each], n) => n === value || finds(each));
+      return held.length > 1 ? [[kind, label, held.indexOf(options[value]), most, patch, held]] : [];
+    }
+    const own = rebased(patch, [Object(patch.at).indexOf?.("$")], choice);
+    const found = options.map(([text]) => finds(JSON.parse(JSON.stringify(own).replace('"$"', text))));
+    // A run that left the selection at some frames, and came back at others, would flicker.
+    const exact = options.filter((_, n) => found[n]?.isExact);
+    const held = kind === "player" && exact.length > 1 ? exact : options.filter((_, n) => found[n]);
+    return held.some(([text]) => Number(text) !== value) ? [[kind, label, value, most, own, held]] : [];
+  });
+}
+
+/** @param {HTMLElement} root @param {SavedAlbum} album */
+export async function showSaved(root, album) {
+  /** @type {SavedPicture} */
+  let shown;
+
+  /** @param {SavedWish} wanted @param {SavedWish} patch */
+  async function turn(wanted, patch) {
+    const from = shown;
+    // Quick clicks come as one patch. If no picture honours them all, the nearest is still better than none.
+    const found = find(album, from?.held, wanted, patch) ?? find(album, null, wanted, { view: wanted.view }) ?? from;
+    const [choice, sheet] = [settled(found), album.sheets[sheetOf(album, found.choice)]];
+    const parts = [found.held[2], ...sheet.panes].map((number) => unpacked(album.packed[number]));
+    const [[scene, marker], script, nest, ir] = await Promise.all(parts);
+
+    /** @type {Finder} */
+    const finds = (next) => find(album, found.held, patched(choice, next), next);
+    if (marker) mark(scene, marker, choice);
+    offerSpots(scene, choice, finds);
+    offerControls(scene, choice, finds);
+    for (const row of [...script, ...nest]) row[5] = row[5] && finds(row[5]) && row[5];
+    const panes = { script, nest, ir: (choice.shows_ir ?? sheet.showsIr) ? ir : [] };
+    shown = found;
+    show({ choice, verdict: sheet.verdict, scene, panes, notice: found.isExact && found !== from ? "" : NEAREST });
   }
 
-  const { show } = explorer(root, { looks, showsVerdict: true, turn });
-  await open(pages[0]);
+  const { show } = explorer(root, { looks: album.looks, showsVerdict: true, turn });
+  await turn(patched({}, album.opening), {});
 }

@@ -1,5 +1,6 @@
 // Paints a scene as SVG, and answers the pointer. scene.py defines the types and their meaning.
 import { onKeys, svg } from "./dom.js";
+import { around } from "./flow.js";
 
 /** @import {Host, Looks, Patch} from "./dom.js" */
 /** @typedef {number[]} Rect */
@@ -7,7 +8,9 @@ import { onKeys, svg } from "./dom.js";
 /** @typedef {[rect: Rect, says: string, marks: Mark[], lit: number[], links: string[], pick: Patch | null]} Spot */
 /** @typedef {[label: string, first: number, stop: number, start: number]} Zone */
 /** @typedef {{title: string, marks: Mark[], spots: Spot[], zones: Zone[], rest: Spot, notes: string[], hint: string,
- *   controls: import("./controls.js").Control[], width: number, height: number}} Scene */
+ *   controls: import("./controls.js").Control[], groups: import("./flow.js").Group[], width: number,
+ *   height: number}} Scene */
+/** @typedef {ReturnType<typeof import("./flow.js").flow>} Flow */
 
 /** @param {Rect} rect */
 const placed = ([x, y, width, height]) => ({ x, y, width, height });
@@ -56,26 +59,27 @@ function neighbour(spots, from, right, down) {
   return spots[next] && String(spots[next][0]) === String(spots[from][0]) ? next : best;
 }
 
-/** @param {Rect[]} rects */
-function around(rects) {
-  const [x, y] = [0, 1].map((side) => Math.min(...rects.map((rect) => rect[side])));
-  const [right, bottom] = [0, 1].map((side) => Math.max(...rects.map((rect) => rect[side] + rect[side + 2])));
-  return [x, y, right - x, bottom - y];
+/** @param {Mark} mark @param {Flow["moved"]} moved @returns {Mark} */
+function movedMark([style, place, ...rest], moved) {
+  const isLine = rest[0] === undefined;
+  return [style, isLine ? place.map((point) => moved([point].flat())) : moved(place.flat()), ...rest];
 }
 
-/** @param {Scene} scene @param {Host} host */
-export function picture(scene, host) {
+/** @param {Scene} scene @param {Flow} flow @param {Host} host */
+export function picture(scene, { width, height, moved }, host) {
+  let isShown = true; // taking a picture off the page sends it a last blur, which must not speak for the next
   const hatch = `tf-hatch-${Math.random().toString(36).slice(2)}`;
   const [lights, linked] = [svg("g", { class: "tf-lights" }), svg("g", { class: "tf-links" })];
   /** @param {Mark[]} marks */
-  const painted = (marks) => marks.flatMap((mark) => paintMark(mark, host.looks, hatch));
+  const painted = (marks) => marks.flatMap((mark) => paintMark(movedMark(mark, moved), host.looks, hatch));
 
   /** @param {Spot} spot */
   function point(spot) {
+    if (!isShown) return;
     const [rect, says, marks, lit, links] = spot;
     const outlines = lit.map((number) => /** @type {Mark} */ (["lit", scene.spots[number][0], ""]));
     lights.replaceChildren(...painted([...marks, ...outlines]));
-    if (spot !== scene.rest) lights.append(svg("rect", { ...placed(rect), class: "tf-pointed" }));
+    if (spot !== scene.rest) lights.append(svg("rect", { ...placed(moved(rect)), class: "tf-pointed" }));
     host.say(says);
     host.link(element, links);
   }
@@ -95,7 +99,8 @@ export function picture(scene, host) {
     /** @param {Spot} spot */
     const pick = ([, , , , , patch]) => patch && host.choose(patch);
     for (const spot of spots) {
-      const target = svg("rect", { ...placed(spot[0]), class: spot[5] ? "tf-pickable" : "", "data-says": spot[1] });
+      const kind = spot[5] ? "tf-pickable" : "";
+      const target = svg("rect", { ...placed(moved(spot[0])), class: kind, "data-says": spot[1] });
       target.onpointerenter = () => point(spot);
       target.onclick = () => pick(spot);
       group.append(target);
@@ -116,15 +121,15 @@ export function picture(scene, host) {
       const spots = scene.spots.slice(first, stop).filter((spot) => spot[4].some((link) => links.has(link)));
       return spots.length === stop - first ? [around(spots.map(([rect]) => rect))] : spots.map(([rect]) => rect);
     });
-    linked.replaceChildren(...rects.map((rect) => svg("rect", { ...placed(rect), class: "tf-linked" })));
+    linked.replaceChildren(...rects.map((rect) => svg("rect", { ...placed(moved(rect)), class: "tf-linked" })));
   }
 
   const stripes = { id: hatch, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" };
   const element = svg(
     "svg",
     {
-      viewBox: `0 0 ${scene.width + 4} ${scene.height}`,
-      width: scene.width + 4,
+      width,
+      height,
       role: "group",
       "aria-label": scene.title,
     },
@@ -135,5 +140,5 @@ export function picture(scene, host) {
     ...scene.zones.map(zoneOf),
   );
   point(scene.rest);
-  return { element, light };
+  return { element, light, retire: () => void (isShown = false) };
 }

@@ -1,0 +1,213 @@
+"""The pictures that an HTML file holds. web/saved.js finds them again, and offers no click that it cannot answer.
+
+A nest has too many to hold them all, so they are gathered by following clicks, the likeliest first.
+"""
+
+from __future__ import annotations
+
+import gzip
+import heapq
+import itertools
+import json
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tilefuse_nb.viz import web
+from tilefuse_nb.viz.choice import CLOSED, NEW_STEP, NEW_VIEW, VIEWS, Choice
+from tilefuse_nb.viz.pages import Book, Page
+from tilefuse_nb.viz.scene import VALUE, Control, Patch, Stand
+
+FRAMES = 64  # of a slider; a longer one is held at even intervals
+# For the nest that the file opens on, and for other ops, steps and axes. Room is in characters of JSON, which
+# compress to a tenth. A picture is charged for the time that it takes, too.
+_ROOM, _CHARGE = {True: 42_000_000, False: 20_000_000}, 70_000
+_CHECKED_STEPS = 75
+# What a view's picture depends on, besides the program and the place in the nest.
+_SETTINGS = {
+    "tiles": ("op", "time", "axes"),
+    "fusion": ("op",),
+    "threads": ("op", "tensor"),
+    "memory": ("op", "tensor", "warp"),
+    "cost": ("op", "beside"),
+    "steps": (),
+    CLOSED: (),
+}
+_OF_THE_NEST = {"at", "zoom", "time", "tensor", "warp", "view"}
+
+
+class _Picture(NamedTuple):
+    at: Sequence[int] | None  # as it was asked for
+    stands: Sequence[Stand]
+    packed: int
+
+    def shows(self, choice: Choice, is_near_enough: bool) -> bool:
+        """With `is_near_enough`, a zoomed panel need only have the tile in it."""
+        if choice.at is None and self.stands:
+            return self.at is None and not any(stand.zoom for stand in self.stands)
+        at, zooms = dict(enumerate(choice.at or ())), dict(enumerate(choice.zoom or ()))
+        for depth, stand in enumerate(self.stands):
+            spans = stand.shown if is_near_enough and stand.zoom else stand.at
+            is_inside = all(low <= at.get(n, 0) <= high for n, (low, high) in enumerate(spans, stand.first))
+            if stand.zoom != zooms.get(depth, 0) or not (is_inside or stand.is_timed):
+                return False
+        return True
+
+
+class _Clicks(NamedTuple):
+    """What is left of one panel's or one control's clicks. Each that needs a picture makes the next less likely."""
+
+    rarity: float
+    order: int
+    taken: int
+    start: Choice
+    patches: Iterator[Patch]
+    is_near_enough: bool
+
+
+def moments(last: int) -> list[int]:
+    frames = min(last + 1, FRAMES)
+    return [frame * last // (frames - 1) for frame in range(frames)] if last else []
+
+
+def _patched(choice: Choice, patch: Patch) -> Choice:
+    return choice._replace(**patch)
+
+
+def _set_to(control: Control, value: int) -> Patch:
+    return dict(json.loads(json.dumps(control.patch).replace(json.dumps(VALUE), str(value))))
+
+
+def _spread(items: Sequence[Any]) -> list[Any]:
+    """Both ends first and then coarse to fine, in case the room runs out."""
+    order = sorted(range(len(items)), key=lambda n: (0 < n < len(items) - 1, f"{n:020b}"[::-1]))
+    return [items[n] for n in order]
+
+
+def _clicks(page: Page, rarity: float) -> Iterator[tuple[float, list[Patch], bool]]:
+    """For each panel and control: how rare its first click is, its clicks, and whether a picture near each will do.
+
+    Those that can do with another tile's picture are wanted less for the rarer tiles.
+    """
+    scene, aside = page.scene, 2 * rarity**2
+    yield aside, [{**NEW_VIEW, "view": view} for view in VIEWS], False
+    yield rarity, [row.pick for row in page.nest if row.pick], False
+    yield rarity, [row.pick for row in reversed(page.script) if row.pick], False
+    for number, zone in enumerate(scene.zones):
+        picks = _spread([spot.pick for spot in scene.spots[zone.first : zone.stop] if spot.pick])
+        if any(pick.get("zoom") for pick in picks):
+            yield rarity, picks, True
+            yield 100 * rarity, picks, False
+        elif not (scene.marker and scene.marker.zone == number and page.choice.time is None):
+            yield 2 * rarity, picks, False
+    for control in scene.controls:
+        values = [_set_to(control, value) for value in _spread(moments(control.most))]
+        if control.kind == "slider":
+            yield 2 * rarity, values, False
+        elif control.kind == "player" and page.choice.time is None:
+            yield aside, values, False
+        elif control.kind == "button" and control.patch:
+            yield 4 * aside, [control.patch], False
+        elif control.kind == "menu":
+            yield aside, [patch for _, patch in control.options], False
+
+
+class Album:
+    def __init__(self, book: Book, opening: Choice) -> None:
+        self._book, self._opening = book, opening
+        self._packed: dict[str, int] = {}
+        self._sheets: dict[str, dict[str, Any]] = {}  # the panes, for each view of each op of each program
+        self._aliases: dict[str, str] = {}  # from a sheet's name with its defaults left open
+        self._pictures: dict[str, list[_Picture]] = defaultdict(list)
+        self._queues: dict[bool, list[_Clicks]] = {True: [], False: []}  # by whether they stay in that nest
+        self._spent, self._order = {True: 0, False: 0}, itertools.count()
+
+        plain = Choice(step=opening.step, sizes=opening.sizes, roofline=opening.roofline)
+        steps = range(len(book.history.stages))[-_CHECKED_STEPS:]
+        for step in steps:  # first, since their verdicts show in every other picture
+            Page(book, plain._replace(view="steps", step=step))
+        for start in (opening, *(each._replace(view=view) for each in (opening, plain) for view in VIEWS)):
+            if not self._holds(start := start if start.view == opening.view else _patched(start, NEW_VIEW)):
+                self._add(start, 1 if start is opening else 2, is_home=True)
+        for step in steps:
+            if not self._holds(start := _patched(plain, {**NEW_STEP, "view": "steps", "step": step})):
+                self._add(start, 3, is_home=False)
+        for is_home, queue in self._queues.items():
+            while queue and self._spent[is_home] < _ROOM[is_home]:
+                self._follow(is_home)
+
+    def data(self) -> dict[str, Any]:
+        """web/saved.js repeats the type."""
+        return {
+            "looks": web.LOOKS,
+            "settings": _SETTINGS,
+            "opening": self._opening._asdict(),
+            "sheets": self._sheets,
+            "aliases": self._aliases,
+            "pictures": self._pictures,
+            "packed": [b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode() for text in self._packed],
+        }
+
+    def _follow(self, is_home: bool) -> None:
+        clicks = heapq.heappop(queue := self._queues[is_home])
+        wanted = (_patched(clicks.start, patch) for patch in clicks.patches)
+        if choice := next((each for each in wanted if not self._holds(each, clicks.is_near_enough)), None):
+            self._add(choice, clicks.rarity if is_home else max(clicks.rarity, 3), is_home)
+            rarity = clicks.rarity * (clicks.taken + 3) / (clicks.taken + 2)
+            heapq.heappush(queue, clicks._replace(rarity=rarity, taken=clicks.taken + 1))
+
+    def _sheet(self, choice: Choice) -> str:
+        alias = web.to_json([*choice[:3], choice.op if "op" in _SETTINGS[choice.view] else None])
+        if alias not in self._aliases:
+            page = Page(self._book, choice)
+            has_op = page.subject and page.op and "op" in _SETTINGS[choice.view]
+            op = page.subject.ops.index(page.op) if page.subject and page.op and has_op else None
+            self._aliases[alias] = web.to_json([choice.view, page.step, page.rewrite, op])
+        return self._aliases[alias]
+
+    def _key(self, choice: Choice) -> str:
+        return self._sheet(choice) + web.to_json([getattr(choice, name) for name in _SETTINGS[choice.view][1:]])
+
+    def _holds(self, choice: Choice, is_near_enough: bool = False) -> bool:
+        return any(picture.shows(choice, is_near_enough) for picture in self._pictures.get(self._key(choice), ()))
+
+    def _pack(self, data: object, is_home: bool) -> int:
+        text = web.to_json(data)
+        self._spent[is_home] += len(text) * (text not in self._packed)
+        return self._packed.setdefault(text, len(self._packed))
+
+    def _add(self, choice: Choice, rarity: float, is_home: bool) -> None:
+        page = Page(self._book, choice)
+        data, scene = page.data(), page.scene
+        if (name := self._sheet(choice)) not in self._sheets:
+            self._add_sheet(name, page, data, is_home)
+        controls = [
+            control._replace(options=[(str(value), {}) for value in moments(control.most)])
+            if control.kind in ("slider", "player")
+            else control
+            for control in data["scene"]["controls"]
+            if not control.kind.endswith("number")  # no file holds every size
+        ]
+        packed = self._pack([{**data["scene"], "controls": controls}, scene.marker], is_home)
+        self._pictures[self._key(choice)].append(_Picture(choice.at, scene.stands, packed))
+        self._spent[is_home] += _CHARGE
+        for first, patches, is_near_enough in _clicks(page, rarity):
+            clicks = _Clicks(first, next(self._order), 0, choice, iter(patches), is_near_enough)
+            heapq.heappush(self._queues[is_home and _stays_in_the_nest(patches)], clicks)
+
+    def _add_sheet(self, name: str, page: Page, data: dict[str, Any], is_home: bool) -> None:
+        choice, panes = page.choice, data["panes"]
+        listing = Page(self._book, choice._replace(shows_ir=True)).ir
+        self._sheets[name] = {
+            "verdict": data["verdict"],
+            "panes": [self._pack(rows, is_home) for rows in (panes["script"], panes["nest"], listing)],
+            "showsIr": bool(Page(self._book, choice._replace(shows_ir=None)).ir),
+        }
+        for step, op in itertools.product((page.step, None), (json.loads(name)[-1], None)):
+            if step is not None or page.step == self._book.opens_at:
+                self._sheet(choice._replace(step=step, op=op))
+
+
+def _stays_in_the_nest(patches: Iterable[Patch]) -> bool:
+    return all(name in _OF_THE_NEST or value is None for patch in patches for name, value in patch.items())
