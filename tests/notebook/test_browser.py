@@ -195,7 +195,7 @@ def test_the_sentence_names_the_tile_that_was_clicked(page):
     explorer.spot("block (y=0, x=0) computes").click()
     page.mouse.move(0, 0)
     expect(explorer.spot("block (y=0, x=0) / thread")).to_be_attached()
-    expect(explorer.readout).to_contain_text("block (y=0, x=0)")
+    expect(explorer.readout).to_contain_text("block (y=0, x=0) / thread")
 
 
 MEASURE = """(root) => {
@@ -335,6 +335,7 @@ def test_a_saved_explorer_of_a_large_nest_offers_only_what_it_holds(server, tmp_
     explorer.root.get_by_role("button", name="Zoom out of the blocks").press("Enter")
     expect(explorer.spot("1 blocks compute")).to_be_attached()
     expect(zones.first).to_be_focused()
+    zones.first.blur()  # or the sentence would be of the keyboard's tile
     for _ in range(15):
         offered = explorer.root.locator(".tf-zone .tf-pickable")
         says = (target := offered.nth(chance.randrange(offered.count()))).get_attribute("data-says")

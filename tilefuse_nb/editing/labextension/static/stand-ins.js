@@ -40,11 +40,10 @@ function withStandIn(registry, renderer) {
   // Until it has a widget, the renderer holds only words: that it is loading, or that it failed.
   const fill = () => element && !renderer.node.childElementCount && renderer.node.replaceChildren(element);
   new MutationObserver(fill).observe(renderer.node, { childList: true });
-  renderer.renderModel = async (/** @type {any} */ model) => {
+  renderer.renderModel = (/** @type {any} */ model) => {
     element = standIn(registry, model);
     fill();
-    const manager = await renderer._manager?.promise; // asked only to keep an error out of the console
-    if (!manager?.restoredStatus || manager.has_model(model.data[WIDGET].model_id)) await render(model);
+    return render(model);
   };
   return renderer;
 }
