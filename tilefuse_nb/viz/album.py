@@ -97,7 +97,7 @@ def _clicks(page: Page, rarity: float) -> Iterator[tuple[float, list[Patch], boo
     for number, zone in enumerate(scene.zones):
         picks = _spread([spot.pick for spot in scene.spots[zone.first : zone.stop] if spot.pick])
         if any(pick.get("zoom") for pick in picks):
-            yield rarity, picks, True
+            yield 0 if rarity == 1 else rarity, picks, True  # the first picture zooms everywhere
             yield 100 * rarity, picks, False
         elif not (scene.marker and scene.marker.zone == number and page.choice.time is None):
             yield 2 * rarity, picks, False
@@ -153,7 +153,7 @@ class Album:
         clicks = heapq.heappop(queue := self._queues[is_home])
         wanted = (_patched(clicks.start, patch) for patch in clicks.patches)
         if choice := next((each for each in wanted if not self._holds(each, clicks.is_near_enough)), None):
-            self._add(choice, clicks.rarity if is_home else max(clicks.rarity, 3), is_home)
+            self._add(choice, max(clicks.rarity, 2 if is_home else 3), is_home)
             rarity = clicks.rarity * (clicks.taken + 3) / (clicks.taken + 2)
             heapq.heappush(queue, clicks._replace(rarity=rarity, taken=clicks.taken + 1))
 
