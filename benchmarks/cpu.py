@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,7 @@ def race(peer: Callable[..., Any], kernels: Sequence[Callable[..., Any]], argume
     for _ in range(ROUNDS):
         for runner, own in zip((peer, *kernels), times):
             time.sleep(0.2)  # the threads of one library spin for a while after a call, and would slow the other's
-            own += seconds(runner, arguments)
+            own += seconds(partial(runner), arguments)  # whole calls, for the kernel as for its peer
     return [statistics.median(own) for own in times]
 
 

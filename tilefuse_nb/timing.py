@@ -16,6 +16,7 @@ from tilefuse_nb import limits
 from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.api import Program, check
 from tilefuse_nb.codegen.backends import expect_backend
+from tilefuse_nb.codegen.cpu import CpuKernel
 from tilefuse_nb.codegen.cuda import CudaKernel
 from tilefuse_nb.engine.barriers import runnable
 from tilefuse_nb.engine.costs import account_of
@@ -208,7 +209,7 @@ def sample_arguments(program: Program, function: str | None = None, sizes: Wante
 
 def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:
     """The times of some calls, after a warm-up. On a GPU the arguments are there already, and it keeps the time."""
-    clock: Callable[[Kernel], float] = _on_the_host
+    clock: Callable[[Kernel], float] = kernel._seconds if isinstance(kernel, CpuKernel) else _on_the_host
     if gpu := kernel if isinstance(kernel, CudaKernel) else gpu:
         arguments, clock = gpu._keep_on_device(arguments), gpu._device.seconds
     if isinstance(kernel, CudaKernel):

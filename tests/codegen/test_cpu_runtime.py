@@ -77,6 +77,15 @@ def test_an_interrupt_stops_every_thread(any_compiler):
     assert kernel([1, 1], 2).tolist() == [1, 4]
 
 
+def test_an_interrupt_stops_the_simulator():
+    require("c++")
+    kernel = tfn.parse(LAYER).compile("cuda-sim")
+    threading.Timer(1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel(*[np.ones((4096, 4096), np.float32)] * 3)
+    assert kernel(*[np.ones((2, 2))] * 3).tolist() == [[-1, -1]] * 2
+
+
 def test_threads_may_call_one_kernel_at_once():
     require("c++")
     kernel, results = tfn.parse(LAYER).transform(FUSED).compile("cpu"), {}

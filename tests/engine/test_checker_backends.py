@@ -56,7 +56,7 @@ def test_agreement_within_a_useless_tolerance_is_not_a_pass():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])
-@pytest.mark.parametrize(("type", "total"), [("bf16", 256), ("f16", 2048)])
+@pytest.mark.parametrize(("type", "total"), [("bf16", 256), ("f16", 2048), ("f32", 4096)])
 def test_a_sum_of_ones_stops_where_its_type_does_and_no_backend_is_blamed(backend, type, total):
     if backend == "cpu":
         require("c++")

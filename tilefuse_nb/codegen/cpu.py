@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,12 @@ class CpuKernel(CompiledKernel):
         arrange(self._lowered, self._target.vector_unit)
         self._source = cpu_source(self._lowered, name, self._target.has_openmp)
         self._native = getattr(build(self._source, self._target.flags), name)
+        self._latest = 0.0
+
+    def _seconds(self, call: Callable[[], object]) -> float:
+        """In native code, without Python's time and the way to the kernel's thread."""
+        call()
+        return self._latest
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
         arguments, memory, results = self._arguments(given), _Memory(self._memory), self._lowered.results
@@ -71,7 +78,13 @@ class CpuKernel(CompiledKernel):
             for parameter, value in arguments.items()
         ]
         runtime = _Runtime(_Allocator(memory.allocate), memory.limit, self._target.threads())
-        call = partial(self._native, *values, ctypes.byref(runtime), answer)
+
+        def call() -> int:
+            start = perf_counter()
+            failure: int = self._native(*values, ctypes.byref(runtime), answer)
+            self._latest = perf_counter() - start
+            return failure
+
         if failure := call_interruptibly(call, stop=partial(setattr, runtime, "stop", 1)):
             raise self._error(failure) if failure > 0 else out_of_memory(self._memory)
         numbers, outputs = iter(answer), []

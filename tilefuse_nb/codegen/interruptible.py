@@ -10,11 +10,12 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from queue import SimpleQueue
 
 _Job = tuple[Callable[[], int], Future[int]]
 _idle: list[SimpleQueue[_Job]] = []  # each is served by a thread, which is kept for the sake of its team
-_PATIENCE = 0.1  # seconds; on Windows, an interrupt does not end a wait
+PATIENCE = 0.1  # seconds; on Windows, an interrupt does not end a wait
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -25,7 +26,7 @@ def call_interruptibly(call: Callable[[], int], stop: Callable[[], None]) -> int
     future = Future[int]()
     try:
         _idle_thread().put((call, future))
-        while not wait([future], _PATIENCE).done:
+        while not wait([future], PATIENCE).done:
             pass
     except BaseException:
         stop()
@@ -44,8 +45,13 @@ def _idle_thread() -> SimpleQueue[_Job]:
 
 def _serve(jobs: SimpleQueue[_Job]) -> None:
     while True:
-        call, future = jobs.get()
-        result = call()
-        del call  # and its arrays
-        _idle.append(jobs)
-        future.set_result(result)
+        _answer(*jobs.get(), jobs)
+
+
+def _answer(call: Callable[[], int], future: Future[int], jobs: SimpleQueue[_Job]) -> None:
+    try:
+        tell = partial(future.set_result, call())
+    except Exception as error:
+        tell = partial(future.set_exception, error)
+    _idle.append(jobs)  # first, so that the caller's next call finds it
+    tell()

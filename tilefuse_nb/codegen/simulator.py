@@ -12,7 +12,7 @@ import math
 import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -21,12 +21,12 @@ import numpy as np
 
 from tilefuse_nb.codegen import toolchain
 from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
+from tilefuse_nb.codegen.interruptible import PATIENCE, call_interruptibly
 from tilefuse_nb.codegen.scalars import C_TYPES, declarations
 from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
 
 _FLAGS = ("-O1", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-fno-exceptions", "-ffp-contract=off")
-_THREADS_AT_A_TIME = 1 << 14  # Python sees an interrupt only between calls
 _POISON = 0xFF
 _ONE_AT_A_TIME = threading.Lock()  # shared memory and the fibers are global variables
 _DTYPES = {c_type: dtype for dtype, c_type in C_TYPES.items()}
@@ -147,14 +147,24 @@ class Simulator:
         shared = np.empty(shared_bytes, np.uint8)
         launch = _Launch(grid, block, 0, 0, pointers.ctypes.data, shared.ctypes.data, shared_bytes)
         launch.is_backwards = is_backwards
-        blocks, step = math.prod(grid), _THREADS_AT_A_TIME // math.prod(block)
-        with _ONE_AT_A_TIME:
-            if self._kernels[name].has_barrier:
-                launch.run_fibers, launch.wait_at = _start_fibers(math.prod(block))
-            for first in range(0, blocks, step):
-                launch.first_block, launch.end_block = first, min(blocks, first + step)
-                self._library[f"__launch_{name}"](ctypes.byref(launch))
-                _raise_faults(name, launch)
+        is_stopped = threading.Event()
+
+        def run_blocks(*alive: object) -> int:
+            with _ONE_AT_A_TIME:
+                if self._kernels[name].has_barrier:
+                    launch.run_fibers, launch.wait_at = _start_fibers(math.prod(block))
+                step = 1
+                while launch.end_block < math.prod(grid) and not is_stopped.is_set():
+                    start, launch.first_block = perf_counter(), launch.end_block
+                    launch.end_block = min(math.prod(grid), launch.first_block + step)
+                    self._library[f"__launch_{name}"](ctypes.byref(launch))
+                    _raise_faults(name, launch)
+                    step *= 2 if perf_counter() - start < PATIENCE else 1
+            return 0
+
+        if self._kernels[name].has_barrier:
+            _fibers()  # built on this thread, where an interrupt ends the compiler
+        call_interruptibly(partial(run_blocks, arguments, values, pointers, shared), is_stopped.set)
 
 
 def _bytes_of(array: Array) -> Array:

@@ -8,6 +8,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from tilefuse_nb import limits
 from tilefuse_nb.codegen import library_cache
+from tilefuse_nb.codegen.interruptible import PATIENCE
 from tilefuse_nb.errors import Error
 
 _ALWAYS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-w")
@@ -82,29 +84,33 @@ def _compile(command: Sequence[str], source: str, output: Path) -> None:
 
 
 def _run(command: Sequence[str], source: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    pipe = subprocess.PIPE
-    try:
-        compiler = subprocess.Popen(
-            [*command, "-x", "c++", "-"],
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            env=os.environ | variables,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise Error(f"there is no C++ compiler: `{command[0]}`: {error.strerror}", hint=_GET_A_COMPILER) from None
+    with tempfile.TemporaryFile() as text:
+        text.write(source.encode())
+        text.seek(0)
+        try:
+            compiler = subprocess.Popen(
+                [*command, "-x", "c++", "-"],
+                stdin=text,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=os.environ | variables,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            raise Error(f"there is no C++ compiler: `{command[0]}`: {error.strerror}", hint=_GET_A_COMPILER) from None
+    deadline = time.monotonic() + limits.COMPILE_SECONDS
     with compiler:
         try:
-            output, errors = compiler.communicate(source, limits.COMPILE_SECONDS)
-        except subprocess.TimeoutExpired:
-            message = f"`{command[0]}` was stopped, since it had not finished after {limits.COMPILE_SECONDS} seconds"
-            raise Error(message, hint=f"Unroll less, or name another compiler in CXX.\n{_STILL_WORKS}") from None
+            while time.monotonic() < deadline:
+                with suppress(subprocess.TimeoutExpired):
+                    output, errors = compiler.communicate(timeout=PATIENCE)
+                    return subprocess.CompletedProcess(command, compiler.returncode, output, errors)
         finally:
             if compiler.returncode is None:
                 _end_with_children(compiler.pid)
-    return subprocess.CompletedProcess(command, compiler.returncode, output, errors)
+    message = f"`{command[0]}` was stopped, since it had not finished after {limits.COMPILE_SECONDS} seconds"
+    raise Error(message, hint=f"Unroll less, or name another compiler in CXX.\n{_STILL_WORKS}")
 
 
 def _end_with_children(pid: int) -> None:
