@@ -45,9 +45,10 @@ def cpu_target() -> Target:
 
 @cache
 def _target_of(compiler: Sequence[str], machine: str) -> Target:
+    """`compiler` is there so that a change to CXX or CXXFLAGS gets a new answer."""
     native = _X86 if machine in ("x86_64", "amd64") else ("-mcpu=native",)
-    flags = (*_FLAGS, *native) if macros((*compiler, *native)) else _FLAGS  # an older Clang on a Mac has no `native`
-    names = {word for line in macros((*compiler, *flags)) for word in line.split()[1:2]}
+    flags = (*_FLAGS, *native) if macros(command_for(native)) else _FLAGS  # an older Clang on a Mac has no `native`
+    names = {word for line in macros(command_for(flags)) for word in line.split()[1:2]}
     unit = next((unit for macro, unit in _VECTOR_UNITS.items() if macro in names), VectorUnit(16, 16))
     with suppress(BuildError):
         built(_ASK_OPENMP, (*flags, "-fopenmp"))
