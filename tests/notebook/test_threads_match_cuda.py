@@ -47,6 +47,26 @@ def test_a_block_has_as_many_threads_in_the_picture_as_in_the_kernel(first, seco
     assert tfn.cost(program).threads == 4 * threads
 
 
+def test_a_loop_around_thread_loops_is_one_kernel_though_an_op_in_it_keeps_a_running_sum():
+    program = scheduled(
+        """!t = tensor<8x6xf32>
+        func.func @f(%x: !t) -> !t {
+          %empty = tensor.empty() : !t
+          %soft = linalg.softmax dimension(1) ins(%x : !t) outs(%empty : !t) -> !t
+          %r = linalg.negf ins(%soft : !t) outs(%empty : !t) -> !t
+          return %r : !t
+        }""",
+        """%soft = match value "%soft" in %root
+        %rows, %loop = tile_using_for %op tile_sizes [4]
+        %soft_rows = fuse_into_containing_op %soft into %loop
+        tile_using_forall %soft_rows num_threads [4] (mapping = [#gpu.thread<x>])
+        tile_using_forall %rows num_threads [2] (mapping = [#gpu.thread<x>])""",
+    )
+    assert tfn.explore(program, "threads").facts["threads"] == threads_of_last_kernel(program) == 4
+    x = np.random.default_rng(0).random((8, 6), np.float32)
+    np.testing.assert_allclose(program.compile("cuda-sim")(x), -np.exp(x) / np.exp(x).sum(1, keepdims=True), 1e-5)
+
+
 def nest(*levels):
     """Each level is tile sizes and a mapping."""
     handles = ["%op", *(f"%tile{n}" for n in range(len(levels)))]

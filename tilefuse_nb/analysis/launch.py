@@ -143,11 +143,11 @@ def kernel_around(loops: Sequence[Op]) -> list[MappedLoop]:
     """The outermost mapped loops of the kernel that runs an op, given the loops around it from the outside in."""
     for loop in loops:
         levels = {*map(owner_of, loop.walk())} - {""}
-        if owner_of(loop) or (levels and "block" not in levels and not _carries_scalars(loop)):
+        if owner_of(loop) or (levels and "block" not in levels and not carries_scalars(loop)):
             return _mapped_loops(loop)
     return []
 
 
-def _carries_scalars(loop: Op) -> bool:
+def carries_scalars(loop: Op) -> bool:
     """Then the host runs it, and launches what is inside."""
     return any(not result.type.is_tensor for op in loop.walk() if op.name.startswith("scf.") for result in op.results)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tilefuse_nb.analysis.bounds import at_most, outer_bound, simplify, static_bound
+from tilefuse_nb.analysis.launch import carries_scalars
 from tilefuse_nb.codegen import registers
 from tilefuse_nb.codegen.barriers import add_barriers, waits_in_warpgroups
 from tilefuse_nb.codegen.builder import cannot_compile
 from tilefuse_nb.codegen.mapping import levels_in, mapped, mapped_kernel, plain_kernel
 from tilefuse_nb.codegen.statements import (
     Allocate,
+    Assign,
     Barrier,
     Bind,
     Body,
@@ -77,7 +79,9 @@ def _on_host(body: Body) -> Body:
 
 def _is_closed(statement: Statement) -> bool:
     """Whether it can run on the device: it hands no scalar back to the host."""
-    return not assigned_again([statement])
+    own = {assign.variable for assign in walk([statement]) if isinstance(assign, Assign) and assign.kind == "first"}
+    op = getattr(statement, "op", None)
+    return assigned_again([statement]) <= own and not (op and carries_scalars(op))
 
 
 def _finished(kernel: Launch) -> Body:
