@@ -131,6 +131,8 @@ def _likeness(word: str, name: str) -> float:
     from difflib import SequenceMatcher
 
     (prefix, typed), (other_prefix, meant) = _PREFIX.findall(word)[0], _PREFIX.findall(name)[0]
+    if typed.isdigit() and typed != meant:  # `%10` is no nearer to `%1` than to `%9`
+        return 0
     if prefix != other_prefix:
         whole = SequenceMatcher(None, name, word).ratio()
         return 1 + whole if typed == meant else whole * SequenceMatcher(None, meant, typed).ratio() ** 0.5

@@ -34,6 +34,7 @@ MATCH = '%op = match ops{["linalg.generic"]} in %root\n'
         ("%r : !row\n", "%r‸\n", ["expected `:`, found the end of the line", "%r is tensor<4xf32>"]),
         ("%zero : f32\n", "%zero :‸ // the type\n\n", ["expected a type"]),
         ("0.0 : f32", "0.0‸", ["no type", "line 13", "Add `: f32`"]),
+        ("  return", "  %c = ‸arith.constant 0\n  %n = tensor.dim %r, %c : !row\n  return", ["`: index`"]),
         ("%max = arith.maximumf %in, %zero : f32", "%max =‸", ["an op after `=`"]),
         ("%zero = arith", "‸= arith", ["found `=`"]),
         ("return %r", "‸= return %r", ["a name before `=`"]),
@@ -51,7 +52,9 @@ MATCH = '%op = match ops{["linalg.generic"]} in %root\n'
         ("(i)>,", "(i)>‸", ["expected `,` or `]`"]),
         ("indexing_maps = [", "indexing_maps = ‸", ["`]` at line 8"]),
         ("indexing_maps =", "‸=", ["the name of an attribute"]),
-        ("%y: !row)", "%y: !row)‸)", ["one too many"]),
+        ("%y: !row)", "%y: !row)‸)", ["closes nothing", "Remove it"]),
+        ("(%y : !row) {", "(%y : !row‸ {", ["Add the missing `)` here"]),
+        ("%out: f32):", "%out: f32‸:", ["Add the missing `)` here"]),
         ("<4x", "<4‸\N{ZERO WIDTH SPACE}x", ["invisible", "U+200B ZERO WIDTH SPACE"]),
         ("<4x", "<4‸\N{MULTIPLICATION SIGN}", ["MULTIPLICATION SIGN", "ASCII"]),
         *(("tensor<4x", f"‸tensor<{size}x", ["`${N}`"]) for size in ("$N", "{N}", "N", "2x$N", "2x{N}")),
@@ -74,6 +77,8 @@ def test_a_slip_in_a_program(right, wrong, words):
         ("tile_using_for %op tile_sizes [2‸\nprint", ["Add the missing `]`"]),
         ("apply_patterns to %root‸\n  canonicalization\n}", ["Add the missing `{`"]),
         ("apply_patterns to %root {\n  canonicalization‸\nprint", ["Add the missing `}`"]),
+        ("apply_patterns to %root { canonicalization‸\nprint", ["Add the missing `}` here"]),
+        ("tile_using_for %op tile_sizes [2]‸}", ["Remove it"]),
         ("tile_using_for %op tile_sizes [‸$T]", ["`${T}`"]),
         ("tile_using_for %op tile_sizes [‸{T}]", ["`${T}`"]),
         ("‸unroll %op {factor = {T}}", ["`${T}`"]),
@@ -81,6 +86,11 @@ def test_a_slip_in_a_program(right, wrong, words):
 )
 def test_a_slip_in_a_script(script, words):
     assert_refused(tfn.parse(PROGRAM).transform, MATCH + script, words)
+
+
+def test_a_missing_brace_is_found_without_indentation():
+    flat = "\n".join(line.strip() for line in PROGRAM.splitlines())
+    assert_refused(tfn.parse, flat.replace("(%y : !row) {", "(%y : !row)‸"), ["Add the missing `{` here"])
 
 
 def test_line_ends_never_make_a_valid_text_invalid():

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, Source
 from tilefuse_nb.ir import dialects, iree, script_spellings  # noqa: F401  (importing them defines the ops)
+from tilefuse_nb.ir.brackets import Unbalanced, find_repair
 from tilefuse_nb.ir.captured import as_printed
 from tilefuse_nb.ir.cursor import Cursor, Names
 from tilefuse_nb.ir.kinds import verify
@@ -56,6 +57,22 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
 
     What the user should know of how it was read is added to `notes`.
     """
+
+    def is_valid(other: str) -> bool:
+        try:
+            _read(text._replace(text=other), handles, [])
+        except Error:
+            return False
+        return True
+
+    try:
+        return _read(text, handles, [] if notes is None else notes)
+    except Unbalanced as error:
+        find_repair(error, is_valid)
+        raise
+
+
+def _read(text: Source, handles: Mapping[str, Type] | None, notes: list[Note]) -> Op:
     with collector_paused():
         names, block = Names(text), Block((type, name) for name, type in (handles or {}).items())
         names.in_script = handles is not None
@@ -63,12 +80,10 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
         module = Op("builtin.module", regions=[block])
         try:
             read_ops(Cursor(_pieces(text, names.in_script), names), block)
-            unwrapped = iree.unwrap(module)
+            notes += iree.unwrap(module)
             script_spellings.settle_script(module)
             verify(module)
         except Error as error:
             explain_slip(error, names.values)
             raise
-        if notes is not None:
-            notes += unwrapped
         return module

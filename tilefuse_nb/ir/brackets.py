@@ -1,20 +1,29 @@
-"""Which bracket is missing, and where. Counting shows only that one is; line ends and indentation show the place."""
+"""Which bracket is missing, and where.
+
+Counting shows that one is. Line ends and indentation show the line, and trying it out shows the column.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, Location
 from tilefuse_nb.ir.layout import Layout
-from tilefuse_nb.ir.lexer import Token
+from tilefuse_nb.ir.lexer import Token, tokenize
 
 CLOSING = {"(": ")", "[": "]", "{": "}"}
 _OPENING = {closing: opening for opening, closing in CLOSING.items()}
 _ITEMS = ("VALUE", "TYPE", "NUMBER", "STRING", "ATTRIBUTE")
-_AFTER_AN_OP = re.compile(r"(?:\s[a-z]+\.\w+|call @\w+)$")
-_A_TENSOR = re.compile(r"\s*+(?:tensor|!\w++(?!\.))")
+_TRIALS = 300_000  # characters to read again in all, which takes under a second
+
+
+class Unbalanced(Error):
+    missing = ""  # the bracket
+    stray: int | None = None  # the offset of its partner, if that may be one too many instead
 
 
 @dataclass
@@ -69,8 +78,6 @@ def _end_of_list(layout: Layout, opening: Token, previous: Token, token: Token) 
         return layout.end_before(token.start_pos + token.text.index("\n"))
     if layout.is_keyword(token) and opening.text != "{" and (previous is not opening or begins_line):
         return previous.start_pos if previous.type == "COMMA" else end  # before `outs(` or `iterator_types =`
-    if token.type == "COLON" and (previous.type == "TYPE" or _begins_types_of_op(layout, opening, token)):
-        return end
     if token.type == "ARROW" and previous.text != ")":
         return end
     if previous is opening or previous.type == "COMMA":
@@ -80,13 +87,6 @@ def _end_of_list(layout: Layout, opening: Token, previous: Token, token: Token) 
         return token.start_pos if is_block and layout.indent(token.start_pos) < layout.indent(end) else end
     is_body = token.type == "LABEL" or (token.type == "OPEN_REGION" and previous.type != "WORD")
     return end if is_body or (token.type == "WORD" and previous.type in _ITEMS) else None
-
-
-def _begins_types_of_op(layout: Layout, opening: Token, colon: Token) -> bool:
-    """As in `%x[0, 0] : tensor<…>` and `tensor.empty(%n) : tensor<…>`, and not in `ins(%x : tensor<…>)`."""
-    if opening.text == "(":
-        return bool(_AFTER_AN_OP.search(layout.text, max(0, opening.start_pos - 100), opening.start_pos))
-    return opening.text == "[" and bool(_A_TENSOR.match(layout.text, colon.start_pos + 1))
 
 
 def _has_ended(layout: Layout, group: _Group, previous: Token, token: Token) -> bool:
@@ -100,7 +100,7 @@ def _has_ended(layout: Layout, group: _Group, previous: Token, token: Token) -> 
         return False
     if group.body_indent is None:  # braces with no op in them, as in `ops{["linalg.matmul"]}`
         is_begun = previous is not group.opening and previous.type != "COLON"
-        return is_begun and layout.begins_op(token) and indent <= group.op_indent
+        return (is_begun or group.op_indent > 0) and layout.begins_op(token) and indent <= group.op_indent
     return group.is_indented and indent < group.body_indent
 
 
@@ -116,10 +116,16 @@ def _never_closed(layout: Layout, group: _Group, after: Token) -> Error:
     """`after` is the first token that cannot be part of the group."""
     opening, opened = group.opening.text, layout.at(group.opening.start_pos)
     if group.is_region and not group.is_indented:
-        return Error("this `{` is never closed", opened, "Add the missing `}`.")
+        return _unbalanced("this `{` is never closed", opened, "}")
     end = _end_of_region(layout, after) if group.is_region else group.end or layout.end_before(after.start_pos)
     message = f"the `{opening}` at line {opened.line}, column {opened.column} is never closed"
-    return Error(message, layout.at(end), f"Add the missing `{CLOSING[opening]}` here.")
+    return _unbalanced(message, layout.at(end), CLOSING[opening])
+
+
+def _unbalanced(message: str, at: Location, missing: str) -> Unbalanced:
+    error = Unbalanced(message, at, f"Add the missing `{missing}`.")
+    error.missing = missing
+    return error
 
 
 def _end_of_region(layout: Layout, after: Token) -> int:
@@ -137,12 +143,12 @@ def _never_opened(layout: Layout, tokens: list[Token], number: int) -> Error:
     opening, closed = _OPENING[closing.text], layout.at(closing.start_pos)
     is_region = closing.text == "}" and layout.begins_line(closing)
     start = _start_of_region(layout, tokens, number) if is_region else _start_of_list(layout, tokens, number)
-    if start is None:
-        return Error(
-            f"this `{closing.text}` closes nothing", closed, f"It is one too many, or its `{opening}` is missing."
-        )
     message = f"the `{closing.text}` at line {closed.line}, column {closed.column} has no `{opening}`"
-    return Error(message, layout.at(start), f"Add the missing `{opening}` here.")
+    error = _unbalanced(message, closed if start is None else layout.at(start), opening)
+    error.stray = closing.start_pos
+    if start is None:
+        error.hint = f"It is one too many, or its `{opening}` is missing."
+    return error
 
 
 def _start_of_region(layout: Layout, tokens: list[Token], closing: int) -> int | None:
@@ -182,3 +188,34 @@ def _start_of_list(layout: Layout, tokens: list[Token], closing: int) -> int | N
         return None
     # A list that begins a line has its bracket on the line above.
     return layout.end_before(first.start_pos) if layout.begins_line(first) else first.start_pos
+
+
+def find_repair(error: Unbalanced, is_valid: Callable[[str], bool]) -> None:
+    """Say "here" or "Remove it" only of an edit that makes the whole text valid."""
+    assert error._location
+    layout = Layout(error._location.source)
+    text = layout.source.text
+    trials = _TRIALS // (len(text) + 1_000)
+    for place in islice(_places(layout, error._location, error.missing), trials):
+        is_empty = error.missing == "{" and error.stray is not None and not text[place : error.stray].strip()
+        if not is_empty and is_valid(text[:place] + error.missing + text[place:]):
+            error._location, error.hint = layout.at(place), f"Add the missing `{error.missing}` here."
+            error.message = error.message.replace("this `", "a `")
+            return
+    if trials and error.stray is not None and is_valid(text[: error.stray] + text[error.stray + 1 :]):
+        error.message = f"this `{text[error.stray]}` closes nothing"
+        error._location, error.hint = layout.at(error.stray), "Remove it."
+
+
+def _places(layout: Layout, guess: Location, bracket: str) -> Iterator[int]:
+    """The likeliest first. A text without indentation gives no good guess at the line of a brace."""
+    start = guess.offset - guess.column + 1
+    is_at_opening = bracket == "}" and layout.text.startswith("{", guess.offset)
+    best = layout.end_before(start + len(guess.line_text)) if is_at_opening else guess.offset
+    yield best
+    tokens = tokenize(layout.text[start : start + len(guess.line_text)])
+    ends = [start + token.start_pos + len(token.text) for token in tokens]
+    yield from sorted(ends, key=lambda end: abs(end - best))
+    if bracket in "{}":
+        line_ends = (found.start() for found in re.finditer(r"(?<=\S)[ \t]*+$", layout.text, re.M))
+        yield from sorted(line_ends, key=lambda end: abs(end - best))

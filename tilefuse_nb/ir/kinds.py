@@ -120,6 +120,9 @@ def types_of(values: Iterable[Value]) -> list[Type]:
 def expect_indices(op: Op, values: Iterable[Value]) -> None:
     for value in values:
         if value.type != INDEX:
+            if value.op and value.op.name == "arith.constant":
+                message = f"{value} is {value.type}, but {op.name} needs an index"
+                raise Error(message, value.op.location or op.location, "A constant index ends in `: index`.")
             raise invalid(op, f"needs an index, but {value} is {value.type}", "`arith.index_cast` converts an integer.")
 
 

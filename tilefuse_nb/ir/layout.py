@@ -66,7 +66,9 @@ class Layout:
         return Error(f"expected {wanted}, found `{text}`", self.at(found.start_pos))
 
     def _can_begin_line(self, token: Token, wanted: str) -> bool:
-        if self.begins_op(token) or token.type.startswith("CLOSE_") or wanted.startswith("`,`"):
+        if self.begins_op(token) or token.type.startswith("CLOSE_") or wanted.startswith(("`,`", "`)`")):
             return True
-        is_misspelt = re.fullmatch(r"`\w+`", wanted)  # as `out(` for `outs(`
-        return token.type == "ARROW" or (self.is_keyword(token) and not is_misspelt)
+        if token.type == "WORD":
+            may_be_misspelt = re.fullmatch(r"`\w+`", wanted)  # as `out(` for `outs(`
+            return not may_be_misspelt and (self.is_keyword(token) or not wanted.startswith(("a type", "an op")))
+        return token.type == "ARROW" or (token.type == "VALUE" and wanted == "`:`")
