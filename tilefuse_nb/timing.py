@@ -201,10 +201,12 @@ def _expect_no_finding(program: Program, verdict: Verdict) -> None:
         raise Error(f"it is wrong: {cause.removesuffix('.')}", step and step._location, hint.strip())
 
 
-def sample_arguments(program: Program, function: str | None = None, sizes: Wanted = None) -> list[Array]:
+def sample_arguments(
+    program: Program, function: str | None = None, sizes: Wanted = None, memory: int = limits.RUN_MEMORY
+) -> list[Array]:
     """Random inputs on which the program has a meaning."""
     chosen = choose_function(runnable(program._original._module), function)
-    return Reference(chosen, None, by_name([chosen], sizes), limits.RUN_MEMORY, _ANY_WORK).arguments
+    return Reference(chosen, None, by_name([chosen], sizes), memory, _ANY_WORK).arguments
 
 
 def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:
