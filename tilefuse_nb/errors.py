@@ -42,7 +42,7 @@ class Location(NamedTuple):
     def excerpt(self) -> str:
         """The line, cut to a window where it is long, over a caret. An empty line comes with the one above it."""
         if not self.line_text.strip() and (above := self.source.text[: self.offset].rstrip()):
-            return Location(self.source, len(above)).excerpt().rpartition("\n")[0] + "\n  ^"
+            return Location(self.source, len(above)).excerpt().rpartition("\n")[0] + "\n\n  ^"
         line, at = self.line_text.replace("\t", " "), self.column - 1
         start = max(0, min(at - EXCERPT_WIDTH // 2, len(line) - EXCERPT_WIDTH))
         before, after = "…" * (start > 0), "…" * (start + EXCERPT_WIDTH < len(line))
@@ -121,8 +121,12 @@ def character_name(character: str) -> str:
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A hint with the nearest known name, or nothing."""
-    likeness = partial(_likeness, word[:100])
-    nearest = max(sorted(known), key=likeness, default="")
+    from difflib import get_close_matches
+
+    word, known = word[:100], list(known)
+    ending, likeness = word.rpartition(".")[2], partial(_likeness, word)
+    likely = {*get_close_matches(word, known, n=20), *(name for name in known if ending in name)}
+    nearest = max(sorted(likely), key=likeness, default="")
     return f"Did you mean `{nearest}`?" if nearest and likeness(nearest) >= _ALIKE else ""
 
 

@@ -57,7 +57,8 @@ class BackendMagics(Magics):
         program, output = program_named(arguments.name, namespace), arguments.output and variable_name(arguments.output)
         kernel = program.compile(arguments.backend, function=arguments.function, **self._limits)
         arrays = [value_named(name, namespace) for name in arguments.arrays]
-        result = kernel(*(arrays or sample_arguments(program, arguments.function, arguments.size)))
+        arrays = arrays or sample_arguments(program, arguments.function, arguments.size, self._limits["memory"])
+        result = kernel(*arrays)
         if output:
             namespace[output] = result
         return None if output else result

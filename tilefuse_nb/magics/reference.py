@@ -74,17 +74,27 @@ def _index() -> str:
 
 def _entry(name: str) -> str:
     kind = kind_named(name, in_script=True)
-    if not kind and name in OWNERS:
-        return owner_entry(name)
-    if not kind and name.partition(".")[0] in OWNERS and name not in call_names():
-        owner = name.partition(".")[0]
-        hint = f"{did_you_mean(name, call_names())} `%tilehelp {owner}` lists the calls."
-        raise Error(f"there is no `{name}`", hint=hint.strip())
-    if not kind and not name.startswith(("transform.", "structured.")) and (calls := calls_named(name)):
-        return "\n\n".join(map(call_entry, calls))
+    if not kind and (entry := _on_calls(name)):
+        return entry
     if kind and kind.is_users and kind.name.startswith("transform."):
         return _users_entry(kind)
     return reference("apply_patterns" if kind and kind.name.startswith(PATTERN_PREFIX) else name)
+
+
+def _on_calls(name: str) -> str:
+    """Nothing if the name is more like a step's, since the error for a step has its own advice."""
+    if name in OWNERS:
+        return owner_entry(name)
+    if name.startswith(("transform.", "structured.")):
+        return ""
+    if calls := calls_named(name):
+        return "\n\n".join(map(call_entry, calls))
+    members = [call.partition(".")[2] for call in call_names()]
+    is_near = did_you_mean(name, members) and not did_you_mean(name, step_names())
+    if is_near or name.partition(".")[0] in OWNERS:
+        hint = f"{did_you_mean(name, call_names() if '.' in name else members)} `%tilehelp edit` lists the edits."
+        raise Error(f"there is no call `{name}`", hint=hint.strip())
+    return ""
 
 
 def _users_entry(kind: OpKind) -> str:
