@@ -13,7 +13,7 @@ from tilefuse_nb.ir.lexer import Token, without_comments
 from tilefuse_nb.ir.op_names import kind_named
 
 _AS_A_KEYWORD = re.compile(r"[ \t]*+[=\[(]")
-_NAMELESS_LINE = re.compile(r"\n\s*+([,=])")
+_NAMELESS_LINE = re.compile(r"\n[ \t]*+([,=])")
 
 
 class Layout:

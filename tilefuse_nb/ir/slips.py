@@ -12,7 +12,7 @@ READ_THE_FILE = "For a file, pass `Path(FILE).read_text()`, or write `%tileir NA
 _NAME = r"[A-Za-z_]\w*"
 _UNMARKED_RESULTS = re.compile(rf"\s*+(%?{_NAME}(?:\s*+,\s*+%?{_NAME})*+)\s*+=\s*+[a-z][\w.]*+(?:[ (]|$)")
 _QUOTES = "'\u2018\u2019“”"
-_NOT_ASCII = re.compile(r'"(?:[^"\\]|\\.)*+"|([^\s -~])')  # strings match too, so that they are left alone
+_NOT_ASCII = re.compile(r'"(?:[^"\\]|\\.)*+"?|([^\s -~])')  # strings match too, so that they are left alone
 # `{name}` is also a flag, as in `{use_forall}`, so it counts only where a number or a list could stand.
 _PLACEHOLDER = re.compile(
     rf"\$\{{({_NAME})\}}|(?<![\w%$.@#!^])\$({_NAME}?)(?=x[\d?$]|x(?:b?f|i)\d|\W|$)|(?<=[\d?]x)\$([A-Za-wyz_]++)"
