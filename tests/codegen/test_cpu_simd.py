@@ -149,3 +149,16 @@ def test_other_vector_units(compiler, monkeypatch, flags, vector):
     assert vector in program.compile("cpu").source
     if vector == "floatx4":  # which every such machine can run
         assert tfn.check(program, program, backend="cpu")
+
+
+@pytest.mark.parametrize("type", ["i8", "i32"])
+def test_a_sum_over_a_loop_that_counts_in_a_narrow_type(compiler, type):
+    text = f"""scf.for %i = %r0 to %n step %r1 iter_args(%total = %r0) -> {type} : {type} {{
+      %square = arith.muli %i, %i : {type}
+      %new = arith.addi %total, %square : {type}
+      scf.yield %new : {type} }}"""
+    lines = dict.fromkeys([f"arith.constant 0 : {type}", f"arith.constant 1 : {type}", text], type)
+    kernel = function(f"%n: {type}", lines).compile("cpu")
+    assert "lane_numbers<" in kernel.source
+    for n in (-5, 0, 7, 127):
+        assert kernel(n)[-1] == np.array(sum(i * i for i in range(n))).astype(DTYPES[type])

@@ -230,7 +230,7 @@ class _SimdBody:
         step = stride_of(value, self.counter)
         assert step is not None
         steps = f"lane_numbers<{self.vectors.type(INDEX)}>()" + f" * {self.spell.factor(step)}" * (step != 1)
-        return f"({steps} + {self.spell.factor(value)})"
+        return self.vectors.from_index(f"({steps} + {self.spell.factor(value)})", type)
 
     def compute(self, compute: Compute) -> None:
         op, results = compute.op, compute.results

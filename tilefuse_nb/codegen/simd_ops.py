@@ -11,7 +11,7 @@ from tilefuse_nb.codegen.scalars import ORDERS, c_type, expressions, is_narrow_f
 from tilefuse_nb.engine.data import dtype_of
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import F64, I1, Type
+from tilefuse_nb.ir.types import F64, I1, INDEX, Type
 
 _SIGNED = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
 _UNSIGNED = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
@@ -92,6 +92,10 @@ class VectorSpeller:
     def from_lane(self, vector: str, type: Type) -> str:
         lane = f"{vector}[lane]"
         return f"bool({lane})" if type == I1 else f"bitcast<{c_type(type)}>({lane})" if is_narrow_float(type) else lane
+
+    def from_index(self, vector: str, type: Type) -> str:
+        """An `scf.for` may count in a narrower type."""
+        return self._resized(vector, c_type(INDEX), self._element(type))
 
     def splat(self, scalar: str, type: Type) -> str:
         return f"splat<{self.type(type)}>({self.into_lane(scalar, type)})"
