@@ -77,6 +77,24 @@ def test_an_interrupt_stops_every_thread(any_compiler):
     assert kernel([1, 1], 2).tolist() == [1, 4]
 
 
+def test_a_thread_that_a_fault_cut_short_reports_none_of_its_own(any_compiler):
+    program = tfn.parse("""func.func @f(%short: index, %endless: index) -> index {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      scf.forall (%t) in (2) {
+        %is_second = arith.cmpi eq, %t, %c1 : index
+        %trips = arith.select %is_second, %endless, %short : index
+        %last = scf.for %i = %c0 to %trips step %c1 iter_args(%before = %c0) -> index {
+          %next = arith.addi %i, %c1 : index
+          scf.yield %next : index }
+        %is_done = arith.cmpi eq, %last, %trips : index
+        cf.assert %is_done, "always holds"
+        cf.assert %is_second, "the real fault" }
+      return %c0 : index }""")
+    with pytest.raises(tfn.Error, match="the real fault"):
+        program.compile("cpu")(10**8, 2**60)
+
+
 def test_an_interrupt_stops_the_simulator():
     require("c++")
     kernel = tfn.parse(LAYER).compile("cuda-sim")

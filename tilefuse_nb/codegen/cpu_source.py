@@ -75,11 +75,10 @@ class _CpuPrinter(Printer):
             self.line("return 0;")
         self.catch("return failure;")
 
-    def catch(self, *handler: str) -> None:
+    def catch(self, handler: str) -> None:
         self.lines.pop()
         with self.braces("} catch (int failure)"):
-            for line in handler:
-                self.line(line)
+            self.line(handler)
 
     def failure(self, number: int) -> str:
         return f"throw {number};"
@@ -148,8 +147,8 @@ class _CpuPrinter(Printer):
         with self.rethrowing() if throws else nullcontext(), self.spell.scope(), threads(loop.counters, rooms):
             with self.braces("try") if throws else nullcontext():
                 self.body(loop.body)
-            if throws:
-                self.catch("__atomic_store_n(&error, failure, __ATOMIC_RELAXED);", "runtime->stop = 1;")
+            if throws:  # only the first fault is real: it cuts the other threads' loops short, which may cause more
+                self.catch("if (!__atomic_exchange_n(&runtime->stop, 1, __ATOMIC_RELAXED)) error = failure;")
 
     @contextmanager
     def with_openmp(self, counters: Sequence[Counter], own: Sequence[str]) -> Iterator[None]:
