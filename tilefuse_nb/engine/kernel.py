@@ -21,6 +21,7 @@ from tilefuse_nb.engine.machine import Machine
 from tilefuse_nb.engine.piecewise import as_type, copied
 from tilefuse_nb.engine.scalars import wrapped
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
@@ -83,7 +84,9 @@ def as_argument(parameter: Value, value: Any) -> Array:
 
 def check_limits(memory: object, work: object) -> None:
     if not all(isinstance(limit, Real) and float(limit) > 0 for limit in (memory, work)):
-        raise Error("`memory` and `work` must be numbers above 0", hint="`memory` is in bytes: `memory=8 * 2**30`.")
+        raise Error(
+            "`memory` and `work` must be numbers above 0", hint=f"`memory` is in bytes: {setting('memory', '8e9')}."
+        )
 
 
 def execute(
