@@ -12,6 +12,7 @@ import json
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tilefuse_nb.viz import web
@@ -56,14 +57,20 @@ class _Picture(NamedTuple):
 
 
 class _Clicks(NamedTuple):
-    """What is left of one panel's or one control's clicks. Each that needs a picture makes the next less likely."""
+    """One panel's or one control's."""
 
-    rarity: float
+    rarity: float  # of the first; each that needs a picture makes the next rarer
+    patches: Sequence[Patch]
+    haste: float = 1  # how much sooner they are followed from a view's first picture
+    is_near_enough: bool = False
+
+
+class _Waiting(NamedTuple):
+    turn: float
     order: int
     taken: int
-    start: Choice
-    patches: Iterator[Patch]
-    is_near_enough: bool
+    clicks: _Clicks
+    choices: Iterator[Choice]  # that are left
 
 
 def moments(last: int) -> list[int]:
@@ -85,32 +92,29 @@ def _spread(items: Sequence[Any]) -> list[Any]:
     return [items[n] for n in order]
 
 
-def _clicks(page: Page, rarity: float) -> Iterator[tuple[float, list[Patch], bool]]:
-    """For each panel and control: how rare its first click is, its clicks, and whether a picture near each will do.
-
-    Those that can do with another tile's picture are wanted less for the rarer tiles.
-    """
+def _clicks(page: Page, rarity: float) -> Iterator[_Clicks]:
+    """`rarity` is the page's own. A click that can do with another tile's picture is wanted less on a rare page."""
     scene, aside = page.scene, 2 * rarity**2
-    yield aside, [{**NEW_VIEW, "view": view} for view in VIEWS], False
-    yield rarity, [row.pick for row in page.nest if row.pick], False
-    yield rarity, [row.pick for row in reversed(page.script) if row.pick], False
+    yield _Clicks(aside, [{**NEW_VIEW, "view": view} for view in VIEWS])
+    yield _Clicks(rarity, [row.pick for row in page.nest if row.pick])
+    yield _Clicks(rarity, [row.pick for row in reversed(page.script) if row.pick])
     for number, zone in enumerate(scene.zones):
         picks = _spread([spot.pick for spot in scene.spots[zone.first : zone.stop] if spot.pick])
         if any(pick.get("zoom") for pick in picks):
-            yield 0 if rarity == 1 else rarity, picks, True  # the first picture zooms everywhere
-            yield 100 * rarity, picks, False
+            yield _Clicks(2 * rarity, picks, haste=10, is_near_enough=True)
+            yield _Clicks(100 * rarity, picks)
         elif not (scene.marker and scene.marker.zone == number and page.choice.time is None):
-            yield 2 * rarity, picks, False
+            yield _Clicks(2 * rarity, picks, haste=6)
     for control in scene.controls:
         values = [_set_to(control, value) for value in _spread(moments(control.most))]
         if control.kind == "slider":
-            yield 2 * rarity, values, False
+            yield _Clicks(2 * rarity, values, haste=3)
         elif control.kind == "player" and page.choice.time is None:
-            yield aside, values, False
+            yield _Clicks(aside, values, haste=1.5)
         elif control.kind == "button" and control.patch:
-            yield 4 * aside, [control.patch], False
+            yield _Clicks(4 * aside, [control.patch])
         elif control.kind == "menu":
-            yield aside, [patch for _, patch in control.options], False
+            yield _Clicks(aside, [patch for _, patch in control.options])
 
 
 class Album:
@@ -120,7 +124,7 @@ class Album:
         self._sheets: dict[str, dict[str, Any]] = {}  # the panes, for each view of each op of each program
         self._aliases: dict[str, str] = {}  # from a sheet's name with its defaults left open
         self._pictures: dict[str, list[_Picture]] = defaultdict(list)
-        self._queues: dict[bool, list[_Clicks]] = {True: [], False: []}  # by whether they stay in that nest
+        self._queues: dict[bool, list[_Waiting]] = {True: [], False: []}  # by whether they stay in that nest
         self._spent, self._order = {True: 0, False: 0}, itertools.count()
 
         plain = Choice(step=opening.step, sizes=opening.sizes, roofline=opening.roofline)
@@ -150,12 +154,10 @@ class Album:
         }
 
     def _follow(self, is_home: bool) -> None:
-        clicks = heapq.heappop(queue := self._queues[is_home])
-        wanted = (_patched(clicks.start, patch) for patch in clicks.patches)
-        if choice := next((each for each in wanted if not self._holds(each, clicks.is_near_enough)), None):
-            self._add(choice, max(clicks.rarity, 2 if is_home else 3), is_home)
-            rarity = clicks.rarity * (clicks.taken + 3) / (clicks.taken + 2)
-            heapq.heappush(queue, clicks._replace(rarity=rarity, taken=clicks.taken + 1))
+        turn, order, taken, clicks, choices = heapq.heappop(queue := self._queues[is_home])
+        if choice := next((each for each in choices if not self._holds(each, clicks.is_near_enough)), None):
+            self._add(choice, max(clicks.rarity * (taken + 2) / 2, 3), is_home)
+            heapq.heappush(queue, _Waiting(turn * (taken + 3) / (taken + 2), order, taken + 1, clicks, choices))
 
     def _sheet(self, choice: Choice) -> str:
         alias = web.to_json([*choice[:3], choice.op if "op" in _SETTINGS[choice.view] else None])
@@ -192,9 +194,10 @@ class Album:
         packed = self._pack([{**data["scene"], "controls": controls}, scene.marker], is_home)
         self._pictures[self._key(choice)].append(_Picture(choice.at, scene.stands, packed))
         self._spent[is_home] += _CHARGE
-        for first, patches, is_near_enough in _clicks(page, rarity):
-            clicks = _Clicks(first, next(self._order), 0, choice, iter(patches), is_near_enough)
-            heapq.heappush(self._queues[is_home and _stays_in_the_nest(patches)], clicks)
+        for clicks in _clicks(page, rarity):
+            turn = clicks.rarity / clicks.haste ** max(3 - rarity, 0)  # the opening's rarity is 1, another view's 2
+            waiting = _Waiting(turn, next(self._order), 0, clicks, map(partial(_patched, choice), clicks.patches))
+            heapq.heappush(self._queues[is_home and _stays_in_the_nest(clicks.patches)], waiting)
 
     def _add_sheet(self, name: str, page: Page, data: dict[str, Any], is_home: bool) -> None:
         choice, panes = page.choice, data["panes"]

@@ -10,7 +10,8 @@ from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Rect, Scene
 from tilefuse_nb.viz.styles import SHARED
 from tilefuse_nb.viz.wording import Bounds
 
-PAGE_WIDTH = 960
+PAGE_WIDTH = 1080
+_USUAL_WIDTH = 960  # of an output in JupyterLab on a laptop
 CHARACTER = 6.7  # pixels, at most, of a label's character
 DIGIT = 7
 LINE = 15
@@ -193,7 +194,7 @@ class Shelf:
         self._left, self._top, self._bottom = left, 0.0, 0.0
 
     def has_room(self, row: Sequence[Panel]) -> bool:
-        return self._left + sum(panel.margin + panel.width for panel in row) <= PAGE_WIDTH
+        return self._left + sum(panel.margin + panel.width for panel in row) <= _USUAL_WIDTH
 
     def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]] = ((0, 0),)) -> list[Frame]:
         """`cells` gives each panel's row and column in the group."""

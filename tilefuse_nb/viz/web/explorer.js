@@ -7,7 +7,7 @@ import { picture } from "./scene.js";
 
 /** @typedef {import("./dom.js").Patch} Choice */
 /** @typedef {{choice: Choice, verdict: [status: string, text: string] | null, scene: import("./scene.js").Scene,
- *   panes: Record<string, import("./panes.js").Row[]>, notice?: string}} Page As in pages.py. */
+ *   panes: Record<string, import("./panes.js").Row[]>}} Page As in pages.py. */
 /** @typedef {{looks: import("./dom.js").Looks, showsVerdict: boolean,
  *   turn(choice: Choice, patch: Choice): Promise<void>,
  *   save?(choice: Choice, format: string, theme: string): Promise<BlobPart>}} Source */
@@ -69,7 +69,7 @@ function saveMenu({ looks, save }, choice, wait) {
   );
 }
 
-/** Fills `root`. `show` takes a page, and `wait` tells of work that fails.
+/** Fills `root`. `show` takes a page, `wait` reports work that fails, and `tell` puts a remark under the picture.
  *  @param {HTMLElement} root @param {Source} source */
 export function explorer(root, source) {
   /** @type {Choice} */
@@ -170,7 +170,7 @@ export function explorer(root, source) {
   new ResizeObserver(() => requestAnimationFrame(repaint)).observe(root);
 
   /** @param {Page} page */
-  function show({ scene, notice = "", ...page }) {
+  function show({ scene, ...page }) {
     const [focus] = root.querySelectorAll(":focus");
     choice = page.choice;
     linked = {};
@@ -190,7 +190,6 @@ export function explorer(root, source) {
     title.textContent = choice.view === "steps" ? "" : scene.title;
     controls.show(scene.controls);
     notes.textContent = [...scene.notes, scene.hint].join(" ").trim();
-    remark.textContent = notice;
     if (focus && !root.querySelector(":focus")?.checkVisibility()) {
       // A control that has gone, as "Zoom out" does, hands the focus to the picture.
       const next = [focus, zones()[0], tabs.element.querySelector("[tabindex='0']")];
@@ -198,5 +197,5 @@ export function explorer(root, source) {
     }
   }
 
-  return { show, wait };
+  return { show, wait, tell: (/** @type {string} */ text) => remark.replaceChildren(...(text ? [text] : [])) };
 }

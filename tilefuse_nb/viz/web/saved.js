@@ -8,7 +8,7 @@ import { explorer, patched } from "./explorer.js";
 /** @typedef {(patch: SavedWish) => SavedPicture | null} Finder */
 
 const NEAREST = "This file does not hold that very picture, so this is the nearest one. A notebook draws them all.";
-const DOTTED = "In this file, a panel with dots opens only where it has one.";
+const SHUT = "This file does not hold the inside of that one. Those with a dot open, and in a notebook all do.";
 
 /** @param {string} packed */
 function unpacked(packed) {
@@ -46,22 +46,25 @@ function mark(scene, [zone, outline, times], { at, time }) {
 const rebased = (patch, own, { at }) =>
   patch.at && at ? { ...patch, at: patch.at.map((value, n) => (own.includes(n) ? value : (at[n] ?? value))) } : patch;
 
-/** @param {SavedScene} scene @param {SavedWish} choice @param {Finder} finds */
+/** Returns what the spots say that do not open.
+ *  @param {SavedScene} scene @param {SavedWish} choice @param {Finder} finds */
 function offerSpots(scene, choice, finds) {
-  let isDotted = false;
+  const [shut, dotted] = [new Set(), new Set()];
   for (const zone of scene.zones.keys()) {
     const spots = spotsIn(scene, zone).filter((spot) => spot[5]);
     const own = variablesOf(spots.map((spot) => spot[5]));
     for (const spot of spots) {
       const pick = rebased(spot[5] ?? {}, own, choice);
       spot[5] = finds(pick) && pick;
+      if (!spot[5]) shut.add(spot[1]);
     }
     if (spots.every((spot) => spot[5])) continue;
-    isDotted = true;
+    dotted.add(scene.zones[zone][0]);
     for (const [[x, y, width, height]] of spots.filter((spot) => spot[5]))
       scene.marks.push(["opens", [x + width - Math.min(7, width / 2 + 2), y + Math.min(2, height / 2 - 2), 4, 4], ""]);
   }
-  if (isDotted) scene.hint += ` ${DOTTED}`;
+  if (dotted.size) scene.hint += ` Of the ${[...dotted].join(" and the ")}, this file opens only those with a dot.`;
+  return shut;
 }
 
 /** @param {SavedScene} scene @param {SavedWish} choice @param {Finder} finds */
@@ -85,6 +88,7 @@ function offerControls(scene, choice, finds) {
 export async function showSaved(root, album) {
   /** @type {SavedPicture} */
   let shown;
+  let shut = new Set();
 
   /** @param {SavedWish} wanted @param {SavedWish} patch */
   async function turn(wanted, patch) {
@@ -98,14 +102,16 @@ export async function showSaved(root, album) {
     /** @type {Finder} */
     const finds = (next) => find(album, found.held, patched(choice, next), next);
     if (marker) mark(scene, marker, choice);
-    offerSpots(scene, choice, finds);
+    shut = offerSpots(scene, choice, finds);
     offerControls(scene, choice, finds);
     for (const row of [...script, ...nest]) row[5] = row[5] && finds(row[5]) && row[5];
     const panes = { script, nest, ir: (choice.shows_ir ?? sheet.showsIr) ? ir : [] };
     shown = found;
-    show({ choice, verdict: sheet.verdict, scene, panes, notice: found.isExact && found !== from ? "" : NEAREST });
+    show({ choice, verdict: sheet.verdict, scene, panes });
+    tell(found.isExact && found !== from ? "" : NEAREST);
   }
 
-  const { show } = explorer(root, { looks: album.looks, showsVerdict: true, turn });
+  const { show, tell } = explorer(root, { looks: album.looks, showsVerdict: true, turn });
+  root.onclick = ({ target }) => void (target instanceof SVGElement && shut.has(target.dataset.says) && tell(SHUT));
   await turn(patched({}, album.opening), {});
 }
