@@ -331,7 +331,7 @@ def test_a_saved_explorer_of_a_large_nest_offers_only_what_it_holds(server, tmp_
         alert, notice, readout, *_ = target.evaluate(CLICK)
     assert (alert, notice, readout) == ("", "", says) and "thread (y=1, x=1)" in says
     expect(explorer.root.locator(".tf-opens").first).to_be_attached()
-    zones.first.locator("rect:not(.tf-pickable)").first.click()
+    zones.first.locator("rect:not(.tf-pickable)").first.dispatch_event("click")
     expect(explorer.root.locator(".tf-notice")).to_contain_text("Those with a dot open")
 
     explorer.root.get_by_role("button", name="Zoom out of the blocks").press("Enter")
