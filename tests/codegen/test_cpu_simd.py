@@ -162,3 +162,16 @@ def test_a_sum_over_a_loop_that_counts_in_a_narrow_type(compiler, type):
     assert "lane_numbers<" in kernel.source
     for n in (-5, 0, 7, 127):
         assert kernel(n)[-1] == np.array(sum(i * i for i in range(n))).astype(DTYPES[type])
+
+
+def test_a_long_body_is_unrolled_less(compiler):
+    """Each copy costs the compiler time, and beside so much arithmetic a tile in registers gains nothing."""
+    x, y, z = whole(4, 9), whole(9, 8), whole(4, 8)
+    operands = ["%x : tensor<4x9xf32>", "%y : tensor<9x8xf32>", "%z : tensor<4x8xf32>"]
+    for count, is_unrolled in ((1, True), (20, False)):
+        chain = "".join(f"%t{n + 1} = math.tanh %t{n} : f32\n" for n in range(count))
+        body = f"%t0 = arith.mulf %a, %b : f32\n{chain}%new = arith.addf %out, %t{count} : f32"
+        program = function(", ".join(operands), generic("i, k | k, j | i, j", "ppr", operands[:2], operands[2], body))
+        kernel = program.compile("cpu")
+        assert ("#pragma GCC unroll 4" in kernel.source.partition("long long k =")[2][:200]) == is_unrolled
+        np.testing.assert_allclose(kernel(x, y, z), program.run(x, y, z), atol=1e-4)

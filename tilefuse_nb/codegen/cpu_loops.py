@@ -39,6 +39,7 @@ _STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may 
 _CACHED_BYTES = 64 * 1024
 _PAGE, _WAYS = 4096, 8  # the first cache holds so many lines that lie a page apart
 _MOST_UNROLLED = 32  # copies of a loop's body
+_LONG_BODY, _OPS_IN_A_FUNCTION = 16, 8  # ops; a longer body counts as several copies
 _BETWEEN_POLLS = 10**6  # statements
 
 
@@ -75,7 +76,8 @@ def _in_own_order(op: Statement, unit: VectorUnit) -> Body:
 
 def _unroll_register_tiles(body: Body) -> float:
     """Registers have no addresses, so unroll the loops that index them. Returns the copies that this makes."""
-    copies = 1.0
+    names = [statement.op.name for statement in body if isinstance(statement, Compute)]
+    copies = max(1.0, sum(_OPS_IN_A_FUNCTION if name.startswith("math.") else 1 for name in names) / _LONG_BODY)
     for statement in body:
         made = max(map(_unroll_register_tiles, bodies(statement)), default=1)
         if isinstance(statement, Loop):
