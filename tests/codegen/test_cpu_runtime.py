@@ -131,6 +131,17 @@ assert corner(2) == -158 and subprocess.check_output("env") == variables
 """)
 
 
+def test_as_many_arguments_as_a_call_can_pass():
+    def returning_the_last_of(count):
+        parameters = ", ".join(f"%a{n}: i32" for n in range(count))
+        return tfn.parse(f"func.func @f({parameters}) -> i32 {{ return %a{count - 1} : i32 }}")
+
+    require("c++")
+    assert returning_the_last_of(1022).compile("cpu")(*range(1022)) == 1021
+    with pytest.raises(tfn.Error, match="1,023 arguments"):
+        returning_the_last_of(1023).compile("cpu")
+
+
 def test_windows_name_for_x86(monkeypatch, tmp_path):
     use_compiler(monkeypatch, tmp_path, "exit 0")
     monkeypatch.setattr("tilefuse_nb.codegen.cpu_target.macros", lambda command: ["#define __AVX__ 1"])

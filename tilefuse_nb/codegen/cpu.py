@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tilefuse_nb.codegen.builder import cannot_compile
 from tilefuse_nb.codegen.compiled import CompiledKernel, out_of_memory
 from tilefuse_nb.codegen.cpu_loops import arrange
 from tilefuse_nb.codegen.cpu_source import ALIGNMENT, cpu_source
@@ -24,6 +25,7 @@ from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import Array, dtype_of
 from tilefuse_nb.ir.nodes import Op
 
+_MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
 
 
@@ -59,6 +61,9 @@ class _Memory:
 class CpuKernel(CompiledKernel):
     def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement) -> None:
         super().__init__(module, function, memory, agreement, has_barriers=False)
+        if (count := len(self._lowered.parameters)) > _MOST_PARAMETERS:
+            why = f"it has {count:,} arguments, `?` sizes and constant tensors, and `cpu` takes {_MOST_PARAMETERS:,}"
+            raise cannot_compile(self._function, why)
         self._target, name = cpu_target(), f"{identifier(self._lowered.name)}_on_cpu"
         arrange(self._lowered, self._target.vector_unit)
         self._source = cpu_source(self._lowered, name, self._target.has_openmp)
