@@ -175,3 +175,10 @@ def test_a_long_body_is_unrolled_less(compiler):
         kernel = program.compile("cpu")
         assert ("#pragma GCC unroll 4" in kernel.source.partition("long long k =")[2][:200]) == is_unrolled
         np.testing.assert_allclose(kernel(x, y, z), program.run(x, y, z), atol=1e-4)
+
+
+def test_an_op_that_goes_lane_by_lane_in_a_long_vector(compiler):
+    tensor = "tensor<127xi8>"
+    kernel = function(f"%x: {tensor}, %y: {tensor}", {f"arith.floordivsi %x, %y : {tensor}": tensor}).compile("cpu")
+    x, y = np.arange(-63, 64, dtype=np.int8), whole(127, dtype=np.int8) * 2 + 1
+    assert_array_equal(kernel(x, y), x // y)

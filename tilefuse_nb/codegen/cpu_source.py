@@ -10,7 +10,7 @@ from tilefuse_nb.codegen.footprints import stride_of
 from tilefuse_nb.codegen.printer import Printer
 from tilefuse_nb.codegen.scalars import c_type, prelude
 from tilefuse_nb.codegen.simd import Varying, parts_of, varying_along
-from tilefuse_nb.codegen.simd_ops import TAKE_SCALARS, VectorSpeller, on_a_cpu
+from tilefuse_nb.codegen.simd_ops import TAKE_SCALARS, UNROLLED_LANES, VectorSpeller, on_a_cpu
 from tilefuse_nb.codegen.statements import (
     Allocate,
     Assign,
@@ -252,6 +252,6 @@ class _SimdBody:
         ]
         for result, text in zip(results, on_a_cpu(op, texts)):
             self.define(result, "{}", "")
-            assignment = f"{self.spell.names[result]}[lane] = {self.vectors.into_lane(text, result.type)};"
-            self.printer.unroll(min(self.vectors.lanes, 8))  # or the lanes go through memory
+            assignment = self.vectors.set_lane(self.spell.names[result], text, result.type)
+            self.printer.unroll(min(self.vectors.lanes, UNROLLED_LANES))
             self.printer.line(f"for (int lane = 0; lane < {self.vectors.lanes}; ++lane) {assignment}")

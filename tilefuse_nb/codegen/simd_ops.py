@@ -18,6 +18,7 @@ _UNSIGNED = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "uns
 _ITEMSIZES = {name: size for names in (_SIGNED, _UNSIGNED, {4: "float", 8: "double"}) for size, name in names.items()}
 _F32 = Type("f32")
 
+UNROLLED_LANES = 8  # of an op that goes lane by lane; a longer vector goes through memory
 OWN_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf")  # in simd.h, and used for scalars too
 TAKE_SCALARS = {"addf": "{0} + {1}", "subf": "{0} - {1}", "mulf": "{0} * {1}", "divf": "{0} / {1}"}
 _ON_FLOATS = {
@@ -92,6 +93,11 @@ class VectorSpeller:
     def from_lane(self, vector: str, type: Type) -> str:
         lane = f"{vector}[lane]"
         return f"bool({lane})" if type == I1 else f"bitcast<{c_type(type)}>({lane})" if is_narrow_float(type) else lane
+
+    def set_lane(self, vector: str, scalar: str, type: Type) -> str:
+        """For a lane whose number is no constant, Clang would load and store the whole vector."""
+        lanes = vector if self.lanes <= UNROLLED_LANES else f"(({self._element(type)}*)&{vector})"
+        return f"{lanes}[lane] = {self.into_lane(scalar, type)};"
 
     def from_index(self, vector: str, type: Type) -> str:
         """An `scf.for` may count in a narrower type."""
