@@ -57,3 +57,11 @@ def test_rounding_to_f16_is_numpys():
     numbers = np.concatenate([numbers, numbers & 0xFFFFF000, numbers | 0x80000000]).view(np.float32)  # ties too
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(reducing._to_f16(numbers.copy()), numbers.astype(np.float16))
+
+
+@pytest.mark.parametrize(("combiner", "start"), [("maximumf", -9), ("minimumf", 9)])
+def test_an_extreme_puts_0_above_minus_0_in_any_order(combiner, start):
+    body = f"%r = linalg.reduce {{ arith.{combiner} }} ins(%x : <4x3xf32>) outs(%y : <4xf32>) dimensions = [1]"
+    x = np.array([[0.0, -0.0, start], [-0.0, 0.0, start], [-0.0, start, -0.0], [0.0, start, 0.0]])
+    result = tfn.parse(function("%x: <4x3xf32>, %y: <4xf32>", body, "%r : <4xf32>")).run(x, np.full(4, start))
+    assert np.signbit(result).tolist() == [start > 0, start > 0, True, False]

@@ -23,6 +23,7 @@ MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's 
 ROUNDING_COMBINERS = ("arith.addf", "arith.mulf")
 _FEW_PRODUCTS = 2**22
 _IN_CACHE = 2**15  # running totals
+_IS_MINUS_ZERO: dict[str, Any] = {"arith.maximumf": np.all, "arith.minimumf": np.any}  # of the terms' signs
 _UFUNCS: dict[str, Any] = {
     **scalars.ON_FLOATS,
     **scalars.ON_SIGNED,
@@ -68,7 +69,11 @@ def _in_any_order(machine: Machine, combiner: Op, terms: list[Array], axes: tupl
     machine.reserve(terms[0].shape, 0)
     read = scalars.unsigned if combiner.name in scalars.ON_UNSIGNED else scalars.signed
     term = _at_least_f32(terms[0]) if type.is_float else read(terms[0], type.bits)
-    return np.asarray(_UFUNCS[combiner.name].reduce(term, axis=axes, keepdims=True))
+    total = np.asarray(_UFUNCS[combiner.name].reduce(term, axis=axes, keepdims=True))
+    if combiner.name in _IS_MINUS_ZERO and not total.all():  # NumPy takes 0 and -0 for equal
+        is_minus = _IS_MINUS_ZERO[combiner.name](np.signbit(term), axis=axes, keepdims=True)
+        return np.where(total == 0, np.where(is_minus, -abs(total), abs(total)), total)
+    return total
 
 
 def _at_least_f32(array: Array) -> Array:
