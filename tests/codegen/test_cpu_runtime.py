@@ -147,3 +147,17 @@ def test_windows_name_for_x86(monkeypatch, tmp_path):
     monkeypatch.setattr("tilefuse_nb.codegen.cpu_target.macros", lambda command: ["#define __AVX__ 1"])
     monkeypatch.setattr("platform.machine", lambda: "AMD64")
     assert "-march=native" in cpu_target().flags
+
+
+def test_a_forall_whose_count_would_overflow_is_refused():
+    require("c++")
+    text = """func.func @f(%x: tensor<3x3xf32>, %m: index, %n: index) -> tensor<3x3xf32> {
+      %r = scf.forall (%i, %j) in (%m, %n) shared_outs(%o = %x) -> tensor<3x3xf32> {
+        %one = tensor.extract_slice %x[%j, %i] [1, 1] [1, 1] : tensor<3x3xf32> to tensor<f32>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %one into %o[%i, %j] [1, 1] [1, 1] : tensor<f32> into tensor<3x3xf32> } }
+      return %r : tensor<3x3xf32> }"""
+    kernel, x = tfn.parse(text).compile("cpu"), whole(3, 3)
+    assert_array_equal([kernel(x, 3, 3), kernel(x, 0, 2**40), kernel(x, -(2**40), -(2**40))], [x.T, x, x])
+    with pytest.raises(tfn.Error, match="more than 4,294,967,296 iterations"):
+        kernel(x, 2**32, 2**32)

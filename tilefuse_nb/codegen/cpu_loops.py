@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, static_bound
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, simplify, static_bound
 from tilefuse_nb.codegen import registers
+from tilefuse_nb.codegen.builder import may_be_huge
 from tilefuse_nb.codegen.cpu_target import VectorUnit
 from tilefuse_nb.codegen.simd import lanes_for, mark_simd_loops
 from tilefuse_nb.codegen.simd_reductions import reduction_along, with_simd_reductions
@@ -21,6 +23,7 @@ from tilefuse_nb.codegen.statements import (
     Name,
     Parallel,
     Poll,
+    Require,
     Statement,
     Store,
     accesses_in,
@@ -32,7 +35,9 @@ from tilefuse_nb.codegen.statements import (
     walk,
     written_in,
 )
+from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Index
 
 _REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
 _STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
@@ -162,6 +167,21 @@ def _conflicts(tile: registers.Tile, buffer: Buffer) -> bool:
     return any(rows > _WAYS and is_multiple(axis.stride * buffer.itemsize, _PAGE) for axis, rows in axes)
 
 
+def _refuse_countless(loop: Statement, function: Function) -> Body:
+    """OpenMP's count of the iterations may overflow, and its threads step through them all even after a fault."""
+    trips = [counter.trips for counter in counters_of(loop)]
+    if not isinstance(loop, Parallel) or not (
+        may_be_huge(*trips) or at_most(limits.THREAD_ITERATIONS + 1, index.product(trips))
+    ):
+        return [loop]
+    room: Index = limits.THREAD_ITERATIONS
+    for count in trips:
+        room = index.floordiv(room, index.maximum(count, 1))
+    message = f"{loop.op} has more than {limits.THREAD_ITERATIONS:,} iterations"
+    function.errors.append(Error(message, loop.op.location, "Use larger tiles."))
+    return [Require(simplify(index.maximum(room - 1, *(-count for count in trips))), len(function.errors)), loop]
+
+
 def arrange(function: Function, unit: VectorUnit) -> None:
     body, stack = rewritten(function.body, lambda statement: _in_own_order(statement, unit)), 0
     body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
@@ -173,6 +193,8 @@ def arrange(function: Function, unit: VectorUnit) -> None:
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
     body = registers.keep_in_registers(body, _fits)
+    threaded = {*_outermost_foralls(body)}
+    body = rewritten(body, lambda loop: _refuse_countless(loop, function) if loop in threaded else [loop])
     mark_simd_loops(body, unit.bytes)
     function.body = with_simd_reductions(body, unit.bytes)
     mark_simd_loops(function.body, unit.bytes)
