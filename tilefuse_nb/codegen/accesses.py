@@ -41,6 +41,12 @@ from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op, Value
 
 
+class Site(NamedTuple):
+    access: Access
+    host: Body  # the whole function
+    given: Mapping[Atom, Any]  # its sizes and scalar arguments
+
+
 class WarpAccess(NamedTuple):
     op: Op | None  # None for an op of a function that is called
     text: str
@@ -54,6 +60,7 @@ class WarpAccess(NamedTuple):
     mapped_to: str  # the innermost level of the mapped loops around it; the backend chose the threads below that
     # Of a warp, for each lane: the byte in the buffer, or in the block's shared memory; None if the lane is idle.
     addresses: Callable[[int], Sequence[int | None]]
+    site: Site  # for those who follow it through the other blocks and trips
 
     @property
     def warps(self) -> int:
@@ -98,6 +105,7 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
             kernel.block_size,
             _innermost_level(access, around),
             partial(addresses, kernel, access),
+            Site(access, lowered.body, values),
         )
         for kernel in kernels
         for access, around in accesses_in(kernel.body)
