@@ -151,6 +151,56 @@ def test_a_goal_holds_in_every_tile_block_and_warp():
     assert "measured 1" in str(exercise.mark(f"{LAST}tile_using_forall %r num_threads [40] {ON_X}"))
 
 
+def exps(size):
+    return tfn.parse(f"""!t = tensor<{size}xf32>
+    func.func @f(%x: !t) -> !t {{
+      %e = tensor.empty() : !t
+      %r = linalg.exp ins(%x : !t) outs(%e : !t) -> !t
+      return %r : !t
+    }}""")
+
+
+@pytest.mark.parametrize(
+    ("outer", "place"),
+    [
+        ("tile_using_forall %r tile_sizes [28] (mapping = [#gpu.block<x>])", "block x=1, warp 0"),
+        ("tile_using_for %r tile_sizes [28]", "turn 1"),
+    ],
+)
+@pytest.mark.parametrize("size", [28 * 3, 28 * 3 + 2, 28 * 400])
+def test_sectors_are_counted_in_later_blocks_and_turns(outer, place, size):
+    """112 bytes touch 4 sectors wherever they start, but 120 bytes touch 5 if they start at byte 120."""
+    for tile in 28, 30:
+        starts = range(0, size, tile)
+        touched = [len({4 * element // 32 for element in range(at, min(at + tile, size))}) for at in starts]
+        script = f"{LAST}%t, %l = {outer}\ntile_using_forall %t tile_sizes [1] {ON_X}".replace("28", str(tile))
+        answer = exps(size).transform(script)
+        mark = Exercise(exps(size), Goal("sectors", view="memory", tensor="%x", at_most=4)).mark(answer)
+        assert bool(mark) == (max(touched) <= 4) == (tile == 28)
+        assert f"measured {min(touched)}" in str(mark) if mark else "measured 5" in str(mark) and place in str(mark)
+
+
+def test_an_address_from_data_meets_no_goal():
+    gather = tfn.parse("""func.func @f(%x: tensor<999xf32>, %at: tensor<32xindex>) -> tensor<32xf32> {
+      %e = tensor.empty() : tensor<32xf32>
+      %r = linalg.map ins(%at : tensor<32xindex>) outs(%e : tensor<32xf32>) (%i: index) {
+        %element = tensor.extract %x[%i] : tensor<999xf32>
+        linalg.yield %element : f32
+      }
+      return %r : tensor<32xf32>
+    }""")
+    exercise = Exercise(gather, Goal("sectors", view="memory", at_most=8))
+    assert "depends on data" in str(exercise.mark(f"{LAST}tile_using_forall %r num_threads [32] {ON_X}"))
+
+
+def test_threads_are_counted_in_every_launch_of_a_kernel():
+    """Parts of 5 in blocks of 3 give tiles of 3, 2, 3, 2, 3 and 1."""
+    script = f"""{LAST}%part, %parts = tile_using_for %r tile_sizes [5]
+    %t, %b = tile_using_forall %part tile_sizes [3] (mapping = [#gpu.block<x>])
+    tile_using_forall %t num_threads [3] {ON_X}"""
+    assert "measured 2" in str(Exercise(exps(14), Goal("idle", view="threads", at_most=1)).mark(script))
+
+
 @pytest.mark.parametrize("goal", [Goal("steps", at_most=2), Goal("lines", lambda answer: len(answer.steps), at_most=2)])
 def test_steps_are_counted_over_every_script_since_the_exercises_program(goal):
     start = pairs.transform(LAST)

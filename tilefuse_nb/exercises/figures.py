@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from tilefuse_nb.codegen.accesses import WarpAccess
 from tilefuse_nb.engine.costs import OpCost
-from tilefuse_nb.engine.threads import variables_by_loop
 from tilefuse_nb.engine.traffic import LevelCost
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.exercises.answers import Answer
-from tilefuse_nb.ir.dialects.gpu import owner_of
+from tilefuse_nb.exercises.unlike import unlike_blocks, unlike_warps
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import is_forced
 from tilefuse_nb.viz import memory
@@ -193,7 +192,8 @@ def fact(view: str, name: str, answer: Answer, scope: Scope) -> list[Reading]:
         return list(_in_each_warp(name, answer, scope))
 
     def read(op: Op) -> Iterator[Reading]:
-        for at in _corner_blocks(answer, op) if view == "threads" and scope.at is None else [scope.at]:
+        is_in_all = view == "threads" and scope.at is None
+        for at in unlike_blocks(answer.subject.census(op)) if is_in_all else [scope.at]:
             scene = _page(answer, view, op, scope._replace(at=at)).scene
             if name not in scene.facts:
                 known = f"It has {', '.join(scene.facts)}." if scene.facts else str(scene)
@@ -206,13 +206,6 @@ def fact(view: str, name: str, answer: Answer, scope: Scope) -> list[Reading]:
 def _page(answer: Answer, view: str, op: Op, scope: Scope) -> Page:
     page = Page(answer.page.book, Choice(view, op=answer.subject.ops.index(op), at=scope.at))
     return Page(page.book, page.choice._replace(tensor=tensor_named(page, scope.tensor))) if scope.tensor else page
-
-
-def _corner_blocks(answer: Answer, op: Op) -> Iterable[Sequence[int]]:
-    """The first block along each axis is a full one, and the last may be short."""
-    census = answer.subject.census(op)
-    loops = zip(variables_by_loop(census), census.trips)
-    return itertools.product(*({0, (trips - 1) * (owner_of(loop) == "block")} for loop, trips in loops))
 
 
 def _in_each_warp(name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
@@ -229,6 +222,6 @@ def _in_each_warp(name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
         raise Error(f"the kernel has no such load or store in {space} memory")
     for access in accesses:
         source = f"{access.text}: {'store to' if access.is_write else 'load from'} {scope.tensor or access.name}"
-        for warp in range(access.warps):
-            if any(address is not None for address in access.addresses(warp)):
-                yield Reading(figure(access.addresses(warp), access.width), [f"{source}, in warp {warp}"])
+        assert isinstance(access, WarpAccess)
+        for place, addresses in unlike_warps(access.site):
+            yield Reading(figure(addresses, access.width), [f"{source}, in {place}"])
