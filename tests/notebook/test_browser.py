@@ -106,6 +106,7 @@ def test_steps(page):
     expect(explorer.root.locator(".tf-removed", has_text="%2 = linalg.matmul")).to_have_count(1)
     expect(explorer.root.locator(".tf-added", has_text="linalg.matmul")).to_have_count(1)
     expect(explorer.root.locator(".tf-verdict")).to_contain_text("Same values")
+    expect(explorer.root.locator(".tf-verdict summary code")).to_have_text("layer")
 
 
 def test_fusion_and_cost(page):

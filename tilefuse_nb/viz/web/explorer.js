@@ -181,7 +181,8 @@ export function explorer(root, source) {
     const isNews = choice.view === "steps" || ("step" in choice && outcome === "differs");
     verdict.hidden = !outcome || !(source.showsVerdict || isNews);
     verdict.className = `tf-verdict tf-${outcome.replace(" ", "-")}`;
-    headline.textContent = `${source.looks.marks[outcome]} ${text.split("\n")[0]}`;
+    const parts = `${source.looks.marks[outcome]} ${text.split("\n")[0]}`.split(/`(.*?)`/);
+    headline.replaceChildren(...parts.map((part, n) => (n % 2 ? html("code", {}, part) : part)));
     details.textContent = text.split("\n").slice(1).join("\n");
     for (const [name, each] of Object.entries(panes)) each.show(page.panes[name]);
     for (const each of Object.values(panes)) each.settle();
