@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilefuse_nb import ir, limits
-from tilefuse_nb.errors import Error, Note
+from tilefuse_nb.errors import Error, Note, stops_in_one_line
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
@@ -98,6 +98,7 @@ class Program:
         """Whether the text held a transform script."""
         return self._script is not None
 
+    @stops_in_one_line
     def transform(
         self, script: str | None = None, *, force: bool = False, name: str = "<script>", line: int = 1
     ) -> Program:
@@ -164,12 +165,14 @@ class Program:
             return self.transform(force=True).export()
         return export(original._module, [program._record for program in later if program._record])
 
+    @stops_in_one_line
     def run(
         self, *arguments: Any, function: str | None = None, memory: int = limits.RUN_MEMORY, work: int = limits.RUN_WORK
     ) -> Any:
         """Run a function on NumPy: arrays and numbers in, an array or a tuple out. Arguments are never written to."""
         return self.compile("numpy", function=function, memory=memory, work=work)(*arguments)
 
+    @stops_in_one_line
     def compile(
         self,
         backend: str = "numpy",
@@ -269,6 +272,7 @@ class Rewrite:
         return f"<Rewrite: {self.text}>"
 
 
+@stops_in_one_line
 def check(
     before: Program,
     after: Program,

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import NamedTuple, ParamSpec, TypeVar
 
 EXCERPT_WIDTH = 110
 _PREFIX = re.compile(r"(.*\.|[%#!@]?)(.*)", re.S)
 _UNSEEN = "\N{REPLACEMENT CHARACTER}"
 _ALIKE = 0.6
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 class Source(NamedTuple):
@@ -102,6 +104,21 @@ class Error(Exception):
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of Python's frames."""
         return str(self).splitlines()
+
+
+def stops_in_one_line(call: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """For a call that can take long. In IPython, Stop then shows none of our frames; elsewhere nothing changes."""
+
+    @wraps(call)
+    def run(*arguments: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+        try:
+            return call(*arguments, **options)
+        except KeyboardInterrupt as stop:
+            line = f"Stopped in `{call.__name__}`. It returned nothing, and the rest of the cell did not run."
+            vars(stop)["_render_traceback_"] = partial(list, [line])
+            raise
+
+    return run
 
 
 def is_invisible(character: str) -> bool:

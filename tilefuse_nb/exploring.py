@@ -15,7 +15,7 @@ from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.engine.costs import Cost, account_of
 from tilefuse_nb.engine.open_sizes import Wanted, by_name, settle
 from tilefuse_nb.engine.verdict import Verdict
-from tilefuse_nb.errors import Error, Location, count, did_you_mean
+from tilefuse_nb.errors import Error, Location, count, did_you_mean, stops_in_one_line
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import Check, Lineage, input_of
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _QUICK_ELEMENTS = 2**20  # in one tensor
 
 
+@stops_in_one_line
 def cost(program: Program, *, function: str | None = None, sizes: Wanted = None) -> Cost:
     """Count a schedule's arithmetic, recomputation, bytes moved, working set and idle threads. Nothing runs.
 
@@ -39,6 +40,7 @@ def cost(program: Program, *, function: str | None = None, sizes: Wanted = None)
     return account_of(chosen, by_name([chosen], sizes)).cost
 
 
+@stops_in_one_line
 def explore(
     program: Program | Log,
     view: str = "tiles",

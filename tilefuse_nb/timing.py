@@ -26,7 +26,7 @@ from tilefuse_nb.engine.machine import Fault
 from tilefuse_nb.engine.open_sizes import Wanted, by_name
 from tilefuse_nb.engine.reference import Reference
 from tilefuse_nb.engine.verdict import Verdict
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.viz.wording import listed
 
@@ -85,6 +85,7 @@ class Timings:
         return small_png(self.figure())
 
 
+@stops_in_one_line
 def time(
     programs: Program | Mapping[str, Program],
     *,

@@ -238,6 +238,23 @@ def test_stop_says_in_one_line_what_was_bound(shell, monkeypatch, cell, stopped_
     assert ("tiled" in shell.user_ns) == ("is bound" in said)
 
 
+@pytest.mark.parametrize(
+    "name, call",
+    [
+        ("check", "tfn.check(layer, layer)"),
+        ("mark", "tfn.Exercise(layer).mark(layer)"),
+        ("run", "layer.run()"),
+        ("time", "tfn.time(layer, backend='numpy')"),
+    ],
+)
+def test_stop_in_a_python_call_takes_one_line_too(shell, monkeypatch, name, call):
+    for stopped_in in "engine.checker.compare", "codegen.backends.make_kernel":
+        monkeypatch.setattr(f"tilefuse_nb.{stopped_in}", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    stopped = run(shell, f"import tilefuse_nb as tfn\nresult = {call}")
+    assert isinstance(stopped.error, KeyboardInterrupt) and "result" not in shell.user_ns
+    assert stopped.printed.startswith(f"Stopped in `{name}`.") and len(stopped.printed.splitlines()) == 1
+
+
 def test_only_dollar_braces_are_substituted(shell):
     shell.user_ns.update(sizes=[4, 3], mm="never")
     cell = run(shell, "%%transform layer\n// ${unset} $mm {mm}\n" + MATCH + "tile_using_for %mm tile_sizes ${sizes}")

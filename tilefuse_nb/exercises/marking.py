@@ -9,7 +9,7 @@ from tilefuse_nb import cells
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.engine.costs import uncounted_ops
 from tilefuse_nb.engine.open_sizes import Wanted
-from tilefuse_nb.errors import Error, count
+from tilefuse_nb.errors import Error, count, stops_in_one_line
 from tilefuse_nb.exercises.answers import Answer, scripts_since
 from tilefuse_nb.exercises.goals import Goal, in_words
 
@@ -60,6 +60,7 @@ class Exercise:
         task = "Write a program with the values of" if self._by_hand else "Schedule"
         return "\n  ".join([f"{task} {self._program!r}.", *map(str, self._goals)])
 
+    @stops_in_one_line
     def mark(self, answer: Program | str) -> Mark:
         """Judge a program, or a script's text; with `by_hand`, the text is a program's. No answer makes it raise."""
         if reason := cells.why_stale(answer):
