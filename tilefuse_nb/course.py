@@ -17,7 +17,7 @@ _ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 NOTEBOOKS, MANUAL = _ROOT / "notebooks", _ROOT / "docs"
 STARTER = "tilefuse_starter"  # in the metadata of an answer cell: its text as it is handed out
 _NOT_FOR_STUDENTS = {"conftest.py", "refresh.py", "__pycache__"}
-_CODE_OR_LINK = re.compile(r"(?ms)^```.*?^```|`[^`\n]*`|(!?)\[([^\]\n]*)\]\((?!\w+:)([^)#\s]+)(#[^)\s]*)?\)")
+_CODE_OR_LINK = re.compile(r"(?ms)^```.*?^```|`[^`\n]*`|(!?)\[([^\]\n]*)\]\((?!\w+:)([^)#\s]*)(#[^)\s]*)?\)")
 
 
 class Copy(NamedTuple):
@@ -27,6 +27,9 @@ class Copy(NamedTuple):
 
 def copy_course(folder: Path, with_solutions: bool = False) -> Copy:
     """Adds the files that are missing. One that exists may be a student's work, and is never touched."""
+    if any(folder.resolve().is_relative_to(root.resolve()) for root in (NOTEBOOKS, MANUAL)):
+        hint = "Name a folder elsewhere. Your work there would be handed out with every later copy."
+        raise Error(f"{folder} is among the course's originals", hint=hint)
     places, copy = _places(with_solutions), Copy([], [])
     for source, name in places.items():
         target, content = folder / name, _content(source, places)
@@ -87,14 +90,22 @@ def _remove_answers(notebook: dict[str, Any]) -> None:
 def _relinked(markdown: str, source: Path, places: Mapping[Path, str]) -> str:
     def in_copy(match: re.Match[str]) -> str:
         bang, words, link, anchor = match.groups("")
-        if not link:
+        if not (link or anchor):
             return match[0]
-        target = (source.parent / link).resolve()
+        target = (source.parent / link).resolve() if link else source
         if target not in places and target.is_relative_to((NOTEBOOKS / "solutions").resolve()):
             target, anchor = (NOTEBOOKS / "README.md").resolve(), "#Solutions"  # which says how to get them
         if target not in places:
             return words
         here = posixpath.dirname("/" + places.get(source, ""))
-        return f"{bang}[{words}]({posixpath.relpath('/' + places[target], here)}{anchor})"
+        path = link and posixpath.relpath("/" + places[target], here)
+        return f"{bang}[{words}]({path}{anchor and _anchors_of(target).get(anchor, anchor)})"
 
     return _CODE_OR_LINK.sub(in_copy, markdown)
+
+
+def _anchors_of(page: Path) -> dict[str, str]:
+    """From GitHub's name for each heading to JupyterLab's, which keeps capitals and punctuation."""
+    headings = re.findall(r"(?m)^#+ (.+)", page.read_text(encoding="utf-8"))
+    names = (heading.replace("`", "").replace(" ", "-") for heading in headings)
+    return {"#" + re.sub(r"[^\w-]", "", name.lower()): f"#{name}" for name in names}

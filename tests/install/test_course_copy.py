@@ -54,6 +54,26 @@ def test_a_copy_has_every_lesson_and_the_manual_and_no_dead_link(tmp_path, flags
             assert target.is_file() and target.is_relative_to(folder.resolve()), f"{page.name} links to {target}"
 
 
+def test_links_to_headings_are_spelled_as_jupyterlab_names_them(tmp_path):
+    main(["course", str(tmp_path)])
+    found = [
+        (page, link)
+        for page in tmp_path.rglob("*.md")
+        for link in re.findall(r"\]\(([\w./]*)#(.*?)\)", page.read_text("utf-8"))
+    ]
+    assert {"Numbers", "get_operand,-get_result"} <= {anchor for _, (_, anchor) in found}
+    for page, (file, anchor) in found:
+        lines = (page.parent / file if file else page).read_text("utf-8").splitlines()
+        assert anchor in ["-".join(line.split()[1:]) for line in lines if line.startswith("#")], page.name
+
+
+@pytest.mark.parametrize("inner", ["", "mine"])
+def test_no_copy_goes_among_the_originals(originals, inner, capsys):
+    before = files_in(originals)
+    assert main(["course", str(originals / inner)]) != 0
+    assert "among the course's originals" in capsys.readouterr().err and files_in(originals) == before
+
+
 def test_a_copy_is_clean_though_someone_has_worked_in_the_originals(originals, tmp_path):
     notebook = nbformat.read(path := originals / LESSONS[3].name, as_version=4)
     answer = next(cell for cell in notebook.cells if "answer" in cell.metadata.get("tags", ()))
