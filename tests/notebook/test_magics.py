@@ -148,6 +148,10 @@ def test_the_configured_limits_hold_for_a_pass_log(shell):
     [
         ("# my schedule\n%%transform layer\n" + TILE, "must be the first line"),
         ("%load_ext tilefuse_nb\n\n%%tileir again\n" + LAYER, "must be the first line"),
+        ("T = 4\n%%transform layer\n" + TILE, "must be the first line"),
+        (f"%%tileir again\n{LAYER}\n%%transform again\n{TILE}", "`%%transform` must be the first line"),
+        ("%%transform layer tiled\n" + TILE, "`-o tiled`"),
+        ("%%transform layer \N{EN DASH}o tiled\n" + TILE, "EN DASH"),
         ("%tileir again\n" + LAYER, "two percent signs"),
         (LAYER, "Put `%%tileir NAME`"),
         ("#map = affine_map<(i) -> (i)>\nmodule {\n}", "Put `%%tileir NAME`"),
@@ -168,7 +172,13 @@ def test_a_cell_that_lacks_its_magic_is_told_so(shell, cell, words):
 
 @pytest.mark.parametrize(
     "cell",
-    ["\n\n%%transform layer\n" + TILE, f"text = '''\n%%tileir x\n{LAYER}'''", "fuse = 7\nfuse %2", "module = {}"],
+    [
+        "\n\n%%transform layer\n" + TILE,
+        "%%time\n%%transform layer\n" + TILE,
+        f"text = '''\n%%tileir x\n{LAYER}'''",
+        "fuse = 7\nfuse %2",
+        "module = {}",
+    ],
 )
 def test_a_cell_that_only_looks_misplaced_runs(shell, cell):
     assert shell.run_cell(cell).success

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
+import unicodedata
 from argparse import Namespace
 from collections.abc import Mapping
 from operator import attrgetter
@@ -28,8 +29,17 @@ def magic_arguments_of(magic: Any, line: str) -> Namespace:
     try:
         arguments: Namespace = magic.parser.parse_intermixed_args(arg_split(without_comment(line)))
     except (UsageError, ValueError) as error:  # ValueError is for a quote left open
-        raise Error(f"%{magic.__name__}: {error}", hint=f"`%{magic.__name__}?` lists its arguments.") from None
+        raise Error(f"%{magic.__name__}: {error}", hint=_remedy(magic, without_comment(line), str(error))) from None
     return arguments
+
+
+def _remedy(magic: Any, line: str, complaint: str) -> str:
+    if dash := next((mark for mark in line if mark != "-" and unicodedata.category(mark) == "Pd"), ""):
+        return f"A flag starts with a plain `-`, and this line has `{dash}` ({unicodedata.name(dash)})."
+    extra = complaint.removeprefix("unrecognized arguments: ")
+    if extra.isidentifier() and "-o" in magic.parser._option_string_actions and not re.search(r"\s-o", f" {line}"):
+        return f"To name the result, write `-o {extra}`."
+    return f"`%{magic.__name__}?` lists its arguments."
 
 
 def variable_name(name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from itertools import pairwise
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.op_names import kind_named
@@ -26,6 +27,8 @@ class MisplacedCells:
         if (magic := _CELL_MAGIC.match(first)) and not lines[0].startswith("%%"):
             hint = "Remove the spaces before it." if first is lines[0] else "Move what is above it to another cell."
             raise Error(f"`{magic[1]}` must be the first line of its cell", hint=hint)
+        if later := _later_magic(lines):
+            raise Error(f"`{later}` must be the first line of its cell", hint="Move what is above it to another cell.")
         if (magic := _LINE_MAGIC.match(first)) and _language_of(second):
             hint = f"Write `%%{magic[1]}`, with two percent signs."
             raise Error(f"`{magic[0]}` does not read the lines below it", hint=hint)
@@ -34,6 +37,17 @@ class MisplacedCells:
         if language:
             raise Error("this cell holds a script, not Python", hint="Put `%%transform NAME -o OUT` on its first line.")
         return lines
+
+
+def _later_magic(lines: list[str]) -> str:
+    """One below Python, or in a cell of ours. In a string, or under a magic such as `%%time`, it may be meant."""
+    if lines and (not lines[0].startswith("%%") or _CELL_MAGIC.match(lines[0])):
+        for above, line in pairwise(lines):
+            if '"""' in above or "'''" in above:
+                break
+            if magic := _CELL_MAGIC.match(line):
+                return magic[1]
+    return ""
 
 
 def _language_of(line: str) -> str:
