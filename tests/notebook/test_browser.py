@@ -280,6 +280,14 @@ def test_pictures_outlive_their_kernel(server, folder):
     expect(notebook).not_to_contain_text(re.compile("widget|0/2"))
     page.close()
 
+    saved.cells[0].source += "  # another's, and so not trusted"
+    nbformat.write(saved, folder / "untrusted.ipynb")
+    page = server.open("untrusted.ipynb")
+    page.locator(".jp-Notebook:visible .jp-RenderedImage img").last.click()
+    expect(page.get_by_text("Run the cell again")).to_be_visible()
+    expect(page.locator(".tf-stand-in")).to_have_count(0)
+    page.close()
+
 
 @pytest.fixture
 def little_room(monkeypatch):

@@ -18,17 +18,25 @@ function standIn(registry, model) {
   const renderer = registry.createRenderer(type);
   renderer.renderModel(model);
   element.append(renderer.node);
-  if (type === "image/png") {
-    const alert = element.insertBefore(document.createElement("div"), renderer.node);
-    alert.role = "alert";
+  return element;
+}
+
+/** For any PNG beside a widget: in an untrusted notebook, such as handed-in work, JupyterLab picks it with no stand-in.
+ *  @param {any} renderer */
+function withAlert(renderer) {
+  const render = renderer.renderModel.bind(renderer);
+  renderer.renderModel = (/** @type {any} */ model) => {
+    const alert = Object.assign(document.createElement("div"), { role: "alert", textContent: GONE });
+    alert.style.cssText = "position: sticky; top: 0; left: 0; padding: 3px 8px; border-left: 4px solid #e69f00";
+    alert.style.background = "var(--jp-layout-color2)";
     renderer.node.onclick = () => {
-      alert.textContent = GONE;
-      alert.style.cssText = "position: sticky; top: 0; padding: 3px 8px; border-left: 4px solid #e69f00";
-      alert.style.background = "var(--jp-layout-color2)";
+      if (!(WIDGET in model.data)) return;
+      renderer.node.prepend(alert);
       alert.scrollIntoView({ block: "nearest" });
     };
-  }
-  return element;
+    return render(model);
+  };
+  return renderer;
 }
 
 /** The renderer must stay the one that ipywidgets made, which finds its own by their class.
@@ -60,6 +68,7 @@ export default async function standIns(load) {
       const create = prototype.createRenderer;
       prototype.createRenderer = function (/** @type {string} */ type) {
         const renderer = create.call(this, type);
+        if (type === "image/png") return withAlert(renderer);
         return type === WIDGET ? withStandIn(this, renderer) : renderer;
       };
     },
