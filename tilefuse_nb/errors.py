@@ -114,7 +114,8 @@ def stops_in_one_line(call: Callable[_Parameters, _Result]) -> Callable[_Paramet
         try:
             return call(*arguments, **options)
         except KeyboardInterrupt as stop:
-            line = f"Stopped in `{call.__name__}`. It returned nothing, and the rest of the cell did not run."
+            name = "a kernel" if call.__name__ == "__call__" else f"`{call.__name__}`"
+            line = f"Stopped in {name}. It returned nothing, and the rest of the cell did not run."
             vars(stop)["_render_traceback_"] = partial(list, [line])
             raise
 

@@ -15,7 +15,7 @@ from tilefuse_nb.codegen.statements import Buffer
 from tilefuse_nb.engine.agreement import Agreement
 from tilefuse_nb.engine.data import CannotRun, dtype_of
 from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, with_parameters
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.nodes import Op
 
@@ -47,6 +47,7 @@ class CompiledKernel:
         """The text that is compiled."""
         return self._source
 
+    @stops_in_one_line
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as whatever the memory held."""
         return as_results(self._function, self._run(arguments))

@@ -20,7 +20,7 @@ from tilefuse_nb.engine.loops import call
 from tilefuse_nb.engine.machine import Machine
 from tilefuse_nb.engine.piecewise import as_type, copied
 from tilefuse_nb.engine.scalars import wrapped
-from tilefuse_nb.errors import Error, count
+from tilefuse_nb.errors import Error, count, stops_in_one_line
 from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import print_op
@@ -135,6 +135,7 @@ class NumpyKernel:
         """The NumPy backend runs the IR itself."""
         return print_op(self._module)
 
+    @stops_in_one_line
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)
