@@ -88,9 +88,10 @@ class Comparison:
             try:
                 yield from filter(None, [self._judge(trial)])
             except CannotRun as reason:
-                if not trial.is_edge:
+                if trial.is_needed or not self.tried:
                     raise
-                self.left_out.append(f"some inputs ({trial.kind}), since {reason.message}")
+                which = trial.kind if trial.is_edge else self._describe(trial.extents)
+                self.left_out.append(f"some inputs ({which}), since {reason.message}")
             self.progress.done += 1
 
     def _plainer_than(self, first: Finding, trials: Iterator[Trial]) -> Finding:

@@ -29,6 +29,7 @@ class Pair:
         self.inlined = self._budgets[FIRST].function, self._budgets[SECOND].function
         self.contrast = Contrast(*map(Arithmetic, self.inlined))
         self._needs: dict[tuple[object, ...], Needs] = {}
+        self._overrun = 1.0  # of the work that runs took over their counts, as when lanes split into many groups
 
     def _blank(self, precision: Precision) -> Machine:
         machine = Machine(*self._limits, precision is Precision.WIDE, self._tick)
@@ -48,6 +49,13 @@ class Pair:
             self._needs[key] = Needs(*map(max, zip(*every)))
         return self._needs[key]
 
+    def likely_work(self, extents: Sequence[Extent]) -> float:
+        """Going by the runs so far."""
+        return self.needs(extents).work * self._overrun
+
+    def note_run(self, extents: Sequence[Extent], work: float) -> None:
+        self._overrun = max(self._overrun, work / max(self.needs(extents).work, 1))
+
     def fits(self, extents: Sequence[Extent]) -> bool:
         return self._blank(Precision.WIDE).fits(self.needs(extents))
 
@@ -63,6 +71,7 @@ class Trial:
     def __init__(self, pair: Pair, kind: str, arguments: list[Array], is_edge: bool = False) -> None:
         self.pair, self.kind, self.arguments = pair, kind, arguments
         self.is_edge = is_edge  # chosen for its values, on which the first program need not have a meaning
+        self.is_needed = not is_edge  # so that there is no verdict if it cannot be run
         self.extents = extents_of(pair.functions[FIRST], arguments)
         self._runs: dict[tuple[int, Precision], list[Data] | Fault] = {}
 
@@ -75,8 +84,9 @@ class Trial:
         program = FIRST if self.pair.functions[FIRST] is self.pair.functions[SECOND] else program
         if (program, precision) not in self._runs:
             try:
-                results = execute(self.machine(precision), self.pair.functions[program], self.arguments)
-                self._runs[program, precision] = results
+                machine = self.machine(precision)
+                self._runs[program, precision] = execute(machine, self.pair.functions[program], self.arguments)
+                self.pair.note_run(self.extents, machine.spent)
             except Fault as fault:
                 self._runs[program, precision] = fault.with_traceback(None)
         return self._runs[program, precision]

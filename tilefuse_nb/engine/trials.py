@@ -65,8 +65,8 @@ class Trials:
             yield from self._unusual(self._typical, tries_long_sums=not sizes)
 
     def _is_cheap(self, extents: Extents) -> bool:
-        least = self.pair.needs(self._typical).work if self._typical is not None else 0
-        return self.pair.fits(extents) and self.pair.needs(extents).work <= max(_CHEAP, 2 * least)
+        least = self.pair.likely_work(self._typical) if self._typical is not None else 0
+        return self.pair.fits(extents) and self.pair.likely_work(extents) <= max(_CHEAP, 2 * least)
 
     def _at(self, extents: Extents, kinds: Sequence[Kind], is_needed: bool) -> Iterator[Trial]:
         if extents in self._works or extents in self.too_large:
@@ -80,6 +80,7 @@ class Trials:
         self.progress.total += len(kinds)
         for kind in kinds:
             trial = self.drawn(extents, kind)
+            trial.is_needed = is_needed
             yield trial
             self._works[extents] |= not trial.fault
             if self.follows_terms and kind == inputs.POSITIVE and not trial.fault:
@@ -108,7 +109,9 @@ class Trials:
 
     def _affordable(self, extents: Extents, kinds: Iterable[Kind], least: int = 0) -> list[Kind]:
         elements = sum(math.prod(extent) for extent in extents if not isinstance(extent, int))
-        return list(itertools.islice(kinds, max(least, _EFFORT // (self.pair.needs(extents).work + 8 * elements + 1))))
+        return list(
+            itertools.islice(kinds, max(least, int(_EFFORT / (self.pair.likely_work(extents) + 8 * elements + 1))))
+        )
 
     def _edges(self, extents: Extents, kinds: Sequence[Kind]) -> Iterator[Trial]:
         self.progress.total += len(kinds)
