@@ -14,8 +14,8 @@ from tilefuse_nb.codegen.toolchain import BuildError, build, built, command_for,
 # Tuned for AMD's own cores, GCC loads a vector again for each product that uses it, which halves a matmul's speed.
 _X86 = ("-march=native", "-mtune=haswell", "-mprefer-vector-width=512")
 _OUR_VECTORS_ONLY = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize")  # simd.py says why
-# Nothing reads errno or the floating-point flags.
-_FLAGS = ("-O2", *_OUR_VECTORS_ONLY, "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-pthread")
+_FLOATS = ("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast")  # nothing reads errno or the float flags
+_FLAGS = ("-O2", "-falign-loops=64", *_OUR_VECTORS_ONLY, *_FLOATS, "-pthread")
 _ASK_OPENMP = """extern "C" int omp_get_max_threads();
 extern "C" int threads() { return omp_get_max_threads(); }
 extern "C" void start(int* n) {
