@@ -22,7 +22,7 @@ from tilefuse_nb.passes.script.programs import Named, Run, Script, take_script
 from tilefuse_nb.passes.slices import keep_empty_slices_valid
 
 if TYPE_CHECKING:
-    from tilefuse_nb.engine.verdict import Verdict
+    from tilefuse_nb.checking.verdict import Verdict
 
 
 @contextmanager
@@ -290,8 +290,8 @@ def check(
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
     With a `backend`, the second program's compiled kernel is compared too.
     """
+    from tilefuse_nb.checking.checker import Settings, compare
     from tilefuse_nb.codegen.backends import expect_backend, make_kernel
-    from tilefuse_nb.engine.checker import Settings, compare
 
     for program in (before, after):
         if not isinstance(program, Program):
@@ -333,7 +333,7 @@ def _steps_between(before: Program, after: Program) -> list[Step]:
 
 def _blame(verdict: Verdict, before: Program, steps: list[Step], settings: Any) -> Verdict:
     """Find by bisection a step after which the counterexample fails, and before which it does not."""
-    from tilefuse_nb.engine.checker import compare
+    from tilefuse_nb.checking.checker import compare
 
     finding = verdict.findings[0]
     again = settings._replace(function=finding.function, inputs=finding.inputs)

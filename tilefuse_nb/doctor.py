@@ -15,8 +15,8 @@ import numpy as np
 
 from tilefuse_nb.api import parse
 from tilefuse_nb.codegen.backends import BACKENDS
-from tilefuse_nb.engine.data import Array, CannotRun, dtype_of
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.interpreter.data import Array, CannotRun, dtype_of
 from tilefuse_nb.ir.types import Type
 
 _PATIENCE = 300  # seconds, for one backend

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from tilefuse_nb.analysis.functions import choose_function, functions_of
 from tilefuse_nb.analysis.indices import Size
+from tilefuse_nb.analysis.open_sizes import Wanted, by_name, settle
 from tilefuse_nb.api import Program, Rewrite, Step, check
-from tilefuse_nb.engine.costs import Cost, account_of
-from tilefuse_nb.engine.open_sizes import Wanted, by_name, settle
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
+from tilefuse_nb.costs.account import Cost, account_of
 from tilefuse_nb.errors import Error, Location, count, did_you_mean, stops_in_one_line
 from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.nodes import Op

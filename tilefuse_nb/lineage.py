@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tilefuse_nb.api import Program, Step
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Note, count
 
 Check = Callable[[Program, Program], Verdict]

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 from tilefuse_nb import hints, ir, limits
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.verdict import Finding, Verdict
+from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dumps import has_dump

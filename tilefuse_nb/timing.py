@@ -14,19 +14,19 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.open_sizes import Wanted, by_name
 from tilefuse_nb.api import Program, check
+from tilefuse_nb.checking.reference import Reference
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.codegen.backends import expect_backend
 from tilefuse_nb.codegen.cpu import CpuKernel
 from tilefuse_nb.codegen.cuda import CudaKernel
-from tilefuse_nb.engine.barriers import runnable
-from tilefuse_nb.engine.costs import account_of
-from tilefuse_nb.engine.data import Array, dtype_of
-from tilefuse_nb.engine.kernel import NumpyKernel, as_tuple, check_limits
-from tilefuse_nb.engine.machine import Fault
-from tilefuse_nb.engine.open_sizes import Wanted, by_name
-from tilefuse_nb.engine.reference import Reference
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.costs.account import account_of
 from tilefuse_nb.errors import Error, stops_in_one_line
+from tilefuse_nb.interpreter.barriers import runnable
+from tilefuse_nb.interpreter.data import Array, dtype_of
+from tilefuse_nb.interpreter.kernel import NumpyKernel, as_tuple, check_limits
+from tilefuse_nb.interpreter.machine import Fault
 from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.viz.wording import listed
 

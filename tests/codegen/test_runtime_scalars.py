@@ -1,4 +1,4 @@
-"""Every scalar op, on every type that compiles, against the NumPy engine."""
+"""Every scalar op, on every type that compiles, against the NumPy interpreter."""
 
 import ctypes
 from functools import cache
@@ -12,7 +12,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb.codegen import resources, scalars, toolchain
 from tilefuse_nb.codegen.gpu import Gpu
 from tilefuse_nb.codegen.simulator import Simulator
-from tilefuse_nb.engine.data import CannotRun, dtype_of
+from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir import read_module, source
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
 from tilefuse_nb.ir.dialects.scalar import PREDICATES

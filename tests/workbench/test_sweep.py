@@ -17,7 +17,7 @@ import pytest
 from support import require
 
 import tilefuse_nb as tfn
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.sweeping import job
 from tilefuse_nb.sweeping.packing import pack, unpack
 from tilefuse_nb.sweeping.table import Table

@@ -23,8 +23,8 @@ from tilefuse_nb.codegen.statements import (
     value_of,
 )
 from tilefuse_nb.codegen.views import View
-from tilefuse_nb.engine.data import CannotRun
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value

@@ -12,11 +12,11 @@ from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.codegen.lowering import lower
 from tilefuse_nb.codegen.statements import Buffer
-from tilefuse_nb.engine.agreement import Agreement
-from tilefuse_nb.engine.data import CannotRun, dtype_of
-from tilefuse_nb.engine.kernel import as_argument, as_results, check_as_it_is, with_parameters
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.hints import setting
+from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.interpreter.data import CannotRun, dtype_of
+from tilefuse_nb.interpreter.kernel import as_argument, as_results, check_as_it_is, with_parameters
 from tilefuse_nb.ir.nodes import Op
 
 

@@ -21,8 +21,8 @@ from tilefuse_nb.codegen.interruptible import call_interruptibly
 from tilefuse_nb.codegen.spelling import identifier
 from tilefuse_nb.codegen.statements import Buffer
 from tilefuse_nb.codegen.toolchain import build
-from tilefuse_nb.engine.agreement import Agreement
-from tilefuse_nb.engine.data import Array, dtype_of
+from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.ir.nodes import Op
 
 _MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours

@@ -14,8 +14,8 @@ from tilefuse_nb.codegen.host import Failed, Host, Signature, check_limits
 from tilefuse_nb.codegen.placement import make_kernels
 from tilefuse_nb.codegen.spelling import identifier
 from tilefuse_nb.codegen.statements import Buffer
-from tilefuse_nb.engine.agreement import Agreement
-from tilefuse_nb.engine.data import Array
+from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.interpreter.data import Array
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilefuse_nb.analysis.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from tilefuse_nb.engine.data import Array, CannotRun
+from tilefuse_nb.interpreter.data import Array, CannotRun
 
 DeviceArray = Any  # a CuPy array, or the simulator's stand-in
 

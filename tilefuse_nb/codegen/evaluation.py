@@ -8,8 +8,8 @@ import numpy as np
 
 from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.codegen.statements import Assign, Compute, Float
-from tilefuse_nb.engine.data import dtype_of
-from tilefuse_nb.engine.one_op import results_of
+from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 

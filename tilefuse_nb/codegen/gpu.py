@@ -14,8 +14,8 @@ import numpy as np
 from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
 from tilefuse_nb.codegen.driver import extra_for_this_machine
 from tilefuse_nb.codegen.resources import architectures, machine_code, nvrtc_version
-from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import Array, CannotRun
 
 _SIMULATE = "The `cuda-sim` backend runs the same kernel without a GPU."
 _CUDA_12 = "run `pip install 'tilefuse-nb[cuda12]'` in a new environment."

@@ -26,7 +26,7 @@ from tilefuse_nb.codegen.statements import (
     Statement,
     holds,
 )
-from tilefuse_nb.engine.data import CannotRun, dtype_of
+from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom
 

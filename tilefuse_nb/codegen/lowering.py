@@ -27,8 +27,8 @@ from tilefuse_nb.codegen.statements import (
     defined_in,
 )
 from tilefuse_nb.codegen.views import View
-from tilefuse_nb.engine.data import dtype_of
-from tilefuse_nb.engine.scalars import constant_array
+from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
 from tilefuse_nb.ir.dialects.func import callee

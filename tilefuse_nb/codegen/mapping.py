@@ -24,8 +24,8 @@ from tilefuse_nb.codegen.statements import (
     walk,
 )
 from tilefuse_nb.codegen.views import delinearized, linearized
-from tilefuse_nb.engine.data import CannotRun
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, Mapping, mapping_of
 from tilefuse_nb.ir.index import Index

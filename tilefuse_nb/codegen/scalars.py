@@ -1,4 +1,4 @@
-"""The arith and math ops in C++: one row for each, with the meaning that engine/scalars.py gives it."""
+"""The arith and math ops in C++: one row for each, with the meaning that interpreter/scalars.py gives it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from tilefuse_nb.engine.data import CannotRun, dtype_of
+from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op

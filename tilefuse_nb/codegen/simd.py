@@ -25,7 +25,7 @@ from tilefuse_nb.codegen.statements import (
     expressions_of,
     walk,
 )
-from tilefuse_nb.engine.data import dtype_of
+from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.types import INDEX, Type

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb.codegen.scalars import ORDERS, c_type, expressions, is_narrow_float, spare_bits
-from tilefuse_nb.engine.data import dtype_of
+from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import F64, I1, INDEX, Type

@@ -23,8 +23,8 @@ from tilefuse_nb.codegen import toolchain
 from tilefuse_nb.codegen.device import KERNEL_HEAD, DeviceArray, launch_shape
 from tilefuse_nb.codegen.interruptible import PATIENCE, call_interruptibly
 from tilefuse_nb.codegen.scalars import C_TYPES, declarations
-from tilefuse_nb.engine.data import Array, CannotRun
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import Array, CannotRun
 
 _FLAGS = ("-O1", "-fno-strict-aliasing", "-fno-threadsafe-statics", "-fno-exceptions", "-ffp-contract=off")
 _POISON = 0xFF

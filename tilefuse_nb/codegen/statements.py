@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Literal, NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, Variable
-from tilefuse_nb.engine.data import Array, dtype_of
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op, Value

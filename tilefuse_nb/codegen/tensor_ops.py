@@ -8,7 +8,7 @@ from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, outer_bound,
 from tilefuse_nb.codegen.builder import LOOP_NAMES, MISFIT, Builder, may_be_huge, rule, zero
 from tilefuse_nb.codegen.statements import Assign, Compute, Float, If, Loop, Parallel, value_of
 from tilefuse_nb.codegen.views import View
-from tilefuse_nb.engine.data import dtype_of
+from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.dialects.packing import layout_of

@@ -8,10 +8,10 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from tilefuse_nb.analysis.functions import choose_function, entry_points, function_of, functions_of
+from tilefuse_nb.analysis.loop_levels import compute_ops
+from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.api import Program, Step
-from tilefuse_nb.engine.costs import Account
-from tilefuse_nb.engine.nests import compute_ops
-from tilefuse_nb.engine.open_sizes import Wanted
+from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error
 from tilefuse_nb.exploring import explore
 from tilefuse_nb.ir.dialects.func import callee

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tilefuse_nb.codegen.accesses import WarpAccess
-from tilefuse_nb.engine.costs import OpCost
-from tilefuse_nb.engine.traffic import LevelCost
+from tilefuse_nb.costs.account import OpCost
+from tilefuse_nb.costs.traffic import LevelCost
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.unlike import unlike_blocks, unlike_warps

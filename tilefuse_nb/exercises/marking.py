@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tilefuse_nb import cells
+from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.costs import uncounted_ops
-from tilefuse_nb.engine.open_sizes import Wanted
+from tilefuse_nb.costs.account import uncounted_ops
 from tilefuse_nb.errors import Error, count, stops_in_one_line
 from tilefuse_nb.exercises.answers import Answer, scripts_since
 from tilefuse_nb.exercises.goals import Goal, in_words

@@ -29,12 +29,12 @@ from tilefuse_nb.codegen.statements import (
     accesses_in,
     walk,
 )
-from tilefuse_nb.engine.census import LARGEST_FACTOR, Census
-from tilefuse_nb.engine.data import dtype_of
-from tilefuse_nb.engine.one_op import results_of
-from tilefuse_nb.engine.scalars import evaluate
-from tilefuse_nb.engine.threads import variables_by_loop
+from tilefuse_nb.costs.census import LARGEST_FACTOR, Census
+from tilefuse_nb.costs.threads import variables_by_loop
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.interpreter.one_op import results_of
+from tilefuse_nb.interpreter.scalars import evaluate
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim
 from tilefuse_nb.ir.dialects.gpu import WARP, owner_of

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from tilefuse_nb.api import Program
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.exploring import check_if_quick, script_stages
 from tilefuse_nb.lineage import Check, Lineage
 from tilefuse_nb.viz.history import Stage

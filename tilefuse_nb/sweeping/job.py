@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.open_sizes import Wanted, settle
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.engine.machine import Fault
-from tilefuse_nb.engine.open_sizes import Wanted, settle
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import cost
+from tilefuse_nb.interpreter.machine import Fault
 from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.sweeping.grid import Point

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tilefuse_nb.engine.costs import Cost
+from tilefuse_nb.costs.account import Cost
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.layout import LINE
 from tilefuse_nb.viz.roofline import MARGIN, Roofline

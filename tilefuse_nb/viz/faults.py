@@ -8,10 +8,10 @@ import numpy as np
 
 from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
-from tilefuse_nb.engine.dataflow import makers, shared_loops
-from tilefuse_nb.engine.nests import by, loops_around
-from tilefuse_nb.engine.placement import assembled
-from tilefuse_nb.engine.verdict import Finding
+from tilefuse_nb.analysis.loop_levels import by, loops_around
+from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.checking.verdict import Finding
+from tilefuse_nb.costs.dataflow import makers, shared_loops
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
 from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS

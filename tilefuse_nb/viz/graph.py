@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import ranges_of
-from tilefuse_nb.engine.nests import bands_of, counted, loops_around, noun_for
+from tilefuse_nb.analysis.loop_levels import bands_of, counted, loops_around, noun_for
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import NEW_OP

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tilefuse_nb.engine.nests import by, counted
-from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.analysis.loop_levels import by, counted
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.cuts import around

@@ -9,10 +9,10 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.costs import is_copy, op_costs
-from tilefuse_nb.engine.dataflow import advancing_loops
-from tilefuse_nb.engine.placement import Axis
+from tilefuse_nb.analysis.operand_boxes import Axis
+from tilefuse_nb.costs.account import is_copy, op_costs
+from tilefuse_nb.costs.census import Census
+from tilefuse_nb.costs.dataflow import advancing_loops
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz.cuts import cuts_around, nearest

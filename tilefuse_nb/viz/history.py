@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from tilefuse_nb.engine.verdict import Verdict
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op, Value
 

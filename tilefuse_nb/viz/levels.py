@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
-from tilefuse_nb.engine.nests import bands_of, by, counted, noun_for
-from tilefuse_nb.engine.trace import Tiles, Trace
+from tilefuse_nb.analysis.loop_levels import bands_of, by, counted, noun_for
+from tilefuse_nb.costs.trace import Tiles, Trace
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz.wording import Bounds

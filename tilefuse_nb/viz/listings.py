@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Range, ranges_of
-from tilefuse_nb.engine.costs import Account
-from tilefuse_nb.engine.nests import COMPUTE_OPS, by, loops_around
+from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, by, loops_around
+from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.engine.nests import COMPUTE_OPS
-from tilefuse_nb.engine.placement import assembled
+from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS
+from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
 from tilefuse_nb.ir.dialects.tensor import INSERTS

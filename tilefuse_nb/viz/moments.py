@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.viz.levels import Band, cells_of, grouped, only
 from tilefuse_nb.viz.scene import replaced
 from tilefuse_nb.viz.wording import Bounds

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.engine.nests import by
-from tilefuse_nb.engine.placement import Access
-from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.analysis.loop_levels import by
+from tilefuse_nb.analysis.operand_boxes import Access
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in
 from tilefuse_nb.viz.layout import CHARACTER, Frame, Panel, Shelf, rulers_for

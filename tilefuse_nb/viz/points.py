@@ -6,8 +6,8 @@ import copy
 from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.analysis.indices import Range, Span, expression
-from tilefuse_nb.engine.placement import Access, Axis, image
-from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.analysis.operand_boxes import Access, Axis, image
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in, is_linear
 from tilefuse_nb.ir.dialects.packing import layout_of

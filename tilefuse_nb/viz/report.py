@@ -17,7 +17,7 @@ from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.viz.wording import MARKS, TOKENS, shortened
 
 if TYPE_CHECKING:
-    from tilefuse_nb.engine.verdict import Verdict
+    from tilefuse_nb.checking.verdict import Verdict
 
 _SHOWN_CHARACTERS = 50_000  # of one listing; highlighting makes it several times as long
 _LONGEST_LINE = 600

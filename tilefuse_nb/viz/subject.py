@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from tilefuse_nb.analysis.functions import function_of
+from tilefuse_nb.analysis.loop_levels import bands_of, compute_ops, loops_around, noun_for
+from tilefuse_nb.analysis.open_sizes import settle
+from tilefuse_nb.analysis.operand_boxes import Access, assembled, whole_of
 from tilefuse_nb.analysis.summary import equation
-from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.costs import Account, account_of
-from tilefuse_nb.engine.dataflow import makers
-from tilefuse_nb.engine.nests import bands_of, compute_ops, loops_around, noun_for
-from tilefuse_nb.engine.open_sizes import settle
-from tilefuse_nb.engine.placement import Access, assembled, whole_of
-from tilefuse_nb.engine.trace import Trace, Traces
+from tilefuse_nb.costs.account import Account, account_of
+from tilefuse_nb.costs.census import Census
+from tilefuse_nb.costs.dataflow import makers
+from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.printer import Printer

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilefuse_nb.analysis.launch import block_shape, kernel_around, why_no_launch
-from tilefuse_nb.engine.census import Census
-from tilefuse_nb.engine.nests import by
-from tilefuse_nb.engine.threads import Turns, is_mapped, turns_by_thread, variables_by_loop
+from tilefuse_nb.analysis.loop_levels import by
+from tilefuse_nb.costs.census import Census
+from tilefuse_nb.costs.threads import Turns, is_mapped, turns_by_thread, variables_by_loop
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.nodes import Op

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from tilefuse_nb.engine.dataflow import makers
-from tilefuse_nb.engine.nests import counted
-from tilefuse_nb.engine.trace import Trace
+from tilefuse_nb.analysis.loop_levels import counted
+from tilefuse_nb.costs.dataflow import makers
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles

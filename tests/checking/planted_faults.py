@@ -1,0 +1,181 @@
+"""Plants faults in rightly tiled random programs. The plain interpreter says which of them change the result.
+
+python tests/checking/planted_faults.py 600   # how many programs
+"""
+
+import random
+import sys
+from collections import Counter
+from pathlib import Path
+
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("", "fuzz", "interpreter")]  # for a run as a script
+
+import numpy as np
+from plain_interpreter import MeaninglessError, interpret
+from random_payloads import random_payload
+from random_steps import random_schedule
+
+import tilefuse_nb as tfn
+from tilefuse_nb.ir.affine import AffineMap, dim
+from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.index import floordiv
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import INDEX, Type
+
+F32 = Type("f32")
+INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
+
+
+def scheduled(seed):
+    """A random f32 program with its inputs, before and after those steps of a random schedule that apply."""
+    source = random.Random(seed)
+    while (payload := random_payload(source)).element != "f32":
+        pass
+    before = after = tfn.parse(payload.text)
+    next_step = random_schedule(source)
+    while step := next_step(after):
+        try:
+            after = after.transform(step.script)
+        except tfn.Error:
+            continue
+    numbers = np.random.default_rng(seed)
+    return before, after, [numbers.uniform(-3, 3, shape).astype(np.float32) for shape in payload.shapes]
+
+
+def change(op, group, axis, function, *others):
+    """Replace one entry of a group by an affine function of it."""
+    entries = list(op.mixed(group))
+    given = [entries[axis], *others]
+    inputs = [item for item in given if not isinstance(item, int)]
+    new = function(*(item if isinstance(item, int) else dim(inputs.index(item)) for item in given))
+    if inputs or op.name == "scf.for":
+        apply = Op("affine.apply", {"inputs": inputs}, {"map": AffineMap(len(inputs), (new,))}, [INDEX])
+        anchor = op.parent_op if op.name == "tensor.parallel_insert_slice" else op
+        new = anchor.block.insert(apply, anchor).result
+        new.name = "planted"
+    op.set(group, [*entries[:axis], new, *entries[axis + 1 :]])
+
+
+def offset_off_by_one(source, ops):
+    op = source.choice([op for op in ops if op.mixed("offsets")])
+    change(op, "offsets", source.randrange(len(op.mixed("offsets"))), lambda offset: offset + source.choice([1, -1]))
+
+
+def dropped_last_tile(source, ops):
+    loop = source.choice([op for op in ops if op.mixed("upper")])
+    axis = source.randrange(len(loop.mixed("upper")))
+    change(loop, "upper", axis, lambda upper, step: upper - step, loop.mixed("step")[axis])
+
+
+def swapped_inserts(source, ops):
+    """Two inserts trade their tiles, or one trades two of its offsets."""
+    inserts = [op for op in ops if op.name in INSERTS]
+    pairs = [(a, b) for a in inserts for b in inserts if a.block is b.block and a.order < b.order]
+    pairs = [(a, b) for a, b in pairs if a.operand("source").type == b.operand("source").type]
+    if pairs := [(a, b) for a, b in pairs if b.operand("source").is_visible_at(a)]:
+        one, other = source.choice(pairs)
+        first, second = one.values("source"), other.values("source")
+        one.set("source", second)
+        other.set("source", first)
+    else:
+        insert = source.choice([op for op in inserts if len(set(op.mixed("offsets"))) > 1])
+        insert.set("offsets", [*insert.mixed("offsets")[1:], insert.mixed("offsets")[0]])
+
+
+def overlapping_tiles(source, ops):
+    """Every slice at some moving offset is put at half of it."""
+    offset = source.choice([offset for op in ops if op.name in INSERTS for offset in op.values("offsets")])
+    for op in [op for op in ops if offset in op.values("offsets")]:
+        change(op, "offsets", op.mixed("offsets").index(offset), lambda offset: floordiv(offset, 2))
+
+
+def bounds_swapped(source, ops):
+    """Two loops trade their upper bounds."""
+    bounds = [(op, axis, upper) for op in ops for axis, upper in enumerate(op.mixed("upper"))]
+
+    def fits(loop, bound):
+        return loop.name == "scf.forall" if isinstance(bound, int) else bound.is_visible_at(loop)
+
+    pairs = [(a, b) for a in bounds for b in bounds if a[2] != b[2] and fits(a[0], b[2]) and fits(b[0], a[2])]
+    one, other = source.choice(pairs)
+    for (loop, axis, _), (*_, bound) in ((one, other), (other, one)):
+        loop.set("upper", [*loop.mixed("upper")[:axis], bound, *loop.mixed("upper")[axis + 1 :]])
+
+
+def type_narrowed(source, ops):
+    """One op's result passes through 16 bits."""
+    op = source.choice([op for op in ops if op.name in ("arith.addf", "arith.mulf", "arith.subf")])
+    if op.result.type.is_tensor:
+        raise IndexError
+    short = Op("arith.truncf", {"operands": [op.result]}, {}, [Type(source.choice(["f16", "bf16"]))])
+    back = Op("arith.extf", {"operands": [short.result]}, {}, [op.result.type])
+    op.result.replace_with(back.result, lambda user: user is not short)
+    op.block.insert(short, op.block.insert(back, op.next))
+    short.result.name, back.result.name = "short", "planted"
+
+
+def guard_dropped(source, ops):
+    """A clamp or a mask gives way to one of its operands, or the `min` of a last tile to the full size."""
+    op = source.choice(
+        [op for op in ops if op.name.startswith(("arith.m", "arith.select", "affine.m")) and "mul" not in op.name]
+    )
+    if "map" in op.attributes:
+        op.attributes["map"] = op.attributes["map"].with_results([source.choice(op.attributes["map"].results)])
+    else:
+        op.result.replace_with(source.choice(op.operands[-2:]))
+
+
+def constant_changed(source, ops):
+    """In its fourth digit."""
+    op = source.choice([op for op in ops if op.name == "arith.constant" and op.result.type == F32 and op.result.users])
+    old = op.attributes["value"].value
+    op.attributes["value"] = Number.of(old * 1.001 if 0 < abs(old) < np.inf else np.clip(old, -1e4, 1e4) + 1e-3, F32)
+
+
+FAULTS = [offset_off_by_one, dropped_last_tile, swapped_inserts, overlapping_tiles]
+FAULTS += [bounds_swapped, type_narrowed, guard_dropped, constant_changed]
+
+
+def mutant(program, fault, source):
+    copy = tfn.parse(str(program))
+    try:
+        fault(source, list(copy._module.walk()))
+        return tfn.parse(str(copy))
+    except (IndexError, tfn.Error):  # there is no place for this fault, or the verifier sees it
+        return None
+
+
+def damage(expected, program, inputs, floor=1e-10):
+    try:
+        results = interpret(program, inputs)
+    except MeaninglessError:
+        return "meaningless"
+    for want, got in zip(expected, results):
+        if want.shape != got.shape or not (np.isclose(got, want, 1e-7, floor) | np.isnan(want)).all():
+            return "changed"
+    return "harmless"
+
+
+def plant(seed):
+    """For each fault that fits: its name, the damage, what the checker says, and the faulty program."""
+    before, after, inputs = scheduled(seed)
+    faulty = [(fault, mutant(after, fault, random.Random(seed))) for fault in FAULTS]
+    faulty = [(fault, program) for fault, program in faulty if program]
+    expected = interpret(before, inputs) if faulty else None
+    for fault, program in faulty:
+        harm, verdict = damage(expected, program, inputs), tfn.check(before, program)
+        if harm == "harmless" and verdict.findings:  # other inputs may show what these did not
+            found = verdict.findings[0].inputs
+            harm = damage(interpret(before, found), program, found, floor=0)
+        yield fault.__name__, harm, verdict.findings[0].kind if verdict.findings else verdict.status, program
+
+
+if __name__ == "__main__":
+    counts = Counter()
+    for seed in range(int(sys.argv[1])):
+        for name, harm, said, _ in plant(seed):
+            counts[name, harm, said if said in ("same", "cannot tell") else "caught"] += 1
+            if said == "cannot tell" or (said == "same") != (harm == "harmless"):
+                print(f"seed {seed}: {name} is {harm}, and the checker says: {said}")
+    for (name, harm, said), number in sorted(counts.items()):
+        print(f"{name:20} {harm:12} {said:12} {number}")

@@ -1,0 +1,288 @@
+"""Where each operand of a compute op lies in a whole tensor, as expressions over the loops around the op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.indices import Span, destination_of, expression, shape_of
+from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, SAME_SHAPE_OPS, compute_ops, loops_around
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
+from tilefuse_nb.ir.dialects.packing import layout_of
+from tilefuse_nb.ir.dialects.scf import carried, loop_of
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, EMPTIES, INSERTS, slice_dimensions
+from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+
+BUFFER = "bufferization.alloc_tensor"
+_PLACING_ROUNDS = 4
+
+
+class Axis(NamedTuple):
+    """The part of one dimension of a whole tensor that a value holds."""
+
+    offset: Index
+    size: Index
+    stride: Index
+    extent: Index  # of the whole tensor
+    # The same offset and extent, leaving out slices taken before any loop: those are no part of the tiling.
+    tile_offset: Index
+    tiled_extent: Index
+
+
+class Access(NamedTuple):
+    tensor: Value  # the value that the user knows the whole tensor by
+    role: str  # "reads", "writes", or "updates" for both
+    value: Value  # the op's own operand or result
+    root: Value  # where the chain of slices begins
+    axes: list[Axis]  # one for each dimension of the root
+    subscripts: dict[int, Index]  # how the op's loops index those dimensions, where it has a map
+    is_moved: bool = False  # a result's tile, which its insert may put elsewhere than it was cut from
+
+
+def assembled(tile: Value) -> Value:
+    """The tensor that a result ends up in, once its loops have put the tiles together."""
+    for user in tile.users:
+        if user.name == "tensor.parallel_insert_slice" and user.operand("source") is tile:
+            loop = loops_around(user)[-1]
+            return assembled(loop.results[carried(loop).index(user.operand("dest"))])
+        if user.name == "tensor.insert_slice" and user.operand("source") is tile and loops_around(user):
+            return assembled(user.result)
+        if user.name == "tensor.cast" and len(tile.users) == 1:
+            return assembled(user.result)
+        if user.name in ("scf.yield", "iree_gpu.yield") and user.parent_op:
+            return assembled(user.parent_op.results[user.operands.index(tile)])
+    return tile
+
+
+def iteration_space(op: Op) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The name and the kind of each of the op's own loops."""
+    if op.name in STRUCTURED_OPS:
+        structure = structure_of(op)
+        return structure.loop_names, structure.iterators
+    loops = range((op.operand("source") if op.name == "linalg.pack" else op.result).type.rank)
+    reduced = op.attributes["dimension"] if op.name == "linalg.softmax" else None
+    return tuple(f"d{n}" for n in loops), tuple("reduction" if n == reduced else "parallel" for n in loops)
+
+
+def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
+    """The tensors read and then the results, with subscripts for as many leading dimensions as have them."""
+    if op.name in STRUCTURED_OPS:
+        pairs = zip([*op.values("ins"), *op.results], structure_of(op).maps)
+        return [(value, map.results) for value, map in pairs if value.type.is_tensor]
+    identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
+    return [(op.operands[0], identity if op.name in SAME_SHAPE_OPS else ()), (op.result, identity)]
+
+
+def image(subscript: Index, sizes: Sequence[Index]) -> Span:
+    """What a linear subscript covers while the loops run from 0 to their sizes."""
+    first: Index = index.constant_of(subscript)
+    size: Index = 1
+    for loop, factor in index.terms_of(subscript).items():
+        assert isinstance(loop, Dim)
+        first += (sizes[loop.position] - 1) * min(factor, 0)
+        size += (sizes[loop.position] - 1) * abs(factor)
+    return Span(first, size)
+
+
+Origins = dict[tuple[Value, int], Span]  # where a temporary's dimension begins in a larger one, and that one's extent
+
+
+def _outside_branch(tensor: Value) -> Value:
+    """The result of the scf.if that yields this tensor, or else itself. A tiled pad stands in such a branch."""
+    value = tensor
+    while len(value.users) == 1:
+        (user,) = value.users
+        if user.name == "scf.yield" and (branch := user.parent_op) and branch.name == "scf.if":
+            return branch.results[user.operands.index(value)]
+        if user.name != "tensor.cast":
+            break
+        value = user.result
+    return tensor
+
+
+def _is_fresh(tensor: Value) -> bool:
+    return bool(tensor.made_by(*EMPTIES)) and not tensor.made_by(BUFFER)
+
+
+def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
+    """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
+    slices: list[Op] = []
+    named = None
+    while True:
+        step = value.made_by("tensor.extract_slice", "tensor.cast")
+        if step and step.operands[0].type.is_ranked:
+            slices += [step] * (step.name == "tensor.extract_slice")
+            value = step.operands[0]
+        elif (loop := loop_of(value)) and value in carried(loop):
+            number = carried(loop).index(value)
+            init = loop.values("inits")[number]
+            value = loop.results[number] if init.made_by(*EMPTIES) else init
+        elif not value.op and (barrier := value.block.parent) and barrier.name == BARRIER_REGION:
+            value = barrier.operands[value.number]
+        elif barrier := value.made_by(BARRIER_REGION):
+            named, value = named or value, barrier.body.yielded[value.number]
+        else:
+            named = named or value
+            # Each use of one `tensor.empty` is a tensor of its own, which may lie anywhere.
+            if not (destination := destination_of(value)) or _is_fresh(destination):
+                break
+            value = destination
+    root = _outside_branch(value)
+    axes = []
+    for number, size in enumerate(shape_of(value)):
+        origin, extent = origins.get((root, number), (0, size))
+        axes.append(Axis(origin, size, 1, extent, origin, extent))
+    return named, root, *_sliced(axes, list(range(len(axes))), reversed(slices))
+
+
+def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[list[Axis], list[int]]:
+    for slice in slices:
+        parts = (map(expression, slice.mixed(group)) for group in BOX_GROUPS)
+        for number, offset, size, stride in zip(kept, *parts):
+            axis = axes[number]
+            tiled: tuple[Index, Index] = (0, size)
+            if loops_around(slice):
+                step_size = stride if isinstance(stride, int) and stride > 0 else 1
+                tiled = (axis.tile_offset + offset) // step_size, index.ceildiv(axis.tiled_extent, step_size)
+            axes[number] = Axis(axis.offset + offset * axis.stride, size, axis.stride * stride, axis.extent, *tiled)
+        kept = [kept[number] for number in slice_dimensions(slice)]
+    return axes, kept
+
+
+def _landing(result: Value) -> Op | None:
+    """The insert that places a tile, if that was cut from another place, or from another tensor as in LLVM 15."""
+    slice = (destination := destination_of(result)) and destination.made_by("tensor.extract_slice")
+    insert = next((user for user in result.users if user.name in INSERTS and user.operand("source") is result), None)
+    if not slice or not insert or not (loops := loops_around(insert)):
+        return None
+    source = slice.operand("source")
+    if source is insert.operand("dest"):
+        cut, put = (list(map(expression, op.mixed("offsets"))) for op in (slice, insert))
+        return insert if cut != put else None
+    return insert if source.is_visible_at(loops[0]) and not source.made_by(*EMPTIES) else None
+
+
+def whole_of(tile: Value) -> Value:
+    return _view(tile, {})[0]
+
+
+def accesses_of(op: Op, origins: Origins) -> list[Access]:
+    accesses = []
+    for value, subscripts in _operands(op):
+        named, root, axes, kept = _view(value, origins)
+        if insert := _landing(value) if value.op is op else None:
+            named, root, axes, kept = _view(insert.operand("dest"), origins)
+            axes, kept = _sliced(axes, kept, [insert])
+        for number, subscript in zip(kept, subscripts):
+            if isinstance(subscript, int):
+                axis = axes[number]
+                axes[number] = axis._replace(offset=axis.offset + axis.stride * subscript, size=1)
+        role = "reads"
+        if value.op is op:
+            accumulates = op.name in STRUCTURED_OPS and structure_of(op).accumulators[value.number].users
+            named, role = assembled(value), "updates" if accumulates else "writes"
+        accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts)), bool(insert)))
+    return accesses
+
+
+def loop_axes(op: Op, accesses: Sequence[Access]) -> list[Axis]:
+    """For each of the op's own loops, an operand dimension that it indexes directly, a result's if that is as good.
+
+    An insert says where a tile goes, and not what it computes, so a result that one moves comes last.
+    """
+    candidates: list[list[Axis]] = [[] for _ in iteration_space(op)[0]]
+    for access in sorted(reversed(accesses), key=lambda access: access.is_moved):
+        for number, subscript in access.subscripts.items():
+            if (loop := sole_dim(subscript)) is not None:
+                candidates[loop].append(access.axes[number])
+    return [_best(axes) for axes in candidates]
+
+
+def needed_extents(accesses: Sequence[Access], axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
+    """The extent of each operand dimension, and the extent that the op's loops reach."""
+    for access in accesses:
+        for number, subscript in access.subscripts.items():
+            if is_linear(subscript):
+                yield access.axes[number].tiled_extent, image(subscript, [axis.tiled_extent for axis in axes]).end
+
+
+def _best(candidates: Sequence[Axis]) -> Axis:
+    """The one that the most loops move: a temporary knows only of the loops inside it."""
+
+    def knowledge(axis: Axis) -> tuple[int, ...]:
+        return _movers(axis.tile_offset), isinstance(axis.tiled_extent, int), axis.extent != axis.size
+
+    return max(candidates, key=knowledge)
+
+
+def _movers(offset: Index) -> int:
+    return len(index.variables(offset))
+
+
+def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
+    """For a tile that was padded, or unpacked in whole inner tiles, only the source says where the result lies."""
+    if op.name not in ("tensor.pad", "linalg.unpack") or len(accesses[0].axes) != op.operands[0].type.rank:
+        return
+    source, result = accesses
+    if op.name == "tensor.pad":
+        for number, axis, low in zip(result.subscripts, source.axes, op.mixed("low")):
+            is_clamped = any(
+                isinstance(atom, Call) and atom.function in ("min", "max") for atom in index.atoms(axis.tile_offset)
+            )
+            if expression(low) == 0 and not is_clamped:
+                yield number, Span(axis.tile_offset, axis.tiled_extent)
+    else:
+        layout = layout_of(op)
+        for plain, (number, outer) in enumerate(zip(result.subscripts, layout.to_plain_order(source.axes))):
+            tile = expression(layout.tiles.get(plain, 1))
+            yield number, Span(outer.tile_offset * tile, outer.tiled_extent * tile)
+
+
+def place_temporaries(outermost: Op) -> Origins:
+    """Place each tile-sized tensor of a nest in the tensor that it stands for, going by the ops that use it."""
+    origins: Origins = {}
+
+    def place(root: Value, number: int, axis: Axis, offset: Index, extent: Index) -> None:
+        origin = offset - axis.tile_offset + seen.get((root, number), Span(0, 0)).offset
+        loops = [loop for atom in index.variables(origin) if isinstance(atom, Value) and (loop := loop_of(atom))]
+        # A buffer that each iteration fills anew may be made outside the loop.
+        inside = users.get(root, []) if root.made_by(BUFFER) else [root.op] * bool(root.op)
+        is_in_scope = inside and all(op and loop.encloses(op) for loop in loops for op in inside)
+        if is_in_scope and _movers(offset) > _movers(axis.tile_offset):
+            origins[root, number] = Span(origin, extent)
+
+    nest = [user for user in outermost.walk() if user.name in (*INSERTS, *COMPUTE_OPS)]
+    users: dict[Value, list[Op | None]] = {}
+    for op in compute_ops(outermost):
+        for access in accesses_of(op, {}):
+            users.setdefault(access.root, []).append(op)
+    for _ in range(_PLACING_ROUNDS):
+        before = dict(origins)
+        for user in reversed(nest):
+            seen = dict(origins)
+            if user.name in INSERTS:
+                _, root, axes, kept = _view(user.operand("source"), origins)
+                _, _, outer, outer_kept = _view(user.operand("dest"), origins)
+                for number, dimension in zip(kept, slice_dimensions(user)):
+                    target, offset = outer[outer_kept[dimension]], expression(user.mixed("offsets")[dimension])
+                    if expression(user.mixed("strides")[dimension]) == 1:
+                        place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)
+            elif user.name in COMPUTE_OPS:
+                accesses = accesses_of(user, origins)
+                space = loop_axes(user, accesses)
+                for number, (offset, extent) in _places_by_source(user, accesses):
+                    place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
+                offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}
+                for access in accesses:
+                    for number, subscript in access.subscripts.items():
+                        if is_linear(subscript):
+                            offset = index.substitute(subscript - index.constant_of(subscript), offsets)
+                            extent = image(subscript, [axis.tiled_extent for axis in space]).end
+                            place(access.root, number, access.axes[number], offset, extent)
+        if origins == before:
+            break
+    return origins

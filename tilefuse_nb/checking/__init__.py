@@ -1,0 +1,1 @@
+"""Two programs to a verdict. Start with comparison.py."""

@@ -1,0 +1,102 @@
+"""Two versions of a function, and their runs on one set of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+
+from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
+from tilefuse_nb.checking.externals import stand_in
+from tilefuse_nb.interpreter.budget import Budget, Extent, extents_of
+from tilefuse_nb.interpreter.data import Array, Data
+from tilefuse_nb.interpreter.kernel import execute
+from tilefuse_nb.interpreter.machine import Fault, Machine, Needs
+from tilefuse_nb.ir.nodes import Op
+
+FIRST, SECOND = 0, 1
+
+
+class Precision(Enum):
+    WIDE = "every float in f64"
+    DECLARED = "as `run` does"
+    HURRIED = "the declared types, but a large sum of 16-bit products is rounded only once"
+
+
+class Pair:
+    def __init__(self, before: Op, after: Op, memory: int, work: int, tick: Callable[[], None] = lambda: None) -> None:
+        self.functions, self._limits, self._tick = (before, after), (memory, work), tick
+        self._budgets = Budget(before), Budget(after)
+        self.inlined = self._budgets[FIRST].function, self._budgets[SECOND].function
+        self.contrast = Contrast(*map(Arithmetic, self.inlined))
+        self._needs: dict[tuple[object, ...], Needs] = {}
+        self._overrun = 1.0  # of the work that runs took over their counts, as when lanes split into many groups
+
+    def _blank(self, precision: Precision) -> Machine:
+        machine = Machine(*self._limits, precision is Precision.WIDE, self._tick)
+        machine.external, machine.is_hurried = stand_in, precision is Precision.HURRIED
+        return machine
+
+    @property
+    def screening(self) -> Precision:
+        """For a first look at the declared types."""
+        return Precision.HURRIED if self.contrast.sums_alike else Precision.DECLARED
+
+    def needs(self, extents: Sequence[Extent], *precisions: Precision) -> Needs:
+        """The most that a run of either program takes, so that a limit that does for one does for both."""
+        precisions = precisions or (Precision.WIDE, *[self.screening] * self.contrast.differs)
+        if (key := (precisions, *extents)) not in self._needs:
+            every = (budget.needs(self._blank(each), extents) for budget in self._budgets for each in precisions)
+            self._needs[key] = Needs(*map(max, zip(*every)))
+        return self._needs[key]
+
+    def likely_work(self, extents: Sequence[Extent]) -> float:
+        """Going by the runs so far."""
+        return self.needs(extents).work * self._overrun
+
+    def note_run(self, extents: Sequence[Extent], work: float) -> None:
+        self._overrun = max(self._overrun, work / max(self.needs(extents).work, 1))
+
+    def fits(self, extents: Sequence[Extent]) -> bool:
+        return self._blank(Precision.WIDE).fits(self.needs(extents))
+
+    def machine(self, extents: Sequence[Extent], precision: Precision = Precision.WIDE) -> Machine:
+        """Raises `CannotRun` if the run would pass a limit."""
+        needs = self.needs(extents) if precision is Precision.WIDE else self.needs(extents, Precision.WIDE, precision)
+        return self._blank(precision).admit(needs)
+
+
+class Trial:
+    """One set of inputs. Each run is made when it is first asked for."""
+
+    def __init__(self, pair: Pair, kind: str, arguments: list[Array], is_edge: bool = False) -> None:
+        self.pair, self.kind, self.arguments = pair, kind, arguments
+        self.is_edge = is_edge  # chosen for its values, on which the first program need not have a meaning
+        self.is_needed = not is_edge  # so that there is no verdict if it cannot be run
+        self.extents = extents_of(pair.functions[FIRST], arguments)
+        self._runs: dict[tuple[int, Precision], list[Data] | Fault] = {}
+
+    def machine(self, precision: Precision = Precision.WIDE) -> Machine:
+        return self.pair.machine(self.extents, precision)
+
+    def outcome(self, program: int, precision: Precision = Precision.WIDE) -> list[Data] | Fault:
+        if precision is Precision.HURRIED and not self.pair.contrast.has_short_sums:
+            precision = Precision.DECLARED
+        program = FIRST if self.pair.functions[FIRST] is self.pair.functions[SECOND] else program
+        if (program, precision) not in self._runs:
+            try:
+                machine = self.machine(precision)
+                self._runs[program, precision] = execute(machine, self.pair.functions[program], self.arguments)
+                self.pair.note_run(self.extents, machine.spent)
+            except Fault as fault:
+                self._runs[program, precision] = fault.with_traceback(None)
+        return self._runs[program, precision]
+
+    def results(self, program: int, precision: Precision = Precision.WIDE) -> list[Data]:
+        if isinstance(outcome := self.outcome(program, precision), Fault):
+            raise outcome
+        return outcome
+
+    @property
+    def fault(self) -> Fault | None:
+        """Why the first program has no results."""
+        return outcome if isinstance(outcome := self.outcome(FIRST), Fault) else None

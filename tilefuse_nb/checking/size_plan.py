@@ -1,0 +1,145 @@
+"""The sizes and index arguments that a check tries. They come from the numbers that the programs hold."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from tilefuse_nb.analysis.indices import Size
+from tilefuse_nb.analysis.loop_levels import compute_ops, loops_around
+from tilefuse_nb.analysis.size_constraints import Choice, SizeChooser
+from tilefuse_nb.checking.landmarks import Landmarks
+from tilefuse_nb.interpreter.budget import Extent
+from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.nodes import Op
+
+Extents = tuple[Extent, ...]
+_PRIMES = (7, 11, 5, 13, 3, 17, 19, 23)
+_SMALL_INDICES = (3, 1, 2, 5, 0)
+_COMFORTABLE = 2**18  # the product of all sizes, past which only one of them is made large at a time
+_LONG = 4099  # a sum of this many terms outgrows 16 bits
+_FARTHEST = 2**16
+_SIDES = ((1, -1), (1, 0), (1, 1), (2, 0), (2, 1))  # a multiple of a landmark, and a step from there
+
+
+class SizePlan:
+    """Every start is moved until the first function's ops agree on their shapes, and then given as `Extents`."""
+
+    def __init__(self, before: Op, after: Op, addresses: Collection[int]) -> None:
+        self._arguments = before.body.arguments
+        self._chooser = SizeChooser(before)
+        self._chooser.agree_with_tiles(op for op in compute_ops(before) if loops_around(op))
+        scalars = (argument for number, argument in enumerate(self._arguments) if number in addresses)
+        self._scalars = [
+            each for each in scalars if each.type.is_integer and each.type.bits > 1 and each.type.text != "index"
+        ]
+        self._sizes: list[Atom] = [unknown for unknown in self._chooser.free if isinstance(unknown, Size)]
+        self._indices: list[Atom] = [unknown for unknown in self._chooser.free if unknown not in self._sizes]
+        self._indices += self._scalars
+        self.is_open = bool(self._chooser.unknowns or self._scalars)
+        self._numbers = Landmarks(before, after).numbers if self.is_open else []
+        self._minds_signs = self.is_open and Landmarks(before).minds_signs
+        self._primes: Choice = dict(zip(self._sizes, itertools.cycle(_PRIMES)))
+        self._base: Choice = {**self._primes, **dict.fromkeys(self._indices, _SMALL_INDICES[0])}
+        self._starts: dict[Extents, Choice] = {}
+
+    def build_on(self, extents: Extents) -> None:
+        """These work, so the later ones vary them."""
+        self._base = self._starts.get(extents, self._base)
+
+    def _fitted(self, starts: Iterable[Choice]) -> Iterator[Extents]:
+        for start in starts:
+            start = {**self._base, **start}
+            if (choice := self._chooser.fitted(start)) is not None:
+                extents = self._extents_of({**start, **choice})
+                self._starts.setdefault(extents, start)
+                yield extents
+
+    def _extents_of(self, choice: Choice) -> Extents:
+        return tuple(
+            choice[argument]
+            if argument in choice
+            else tuple(
+                choice[Size(argument, n)] if size is None else size for n, size in enumerate(argument.type.shape)
+            )
+            for argument in self._arguments
+        )
+
+    def named(self, sizes: Mapping[str, int]) -> Extents:
+        """Under names such as `dim(%a, 0)` and `%n`."""
+        return self._extents_of({**self._base, **{unknown: sizes[str(unknown)] for unknown in self._chooser.unknowns}})
+
+    def _with_small_indices(self, starts: Sequence[Choice]) -> Iterator[Choice]:
+        rounds = max(len(starts), 2 * len(_SMALL_INDICES) if self._indices else 0)
+        for number, start in zip(range(rounds), itertools.cycle(starts)):
+            places = (number + offset * (number % 2) for offset in range(len(self._indices)))
+            yield {**start, **{index: _SMALL_INDICES[at % 5] for index, at in zip(self._indices, places)}}
+
+    def small(self, wanted: Sequence[int]) -> Iterator[Extents]:
+        """Distinct primes and all ones, or else the sizes that the user wants."""
+        starts = [dict.fromkeys(self._sizes, size) for size in wanted or (1, _PRIMES[0])]
+        found = list(self._fitted(self._with_small_indices([self._primes] * (not wanted) + starts)))
+        yield from found or [self._extents_of(dict.fromkeys([*self._chooser.unknowns, *self._scalars], _PRIMES[0]))]
+
+    def _sides(self) -> list[int]:
+        """Either side of each number, and of a second tile of that size."""
+        sides = {number * times + step for number in self._numbers for times, step in _SIDES}
+        return sorted({1, 2, 3, 8} | sides)
+
+    def indices(self) -> Iterator[Extents]:
+        """Each index argument in turn."""
+        values = [0, *self._sides()]
+        values += [-value for value in values if value] * self._minds_signs
+        yield from self._fitted({index: value} for index in self._indices for value in values)
+
+    def around_landmarks(self, is_cheap: Callable[[Extents], bool]) -> Iterator[Extents]:
+        """Each dimension at each size beside a landmark. They share trials, where that keeps the tensors small."""
+        tile, largest = math.lcm(*self._numbers[:8]), self._largest_comfortable()
+        is_small = (2 * tile) ** len(self._sizes) <= _COMFORTABLE
+        if not (is_small and all(map(is_cheap, self._fitted([dict.fromkeys(self._sizes, 2 * tile)])))):
+            tile = largest
+        together = [largest + 1, tile]
+        if self._base.items() & self._primes.items() != self._primes.items():  # something ties the sizes together
+            together += [size for size in self._sides() if size ** len(self._sizes) <= 64 * _COMFORTABLE]
+        yield from self._fitted(dict.fromkeys(self._sizes, size) for size in together)
+        yield from self._fitted([{size: tile * times for size, times in zip(self._sizes, itertools.cycle((2, 1, 3)))}])
+        yield from self._fitted(self._packed())
+        yield from self._fitted([*({size: 0} for size in self._sizes), dict.fromkeys(self._sizes, 0)])
+
+    def _packed(self) -> Iterator[Choice]:
+        pending = {size: self._sides() for size in self._sizes}
+        for turn in itertools.count():
+            waiting = [size for size in self._sizes if pending[size]]
+            if not waiting:
+                return
+            start = dict(self._primes)
+            for size in waiting[turn % len(waiting) :] + waiting[: turn % len(waiting)]:
+                others = [value for other, value in start.items() if other != size]
+                room = _COMFORTABLE // math.prod(others)
+                fitting = (value for value in pending[size] if value <= room and value not in others)
+                is_first = size == waiting[turn % len(waiting)]
+                if value := pending[size][0] if is_first else next(fitting, 0):
+                    pending[size].remove(value)
+                    start[size] = value
+            yield start
+
+    def far(self, is_cheap: Callable[[Extents], bool], is_long: bool = False) -> Iterator[Extents]:
+        """Each in turn past the product of the numbers, as a grid of tiles is. Or long enough for a sum to overflow."""
+        for unknown in self._sizes if is_long else self._sizes + self._indices:
+            reach = _LONG if is_long else min(math.prod(self._numbers[-16:]) * max([2, *self._numbers]), _FARTHEST) + 3
+            while reach > max(_PRIMES):
+                if extents := next(filter(is_cheap, self._fitted([{unknown: reach}])), None):
+                    yield extents
+                    break
+                reach = reach // 2 | 1
+
+    def _largest_comfortable(self) -> int:
+        fitting = (number for number in self._numbers if (number + 8) ** max(len(self._sizes), 2) <= _COMFORTABLE)
+        return max(fitting, default=4)
+
+    def typical(self) -> Iterator[Extents]:
+        """Past the tiles and with a remainder, so that unusual values meet every part of a schedule."""
+        tile = self._largest_comfortable()
+        sizes = {size: tile + prime + ((tile + prime) % tile == 0) for size, prime in self._primes.items()}
+        yield from self._fitted([sizes | dict.fromkeys(self._indices, tile + 1), sizes, dict.fromkeys(sizes, tile + 1)])

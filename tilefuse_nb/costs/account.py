@@ -1,0 +1,240 @@
+"""What a schedule costs, counted from the trace. docs/pictures.md defines each figure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.launch import kernel_around
+from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, compute_ops
+from tilefuse_nb.analysis.open_sizes import settle
+from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.costs.census import Census
+from tilefuse_nb.costs.dataflow import advancing_loops
+from tilefuse_nb.costs.threads import count_threads, is_mapped
+from tilefuse_nb.costs.trace import Traces
+from tilefuse_nb.costs.traffic import LevelCost, kernel_cost, level_costs
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.types import INDEX
+
+_SOFTMAX = 5  # max, subtract, exp, add, divide
+_FREE = ("constant", "ext", "trunc", "bitcast", "index_cast", "sitofp", "uitofp", "fpto")
+_UNCOUNTED = ("tensor.concat", "tensor.generate", "tensor.splat", "tensor.extract", "tensor.insert")
+
+
+@dataclass(frozen=True)
+class OpCost:
+    name: str  # of its result
+    op: str
+    computed: int  # points of its loops that run
+    distinct: int  # those that have not run before
+    arithmetic: int
+    recomputation: int
+    threads: int
+    idle_threads: int
+
+
+@dataclass(frozen=True, repr=False)
+class Cost:
+    arithmetic: int
+    recomputation: int
+    bytes_moved: int
+    working_set: int
+    intensity: float
+    threads: int
+    idle_threads: int
+    outer_bytes_moved: int
+    outer_working_set: int
+    kernels: tuple[LevelCost, ...]
+    levels: tuple[LevelCost, ...]
+    ops: tuple[OpCost, ...]
+    sizes: dict[str, int]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"arithmetic     {self.arithmetic:,} operations",
+            f"recomputation  {self.recomputation:,} operations",
+            f"bytes moved    {self.bytes_moved:,}",
+            f"working set    {self.working_set:,} bytes",
+            f"intensity      {self.intensity:.3g} operations per byte",
+            f"idle threads   {self.idle_threads:,} of {self.threads:,}",
+        ]
+        sizes = (f"with {name} = {size}" for name, size in self.sizes.items())
+        return "\n".join([*lines, *self._level_lines(), *sizes, *self.notes])
+
+    def _level_lines(self) -> list[str]:
+        lines = ["if fast memory held one whole iteration of"] * any(level.depth for level in self.levels)
+        for level in self.levels:
+            figures = f"{level.bytes_moved:,} bytes moved, working set {level.working_set:,}"
+            lines.append(f"{'  ' * (level.depth + 1)}{level.name}: {figures}")
+        return lines
+
+
+class Account(NamedTuple):
+    """A cost, and the IR that each of its rows is about."""
+
+    cost: Cost
+    levels: Mapping[Op, LevelCost]  # by first loop, or by untiled op
+    ops: Mapping[Op, OpCost]
+
+
+def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = None) -> Account:
+    chosen, every = settle(function, sizes)
+    traces, notes = traces or Traces(every), list[str]()
+    levels: list[tuple[Op, LevelCost]] = []
+    ops: list[tuple[Op, OpCost]] = []
+    kernels: list[LevelCost] = []
+    for called in _with_callees(function, ()):
+        censuses = [_census(traces, op) for op in compute_ops(called)]
+        levels += (own := dict(level_costs(censuses))).items()
+        kernels += (kernel_cost(own[first], inside) for first, inside in _by_kernel(censuses).items())
+        ops += op_costs(censuses, traces)
+        notes += _left_out(called, censuses)
+        chosen |= {name: size for census in censuses for name, size in census.trace.sizes.items() if name not in every}
+    outermost = [level for _, level in levels if not level.depth]
+    arithmetic, moved = sum(op.arithmetic for _, op in ops), sum(level.bytes_moved for level in kernels)
+    idle, threads = max(((op.idle_threads, op.threads) for _, op in ops), default=(0, 1))
+    cost = Cost(
+        arithmetic=arithmetic,
+        recomputation=sum(op.recomputation for _, op in ops),
+        bytes_moved=moved,
+        working_set=max((level.working_set for level in kernels), default=0),
+        intensity=arithmetic / moved if moved else 0.0,
+        threads=threads,
+        idle_threads=idle,
+        outer_bytes_moved=sum(level.bytes_moved for level in outermost),
+        outer_working_set=max((level.working_set for level in outermost), default=0),
+        kernels=tuple(kernels),
+        levels=tuple(level for _, level in levels),
+        ops=tuple(op for _, op in ops),
+        sizes=chosen,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+    return Account(cost, dict(levels), dict(ops))
+
+
+def _census(traces: Traces, op: Op) -> Census:
+    try:
+        return Census(traces[op])
+    except Error as error:
+        raise Error(f"cannot count {op}: {error.message}", op.location, error.hint) from None
+
+
+def _by_kernel(censuses: Sequence[Census]) -> dict[Op, list[Census]]:
+    """By outermost loop, or by untiled op."""
+    kernels: dict[Op, list[Census]] = {}
+    for census in censuses:
+        kernels.setdefault(next(iter(census.trace.loops), census.trace.op), []).append(census)
+    return kernels
+
+
+def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
+    yield function
+    for call in function.walk():
+        if call.name == "func.call" and (called := callee(call)).regions and _computes(called):
+            is_dynamic = any(None in operand.type.shape or operand.type == INDEX for operand in call.operands)
+            if call.parent_op is not function or called in (*callers, function) or is_dynamic:
+                message = f"cannot count the call of {called}: it is in a loop or branch, recursive, or passes on sizes"
+                raise Error(
+                    message, call.location, "Count that function on its own, with `tfn.cost(program, function=…)`."
+                )
+            yield from _with_callees(called, (*callers, function))
+
+
+def _computes(function: Op) -> bool:
+    return any(op.name in COMPUTE_OPS or op.name == "func.call" for op in function.walk())
+
+
+def uncounted_ops(root: Op) -> Iterator[Op]:
+    for op in root.walk():
+        on_tensors = (
+            op.name.startswith(("arith.", "math.")) and op.name != "arith.constant" and op.results[0].type.is_tensor
+        )
+        if op.name in _UNCOUNTED or on_tensors:
+            yield op
+
+
+def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
+    yield from (f"{op.name} is not counted." for op in uncounted_ops(function))
+    for census in censuses:
+        for name in census.trace.from_data:
+            yield f"{name} comes from data, and is counted as {census.trace.sizes[name]} in every iteration."
+        if census.trace.guarded_by_data:
+            yield f"{census.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
+
+
+# Arithmetic and threads
+
+
+def operations_per_point(op: Op) -> int:
+    """Conversions and index arithmetic are free."""
+    if op.name not in STRUCTURED_OPS:
+        return _SOFTMAX * (op.name == "linalg.softmax")
+    return sum(
+        inner.name.startswith(("arith.", "math.", "complex."))
+        and not inner.name.removeprefix("arith.").startswith(_FREE)
+        and INDEX not in (value.type for value in inner.operands)
+        for outer in structure_of(op).body
+        for inner in outer.walk()
+    )
+
+
+def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
+    kernel = cache(kernel_around)
+    copies: dict[Hashable, list[Census]] = {}
+    for census in censuses:
+        op, computed = census.trace.op, census.points()
+        distinct = math.prod(int(census.length(axis, 0).item()) for axis in census.trace.axes)
+        distinct *= math.prod(census.trips[number] for number in advancing_loops(census.trace, traces))
+        earlier = copies.setdefault((op.name, op.location and op.location.offset, census.trace.iterators), [])
+        distinct = max(min(distinct, computed) - _done_before(census, earlier), 0)
+        earlier.append(census)
+        each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
+        threads = count_threads(census, kernel(tuple(census.trace.loops)) if is_mapped(census) else [])
+        yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
+
+
+def _done_before(census: Census, earlier: Sequence[Census]) -> int:
+    """The points that another copy of the op has computed: fusion copies a producer for each of its uses."""
+    copies = [other for other in earlier[-8:] if is_copy(census, other)]
+    if not copies or not (own := _solid_box(census)):
+        return 0
+    boxes = [box for other in copies if (box := _solid_box(other))]
+    return _volume_of_union([[(max(a, c), min(b, d)) for (a, b), (c, d) in zip(own, box)] for box in boxes])
+
+
+def is_copy(one: Census, other: Census) -> bool:
+    """Copies that unrolling left side by side, each with temporaries of its own, do different work."""
+    first, second = one.trace.op, other.trace.op
+    if not first.location or (first.name, first.location) != (second.name, second.location):
+        return False
+    extents, reads = [], []
+    for census in (one, other):
+        extents.append([int(census.values(axis.extent).max()) for axis in census.trace.axes])
+        reads.append([access.root for access in census.trace.accesses if access.role == "reads"])
+    is_elsewhere = one.trace.loops[-1:] != other.trace.loops[-1:] and one.trace.loops[:1] != other.trace.loops[:1]
+    return extents[0] == extents[1] and (reads[0] == reads[1] or is_elsewhere)
+
+
+def _solid_box(census: Census) -> list[tuple[int, int]] | None:
+    box = [(int(low.item()), int(high.item())) for low, high in (census.bounds(axis, 0) for axis in census.trace.axes)]
+    lengths = [census.length(axis, 0).item() for axis in census.trace.axes]
+    return box if lengths == [high - low for low, high in box] else None
+
+
+def _volume_of_union(boxes: Sequence[Sequence[tuple[int, int]]]) -> int:
+    if not boxes or not boxes[0]:
+        return min(len(boxes), 1)
+    edges = sorted({edge for box in boxes for edge in box[0]})
+    return sum(
+        (high - low) * _volume_of_union([box[1:] for box in boxes if box[0][0] <= low and high <= box[0][1]])
+        for low, high in pairwise(edges)
+    )

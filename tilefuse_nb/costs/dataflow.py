@@ -1,0 +1,95 @@
+"""Which compute op makes what another reads, looking through slices, reshapes and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tilefuse_nb.analysis.indices import destination_of
+from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, loops_around
+from tilefuse_nb.analysis.operand_boxes import Access
+from tilefuse_nb.costs.trace import Trace, Traces
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
+from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.nodes import Op, Value
+
+
+def makers(tensor: Value) -> list[Op]:
+    """The compute ops that last wrote elements of a tensor."""
+    return list(dict.fromkeys(value.op for value in _lineage(tensor) if value.op and value.op.name in COMPUTE_OPS))
+
+
+def _lineage(tensor: Value) -> list[Value]:
+    """The tensor, and all that its elements were moved from."""
+    values, seen = [tensor], {tensor}
+    for value in values:
+        if not (value.op and value.op.name in COMPUTE_OPS):
+            values += (new := [source for source in _sources(value) if source.type.is_tensor and source not in seen])
+            seen.update(new)
+    return values
+
+
+def input_of(access: Access) -> Value | None:
+    """The operand whose elements an access reads, if it reads any."""
+    return {"reads": access.value, "updates": destination_of(access.value)}.get(access.role)
+
+
+def producers_of(trace: Trace) -> list[Op]:
+    inputs = (value for access in trace.accesses if (value := input_of(access)))
+    return [
+        maker for maker in dict.fromkeys(maker for value in inputs for maker in makers(value)) if maker is not trace.op
+    ]
+
+
+def advancing_loops(trace: Trace, traces: Traces) -> list[int]:
+    """The induction variables that leave the op's tile where it is, yet give it new inputs, as steps in time do.
+
+    Their iterations are not recomputation.
+    """
+    moving = trace.inputs_of(*(axis.offset for axis in trace.axes))
+    still = {loop.variable: number for number, loop in enumerate(trace.ranges) if loop.variable not in moving}
+    upstream, changing = [trace.op] * bool(still), set[Atom]()
+    for op in upstream:
+        with suppress(Error):  # a producer that cannot be traced is reported on its own
+            changing.update(_feeding_variables(traces[op]))
+            upstream += [new for new in producers_of(traces[op]) if new not in upstream and shared_loops(new, trace.op)]
+    return [number for variable, number in still.items() if variable in changing]
+
+
+def _feeding_variables(trace: Trace) -> Iterator[Atom]:
+    """Those that move a slice that the op reads, that carry such a tensor along, or that its scalars come from."""
+    for access in trace.accesses:
+        if value := input_of(access):
+            if access.role == "reads":
+                yield from trace.inputs_of(*(axis.offset for axis in access.axes))
+            loops = (loop_of(source) for source in _lineage(value))
+            yield from (loop.body.arguments[0] for loop in loops if loop and loop.name == "scf.for")
+    scalars = [value for value in trace.op.needs() if not value.type.is_tensor]
+    for value in scalars:
+        scalars += [
+            operand
+            for operand in (value.op.operands if value.op else ())
+            if operand not in scalars and not operand.type.is_tensor
+        ]
+        yield value
+
+
+def _sources(value: Value) -> Iterator[Value]:
+    if not (op := value.op):
+        if (loop := loop_of(value)) and value in carried(loop):
+            yield loop.values("inits")[carried(loop).index(value)]
+        elif (outer := value.block.parent) and len(outer.operands) == len(value.block.arguments):
+            yield outer.operands[value.number]
+    elif op.name == "scf.forall":
+        yield from (insert.operand("source") for insert in parallel_inserts(op, carried(op)[value.number]))
+    elif op.regions and op.name != "tensor.generate":
+        yield from (region.yielded[value.number] for region in op.regions)
+    elif op.values("dest") and op.values("source") and (loops_around(op) or "offsets" not in op.groups):
+        yield op.operand("source")  # tile by tile, a loop overwrites all of its destination
+    else:
+        yield from op.operands
+
+
+def shared_loops(one: Op, other: Op) -> list[Op]:
+    return [loop for loop, same in zip(loops_around(one), loops_around(other)) if loop is same]

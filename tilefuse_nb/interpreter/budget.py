@@ -1,0 +1,171 @@
+"""What a run will take, from the shapes and trip counts in the text, so that it can be refused before it starts.
+
+The count follows the interpreter: a value is computed once for each iteration of the loops that it varies with. A loop
+variable stands at the middle of its range. What only the run can tell, such as a bound that is read from a tensor,
+counts as 1 here, and the machine counts it as it goes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+
+from tilefuse_nb.analysis.functions import inlined
+from tilefuse_nb.analysis.indices import Size, domain_of, ranges_of, shape_of
+from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import Array, Sizes, dtype_of
+from tilefuse_nb.interpreter.loops import goes_step_by_step
+from tilefuse_nb.interpreter.machine import STEP_COST, Machine, Needs, last_uses
+from tilefuse_nb.interpreter.reducing import MATMUL_SPEED, goes_in_order
+from tilefuse_nb.interpreter.scalars import cost_of
+from tilefuse_nb.interpreter.structured import plan_of, product_summed_by
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import dims_in
+from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.kinds import TERMINATORS
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.types import INDEX
+
+Extent = Sizes | int  # an argument's shape, or its value if it is an `index`
+_Loops = frozenset[Hashable]  # induction variables, and the loops of a linalg op by their numbers
+_COMPUTED = ("arith.", "math.", "linalg.softmax")
+_COPIED = ("tensor.pad", "tensor.concat", "tensor.generate", "linalg.pack", "linalg.unpack")
+_MOST = 10**300
+
+
+def extents_of(function: Op, arguments: Sequence[Array]) -> list[Extent]:
+    pairs = zip(function.body.arguments, arguments)
+    return [int(array) if parameter.type == INDEX else array.shape for parameter, array in pairs]
+
+
+class Budget:
+    """Of one function, for any sizes."""
+
+    def __init__(self, function: Op) -> None:
+        self.function = inlined(function)
+        self.shape_of, self.domain_of, self.ranges_of = cache(shape_of), cache(domain_of), cache(ranges_of)
+        self.plan_of, self.last_uses, self.is_stepped = cache(plan_of), cache(last_uses), cache(goes_step_by_step)
+
+    def needs(self, machine: Machine, extents: Sequence[Extent]) -> Needs:
+        count, body = _Count(self, machine), self.function.body
+        for parameter, extent in zip(body.arguments, extents):
+            if isinstance(extent, int):
+                count.values[parameter] = extent
+            else:
+                count.values |= {Size(parameter, axis): size for axis, size in enumerate(extent)}
+        try:
+            needs = count.of_block(body)
+        except RecursionError:
+            return Needs(0, 0)  # the run will say that the calls go too deep
+        memory = max([sum(map(count.bytes_in, body.arguments)) + needs.memory, *map(count.bytes_in, body.yielded)])
+        return Needs(min(needs.work + sum(map(count.elements_in, body.yielded)), _MOST), min(memory, _MOST))
+
+
+class _Count:
+    def __init__(self, budget: Budget, machine: Machine) -> None:
+        self.budget, self.machine = budget, machine
+        self.values: dict[Atom, int] = {}
+        self.trips: dict[Hashable, int] = {}  # of the loops that run as lanes
+        self.varies: dict[Value, _Loops] = {}
+        self.callees: dict[Op, Needs] = {}
+
+    def of_block(self, block: Block) -> Needs:
+        work = peak = in_use = 0
+        held, dying = dict[Value, int](), self.budget.last_uses(block)
+        for op in (op for op in block if op.name not in TERMINATORS):
+            loops = self._loops_of(op.needs())
+            needs = self._of_op(op, loops)
+            self.varies |= dict.fromkeys(op.results, loops)
+            work += STEP_COST + needs.work
+            for result in op.results if self._makes_tensors(op) else ():
+                held[result] = self.bytes_in(result)
+                in_use += held[result]
+            peak = max(peak, in_use + needs.memory)
+            in_use -= sum(held.pop(value, 0) for value in dying.get(op, ()))
+        return Needs(work, peak)
+
+    def _makes_tensors(self, op: Op) -> bool:
+        """And not views of older ones, as a fill or a copy does."""
+        if op.name in STRUCTURED_OPS:
+            body = self.budget.plan_of(op).structure.body
+            return body.first is not body.last
+        return op.name.startswith(_COMPUTED) and bool(op.operands)
+
+    def _of_op(self, op: Op, loops: _Loops) -> Needs:
+        if op.name == "func.call" and (function := callee(op)).regions:  # too many to write out, or recursive
+            if function not in self.callees:
+                self.callees[function] = Needs(0, 0)
+                self.callees[function] = self.of_block(function.body)
+            return self.callees[function]
+        if op.name.startswith("arith.index_cast") and op.operands[0] in self.values:  # a count that comes as an i32
+            self.values[op.result] = self.values[op.operands[0]]
+        if op.name in LOOPS:
+            return self._of_loop(op)
+        if op.name == "scf.if":
+            return min(map(self.of_block, op.regions)) if len(op.regions) == 2 else Needs(0, 0)
+        if op.name in STRUCTURED_OPS:
+            return Needs(self._of_structured(op), 0)
+        if op.name.startswith(_COMPUTED + _COPIED) and op.operands:
+            return Needs(self._lanes(loops) * self.elements_in(op.results[0]) * cost_of(op), 0)
+        return Needs(0, 0)
+
+    def _of_loop(self, loop: Op) -> Needs:
+        steps = 1
+        for variable, *bounds in self.budget.ranges_of(loop):
+            lower, upper, step = map(self._number, bounds)
+            trips = 1
+            if lower is not None and upper is not None and step is not None and step > 0:
+                trips = max(0, -((lower - upper) // step))
+                self.values[variable] = lower + (trips - 1) // 2 * step
+            if self.budget.is_stepped(loop) or not trips:
+                steps *= trips
+            else:
+                self.trips[variable], self.varies[variable] = trips, frozenset([variable])
+        body = self.of_block(loop.body) if steps else Needs(0, 0)
+        return Needs((body.work + STEP_COST) * steps + sum(map(self.elements_in, loop.results)), body.memory)
+
+    def _of_structured(self, op: Op) -> int:
+        structure, lanes, reductions = self.budget.plan_of(op)
+        domain = list(map(self._size, self.budget.domain_of(op)))
+        self.trips |= {loop: size if loop in lanes else 1 for loop, size in enumerate(domain)}
+        for argument, operand, map_ in zip(structure.body.arguments, op.operands, structure.maps):
+            self.varies[argument] = self._loops_of([operand]).union(dims_in(*map_.results))
+        products = {product_summed_by(reduction) for reduction in reductions.values()}
+        work = STEP_COST
+        for inner in (inner for inner in structure.body if inner.name not in TERMINATORS):
+            own = [inner.attributes["dim"]] if inner.name == "linalg.index" else []
+            self.varies |= dict.fromkeys(inner.results, loops := self._loops_of(inner.needs()).union(own))
+            if inner in products:
+                points, operands = self._lanes(loops), sum(self._lanes(self._loops_of([v])) for v in inner.operands)
+                in_order = goes_in_order(self.machine, inner.result.type, points, operands)
+                work += operands + (points if in_order else points // MATMUL_SPEED)
+            elif not any(operand.op in products for operand in inner.operands if operand.op):
+                work += STEP_COST + self._lanes(loops) * cost_of(inner)
+        return work * math.prod(size for loop, size in enumerate(domain) if loop not in lanes or not size)
+
+    def _loops_of(self, values: Iterable[Value]) -> _Loops:
+        return frozenset[Hashable]().union(*(self.varies.get(value, ()) for value in values))
+
+    def _lanes(self, loops: _Loops) -> int:
+        return math.prod(self.trips[loop] for loop in loops)
+
+    def bytes_in(self, value: Value) -> int:
+        is_tensor = value.type.is_tensor and value.type.is_ranked
+        return self.elements_in(value) * dtype_of(value.type, self.machine.wide).itemsize if is_tensor else 0
+
+    def elements_in(self, value: Value) -> int:
+        return math.prod(map(self._size, self.budget.shape_of(value))) if value.type.is_ranked else 1
+
+    def _size(self, size: Index) -> int:
+        return 1 if (number := self._number(size)) is None else max(0, number)
+
+    def _number(self, expression: Index) -> int | None:
+        try:
+            number = expression if isinstance(expression, int) else index.substitute(expression, self.values)
+        except Error:  # a divisor of 0
+            return None
+        return number if isinstance(number, int) else None

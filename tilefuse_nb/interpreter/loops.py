@@ -1,0 +1,359 @@
+"""scf.forall, scf.for, scf.if and calls.
+
+A forall always runs as lanes. An scf.for runs step by step, unless one of two things makes its order
+irrelevant: its iterations each update a tile of their own, or they all add into one tile.
+
+Nothing here asks the transforms' prover, since a check is there to find its mistakes too. Two slices are the same
+if they are spelt alike, and all else is judged from the slices that a run really takes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.barriers import ONCE_PER_BLOCK
+from tilefuse_nb.analysis.indices import spelt_alike
+from tilefuse_nb.analysis.reads import is_read
+from tilefuse_nb.analysis.reductions import depends_on, reduction_into
+from tilefuse_nb.analysis.tiles import band_writing
+from tilefuse_nb.interpreter.barriers import Meetings
+from tilefuse_nb.interpreter.data import CannotRun, Data, Sizes, either, over_tensor
+from tilefuse_nb.interpreter.lanes import Lane, first_where, uniform
+from tilefuse_nb.interpreter.machine import STEP_COST, Fault, Machine, rule
+from tilefuse_nb.interpreter.races import Clash, Group, find_clash
+from tilefuse_nb.interpreter.scalars import wrapped
+from tilefuse_nb.interpreter.slices import Access, Pending, Place, access_of, write
+from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
+from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.types import INDEX
+
+_ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaining axes to what is inside it
+
+
+def loop_ranges(machine: Machine, loop: Op) -> list[range]:
+    bounds = [machine.integers(loop.mixed(group), loop) for group in BOUND_GROUPS]
+    if "unsignedCmp" in loop.attributes:
+        bounds = [tuple(bound % 2 ** loop.operands[0].type.bits for bound in group) for group in bounds]
+    if min(bounds[2], default=1) <= 0:
+        raise machine.fault("undefined", f"{loop} has a step that is not positive", loop)
+    return [range(*triple) for triple in zip(*bounds)]
+
+
+def _lanes(machine: Machine, loop: Op, is_summed: bool = False) -> list[Lane]:
+    variables = zip(induction_variables(loop), loop_ranges(machine, loop))
+    return [machine.counting(str(name), steps.start, steps.stop, steps.step, is_summed) for name, steps in variables]
+
+
+def _variables(machine: Machine, count: int) -> list[Data]:
+    return [Data(machine.lanes.variable(axis)) for axis in range(len(machine.lanes) - count, len(machine.lanes))]
+
+
+def _put_tiles(machine: Machine, start: Data, writes: Sequence[Access], rank: int) -> Data:
+    return write(machine, start, [(access.place, access.tile) for access in writes if access.tile], rank)
+
+
+def _elements_in(writes: Iterable[Access]) -> int:
+    return sum(access.tile.array.size for access in writes if access.tile)
+
+
+# scf.forall
+
+
+def _foreign_reads(shared: Value) -> list[Op]:
+    """The ops that may read what another iteration writes: all but the slices of an iteration's own tile."""
+    assert shared.block.parent
+    inserts, reads, names = parallel_inserts(shared.block.parent, shared), [], [shared]
+    seen = set[Value]()
+    for name in (name for name in names if name not in seen):
+        seen.add(name)
+        for user in name.users:
+            if user.name in ("scf.for", "scf.forall"):
+                passed = zip(user.values("inits"), carried(user), user.results)
+                names += [alias for init, *aliases in passed if init is name for alias in aliases]
+            elif user.name == "tensor.insert_slice" and user.operand("source") is not name:
+                names.append(user.result)
+            elif user.name == "scf.yield":
+                assert user.parent_op
+                aliases = [*user.parent_op.results, *(carried(user.parent_op) if user.parent_op.mixed("inits") else ())]
+                names += [alias for alias, value in zip(aliases, cycle(user.operands)) if value is name]
+            elif user.name == "tensor.extract_slice":
+                if not any(spelt_alike(user, insert) for insert in inserts) and is_read(user.result, lambda _: False):
+                    reads.append(user)
+            elif user.name not in ("tensor.dim", "tensor.parallel_insert_slice"):
+                reads.append(user)
+    return reads
+
+
+@rule("scf.forall")
+def _forall(machine: Machine, op: Op) -> list[Data]:
+    if ONCE_PER_BLOCK in op.attributes and machine.meetings and not machine.watched:
+        return machine.meetings[-1].result_of(op, lambda: _in_parallel(machine, op))
+    return _in_parallel(machine, op)
+
+
+def _in_parallel(machine: Machine, op: Op) -> list[Data]:
+    lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
+    shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
+    machine.check_room(sum(map(math.prod, shapes)))
+
+    def run_all() -> list[list[Group]]:
+        machine.meetings.append(Meetings(machine.lanes, len(lanes)))
+        try:
+            return machine.in_lanes(
+                lanes,
+                lambda: _run_iterations(machine, op, starts, shapes),
+                lambda touched: _elements_in(access for group in touched for access in group.writes),
+            )
+        finally:
+            machine.meetings.pop()
+
+    groups, writes = run_all(), []
+    for number, (shape, shared) in enumerate(zip(shapes, carried(op))):
+        own = [group[number] for group in groups]
+        while (clash := find_clash(machine, own, shape)) and _is_only_overwritten(machine, clash, groups, run_all):
+            own = [
+                group._replace(reads=[read for read in group.reads if read.op is not clash.access.op]) for group in own
+            ]
+        if clash:
+            does = "both write" if clash.access.tile else "race: one reads and the other writes"
+            who = "threads in" if op.title == BARRIER_REGION else "iterations of"
+            message = f"two {who} {op} {does} {shared}{list(clash.element)}"
+            raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
+        writes.append([access for group in own for access in group.writes])
+    # A tile may be a view of one tensor and go into another, so with several, none is overwritten.
+    starts = starts if len(starts) == 1 else [Data(start.array, start.undefined) for start in starts]
+    return [_put_tiles(machine, start, tiles, len(shape)) for start, tiles, shape in zip(starts, writes, shapes)]
+
+
+def _is_only_overwritten(
+    machine: Machine, clash: Clash, groups: list[list[Group]], run_all: Callable[[], list[list[Group]]]
+) -> bool:
+    """A slice that an inner loop fills tile by tile is not read, if those tiles leave no gap. Run again to see."""
+    op = clash.access.op
+    if op.name != "tensor.extract_slice" or is_read(op.result, lambda _: True):
+        return False
+    if op in machine.unreadable:  # a loop around this one is asking the same
+        return True
+    machine.unreadable.add(op)
+    try:
+        return _undefined_in(run_all()) == _undefined_in(groups)
+    finally:
+        machine.unreadable.remove(op)
+
+
+def _undefined_in(groups: list[list[Group]]) -> int:
+    """How many of the elements that the iterations wrote."""
+    writes = [(access, access.tile) for row in groups for group in row for access in group.writes if access.tile]
+    masks = (np.broadcast_to(tile.mask(), access.when.shape + access.place.sizes) for access, tile in writes)
+    return int(sum(map(np.count_nonzero, masks)))
+
+
+def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
+    """What the open lanes of a forall read and write in each shared tensor."""
+    when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
+    watched_outside = dict(machine.watched)
+    for shared, shape, seen in zip(carried(op), shapes, reads):
+        for reader in machine.fact(_foreign_reads, shared):
+            if reader.name in ("tensor.extract_slice", "tensor.extract"):
+                machine.watched[reader] = [*machine.watched.get(reader, ()), seen]
+            else:
+                seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
+    variables = _variables(machine, len(induction_variables(op)))
+    try:
+        machine.run_block(op.body, [*variables, *(Data(start.array, start.undefined) for start in starts)])
+    finally:
+        machine.watched = watched_outside
+    return [
+        Group(when, [access_of(machine, insert, shape) for insert in parallel_inserts(op, shared)], seen)
+        for shared, shape, seen in zip(carried(op), shapes, reads)
+    ]
+
+
+# scf.for
+
+
+@dataclass
+class _Tiling:
+    """Nested loops that read and write one tile in each trip. The outer ones move it, and the inner ones do not."""
+
+    moving: list[Op]
+    overlaps: bool = False  # found out by running
+
+
+def _tiling(loop: Op) -> _Tiling | None:
+    bands = [band for result in loop.results if (band := band_writing(result))]
+    if not bands or len(bands) < len(loop.results):
+        return None
+    loops = bands[0].loops
+    for band in bands:
+        if band.loops != loops or not all(
+            read.name == "tensor.extract_slice" and band.tensors[-1] in read.operands and spelt_alike(read, band.insert)
+            for read in band.reads
+        ):
+            return None
+    if any(
+        inner.name != "scf.for" or len(inner.results) != len(bands) or inner.operands[0].type != INDEX
+        for inner in loops
+    ):
+        return None
+    box = [value for band in bands for group in BOX_GROUPS for value in band.insert.values(group)]
+    moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
+    from_data = any(depends_on(value, carried(inner)) for value in box for inner in loops)
+    return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None
+
+
+def _accumulation(loop: Op) -> Op | None:
+    """The op, if all that the loop does to its one tensor is to let a reduction add into it, or into a fixed tile."""
+    if len(loop.results) != 1 or loop.operands[0].type != INDEX:
+        return None
+    start, (end,) = carried(loop)[0], loop.body.yielded
+    users = {user for user in start.users if user.name != "tensor.dim"}
+    if (insert := end.made_by("tensor.insert_slice")) and insert in users and len(users) == 2:
+        (read,), tiling = users - {insert}, _tiling(loop)
+        if not tiling or tiling.moving or sum(end.users.values()) > 1:
+            return None
+        start, end, users = read.result, insert.operand("source"), set(read.result.users)
+    op = end.made_by(*STRUCTURED_OPS)
+    if not op or op.parent is not loop.body or op.values("outs") != [start] or users != {op} or start.users[op] > 1:
+        return None
+    structure = structure_of(op)
+    is_plain = structure.output_maps[0].is_projected_permutation and sum(end.users.values()) == 1
+    return op if is_plain and reduction_into(structure, 0) else None
+
+
+def goes_step_by_step(loop: Op) -> bool:
+    """Whether that is certain before it runs."""
+    return loop.name == "scf.for" and not _tiling(loop) and not _accumulation(loop)
+
+
+@rule("scf.for")
+def _for(machine: Machine, op: Op) -> list[Any]:
+    values: list[Any] = [machine.take(init, op) for init in op.values("inits")]
+    tiling = machine.fact(_tiling, op)
+    if tiling and values and isinstance(values[0], Pending):  # an inner loop of a tiling that has begun
+        return _side_by_side(machine, op, values) if op in tiling.moving else _in_order(machine, op, values)
+    if tiling and not tiling.overlaps and len(machine.lanes) + len(tiling.moving) <= _ROOM_FOR_LANES:
+        ranks = [result.type.rank for result in op.results]
+        machine.check_room(sum(math.prod(value.shape(rank)) for value, rank in zip(values, ranks)))
+        starts = [Pending(Data(value.array, value.undefined)) for value in values]
+        ends = _side_by_side(machine, op, starts) if tiling.moving else _in_order(machine, op, starts)
+        tiling.overlaps = any(
+            find_clash(machine, [Group(access.when, [access]) for access in end.writes], end.shape(rank))
+            for end, rank in zip(ends, ranks)
+        )
+        if not tiling.overlaps:
+            values = values if len(values) == 1 else [start.start for start in starts]
+            return [_put_tiles(machine, value, end.writes, rank) for value, end, rank in zip(values, ends, ranks)]
+    return _step_by_step(machine, op, values)
+
+
+def _side_by_side(machine: Machine, loop: Op, starts: list[Pending]) -> list[Pending]:
+    groups = machine.in_lanes(
+        _lanes(machine, loop),
+        lambda: machine.run_region(loop.body, [*_variables(machine, 1), *starts]),
+        lambda ends: _elements_in(access for end in ends for access in end.writes),
+    )
+    return [
+        Pending(start.start, [access for group in groups for access in group[n].writes])
+        for n, start in enumerate(starts)
+    ]
+
+
+def _in_order(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
+    """A loop that stays on one tile."""
+    op = machine.fact(_accumulation, loop)
+    return _all_at_once(machine, loop, op, values) if op else _step_by_step(machine, loop, values)
+
+
+def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[Any]:
+    """The loop's steps become lanes, and the op reduces along them as it does along its own loops."""
+    outside = machine.lanes.snapshot()
+
+    def body() -> None:
+        machine.folded[op] = len(machine.lanes) - 1
+        try:
+            (end,) = machine.run_region(loop.body, [*_variables(machine, 1), *values])
+        finally:
+            del machine.folded[op]
+        values[0] = Pending(end.start, [end.writes[0]._replace(when=outside)]) if isinstance(end, Pending) else end
+
+    machine.in_lanes(_lanes(machine, loop, is_summed=True), body)
+    return values
+
+
+def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
+    (steps,), (variable,), start = loop_ranges(machine, loop), induction_variables(loop), machine.spent
+    op = machine.fact(_accumulation, loop)
+    if op and op.values("outs") == carried(loop) and len(machine.lanes) < _ROOM_FOR_LANES:
+        return _all_at_once(machine, loop, op, values)
+    trips = max(0, -((steps.start - steps.stop) // steps.step))
+    try:
+        for done, step in enumerate(steps, 1):
+            machine.lanes.sequential[str(variable)] = step
+            counter = np.asarray(step) if variable.type == INDEX else wrapped(np.uint64(step % 2**64), variable.type)
+            machine.spend(STEP_COST)
+            values = machine.run_region(loop.body, [Data(counter), *values])
+            if done >= 3:  # the first steps may copy what later ones update in place
+                machine.foresee(start, done / trips)
+            elif done == 1:
+                start = machine.spent
+    finally:
+        machine.lanes.sequential.pop(str(variable), None)
+    return values
+
+
+# Branches and calls
+
+
+@rule("scf.if")
+def _if(machine: Machine, op: Op) -> list[Data]:
+    condition = machine[op.operand("condition")]
+    branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
+    results: list[Data] = machine.run_region(branch[0], []) if branch else []
+    if condition.undefined is None:
+        return results
+    unknown = (
+        over_tensor(Data(condition.undefined), data.shape(result.type.rank)).array
+        for data, result in zip(results, op.results)
+    )
+    return [Data(data.array, either(data.undefined, mask)) for data, mask in zip(results, unknown)]
+
+
+@rule("cf.assert")
+def _assert(machine: Machine, op: Op) -> list[Data]:
+    failed = ~machine[op.operand("condition")].array
+    if failed.any():
+        raise machine.fault("assertion", f"an assertion fails: {op.attributes['msg']}", op, first_where(failed))
+    return []
+
+
+@rule("func.call")
+def _call(machine: Machine, op: Op) -> list[Data]:
+    function, arguments = machine.fact(callee, op), [machine[argument] for argument in op.operands]
+    if function.regions:
+        return call(machine, function, arguments)
+    if not machine.external:
+        raise CannotRun(f"{function} has no body, so it cannot run", hint="Define it. `check` can do without one.")
+    return machine.external(machine, function, arguments)
+
+
+def call(machine: Machine, function: Op, arguments: Sequence[Data]) -> list[Data]:
+    if len(machine.callers) > limits.CALL_DEPTH:
+        raise CannotRun(f"calls go deeper than the limit of {limits.CALL_DEPTH}", hint="Does the recursion end?")
+    machine.callers.append(machine.values)
+    machine.values = {}
+    try:
+        return machine.run_region(function.body, arguments)
+    finally:
+        machine.values = machine.callers.pop()
