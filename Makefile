@@ -20,12 +20,12 @@ test: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
 
 # On a machine with an NVIDIA GPU. CUDA 12 and 13 cannot share an environment, so each gets its own.
 gpu:
-	@extra=$$($(PYTHON) -I tilefuse_nb/codegen/driver.py) && env="$(VENV)-$$extra" && \
+	@extra=$$($(PYTHON) -I tilefuse_nb/backends/cuda/extras.py) && env="$(VENV)-$$extra" && \
 	$(MAKE) VENV="$$env" "$$env/.has-$$extra" "$$env/.has-pytest" && \
 	$(MAKE) VENV="$$env" PYTHON="$$env/bin/python" gpu-installed
 
 # Only the files that may have such a test, since the others import more.
-GPU_TESTS = $$(grep -lE 'backend[,)]|ON_A_GPU|mark\.gpu' tests/codegen/test_*.py)
+GPU_TESTS = $$(grep -lE 'backend[,)]|ON_A_GPU|mark\.gpu' tests/backends/test_*.py)
 
 # The same with what $(PYTHON) has already. With these two variables, a test fails where it would skip.
 gpu-installed: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))

@@ -19,8 +19,8 @@ import numpy as np
 
 import tilefuse_nb as tfn
 from tilefuse_nb.analysis.functions import choose_function
-from tilefuse_nb.codegen.gpu import Gpu
-from tilefuse_nb.codegen.resources import ptx
+from tilefuse_nb.backends.cuda.gpu import Gpu
+from tilefuse_nb.backends.cuda.resources import ptx
 from tilefuse_nb.timing import seconds
 
 MEMORY = 32 * 2**30  # for the results on NumPy, against which each kernel is checked

@@ -41,7 +41,7 @@ def definitions_end_with_the_test():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--record-programs", type=Path, metavar="FOLDER", help="for codegen/backend_campaign.py")
+    parser.addoption("--record-programs", type=Path, metavar="FOLDER", help="for backends/backend_campaign.py")
 
 
 @pytest.fixture(autouse=True)

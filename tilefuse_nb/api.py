@@ -185,7 +185,7 @@ class Program:
 
         `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
         """
-        from tilefuse_nb.codegen.backends import make_kernel
+        from tilefuse_nb.backends.table import make_kernel
 
         original = self._original._module if self._parent else None
         with _within_python_limits():
@@ -290,8 +290,8 @@ def check(
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
     With a `backend`, the second program's compiled kernel is compared too.
     """
+    from tilefuse_nb.backends.table import expect_backend, make_kernel
     from tilefuse_nb.checking.checker import Settings, compare
-    from tilefuse_nb.codegen.backends import expect_backend, make_kernel
 
     for program in (before, after):
         if not isinstance(program, Program):

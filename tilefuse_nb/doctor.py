@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tilefuse_nb.api import parse
-from tilefuse_nb.codegen.backends import BACKENDS
+from tilefuse_nb.backends.table import BACKENDS
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.data import Array, CannotRun, dtype_of
 from tilefuse_nb.ir.types import Type
@@ -88,10 +88,10 @@ def _equipment(backend: str) -> str:
     if backend == "numpy":
         return f"NumPy {np.__version__}"
     if backend == "cuda":
-        from tilefuse_nb.codegen.gpu import Gpu
+        from tilefuse_nb.backends.cuda.gpu import Gpu
 
         return str(Gpu(""))
-    from tilefuse_nb.codegen import toolchain
+    from tilefuse_nb.backends import toolchain
 
     toolchain.build("", [])
     return f"the compiler `{os.environ.get('CXX') or 'c++'}`"

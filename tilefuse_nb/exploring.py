@@ -190,7 +190,7 @@ def _dump(step: LogStep) -> Op:
 
 
 def _accesses(module: Op, function: Op, sizes: Mapping[str, int]) -> Sequence[WarpAccess]:
-    from tilefuse_nb.codegen.accesses import accesses
+    from tilefuse_nb.backends.cuda.accesses import accesses
 
     every, given = settle(function, sizes)[1], dict[int, int | tuple[int, ...]]()
     for position, argument in enumerate(function.body.arguments):

@@ -16,11 +16,11 @@ from tilefuse_nb import limits
 from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.analysis.open_sizes import Wanted, by_name
 from tilefuse_nb.api import Program, check
+from tilefuse_nb.backends.cpu.kernel import CpuKernel
+from tilefuse_nb.backends.cuda.kernel import CudaKernel
+from tilefuse_nb.backends.table import expect_backend
 from tilefuse_nb.checking.reference import Reference
 from tilefuse_nb.checking.verdict import Verdict
-from tilefuse_nb.codegen.backends import expect_backend
-from tilefuse_nb.codegen.cpu import CpuKernel
-from tilefuse_nb.codegen.cuda import CudaKernel
 from tilefuse_nb.costs.account import account_of
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.interpreter.barriers import runnable

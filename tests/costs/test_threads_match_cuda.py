@@ -11,7 +11,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb.analysis.launch import kernel_around
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import by_name, settle
-from tilefuse_nb.codegen.simulator import Simulator
+from tilefuse_nb.backends.cuda.simulator import Simulator
 from tilefuse_nb.costs.census import Census
 from tilefuse_nb.costs.threads import turns_by_thread
 from tilefuse_nb.costs.trace import Traces

@@ -10,8 +10,8 @@ import pytest
 from support import require
 
 from tilefuse_nb import doctor
+from tilefuse_nb.backends.cuda.extras import extra_for_this_machine
 from tilefuse_nb.cli import main
-from tilefuse_nb.codegen.driver import extra_for_this_machine
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from tilefuse_nb.codegen.accesses import WarpAccess
+from tilefuse_nb.backends.cuda.accesses import WarpAccess
 from tilefuse_nb.costs.account import OpCost
 from tilefuse_nb.costs.traffic import LevelCost
 from tilefuse_nb.errors import Error, count

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilefuse_nb.analysis.bounds import Counter
-from tilefuse_nb.codegen.accesses import Site
-from tilefuse_nb.codegen.statements import (
+from tilefuse_nb.backends.cuda.accesses import Site
+from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Assign,
     Bind,

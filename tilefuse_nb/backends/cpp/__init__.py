@@ -1,0 +1,1 @@
+"""Statements as C++ text: what the CPU's source and CUDA's have in common."""

@@ -1,0 +1,1 @@
+"""The `cpu` backend: loops.py arranges, source.py prints, and kernel.py calls."""

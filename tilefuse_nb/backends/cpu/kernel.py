@@ -1,0 +1,105 @@
+"""The `cpu` backend: a C++ function, and the call to it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tilefuse_nb.backends.compiled import CompiledKernel, out_of_memory
+from tilefuse_nb.backends.cpp.spelling import identifier
+from tilefuse_nb.backends.cpu.loops import arrange
+from tilefuse_nb.backends.cpu.source import ALIGNMENT, cpu_source
+from tilefuse_nb.backends.cpu.target import cpu_target
+from tilefuse_nb.backends.interruptible import call_interruptibly
+from tilefuse_nb.backends.lowering.builder import cannot_compile
+from tilefuse_nb.backends.lowering.statements import Buffer
+from tilefuse_nb.backends.toolchain import build
+from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.interpreter.data import Array, dtype_of
+from tilefuse_nb.ir.nodes import Op
+
+_MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours
+_Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
+
+
+class _Runtime(ctypes.Structure):
+    """As in cpu.h."""
+
+    _fields_ = (
+        ("allocate", _Allocator),
+        ("memory_limit", ctypes.c_double),
+        ("threads", ctypes.c_int),
+        ("stop", ctypes.c_int),
+    )
+
+
+class _Memory:
+    """The arrays of one call, by their addresses."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.arrays = min(limit, sys.maxsize // 2), dict[int, Array]()
+
+    def allocate(self, size: float) -> int | None:
+        if not 0 <= size <= self.limit - sum(array.size for array in self.arrays.values()):
+            return None
+        try:
+            room = np.empty(int(size) + ALIGNMENT, np.uint8)
+        except MemoryError:
+            return None
+        skipped = -room.ctypes.data % ALIGNMENT
+        self.arrays[address := room.ctypes.data + skipped] = room[skipped:][: int(size)]
+        return address
+
+
+class CpuKernel(CompiledKernel):
+    def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement) -> None:
+        super().__init__(module, function, memory, agreement, has_barriers=False)
+        if (count := len(self._lowered.parameters)) > _MOST_PARAMETERS:
+            why = f"it has {count:,} arguments, `?` sizes and constant tensors, and `cpu` takes {_MOST_PARAMETERS:,}"
+            raise cannot_compile(self._function, why)
+        self._target, name = cpu_target(), f"{identifier(self._lowered.name)}_on_cpu"
+        arrange(self._lowered, self._target.vector_unit)
+        self._source = cpu_source(self._lowered, name, self._target.has_openmp)
+        self._native = getattr(build(self._source, self._target.flags), name)
+        self._latest = 0.0
+
+    def _seconds(self, call: Callable[[], object]) -> float:
+        """In native code, without Python's time and the way to the kernel's thread."""
+        call()
+        return self._latest
+
+    def _run(self, given: Sequence[Any]) -> list[Any]:
+        arguments, memory, results = self._arguments(given), _Memory(self._memory), self._lowered.results
+        answer = (ctypes.c_longlong * sum(1 + len(shape) for shape in results.values()))()
+        values = [
+            _as_c(np.require(value, requirements=["C", "ALIGNED"]) if isinstance(parameter, Buffer) else value)
+            for parameter, value in arguments.items()
+        ]
+        runtime = _Runtime(_Allocator(memory.allocate), memory.limit, self._target.threads())
+
+        def call() -> int:
+            start = perf_counter()
+            failure: int = self._native(*values, ctypes.byref(runtime), answer)
+            self._latest = perf_counter() - start
+            return failure
+
+        if failure := call_interruptibly(call, stop=partial(setattr, runtime, "stop", 1)):
+            raise self._error(failure) if failure > 0 else out_of_memory(self._memory)
+        numbers, outputs = iter(answer), []
+        for buffer, sizes in results.items():
+            array, shape = memory.arrays[next(numbers)].view(dtype_of(buffer.element)), [next(numbers) for _ in sizes]
+            outputs.append(array[: math.prod(shape)].reshape(shape))
+        return outputs
+
+
+def _as_c(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data_as(ctypes.c_void_p)  # which keeps the array alive
+    return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())

@@ -1,0 +1,202 @@
+"""Arranging loops for a CPU: which get threads, which are SIMD, which are unrolled, and what stays in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tilefuse_nb import limits
+from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, simplify, static_bound
+from tilefuse_nb.backends.cpu.simd import lanes_for, mark_simd_loops
+from tilefuse_nb.backends.cpu.simd_reductions import reduction_along, with_simd_reductions
+from tilefuse_nb.backends.cpu.target import VectorUnit
+from tilefuse_nb.backends.lowering import registers
+from tilefuse_nb.backends.lowering.builder import may_be_huge
+from tilefuse_nb.backends.lowering.statements import (
+    Allocate,
+    Body,
+    Buffer,
+    Compute,
+    Function,
+    Load,
+    Loop,
+    Name,
+    Parallel,
+    Poll,
+    Require,
+    Statement,
+    Store,
+    accesses_in,
+    bodies,
+    counters_of,
+    nested,
+    rewritten,
+    substituted,
+    walk,
+    written_in,
+)
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Index
+
+_REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
+_STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
+_CACHED_BYTES = 64 * 1024
+_PAGE, _WAYS = 4096, 8  # the first cache holds so many lines that lie a page apart
+_MOST_UNROLLED = 32  # copies of a loop's body
+_LONG_BODY, _OPS_IN_A_FUNCTION = 16, 8  # ops; a longer body counts as several copies
+_BETWEEN_POLLS = 10**6  # statements
+
+
+def _fits(elements: int, buffer: Buffer) -> bool:
+    return elements * buffer.itemsize <= _REGISTER_BYTES
+
+
+def _outermost_foralls(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        if not isinstance(statement, Parallel):
+            yield from (forall for inner in bodies(statement) for forall in _outermost_foralls(inner))
+        elif statement.is_forall and statement.counters:
+            yield statement
+
+
+def _in_own_order(op: Statement, unit: VectorUnit) -> Body:
+    """A small result is a register tile only if sweeping it at each step of the reduction pays.
+
+    It does in vectors. In scalars it does for a few rows, unless their reductions gain more from vectors of their own.
+    """
+    if not isinstance(op, Parallel) or not op.counters or not op.reducing:
+        return [op]
+    if lanes_for(op.counters[-1], op.body, unit.bytes) > 1:
+        return [op]
+    used = [
+        index.variables(access.address) for access, _ in accesses_in(op.body) if access.buffer not in written_in([op])
+    ]
+    rows = [registers.most_trips(counter.trips for counter in op.counters if counter in each) for each in used]
+    reduction = reduction_along(op.reducing[-1], op.body, unit.bytes)
+    if all(count and count <= _WAYS for count in rows) and not (reduction and reduction.gains_much):
+        return [op]
+    return nested(sorted([*op.counters, *op.reducing], key=lambda c: c.serial), op.body, op.counters, op.op)
+
+
+def _unroll_register_tiles(body: Body) -> float:
+    """Registers have no addresses, so unroll the loops that index them. Returns the copies that this makes."""
+    names = [statement.op.name for statement in body if isinstance(statement, Compute)]
+    copies = max(1.0, sum(_OPS_IN_A_FUNCTION if name.startswith("math.") else 1 for name in names) / _LONG_BODY)
+    for statement in body:
+        made = max(map(_unroll_register_tiles, bodies(statement)), default=1)
+        if isinstance(statement, Loop):
+            addresses = [access.address for access, _ in accesses_in([statement]) if access.buffer.is_in_registers]
+            trips = static_bound(statement.counter.trips) if statement.counter in index.variables(*addresses) else None
+            if trips and (statement.lanes > 1 or trips == statement.counter.trips):
+                made *= trips // statement.lanes + (trips % statement.lanes).bit_count()
+                statement.unrolled = trips if made <= _MOST_UNROLLED else 0
+        copies = max(copies, made)
+    return copies
+
+
+def _add_polls(body: Body) -> float:
+    """To each loop that may run for long. Returns how many statements the body may run."""
+    total = 0.0
+    for statement in body:
+        work = 1 + sum(map(_add_polls, bodies(statement)))
+        for counter in counters_of(statement):
+            work *= math.inf if (trips := static_bound(counter.trips)) is None else max(trips, 1)
+        if isinstance(statement, Loop) and work > _BETWEEN_POLLS:
+            statement.body.insert(0, Poll())
+        total += work
+    return total
+
+
+def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
+    """A tile that is wider than this machine's registers goes through the whole loop one strip at a time.
+
+    for k { for i in 4 { for j in 64 { c[i, j] += … } } }   ->   for strip in 4 { for k { for i in 4 { for j in 16 …
+    """
+    nest = [loop] if isinstance(loop, Loop) and not loop.is_elementwise else []
+    while nest and len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], Loop):
+        nest.append(inner)
+    trips = [inner.counter.upper for inner in nest if inner.is_elementwise]
+    if not trips or not nest[-1].is_elementwise or not all(isinstance(count, int) for count in trips):
+        return [loop]
+    row, outputs = nest[-1], written_in([loop])
+    if not all(isinstance(statement, Load | Store | Compute | Name) for statement in row.body):
+        return [loop]
+    if not all(registers.tile_kept_by(nest[0], buffer, _fits) for buffer in outputs):
+        return [loop]
+    *rows, length = map(index.constant_of, trips)
+    itemsizes = [buffer.itemsize for buffer in outputs]
+    room = unit.bytes * (unit.registers * 3 // 4) // (math.prod(rows) * sum(itemsizes))  # the rest hold operands
+    lanes = unit.bytes // max(itemsizes)
+    widths = [width for width in range(lanes, max(room, lanes) + 1, lanes) if length % width == 0]
+    if not widths or widths[-1] == length:
+        return [loop]
+    strip = Counter(f"{row.counter.name}_strip", upper=length // widths[-1])
+    whole, row.counter = row.counter, Counter(row.counter.name, upper=widths[-1])
+    position = index.variable(strip) * widths[-1] + index.variable(row.counter)
+    row.body = [substituted(statement, {whole: position}) for statement in row.body]
+    return [Loop(strip, [loop], is_elementwise=True)]
+
+
+def _without_set_conflicts(body: Body, room: int) -> Body:
+    """Rows that lie a multiple of 4 KB apart share one cache set, and evict one another however small the tile is.
+
+    So a loop that reads the same such tile again and again gets a dense copy of it, if the stack has `room`.
+    """
+    arranged: Body = []
+    for statement in body:
+        if isinstance(statement, Loop) and not statement.is_elementwise and at_most(_WAYS, statement.counter.trips):
+            written = written_in([statement])
+            for buffer in dict.fromkeys(access.buffer for access, _ in accesses_in([statement])):
+                tile = registers.tile_kept_by(statement, buffer, _fits_in_cache) if buffer not in written else None
+                if tile and _conflicts(tile, buffer) and (size := math.prod(tile.shape) * buffer.itemsize) <= room:
+                    arranged += registers.copy_once_before(statement, buffer, tile)
+                    room -= size
+        for inner in bodies(statement):
+            inner[:] = _without_set_conflicts(inner, room)
+        arranged.append(statement)
+    return arranged
+
+
+def _fits_in_cache(elements: int, buffer: Buffer) -> bool:
+    return elements * buffer.itemsize <= _CACHED_BYTES
+
+
+def _conflicts(tile: registers.Tile, buffer: Buffer) -> bool:
+    axes = zip(tile.footprint.axes, tile.shape)
+    return any(rows > _WAYS and is_multiple(axis.stride * buffer.itemsize, _PAGE) for axis, rows in axes)
+
+
+def _refuse_countless(loop: Statement, function: Function) -> Body:
+    """OpenMP's count of the iterations may overflow, and its threads step through them all even after a fault."""
+    trips = [counter.trips for counter in counters_of(loop)]
+    if not isinstance(loop, Parallel) or not (
+        may_be_huge(*trips) or at_most(limits.THREAD_ITERATIONS + 1, index.product(trips))
+    ):
+        return [loop]
+    room: Index = limits.THREAD_ITERATIONS
+    for count in trips:
+        room = index.floordiv(room, index.maximum(count, 1))
+    message = f"{loop.op} has more than {limits.THREAD_ITERATIONS:,} iterations"
+    function.errors.append(Error(message, loop.op.location, "Use larger tiles."))
+    return [Require(simplify(index.maximum(room - 1, *(-count for count in trips))), len(function.errors)), loop]
+
+
+def arrange(function: Function, unit: VectorUnit) -> None:
+    body, stack = rewritten(function.body, lambda statement: _in_own_order(statement, unit)), 0
+    body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
+    for temporary in walk(body):
+        if isinstance(temporary, Allocate) and temporary.buffer not in function.results:
+            size = temporary.buffer.size
+            if isinstance(size, int) and stack + size * temporary.buffer.itemsize <= _STACK_BYTES:
+                temporary.buffer.space, stack = "local", stack + size * temporary.buffer.itemsize
+    body = rewritten(body, lambda statement: _in_strips(statement, unit))
+    body = _without_set_conflicts(body, _STACK_BYTES - stack)
+    body = registers.keep_in_registers(body, _fits)
+    threaded = {*_outermost_foralls(body)}
+    body = rewritten(body, lambda loop: _refuse_countless(loop, function) if loop in threaded else [loop])
+    mark_simd_loops(body, unit.bytes)
+    function.body = with_simd_reductions(body, unit.bytes)
+    mark_simd_loops(function.body, unit.bytes)
+    _unroll_register_tiles(function.body)
+    _add_polls(function.body)

@@ -1,0 +1,197 @@
+"""The arith and math ops on a CPU's vectors, with the meanings of scalars.py. One that has no row goes lane by lane.
+
+A vector holds f16 and bf16 as their bits, and an i1 as a mask: -1 or 0, as wide as the loop's widest number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilefuse_nb.backends.cpp.scalars import ORDERS, c_type, expressions, is_narrow_float, spare_bits
+from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.ir.dialects.scalar import predicate
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import F64, I1, INDEX, Type
+
+_SIGNED = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
+_UNSIGNED = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
+_ITEMSIZES = {name: size for names in (_SIGNED, _UNSIGNED, {4: "float", 8: "double"}) for size, name in names.items()}
+_F32 = Type("f32")
+
+UNROLLED_LANES = 8  # of an op that goes lane by lane; a longer vector goes through memory
+OWN_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf")  # in simd.h, and used for scalars too
+TAKE_SCALARS = {"addf": "{0} + {1}", "subf": "{0} - {1}", "mulf": "{0} * {1}", "divf": "{0} / {1}"}
+_ON_FLOATS = {
+    **TAKE_SCALARS,
+    **{name: f"vector_{name}({{0}})" for name in ("exp", "log", "tanh", "erf", "sqrt")},
+    **{name: name + "({0}, {1})" for name in ("maximumf", "minimumf", "maxnumf", "minnumf")},
+    "negf": "-{0}",
+    "absf": "vector_abs({0})",
+    "copysign": "vector_copysign({0}, {1})",
+    "rsqrt": "1 / vector_sqrt({0})",
+    "clampf": "minimumf(maximumf({0}, {1}), {2})",
+}
+_ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
+_ON_INTEGERS = {  # {U} is the unsigned vector, in which sums may wrap
+    "addi": "({U}){0} + ({U}){1}",
+    "subi": "({U}){0} - ({U}){1}",
+    "muli": "({U}){0} * ({U}){1}",
+    "absi": "{0} < 0 ? -({U}){0} : ({U}){0}",
+    "maxsi": "larger({0}, {1})",
+    "minsi": "smaller({0}, {1})",
+    "maxui": "larger(({U}){0}, ({U}){1})",
+    "minui": "smaller(({U}){0}, ({U}){1})",
+    "shli": "({U}){0} << (({U}){1} & {last})",
+    "shrui": "({U}){0} >> (({U}){1} & {last})",
+    "shrsi": "{0} >> ({1} & {last})",
+}
+_ORDERED = {word: f"{{0}} {sign} {{1}}" for word, sign in ORDERS.items()} | {"ne": "({0} < {1}) | ({0} > {1})"}
+_OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+def _short_name(element: str) -> str:
+    return element.replace("unsigned ", "u").replace("signed ", "").replace("long long", "long")
+
+
+class VectorSpeller:
+    """For one loop. `typedefs` gets each vector type that is named."""
+
+    def __init__(self, lanes: int, mask_itemsize: int, typedefs: dict[str, str]) -> None:
+        self.lanes, self._mask, self._typedefs = lanes, _SIGNED[mask_itemsize], typedefs
+
+    def _vector_of(self, element: str) -> str:
+        name, size = f"{_short_name(element)}x{self.lanes}", _ITEMSIZES[element]
+        layout = f"vector_size({self.lanes * size}), aligned({size}), may_alias"
+        self._typedefs[name] = f"typedef {element} {name} __attribute__(({layout}));"
+        return name
+
+    def _element(self, type: Type) -> str:
+        return self._mask if type == I1 else _UNSIGNED[2] if is_narrow_float(type) else c_type(type)
+
+    def type(self, type: Type) -> str:
+        return self._vector_of(self._element(type))
+
+    def _resized(self, vector: str, source: str, target: str) -> str:
+        """Between integer types. GCC has vector code only for narrowing by half."""
+        names = _UNSIGNED if source in _UNSIGNED.values() else _SIGNED
+        size, wanted = _ITEMSIZES[source], _ITEMSIZES[target]
+        while size != wanted:
+            size = max(wanted, size // 2)
+            vector = f"convert<{names[size]}>({vector})"
+        return vector if names[size] == target else f"({self._vector_of(target)}){vector}"
+
+    # Between scalars, memory and vectors
+
+    def into_lane(self, scalar: str, type: Type) -> str:
+        return (
+            f"-bool({scalar})" if type == I1 else f"{c_type(type)}({scalar}).bits" if is_narrow_float(type) else scalar
+        )
+
+    def from_lane(self, vector: str, type: Type) -> str:
+        lane = f"{vector}[lane]"
+        return f"bool({lane})" if type == I1 else f"bitcast<{c_type(type)}>({lane})" if is_narrow_float(type) else lane
+
+    def set_lane(self, vector: str, scalar: str, type: Type) -> str:
+        """For a lane whose number is no constant, Clang would load and store the whole vector."""
+        lanes = vector if self.lanes <= UNROLLED_LANES else f"(({self._element(type)}*)&{vector})"
+        return f"{lanes}[lane] = {self.into_lane(scalar, type)};"
+
+    def from_index(self, vector: str, type: Type) -> str:
+        """An `scf.for` may count in a narrower type."""
+        return self._resized(vector, c_type(INDEX), self._element(type))
+
+    def splat(self, scalar: str, type: Type) -> str:
+        return f"splat<{self.type(type)}>({self.into_lane(scalar, type)})"
+
+    def load(self, first: str, type: Type) -> str:
+        if type == I1:
+            return "-" + self._resized(f"*({self._vector_of(_SIGNED[1])}*)&{first}", _SIGNED[1], self._mask)
+        return f"*({self.type(type)}*)&{first}"
+
+    def store(self, first: str, vector: str, type: Type) -> str:
+        if type == I1:
+            return f"*({self._vector_of(_SIGNED[1])}*)&{first} = -{self._resized(vector, self._mask, _SIGNED[1])};"
+        return f"*({self.type(type)}*)&{first} = {vector};"
+
+    # Ops
+
+    def expression(self, op: Op, operands: Sequence[str]) -> str | None:
+        """None if the op has no vector form."""
+        name, source, target = op.name.partition(".")[2], op.operands[0].type.element, op.results[0].type.element
+        if any(_is_odd(value.type.element) for value in (*op.operands, *op.results)):
+            return None
+        if name in _ON_FLOATS:
+            return _rounded(_ON_FLOATS[name].format(*(_widened(operand, source) for operand in operands)), target)
+        if name in _ON_BITS:
+            return _ON_BITS[name].format(*operands)
+        if name == "select":
+            mask = self._resized(operands[0], self._mask, _SIGNED[_ITEMSIZES[self._element(target)]])
+            return f"{mask} ? {operands[1]} : {operands[2]}"
+        if name in ("cmpf", "cmpi"):
+            return self._comparison(predicate(op), operands, source)
+        if name in _ON_INTEGERS and source != I1:
+            text = _ON_INTEGERS[name].format(*operands, U=self._unsigned(source), last=source.bits - 1)
+            return f"({self.type(target)})({text})"
+        return self._conversion(op, name, operands[0])
+
+    def _unsigned(self, type: Type) -> str:
+        return self._vector_of(_UNSIGNED[dtype_of(type).itemsize])
+
+    def _comparison(self, word: str, operands: Sequence[str], type: Type) -> str | None:
+        order = word[-2:]
+        if order not in ORDERS or type == I1:
+            return None
+        if not type.is_float:
+            text = f" {ORDERS[order]} ".join(f"({self._unsigned(type)})" * (word[0] == "u") + x for x in operands)
+        else:  # an unordered comparison holds where the opposite ordered one does not
+            row = _ORDERED[order] if word[0] == "o" else f"~({_ORDERED[_OPPOSITES[order]]})"
+            text = row.format(*(_widened(operand, type) for operand in operands))
+        mask = _SIGNED[max(dtype_of(type).itemsize, 4 * type.is_float)]
+        return self._resized(f"({self._vector_of(mask)})({text})", mask, self._mask)
+
+    def _conversion(self, op: Op, name: str, operand: str) -> str | None:
+        source, target = op.operands[0].type.element, op.results[0].type.element
+        element = self._element(source)
+        if name == "bitcast":
+            return f"({self.type(target)}){operand}"
+        if name in ("extf", "truncf") and not getattr(op.attributes.get("roundingmode"), "value", 0):
+            if is_narrow_float(target):  # from f64 it would round twice
+                return None if source == F64 else _rounded(_widened(operand, source), target)
+            return f"convert<{c_type(target)}>({_widened(operand, source)})"
+        if name == "fptosi" and target != I1:
+            whole = _SIGNED[max(dtype_of(target).itemsize, 4)]
+            return self._resized(f"convert<{whole}>({_widened(operand, source)})", whole, c_type(target))
+        if name in ("extui", "index_castui", "uitofp"):
+            element = _UNSIGNED[_ITEMSIZES[element]]
+            operand = f"({self._vector_of(element)})" + (f"(-{operand})" if source == I1 else operand)
+        elif name not in ("extsi", "trunci", "index_cast", "sitofp"):
+            return None
+        if not target.is_float:
+            return None if target == I1 else self._resized(operand, element, c_type(target))
+        if source.bits <= 16:
+            operand = self._resized(operand, element, "int")
+        elif is_narrow_float(target):
+            return None
+        return _rounded(f"convert<{'double' if target == F64 else 'float'}>({operand})", target)
+
+
+def on_a_cpu(op: Op, operands: Sequence[str]) -> list[str]:
+    """As `scalars.expressions`."""
+    if op.name not in OWN_FUNCTIONS:
+        return expressions(op, operands)
+    type = op.result.type.element
+    text = f"vector_{op.name.partition('.')[2]}(as_vector<{c_type(F64 if type == F64 else _F32)}>({operands[0]}))[0]"
+    return [f"{c_type(type)}({text})" if is_narrow_float(type) else text]
+
+
+def _is_odd(type: Type) -> bool:
+    """An integer that is not kept as a signed one of just its width, such as an i4."""
+    return not type.is_float and type != I1 and bool(spare_bits(type) or c_type(type).startswith("unsigned"))
+
+
+def _widened(vector: str, type: Type) -> str:
+    return f"from_{c_type(type)}({vector})" if is_narrow_float(type) else vector
+
+
+def _rounded(vector: str, type: Type) -> str:
+    return f"to_{c_type(type)}({vector})" if is_narrow_float(type) else vector

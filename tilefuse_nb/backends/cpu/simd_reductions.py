@@ -1,0 +1,157 @@
+"""Vectors for a reduction along a row, where no parallel loop is contiguous.
+
+A maximum or an integer sum is the same in any order, so each lane keeps a partial result:
+
+    for k in n { m = max(m, x[k]) }   ->   for k in n / 8 { for i in 8 { part[i] = max(part[i], x[8k + i]) } }
+
+A float sum must keep its order. Its terms are computed in vectors, and then added one by one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, static_bound
+from tilefuse_nb.analysis.reductions import ASSOCIATIVE
+from tilefuse_nb.backends.cpu.simd import in_whole_vectors, varying_along
+from tilefuse_nb.backends.lowering.statements import (
+    Allocate,
+    Assign,
+    Body,
+    Buffer,
+    Compute,
+    Load,
+    Loop,
+    Name,
+    Statement,
+    Store,
+    bodies,
+    defined_in,
+    expressions_of,
+    substituted,
+)
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
+
+_ROUNDING = ("arith.addf", "arith.mulf")
+_STARTS = {"arith.addi": 0, "arith.xori": 0, "arith.muli": 1}  # the others may take the total in any number of times
+_INTERLEAVED = 4  # vectors of partial results, so that one need not wait for another
+
+
+class Reduction(NamedTuple):
+    """A loop's body, taken apart: `total = combiner(total, term)`."""
+
+    making: Body  # the term
+    term: Index
+    total: Index
+    reading: Body  # the total, if it is in memory
+    combiner: Compute
+    writing: Store | Assign
+    lanes: int
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.combiner.op.name in _ROUNDING
+
+    @property
+    def gains_much(self) -> bool:
+        names = (statement.op.name for statement in self.making if isinstance(statement, Compute))
+        return not self.keeps_order or any(name.startswith(("math.", "arith.divf")) for name in names)
+
+    def combine(self, total: Index, term: Index) -> Compute:
+        return replace(self.combiner, operands=[total if x == self.total else term for x in self.combiner.operands])
+
+
+def reduction_along(counter: Counter, body: Body, vector_bytes: int) -> Reduction | None:
+    """If the body is one that gains from vectors."""
+    match body:
+        case [*making, Compute([result], op, operands) as combiner, Store() | Assign(kind="again") as writing]:
+            pass
+        case _:
+            return None
+    if op.name not in ASSOCIATIVE or writing.value != index.variable(result) or counter.lower != 0 or counter.step != 1:
+        return None
+    if isinstance(writing, Store):
+        reading = [load for load in making if isinstance(load, Load) and load.buffer is writing.buffer]
+        if [load.address for load in reading] != [writing.address]:
+            return None
+        total, uses = reading[0].variable, index.variables(writing.address)
+    else:
+        reading, total, uses = [], writing.variable, []
+    making = [statement for statement in making if statement not in reading and not isinstance(statement, Name)]
+    terms = [operand for operand in operands if operand != index.variable(total)]
+    if len(terms) != 1 or not all(isinstance(statement, Load | Compute) for statement in making):
+        return None
+    if total in index.variables(*terms, *(part for statement in making for part in expressions_of(statement))):
+        return None
+    probe = Store(terms[0], Buffer("terms", result.type, 0), index.variable(counter), op)
+    varying = varying_along(counter, [*making, probe])
+    if not varying or not {counter, *defined_in(making)}.isdisjoint(uses):
+        return None
+    lanes, most = varying.lanes(vector_bytes), static_bound(counter.upper)
+    if op.name in _ROUNDING and not any(isinstance(statement, Compute) for statement in making):
+        return None
+    if op.name not in _ROUNDING and (most is None or most >= 8 * _INTERLEAVED * lanes):
+        lanes *= _INTERLEAVED
+    if (math.inf if most is None else most) < 2 * lanes:
+        return None
+    return Reduction(making, terms[0], index.variable(total), [*reading], combiner, writing, lanes)
+
+
+def with_simd_reductions(body: Body, vector_bytes: int) -> Body:
+    """Call after the SIMD loops are marked: inside one of those, each lane has a reduction of its own."""
+    arranged: Body = []
+    for statement in body:
+        if isinstance(statement, Loop) and statement.lanes > 1:
+            arranged.append(statement)
+        elif isinstance(statement, Loop) and (
+            found := reduction_along(statement.counter, statement.body, vector_bytes)
+        ):
+            arranged += _in_vectors(statement, found)
+        else:
+            for inner in bodies(statement):
+                inner[:] = with_simd_reductions(inner, vector_bytes)
+            arranged.append(statement)
+    return arranged
+
+
+def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
+    lanes, counter, (result,), op = reduction.lanes, loop.counter, reduction.combiner.results, reduction.combiner.op
+    parts = Buffer("terms" if reduction.keeps_order else "partial", result.type, lanes, "local", is_in_registers=True)
+    whole = in_whole_vectors(counter.upper, lanes)
+    chunk, part = Counter(counter.name, upper=whole, step=lanes), Variable("part", result.type)
+
+    def each_lane(body_at: Callable[[Index], Body], is_elementwise: bool = True) -> Statement:
+        lane = Counter("n", upper=lanes)
+        return Loop(lane, body_at(index.variable(lane)), is_elementwise=is_elementwise)
+
+    def start(lane: Index) -> Body:
+        if op.name in _STARTS:
+            return [Store(_STARTS[op.name], parts, lane, op)]
+        return [*reduction.reading, Store(reduction.total, parts, lane, op)]
+
+    def take_terms(lane: Index) -> Body:
+        position: dict[Atom, Index] = {counter: index.variable(chunk) + lane}
+        making = [substituted(statement, position) for statement in reduction.making]
+        term = index.substitute(reduction.term, position)
+        if reduction.keeps_order:
+            return [*making, Store(term, parts, lane, op)]
+        combining = [Load(part, parts, lane, op), reduction.combine(index.variable(part), term)]
+        return [*making, *combining, Store(index.variable(result), parts, lane, op)]
+
+    def add_to_total(lane: Index) -> Body:
+        combining = reduction.combine(reduction.total, index.variable(part))
+        return [*reduction.reading, Load(part, parts, lane, op), combining, reduction.writing]
+
+    gathering = each_lane(add_to_total, is_elementwise=False)
+    if reduction.keeps_order:
+        body: Body = [Loop(chunk, [Allocate(parts, op), each_lane(take_terms), gathering], loop.op)]
+    else:
+        body = [Allocate(parts, op), each_lane(start), Loop(chunk, [each_lane(take_terms)], loop.op), gathering]
+    if not is_multiple(counter.upper, lanes):
+        rest = Counter(counter.name, lower=whole, upper=counter.upper)
+        body.append(Loop(rest, [substituted(statement, {counter: index.variable(rest)}) for statement in loop.body]))
+    return body

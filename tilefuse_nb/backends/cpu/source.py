@@ -1,0 +1,257 @@
+"""A function as C++ for a CPU, with threads for each outermost forall and vectors for each SIMD loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
+from tilefuse_nb.backends.cpp.printer import Printer
+from tilefuse_nb.backends.cpp.scalars import c_type, prelude
+from tilefuse_nb.backends.cpu.simd import Varying, parts_of, varying_along
+from tilefuse_nb.backends.cpu.simd_ops import TAKE_SCALARS, UNROLLED_LANES, VectorSpeller, on_a_cpu
+from tilefuse_nb.backends.lowering.buffer_views import delinearized
+from tilefuse_nb.backends.lowering.footprints import stride_of
+from tilefuse_nb.backends.lowering.statements import (
+    Allocate,
+    Assign,
+    Buffer,
+    Compute,
+    Function,
+    Load,
+    Loop,
+    Name,
+    Parallel,
+    Poll,
+    Require,
+    Statement,
+    Store,
+    bodies,
+    holds,
+    walk,
+)
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import INDEX, Type
+
+ALIGNMENT = 64  # a cache line
+
+
+def cpu_source(function: Function, name: str, has_openmp: bool) -> str:
+    printer = _CpuPrinter(function, has_openmp)
+    printer.whole(name)
+    code = "\n".join(printer.lines) + "\n"
+    typedefs = "".join(f"{line}\n" for line in printer.typedefs.values())
+    return "\n".join(filter(None, [prelude(code, cuda=False), typedefs, code]))
+
+
+def _on_the_heap(body: Sequence[Statement]) -> list[Buffer]:
+    return [s.buffer for s in walk(body) if isinstance(s, Allocate) and s.buffer.space != "local"]
+
+
+class _CpuPrinter(Printer):
+    def __init__(self, function: Function, has_openmp: bool) -> None:
+        super().__init__(function, function.body, "long long")
+        self.has_openmp, self.typedefs = has_openmp, dict[str, str]()
+        self.simd: _SimdBody | None = None  # of the loop around this point
+
+    def whole(self, name: str) -> None:
+        function, spell = self.function, self.spell
+        parameters = [
+            f"const {c_type(parameter.element)}* __restrict__ {spell.declare(parameter, parameter.name)}"
+            if isinstance(parameter, Buffer)
+            else f"{c_type(parameter.type)} {spell.declare(parameter, parameter.name)}"
+            for parameter in function.parameters
+        ]
+        parameters += ["Runtime* runtime", "long long* results"]
+        with self.braces(f'extern "C" int {name}({", ".join(parameters)}) try'):
+            for statement in function.body:
+                self.outermost(statement)
+            self.line("// For each result: where it is, then its shape.")
+            for buffer, shape in function.results.items():
+                for number in (f"reinterpret_cast<long long>({spell.names[buffer]})", *map(spell.sum, shape)):
+                    self.line(f"*results++ = {number};")
+            self.line("return 0;")
+        self.catch("return failure;")
+
+    def catch(self, handler: str) -> None:
+        self.lines.pop()
+        with self.braces("} catch (int failure)"):
+            self.line(handler)
+
+    def failure(self, number: int) -> str:
+        return f"throw {number};"
+
+    def expressions(self, op: Op, operands: Sequence[str]) -> list[str]:
+        return on_a_cpu(op, operands)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Parallel):
+            self.in_threads(statement)
+        elif isinstance(statement, Poll):
+            self.line("if (runtime->stop) break;")
+        elif not (self.simd and self.simd.prints(statement)):
+            super().statement(statement)
+
+    def body(self, body: Sequence[Statement]) -> None:
+        if not self.simd:
+            return super().body(body)
+        for statement in body:
+            self.statement(statement)
+
+    # Memory
+
+    def outermost(self, statement: Statement) -> None:
+        inside = [buffer for body in bodies(statement) for buffer in _on_the_heap(body)]
+        with self.braces() if inside else nullcontext():
+            for buffer in inside:
+                self.line(f"Scratch {self.spell.declare((buffer, 'room'), f'{buffer.name}_room')};")
+            self.statement(statement)
+
+    def allocate(self, temporary: Allocate) -> None:
+        buffer = temporary.buffer
+        if buffer.space == "local":
+            self.array(buffer, static_bound(buffer.size) or 0, f"alignas({ALIGNMENT})")
+            return
+        type, sizes = c_type(buffer.element), [self.spell.factor(size) for size in temporary.shape]
+        elements, room = " * ".join(["1.0", *sizes]), self.spell.names.get((buffer, "room"))
+        getting = f"{f'{room}.take' if room else 'allocate'}<{type}>(runtime, {elements})"
+        self.line(f"{type}* __restrict__ {self.spell.declare(buffer, buffer.name)} = {getting};")
+
+    # Loops
+
+    def loop(self, loop: Loop) -> None:
+        if loop.lanes == 1:
+            self.unroll(loop.unrolled)
+            return super().loop(loop)
+        varying = varying_along(loop.counter, loop.body)
+        assert varying
+        for lower, upper, lanes in parts_of(loop):
+            if loop.unrolled and (lanes > 1 or isinstance(lower, int)):
+                self.unroll((static_bound(upper - lower) or 0) // lanes)
+            with self.spell.scope(), self.braces(self.loop_head(loop.counter, upper, lanes, lower)):
+                self.simd = _SimdBody(self, loop.counter, varying, lanes) if lanes > 1 else None
+                self.body(loop.body)
+                self.simd = None
+
+    def unroll(self, trips: int) -> None:
+        if trips > 1:
+            self.line(f"#pragma GCC unroll {trips}")
+
+    def in_threads(self, loop: Parallel) -> None:
+        self.say_where_from(loop.op)
+        rooms = [self.spell.names[buffer, "room"] for buffer in _on_the_heap(loop.body)]
+        throws = bool(rooms) or holds(loop.body, Require)
+        threads = self.with_openmp if self.has_openmp else self.without_openmp
+        with self.rethrowing() if throws else nullcontext(), self.spell.scope(), threads(loop.counters, rooms):
+            with self.braces("try") if throws else nullcontext():
+                self.body(loop.body)
+            if throws:  # only the first fault is real: it cuts the other threads' loops short, which may cause more
+                self.catch("if (!__atomic_exchange_n(&runtime->stop, 1, __ATOMIC_RELAXED)) error = failure;")
+
+    @contextmanager
+    def with_openmp(self, counters: Sequence[Counter], own: Sequence[str]) -> Iterator[None]:
+        clauses = f"collapse({len(counters)}) schedule(guided) num_threads(runtime->threads)"
+        self.line(f"#pragma omp parallel for {clauses}" + f" private({', '.join(own)})" * bool(own))
+        *outer, innermost = map(self.loop_head, counters)
+        for head in outer:
+            self.line(head)
+        with self.braces(innermost):
+            self.line("if (runtime->stop) continue;")
+            yield
+
+    @contextmanager
+    def without_openmp(self, counters: Sequence[Counter], own: Sequence[str]) -> Iterator[None]:
+        trips = [counter.trips for counter in counters]
+        count, number = self.spell.sum(index.product(trips)), Variable("iteration", is_size=True)
+        body = f"[{', '.join(['&', *own])}](long long {self.spell.declare(number, number.name)}) mutable"
+        with self.braces(f"in_parallel(runtime, {count}, {body}"):
+            for counter, trip in zip(counters, delinearized(index.variable(number), trips)):
+                self.define(counter, self.spell.sum(counter.lower + counter.step * trip))
+            yield
+        self.lines[-1] += ");"
+
+    @contextmanager
+    def rethrowing(self) -> Iterator[None]:
+        """An exception must not leave its thread."""
+        with self.braces():
+            self.line("int error = 0;")
+            yield
+            self.line("if (error) throw error;")
+
+
+class _SimdBody:
+    """Prints what differs from lane to lane. The loop's counter is that of the first lane."""
+
+    def __init__(self, printer: _CpuPrinter, counter: Counter, varying: Varying, lanes: int) -> None:
+        self.printer, self.spell, self.counter, self.varying = printer, printer.spell, counter, varying
+        self.vectors = VectorSpeller(lanes, varying.itemsize, printer.typedefs)
+
+    def varies(self, *expressions: Index) -> bool:
+        return not self.varying.variables.isdisjoint(index.variables(*expressions))
+
+    def prints(self, statement: Statement) -> bool:
+        line, names, vectors = self.printer.line, self.spell.names, self.vectors
+        match statement:
+            case Allocate(buffer):
+                line(f"{vectors.type(buffer.element)} {self.spell.declare(buffer, buffer.name)};")
+            case Load(variable, buffer) if variable in self.varying.variables:
+                first = self.printer.element(statement)
+                self.define(variable, first if buffer in self.varying.buffers else vectors.load(first, buffer.element))
+            case Store(value, buffer):
+                first, vector = self.printer.element(statement), self.vector(value, buffer.element)
+                is_own = buffer in self.varying.buffers
+                line(f"{first} = {vector};" if is_own else vectors.store(first, vector, buffer.element))
+            case Assign(variable, value, "again"):
+                line(f"{names[variable]} = {self.vector(value, variable.type)};")
+            case Assign(variable, value, kind) if variable in self.varying.variables:
+                self.define(variable, self.vector(value, variable.type), "const " * (kind == "constant"))
+            case Compute(operands=operands) if self.varies(*operands):
+                self.compute(statement)
+            case _:
+                return isinstance(statement, Name) and self.varies(statement.expression)
+        return True
+
+    def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
+        name = self.spell.declare(variable, variable.name)
+        self.printer.line(f"{qualifier}{self.vectors.type(variable.type)} {name} = {value};")
+
+    def is_vector(self, value: Index) -> bool:
+        atom = index.sole_atom(value)
+        return atom in self.varying.variables and atom is not self.counter
+
+    def vector(self, value: Index, type: Type) -> str:
+        if self.is_vector(value):
+            return self.spell.names[index.sole_atom(value)]
+        if not self.varies(value):
+            return self.vectors.splat(self.spell.scalar(value, type), type)
+        step = stride_of(value, self.counter)
+        assert step is not None
+        steps = f"lane_numbers<{self.vectors.type(INDEX)}>()" + f" * {self.spell.factor(step)}" * (step != 1)
+        return self.vectors.from_index(f"({steps} + {self.spell.factor(value)})", type)
+
+    def compute(self, compute: Compute) -> None:
+        op, results = compute.op, compute.results
+        operands = [(operand, value.type.element) for operand, value in zip(compute.operands, op.operands)]
+        takes_scalars = op.name.partition(".")[2] in TAKE_SCALARS and results[0].type.bits > 16
+        texts = [
+            self.vector(operand, type)
+            if self.varies(operand) or not takes_scalars
+            else self.spell.scalar(operand, type)
+            for operand, type in operands
+        ]
+        if text := self.vectors.expression(op, texts):
+            self.define(results[0], text)
+            return
+        texts = [
+            self.vectors.from_lane(self.vector(operand, type), type)
+            if self.varies(operand)
+            else self.spell.scalar(operand, type)
+            for operand, type in operands
+        ]
+        for result, text in zip(results, on_a_cpu(op, texts)):
+            self.define(result, "{}", "")
+            assignment = self.vectors.set_lane(self.spell.names[result], text, result.type)
+            self.printer.unroll(min(self.vectors.lanes, UNROLLED_LANES))
+            self.printer.line(f"for (int lane = 0; lane < {self.vectors.lanes}; ++lane) {assignment}")

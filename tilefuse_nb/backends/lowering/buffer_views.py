@@ -1,0 +1,74 @@
+"""A tensor as part of a buffer. Slices and reshapes only change how an index becomes an address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.backends.lowering.statements import Buffer
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import Dim, dim
+from tilefuse_nb.ir.index import Index
+
+
+def linearized(indices: Sequence[Index], sizes: Sequence[Index]) -> Index:
+    position: Index = 0
+    for at, size in zip(indices, sizes):
+        position = position * size + at
+    return position
+
+
+def delinearized(position: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The last index moves fastest."""
+    indices: list[Index] = []
+    for size in reversed(sizes[1:]):
+        indices.insert(0, index.mod(position, size or 1))
+        position = index.floordiv(position, size or 1)
+    return [position, *indices][: len(sizes)]
+
+
+class View(NamedTuple):
+    buffer: Buffer | None  # None for a tensor whose elements are all undefined
+    address: Index  # of the element whose indices are `dim(0)`, `dim(1)`, …
+    sizes: Sequence[Index]
+
+    @staticmethod
+    def dense(buffer: Buffer | None, sizes: Sequence[Index]) -> View:
+        return View(buffer, linearized([dim(axis) for axis, _ in enumerate(sizes)], sizes), list(sizes))
+
+    def at(self, indices: Sequence[Index]) -> Index:
+        return index.substitute(self.address, {Dim(axis): at for axis, at in enumerate(indices)})
+
+    def is_same(self, other: View) -> bool:
+        indices = [0 if size == 1 else dim(axis) for axis, size in enumerate(self.sizes)]
+        return self.buffer is other.buffer and self.sizes == other.sizes and self.at(indices) == other.at(indices)
+
+    def sliced(
+        self, offsets: Sequence[Index], sizes: Sequence[Index], strides: Sequence[Index], kept: Sequence[int]
+    ) -> View:
+        indices = list(offsets)
+        for position, axis in enumerate(kept):
+            indices[axis] += dim(position) * strides[axis]
+        return View(self.buffer, self.at(indices), [sizes[axis] for axis in kept])
+
+    def expanded(self, groups: Sequence[Sequence[int]], sizes: Sequence[Index]) -> View:
+        indices = [linearized([dim(axis) for axis in group], [sizes[axis] for axis in group]) for group in groups]
+        return View(self.buffer, self.at(indices), list(sizes))
+
+    def collapsed(self, groups: Sequence[Sequence[int]]) -> View:
+        indices: list[Index] = [0] * len(self.sizes)
+        for position, group in enumerate(groups):
+            wide = [axis for axis in group if self.sizes[axis] != 1]
+            if wide and self._is_one_run(wide):
+                indices[wide[-1]] = dim(position)
+            else:
+                for axis, at in zip(wide, delinearized(dim(position), [self.sizes[axis] for axis in wide])):
+                    indices[axis] = at
+        sizes = [index.product(self.sizes[axis] for axis in group) for group in groups]
+        return View(self.buffer, self.at(indices), sizes)
+
+    def _is_one_run(self, axes: Sequence[int]) -> bool:
+        """Whether counting on along the last of these dimensions walks through the others too."""
+        indices: list[Index] = [0 if axis in axes else dim(axis) for axis, _ in enumerate(self.sizes)]
+        indices[axes[-1]] = linearized([dim(axis) for axis in axes], [self.sizes[axis] for axis in axes])
+        return self.at(indices) == self.address

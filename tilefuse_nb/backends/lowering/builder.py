@@ -1,0 +1,206 @@
+"""Writing statements one after another, and keeping track of what each IR value has become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify, static_bound
+from tilefuse_nb.analysis.buffers import results_in_place
+from tilefuse_nb.analysis.indices import destination_of
+from tilefuse_nb.analysis.reads import needs_destination
+from tilefuse_nb.backends.lowering.buffer_views import View
+from tilefuse_nb.backends.lowering.statements import (
+    Allocate,
+    Body,
+    Buffer,
+    Float,
+    Function,
+    Load,
+    Parallel,
+    Require,
+    Store,
+    value_of,
+)
+from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import CannotRun
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.types import Type
+
+Rule = Callable[["Builder", Op], Sequence[View | Index]]
+RULES: dict[str, Rule] = {}
+LOOP_NAMES = "ijklmnopqrstuvwx"
+MISFIT = "has sizes that do not fit together"
+_ROUNDED_UP = 2**20  # elements; a tile size far above the tensor's must not cost memory
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def cannot_compile(op: Op, why: str, hint: str = "The `numpy` backend runs it.") -> CannotRun:
+    return CannotRun(f"cannot compile {op}: {why}", op.location, hint)
+
+
+def zero(type: Type) -> Index:
+    return index.variable(Float(0.0, type)) if type.is_float else 0
+
+
+def may_be_huge(*expressions: Index) -> bool:
+    """Whether any comes from 64 bits that the caller or the data chose. Sums of those can wrap round past a check."""
+    return any(
+        may_be_huge(atom.lower, atom.upper) if isinstance(atom, Counter) else atom.type.bits == 64 and not atom.is_size
+        for atom in index.variables(*expressions)
+        if isinstance(atom, Variable)
+    )
+
+
+def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
+    """A size `max(0, x)` that is above 0 is `x`."""
+
+    def unclamped(atom: Atom) -> Index:
+        cases = [case for case in index.arguments_of(atom, "max") if case != 0]
+        return index.maximum(*cases) if index.variable(atom) in sizes else index.variable(atom)
+
+    return index.rebuild(expression, unclamped)
+
+
+class Builder:
+    def __init__(self, function: Op) -> None:
+        self.function = Function(function.attributes["sym_name"])
+        self.in_place = results_in_place(function)
+        self.body = self.function.body
+        self.views: dict[Value, View] = {}
+        self.scalars: dict[Value, Index] = {}
+        self.checked: set[Index] = set()  # conditions that are sure to have been checked by this point
+        self.loop_indices: list[Sequence[Index]] = []  # of the linalg ops around this point
+
+    # Values
+
+    def bind(self, names: Sequence[Value], values: Sequence[View | Index]) -> None:
+        for name, value in zip(names, values):
+            if isinstance(value, View):
+                self.views[name] = value
+            else:
+                self.scalars[name] = value
+
+    def value(self, value: Value) -> View | Index:
+        return self.views[value] if value.type.is_tensor else self.scalars[value]
+
+    def view(self, op: Op, group: str) -> View:
+        return self.views[op.operand(group)]
+
+    def indices(self, op: Op, group: str) -> list[Index]:
+        return [operand if isinstance(operand, int) else self.scalars[operand] for operand in op.mixed(group)]
+
+    def block(self, block: Block, arguments: Sequence[View | Index]) -> list[View | Index]:
+        """Lower all but the terminator. Returns what that yields."""
+        self.bind(block.arguments, arguments)
+        for op in list(block)[:-1]:
+            try:
+                if op.name not in RULES:
+                    raise cannot_compile(op, "there is no C++ for it")
+                self.bind(op.results, RULES[op.name](self, op))
+            except Error as error:
+                error._place(op.location)
+                raise
+        return [self.value(value) for value in block.yielded]
+
+    def element(self, block: Block, arguments: Sequence[Index]) -> list[Index]:
+        """As `block`, for a body that yields scalars."""
+        return [value for value in self.block(block, arguments) if not isinstance(value, View)]
+
+    # Statements
+
+    @contextmanager
+    def inside(self, body: Body) -> Iterator[Body]:
+        outside = self.body, self.checked
+        self.body, self.checked = body, set(self.checked)
+        yield body
+        self.body, self.checked = outside
+
+    @contextmanager
+    def each(self, op: Op, sizes: Sequence[Index]) -> Iterator[list[Index]]:
+        """Go on inside parallel loops of these sizes."""
+        counters = [Counter(name, upper=size) for name, size in zip(LOOP_NAMES, sizes)]
+        loops = Parallel([counter for counter in counters if counter.upper != 1], [], op)
+        self.body.append(loops)
+        with self.inside(loops.body):
+            yield [value_of(counter) for counter in counters]
+
+    def require(self, op: Op, message: str, *slacks: Index, unless_empty: Sequence[Index] = ()) -> None:
+        """Check that each slack is 0 or more. `unless_empty` are sizes, any of which excuses it by being 0."""
+        excuses = [-size for size in unless_empty if not at_most(1, size)]
+        open = [slack for slack in map(simplify, slacks) if not at_most(0, _if_positive(unless_empty, slack))]
+        if not open or (condition := index.maximum(index.minimum(*open), *excuses)) in self.checked:
+            return
+        if not at_most(0, condition):
+            self.checked.add(condition)
+            self.function.errors.append(Error(f"{op} {message}", op.location, "The `numpy` backend gives the details."))
+            self.body.append(Require(condition, len(self.function.errors)))
+
+    def require_room_to_add(self, op: Op, message: str, *terms: Index) -> None:
+        self.require(op, message, *(2**61 - term for term in terms if may_be_huge(term)))
+
+    def require_equal(self, op: Op, left: Sequence[Index], right: Sequence[Index], message: str = MISFIT) -> None:
+        self.require(op, message, *(slack for a, b in zip(left, right) for slack in (a - b, b - a)))
+
+    # Memory
+
+    def allocate(self, op: Op, value: Value, sizes: Sequence[Index]) -> View:
+        """Inside a loop, rows get the length of the longest, so that ragged tiles have fixed strides."""
+        room = list(sizes)
+        if self.body is not self.function.body:
+            longest = [size if (bound := static_bound(size)) is None else bound for size in sizes]
+            if math.prod(size for size in longest if isinstance(size, int)) <= _ROUNDED_UP:
+                room = longest
+        buffer = Buffer(value.name or "temporary", value.type.element, index.product(room))
+        self.body.append(Allocate(buffer, op, room))
+        return View.dense(buffer, room)._replace(sizes=list(sizes))
+
+    def load(self, op: Op, view: View, indices: Sequence[Index], type: Type, name: str) -> Index:
+        if not view.buffer:
+            return zero(type)
+        variable = Variable(name, type)
+        self.body.append(Load(variable, view.buffer, simplify(view.at(indices)), op))
+        return index.variable(variable)
+
+    def store(self, op: Op, view: View, indices: Sequence[Index], value: Index) -> None:
+        assert view.buffer
+        self.body.append(Store(value, view.buffer, simplify(view.at(indices)), op))
+
+    def copy(self, op: Op, source: View, target: View) -> None:
+        if source.buffer and not source.is_same(target):
+            with self.each(op, target.sizes) as at:
+                self.store(op, target, at, self.load(op, source, at, source.buffer.element, "element"))
+
+    def copy_all(self, op: Op, moves: Sequence[tuple[Value, View]]) -> None:
+        """Copy tensors as if at once: one that a copy might overwrite is first set aside."""
+        targets, sources = [target.buffer for _, target in moves], list[View]()
+        for value, target in moves:
+            source = self.views[value]
+            self.require_equal(op, source.sizes, target.sizes)
+            sources.append(source._replace(sizes=target.sizes))
+            if source.buffer in targets and not sources[-1].is_same(target):
+                sources[-1] = self.allocate(op, value, target.sizes)
+                self.copy(op, source, sources[-1])
+        for source, (_, target) in zip(sources, moves):
+            self.copy(op, source, target)
+
+    def destination(self, result: Value) -> View:
+        """Where the op writes this result. It holds what the destination held, if that can matter."""
+        op, dest = result.op, destination_of(result)
+        assert op and dest
+        if result in self.in_place:
+            return self.views[dest]
+        view = self.allocate(op, result, self.views[dest].sizes)
+        if needs_destination(result):
+            self.copy(op, self.views[dest], view)
+        return view

@@ -1,1 +1,0 @@
-"""From IR to C++ or CUDA text, and the thin launchers that run it."""
