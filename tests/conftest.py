@@ -12,7 +12,7 @@ from tilefuse_nb.interpreter import kernel
 from tilefuse_nb.ir.kinds import KINDS, RENAMED
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.passes.cleanup import PATTERNS
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS
+from tilefuse_nb.script.interpreter import TRANSFORMS
 
 # A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

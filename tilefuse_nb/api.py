@@ -15,11 +15,11 @@ from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Paused
-from tilefuse_nb.passes.script.export import Record, export
-from tilefuse_nb.passes.script.handles import describe_entry
-from tilefuse_nb.passes.script.programs import Named, Run, Script, take_script
-from tilefuse_nb.passes.slices import keep_empty_slices_valid
+from tilefuse_nb.script.export import Record, export
+from tilefuse_nb.script.handles import describe_entry
+from tilefuse_nb.script.programs import Named, Run, Script, take_script
 
 if TYPE_CHECKING:
     from tilefuse_nb.checking.verdict import Verdict

@@ -12,7 +12,7 @@ from payload_builder import commas
 from tilefuse_nb.analysis.indices import domain_of
 from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
-from tilefuse_nb.passes.tileable import is_tileable
+from tilefuse_nb.passes.tiling import is_tileable
 
 LOOPS = ("scf.for", "scf.forall")
 VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.empty", "tensor.cast")

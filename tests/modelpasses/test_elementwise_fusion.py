@@ -6,7 +6,7 @@ from model_text import FUSE, GENERALIZE, Model
 from schedule_support import apply, outline, right
 
 import tilefuse_nb as tfn
-from tilefuse_nb.passes import elementwise
+from tilefuse_nb.passes.fusion import elementwise
 
 SQUARE, NEGATE, ADD, SUM = "arith.mulf %a, %a", "arith.negf %a", "arith.addf %a, %b", "arith.addf %a, %out"
 TIMES_COLUMN = (

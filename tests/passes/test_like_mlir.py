@@ -22,7 +22,7 @@ from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right
 from support import mlir_each, mlir_opt
 
 import tilefuse_nb as tfn
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS
+from tilefuse_nb.script.interpreter import TRANSFORMS
 
 BLOCKS = "%t, %l = tile_using_forall $out tile_sizes [4, 4]"
 MM_BLOCKS = "%t, %l = tile_using_forall $mm tile_sizes [4, 4]"

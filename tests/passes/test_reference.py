@@ -10,8 +10,8 @@ from schedule_support import outline, right
 from tilefuse_nb import ir
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.kinds import KINDS
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS
-from tilefuse_nb.passes.script.reference import page
+from tilefuse_nb.script.interpreter import TRANSFORMS
+from tilefuse_nb.script.reference import page
 
 PAGE = Path(__file__).parents[2] / "docs" / "transforms.md"
 

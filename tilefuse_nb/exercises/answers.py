@@ -16,7 +16,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.exploring import explore
 from tilefuse_nb.ir.dialects.func import callee
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.passes.script.programs import Script
+from tilefuse_nb.script.programs import Script
 from tilefuse_nb.viz.choice import CLOSED
 from tilefuse_nb.viz.naming import ops_named
 from tilefuse_nb.viz.pages import Page

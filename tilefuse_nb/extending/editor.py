@@ -27,10 +27,10 @@ from tilefuse_nb.ir.dialects.scf import LOOPS, loop_of
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.types import shapes_agree
-from tilefuse_nb.passes import nests
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
-from tilefuse_nb.passes.script.interpreter import Interpreter
-from tilefuse_nb.passes.tiling import check_mapping
+from tilefuse_nb.passes.tiling import nests
+from tilefuse_nb.passes.tiling.tiling import check_mapping
+from tilefuse_nb.script.interpreter import Interpreter
 
 
 class Editor:

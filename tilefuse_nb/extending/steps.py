@@ -25,9 +25,9 @@ from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, verify
 from tilefuse_nb.ir.op_names import kind_named, unknown_op
 from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS, Line, Payloads, Transform
-from tilefuse_nb.passes.slices import keep_empty_slices_valid
+from tilefuse_nb.script.interpreter import TRANSFORMS, Line, Payloads, Transform
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = str(Path(__file__).parents[1])

@@ -15,10 +15,10 @@ from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.index import Expr, Index
 from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.nests import position_of
 from tilefuse_nb.passes.rewriter import Rewriter
-from tilefuse_nb.passes.tileable import is_tileable, tileable
-from tilefuse_nb.passes.tileable.interface import Tileable
+from tilefuse_nb.passes.tiling import is_tileable, tileable
+from tilefuse_nb.passes.tiling.interface import Tileable
+from tilefuse_nb.passes.tiling.nests import position_of
 
 Pairs = Iterable[Sequence[Any]]  # a box as a user may write it: (offset, size) for each dimension
 

@@ -18,8 +18,8 @@ from tilefuse_nb.magics.calls import OWNERS, call_entry, call_names, calls_named
 from tilefuse_nb.magics.inputs import without_comment
 from tilefuse_nb.magics.running import in_a_cell
 from tilefuse_nb.passes.cleanup import PATTERNS
-from tilefuse_nb.passes.script.interpreter import TRANSFORMS
-from tilefuse_nb.passes.script.reference import reference, short_name
+from tilefuse_nb.script.interpreter import TRANSFORMS
+from tilefuse_nb.script.reference import reference, short_name
 
 PATTERN_PREFIX = "transform.apply_patterns."
 

@@ -1,1 +1,1 @@
-"""IR to IR. Start with tileable/interface.py, then tiling.py, producers.py and consumers.py."""
+"""IR to IR. Start with tiling/interface.py, then tiling/tiling.py, fusion/producers.py and fusion/consumers.py."""

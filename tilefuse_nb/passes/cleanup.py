@@ -16,10 +16,10 @@ from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, static_sha
 from tilefuse_nb.ir.kinds import KINDS, is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, STRUCTURED_OPS
+from tilefuse_nb.passes.fusion.slices import look_through
 from tilefuse_nb.passes.loops import inline_if_single
-from tilefuse_nb.passes.nests import move_before
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
-from tilefuse_nb.passes.slices import look_through
+from tilefuse_nb.passes.tiling.nests import move_before
 
 Pattern = Callable[[Rewriter, Op], bool]
 

@@ -15,8 +15,8 @@ from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.nests import hoist_tile, move_before, ops_to_move
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
+from tilefuse_nb.passes.tiling.nests import hoist_tile, move_before, ops_to_move
 
 
 def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:

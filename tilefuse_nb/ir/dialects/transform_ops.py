@@ -1,4 +1,4 @@
-"""The text of each transform op. What they do is in passes/script/."""
+"""The text of each transform op. What they do is in script/."""
 
 from __future__ import annotations
 

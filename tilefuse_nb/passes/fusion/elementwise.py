@@ -1,0 +1,320 @@
+"""MLIR's linalg-fuse-elementwise-ops: compute each element of a generic in the body of the generic that reads it.
+
+t[i, j] = x[i, j] * x[i, j]          ->      s[i] += x[i, j] * x[i, j]
+s[i] += t[i, j]
+
+No loop is made, and the tensor between the two ops is gone. As in MLIR, a producer with a second use stays, so
+that its body is never copied, and named ops stay as they are.
+
+Why it ends. No rule adds a generic, and fusing or forwarding removes one. While their number stands, only
+`_expand_consumer` makes a collapse_shape: it passes one on from an input to the results, towards the end of the
+function. While those stand too, an expand_shape can only move towards the start, and every other rule removes
+a reshape, a slice, an operand, or an operand's producer.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+from tilefuse_nb.analysis.indices import shape_of
+from tilefuse_nb.analysis.reductions import depends_on
+from tilefuse_nb.ir.affine import AffineMap
+from tilefuse_nb.ir.attributes import Dense, Number
+from tilefuse_nb.ir.dialects.tensor import COLLAPSE, EXPAND, RESHAPES
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.kinds import is_pure
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
+from tilefuse_nb.passes.fusion.reshapes import (
+    RESHAPE_RULES,
+    before_reshapes,
+    keeps_extents,
+    kept_axes,
+    sides_of,
+    split_loops,
+)
+from tilefuse_nb.passes.generics import rewrite_indices
+from tilefuse_nb.passes.rewriter import Rewriter, stem
+
+Input = tuple[Value, AffineMap]
+MOST_INPUTS = 128  # of a fused op. Each rule looks at all of them, so with no bound a chain would take quadratic time.
+_SPLAT = re.compile(r"[-+.\w]+")  # one number, with no brackets
+
+
+def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
+    """Last op first: a consumer then takes in its whole chain, and no body is moved twice."""
+    done = -1
+    while done < len(rewriter.rewrites):
+        done = len(rewriter.rewrites)
+        remove_dead_code(rewriter, scope)
+        for op in reversed(list(scope.walk())[1:]):
+            rules = _GENERIC_RULES if op.name == "linalg.generic" else _VIEW_RULES
+            while op.parent and any(rule(rewriter, op) for rule in rules):
+                pass
+
+
+def _maps(op: Op) -> list[AffineMap]:
+    return list(structure_of(op).maps)
+
+
+def _inputs(op: Op) -> list[Input]:
+    return list(zip(op.values("ins"), _maps(op)))
+
+
+def _gives_extents(maps: Sequence[AffineMap], loops: int) -> bool:
+    """A generic knows how far a loop runs only from an operand that has it alone as a subscript."""
+    return {loop for map in maps for loop in map.positions} >= set(range(loops))
+
+
+def _can_spare(op: Op, position: int, instead: Sequence[AffineMap] = ()) -> bool:
+    maps = _maps(op)
+    return _gives_extents([*maps[:position], *instead, *maps[position + 1 :]], maps[position].dims)
+
+
+def _replace_input(
+    rewriter: Rewriter, op: Op, position: int, inputs: Sequence[Input], arguments: Sequence[Value]
+) -> None:
+    """Put any number of inputs, each with its argument of the body, in the place of one."""
+    tensors, maps, place = op.values("ins"), _maps(op), slice(position, position + 1)
+    rewriter.release(tensors[place])
+    tensors[place], maps[place] = [tensor for tensor, _ in inputs], [map for _, map in inputs]
+    op.body.arguments[place] = arguments
+    for argument in arguments:
+        argument.owner = op.body
+    op.set("ins", tensors)
+    op.attributes["indexing_maps"] = tuple(maps)
+
+
+def _sole_reader(op: Op) -> Op | None:
+    """The one op that uses the results, if it does so once and stands in the same block. Sizes do not count."""
+    every = ((user, n) for result in op.results for user, n in result.users.items() if user.name != "tensor.dim")
+    uses = list(islice(every, 2))
+    return uses[0][0] if len(uses) == 1 and uses[0][1] == 1 and uses[0][0].block is op.block else None
+
+
+def _is_elementwise(op: Op) -> bool:
+    """Whether each iteration makes one element of each result, and each element comes from one iteration."""
+    return (
+        op.name == "linalg.generic" and all(map.is_permutation for map in structure_of(op).output_maps) and is_pure(op)
+    )
+
+
+# Fusion
+
+
+def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
+    for position, (tensor, map) in enumerate(_inputs(consumer)):
+        producer = tensor.op
+        if not producer or _sole_reader(producer) is not consumer or not _is_elementwise(producer):
+            continue
+        # The iteration of the producer that makes the element which the consumer reads.
+        written = structure_of(producer).output_maps[tensor.number].positions
+        loops = [map.results[written.index(loop)] for loop in range(len(written))]
+        read = _operands_read(producer)
+        inputs = [(operand, map.with_results(old(loops))) for operand, old in read.values()]
+        if len(inputs) > 1 and len(consumer.mixed("ins")) + len(inputs) - 1 > MOST_INPUTS:
+            continue
+        if _can_spare(consumer, position, [new for _, new in inputs]) and all(
+            keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
+        ):
+            arguments = _inline(rewriter, tensor, loops, consumer.body.arguments[position])
+            _replace_input(rewriter, consumer, position, inputs, [arguments[n] for n in read])
+            rewriter.erase_if_unused(producer)
+            rewriter.did(f"fuse {producer} into {consumer}")
+            return True
+    return False
+
+
+def _operands_read(op: Op) -> dict[int, Input]:
+    """By position: the inputs, and the destinations whose elements the body reads."""
+    operands = enumerate(zip(op.operands, _maps(op), op.body.arguments))
+    return {n: (operand, map) for n, (operand, map, element) in operands if n < len(op.mixed("ins")) or element.users}
+
+
+def _inline(rewriter: Rewriter, tensor: Value, loops: Sequence[Index], element: Value) -> list[Value]:
+    """Compute `element` of the tensor at the start of its block. Returns the arguments that the new ops read."""
+    assert tensor.op
+    copy, first = tensor.op.block.insert(tensor.op.clone({}), tensor.op), element.block.first
+    rewriter.before(copy)
+    rewrite_indices(rewriter, copy, loops)
+    computed = copy.body.yielded[tensor.number]
+    if computed.op and computed.block is copy.body and len(computed.op.results) == 1:
+        computed.name = rewriter.fresh(f"{stem(tensor)}_element")
+    for op in list(copy.body)[:-1]:
+        element.block.insert(op.detach(), first)
+    element.replace_with(computed)
+    rewriter.erase(copy)
+    return copy.body.arguments
+
+
+# Operands that stand in the way of fusion
+
+
+def _drop_input(rewriter: Rewriter, op: Op) -> bool:
+    """One that is not read, that is there twice, or that holds the same number everywhere."""
+    first: dict[Input, Value] = {}
+    for position, ((tensor, map), element) in enumerate(zip(_inputs(op), op.body.arguments)):
+        twin = first.setdefault((tensor, map), element)
+        same = _everywhere(tensor) if twin is element else twin
+        if (same is None and element.users) or not _can_spare(op, position):
+            continue
+        if len(element.users) > len(twin.users):  # twins may trade places, and the fewer users then change
+            op.body.arguments[twin.number], element, same = element, twin, element
+        if same is not None and element.users:
+            rewriter.before(op)
+            element.replace_with(same if isinstance(same, Value) else rewriter.constant(same, stem(tensor)))
+        _replace_input(rewriter, op, position, [], [])
+        if tensor.op and is_pure(tensor.op):
+            rewriter.erase_if_unused(tensor.op)
+        rewriter.did(f"drop the input {tensor} of {op}")
+        return True
+    return False
+
+
+def _everywhere(tensor: Value) -> Value | Number | None:
+    """The one scalar that fills the tensor."""
+    if fill := tensor.made_by("linalg.fill"):
+        return fill.operand("ins")
+    value = constant.attributes["value"] if (constant := tensor.made_by("arith.constant")) else None
+    if isinstance(value, Dense) and _SPLAT.fullmatch(value.text):
+        return Number(value.text, tensor.type.element)
+    return None
+
+
+def _drop_result(rewriter: Rewriter, op: Op) -> bool:
+    """One that nothing uses, such as the position that comes with a maximum."""
+    structure = structure_of(op)
+    for number, result in enumerate(op.results):
+        position, outputs, others = len(op.mixed("ins")) + number, op.values("outs"), op.body.yielded
+        del outputs[number], others[number]
+        if result.users or not others or not _can_spare(op, position):
+            continue
+        if any(depends_on(other, [structure.accumulators[number]]) for other in others) or not is_pure(op):
+            continue
+        rewriter.release(op.values("outs"))
+        op.set("outs", outputs)
+        op.body.terminator.set("values", others)
+        remove_dead_code(rewriter, op)
+        op.attributes["indexing_maps"] = structure.maps[:position] + structure.maps[position + 1 :]
+        del op.body.arguments[position], op.results[number]
+        for n, other in enumerate(op.results):
+            if "#" in other.name:
+                other.name = other.name.partition("#")[0] + f"#{n}" * (len(op.results) > 1)
+        rewriter.did(f"drop the unused result {number} of {op}")
+        return True
+    return False
+
+
+def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
+    """A destination that is overwritten whole, and never read, need not be computed."""
+    structure, outputs = structure_of(op), op.values("outs")
+    for number, (output, map, element) in enumerate(zip(outputs, structure.output_maps, structure.accumulators)):
+        if (earlier := output.made_by(*STRUCTURED_OPS)) and map.is_permutation and not element.users:
+            rewriter.before(op)
+            empty = rewriter.empty(shape_of(output, rewriter.known), output.type.element, f"{stem(output)}_empty")
+            outputs[number] = rewriter.cast(empty, output.type)
+            op.set("outs", outputs)
+            if is_pure(earlier):
+                rewriter.erase_if_unused(earlier)
+            rewriter.did(f"let {op} write to an empty tensor, not over {output}")
+            return True
+    return False
+
+
+def _forward_copy(rewriter: Rewriter, op: Op) -> bool:
+    """A generic that only copies an input is that input."""
+    for (tensor, map), element in zip(_inputs(op), op.body.arguments):
+        is_copy = op.body.yielded == [element] and map == _maps(op)[-1] and tensor.type == op.result.type
+        if is_copy and _is_elementwise(op):
+            rewriter.replace(op, [tensor])
+            rewriter.did(f"use {tensor} in place of its copy, {op}")
+            return True
+    return False
+
+
+# Reshapes between a producer and its consumer
+
+
+def _read_past_unit_reshape(rewriter: Rewriter, op: Op) -> bool:
+    """Where a reshape only adds or drops dimensions of size 1, the map can do that: `x[i, 0]`."""
+    for position, (tensor, map) in enumerate(_inputs(op)):
+        reshape = tensor.made_by(*RESHAPES)
+        if not reshape or not before_reshapes(tensor).made_by("linalg.generic"):
+            continue
+        flat, expanded = sides_of(reshape)
+        if (kept := kept_axes(shape_of(expanded), shape_of(flat))) is None:
+            continue
+        if reshape.name == EXPAND:
+            new = map.with_results(map.results[axis] for axis in kept)
+        else:
+            new = map.with_results(dict(zip(kept, map.results)).get(axis, 0) for axis in range(expanded.type.rank))
+        if _can_spare(op, position, [new]):
+            _replace_input(rewriter, op, position, [(reshape.operand("source"), new)], [op.body.arguments[position]])
+            rewriter.erase_if_unused(reshape)
+            rewriter.did(f"fold {reshape} into a map of {op}")
+            return True
+    return False
+
+
+def _expand_consumer(rewriter: Rewriter, op: Op) -> bool:
+    """producer; collapse; consumer      ->      producer; consumer with more loops; collapse"""
+    for tensor, map in _inputs(op):
+        reshape = tensor.made_by(COLLAPSE)
+        if reshape and _has_one_producer(op, tensor) and split_loops(rewriter, op, map, reshape):
+            rewriter.erase_if_unused(reshape)
+            rewriter.did(f"move {reshape} down past {op}")
+            return True
+    return False
+
+
+def _expand_producer(rewriter: Rewriter, op: Op) -> bool:
+    """producer; expand; consumer      ->      expand; producer with more loops; consumer"""
+    reshape = reader = _sole_reader(op)
+    if not reshape or reshape.name != EXPAND or len(op.results) > 1:
+        return False
+    tensor = op.result
+    while reader and reader.name in RESHAPES:
+        tensor, reader = reader.result, _sole_reader(reader)
+    if not reader or reader.name != "linalg.generic" or not _has_one_producer(reader, tensor):
+        return False
+    if not split_loops(rewriter, op, _maps(op)[-1], reshape):
+        return False
+    rewriter.replace(reshape, [op.result])
+    rewriter.did(f"move {reshape} up past {op}")
+    return True
+
+
+def _has_one_producer(reader: Op, tensor: Value) -> bool:
+    """Whether an elementwise op makes this input, and it gets here through reshapes that nothing else uses."""
+    if tensor not in reader.values("ins"):
+        return False
+    while (op := tensor.op) and _sole_reader(op) is reader:
+        if op.name not in RESHAPES:
+            return _is_elementwise(op)
+        reader, tensor = op, op.operand("source")
+    return False
+
+
+def _drop_whole_slice(rewriter: Rewriter, op: Op) -> bool:
+    """A slice that takes all of a generic's result only hides it from the consumer."""
+    hides = op.name == "tensor.extract_slice" and before_reshapes(op.operand("source")).made_by("linalg.generic")
+    if not hides or not fold_whole_slice(rewriter, op):
+        return False
+    rewriter.did(f"drop {op}, which takes all of its source")
+    return True
+
+
+_GENERIC_RULES = (
+    _drop_result,
+    _drop_input,
+    _forget_destination,
+    _forward_copy,
+    _read_past_unit_reshape,
+    _fuse_producer,
+    _expand_consumer,
+    _expand_producer,
+)
+_VIEW_RULES = (*RESHAPE_RULES, _drop_whole_slice)

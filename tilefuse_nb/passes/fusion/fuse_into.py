@@ -1,0 +1,193 @@
+"""The two drivers of producer fusion: one fuses the ops that it is given, and the other all that it can reach.
+
+A reshape between a producer and the loop is fused like any producer, where the tile allows it: see reshapes.py.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Sequence
+
+from tilefuse_nb.ir.dialects.tensor import RESHAPES
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.fusion.destinations import bands_starting_from, fuse_destination
+from tilefuse_nb.passes.fusion.fusion_notes import (
+    is_whole_in_each_tile,
+    note_stops,
+    note_whole_copies,
+    note_whole_tiles,
+)
+from tilefuse_nb.passes.fusion.producers import (
+    bounding_box,
+    direct_slices,
+    fuse_slices,
+    slices_within,
+    worth_fusing,
+    yield_for_later_users,
+)
+from tilefuse_nb.passes.fusion.reshapes import Reshape, before_reshapes, hides_producer, mlir_slices_through
+from tilefuse_nb.passes.fusion.slices import look_through
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.tiling import is_tileable
+from tilefuse_nb.passes.tiling.nests import position_of
+
+
+def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> list[Op]:
+    """Fuse each producer once, users before what they use. Returns the copies inside the container."""
+    if not container.regions or container.name in ("func.func", "builtin.module"):
+        raise Failure(
+            f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
+        )
+    copies: list[Op] = []
+    whole: list[Op] = []
+    for producer in sorted(set(producers), key=position_of, reverse=True):
+        if producer is container or container.encloses(producer) or producer.encloses(container):
+            raise Failure(f"{producer} is already part of {container}", hint="Fuse it into a loop that comes after it.")
+        made, is_destination = [], False
+        obstacle = _fuse_reshapes_after(rewriter, producer, container)
+        if hides_producer(producer):
+            made = _fuse_named_reshape(rewriter, producer, container)
+        elif is_tileable(producer):
+            fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
+            whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
+            if fused and producer.name == "linalg.generic" and container.name == "scf.forall":
+                yield_for_later_users(rewriter, producer, fused[0], [container], also_unread=False)
+            made = [tile.op for _, tile in fused]
+            for band in bands_starting_from(producer, container):
+                made += fuse_destination(rewriter, band, must_fuse=True)
+                is_destination = True
+        made += (clones := _clone_within(rewriter, producer, container))
+        if not made and not is_destination:
+            raise obstacle or _nothing_to_fuse(producer, container)
+        if obstacle:
+            _note_obstacle(rewriter, obstacle, f"{producer} is also computed whole")
+        else:
+            note_whole_copies(rewriter, producer, clones, container)
+        copies += made
+        rewriter.erase_if_unused(producer)
+    note_whole_tiles(rewriter, whole)
+    return copies
+
+
+def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: bool, yields: bool = False) -> None:
+    """Fuse every producer that the new loops read, and the producers of those, latest first."""
+    container = loops[0]
+    pending: list[tuple[list[float], Op]] = []
+    queued: set[Op] = set()
+    whole: list[Op] = []
+    explained: set[Op] = set()  # a note already says why these stay outside
+
+    def enqueue(values: Iterable[Value]) -> None:
+        for value in values:
+            op = value.op
+            if op and container.encloses(op) and op.name == "tensor.extract_slice":
+                while (
+                    through_views
+                    and not container.encloses(op.operand("source").op or op)
+                    and (up := look_through(rewriter, op))
+                ):
+                    op = up
+                op = op.operand("source").op
+            if op and op not in queued and (is_tileable(op) or hides_producer(op)) and not container.encloses(op):
+                queued.add(op)
+                heapq.heappush(pending, ([-order for order in position_of(op)] + [float("inf")], op))
+
+    enqueue([*tiled.operands, *container.values("inits")])
+    while pending:
+        _, producer = heapq.heappop(pending)
+        if producer.name in RESHAPES:
+            tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
+            if obstacle and (hidden := before_reshapes(producer.result).op):
+                _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
+                explained.add(hidden)
+            rewriter.crossings += [mlir_slices_through(producer) for _ in tiles]
+            enqueue(tile.operand("source") for tile in tiles)
+            rewriter.erase_if_unused(producer)
+            continue
+        fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, direct_slices(producer, container)))
+        whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
+        if fused and yields:
+            yield_for_later_users(rewriter, producer, fused[0], loops, also_unread=True)
+        made, notes = [tile.op for _, tile in fused], len(rewriter.notes)
+        for band in bands_starting_from(producer, container):
+            made += fuse_destination(rewriter, band, must_fuse=False)
+        if len(rewriter.notes) > notes:
+            explained.add(producer)
+        enqueue([*(operand for op in made for operand in op.operands), *container.values("inits")])
+        rewriter.sweep_unused()
+        rewriter.erase_if_unused(producer)
+    rewriter.sweep_unused()
+    note_whole_tiles(rewriter, whole)
+    note_stops(rewriter, container, explained, through_views)
+
+
+def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
+    """A user that takes no slice gets a whole copy of the producer."""
+    for result in producer.results:
+        if is_tileable(producer) or producer.name in RESHAPES:
+            rewriter.resolve_sizes(result)
+    users = {user for result in producer.results for user in result.users if container.encloses(user)}
+    copies: list[Op] = []
+    for user in sorted(users, key=position_of):
+        if not (copies and copies[-1].results[0].is_visible_at(user)):
+            rewriter.before(user.parent_op if user.name == "tensor.parallel_insert_slice" and user.parent_op else user)
+            copies.append(rewriter.clone(producer))
+        user.replace_operands(dict(zip(producer.results, copies[-1].results)))
+    return copies
+
+
+def _nothing_to_fuse(producer: Op, container: Op) -> Failure:
+    between = [user for result in producer.results for user in result.users if user.results and user is not container]
+    hint = "Fuse it into a loop that reads its result."
+    if any(operand.op is container for operand in producer.operands):
+        hint = "It reads the loop's result, so it is a consumer. Move it in with `fuse_consumer`."
+    elif between and position_of(between[0]) < position_of(container):
+        hint = f"Its result goes to {between[0]}, which is outside the loop. Fuse that op first."
+    return Failure(f"nothing in {container} uses the result of {producer}", hint=hint)
+
+
+# A producer behind reshapes
+
+
+def _fuse_reshape(rewriter: Rewriter, reshape: Op, slices: Sequence[Op]) -> tuple[list[Op], Failure | None]:
+    """Take the slices before the reshape. Returns the small reshapes, and why a slice stayed, if one did."""
+    target = Reshape(reshape, rewriter)
+    obstacles = {slice: target.obstacle(bounding_box(rewriter, slice)) for slice in slices}
+    fused = fuse_slices(rewriter, reshape, [slice for slice in slices if not obstacles[slice]])
+    return [tile.op for _, tile in fused], next(filter(None, obstacles.values()), None)
+
+
+def _fuse_named_reshape(rewriter: Rewriter, reshape: Op, container: Op) -> list[Op]:
+    """MLIR copies it whole, after which its producer can only be copied whole too."""
+    slices, target = slices_within(rewriter, reshape, container), Reshape(reshape, rewriter)
+    for slice in slices:
+        if obstacle := target.obstacle(bounding_box(rewriter, slice)):
+            rewriter.refuse(obstacle.message, obstacle.hint)
+    return _fuse_reshape(rewriter, reshape, slices)[0]
+
+
+def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Failure | None:
+    """Fuse the reshapes between the producer and the container, so that the container reads the producer itself."""
+    views = list(producer.results) if is_tileable(producer) or hides_producer(producer) else []
+    for view in views:
+        views += [
+            user.result
+            for user in view.users
+            if user.name in RESHAPES or (user.name == "tensor.extract_slice" and not container.encloses(user))
+        ]
+    first = None
+    reshapes = [op for view in views[len(producer.results) :] if (op := view.made_by(*RESHAPES))]
+    for reshape in sorted(reshapes, key=position_of, reverse=True):
+        if not reshape.parent:
+            continue
+        tiles, obstacle = _fuse_reshape(rewriter, reshape, slices_within(rewriter, reshape, container))
+        copies = [] if obstacle or container.encloses(reshape) else _clone_within(rewriter, reshape, container)
+        if tiles or copies:
+            rewriter.crossings.append(mlir_slices_through(reshape) and not copies)
+            rewriter.erase_if_unused(reshape)
+        first = first or obstacle
+    return first
+
+
+def _note_obstacle(rewriter: Rewriter, obstacle: Failure, outcome: str) -> None:
+    rewriter.note(f"{outcome}: {obstacle.message}", obstacle.hint)

@@ -1,0 +1,109 @@
+"""Saying where producer fusion did less than it seems to: an op stayed outside, or every tile computes all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.errors import count
+from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
+from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.tensor import EMPTIES, RESHAPES, VIEWS
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.fusion.producers import Fused
+from tilefuse_nb.passes.rewriter import Rewriter
+from tilefuse_nb.passes.tiling import is_tileable, tileable
+
+_NO_WORK = (*EMPTIES, *VIEWS, "arith.constant")
+_PLACED_ON_PURPOSE = ("bufferization.materialize_in_destination", BARRIER_REGION)
+_TILEABLE = "Only linalg's ops and tensor.pad have tiles."
+
+
+def note_stops(rewriter: Rewriter, loop: Op, explained: Collection[Op], through_views: bool) -> None:
+    """For each op that `fuse` left outside the loop, though the loop reads its result."""
+    told = set(explained)
+    for tensor in loop.needs():
+        source, views = _behind_views(tensor)
+        producer = source.op
+        if not producer or producer in told or not _does_work(producer) or producer.name in _PLACED_ON_PURPOSE:
+            continue
+        readers = [user for user in tensor.users if _is_within(user, loop) and user.name != "tensor.dim"]
+        if readers and (is_tileable(producer) or readers != [loop]):  # any op may make what a loop starts from
+            told.add(producer)
+            cause, hint = _why_outside(producer, views, readers, through_views)
+            rewriter.note(f"{producer} stays outside the loops: {cause}", hint)
+
+
+def _why_outside(producer: Op, views: Sequence[Op], readers: Sequence[Op], through_views: bool) -> tuple[str, str]:
+    if producer.name in LOOPS:
+        return "it is a loop already", "Fuse before you tile it, or move its reader into it with `fuse_consumer`."
+    if not is_tileable(producer):
+        return "it cannot be tiled", _TILEABLE
+    if not any(result.type.rank for result in producer.results):
+        return "its result is one element, which all the tiles share", ""
+    if reshape := next((view for view in views if view.name == "tensor.reshape"), None):
+        return f"no tile can pass through {reshape}", "Write it as tensor.collapse_shape and tensor.expand_shape."
+    if not any(reader.name == "tensor.extract_slice" for reader in readers):
+        if readers[0].name in LOOPS:
+            return f"{readers[0]} starts from its result, and no tile of it can start an iteration", ""
+        return f"{_named(readers[0])} takes no slice of its result, and may read any element", ""
+    if through_views and views:
+        return f"the tile cannot pass through {views[0]}", ""
+    if view := next((view for view in views if view.name not in RESHAPES), None):
+        return f"{view} stands between them", "Add `{apply_cleanup}`, which looks through slices and casts."
+    if producer.name == "linalg.pack":
+        return "the tiles cut its inner tiles, and each part would pack one whole", "Leave the inner dimensions whole."
+    return "the loops slice its result only by way of other ops", "Name it in `fuse_into_containing_op`."
+
+
+def is_whole_in_each_tile(rewriter: Rewriter, producer: Op, fused: Sequence[Fused], loop: Op) -> bool:
+    target = tileable(producer, rewriter)
+    return any(not target.cut_loops(box) and _repeats(tile.op, loop) for box, tile in fused)
+
+
+def note_whole_tiles(rewriter: Rewriter, producers: Sequence[Op]) -> None:
+    """One note for them all: the producers of such an op are whole too."""
+    if producers:
+        others = f", and of {count(len(producers) - 1, 'more op')}" * (len(producers) > 1)
+        rewriter.note(
+            f"every tile computes all of {producers[0]}{others}: the part that a tile reads needs all its iterations",
+            "To compute it once, tile without fusing, and give `fuse_into_containing_op` only the other producers.",
+        )
+
+
+def note_whole_copies(rewriter: Rewriter, producer: Op, copies: Sequence[Op], loop: Op) -> None:
+    copy = next((copy for copy in copies if _repeats(copy, loop)), None)
+    if not copy or not _does_work(producer):
+        return
+    cause, hint = "it cannot be tiled", f"{_TILEABLE} Leave it out of the handle, and it runs once."
+    if is_tileable(producer):
+        reader = next(user for result in copy.results for user in result.users)
+        cause = f"{_named(reader)} reads its result whole, and takes no slice"
+        hint = "Leave it out of the handle, and it runs once."
+    rewriter.note(f"every tile computes all of {producer}: {cause}", hint)
+
+
+def _does_work(op: Op) -> bool:
+    return op.name not in _NO_WORK and any(result.type.is_tensor for result in op.results)
+
+
+def _repeats(op: Op, outermost: Op) -> bool:
+    loops = [outer for outer in op.ancestors() if outer.name in LOOPS and _is_within(outer, outermost)]
+    return not all(at_most(range.upper, range.lower + range.step) for range in ranges_of(*loops))
+
+
+def _is_within(op: Op, loop: Op) -> bool:
+    return op is loop or loop.encloses(op)
+
+
+def _behind_views(tensor: Value) -> tuple[Value, list[Op]]:
+    views = []
+    while view := tensor.made_by(*VIEWS):
+        views.append(view)
+        tensor = view.operands[0]
+    return tensor, views
+
+
+def _named(reader: Op) -> str:
+    return f"{reader} in {reader.parent_op}" if reader.name == "tensor.extract" else str(reader)

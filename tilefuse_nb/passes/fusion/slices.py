@@ -1,0 +1,137 @@
+"""Moving a slice up past the op that made its source, so that it reaches a producer that can be tiled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
+from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, INSERTS, RESHAPES, slice_dimensions, static_shape, tile_and_whole
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.rewriter import Rewriter, stem
+from tilefuse_nb.passes.tiling.interface import spans_all
+
+
+def look_through(rewriter: Rewriter, slice: Op) -> Op | None:
+    """Returns the slice that now reads the op's own source, or None if the op is in the way."""
+    source = slice.operand("source")
+    if not source.op:
+        return None
+    rewriter.before(slice)
+    rewriter.release([source])
+    if source.op.name == "tensor.extract_slice":
+        compose(rewriter, slice, source.op)
+        slice.set("source", source.op.values("source"))
+        return slice
+    if source.op.name == "tensor.cast" and source.op.operand("source").type.is_ranked:
+        slice.set("source", source.op.values("source"))
+        return slice
+    if source.op.name in RESHAPES and has_unit_strides(slice):
+        return _swap_with_reshape(rewriter, slice, source.op) if slice.result.type.rank == source.type.rank else None
+    return None
+
+
+def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
+    """`inner` works within the slice `outer`. Give it the box that means the same in the whole tensor."""
+    groups = {group: list(outer.mixed(group)) for group in BOX_GROUPS}
+    for axis, offset, size, stride in zip(slice_dimensions(outer), *(inner.mixed(group) for group in groups)):
+        start, step = (expression(groups[group][axis], rewriter.known) for group in ("offsets", "strides"))
+        groups["offsets"][axis] = rewriter.index(start + expression(offset, rewriter.known) * step, "offset")
+        groups["strides"][axis] = rewriter.index(expression(stride, rewriter.known) * step, "stride")
+        groups["sizes"][axis] = size
+    rewriter.release(inner.operands)
+    for group, operands in groups.items():
+        inner.set(group, operands)
+
+
+def keep_empty_slices_valid(rewriter: Rewriter, module: Op) -> None:
+    """An empty tile may start outside its tensor. MLIR allows that only where the offset is a value."""
+    for op in [op for op in module.walk() if op.name in ("tensor.extract_slice", *INSERTS)]:
+        offsets = list(op.mixed("offsets"))
+        for axis, (offset, extent) in enumerate(zip(offsets, tile_and_whole(op)[1].type.shape)):
+            if isinstance(offset, int) and (offset < 0 or (extent is not None and offset >= extent)):
+                rewriter.before(op)
+                offsets[axis] = rewriter.value(offset)
+                op.set("offsets", offsets)
+
+
+def collapse_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
+    """The same elements in the collapsed tensor, if they lie side by side there."""
+    collapsed = []
+    for group in groups:
+        wide = [axis for axis in group if not equal(box[axis].size, 1)]
+        if wide and not all(spans_all(box[axis], shape[axis]) for axis in group if axis > wide[0]):
+            return None
+        offset: Index = 0
+        for axis in group:
+            offset = offset * shape[axis] + box[axis].offset
+        collapsed.append(Span(offset, index.product(box[axis].size for axis in group)))
+    return collapsed
+
+
+def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
+    """The same elements in the expanded tensor, if they form a box there."""
+    expanded = [Span(0, size) for size in shape]
+    for (offset, size), group in zip(box, groups):
+        if spans_all(Span(offset, size), index.product(shape[axis] for axis in group)):
+            continue
+        outermost, *others = [axis for axis in group if shape[axis] != 1] or group[:1]
+        if any(shape[axis] == 0 for axis in others):
+            return None
+        row: Index = 1  # the elements of the inner dimensions that the box takes whole
+        while others and is_multiple(offset, longer := row * shape[others[-1]]) and is_multiple(size, longer):
+            row, others = longer, others[:-1]
+        offset, size = simplify(index.floordiv(offset, _as_divisor(row))), index.floordiv(size, _as_divisor(row))
+        for axis in reversed(others):
+            extent, divisor = shape[axis], _as_divisor(shape[axis])
+            divides = size != 0 and is_multiple(extent, size) and is_multiple(offset, size)
+            if not (divides or at_most(index.mod(offset, extent) + size, extent)):
+                return None
+            expanded[axis] = Span(index.mod(offset, divisor), size)
+            size = 1 if at_most(1, size) else index.minimum(size, 1)  # an empty tile may start past the last row
+            offset = simplify(index.floordiv(offset, divisor))
+        expanded[outermost] = Span(offset, size)
+    return expanded
+
+
+def _as_divisor(size: Index) -> Index:
+    """A `?` may be 0, and the tile is then empty."""
+    return simplify(index.maximum(size, 1))
+
+
+def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
+    source, groups, box = reshape.operand("source"), reshape.attributes["reassociation"], box_of(slice, rewriter.known)
+    expands = reshape.name == "tensor.expand_shape"
+    shape = shape_of(reshape.result if expands else source, rewriter.known)
+    earlier = (collapse_box if expands else expand_box)(box, shape, groups)
+    if earlier is None or not groups:
+        return None
+    tile = rewriter.extract(source, earlier)
+    reshaped = (
+        expand(rewriter, tile, [span.size for span in box], groups) if expands else collapse(rewriter, tile, groups)
+    )
+    rewriter.replace(slice, [reshaped], rename=True)
+    return tile.op
+
+
+def _collapsed_shape(shape: Sequence[int | None], groups: Sequence[Sequence[int]]) -> list[int | None]:
+    sizes = [[shape[axis] for axis in group] for group in groups]
+    return [None if None in group else math.prod(size or 0 for size in group) for group in sizes]
+
+
+def collapse(rewriter: Rewriter, tensor: Value, groups: Sequence[Sequence[int]]) -> Value:
+    type = tensor.type.with_shape(_collapsed_shape(tensor.type.shape, groups))
+    return rewriter.make(
+        "tensor.collapse_shape", {"source": [tensor]}, type, f"{stem(tensor)}_flat", {"reassociation": groups}
+    )
+
+
+def expand(rewriter: Rewriter, tensor: Value, sizes: Sequence[Index], groups: Sequence[Sequence[int]]) -> Value:
+    shape = [rewriter.index(size, "size") for size in sizes]
+    type = tensor.type.with_shape(static_shape(shape))
+    tensor = rewriter.cast(tensor, type.with_shape(_collapsed_shape(type.shape, groups)))
+    operands = {"source": [tensor], "output_shape": shape}
+    return rewriter.make("tensor.expand_shape", operands, type, f"{stem(tensor)}_expanded", {"reassociation": groups})  # type: ignore[arg-type]

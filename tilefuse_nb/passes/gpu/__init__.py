@@ -1,0 +1,1 @@
+"""Loops over blocks, warps and threads. Start with fuse_and_hoist.py."""

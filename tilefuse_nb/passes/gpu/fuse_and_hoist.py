@@ -1,0 +1,206 @@
+"""IREE's fuse-and-hoist: move all that can be moved into the parallel loops, until nothing is left to move.
+
+Why it ends. Call an op's *slack* the number of foralls in its function that it is not inside. No rewrite
+adds a forall, or takes an op out of one.
+
+- Merging removes a forall, and so does fusing one into another. That can happen only so often.
+- Hoisting moves a forall out of an scf.for, and nothing moves one in. Carrying only a tile moves an insert
+  out of an scf.for, and only a rewrite of another kind puts one there.
+- Every other rewrite takes away one use of an op from outside a loop, and makes new ops only inside a
+  forall that the op was not in. The new ops have less slack than the old one, so the uses, counted by
+  slack, fall in the multiset order.
+
+The last point needs the rule in `_fuse_producer`. A tile of an unaligned unpack ends in a slice of its own
+result. That slice and that unpack are in the same forall, so fusing them would lower no slack: it would
+make the same pair again, for ever.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+
+from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
+from tilefuse_nb.analysis.tiles import band_writing
+from tilefuse_nb.errors import Note
+from tilefuse_nb.ir.dialects.tensor import RESHAPES
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.passes.fusion import consumers, producers
+from tilefuse_nb.passes.fusion.destinations import fuse_destination
+from tilefuse_nb.passes.fusion.slices import collapse, collapse_box, look_through
+from tilefuse_nb.passes.gpu import shared_memory
+from tilefuse_nb.passes.gpu.hoisting import carry_only_the_tile, hoist_out_of_for
+from tilefuse_nb.passes.gpu.warps import merge_warps_and_lanes
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.tiling import is_tileable
+from tilefuse_nb.passes.tiling.nests import add_output, drop_if_unused, slice_whole_reads, write_tile, writes_everything
+
+
+def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = None) -> None:
+    """A rewrite is tried only when those before it have nothing left to do."""
+    rewrites, position = list(_REWRITES), 0
+    rewrites.append(partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size))
+    while position < len(rewrites):
+        loops = [op for op in scope.walk_inside_out() if op.name == "scf.forall"]
+        changed = False
+        for loop in loops:
+            while loop.parent and rewrites[position](rewriter, loop):
+                changed = True
+        position = 0 if changed else position + 1
+    for loop in (op for op in scope.walk() if op.name == "scf.forall"):
+        _note_if_kept_apart(rewriter, loop, workgroup_size)
+
+
+def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
+    """Compute a slice of an op's result where it is taken, unless the op is in the slice's loop already."""
+    changed, slices = False, [op for op in forall.walk() if op.name == "tensor.extract_slice"]
+    while slices:
+        slice = slices.pop()
+        around = next((op for op in slice.ancestors() if op.name == "scf.forall"), None)
+        producer = slice.operand("source").op if around is forall and slice.result.users else None
+        if not producer or forall.encloses(producer):
+            continue
+        if is_tileable(producer):
+            taken = producers.worth_fusing(rewriter, producer, producers.slices_within(rewriter, producer, forall))
+            for _, tile in producers.fuse_slices(rewriter, producer, taken):
+                slices += filter(None, (operand.made_by("tensor.extract_slice") for operand in tile.op.operands))
+            rewriter.sweep_unused()
+            if taken:
+                rewriter.erase_if_unused(producer)
+                rewriter.did(f"fuse the producer {producer} into {forall}")
+                changed = True
+        elif _is_view_of_tileable(producer) and (earlier := look_through(rewriter, slice)):
+            slices.append(earlier)
+            rewriter.did(f"move a slice up past {producer}")
+            changed = True
+    return changed
+
+
+def _is_view_of_tileable(op: Op | None) -> bool:
+    while op and op.name in ("tensor.extract_slice", "tensor.cast", *RESHAPES):
+        if op.name in RESHAPES:
+            return True
+        op = op.operand("source").op
+    return bool(op and is_tileable(op))
+
+
+def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
+    """Start each tile from a tile of the op that the loop starts from."""
+    for init, result in zip(forall.values("inits"), forall.results):
+        if init.op and _skip_unused_padding(rewriter, init.op):
+            return True
+        if init.op and is_tileable(init.op) and (band := band_writing(result)) and writes_everything(rewriter, band):
+            slice_whole_reads(rewriter, band)
+            if all(read.name == "tensor.extract_slice" for read in band.reads):
+                fuse_destination(rewriter, band, must_fuse=False)
+                rewriter.erase_if_unused(init.op)
+                rewriter.did(f"fuse {init.op}, which the loop starts from, into {forall}")
+                return True
+    return False
+
+
+def _skip_unused_padding(rewriter: Rewriter, slice: Op) -> bool:
+    """A slice of a pad that holds none of the padding is a slice of the pad's source."""
+    pad = slice.operand("source").made_by("tensor.pad") if slice.name == "tensor.extract_slice" else None
+    if not pad or "nofold" in pad.attributes or not has_unit_strides(slice):
+        return False
+    box = [Span(span.offset - expression(low), span.size) for span, low in zip(box_of(slice), pad.mixed("low"))]
+    if not all(
+        at_most(0, span.offset) and at_most(span.end, size) for span, size in zip(box, shape_of(pad.operand("source")))
+    ):
+        return False
+    rewriter.before(slice)
+    slice.set("offsets", rewriter.box_operands(box)["offsets"])
+    slice.set("source", pad.values("source"))
+    rewriter.erase_if_unused(pad)
+    rewriter.did(f"read past {pad}, whose padding is not used")
+    return True
+
+
+def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
+    """Run an op that comes after the loop on each tile, where that is right."""
+    users = {user for result in forall.results for user in result.users if user.parent is forall.parent}
+    for user in sorted(users, key=lambda user: user.order):
+        results = [operand for operand in user.operands if operand.op is forall]
+        if user.name == "tensor.collapse_shape":
+            if not _fuse_collapse(rewriter, forall, user):
+                continue
+        elif is_tileable(user):
+            try:
+                plan = consumers.plan_fusion(rewriter, user, forall)
+            except Failure:
+                continue
+            if consumers.fault_of(plan):
+                continue
+            consumers.apply_fusion(plan)
+        else:
+            continue
+        for result in dict.fromkeys(results):
+            drop_if_unused(rewriter, result)
+        rewriter.did(f"fuse the consumer {user} into {forall}")
+        return True
+    return False
+
+
+def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
+    """Collapse each tile, where its elements lie side by side in the collapsed tensor."""
+    result, groups = reshape.operand("source"), reshape.attributes["reassociation"]
+    band = band_writing(result)
+    if (
+        not band
+        or not groups
+        or not has_unit_strides(band.insert)
+        or band.insert.operand("source").type.rank < result.type.rank
+    ):
+        return False
+    box = collapse_box(box_of(band.insert, rewriter.known), shape_of(band.tensors[0], rewriter.known), groups)
+    if box is None:
+        return False
+    rewriter.before(forall)
+    start = collapse(rewriter, forall.values("inits")[result.number], groups)
+    tensor = add_output(rewriter, [forall], start, stem(reshape.result))
+    rewriter.before(forall.body.terminator)
+    write_tile(rewriter, forall, tensor, collapse(rewriter, band.insert.operand("source"), groups), box)
+    rewriter.replace(reshape, forall.results[-1:], rename=True)
+    return True
+
+
+def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> bool:
+    """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
+    size = workgroup_size or _declared_workgroup_size(producer)
+    consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
+    if not size or not consumer or shared_memory.why_no_barrier(consumer):
+        return False
+    while later := shared_memory.consumer_of(rewriter, consumer, size):  # the last goes first: regions cannot nest
+        producer, consumer = consumer, later
+    shared_memory.fuse_through_shared_memory(rewriter, producer, consumer)
+    rewriter.did(f"fuse {producer} into {consumer}, through shared memory")
+    return True
+
+
+def _note_if_kept_apart(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> None:
+    size = workgroup_size or _declared_workgroup_size(producer)
+    consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
+    if consumer and (why := shared_memory.why_no_barrier(consumer)):
+        message = f"{producer} is not fused into {consumer}: a barrier waits for a whole block, but {why}"
+        hint = "Put both loops directly in the forall over blocks, and give the second all of a block's threads."
+        rewriter.notes.append(Note("note", message, rewriter.location, hint))
+
+
+def _declared_workgroup_size(op: Op) -> int | None:
+    info = next((outer.attributes.get("translation_info") for outer in op.ancestors() if outer.name == "func.func"), "")
+    sizes = re.search(r"\bworkgroup_size\s*=\s*\[([\d\s,]+)\]", str(info))
+    return math.prod(map(int, re.findall(r"\d+", sizes[1]))) if sizes else None
+
+
+_REWRITES: list[Callable[[Rewriter, Op], bool]] = [
+    carry_only_the_tile,
+    hoist_out_of_for,
+    _fuse_consumer,
+    _fuse_destination,
+    _fuse_producer,
+    merge_warps_and_lanes,
+]

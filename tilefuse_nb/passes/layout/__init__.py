@@ -1,0 +1,1 @@
+"""Changing the shape or the home of an op's operands."""

@@ -1,0 +1,1 @@
+"""A reduction in parts, with loops and without."""

@@ -1,0 +1,162 @@
+"""Reductions in parts: each part starts from the combiner's identity, and a last op combines the parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.indices import Box, Span, ranges_of
+from tilefuse_nb.analysis.reductions import Reduction, reduction_into
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import dim, dims_in
+from tilefuse_nb.ir.attributes import Attribute, IntArray
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.passes.generics import set_structure, structured
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.tiling import tiling
+from tilefuse_nb.passes.tiling.nests import add_output, write_tile
+from tilefuse_nb.passes.tiling.structured import Structured
+
+
+class Parts(NamedTuple):
+    fills: list[Op]
+    partial: Op
+    merges: list[Op]
+    loops: list[Op]
+
+
+def reductions_of(target: Structured) -> list[Reduction]:
+    op, structure = target.op, target.structure
+    found = [reduction for n, _ in enumerate(op.results) if (reduction := reduction_into(structure, n))]
+    if len(found) < len(op.results):
+        raise Failure(
+            f"{op} cannot be reduced in parts: its body must end in one associative op that combines the output "
+            "with a term, such as a sum, product, minimum or maximum, and use the output nowhere else",
+            hint=f"`tile_using_for {target.rewriter.subject} tile_sizes […]` tiles a reduction and keeps its order.",
+        )
+    varying = (map.with_results(result for result in map.results if dims_in(result)) for map in structure.output_maps)
+    if not all(map.is_projected_permutation for map in varying):
+        raise Failure(f"{op} cannot be reduced in parts: each subscript of an output must be one loop, or a constant")
+    return found
+
+
+def identities(rewriter: Rewriter, reduction: Reduction, sizes: Sequence[Index], name: str) -> Op:
+    empty = rewriter.empty(sizes, reduction.term.type, f"{name}_empty")
+    identity = rewriter.constant(reduction.identity, "identity")
+    fill = rewriter.make("linalg.fill", {"ins": [identity], "outs": [empty]}, empty.type, f"{name}_parts").op
+    assert fill
+    return fill
+
+
+def merge_parts(rewriter: Rewriter, reduction: Reduction, parts: Value, output: Value, axes: Sequence[int]) -> Op:
+    combiner, type = reduction.combiner, reduction.term.type
+    body = Block([(type, "part"), (type, "total")])
+    combine = body.insert(Op(combiner.name, {"operands": body.arguments}, combiner.attributes))
+    body.insert(Op("linalg.yield", {"values": [combine.add_result(type, "combined")]}))
+    kept = [size for axis, size in enumerate(parts.type.shape) if axis not in axes]
+    merge = Op(
+        "linalg.reduce",
+        {"ins": [parts], "outs": [rewriter.cast(output, output.type.with_shape(kept))]},
+        {"dimensions": IntArray(axes)},
+        regions=[body],
+    )
+    rewriter.insert(merge).add_result(merge.operand("outs").type, rewriter.fresh(f"{stem(parts)}_merged"))
+    return merge
+
+
+def tile_reduction_using_for(rewriter: Rewriter, op: Op, sizes: Sequence[int], chosen: Sequence[int]) -> Parts:
+    """Each position within a tile has a part of its own."""
+    target, cuts, split, reductions = _plan(rewriter, op, sizes, chosen)
+    rewriter.before(op)
+    fills = _start_parts(target, reductions, [cuts[loop] for loop in split])
+    nest = tiling.for_nest(target, cuts)
+    tile = _accumulate(target, nest, fills, [Span(0, nest.box[loop].size) for loop in split], is_one_part=False)
+    _keep_loops_in_outputs(tile, target, split)
+    return Parts(fills, tile, _merge_after(target, reductions, nest.loops[0]), nest.loops)
+
+
+def tile_reduction_using_forall(
+    rewriter: Rewriter,
+    op: Op,
+    sizes: Sequence[int],
+    chosen: Sequence[int],
+    are_thread_counts: bool,
+    mapping: Sequence[Attribute],
+) -> Parts:
+    """Each tile has a part of its own."""
+    target, cuts, split, reductions = _plan(rewriter, op, sizes, chosen)
+    tiling.check_mapping(mapping, len(cuts))
+    if shared := [loop for loop in cuts if loop not in split and loop in target.reducing_loops()]:
+        name = target.loop_names[shared[0]]
+        rewriter.refuse(
+            f"threads would race: they share out the loop `{name}` of {op}, with no parts of their own",
+            f"Add {shared[0]} to reduction_dims.",
+        )
+    rewriter.before(op)
+    counts = [cuts[loop] if are_thread_counts else index.ceildiv(target.domain[loop], cuts[loop]) for loop in split]
+    fills = _start_parts(target, reductions, counts)
+    nest = tiling.forall_nest(target, cuts, are_thread_counts, mapping, normalized=are_thread_counts)
+    ranges = dict(zip(cuts, ranges_of(*nest.loops)))
+    own = [Span(index.floordiv(index.variable(ranges[loop].variable), ranges[loop].step), 1) for loop in split]
+    tile = _accumulate(target, nest, fills, own, is_one_part=True)
+    return Parts(fills, tile, _merge_after(target, reductions, nest.loops[0]), nest.loops)
+
+
+class _Plan(NamedTuple):
+    target: Structured
+    cuts: dict[int, Index]
+    split: list[int]  # the loops that get parts
+    reductions: list[Reduction]
+
+
+def _plan(rewriter: Rewriter, op: Op, sizes: Sequence[int], chosen: Sequence[int]) -> _Plan:
+    """With no loops chosen, every reduction loop that is cut gets parts."""
+    outputs = structured(op).output_maps
+    target = Structured(op, rewriter)
+    cuts = tiling.cuts_of(target, sizes)
+    reducing = [loop for loop, _ in enumerate(target.domain) if all(loop not in map.positions for map in outputs)]
+    split = list(chosen) or [loop for loop in cuts if loop in reducing]
+    if not split or len(set(split) & set(cuts) & set(reducing)) < len(split):
+        names = ", ".join(f"{loop} (`{target.loop_names[loop]}`)" for loop in reducing)
+        hint = f"Its reduction loops are {names}." if names else "It has none. Use tile_using_for or tile_using_forall."
+        raise Failure(f"the loops to reduce in parts must be reduction loops of {op} with a size above 0", hint=hint)
+    return _Plan(target, cuts, split, reductions_of(target))
+
+
+def _start_parts(target: Structured, reductions: Sequence[Reduction], counts: Sequence[Index]) -> list[Op]:
+    """The parts of each result lie along new dimensions, after its own."""
+    return [
+        identities(target.rewriter, reduction, [*target.shape(result), *counts], stem(result))
+        for reduction, result in zip(reductions, target.op.results)
+    ]
+
+
+def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own: Box, is_one_part: bool) -> Op:
+    """Put the op's tile in the loops, adding into the parts at `own`. A single part needs no dimensions."""
+    rewriter, dropped = target.rewriter, len(own) if is_one_part else 0
+    tensors = [add_output(rewriter, nest.loops, fill.result, stem(fill.result)) for fill in fills]
+    places = [target.result_box(number, nest.box) + own for number, _ in enumerate(tensors)]
+    outputs = [rewriter.extract(tensor, place, len(place) - dropped) for tensor, place in zip(tensors, places)]
+    tile = target.tile(nest.box, outputs, {}).op
+    for tensor, result, place in zip(tensors, tile.results, places):
+        write_tile(rewriter, nest.loops[-1], tensor, result, place)
+    return tile
+
+
+def _merge_after(target: Structured, reductions: Sequence[Reduction], loop: Op) -> list[Op]:
+    rewriter, op = target.rewriter, target.op
+    rewriter.before(op)
+    merges = [
+        merge_parts(rewriter, reduction, parts, output, range(output.type.rank, parts.type.rank))
+        for reduction, parts, output in zip(reductions, loop.results, op.values("outs"))
+    ]
+    rewriter.replace(op, [merge.result for merge in merges], rename=True)
+    return merges
+
+
+def _keep_loops_in_outputs(tile: Op, target: Structured, loops: Sequence[int]) -> None:
+    maps = tile.attributes["indexing_maps"] if tile.name == "linalg.generic" else target.structure.maps
+    outputs = [map.with_results([*map.results, *(dim(loop) for loop in loops)]) for map in target.structure.output_maps]
+    iterators = ["parallel" if loop in loops else kind for loop, kind in enumerate(target.structure.iterators)]
+    set_structure(tile, target.structure, [*maps[: target.inputs], *outputs], iterators)

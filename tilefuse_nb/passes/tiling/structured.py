@@ -1,0 +1,218 @@
+"""Tiles of matmuls, convolutions, generics and the rest: push the tile through each indexing map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.analysis import reductions
+from tilefuse_nb.analysis.bounds import at_most, simplify
+from tilefuse_nb.analysis.failures import fallible_ops
+from tilefuse_nb.analysis.indices import Box, Span, describe_box, domain_of
+from tilefuse_nb.analysis.tiles import same_box
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_dim
+from tilefuse_nb.ir.index import Call, Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, structure_of
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.passes.generics import rewrite_indices, set_structure
+from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
+from tilefuse_nb.passes.tiling.interface import Tile, Tileable, spans_all
+
+
+class Window(NamedTuple):
+    """What a tile touches along one dimension of an operand, and the subscript that indexes just that."""
+
+    span: Span
+    subscript: Index
+
+
+class Structured(Tileable):
+    def __init__(self, op: Op, rewriter: Rewriter) -> None:
+        super().__init__(op, rewriter)
+        self.structure = structure_of(op)
+        self.loop_names = self.structure.loop_names
+        self.inputs = len(op.mixed("ins"))
+
+    def _domain(self) -> list[Index]:
+        return domain_of(self.op, self.rewriter.known)
+
+    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+        tiles, maps, cut = [], [], self.cut_loops(box)
+        for position, (operand, map) in enumerate(zip(self.op.operands, self.structure.maps)):
+            windows = self._windows(position, box, cut)
+            if windows is None:
+                loops = sorted(dims_in(*map.results))
+                tiles.append(self._gather(operand, map, box, loops))
+                maps.append(map.with_results(dim(loop) for loop in loops))
+                continue
+            maps.append(map.with_results(window.subscript for window in windows))
+            if position >= self.inputs:
+                tiles.append(outputs[position - self.inputs])
+            elif position in inputs or not windows:
+                tiles.append(inputs.get(position, operand))
+            else:
+                tiles.append(self.rewriter.extract(operand, [window.span for window in windows]))
+        if self.op.name in EXACT_SHAPE_OPS:
+            tiles[: self.inputs] = self._inputs_typed_alike(tiles)
+        tiled = self.copy(ins=tiles[: self.inputs], outs=tiles[self.inputs :])
+        if tuple(maps) != self.structure.maps:
+            set_structure(tiled, self.structure, maps, self.structure.iterators)
+        rewrite_indices(self.rewriter, tiled, [dim(loop) + span.offset for loop, span in enumerate(box)])
+        return Tile(tiled, tiled.results)
+
+    def result_box(self, result: int, box: Box) -> Box:
+        windows = self._windows(self.inputs + result, box, self.cut_loops(box))
+        if windows is None:
+            map = self.structure.output_maps[result]
+            raise Refusal(
+                f"{self.op} writes through {map}, so a tile of these sizes does not write a box of its result",
+                hint="Tile only loops that index the result plainly, or by a multiple of the map's divisors.",
+            )
+        return [window.span for window in windows]
+
+    def box_making(self, result: int, slice: Box) -> Box:
+        box, map = self.whole(), self.structure.output_maps[result]
+        needed_whole = self.accumulating_loops()  # a running total needs every step before it
+        for axis, (loop, span, size) in enumerate(zip(map.positions, slice, self.shape(self.op.results[result]))):
+            elsewhere = dims_in(*map.results[:axis], *map.results[axis + 1 :])
+            if loop is not None and loop not in needed_whole + elsewhere and not spans_all(span, size):
+                box[loop] = span
+        return box
+
+    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+        box = self.whole()
+        for position, slice in slices.items():
+            for loop, span, size in zip(
+                self.structure.maps[position].positions, slice, self.shape(self.op.operands[position])
+            ):
+                if loop is not None and not spans_all(span, size):
+                    box[loop] = span
+        for position, slice in slices.items():
+            windows = self._windows(position, box, self.cut_loops(box))
+            if windows is None or not same_box([window.span for window in windows], slice):
+                operand, map = self.op.operands[position], self.structure.maps[position]
+                read = f"{operand}[{', '.join(map.spell(result) for result in map.results)}]"
+                return f"it reads {read}, which reaches outside the tile {describe_box(slice)} that one iteration makes"
+        return box
+
+    def reducing_loops(self) -> list[int]:
+        return reductions.accumulating_loops(self.structure)
+
+    def is_order_free(self) -> bool:
+        return reductions.is_order_free(self.structure)
+
+    def reduces_in_parts(self, loop: int) -> bool:
+        return all(
+            map.is_projected_permutation and loop not in map.positions and reductions.reduction_into(self.structure, n)
+            for n, map in enumerate(self.structure.output_maps)
+        )
+
+    def reads_destination(self) -> bool:
+        return any(accumulator.users for accumulator in self.structure.accumulators)
+
+    def can_fail_on(self, operand: int) -> bool:
+        body = self.structure.body
+        outermost = (op.ancestor_in(body) or op for op in fallible_ops(body))  # a branch's condition counts too
+        return any(reductions.depends_on(value, [body.arguments[operand]]) for op in outermost for value in op.needs())
+
+    def spreads_undefined(self, operand: int) -> bool:
+        body = self.structure.body
+        chooses = any(op.name == "arith.select" or op.regions for op in body)
+        return not chooses and all(reductions.depends_on(value, [body.arguments[operand]]) for value in body.yielded)
+
+    def result_shape(self, result: int, box: Box, operands: Mapping[int, Sequence[Index]]) -> list[Index]:
+        sizes = {loop: self.domain[loop] for loop in self.cut_loops(box)}
+        for position, shape in operands.items():
+            pairs = zip(self.structure.maps[position].positions, shape)
+            sizes.update((loop, size) for loop, size in pairs if loop is not None and loop in sizes)
+        own = zip(self.structure.output_maps[result].positions, self.shape(self.op.results[result]))
+        return [size if loop is None else sizes.get(loop, size) for loop, size in own]
+
+    def _inputs_typed_alike(self, tiles: list[Value]) -> list[Value]:
+        """A tile that is at hand may have a `?` where the others have a number. The output decides."""
+        pairs = list(zip(tiles, self.structure.maps))
+        sizes = {loop: size for tile, map in pairs for loop, size in zip(map.positions, tile.type.shape)}
+        return [
+            self.rewriter.cast(tile, tile.type.with_shape(sizes[loop] for loop in map.positions))
+            for tile, map in pairs[: self.inputs]
+        ]
+
+    def _windows(self, position: int, box: Box, cut: list[int]) -> list[Window] | None:
+        windows = []
+        for subscript, extent in zip(self.structure.maps[position].results, self.shape(self.op.operands[position])):
+            loops = [loop for loop in dims_in(subscript) if loop in cut]
+            if not loops:
+                window: Window | None = Window(Span(0, extent), subscript)
+            elif sole_dim(subscript) is not None:
+                window = Window(box[loops[0]], subscript)
+            else:
+                # With no iterations along a loop of the subscript, cut or not, the operand may be of any size.
+                may_be_empty = not all(at_most(1, box[loop].size) for loop in dims_in(subscript))
+                window = _window(subscript, box, extent, may_be_empty)
+            if window is None:
+                return None
+            windows.append(window)
+        return windows
+
+    def _gather(self, operand: Value, map: AffineMap, box: Box, loops: list[int]) -> Value:
+        """Where no slice will do, copy the elements that the tile reads, in the order that it reads them."""
+        rewriter = self.rewriter
+        body = Block((INDEX, rewriter.fresh(self.loop_names[loop])) for loop in loops)
+        end = body.insert(Op("tensor.yield", {"values": []}))
+        sizes, type = rewriter.sized([box[loop].size for loop in loops], operand.type.element)
+        gathered = rewriter.make("tensor.generate", {"sizes": sizes}, type, f"{stem(operand)}_tile", regions=[body])
+        point, outside = [span.offset for span in box], rewriter.point
+        for loop, argument in zip(loops, body.arguments):
+            point[loop] += index.variable(argument)
+        rewriter.before(end)
+        indices = [rewriter.value(simplify(subscript)) for subscript in map(point)]
+        end.set(
+            "values",
+            [rewriter.make("tensor.extract", {"source": [operand], "indices": indices}, type.element, "element")],
+        )
+        rewriter.before(outside)
+        return gathered
+
+
+def _window(subscript: Index, box: Box, extent: Index, may_be_empty: bool) -> Window | None:
+    """Split the subscript at (tile's offset + d) into a part that moves with the tile and a part that depends on d.
+
+    For `2 * i + k` that always works. For `i mod 3` it works only where the offset is a multiple of 3.
+    """
+    shifted = simplify(
+        index.substitute(subscript, {Dim(loop): dim(loop) + span.offset for loop, span in enumerate(box)})
+    )
+    local = index.linear(
+        {atom: factor for atom, factor in index.terms_of(shifted).items() if dims_in(index.variable(atom))}
+    )
+    if not all(isinstance(variable, Dim) for variable in index.variables(local)):
+        return None
+    low, high = extremes(local, [span.size for span in box])
+    low = simplify(low)
+    if not isinstance(low, int):
+        return None
+    offset, size = shifted - local + low, high - low + 1
+    if may_be_empty or not is_linear(local):
+        size = index.minimum(size, extent - offset)
+    return Window(Span(offset, index.maximum(size, 0) if may_be_empty else size), local - low)
+
+
+def extremes(subscript: Index, sizes: Sequence[Index]) -> tuple[Index, Index]:
+    """Bounds on a subscript while each loop runs from 0 to its size."""
+    low: Index = index.constant_of(subscript)
+    high = low
+    for atom, factor in index.terms_of(subscript).items():
+        ends: Sequence[Index]
+        if isinstance(atom, Dim):
+            ends = 0, sizes[atom.position] - 1
+        else:
+            assert isinstance(atom, Call)
+            dividend, divisor = atom.arguments
+            if atom.function == "mod":
+                ends = 0, divisor - 1
+            else:
+                ends = [index.FUNCTIONS[atom.function](end, divisor) for end in extremes(dividend, sizes)]
+        low, high = low + ends[factor < 0] * factor, high + ends[factor > 0] * factor
+    return low, high

@@ -1,0 +1,243 @@
+"""The interpreter: it looks up each line's handles, calls the step, and names what that returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tilefuse_nb import limits
+from tilefuse_nb.errors import Error, Note, count, did_you_mean
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.reader import UNTYPED
+from tilefuse_nb.ir.types import INDEX, Type
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.script.docstrings import docstring_of
+from tilefuse_nb.script.handles import Handle, Handles, describe_entry
+
+Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
+_WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
+
+
+class Transform(NamedTuple):
+    apply: Callable[[Line], Payloads]
+    consumes: Sequence[str]  # groups of operands
+    allows_repeats: bool
+    gives: Type  # what its results are, where the script does not say
+
+
+class Pick(NamedTuple):
+    """One op, as MLIR can find it: by its place among the ops of its name."""
+
+    name: str
+    place: int
+    among: int
+
+
+TRANSFORMS: dict[str, Transform] = {}
+
+
+def transform(
+    *names: str, consumes: Sequence[str] = (), allows_repeats: bool = False, gives: Type = ANY_OP
+) -> Callable[[Callable[[Line], Payloads]], Callable[[Line], Payloads]]:
+    """Register a step. Its docstring goes into docs/transforms.md."""
+
+    def register(apply: Callable[[Line], Payloads]) -> Callable[[Line], Payloads]:
+        for name in names:
+            TRANSFORMS[f"transform.{name}"] = Transform(apply, consumes, allows_repeats, gives)
+            KINDS[f"transform.{name}"].example = docstring_of(apply).script
+        return apply
+
+    return register
+
+
+class Line:
+    """One op of the script, as a step sees it."""
+
+    def __init__(self, op: Op, interpreter: Interpreter) -> None:
+        self.op = op
+        self.attributes = op.attributes
+        self.interpreter = interpreter
+        self.rewriter = interpreter.rewriter
+
+    def read(self, handle: Value) -> list[Any]:
+        return self.interpreter.handles.read(handle)
+
+    def ops(self, group: str = "target") -> list[Op]:
+        payload = [item for handle in self.op.values(group) for item in self.read(handle)]
+        if not all(isinstance(item, Op) for item in payload):
+            raise Error(f"{self.op.values(group)[0]} must hold ops, but holds values or numbers")
+        return payload
+
+    def one(self, group: str = "target") -> Op:
+        ops = self.ops(group)
+        if len(ops) != 1:
+            hint = 'Pick one with `match value "%name"` or with split_handle.' if ops else _WHY_EMPTY
+            raise Error(f"{self.op.values(group)[0]} must hold one op, but holds {len(ops)}", hint=hint)
+        return ops[0]
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.attributes.get(name, default))
+
+    def integers(self, name: str) -> list[int]:
+        values = self.attributes.get(name, ())
+        if not isinstance(values, tuple) or not all(isinstance(value, int) for value in values):
+            raise Error(f"`{name}` must be a list of integers")
+        return list(values)
+
+    def sizes(self, group: str, target: int) -> list[Index]:
+        """The sizes for one target. A handle among them has an entry for each target."""
+        if packed := self.op.values(f"packed_{group}"):
+            return [self.size_from(item, target) for item in self.read(packed[0])]
+        sizes: list[Index] = []
+        for size in self.op.mixed(group):
+            if isinstance(size, Value):
+                payload, targets = self.read(size), self.interpreter.handles.by_value[self.op.operand("target")].payload
+                if len(payload) != len(targets):
+                    raise Failure(
+                        f"{size} holds {count(len(payload), 'size')}, for {count(len(targets), 'op')}",
+                        hint="Give one size for each op; `replicate` repeats a handle.",
+                    )
+            sizes.append(size if isinstance(size, int) else self.size_from(payload[target], target))
+        return sizes
+
+    def size_from(self, item: object, target: int) -> Index:
+        """A size that an op computes stays a `?` in types, even if the op is a constant. MLIR does the same."""
+        if isinstance(item, Number) and not item.type.is_float:
+            return int(item.value)
+        if isinstance(item, int):
+            return item
+        values = item.results if isinstance(item, Op) else [item]
+        if len(values) != 1 or not isinstance(values[0], Value) or values[0].type != INDEX:
+            raise Failure(
+                f"{describe_entry(item)} is not a size",
+                hint="A size is an integer parameter, or an op with one index result.",
+            )
+        user = self.interpreter.handles.by_value[self.op.operand("target")].payload[target]
+        if not values[0].is_visible_at(user):
+            raise Failure(f"the size {values[0]} is not computed before {user}, which needs it")
+        return index.variable(values[0])
+
+    def expect_results(self, wanted: int, what: str) -> None:
+        """A script with no types may leave out the last results."""
+        given = len(self.op.results)
+        is_typed = any(result.type != UNTYPED for result in self.op.results)
+        if given > wanted or (is_typed and given < wanted):
+            raise Error(
+                f"this step returns {count(wanted, 'handle')}, not {given}", hint=what and f"It returns {what}."
+            )
+
+    def note(self, severity: str, message: str, hint: str = "") -> None:
+        self.rewriter.notes.append(Note(severity, message, self.op.location, hint))
+
+
+class Interpreter:
+    def __init__(self, root: Op, force: bool, sequences: dict[str, Op]) -> None:
+        self.handles = Handles(root)
+        self.rewriter = Rewriter(force, self.handles.is_held)
+        self.sequences = sequences
+        self.calls: list[str] = []
+        self.steps_run = 0
+        self.result_types: dict[Op, list[Type]] = {}  # what each line returned, for `export`
+        self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
+        self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
+        self.crossings: dict[Op, bool] = {}  # the lines that fused through reshapes, and whether MLIR can
+        self.beyond_mlir: dict[Op, str] = {}  # the lines that did what mlir-opt cannot, and what that was
+
+    def run_block(self, block: Block, arguments: Payloads, suppress: bool = False) -> Payloads:
+        for argument, payload in zip(block.arguments, arguments):
+            self.handles.bind(argument, Handle(list(payload)))
+        for op in block:
+            self.run_line(op, suppress)
+        yields = block.last and block.last.name == "transform.yield"
+        return [self.handles.read(handle) for handle in block.yielded] if yields else []
+
+    def run_line(self, op: Op, suppress: bool = False) -> None:
+        if op.name in ("transform.yield", "transform.named_sequence", "pdl.pattern"):
+            return
+        try:
+            self._apply(op)
+        except Error as error:
+            error._place(op.location)
+            if not (suppress and isinstance(error, Failure)):
+                raise
+            self.rewriter.notes.append(Note("note", f"suppressed: {error.message}", op.location))
+            for result in op.results:
+                self.handles.bind(result, Handle([]))
+            self.rewriter.finish_step()
+
+    def _apply(self, op: Op) -> None:
+        self.steps_run += 1
+        if self.steps_run > limits.SCRIPT_STEPS:
+            raise Error(f"the script runs more than the limit of {limits.SCRIPT_STEPS:,} steps")
+        if op.name not in TRANSFORMS:
+            raise Error(f"`{op.name}` cannot stand here", hint="Patterns go inside `apply_patterns to %handle { … }`.")
+        step, consumed = TRANSFORMS[op.name], []
+        for handle in op.operands:
+            self.handles.read(handle)
+        for handle in (handle for group in step.consumes for handle in op.values(group)):
+            payload = self.handles.read(handle)
+            if not step.allows_repeats and len(set(map(id, payload))) < len(payload):
+                raise Error(
+                    f"{handle} holds an op twice, and this step consumes it", hint="Use `merge_handles deduplicate`."
+                )
+            consumed.append((handle, self.handles.holders(handle)))
+
+        self.rewriter.location, self.rewriter.subject = op.location, str(op.operands[0]) if op.operands else ""
+        line = Line(op, self)
+        _warn_of_unknown_attributes(line)
+        results = step.apply(line)
+        while self.rewriter.crossings:
+            self.crossings[op] = self.rewriter.crossings.pop() and self.crossings.get(op, True)
+        line.expect_results(len(results), "")
+        for handle, holders in consumed:
+            self.handles.consume(handle, holders, op, results)
+        self._bind_results(op, results, step.gives)
+        self.rewriter.finish_step()
+
+    def _bind_results(self, op: Op, results: Payloads, default: Type) -> None:
+        types = [_type_for(payload, default) for payload in results]
+        for number, (result, payload) in enumerate(zip(op.results, results)):
+            if result.type != UNTYPED:
+                types[number] = result.type
+                _check_type(result, payload)
+            self.handles.bind(result, Handle(list(payload)))
+        self.result_types[op] = types
+
+
+def _warn_of_unknown_attributes(line: Line) -> None:
+    """MLIR lets any attribute through, so a misspelt option would do nothing, silently."""
+    kind = KINDS[line.op.name]
+    known = [*kind.attribute_kinds, *kind.format.whole.shows]
+    for name in line.attributes:
+        if name not in known and "." not in name:
+            line.note("warning", f"this step has no option `{name}`, and ignores it", did_you_mean(name, known))
+
+
+def _type_for(payload: Sequence[Any], default: Type) -> Type:
+    if not payload:
+        return default
+    if isinstance(payload[0], Op | Value):
+        return ANY_OP if isinstance(payload[0], Op) else ANY_VALUE
+    if isinstance(payload[0], Number) and payload[0].type != INDEX and not payload[0].type.is_float:
+        return Type(f"!transform.param<{payload[0].type}>")
+    return PARAMETER if type(payload[0]) is int else Type("!transform.any_param")
+
+
+def is_parameter(type: Type) -> bool:
+    return "param" in type.text.partition("<")[0]
+
+
+def _check_type(handle: Value, payload: Sequence[Any]) -> None:
+    wanted = handle.type.text.partition('"')[2].rpartition('"')[0]
+    holds = Value if handle.type == ANY_VALUE else Op
+    for item in payload:
+        fits = not isinstance(item, Op | Value) if is_parameter(handle.type) else isinstance(item, holds)
+        if not fits or (wanted and getattr(item, "name", "") != wanted):
+            raise Failure(
+                f"a handle of type {handle.type} cannot hold {item}", hint=f"{_type_for([item], ANY_OP)} can."
+            )

@@ -1,0 +1,143 @@
+"""A script apart from its payload: finding it in a file, and running it line by line on a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tilefuse_nb.analysis.indices import Size
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.types import Type
+from tilefuse_nb.script.handles import ENTRY_POINT, Handle
+from tilefuse_nb.script.interpreter import Interpreter
+
+_MARKER = "transform.with_named_sequence"
+_PROMOTE = "transform.structured.promote_tensor"
+
+
+@dataclass
+class Script:
+    """Never changed once it is made, so programs can share it."""
+
+    main: Block  # its arguments are the handles that it starts from
+    lines: list[Op]
+    sequences: dict[str, Op]
+    suppresses: bool = False
+    is_wrapped: bool = False  # its one argument is the program, whatever it is called
+
+
+class Named(NamedTuple):
+    """A handle that a later script may use."""
+
+    handle: Handle
+    type: Type
+
+
+def take_script(module: Op) -> Script | None:
+    """Remove the transform ops from a module, and return them as a script."""
+    tops = [
+        op
+        for outer in list(module.walk())
+        if outer.name == "builtin.module"
+        for op in outer.body
+        if op.name.startswith("transform.")
+    ]
+    sequences = {op.attributes["sym_name"]: op for op in tops if op.name == "transform.named_sequence"}
+    lines = [op for op in tops if op.name != "transform.named_sequence"]
+    holders = [op.parent_op for op in tops]
+    for op in tops:
+        op.detach()
+    for holder in holders:
+        while holder and holder.parent and not holder.body.first:
+            emptied, holder = holder, holder.parent_op
+            emptied.detach()
+    for outer in module.walk():
+        if outer.name == "builtin.module":
+            outer.attributes.pop(_MARKER, None)
+
+    entry = sequences.pop(ENTRY_POINT, None)
+    if entry and lines:
+        raise Error(f"this step is outside @{ENTRY_POINT}, so it would not run", lines[0].location, "Move it inside.")
+    if not entry and len(lines) == 1 and lines[0].name == "transform.sequence" and not lines[0].operands:
+        entry = lines[0]
+        inner = [op for op in entry.body if op.name not in ("pdl.pattern", "transform.yield")]
+        if len(inner) == 1 and inner[0].name == "transform.sequence":  # as inside with_pdl_patterns
+            entry = inner[0]
+    if entry:
+        if not entry.regions or len(entry.body.arguments) != 1:
+            raise Error("the script must take one handle, to the program", entry.location)
+        lines = [op for op in entry.body if op.name != "transform.yield"]
+        return Script(entry.body, lines, sequences, entry.attributes.get("failures") == "suppress", is_wrapped=True)
+    return Script(module.body, lines, sequences) if tops else None
+
+
+class Run:
+    """A script at work on a private copy of a payload."""
+
+    def __init__(
+        self, script: Script, module: Op, named: Mapping[str, Named], sequences: Mapping[str, Op], force: bool
+    ) -> None:
+        values: dict[Value, Value] = {}
+        self.copies: dict[Op, Op] = {}
+        self.script, self._values = script, values
+        self.module = module.clone(values, self.copies)
+        self.interpreter = Interpreter(self.module, force, {**sequences, **script.sequences})
+        self.names: dict[str, Value] = {}
+        self._promotions = {line for line in script.lines if any(op.name == _PROMOTE for op in line.walk())}
+
+        def copied(handle: Handle) -> Handle:
+            items = (
+                self.copies.get(item) if isinstance(item, Op) else values.get(item) if isinstance(item, Value) else item
+                for item in handle.payload
+            )
+            return replace(handle, payload=[item for item in items if item is not None])
+
+        arguments = {} if script.is_wrapped else {argument.name: argument for argument in script.main.arguments}
+        for name, (handle, type) in named.items():
+            self._bind(arguments.get(name) or Value(type, name, script.main), copied(handle))
+        root = script.main.arguments[0] if script.is_wrapped else arguments.get("root")
+        if root:
+            self._bind(root, Handle([self.module]))
+
+    def inherit(self, shapes: Mapping[Value, list[Index]]) -> None:
+        """Take over what earlier scripts knew of the shapes of the original's tensors."""
+        for tensor, shape in shapes.items():
+            atoms = {atom: self._copy_of(atom) for atom in index.variables(*shape)}
+            if tensor in self._values and None not in atoms.values():
+                renamed = {old: index.variable(new) for old, new in atoms.items()}
+                sizes = [index.substitute(size, renamed) for size in shape]
+                self.interpreter.rewriter.shapes_by_loops[self._values[tensor]] = sizes
+
+    def _copy_of(self, atom: Atom) -> Atom | None:
+        if isinstance(atom, Size):
+            return Size(self._values[atom.tensor], atom.axis) if atom.tensor in self._values else None
+        return self._values.get(atom) if isinstance(atom, Value) else None
+
+    def _bind(self, name: Value, handle: Handle) -> None:
+        self.interpreter.handles.bind(name, handle)
+        self.names[name.name] = name
+
+    def run_line(self, line: Op) -> None:
+        # A promoted operand is copied where its slice is taken, so until then even a whole slice has a meaning.
+        self.interpreter.rewriter.keeps_whole_slices = bool(self._promotions)
+        self.interpreter.run_line(line, self.script.suppresses)
+        if line in self._promotions:
+            self._promotions.remove(line)
+            self.interpreter.rewriter.keeps_whole_slices = bool(self._promotions)
+            self.interpreter.rewriter.finish_step()
+        for result in line.results:
+            if result.name:
+                self.names.pop(result.name.removesuffix("#0"), None)
+                self.names[result.name] = result
+
+    def named(self) -> dict[str, Named]:
+        handles = self.interpreter.handles.by_value
+        return {name: Named(handles[value], value.type) for name, value in self.names.items() if name != "root"}
+
+    def held_by(self, name: Value) -> list[Any]:
+        handle = self.interpreter.handles.by_value[name]
+        return [item for item in handle.payload if self.interpreter.handles.is_in_program(item)]
