@@ -14,7 +14,7 @@ from tilefuse_nb.errors import Error, Note, stops_in_one_line
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Paused
 from tilefuse_nb.script.export import Record, export

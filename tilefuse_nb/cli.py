@@ -14,8 +14,8 @@ from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.files import decoded, file_text
-from tilefuse_nb.ir.dumps import SPLIT_MARKER
-from tilefuse_nb.ir.slips import complaint_in
+from tilefuse_nb.ir.text.beginner_hints import complaint_in
+from tilefuse_nb.ir.text.dumps import SPLIT_MARKER
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}

@@ -11,9 +11,9 @@ from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
-from tilefuse_nb.ir.dumps import has_dump
-from tilefuse_nb.ir.pass_logs import AFTER_ALL, BEFORE_ALL, Function, compilations_in
-from tilefuse_nb.ir.slips import complaint_in
+from tilefuse_nb.ir.text.beginner_hints import complaint_in
+from tilefuse_nb.ir.text.dumps import has_dump
+from tilefuse_nb.ir.text.pass_logs import AFTER_ALL, BEFORE_ALL, Function, compilations_in
 
 MAKE_A_LOG = f"Make one with `mlir-opt … {BEFORE_ALL} {AFTER_ALL} 2> passes.log`."
 _SHOWN = 5  # lines of one kind under a headline

@@ -31,7 +31,7 @@ grep -qE '^cuda +missing .*CuPy' doctor.txt
 
 echo "== highlighting, completion and a widget, in JupyterLab"
 pip install --quiet jupyterlab nbval playwright
-cp "$checkout"/tests/{support.py,lab_support.py,workbench/test_editing.py} .
+cp "$checkout"/tests/{support.py,lab_support.py,magics/test_editing.py} .
 pytest --quiet test_editing.py
 
 echo "== the course"

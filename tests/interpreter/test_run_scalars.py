@@ -12,7 +12,7 @@ from mlir_runner import FLOATS, dtype_for
 from tilefuse_nb.interpreter import kernel  # noqa: F401  (defines the rules)
 from tilefuse_nb.interpreter.machine import RULES
 from tilefuse_nb.ir.kinds import KINDS, TERMINATORS
-from tilefuse_nb.ir.spellings import successor_of
+from tilefuse_nb.ir.text.spellings import successor_of
 
 WIDTHS = {"i1": 1, "i3": 3, "i8": 8, "i13": 13, "i32": 32, "i33": 33, "i64": 64, "index": 64}
 ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}

@@ -10,7 +10,7 @@ from support import mlir_each
 from test_spellings import PAYLOADS, SCRIPTS, WITH_PDL, function, script
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 
 WORD = re.compile(r'\s+|[%@#!^]?[A-Za-z_][\w.]*|%\d+|"[^"\n]*"|\d+|.', re.S)
 ODD = [

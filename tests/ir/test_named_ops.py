@@ -8,8 +8,8 @@ from support import mlir_each
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS
-from tilefuse_nb.ir.printer import print_op
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.text.printer import print_op
 
 ELEMENTS = [("f32", "f32"), ("i32", "i32"), ("i8", "i32"), ("i32", "f16"), ("f32", "i8"), ("f16", "f32")]
 RARER_ELEMENTS = [("i1", "i1"), ("f64", "f32"), ("i64", "i8"), ("index", "i32"), ("index", "index"), ("f16", "bf16")]

@@ -4,7 +4,7 @@ import pytest
 from ir_support import GENERIC, assert_mlir_reads_alike, programs, read, reprint
 from support import mlir_each
 
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 
 PROGRAMS = list(programs("programs").values())
 FORMS = {

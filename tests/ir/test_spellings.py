@@ -5,7 +5,7 @@ import re
 import pytest
 from ir_support import assert_mlir_reads_alike, programs, read, read_short_script, reprint
 
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 
 SQUARE, CUBE = "tensor<4x4xf32>", "tensor<4x4x4xf32>"
 ON_SQUARES = f"ins(%a, %a : {SQUARE}, {SQUARE}) outs(%a : {SQUARE}) -> {SQUARE}"

@@ -26,8 +26,8 @@ from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.printer import Printer
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import Type
 
 LARGE = 5  # structured ops

@@ -15,10 +15,10 @@ from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.unlike import unlike_blocks, unlike_warps
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import is_forced
-from tilefuse_nb.viz import memory
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.naming import tensor_named
 from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.views import memory
 
 _LISTED = 4  # ops or kernels that a miss names
 _OF_WARPS = {"sectors": ("global", memory.sectors), "conflict": ("shared", memory.conflict)}

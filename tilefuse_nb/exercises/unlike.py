@@ -39,7 +39,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim
 from tilefuse_nb.ir.dialects.gpu import WARP, owner_of
 from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.viz.memory import LINE, Addresses
+from tilefuse_nb.viz.views.memory import LINE, Addresses
 
 Array = NDArray[Any]
 

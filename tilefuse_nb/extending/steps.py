@@ -23,7 +23,7 @@ from tilefuse_nb.ir.attributes import UNIT, Number, spell
 from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE, define_transform
 from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, verify
-from tilefuse_nb.ir.op_names import kind_named, unknown_op
+from tilefuse_nb.ir.text.op_names import kind_named, unknown_op
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Failure, Rewriter

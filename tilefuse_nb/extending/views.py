@@ -13,7 +13,7 @@ from tilefuse_nb.ir import index, nodes
 from tilefuse_nb.ir.dialects.scf import LOOPS, induction_variables
 from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.index import Expr, Index
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter
 from tilefuse_nb.passes.tiling import is_tileable, tileable

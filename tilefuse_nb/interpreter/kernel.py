@@ -23,7 +23,7 @@ from tilefuse_nb.interpreter.machine import Machine
 from tilefuse_nb.interpreter.piecewise import as_type, copied
 from tilefuse_nb.interpreter.scalars import wrapped
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
 
 _THREAD_POOLS = ThreadpoolController()

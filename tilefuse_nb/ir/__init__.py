@@ -8,17 +8,18 @@ from contextlib import contextmanager
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, Source
-from tilefuse_nb.ir import dialects, iree, script_spellings  # noqa: F401  (importing them defines the ops)
-from tilefuse_nb.ir.brackets import Unbalanced, find_repair
-from tilefuse_nb.ir.captured import as_printed
-from tilefuse_nb.ir.cursor import Cursor, Names
+from tilefuse_nb.ir import dialects, iree  # noqa: F401  (importing them defines the ops)
 from tilefuse_nb.ir.kinds import verify
-from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Op
-from tilefuse_nb.ir.op_names import refuse_unknown_op_before
-from tilefuse_nb.ir.reader import read_ops
-from tilefuse_nb.ir.slips import READ_THE_FILE, explain_slip
-from tilefuse_nb.ir.syntax import parse_pieces
+from tilefuse_nb.ir.text import script_spellings
+from tilefuse_nb.ir.text.beginner_hints import READ_THE_FILE, explain_slip
+from tilefuse_nb.ir.text.brackets import Unbalanced, find_repair
+from tilefuse_nb.ir.text.captured import as_printed
+from tilefuse_nb.ir.text.cursor import Cursor, Names
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.op_names import refuse_unknown_op_before
+from tilefuse_nb.ir.text.reader import read_ops
+from tilefuse_nb.ir.text.syntax import parse_pieces
 from tilefuse_nb.ir.types import Type
 
 

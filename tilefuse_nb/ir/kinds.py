@@ -12,7 +12,7 @@ from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
 
 if TYPE_CHECKING:
-    from tilefuse_nb.ir.formats import Format
+    from tilefuse_nb.ir.text.formats import Format
 
 
 @dataclass

@@ -12,9 +12,9 @@ from tilefuse_nb.ir.dialects.transform import ANY_OP, RETURNS_NO_LOOPS
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
-from tilefuse_nb.ir.printer import Printer, print_op
-from tilefuse_nb.ir.reader import UNTYPED
-from tilefuse_nb.ir.spellings import successor_of
+from tilefuse_nb.ir.text.printer import Printer, print_op
+from tilefuse_nb.ir.text.reader import UNTYPED
+from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type
 from tilefuse_nb.script.handles import ENTRY_POINT
 from tilefuse_nb.script.interpreter import TRANSFORMS, Pick

@@ -12,9 +12,9 @@ from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.transform import ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.kinds import KINDS, types_of, verify
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import print_op
-from tilefuse_nb.ir.spellings import answers_to, successor_of
 from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.text.printer import print_op
+from tilefuse_nb.ir.text.spellings import answers_to, successor_of
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.script.handles import describe_entry

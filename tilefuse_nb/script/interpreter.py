@@ -13,7 +13,7 @@ from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import KINDS
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.reader import UNTYPED
+from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX, Type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.docstrings import docstring_of

@@ -10,7 +10,7 @@ from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
 from tilefuse_nb.ir.dialects.transform import ANY_VALUE
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.reader import UNTYPED
+from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import Type
 from tilefuse_nb.passes import generics
 from tilefuse_nb.passes.layout import padding, promotion

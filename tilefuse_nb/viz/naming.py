@@ -5,9 +5,9 @@ from __future__ import annotations
 from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.viz.memory import tensor_name
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.memory import tensor_name
 from tilefuse_nb.viz.wording import listed
 
 

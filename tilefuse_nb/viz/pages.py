@@ -10,13 +10,13 @@ from typing import Any
 from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.viz import cost, fusion, memory, steps, threads, tiles
 from tilefuse_nb.viz.choice import CLOSED, NEW_STEP, Choice, within
-from tilefuse_nb.viz.faults import Fault, sizes_of
 from tilefuse_nb.viz.history import History, Stage
 from tilefuse_nb.viz.listings import Row, ir_rows, nest_rows, script_rows
 from tilefuse_nb.viz.scene import VALUE, Control, Scene, menu
 from tilefuse_nb.viz.subject import Originals, Subject, originals_in
+from tilefuse_nb.viz.views import cost, fusion, memory, steps, threads, tiles
+from tilefuse_nb.viz.views.faults import Fault, sizes_of
 
 _UNSENT = ("words", "facts", "stands", "marker")
 _KEPT_PROGRAMS = 32

@@ -13,7 +13,7 @@ from pygments.token import Token
 from tilefuse_nb.analysis.summary import is_large, summary
 from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import print_op
+from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.viz.wording import MARKS, TOKENS, shortened
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from tilefuse_nb.costs.dataflow import makers
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.viz.wording import ARROW, shortened
 
 _MARKER = re.compile("\0(\\d+)\0")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap
-from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.formats import Format, Part
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.kinds import OpKind, define, expect_indices, invalid
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, Part
+from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import INDEX
 
 AFFINE_OPS = ("affine.apply", "affine.min", "affine.max", "affine.linearize_index", "affine.delinearize_index")

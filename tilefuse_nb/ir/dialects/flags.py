@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tilefuse_nb.ir.attributes import UNIT, Attribute, Number, Opaque, spell
-from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.formats import Part
 from tilefuse_nb.ir.kinds import invalid, listed
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Part
+from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import Type
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from tilefuse_nb.errors import count, did_you_mean
 from tilefuse_nb.ir.attributes import Attribute, Symbol, spell
-from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.formats import KEYWORD_ATTRIBUTES, Format, Part, signature_of
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_types, invalid, listed
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import Argument, read_argument, read_block
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import KEYWORD_ATTRIBUTES, Format, Part, signature_of
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import Argument, read_argument, read_block
 from tilefuse_nb.ir.types import I1, FunctionType, Type
 
 _VISIBILITIES = ("public", "private", "nested")

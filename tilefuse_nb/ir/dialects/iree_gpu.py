@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tilefuse_nb.ir.dialects.func import TERMINATOR
-from tilefuse_nb.ir.formats import Format
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, invalid, types_of
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.text.formats import Format
 
 BARRIER_REGION = "iree_gpu.barrier_region"
 

@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import Dense, IntArray, Opaque
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import YIELD
 from tilefuse_nb.ir.dialects.linalg_rules import verify_named_body, verify_structured
-from tilefuse_nb.ir.formats import ARROW, Format, Part, unwritten
 from tilefuse_nb.ir.kinds import (
     KINDS,
     OpKind,
@@ -23,10 +21,12 @@ from tilefuse_nb.ir.kinds import (
 )
 from tilefuse_nb.ir.named_ops import NAMED_OPS
 from tilefuse_nb.ir.nodes import Block, Op
-from tilefuse_nb.ir.op_names import kind_named, unknown_op
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import read_argument, read_block, take_region
 from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import ARROW, Format, Part, unwritten
+from tilefuse_nb.ir.text.op_names import kind_named, unknown_op
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import read_argument, read_block, take_region
 from tilefuse_nb.ir.types import INDEX, shapes_agree
 
 OPERANDS = "<ins(%ins* : type:ins)> outs(%outs* : type:outs)"

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 from tilefuse_nb.ir.attributes import IntArray
 from tilefuse_nb.ir.dialects.scalar import constant_value
 from tilefuse_nb.ir.dialects.tensor import static_shape
-from tilefuse_nb.ir.formats import Format
 from tilefuse_nb.ir.kinds import OpKind, define, expect_tensors, expect_types, invalid
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.text.formats import Format
 from tilefuse_nb.ir.types import shapes_agree
 
 T = TypeVar("T")

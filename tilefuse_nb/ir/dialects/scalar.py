@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Attribute, Dense, Number
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.flags import flags_part, verify_flags
-from tilefuse_nb.ir.formats import Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_types, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Mixed, Op
-from tilefuse_nb.ir.printer import Printer
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, Part
+from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import I1, I64, INDEX, Type
 
 

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import UNIT, Opaque
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import TERMINATOR
 from tilefuse_nb.ir.dialects.gpu import is_axis, is_mask
 from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.formats import ARROW, Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_tensors, expect_types, invalid, types_of
-from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import Argument, read_block
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import ARROW, Format, Part
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import Argument, read_block
 from tilefuse_nb.ir.types import I1, INDEX
 
 LOOPS = ("scf.for", "scf.forall")

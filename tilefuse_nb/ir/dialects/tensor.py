@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import YIELD
 from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.formats import Format, Part
 from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_indices, expect_tensors, expect_types, invalid
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, Part
 from tilefuse_nb.ir.types import INDEX, Shape, Type, shapes_agree
 
 INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.cursor import Cursor
-from tilefuse_nb.ir.formats import ARROW, Format, Part, signature_of
 from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import UNTYPED
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import ARROW, Format, Part, signature_of
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import FunctionType, Type
 
 ANY_OP = Type("!transform.any_op")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.ir.attributes import UNIT, IntArray, Symbol, spell
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import FUNCTION, FUNCTION_ATTRIBUTES
 from tilefuse_nb.ir.dialects.transform import (
     OPERAND_TYPES,
@@ -16,11 +15,12 @@ from tilefuse_nb.ir.dialects.transform import (
     types_part,
     verify_script_op,
 )
-from tilefuse_nb.ir.formats import KEYWORD_ATTRIBUTES, Part, literal, unwritten
 from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import read_block
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import KEYWORD_ATTRIBUTES, Part, literal, unwritten
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import read_block
 
 
 def _braced(name: str, read: Callable[[Cursor], object], write: Callable[[object], str] = spell) -> Part:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tilefuse_nb.ir.iree.syntax import ASYNC, without_assumptions
+from tilefuse_nb.ir.iree.stand_ins import ASYNC, without_assumptions
 from tilefuse_nb.ir.iree.unwrapping import unwrap
 
 __all__ = [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.iree.syntax import BINDING, BUFFER, LOAD, PUSHED, RESHAPE, SIZES, STORE, tensor_in
+from tilefuse_nb.ir.iree.stand_ins import BINDING, BUFFER, LOAD, PUSHED, RESHAPE, SIZES, STORE, tensor_in
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
 from tilefuse_nb.ir.types import INDEX, Type
 

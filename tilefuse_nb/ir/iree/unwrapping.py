@@ -7,7 +7,7 @@ from collections import Counter
 from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.attributes import Attribute, Symbol
 from tilefuse_nb.ir.dialects.gpu import as_gpu_mapping
-from tilefuse_nb.ir.iree import syntax
+from tilefuse_nb.ir.iree import stand_ins
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
 from tilefuse_nb.ir.kinds import KINDS, types_of, verify, verify_form
 from tilefuse_nb.ir.nodes import Block, Op, Value
@@ -30,9 +30,9 @@ def unwrap(module: Op) -> list[Note]:
         if op.name == "func.func" and op.regions:
             unwrapper.function(op)
     for op in ops:
-        if op.name in (syntax.DROPPED, syntax.GLOBAL):
+        if op.name in (stand_ins.DROPPED, stand_ins.GLOBAL):
             op.erase()
-        elif op.name == syntax.RESHAPE and op.parent:
+        elif op.name == stand_ins.RESHAPE and op.parent:
             hint = "Paste the IR from before bufferization."
             raise Error("a reshape of a memref is supported only for a load or a store", op.location, hint)
         elif op.name not in KINDS and op.parent:
@@ -48,10 +48,10 @@ def _own_attributes(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
 
 class _Unwrapper:
     def __init__(self, ops: list[Op]) -> None:
-        self.globals = {op.attributes["sym_name"]: op for op in ops if op.name == syntax.GLOBAL}
+        self.globals = {op.attributes["sym_name"]: op for op in ops if op.name == stand_ins.GLOBAL}
         self.called = {str(op.attributes.get("callee")) for op in ops if op.name == "func.call"}
         self.names = {op.attributes.get("sym_name") for op in ops if op.name == "func.func"}
-        self.dropped = [op.attributes["what"] for op in ops if op.name == syntax.DROPPED and op.attributes]
+        self.dropped = [op.attributes["what"] for op in ops if op.name == stand_ins.DROPPED and op.attributes]
         self.arguments, self.results = Counter[str](), Counter[str]()
 
     def function(self, function: Op) -> None:
@@ -65,26 +65,26 @@ class _Unwrapper:
         before = list(body.arguments)
         for op in ops:
             self._remove(op, body)
-        if any(op.name in (syntax.BINDING, syntax.LOAD, syntax.STORE, syntax.PUSHED) for op in ops):
+        if any(op.name in (stand_ins.BINDING, stand_ins.LOAD, stand_ins.STORE, stand_ins.PUSHED) for op in ops):
             bound, written = unwrap_dispatch(body, ops)
             self.arguments["binding"] += bound
             self.results["written binding"] += written
-        self._add_weights(body, [op for op in ops if op.name in (syntax.ELIDED, syntax.GLOBAL_LOAD)])
+        self._add_weights(body, [op for op in ops if op.name in (stand_ins.ELIDED, stand_ins.GLOBAL_LOAD)])
         body.arguments[:] = [a for a in body.arguments if a.users or not a.type.text.startswith(_RUNTIME_TYPES)]
         self._settle_signature(function, before)
 
     def _remove(self, op: Op, body: Block) -> None:
         match op.name:
-            case syntax.IDENTITY:
+            case stand_ins.IDENTITY:
                 replace(op, op.values("values"))
-            case syntax.EXPORT:
+            case stand_ins.EXPORT:
                 self.results["export"] += 1
                 replace(op, op.values("values"))
-            case syntax.IMPORT:
+            case stand_ins.IMPORT:
                 self._import(op, body)
-            case syntax.SIZE:
+            case stand_ins.SIZE:
                 replace(op, [size_of(op.operand("values"), op.attributes["dimension"][0], op, op.result.name)])
-            case syntax.YIELD if op.parent_op and op.parent_op.name == syntax.REGION and not op.next:
+            case stand_ins.YIELD if op.parent_op and op.parent_op.name == stand_ins.REGION and not op.next:
                 region, results = op.parent_op, op.operands
                 op.erase()
                 for inner in list(region.body):
@@ -124,8 +124,8 @@ class _Unwrapper:
         if str(Symbol(name)) in self.called and body.arguments != before:
             hint = "Print the IR with its constants, or inline the calls first."
             raise Error(f"{function} is called, so what it lacks cannot become an argument", function.location, hint)
-        if name.removesuffix(syntax.ASYNC) not in self.names:
-            attributes["sym_name"] = name.removesuffix(syntax.ASYNC)
+        if name.removesuffix(stand_ins.ASYNC) not in self.names:
+            attributes["sym_name"] = name.removesuffix(stand_ins.ASYNC)
         stated = attributes["function_type"].results
         results = tuple(types_of(body.yielded))
         is_plain = len(stated) == len(results) and not any(type.text.startswith("!hal.") for type in stated)

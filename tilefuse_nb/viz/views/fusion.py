@@ -16,14 +16,14 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.cuts import around
-from tilefuse_nb.viz.graph import draw_graph
-from tilefuse_nb.viz.grids import Grid
-from tilefuse_nb.viz.heat import Producer
 from tilefuse_nb.viz.layout import CHARACTER, SMALLEST_MARK, Frame, Panel, Shelf, centred, legend, rulers_for
-from tilefuse_nb.viz.levels import Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.cuts import around
+from tilefuse_nb.viz.views.graph import draw_graph
+from tilefuse_nb.viz.views.grids import Grid
+from tilefuse_nb.viz.views.heat import Producer
+from tilefuse_nb.viz.views.levels import Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, slice_text
 
 _NODES, _MAPS = 12, 5

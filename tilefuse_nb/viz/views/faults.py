@@ -17,11 +17,11 @@ from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
 from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.cuts import around
-from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Shelf, rulers_for, runs
 from tilefuse_nb.viz.scene import Box, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.cuts import around
+from tilefuse_nb.viz.views.grids import Grid
 from tilefuse_nb.viz.wording import Bounds, elements_text, slice_text
 
 _CELLS = 64  # along a side of the mask; in a larger result, a cell is marked if any of its elements is

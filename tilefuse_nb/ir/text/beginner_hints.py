@@ -6,7 +6,7 @@ import re
 from collections.abc import Container
 
 from tilefuse_nb.errors import Error, Location, Source, character_name, is_invisible
-from tilefuse_nb.ir.lexer import without_comments
+from tilefuse_nb.ir.text.lexer import without_comments
 
 READ_THE_FILE = "For a file, pass `Path(FILE).read_text()`, or write `%tileir NAME FILE` in a notebook."
 _NAME = r"[A-Za-z_]\w*"

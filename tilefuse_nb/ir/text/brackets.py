@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tilefuse_nb.errors import Error, Location
-from tilefuse_nb.ir.layout import Layout
-from tilefuse_nb.ir.lexer import Token, tokenize
+from tilefuse_nb.ir.text.lexer import Token, tokenize
+from tilefuse_nb.ir.text.line_ends import Layout
 
 CLOSING = {"(": ")", "[": "]", "{": "}"}
 _OPENING = {closing: opening for opening, closing in CLOSING.items()}

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.ir.attributes import UNIT, IntArray, Number, Symbol, unquote
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects import transform, transform_ops
 from tilefuse_nb.ir.dialects.func import NAME
 from tilefuse_nb.ir.dialects.transform import SIGNATURE
-from tilefuse_nb.ir.formats import Format, Part, unwritten
 from tilefuse_nb.ir.kinds import KINDS, OpKind, define, invalid
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.reader import UNTYPED
-from tilefuse_nb.ir.spellings import also, formerly, then, thread_mapping
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, Part, unwritten
+from tilefuse_nb.ir.text.reader import UNTYPED
+from tilefuse_nb.ir.text.spellings import also, formerly, then, thread_mapping
 
 _S = "transform.structured."
 _AGE = "written before MLIR 18"  # marks an op until `settle_script` has seen it

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from tilefuse_nb.errors import Error, Location, Source, did_you_mean
 from tilefuse_nb.hints import list_of_steps
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, invalid, types_of
-from tilefuse_nb.ir.lexer import tokenize, without_comments
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.text.lexer import tokenize, without_comments
 from tilefuse_nb.ir.types import FunctionType, is_memref_or_vector
 
 SCRIPT_PREFIXES = tuple(

@@ -8,14 +8,14 @@ from itertools import pairwise
 
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.ir.attributes import Dense, Number, Symbol
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.dialects.func import FUNCTION, NAME, TERMINATOR
-from tilefuse_nb.ir.formats import Format, unwritten
 from tilefuse_nb.ir.kinds import KINDS, OpKind
-from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.op_names import ADVICE, WRAPPERS
-from tilefuse_nb.ir.reader import ELIDED_CONSTANT, is_elided, read_ops, read_region, take_region
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, unwritten
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.op_names import ADVICE, WRAPPERS
+from tilefuse_nb.ir.text.reader import ELIDED_CONSTANT, is_elided, read_ops, read_region, take_region
 from tilefuse_nb.ir.types import INDEX, Type, parse_type
 
 BINDING = "iree.binding"  # a buffer that the runtime passes in

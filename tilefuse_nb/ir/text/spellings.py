@@ -11,10 +11,10 @@ from tilefuse_nb.ir.attributes import Number, Opaque
 from tilefuse_nb.ir.dialects import linalg
 from tilefuse_nb.ir.dialects.scf import carried
 from tilefuse_nb.ir.dialects.tensor import is_reassociation, static_shape
-from tilefuse_nb.ir.formats import Format
 from tilefuse_nb.ir.kinds import KINDS, RENAMED, define, invalid, types_of
 from tilefuse_nb.ir.nodes import Mixed, Op, Value
 from tilefuse_nb.ir.structured import structure_of
+from tilefuse_nb.ir.text.formats import Format
 from tilefuse_nb.ir.types import INDEX
 
 _SUCCESSORS: dict[str, str] = {}

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from tilefuse_nb.errors import Source
 from tilefuse_nb.ir import iree
-from tilefuse_nb.ir.dumps import NAME, Definition, Dump, Header, dumps_in
-from tilefuse_nb.ir.lexer import tokenize
+from tilefuse_nb.ir.text.dumps import NAME, Definition, Dump, Header, dumps_in
+from tilefuse_nb.ir.text.lexer import tokenize
 
 BEFORE_ALL, AFTER_ALL = "--mlir-print-ir-before-all", "--mlir-print-ir-after-all"
 _ONE_THREAD = "--mlir-disable-threading"

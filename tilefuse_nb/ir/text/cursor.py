@@ -24,9 +24,9 @@ from tilefuse_nb.ir.attributes import (
     spell,
     unquote,
 )
-from tilefuse_nb.ir.layout import Layout
-from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Mixed, Value
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.line_ends import Layout
 from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_vector, parse_type
 
 T = TypeVar("T")

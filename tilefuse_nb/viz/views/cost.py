@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from tilefuse_nb.costs.account import Cost
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.layout import LINE
-from tilefuse_nb.viz.roofline import MARGIN, Roofline
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Patch, Scene, Spot
+from tilefuse_nb.viz.views.roofline import MARGIN, Roofline
 from tilefuse_nb.viz.wording import amount, shortened, size_in_bytes
 
 EXAMPLE_MACHINE = (10_000, 500)

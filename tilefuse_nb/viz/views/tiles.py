@@ -14,15 +14,15 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import NEW_OP, Choice
-from tilefuse_nb.viz.faults import Fault
-from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Shelf, legend
-from tilefuse_nb.viz.levels import Level, Tile, bands_for, levels_of, selection_in
-from tilefuse_nb.viz.moments import Clock, Running, together
-from tilefuse_nb.viz.operands import Operand, draw_operands, operands_of
-from tilefuse_nb.viz.points import by_points
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.faults import Fault
+from tilefuse_nb.viz.views.grids import Grid
+from tilefuse_nb.viz.views.levels import Level, Tile, bands_for, levels_of, selection_in
+from tilefuse_nb.viz.views.moments import Clock, Running, together
+from tilefuse_nb.viz.views.operands import Operand, draw_operands, operands_of
+from tilefuse_nb.viz.views.points import by_points
 from tilefuse_nb.viz.wording import elements_text
 
 _SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8

@@ -9,9 +9,9 @@ from typing import Any
 import lark
 
 from tilefuse_nb.errors import Error, Source
-from tilefuse_nb.ir.brackets import CLOSING, missing_bracket
-from tilefuse_nb.ir.layout import Layout
-from tilefuse_nb.ir.lexer import Lexer, Token, tokenize, without_comments
+from tilefuse_nb.ir.text.brackets import CLOSING, missing_bracket
+from tilefuse_nb.ir.text.lexer import Lexer, Token, tokenize, without_comments
+from tilefuse_nb.ir.text.line_ends import Layout
 
 _EXPECTED = {"COMMA": "`,`", "EQUALS": "`=`", "CLOSE_BRACKET": "`]`", "CLOSE_BRACE": "`}`", "ARROW": "`->`"}
 

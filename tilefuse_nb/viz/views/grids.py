@@ -9,11 +9,11 @@ from tilefuse_nb.analysis.loop_levels import by, counted
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.cuts import around
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Ruler, centred, lengths
-from tilefuse_nb.viz.levels import Level, Tile
 from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Marker, Patch, Rect, Scene, Spot, Stand, replaced
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.cuts import around
+from tilefuse_nb.viz.views.levels import Level, Tile
 from tilefuse_nb.viz.wording import Bounds
 
 _WIDE_TILE = 26  # pixels: enough for a label

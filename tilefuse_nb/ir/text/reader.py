@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import UNIT, Dense, IntArray, Opaque
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.kinds import KINDS, OpKind, invalid, verify_attribute_kinds, verify_form, verify_regions
-from tilefuse_nb.ir.lexer import Token
 from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
-from tilefuse_nb.ir.op_names import ADVICE, WRAPPERS, kind_named, refuse_memrefs_and_vectors, unknown_op
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.op_names import ADVICE, WRAPPERS, kind_named, refuse_memrefs_and_vectors, unknown_op
 from tilefuse_nb.ir.types import Type
 
 Argument = tuple[Token, Type]

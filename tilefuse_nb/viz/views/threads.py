@@ -20,13 +20,13 @@ from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
-from tilefuse_nb.viz.cuts import cuts_around
-from tilefuse_nb.viz.grids import Grid
 from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, rulers_for
-from tilefuse_nb.viz.levels import Band, Tile, bands_for, levels_of, selection_in
-from tilefuse_nb.viz.operands import Operand, operands_of
 from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Marker, Patch, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.cuts import cuts_around
+from tilefuse_nb.viz.views.grids import Grid
+from tilefuse_nb.viz.views.levels import Band, Tile, bands_for, levels_of, selection_in
+from tilefuse_nb.viz.views.operands import Operand, operands_of
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, listed
 
 _MOST_TURNS = 2**17  # of all the threads together

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 
 from tilefuse_nb.errors import Error, Location, Source
-from tilefuse_nb.ir.lexer import Token, without_comments
-from tilefuse_nb.ir.op_names import kind_named
+from tilefuse_nb.ir.text.lexer import Token, without_comments
+from tilefuse_nb.ir.text.op_names import kind_named
 
 _AS_A_KEYWORD = re.compile(r"[ \t]*+[=\[(]")
 _NAMELESS_LINE = re.compile(r"\n[ \t]*+([,=])")

@@ -22,11 +22,12 @@ from picture_programs import (
 )
 
 import tilefuse_nb as tfn
-from tilefuse_nb.viz import memory, styles, web
+from tilefuse_nb.viz import styles, web
 from tilefuse_nb.viz.choice import VIEWS
 from tilefuse_nb.viz.layout import overlap
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.scene import Box, Label
+from tilefuse_nb.viz.views import memory
 
 
 def page(program, view="tiles", **options):

@@ -15,9 +15,9 @@ from tilefuse_nb.costs.census import Census
 from tilefuse_nb.costs.dataflow import advancing_loops
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.viz.cuts import cuts_around, nearest
-from tilefuse_nb.viz.operands import operands_of
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.cuts import cuts_around, nearest
+from tilefuse_nb.viz.views.operands import operands_of
 from tilefuse_nb.viz.wording import Bounds
 
 _CELLS = 17  # along a side of a heat map: 8 tiles and their halos, and one more

@@ -336,7 +336,7 @@ def test_a_picture_that_came_before_the_check_gets_its_verdict(shell, monkeypatc
 
 
 def test_a_failure_to_draw_is_reported_and_keeps_the_result(shell, monkeypatch):
-    monkeypatch.setattr("tilefuse_nb.viz.tiles.draw", None)
+    monkeypatch.setattr("tilefuse_nb.viz.views.tiles.draw", None)
     assert "No picture: drawing failed with TypeError" in run(shell, "%%transform layer -o tiled\n" + TILE).text
     assert "tiled" in shell.user_ns
 

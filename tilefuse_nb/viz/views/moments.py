@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.costs.trace import Trace
-from tilefuse_nb.viz.levels import Band, cells_of, grouped, only
 from tilefuse_nb.viz.scene import replaced
+from tilefuse_nb.viz.views.levels import Band, cells_of, grouped, only
 from tilefuse_nb.viz.wording import Bounds
 
 _LISTED = 2**18  # moments of a ragged nest; with more, a short loop's last moment is shown again

@@ -25,11 +25,11 @@ from dataclasses import dataclass
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT, IntArray, spell
-from tilefuse_nb.ir.cursor import Cursor
 from tilefuse_nb.ir.kinds import listed, types_of
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.printer import Printer
-from tilefuse_nb.ir.reader import read_block
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import read_block
 from tilefuse_nb.ir.types import FunctionType
 
 _WORD = re.compile(r"(\s*)(\[#\w+\]|\(#\w+\)|\$\w+(?:\[\])?|%?[\w:]+\*?|->|\{\}|\S)")  # with the space before it
