@@ -1,13 +1,18 @@
 """What nbval compares: each output's plain text, without the checker's account of the inputs that it tried."""
 
-import os
-
+import pytest
 from nbval.plugin import IPyNbFile
-
-os.environ["TQDM_DISABLE"] = "1"  # on a slow machine, a progress bar would be one more output
 
 
 def pytest_collectstart(collector):
     if isinstance(collector, IPyNbFile):
         collector.skip_compare += ("text/html",)
         collector.sanitize_patterns[r"\n *Tried .*"] = ""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    """Kernels start here. On a slow machine, a progress bar would be one more output."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TQDM_DISABLE", "1")
+        yield
