@@ -18,7 +18,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.indices import destination_of, expression, ranges_of
+from tilefuse_nb.analysis.indices import destination_of, expression, ranges_of, spelt_alike
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.rounds import is_only_overwritten, overwrites, reads_own_tile, taken_in_turns, thread_count
 from tilefuse_nb.errors import Error
@@ -311,15 +311,12 @@ def _runs_once(dimensions: list[_Dimension]) -> bool:
 def _outputs_as_they_start(region: Op, threads: Op, work: list[Op]) -> dict[Value, Value]:
     """Every thread runs the new forall, so one thread's read of its own output tile would seem a read by all."""
     for output in carried(threads):
-        own = [_slice_of(insert) for insert in parallel_inserts(threads, output)]
+        own = parallel_inserts(threads, output)
         for read in (user for op in work for user in op.walk() if output in user.operands):
-            if read.name != "tensor.dim" and (read.name != "tensor.extract_slice" or _slice_of(read) not in own):
+            is_own = read.name == "tensor.extract_slice" and any(spelt_alike(read, insert) for insert in own)
+            if read.name != "tensor.dim" and not is_own:
                 raise _cannot_run(region, f"it reads {output}, and not just as the tile that the thread writes there")
     return dict(zip(carried(threads), threads.values("inits")))
-
-
-def _slice_of(op: Op) -> list[Index]:
-    return [expression(part) for group in BOX_GROUPS for part in op.mixed(group)]
 
 
 def _with_private_inputs(

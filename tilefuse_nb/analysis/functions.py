@@ -6,7 +6,7 @@ from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.dialects.func import symbols
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Op
 
 
 def function_of(op: Op) -> Op | None:
@@ -48,6 +48,24 @@ def choose_function(module: Op, name: str | None) -> Op:
     return functions[chosen]
 
 
+def counterparts(before: Op, after: Op) -> dict[str, Op]:
+    """The second module's functions, by their names in the first. If each has only one, those two pair up."""
+    firsts, seconds = entry_points(before), entry_points(after)
+    renamed = dict(zip(firsts, seconds.values())) if len(firsts) == len(seconds) == 1 else {}
+    return functions_of(after) | renamed
+
+
+def inline_call(call: Op, called: Op) -> dict[Op, Op]:
+    """Put the function's body in the call's place. Returns the copy of each op."""
+    values, ops = dict(zip(called.body.arguments, call.operands)), dict[Op, Op]()
+    for op in list(called.body)[:-1]:
+        call.block.insert(op.clone(values, ops), call)
+    for result, returned in zip(call.results, called.body.yielded):
+        result.replace_with(values[returned])
+    call.erase()
+    return ops
+
+
 def inlined(function: Op) -> Op:
     """A copy with its calls written out. Itself, if it has none, or they recurse or would make too many ops."""
     known = symbols(function.parent_op or function)
@@ -70,11 +88,6 @@ def inlined(function: Op) -> Op:
     pending = list(copy.walk())
     for call in pending:
         if inner := defined(call):
-            values: dict[Value, Value] = dict(zip(inner.body.arguments, call.operands))
-            for op in list(inner.body)[:-1]:
-                pending += call.block.insert(op.clone(values), call).walk()
-            for result, value in zip(call.results, inner.body.yielded):
-                result.replace_with(values[value])
-            call.erase()
+            pending += inline_call(call, inner).values()
     copy.parent = function.parent  # not among the module's ops, but it finds the external functions there
     return copy

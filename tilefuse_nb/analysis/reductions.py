@@ -24,6 +24,7 @@ _FLOAT_IDENTITIES = {
 }
 _INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
 ASSOCIATIVE = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
+ROUNDING_COMBINERS = ("arith.addf", "arith.mulf")  # whose result depends on the order of the terms
 _ORDERS = ("gt", "ge", "lt", "le")
 
 

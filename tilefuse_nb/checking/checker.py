@@ -8,7 +8,7 @@ from numbers import Integral
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import choose_function, entry_points, functions_of
+from tilefuse_nb.analysis.functions import choose_function, counterparts, entry_points, functions_of
 from tilefuse_nb.checking.comparison import Comparison, Settings
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.verdict import Finding, Verdict
@@ -80,10 +80,7 @@ def _validated(settings: Settings) -> Settings:
 
 
 def _pairs(before: Op, after: Op, settings: Settings) -> list[tuple[str, Op, Op | None]]:
-    """Functions go by name, unless each program has only one."""
-    firsts, seconds = entry_points(before), functions_of(after)
-    if len(firsts) == len(entry_points(after)) == 1:
-        seconds |= dict(zip(firsts, entry_points(after).values()))
+    firsts, seconds = entry_points(before), counterparts(before, after)
     if settings.function or settings.inputs is not None:
         chosen = choose_function(before, settings.function)
         firsts = {name: op for name, op in functions_of(before).items() if op is chosen}

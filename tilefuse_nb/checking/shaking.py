@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.analysis.reductions import promises
+from tilefuse_nb.analysis.reductions import ROUNDING_COMBINERS, promises
 from tilefuse_nb.checking.arithmetic import Node, node_of
 from tilefuse_nb.checking.closeness import ROUNDING, is_float, magnitude
 from tilefuse_nb.interpreter.data import Array, Data, either, either_along, without_copies
 from tilefuse_nb.interpreter.machine import RULES, Machine
 from tilefuse_nb.interpreter.piecewise import piecewise
-from tilefuse_nb.interpreter.reducing import ROUNDING_COMBINERS, reduce_lanes
+from tilefuse_nb.interpreter.reducing import reduce_lanes
 from tilefuse_nb.interpreter.scalars import signed, unsigned
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type

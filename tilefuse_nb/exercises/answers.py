@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from tilefuse_nb.analysis.functions import choose_function, entry_points, function_of, functions_of
+from tilefuse_nb.analysis.functions import choose_function, counterparts, entry_points, function_of, functions_of
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.api import Program, Step
@@ -113,11 +113,8 @@ class _InOneScript(Program):
 
 
 def _counterparts(task: Op, answer: Op) -> dict[Op, Op]:
-    """As the checker pairs them: by name, unless each program has only one."""
-    firsts, seconds = entry_points(task), functions_of(answer)
-    if len(firsts) == len(entry_points(answer)) == 1:
-        seconds |= dict(zip(firsts, entry_points(answer).values()))
-    return {function: seconds[name] for name, function in firsts.items() if name in seconds}
+    seconds = counterparts(task, answer)
+    return {function: seconds[name] for name, function in entry_points(task).items() if name in seconds}
 
 
 def _with_callees(functions: Iterable[Op]) -> list[Op]:

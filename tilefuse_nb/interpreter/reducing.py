@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilefuse_nb.analysis.reductions import ROUNDING_COMBINERS
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, either_along, with_axes
 from tilefuse_nb.interpreter.lanes import CHUNK, keep_small
@@ -20,7 +21,6 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import Type
 
 MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
-ROUNDING_COMBINERS = ("arith.addf", "arith.mulf")
 _FEW_PRODUCTS = 2**22
 _IN_CACHE = 2**15  # running totals
 _IS_MINUS_ZERO: dict[str, Any] = {"arith.maximumf": np.all, "arith.minimumf": np.any}  # of the terms' signs

@@ -142,7 +142,7 @@ _ON_UNSIGNED = {
     "mului_extended": "wrapping_mul<{T}>({0}, {1}); upper_product<{T}>({0}, {1})",
     "addui_extended": "wrapping_add<{T}>({0}, {1}); wrapping_add<{T}>({0}, {1}) < {0}",
 }
-_ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
+ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
 _WITH_SPARE_BITS = {  # where the width matters, and C++ has no integer of just that width
     "ctlz": "ctlz<{T}>({0}) - {spare}",
     "cttz": "smaller(cttz<{T}>({0}), {bits})",
@@ -179,7 +179,7 @@ def expressions(op: Op, operands: Sequence[str]) -> list[str]:
         return [
             _cast(text, result.type.element) for text, result in zip(_on_floats(name, operands, source), op.results)
         ]
-    if name in _ON_SIGNED or name in _ON_UNSIGNED or name in _ON_BITS:
+    if name in _ON_SIGNED or name in _ON_UNSIGNED or name in ON_BITS:
         return _on_integers(op, name, operands)
     if name == "cmpf":
         return [_FLOAT_PREDICATES[predicate(op)].format(*operands)]
@@ -231,8 +231,8 @@ def _as_integer(text: str, type: Type) -> str:
 
 def _on_integers(op: Op, name: str, operands: Sequence[str]) -> list[str]:
     type = op.operands[0].type.element
-    if name in _ON_BITS:
-        return [_ON_BITS[name].format(*operands)]
+    if name in ON_BITS:
+        return [ON_BITS[name].format(*operands)]
     is_signed, spare = name in _ON_SIGNED, spare_bits(type)
     row = (spare and _WITH_SPARE_BITS.get(name)) or (_ON_SIGNED if is_signed else _ON_UNSIGNED)[name]
     operands = [(_as_signed if is_signed else _as_unsigned)(operand, type) for operand in operands]

@@ -29,7 +29,6 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     bodies,
     counters_of,
-    nested,
     rewritten,
     substituted,
     walk,
@@ -60,7 +59,7 @@ def _outermost_foralls(body: Body) -> Iterator[Statement]:
             yield statement
 
 
-def _in_own_order(op: Statement, unit: VectorUnit) -> Body:
+def _unless_a_register_tile(op: Statement, unit: VectorUnit) -> Body:
     """A small result is a register tile only if sweeping it at each step of the reduction pays.
 
     It does in vectors. In scalars it does for a few rows, unless their reductions gain more from vectors of their own.
@@ -69,14 +68,13 @@ def _in_own_order(op: Statement, unit: VectorUnit) -> Body:
         return [op]
     if lanes_for(op.counters[-1], op.body, unit.bytes) > 1:
         return [op]
-    used = [
-        index.variables(access.address) for access, _ in accesses_in(op.body) if access.buffer not in written_in([op])
-    ]
+    written = written_in([op])
+    used = [index.variables(access.address) for access, _ in accesses_in(op.body) if access.buffer not in written]
     rows = [registers.most_trips(counter.trips for counter in op.counters if counter in each) for each in used]
     reduction = reduction_along(op.reducing[-1], op.body, unit.bytes)
     if all(count and count <= _WAYS for count in rows) and not (reduction and reduction.gains_much):
         return [op]
-    return nested(sorted([*op.counters, *op.reducing], key=lambda c: c.serial), op.body, op.counters, op.op)
+    return registers.in_own_order(op)
 
 
 def _unroll_register_tiles(body: Body) -> float:
@@ -183,7 +181,7 @@ def _refuse_countless(loop: Statement, function: Function) -> Body:
 
 
 def arrange(function: Function, unit: VectorUnit) -> None:
-    body, stack = rewritten(function.body, lambda statement: _in_own_order(statement, unit)), 0
+    body, stack = rewritten(function.body, lambda statement: _unless_a_register_tile(statement, unit)), 0
     body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
     for temporary in walk(body):
         if isinstance(temporary, Allocate) and temporary.buffer not in function.results:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilefuse_nb.backends.cpp.scalars import ORDERS, c_type, expressions, is_narrow_float, spare_bits
+from tilefuse_nb.backends.cpp.scalars import ON_BITS, ORDERS, c_type, expressions, is_narrow_float, spare_bits
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
@@ -31,7 +31,6 @@ _ON_FLOATS = {
     "rsqrt": "1 / vector_sqrt({0})",
     "clampf": "minimumf(maximumf({0}, {1}), {2})",
 }
-_ON_BITS = {"andi": "{0} & {1}", "ori": "{0} | {1}", "xori": "{0} ^ {1}"}
 _ON_INTEGERS = {  # {U} is the unsigned vector, in which sums may wrap
     "addi": "({U}){0} + ({U}){1}",
     "subi": "({U}){0} - ({U}){1}",
@@ -122,8 +121,8 @@ class VectorSpeller:
             return None
         if name in _ON_FLOATS:
             return _rounded(_ON_FLOATS[name].format(*(_widened(operand, source) for operand in operands)), target)
-        if name in _ON_BITS:
-            return _ON_BITS[name].format(*operands)
+        if name in ON_BITS:
+            return ON_BITS[name].format(*operands)
         if name == "select":
             mask = self._resized(operands[0], self._mask, _SIGNED[_ITEMSIZES[self._element(target)]])
             return f"{mask} ? {operands[1]} : {operands[2]}"

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, static_bound
-from tilefuse_nb.analysis.reductions import ASSOCIATIVE
+from tilefuse_nb.analysis.reductions import ASSOCIATIVE, ROUNDING_COMBINERS
 from tilefuse_nb.backends.cpu.simd import in_whole_vectors, varying_along
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -36,7 +36,6 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 
-_ROUNDING = ("arith.addf", "arith.mulf")
 _STARTS = {"arith.addi": 0, "arith.xori": 0, "arith.muli": 1}  # the others may take the total in any number of times
 _INTERLEAVED = 4  # vectors of partial results, so that one need not wait for another
 
@@ -54,7 +53,7 @@ class Reduction(NamedTuple):
 
     @property
     def keeps_order(self) -> bool:
-        return self.combiner.op.name in _ROUNDING
+        return self.combiner.op.name in ROUNDING_COMBINERS
 
     @property
     def gains_much(self) -> bool:
@@ -92,9 +91,9 @@ def reduction_along(counter: Counter, body: Body, vector_bytes: int) -> Reductio
     if not varying or not {counter, *defined_in(making)}.isdisjoint(uses):
         return None
     lanes, most = varying.lanes(vector_bytes), static_bound(counter.upper)
-    if op.name in _ROUNDING and not any(isinstance(statement, Compute) for statement in making):
+    if op.name in ROUNDING_COMBINERS and not any(isinstance(statement, Compute) for statement in making):
         return None
-    if op.name not in _ROUNDING and (most is None or most >= 8 * _INTERLEAVED * lanes):
+    if op.name not in ROUNDING_COMBINERS and (most is None or most >= 8 * _INTERLEAVED * lanes):
         lanes *= _INTERLEAVED
     if (math.inf if most is None else most) < 2 * lanes:
         return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Counter, Variable, equal, outer_bound, simplify
+from tilefuse_nb.analysis.functions import inline_call
 from tilefuse_nb.analysis.indices import ARITHMETIC, box_of, has_unit_strides
 from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.backends.lowering import tensor_ops
@@ -62,14 +63,9 @@ def _inline_calls(function: Op) -> None:
             raise cannot_compile(call, f"{called} has no body", "Define it.")
         if depth > limits.CALL_DEPTH or copied > limits.UNROLLED_OPS or called is function:
             raise cannot_compile(call, "calls are inlined, and these are recursive, or too many")
-        values, ops = dict(zip(called.body.arguments, call.operands)), dict[Op, Op]()
-        for op in list(called.body)[:-1]:
-            call.block.insert(op.clone(values, ops), call)
+        ops = inline_call(call, called)
         pending += [(new, callee(old), depth + 1) for old, new in ops.items() if old.name == "func.call"]
         copied += len(ops)
-        for result, returned in zip(call.results, called.body.yielded):
-            result.replace_with(values[returned])
-        call.erase()
 
 
 def _argument(builder: Builder, argument: Value) -> View | Index:

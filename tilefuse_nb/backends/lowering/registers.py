@@ -45,6 +45,11 @@ def most_trips(trips: Iterable[Index]) -> int | None:
     return None if None in bounds else math.prod(bound or 0 for bound in bounds)
 
 
+def in_own_order(op: Parallel) -> Body:
+    order = sorted([*op.counters, *op.reducing], key=lambda counter: counter.serial)
+    return nested(order, op.body, op.counters, op.op)
+
+
 def in_order(body: Body, fits: Fits, threaded: Collection[Statement] = ()) -> Body:
     """An op keeps its own order of loops, except on a register tile, which is swept once per step of the reduction."""
 
@@ -54,10 +59,9 @@ def in_order(body: Body, fits: Fits, threaded: Collection[Statement] = ()) -> Bo
         if loops.is_forall:
             return nested(loops.counters, loops.body, op=loops.op)
         elements = most_trips(counter.trips for counter in loops.counters)
-        order = [*loops.reducing, *loops.counters]
         if elements is None or not all(fits(elements, buffer) for buffer in written_in(loops.body)):
-            order.sort(key=lambda counter: counter.serial)
-        return nested(order, loops.body, loops.counters, loops.op)
+            return in_own_order(loops)
+        return nested([*loops.reducing, *loops.counters], loops.body, loops.counters, loops.op)
 
     return rewritten(body, serial)
 
