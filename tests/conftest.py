@@ -9,7 +9,7 @@ import pytest
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.interpreter import kernel
-from tilefuse_nb.ir.kinds import KINDS, RENAMED
+from tilefuse_nb.ir.legacy import KINDS, RENAMED
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.passes.cleanup import PATTERNS
 from tilefuse_nb.script.interpreter import TRANSFORMS

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tilefuse_nb import ir, limits
 from tilefuse_nb.errors import Error, Note, stops_in_one_line
 from tilefuse_nb.ir import iree
+from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.printer import print_op
@@ -43,7 +44,7 @@ def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
         module = ir.read_module(ir.source(text, name, line), notes=notes)
     script = take_script(module)
     only = module.body.first
-    if only and only is module.body.last and only.name == "builtin.module":
+    if only and only is module.body.last and isinstance(only, ModuleOp):
         module = only.detach()
     return Program(module, script, _text=text, notes=tuple(notes))
 
@@ -79,7 +80,7 @@ class Program:
         return print_op(self._module)
 
     def __repr__(self) -> str:
-        names = [f"@{op.attributes['sym_name']}" for op in self._module.walk() if op.name == "func.func"]
+        names = [f"@{op.attributes['sym_name']}" for op in self._module.walk() if isinstance(op, FuncOp)]
         return f"<Program {', '.join(names)}>"
 
     def _repr_mimebundle_(self, **options: object) -> Any:

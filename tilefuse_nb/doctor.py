@@ -17,7 +17,7 @@ from tilefuse_nb.api import parse
 from tilefuse_nb.backends.table import BACKENDS
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.data import Array, CannotRun, dtype_of
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import parse_type
 
 _PATIENCE = 300  # seconds, for one backend
 
@@ -78,7 +78,7 @@ def _mistake(trial: _Trial, backend: str) -> str:
     }}""").transform(f'%op = match value "%r" in %root\n{trial.script}')
     random = np.random.default_rng(0)
     inputs = [random.integers(-3, 4, shape) for shape in trial.shapes]
-    result = program.compile(backend)(*(array.astype(dtype_of(Type(trial.element))) for array in inputs))
+    result = program.compile(backend)(*(array.astype(dtype_of(parse_type(trial.element))) for array in inputs))
     is_right = np.isclose(result.astype(float), trial.expected(*inputs), rtol=trial.tolerance, atol=0)
     return "" if is_right.all() else f"{np.count_nonzero(~is_right):,} of {count(is_right.size, 'element')} are wrong"
 

@@ -16,7 +16,7 @@ from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import Cost, account_of
 from tilefuse_nb.errors import Error, Location, count, did_you_mean, stops_in_one_line
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import Check, Lineage, input_of
 from tilefuse_nb.logs import Log, LogStep
@@ -133,7 +133,9 @@ def script_stages(
             line, rewrites = stage(step, stages[-1]), list[Stage]()
             line.line = step.line if after is lineage.program else None
             line.handles, line.consumed = step.handles, step.consumed
-            own = [op.location for op in effects.ops if op.name not in LOOPS]  # a loop belongs to the line that made it
+            own = [
+                op.location for op in effects.ops if not isinstance(op, LoopLike)
+            ]  # a loop belongs to the line that made it
             line.touched = {
                 step._location,
                 *own,

@@ -17,12 +17,13 @@ from tilefuse_nb.backends.cuda.simulator import Simulator
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir import read_module, source
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.dialects.scalar import PREDICATES
-from tilefuse_nb.ir.kinds import KINDS
-from tilefuse_nb.ir.nodes import Block, Op
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.legacy import KINDS, PREDICATES, legacy_op
+from tilefuse_nb.ir.nodes import Block
+from tilefuse_nb.ir.types import Type, parse_type
 
-TYPES = [Type(text) for text in ("i1", "i4", "i8", "i16", "i32", "i48", "i64", "index", "f16", "bf16", "f32", "f64")]
+TYPES = [
+    parse_type(text) for text in ("i1", "i4", "i8", "i16", "i32", "i48", "i64", "index", "f16", "bf16", "f32", "f64")
+]
 OPS = [name for name in KINDS if name.startswith(("arith.", "math.")) and name != "arith.constant"]
 CASTS = {  # by whether the source and the target are floats
     (True, True): "extf truncf bitcast",
@@ -49,7 +50,7 @@ def edge_values(type):
 
 
 def parameters_on(type):
-    return {"a": type, "b": type, "c": type, "flag": Type("i1"), "n": Type("i32")}
+    return {"a": type, "b": type, "c": type, "flag": parse_type("i1"), "n": parse_type("i32")}
 
 
 def header(type):
@@ -81,7 +82,7 @@ def forms(type):
 
 
 def spellings(type):
-    yield from (form.format(f"tensor<?x{type}>") for form in forms(Type("f32" if type.is_float else "i32")))
+    yield from (form.format(f"tensor<?x{type}>") for form in forms(parse_type("f32" if type.is_float else "i32")))
     for target in TYPES:
         for name in CASTS[type.is_float, target.is_float].split():
             for mode in ["", *ROUNDING_MODES] if name == "truncf" else [""]:
@@ -213,7 +214,7 @@ def compiled(code, *arrays):
     )
 
 
-@pytest.mark.parametrize("type", [Type("f16"), Type("bf16")], ids=str)
+@pytest.mark.parametrize("type", [parse_type("f16"), parse_type("bf16")], ids=str)
 def test_narrow_floats_convert_exactly_and_round_to_the_nearest_even(type):
     bits = np.arange(2**16, dtype=np.uint16)
     exact = bits.view(dtype_of(type)).astype(np.float64)
@@ -231,7 +232,7 @@ def test_narrow_floats_convert_exactly_and_round_to_the_nearest_even(type):
 
 
 def test_a_wide_integer_is_rounded_once():
-    op = Op("arith.sitofp", {"operands": Block([(Type("i64"), "")]).arguments}, {}, [Type("bf16")])
+    op = legacy_op("arith.sitofp", {"inputs": Block([(parse_type("i64"), "")]).arguments}, {}, [parse_type("bf16")])
     (text,), out = scalars.expressions(op, [str(2**60 + 2**52 + 1)]), np.zeros(1)
     compiled(f'extern "C" void run(double* out) {{ *out = {text}; }}', out)
     assert out[0] == 2**60 + 2**53
@@ -254,7 +255,7 @@ def test_literals_are_exact():
     )
     compiled(f'extern "C" void run({parameters}) {{ {body} }}', *outs)
     assert [out.tobytes() for out in outs] == [array.tobytes() for array in arrays]
-    assert [scalars.literal(0.1, Type(name)) for name in ("f32", "f64")] == ["0.1f", "0.1"]
+    assert [scalars.literal(0.1, parse_type(name)) for name in ("f32", "f64")] == ["0.1f", "0.1"]
 
 
 def test_index_helpers_round_as_python_does():
@@ -275,4 +276,4 @@ def test_the_prelude_holds_only_what_is_used():
 @pytest.mark.parametrize("type", ["i128", "f80", "complex<f32>"])
 def test_other_types_are_refused(type):
     with pytest.raises(CannotRun, match="types that run"):
-        scalars.c_type(Type(type))
+        scalars.c_type(parse_type(type))

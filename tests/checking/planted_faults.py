@@ -18,11 +18,14 @@ from random_steps import random_schedule
 import tilefuse_nb as tfn
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp, MulFOp, SubFOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import floordiv
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import INDEX, Type
+from tilefuse_nb.ir.legacy import legacy_op
+from tilefuse_nb.ir.types import INDEX, parse_type
 
-F32 = Type("f32")
+F32 = parse_type("f32")
 INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
@@ -48,9 +51,9 @@ def change(op, group, axis, function, *others):
     given = [entries[axis], *others]
     inputs = [item for item in given if not isinstance(item, int)]
     new = function(*(item if isinstance(item, int) else dim(inputs.index(item)) for item in given))
-    if inputs or op.name == "scf.for":
-        apply = Op("affine.apply", {"inputs": inputs}, {"map": AffineMap(len(inputs), (new,))}, [INDEX])
-        anchor = op.parent_op if op.name == "tensor.parallel_insert_slice" else op
+    if inputs or isinstance(op, ForOp):
+        apply = legacy_op("affine.apply", {"inputs": inputs}, {"map": AffineMap(len(inputs), (new,))}, [INDEX])
+        anchor = op.parent_op if isinstance(op, ParallelInsertSliceOp) else op
         new = anchor.block.insert(apply, anchor).result
         new.name = "planted"
     op.set(group, [*entries[:axis], new, *entries[axis + 1 :]])
@@ -69,10 +72,10 @@ def dropped_last_tile(source, ops):
 
 def swapped_inserts(source, ops):
     """Two inserts trade their tiles, or one trades two of its offsets."""
-    inserts = [op for op in ops if op.name in INSERTS]
+    inserts = [op for op in ops if isinstance(op, InsertSliceLike)]
     pairs = [(a, b) for a in inserts for b in inserts if a.block is b.block and a.order < b.order]
-    pairs = [(a, b) for a, b in pairs if a.operand("source").type == b.operand("source").type]
-    if pairs := [(a, b) for a, b in pairs if b.operand("source").is_visible_at(a)]:
+    pairs = [(a, b) for a, b in pairs if a.source.type == b.source.type]
+    if pairs := [(a, b) for a, b in pairs if b.source.is_visible_at(a)]:
         one, other = source.choice(pairs)
         first, second = one.values("source"), other.values("source")
         one.set("source", second)
@@ -84,7 +87,7 @@ def swapped_inserts(source, ops):
 
 def overlapping_tiles(source, ops):
     """Every slice at some moving offset is put at half of it."""
-    offset = source.choice([offset for op in ops if op.name in INSERTS for offset in op.values("offsets")])
+    offset = source.choice([offset for op in ops if isinstance(op, InsertSliceLike) for offset in op.values("offsets")])
     for op in [op for op in ops if offset in op.values("offsets")]:
         change(op, "offsets", op.mixed("offsets").index(offset), lambda offset: floordiv(offset, 2))
 
@@ -94,7 +97,7 @@ def bounds_swapped(source, ops):
     bounds = [(op, axis, upper) for op in ops for axis, upper in enumerate(op.mixed("upper"))]
 
     def fits(loop, bound):
-        return loop.name == "scf.forall" if isinstance(bound, int) else bound.is_visible_at(loop)
+        return isinstance(loop, ForallOp) if isinstance(bound, int) else bound.is_visible_at(loop)
 
     pairs = [(a, b) for a in bounds for b in bounds if a[2] != b[2] and fits(a[0], b[2]) and fits(b[0], a[2])]
     one, other = source.choice(pairs)
@@ -104,11 +107,11 @@ def bounds_swapped(source, ops):
 
 def type_narrowed(source, ops):
     """One op's result passes through 16 bits."""
-    op = source.choice([op for op in ops if op.name in ("arith.addf", "arith.mulf", "arith.subf")])
+    op = source.choice([op for op in ops if isinstance(op, AddFOp | MulFOp | SubFOp)])
     if op.result.type.is_tensor:
         raise IndexError
-    short = Op("arith.truncf", {"operands": [op.result]}, {}, [Type(source.choice(["f16", "bf16"]))])
-    back = Op("arith.extf", {"operands": [short.result]}, {}, [op.result.type])
+    short = legacy_op("arith.truncf", {"inputs": [op.result]}, {}, [parse_type(source.choice(["f16", "bf16"]))])
+    back = legacy_op("arith.extf", {"inputs": [short.result]}, {}, [op.result.type])
     op.result.replace_with(back.result, lambda user: user is not short)
     op.block.insert(short, op.block.insert(back, op.next))
     short.result.name, back.result.name = "short", "planted"
@@ -127,7 +130,7 @@ def guard_dropped(source, ops):
 
 def constant_changed(source, ops):
     """In its fourth digit."""
-    op = source.choice([op for op in ops if op.name == "arith.constant" and op.result.type == F32 and op.result.users])
+    op = source.choice([op for op in ops if isinstance(op, ConstantOp) and op.result.type == F32 and op.result.users])
     old = op.attributes["value"].value
     op.attributes["value"] = Number.of(old * 1.001 if 0 < abs(old) < np.inf else np.clip(old, -1e4, 1e4) + 1e-3, F32)
 

@@ -11,7 +11,7 @@ from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
 from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.legacy import STRUCTURED_OPS
 from tilefuse_nb.passes.tiling import is_tileable
 
 LOOPS = ("scf.for", "scf.forall")
@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 def iterators(op):
     if op.name in STRUCTURED_OPS:
-        return structure_of(op).iterators
+        return op.structure.iterators
     rank = (op.operands[0] if op.name == "linalg.pack" else op.result).type.rank
     whole = op.attributes.get("dimension") if op.name == "linalg.softmax" else None
     return tuple("reduction" if loop == whole else "parallel" for loop in range(rank))

@@ -11,9 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from tilefuse_nb.ir.attributes import Dense
-from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
-from tilefuse_nb.ir.dialects.scalar import constant_value, predicate
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.interfaces import constant_value
+from tilefuse_nb.ir.legacy import AFFINE_OPS, STRUCTURED_OPS, meaning
 
 SCALAR = {
     **dict.fromkeys(["addf", "addi"], operator.add),
@@ -67,7 +66,7 @@ class Interpreter:
         return [self.values[value] for value in block.yielded]
 
     def structured(self, op, operands):
-        maps, _, body = structure_of(op)
+        maps, _, body = op.structure
         tensors, domain = [np.array(operand) for operand in operands], {}
         for map, tensor in zip(maps, tensors):
             for loop, size in zip(map.positions, tensor.shape):
@@ -127,11 +126,11 @@ class Interpreter:
             self.passed = iter(met)
             self.block(op.body, [*point, *starts])
             for insert in op.body.terminator.body:
-                n = insert.operand("dest").number - len(point)
+                n = insert.dest.number - len(point)
                 box = self.box(insert, ends[n])
                 need(np.isin(writers[n][box], (0, number)).all())
                 writers[n][box] = number
-                ends[n] = self.on_insert_slice(insert, self.values[insert.operand("source")], ends[n])
+                ends[n] = self.on_insert_slice(insert, self.values[insert.source], ends[n])
         self.passed = outer
         return ends
 
@@ -178,7 +177,7 @@ class Interpreter:
         return number
 
     def on_cmpi(self, op, left, right):
-        return getattr(operator, predicate(op)[-2:])(left, right)
+        return getattr(operator, op.predicate[-2:])(left, right)
 
     def on_index(self, op):
         return self.point[op.attributes["dim"]]

@@ -11,7 +11,7 @@ from mlir_runner import FLOATS, dtype_for
 
 from tilefuse_nb.interpreter import kernel  # noqa: F401  (defines the rules)
 from tilefuse_nb.interpreter.machine import RULES
-from tilefuse_nb.ir.kinds import KINDS, TERMINATORS
+from tilefuse_nb.ir.legacy import KINDS, TERMINATORS
 from tilefuse_nb.ir.text.spellings import successor_of
 
 WIDTHS = {"i1": 1, "i3": 3, "i8": 8, "i13": 13, "i32": 32, "i33": 33, "i64": 64, "index": 64}

@@ -6,7 +6,7 @@ from interpreter_support import assert_like_mlir, function, numbers, run, spelt_
 from mlir_runner import dtype_for, run_with_mlir
 
 import tilefuse_nb as tfn
-from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS
+from tilefuse_nb.ir.dialects.named_ops import ELEMENTWISE, NAMED_OPS
 
 X = numbers((4, 6))
 AS_FLOAT = "%n = arith.index_cast {} : index to i32\n%f = arith.sitofp %n : i32 to f32"

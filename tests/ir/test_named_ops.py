@@ -7,8 +7,9 @@ from ir_support import GENERIC, assert_mlir_reads_alike, read, reprint
 from support import mlir_each
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.named_ops import ELEMENTWISE, NAMED_OPS
+from tilefuse_nb.ir.legacy import STRUCTURED_OPS
 from tilefuse_nb.ir.text.printer import print_op
 
 ELEMENTS = [("f32", "f32"), ("i32", "i32"), ("i8", "i32"), ("i32", "f16"), ("f32", "i8"), ("f16", "f32")]
@@ -77,8 +78,8 @@ def generalized(text):
     except Error:
         return None
     op = next(op for op in module.walk() if op.name in STRUCTURED_OPS)
-    structure = structure_of(op)
-    op.name, op.regions = "linalg.generic", []
+    structure = op.structure
+    op.become(GenericOp).regions = []
     op.attributes = {"indexing_maps": structure.maps, "iterator_types": structure.iterators}
     op.add_region(structure.body.clone({}))
     return print_op(module)

@@ -9,7 +9,7 @@ from schedule_support import outline, right
 
 from tilefuse_nb import ir
 from tilefuse_nb.ir.dialects.transform import ANY_OP
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import KINDS
 from tilefuse_nb.script.interpreter import TRANSFORMS
 from tilefuse_nb.script.reference import page
 

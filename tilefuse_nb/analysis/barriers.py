@@ -24,42 +24,42 @@ from tilefuse_nb.analysis.rounds import is_only_overwritten, overwrites, reads_o
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT, Number
 from tilefuse_nb.ir.dialects.gpu import linear_threads
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import (
-    BOUND_GROUPS,
-    LOOPS,
-    bound_values,
-    carried,
-    induction_variables,
-    parallel_inserts,
-)
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, InsertOp, InsertSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.kinds import TERMINATORS, invalid
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.interfaces import LoopLike, Terminator
+from tilefuse_nb.ir.legacy import (
+    BARRIER_REGION,
+    BOUND_GROUPS,
+    BOX_GROUPS,
+    legacy_op,
+)
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.verifier import invalid
 
 ONCE_PER_BLOCK = "tilefuse.once_per_block"  # on a forall that the threads around it run together
 
 
 def holds_barrier(op: Op) -> bool:
-    return any(inner.name == BARRIER_REGION for inner in op.walk())
+    return any(isinstance(inner, BarrierRegionOp) for inner in op.walk())
 
 
 def threads_of(op: Op) -> Op | None:
     """The loop whose iterations meet at a barrier that stands here."""
-    return next((outer for outer in op.ancestors() if outer.name == "scf.forall"), None)
+    return next((outer for outer in op.ancestors() if isinstance(outer, ForallOp)), None)
 
 
 def meets_at_barrier(op: Op) -> bool:
     """Whether the op is, or holds, a barrier for the threads of a loop around it."""
-    return any(inner.name == BARRIER_REGION and threads_of(inner) is threads_of(op) for inner in op.walk())
+    return any(isinstance(inner, BarrierRegionOp) and threads_of(inner) is threads_of(op) for inner in op.walk())
 
 
 def shares_out_rounds(loop: Op) -> bool:
     """Whether this is the loop in which a region's threads take turns over its tiles."""
     region = loop.parent_op
-    return bool(region and region.name == BARRIER_REGION and loop.results and region.body.yielded == loop.results)
+    return bool(region and isinstance(region, BarrierRegionOp) and loop.results and region.body.yielded == loop.results)
 
 
 def varying(loop: Op, sources: Iterable[Value]) -> set[Value]:
@@ -74,16 +74,16 @@ def varying(loop: Op, sources: Iterable[Value]) -> set[Value]:
 
 
 def _private_to(threads: Op) -> set[Value]:
-    return varying(threads, induction_variables(threads))
+    return varying(threads, threads.induction_variables)
 
 
 def _computed_by(user: Op, found: set[Value]) -> list[Value]:
     """What this op computes from the values found so far. A terminator computes its parent's results."""
-    if user.name == "tensor.parallel_insert_slice":
+    if isinstance(user, ParallelInsertSliceOp):
         return (threads_of(user) or user).results
-    op = user.parent_op if user.name in TERMINATORS and user.parent_op else user
-    if op.name in LOOPS and not found.intersection(bound_values(op)):
-        rows = zip(op.values("inits"), op.body.yielded or op.values("inits"), carried(op), op.results)
+    op = user.parent_op if isinstance(user, Terminator) and user.parent_op else user
+    if isinstance(op, LoopLike) and not found.intersection(op.bound_values):
+        rows = zip(op.values("inits"), op.body.yielded or op.values("inits"), op.iter_args, op.results)
         return [value for *given, argument, result in rows if found.intersection(given) for value in (argument, result)]
     return op.results + [argument for region in user.regions for argument in region.arguments]
 
@@ -96,7 +96,7 @@ def without_barriers(root: Op, values: dict[Value, Value] | None = None, ops: di
     if not holds_barrier(root):
         return root
     root = root.clone({} if values is None else values, ops)
-    for region in [op for op in root.walk_inside_out() if op.name == BARRIER_REGION]:
+    for region in [op for op in root.walk_inside_out() if isinstance(op, BarrierRegionOp)]:
         threads = threads_of(region)
         if not threads or thread_count(threads) == 1:  # there is nobody to wait for
             inline_region(region)
@@ -123,8 +123,8 @@ def _with_all_writes(operand: Value, region: Op, threads: Op) -> Value:
     values = {buffer: body.arguments[0]}
     for write in writes:
         body.insert(write.clone(values))
-    body.insert(Op("iree_gpu.yield", {"values": [values[operand]]}))
-    own = region.block.insert(Op(BARRIER_REGION, {"ins": [buffer]}, {}, (), [body], region.location), region)
+    body.insert(legacy_op("iree_gpu.yield", {"yielded": [values[operand]]}))
+    own = region.block.insert(legacy_op(BARRIER_REGION, {"ins": [buffer]}, {}, (), [body], region.location), region)
     own.add_result(operand.type, operand.name)
     (whole,) = _as_forall(own, threads)
     own.erase()
@@ -161,10 +161,10 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
         is_common = all(value not in private and value.is_visible_at(region) for value in op.needs())
         if is_common and not any(result.type.is_tensor for result in op.results):
             region.block.insert(op.detach(), region)
-    loops = [loop for value in region.body.yielded[:1] if (loop := value.made_by("scf.for"))]
+    loops = [loop for value in region.body.yielded[:1] if (loop := value.made_by(ForOp))]
     if loops and (loops[0].results != region.body.yielded or loops[0].values("inits") != region.body.arguments):
         raise _cannot_run(region, "its loop does not carry just its operands")
-    block, tensors = (loops[0].body, carried(loops[0])) if loops else (region.body, region.body.arguments)
+    block, tensors = (loops[0].body, loops[0].iter_args) if loops else (region.body, region.body.arguments)
     if not _yields_each(block, tensors, may_replace=bool(loops)):
         raise _cannot_run(region, "it writes its operands, and does not yield them")
     dimensions = _dimensions(region, threads, loops, private)
@@ -185,12 +185,12 @@ def _as_forall(region: Op, threads: Op) -> list[Value]:
     values |= _outputs_as_they_start(region, threads, work + inserts)
     for op in work:
         body.insert(op.clone(values))
-    end = body.insert(Op("scf.forall.in_parallel", regions=[Block()]))
+    end = body.insert(legacy_op("scf.forall.in_parallel", regions=[Block()]))
     for insert in inserts:
         end.body.insert(insert).replace_operands(values)
 
     bounds = {group: [dimension[n] for dimension in dimensions] for n, group in enumerate(BOUND_GROUPS, 1)}
-    forall = Op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)
+    forall = legacy_op("scf.forall", {**bounds, "inits": region.operands}, {}, (), [body], region.location)
     forall.attributes["mapping"] = linear_threads(len(variables))
     is_free = region.block is threads.body and all(value.is_visible_at(threads) for value in forall.needs())
     if not is_free:
@@ -211,7 +211,7 @@ def _yields_each(block: Block, buffers: list[Value], may_replace: bool) -> bool:
 
 def _check_is_reached_by_all(region: Op, threads: Op, private: set[Value]) -> None:
     for outer in itertools.takewhile(lambda op: op is not threads, region.ancestors()):
-        deciding = bound_values(outer) + outer.values("condition")
+        deciding = outer.bound_values + outer.values("condition")
         if private.intersection(deciding):
             hint = "Every thread must come to a barrier, and equally often."
             raise invalid(region, f"is inside {outer}, which runs differently for different threads", hint)
@@ -227,29 +227,38 @@ class _Update(NamedTuple):
 
 def _update(buffer: Value, final: Value) -> _Update:
     inserts: list[Op] = []
-    while (insert := final.made_by("tensor.insert_slice")) and insert.block is buffer.block:
+    while (insert := final.made_by(InsertSliceOp)) and insert.block is buffer.block:
         inserts.insert(0, insert)
-        final = insert.operand("dest")
+        final = insert.dest
     return _Update(buffer, final, inserts)
 
 
 def _parallel_inserts(update: _Update, end: Op) -> list[Op]:
     buffer, base, inserts = update
-    writes: list[tuple[Mapping[str, Sequence[Mixed]], Op]] = [(insert.groups, insert) for insert in inserts]
+    writes: list[tuple[Mapping[str, Sequence[OpFoldResult]], Op]] = [(insert.groups, insert) for insert in inserts]
     if base is not buffer:
         sizes = [_size(buffer, axis, end) for axis in range(buffer.type.rank)]
-        box: dict[str, Sequence[Mixed]] = {"offsets": [0] * len(sizes), "sizes": sizes, "strides": [1] * len(sizes)}
+        box: dict[str, Sequence[OpFoldResult]] = {
+            "offsets": [0] * len(sizes),
+            "sizes": sizes,
+            "strides": [1] * len(sizes),
+        }
         writes.insert(0, ({"source": [base], **box}, base.op or end))
     return [
-        Op("tensor.parallel_insert_slice", {**groups, "dest": [buffer]}, location=op.location) for groups, op in writes
+        legacy_op("tensor.parallel_insert_slice", {**groups, "dest": [buffer]}, location=op.location)
+        for groups, op in writes
     ]
 
 
-def _size(tensor: Value, axis: int, point: Op) -> Mixed:
+def _size(tensor: Value, axis: int, point: Op) -> OpFoldResult:
     if (size := tensor.type.shape[axis]) is not None:
         return size
-    number = point.block.insert(Op("arith.constant", {}, {"value": Number.of(axis, INDEX)}, [INDEX]), point).result
-    return point.block.insert(Op("tensor.dim", {"source": [tensor], "index": [number]}, {}, [INDEX]), point).result
+    number = point.block.insert(
+        legacy_op("arith.constant", {}, {"value": Number.of(axis, INDEX)}, [INDEX]), point
+    ).result
+    return point.block.insert(
+        legacy_op("tensor.dim", {"source": [tensor], "index": [number]}, {}, [INDEX]), point
+    ).result
 
 
 def _check_writes_are_known(region: Op, threads: Op, update: _Update, private: set[Value]) -> None:
@@ -257,10 +266,10 @@ def _check_writes_are_known(region: Op, threads: Op, update: _Update, private: s
     buffer, base, _ = update
     if not base.op or not depends_on(base, [buffer]):
         return
-    if destination_of(base) and not base.made_by(*LOOPS, "tensor.insert"):
+    if destination_of(base) and not base.made_by(LoopLike, InsertOp):
         return
     own = [value for value in private if not value.op and value is not buffer and value.is_visible_at(base.op)]
-    if depends_on(base, induction_variables(threads) + own):
+    if depends_on(base, threads.induction_variables + own):
         raise _cannot_run(region, f"we cannot tell which elements of {buffer} it writes to make {base}")
 
 
@@ -273,7 +282,7 @@ def _check_rounds_are_independent(region: Op, loop: Op, update: _Update, private
     if any(overwrites(later, earlier, rounds) for later in moving for earlier in moving):
         raise _cannot_run(region, f"a round of {loop} overwrites what an earlier one wrote")
     users = [user for value in (buffer, *(insert.result for insert in inserts)) for user in value.users]
-    reads = [user for user in users if user not in inserts and user.results and user.name != "tensor.dim"]
+    reads = [user for user in users if user not in inserts and user.results and not isinstance(user, DimOp)]
     if not all(reads_own_tile(read, inserts) or is_only_overwritten(read) for read in reads):
         raise _cannot_run(region, f"a round of {loop} may read what an earlier one wrote")
 
@@ -282,13 +291,13 @@ class _Dimension(NamedTuple):
     """Of the new forall."""
 
     variable: Value
-    lower: Mixed
-    upper: Mixed
-    step: Mixed
+    lower: OpFoldResult
+    upper: OpFoldResult
+    step: OpFoldResult
 
 
 def _dimensions(region: Op, threads: Op, loops: list[Op], private: set[Value]) -> list[_Dimension]:
-    rows = (zip(induction_variables(loop), *map(loop.mixed, BOUND_GROUPS)) for loop in (*loops, threads))
+    rows = (zip(loop.induction_variables, *map(loop.mixed, BOUND_GROUPS)) for loop in (*loops, threads))
     if any(loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes for loop in loops):
         raise _cannot_run(region, f"{loops[0]} does not count in signed indices")
     if not loops or loops[0].body.arguments[0] not in private:
@@ -310,13 +319,13 @@ def _runs_once(dimensions: list[_Dimension]) -> bool:
 
 def _outputs_as_they_start(region: Op, threads: Op, work: list[Op]) -> dict[Value, Value]:
     """Every thread runs the new forall, so one thread's read of its own output tile would seem a read by all."""
-    for output in carried(threads):
-        own = parallel_inserts(threads, output)
+    for output in threads.iter_args:
+        own = threads.inserts(output)
         for read in (user for op in work for user in op.walk() if output in user.operands):
-            is_own = read.name == "tensor.extract_slice" and any(spelt_alike(read, insert) for insert in own)
-            if read.name != "tensor.dim" and not is_own:
+            is_own = isinstance(read, ExtractSliceOp) and any(spelt_alike(read, insert) for insert in own)
+            if not isinstance(read, DimOp) and not is_own:
                 raise _cannot_run(region, f"it reads {output}, and not just as the tile that the thread writes there")
-    return dict(zip(carried(threads), threads.values("inits")))
+    return dict(zip(threads.iter_args, threads.values("inits")))
 
 
 def _with_private_inputs(

@@ -15,8 +15,10 @@ from tilefuse_nb.analysis.indices import Range, Size, ranges_of
 from tilefuse_nb.analysis.samples import can_be_negative
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import sole_dim
-from tilefuse_nb.ir.dialects.scf import induction_variables, loop_of
+from tilefuse_nb.ir.dialects.affine import AffineApplyOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp
 from tilefuse_nb.ir.index import Atom, Call, Expr, Index
+from tilefuse_nb.ir.interfaces import loop_of
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.types import INDEX, Type
 
@@ -55,7 +57,7 @@ def range_of(atom: Atom) -> Range | Counter | None:
     if isinstance(atom, Counter):
         return atom
     loop = loop_of(atom) if isinstance(atom, Value) else None
-    if loop and atom in induction_variables(loop) and "unsignedCmp" not in loop.attributes:
+    if loop and atom in loop.induction_variables and "unsignedCmp" not in loop.attributes:
         return next(range for range in ranges_of(loop) if range.variable is atom)
     return None
 
@@ -73,7 +75,7 @@ def _must_be_positive(value: Value) -> bool:
     for user in value.users:
         divisors = [
             sole_dim(atom.arguments[1])
-            for atom in (index.atoms(*user.attributes["map"].results) if user.name == "affine.apply" else ())
+            for atom in (index.atoms(*user.attributes["map"].results) if isinstance(user, AffineApplyOp) else ())
             if isinstance(atom, Call) and atom.function in index.DIVISIONS
         ]
         if value in user.mixed("step") + user.mixed("inner_tiles") + [
@@ -157,7 +159,7 @@ class _Prover:
         elif lower and isinstance(atom, Value | Size):
             if isinstance(atom, Value) and _must_be_positive(atom):
                 yield 1, 1
-            elif isinstance(atom, Size) or atom.made_by("linalg.index"):
+            elif isinstance(atom, Size) or atom.made_by(IndexOp):
                 yield 0, 1
 
     def division_bounds(self, call: Call, lower: bool) -> Iterator[tuple[Index, int]]:

@@ -14,10 +14,16 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import box_of, destination_of, expression, has_unit_strides, shape_of, whole
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.analysis.tiles import same_box, same_slice
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import VIEWS, slice_dimensions, tile_and_whole
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, InParallelOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, InsertOp, InsertSliceOp, RankOp
+from tilefuse_nb.ir.interfaces import LoopLike, ViewLike
+from tilefuse_nb.ir.legacy import (
+    tile_and_whole,
+)
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 
 class Place(NamedTuple):
@@ -27,7 +33,7 @@ class Place(NamedTuple):
     path: tuple[Op, ...] = ()
 
     def through(self, op: Op) -> Place:
-        return self if op.name == "tensor.cast" or _keeps_all(op) else Place(self.root, (*self.path, op))
+        return self if isinstance(op, CastOp) or _keeps_all(op) else Place(self.root, (*self.path, op))
 
     def contains(self, other: Place) -> bool:
         is_shorter = self.root is other.root and len(self.path) <= len(other.path)
@@ -60,7 +66,7 @@ def _may_repeat_elements(op: Op) -> bool:
 def _same_step(left: Op, right: Op) -> bool:
     if left is right or not (_is_slice(left) and _is_slice(right)):
         return left is right
-    return slice_dimensions(left) == slice_dimensions(right) and same_slice(left, right)
+    return left.kept_dimensions == right.kept_dimensions and same_slice(left, right)
 
 
 def _are_apart(left: Op, right: Op) -> bool:
@@ -125,20 +131,20 @@ class _Walk:
 
     def block(self, block: Block) -> None:
         for op in block:
-            if op.name in VIEWS:
+            if isinstance(op, ViewLike):
                 self.view(op)
-            elif op.name in ("tensor.insert_slice", "tensor.insert"):
+            elif isinstance(op, InsertSliceOp | InsertOp):
                 self.insert(op)
-            elif op.name in LOOPS:
+            elif isinstance(op, LoopLike):
                 self.loop(op)
-            elif op.name not in ("tensor.dim", "tensor.rank", "tensor.empty", "arith.constant"):
+            elif not isinstance(op, DimOp | RankOp | EmptyOp | ConstantOp):
                 self.compute(op)
 
     def view(self, op: Op) -> None:
         self.read(*op.values("shape"))
-        if source := self.tensors.get(op.operand("source")):
+        if source := self.tensors.get(op.source):
             owner = None if _may_repeat_elements(op) else source.owner
-            self.define(op.result, source.place.through(op), owner, self.damage(op.operand("source")))
+            self.define(op.result, source.place.through(op), owner, self.damage(op.source))
 
     def may_overwrite(self, result: Value) -> Place | None:
         destination = destination_of(result)
@@ -163,14 +169,14 @@ class _Walk:
         return places
 
     def compute(self, op: Op) -> None:
-        if op.name == "bufferization.alloc_tensor" and not op.mixed("copy"):
+        if isinstance(op, AllocTensorOp) and not op.mixed("copy"):
             return
         inputs = [value for group in op.groups if group not in ("outs", "dest") for value in op.values(group)]
         early = self.read_just_before_overwritten(op)
         self.read(*early)
         self.update(op)
         self.read(*(value for value in inputs if value not in early))
-        for region in op.regions if op.name != "scf.forall.in_parallel" else ():
+        for region in op.regions if not isinstance(op, InParallelOp) else ():
             for argument in region.arguments:  # those of a barrier region
                 if argument.type.is_tensor:
                     self.define(argument, Place(argument), region)
@@ -178,9 +184,9 @@ class _Walk:
 
     def read_just_before_overwritten(self, op: Op) -> list[Value]:
         """The inputs of which each iteration reads only the element that it is about to write."""
-        if op.name not in STRUCTURED_OPS:
+        if not isinstance(op, LinalgOp):
             return []
-        structure = structure_of(op)
+        structure = op.structure
         map, output = structure.maps[-1], self.place(op.operands[-1])
         if len(op.results) > 1 or not output or not map.is_permutation:
             return []
@@ -189,7 +195,7 @@ class _Walk:
         return [value for value, _ in inputs if value not in otherwise and output.equals(self.place(value))]
 
     def insert(self, op: Op) -> None:
-        dest, sources = op.operand("dest"), op.values("source")
+        dest, sources = op.dest, op.values("source")
         self.read(*sources)
         place = self.place(dest)
         target = place.through(op) if place and sources else place
@@ -206,14 +212,14 @@ class _Walk:
     def loop(self, op: Op) -> None:
         """To all that is outside, the loop overwrites its tensors as it starts."""
         places = self.update(op)
-        names = [name for name in carried(op) if name.type.is_tensor]
+        names = [name for name in op.iter_args if name.type.is_tensor]
         for name, place in zip(names, places):
             self.define(name, place, op.body)
         before = {place.root: len(self.writes[place.root]) for place in places}
         self.block(op.body)
-        for name, place in zip(names, places) if op.name == "scf.forall" else ():
-            inserts = parallel_inserts(op, name)
-            self.read(*(insert.operand("source") for insert in inserts))
+        for name, place in zip(names, places) if isinstance(op, ForallOp) else ():
+            inserts = op.inserts(name)
+            self.read(*(insert.source for insert in inserts))
             self.blame(self.damage(name, [place.through(insert) for insert in inserts]))
         for root, count in before.items():
             del self.writes[root][count:]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Dense
-from tilefuse_nb.ir.dialects.affine import meaning
-from tilefuse_nb.ir.dialects.scalar import PREDICATES, constant_value, predicate
+from tilefuse_nb.ir.dialects.scalar import CmpIOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.interfaces import constant_value
+from tilefuse_nb.ir.legacy import PREDICATES, meaning
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 
 CHOICE, BITS, COMPARISON, SUM, PRODUCT, SIGN, ATOM = range(7)  # from the loosest binding to the tightest
 
@@ -39,7 +40,7 @@ class Formula(NamedTuple):
 Formulas = Mapping[Value, Formula]
 
 
-def of_operand(operand: Mixed, known: Formulas) -> Formula:
+def of_operand(operand: OpFoldResult, known: Formulas) -> Formula:
     return Formula(str(operand)) if isinstance(operand, int) else known[operand]
 
 
@@ -86,10 +87,10 @@ def constant(op: Op) -> Formula | None:
 
 def _comparison(op: Op, operands: list[Formula]) -> Formula:
     """How a comparison of floats treats NaN is left out."""
-    name = predicate(op)
+    name = op.predicate
     if name[-2:] not in _RELATIONS:
         return call(name, operands)
-    is_unsigned = op.name == "arith.cmpi" and name.startswith("u")
+    is_unsigned = isinstance(op, CmpIOp) and name.startswith("u")
     return infix(operands[0], _RELATIONS[name[-2:]] + "u" * is_unsigned, operands[1], COMPARISON)
 
 

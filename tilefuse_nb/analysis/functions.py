@@ -5,12 +5,12 @@ from __future__ import annotations
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.hints import setting
-from tilefuse_nb.ir.dialects.func import symbols
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, symbols
 from tilefuse_nb.ir.nodes import Op
 
 
 def function_of(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name == "func.func"), None)
+    return next((outer for outer in op.ancestors() if isinstance(outer, FuncOp)), None)
 
 
 def module_of(function: Op) -> Op:
@@ -21,7 +21,7 @@ def functions_of(module: Op) -> dict[str, Op]:
     """The functions with a body. One whose name is taken gets a number."""
     found: dict[str, Op] = {}
     for op in module.walk():
-        if op.name == "func.func" and op.regions:
+        if isinstance(op, FuncOp) and op.regions:
             name = op.attributes["sym_name"]
             found[name if name not in found else f"{name}#{len(found)}"] = op
     return found
@@ -72,7 +72,7 @@ def inlined(function: Op) -> Op:
     sizes: dict[Op, int] = {}
 
     def defined(call: Op) -> Op | None:
-        found = known.get(call.attributes["callee"].name) if call.name == "func.call" else None
+        found = known.get(call.attributes["callee"].name) if isinstance(call, CallOp) else None
         return found if found and found.regions else None
 
     def size_of(caller: Op, depth: int) -> int:

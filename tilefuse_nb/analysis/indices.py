@@ -7,13 +7,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import carried, induction_variables, loop_of
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, slice_dimensions
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    CollapseShapeOp,
+    DimOp,
+    ExpandShapeOp,
+    ExtractSliceOp,
+    InsertSliceOp,
+    PadOp,
+)
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Mixed, Op, Value
-from tilefuse_nb.ir.structured import structure_of
+from tilefuse_nb.ir.interfaces import constant_value, loop_of
+from tilefuse_nb.ir.legacy import (
+    BOX_GROUPS,
+    meaning,
+)
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import INDEX
 
 _LOOK_THROUGH = 300  # ops for one expression: shared subexpressions could otherwise double it at every op
@@ -81,7 +93,7 @@ class _Expander:
         self.budget = _LOOK_THROUGH
         self.seen = seen
 
-    def operand(self, operand: Mixed, depth: int = 0) -> Index:
+    def operand(self, operand: OpFoldResult, depth: int = 0) -> Index:
         if isinstance(operand, int):
             return operand
         self.budget -= 1
@@ -96,14 +108,14 @@ class _Expander:
     def _result(self, op: Op, value: Value, depth: int) -> Index | None:
         if value.type != INDEX:
             return None
-        if op.name == "arith.constant":
+        if isinstance(op, ConstantOp):
             return int(constant_value(value) or 0)
-        if op.name == "tensor.dim":
-            source, axis = op.operand("source"), constant_value(op.operand("index"))
+        if isinstance(op, DimOp):
+            source, axis = op.source, constant_value(op.index)
             return self.size(source, int(axis), depth) if axis is not None and source.type.is_ranked else None
-        if op.name in AFFINE_OPS or op.name in ARITHMETIC or op.name in _DIVISIONS:
+        if isinstance(op, AffineIndexOp) or op.name in ARITHMETIC or op.name in _DIVISIONS:
             operands = [self.operand(operand, depth) for group in op.groups.values() for operand in group]
-            if op.name in AFFINE_OPS:
+            if isinstance(op, AffineIndexOp):
                 return meaning(op, operands)[value.number]
             if op.name in _DIVISIONS:
                 return _DIVISIONS[op.name](*operands) if isinstance(operands[1], int) and operands[1] > 0 else None
@@ -118,22 +130,22 @@ class _Expander:
         self.budget -= 1
         op, depth = tensor.op, depth + 1
         if op and self.budget > 0 and depth < 40:
-            if op.name == "tensor.extract_slice":
-                return self.operand(op.mixed("sizes")[slice_dimensions(op)[axis]], depth)
-            if op.mixed("sizes") and op.name != "tensor.insert_slice":
+            if isinstance(op, ExtractSliceOp):
+                return self.operand(op.mixed("sizes")[op.kept_dimensions[axis]], depth)
+            if op.mixed("sizes") and not isinstance(op, InsertSliceOp):
                 return self.operand(op.mixed("sizes")[tensor.type.shape[:axis].count(None)], depth)
-            if op.name == "tensor.expand_shape":
+            if isinstance(op, ExpandShapeOp):
                 return self.operand(op.mixed("output_shape")[axis], depth)
-            if op.name == "tensor.collapse_shape":
+            if isinstance(op, CollapseShapeOp):
                 group = op.attributes["reassociation"][axis]
-                return index.product(self.size(op.operand("source"), part, depth) for part in group)
-            if op.name == "tensor.pad":
+                return index.product(self.size(op.source, part, depth) for part in group)
+            if isinstance(op, PadOp):
                 low, high = (self.operand(op.mixed(side)[axis], depth) for side in ("low", "high"))
-                return low + self.size(op.operand("source"), axis, depth) + high
+                return low + self.size(op.source, axis, depth) + high
         return index.variable(Size(tensor, axis))
 
 
-def expression(operand: Mixed, seen: dict[Index, Value] | None = None) -> Index:
+def expression(operand: OpFoldResult, seen: dict[Index, Value] | None = None) -> Index:
     """`seen` collects the values that were looked through, so that a builder can use them again."""
     return _Expander(seen).operand(operand)
 
@@ -172,23 +184,23 @@ def destination_of(result: Value) -> Value | None:
 
 def same_shape_as(tensor: Value) -> Value | None:
     """An earlier tensor that is sure to have the same shape."""
-    loop = loop_of(tensor) or tensor.made_by("scf.for")
+    loop = loop_of(tensor) or tensor.made_by(ForOp)
     if loop:
-        number = tensor.number if tensor.op else carried(loop).index(tensor)
+        number = tensor.number if tensor.op else loop.iter_args.index(tensor)
         return loop.values("inits")[number] if _keeps_shape(loop, number) else None
-    if cast := tensor.made_by("tensor.cast"):
-        return cast.operand("source") if cast.operand("source").type.is_ranked else None
+    if cast := tensor.made_by(CastOp):
+        return cast.source if cast.source.type.is_ranked else None
     return destination_of(tensor)
 
 
 def _keeps_shape(loop: Op, number: int) -> bool:
     """An scf.for may yield a tensor of another size than it was given."""
-    if loop.name == "scf.forall":
+    if isinstance(loop, ForallOp):
         return True
     value: Value | None = loop.body.yielded[number]
     while value and value.op and value.block is loop.body:
         value = same_shape_as(value)
-    return value is carried(loop)[number]
+    return value is loop.iter_args[number]
 
 
 def ranges_of(*loops: Op, seen: dict[Index, Value] | None = None) -> list[Range]:
@@ -196,14 +208,14 @@ def ranges_of(*loops: Op, seen: dict[Index, Value] | None = None) -> list[Range]
         Range(variable, *(expression(bound, seen) for bound in bounds))
         for loop in loops
         for variable, *bounds in zip(
-            induction_variables(loop), loop.mixed("lower"), loop.mixed("upper"), loop.mixed("step")
+            loop.induction_variables, loop.mixed("lower"), loop.mixed("upper"), loop.mixed("step")
         )
     ]
 
 
 def domain_of(op: Op, seen: dict[Index, Value] | None = None) -> list[Index]:
     """How far each loop of a structured op runs. A static size is preferred, and then an output's."""
-    structure = structure_of(op)
+    structure = op.structure
     sizes: dict[int, Index] = {}
     for map, operand in reversed(list(zip(structure.maps, op.operands))):
         for axis, loop in enumerate(map.positions):

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.legacy import LOOPS, STRUCTURED_OPS
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
 
 SAME_SHAPE_OPS = ("linalg.softmax", "bufferization.materialize_in_destination")  # of source and result
 COMPUTE_OPS = STRUCTURED_OPS | {*SAME_SHAPE_OPS, "linalg.pack", "linalg.unpack", "tensor.pad"}
@@ -24,7 +25,7 @@ def compute_ops(root: Op) -> list[Op]:
 
 def loops_around(op: Op) -> list[Op]:
     """From the outside in."""
-    return [outer for outer in op.ancestors() if outer.name in LOOPS][::-1]
+    return [outer for outer in op.ancestors() if isinstance(outer, LoopLike)][::-1]
 
 
 def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
@@ -39,7 +40,7 @@ def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
 
 
 def _continues(band: Sequence[Op], loop: Op) -> bool:
-    if loop.name != "scf.for" or band[-1].name != "scf.for":
+    if not isinstance(loop, ForOp) or not isinstance(band[-1], ForOp):
         return False
     bounds = index.variables(*ranges_of(loop)[0][1:])
     between = ("tensor.extract_slice", *COMPUTE_OPS, *LOOPS)
@@ -49,7 +50,7 @@ def _continues(band: Sequence[Op], loop: Op) -> bool:
 
 def noun_for(loop: Op) -> str:
     """What one iteration is called."""
-    return "step" if loop.name == "scf.for" else owner_of(loop) or "parallel tile"
+    return "step" if isinstance(loop, ForOp) else owner_of(loop) or "parallel tile"
 
 
 def by(sizes: Iterable[object]) -> str:

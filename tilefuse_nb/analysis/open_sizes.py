@@ -10,7 +10,8 @@ from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.size_constraints import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import EMPTIES
+from tilefuse_nb.ir.dialects.scalar import ExtSIOp, ExtUIOp, IndexCastOp, IndexCastUIOp
+from tilefuse_nb.ir.dialects.tensor import EmptyLike
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import shapes_agree
@@ -27,7 +28,7 @@ _FORMS = 'Give one number for every `?`, or shapes and numbers by argument, as i
 def comes_from_data(atom: Atom) -> bool:
     if not isinstance(atom, Value):
         return False
-    cast = atom.made_by("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui")
+    cast = atom.made_by(IndexCastOp, IndexCastUIOp, ExtSIOp, ExtUIOp)
     return comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(*_FROM_DATA))
 
 
@@ -36,7 +37,7 @@ def default_for(unknown: Atom) -> int:
         return DEFAULT_SIZE
     if unknown.type.bits == 1:
         return 1
-    is_size = any(user.name in EMPTIES or unknown in user.mixed("upper") for user in unknown.users)
+    is_size = any(isinstance(user, EmptyLike) or unknown in user.mixed("upper") for user in unknown.users)
     if comes_from_data(unknown):  # 0 is the one offset that is sure to be in bounds
         return DEFAULT_INDEX * (is_size or any(unknown in user.mixed("sizes") for user in unknown.users))
     return DEFAULT_SIZE if is_size else DEFAULT_INDEX

@@ -9,13 +9,27 @@ from tilefuse_nb.analysis.indices import Span, destination_of, expression, shape
 from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, SAME_SHAPE_OPS, compute_ops, loops_around
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.scf import carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, EMPTIES, INSERTS, slice_dimensions
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
+from tilefuse_nb.ir.dialects.scf import IfOp, YieldOp
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    EmptyLike,
+    ExtractSliceOp,
+    InsertSliceLike,
+    InsertSliceOp,
+    PadOp,
+    ParallelInsertSliceOp,
+)
 from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.interfaces import loop_of
+from tilefuse_nb.ir.legacy import (
+    BOX_GROUPS,
+    INSERTS,
+)
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 BUFFER = "bufferization.alloc_tensor"
 _PLACING_ROUNDS = 4
@@ -46,32 +60,32 @@ class Access(NamedTuple):
 def assembled(tile: Value) -> Value:
     """The tensor that a result ends up in, once its loops have put the tiles together."""
     for user in tile.users:
-        if user.name == "tensor.parallel_insert_slice" and user.operand("source") is tile:
+        if isinstance(user, ParallelInsertSliceOp) and user.source is tile:
             loop = loops_around(user)[-1]
-            return assembled(loop.results[carried(loop).index(user.operand("dest"))])
-        if user.name == "tensor.insert_slice" and user.operand("source") is tile and loops_around(user):
+            return assembled(loop.results[loop.iter_args.index(user.dest)])
+        if isinstance(user, InsertSliceOp) and user.source is tile and loops_around(user):
             return assembled(user.result)
-        if user.name == "tensor.cast" and len(tile.users) == 1:
+        if isinstance(user, CastOp) and len(tile.users) == 1:
             return assembled(user.result)
-        if user.name in ("scf.yield", "iree_gpu.yield") and user.parent_op:
+        if isinstance(user, YieldOp | BarrierYieldOp) and user.parent_op:
             return assembled(user.parent_op.results[user.operands.index(tile)])
     return tile
 
 
 def iteration_space(op: Op) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The name and the kind of each of the op's own loops."""
-    if op.name in STRUCTURED_OPS:
-        structure = structure_of(op)
+    if isinstance(op, LinalgOp):
+        structure = op.structure
         return structure.loop_names, structure.iterators
-    loops = range((op.operand("source") if op.name == "linalg.pack" else op.result).type.rank)
-    reduced = op.attributes["dimension"] if op.name == "linalg.softmax" else None
+    loops = range((op.source if isinstance(op, PackOp) else op.result).type.rank)
+    reduced = op.attributes["dimension"] if isinstance(op, SoftmaxOp) else None
     return tuple(f"d{n}" for n in loops), tuple("reduction" if n == reduced else "parallel" for n in loops)
 
 
 def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
     """The tensors read and then the results, with subscripts for as many leading dimensions as have them."""
-    if op.name in STRUCTURED_OPS:
-        pairs = zip([*op.values("ins"), *op.results], structure_of(op).maps)
+    if isinstance(op, LinalgOp):
+        pairs = zip([*op.values("ins"), *op.results], op.structure.maps)
         return [(value, map.results) for value, map in pairs if value.type.is_tensor]
     identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
     return [(op.operands[0], identity if op.name in SAME_SHAPE_OPS else ()), (op.result, identity)]
@@ -96,16 +110,16 @@ def _outside_branch(tensor: Value) -> Value:
     value = tensor
     while len(value.users) == 1:
         (user,) = value.users
-        if user.name == "scf.yield" and (branch := user.parent_op) and branch.name == "scf.if":
+        if isinstance(user, YieldOp) and (branch := user.parent_op) and isinstance(branch, IfOp):
             return branch.results[user.operands.index(value)]
-        if user.name != "tensor.cast":
+        if not isinstance(user, CastOp):
             break
         value = user.result
     return tensor
 
 
 def _is_fresh(tensor: Value) -> bool:
-    return bool(tensor.made_by(*EMPTIES)) and not tensor.made_by(BUFFER)
+    return bool(tensor.made_by(EmptyLike)) and not tensor.made_by(BUFFER)
 
 
 def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
@@ -113,17 +127,17 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
     slices: list[Op] = []
     named = None
     while True:
-        step = value.made_by("tensor.extract_slice", "tensor.cast")
+        step = value.made_by(ExtractSliceOp, CastOp)
         if step and step.operands[0].type.is_ranked:
-            slices += [step] * (step.name == "tensor.extract_slice")
+            slices += [step] * (isinstance(step, ExtractSliceOp))
             value = step.operands[0]
-        elif (loop := loop_of(value)) and value in carried(loop):
-            number = carried(loop).index(value)
+        elif (loop := loop_of(value)) and value in loop.iter_args:
+            number = loop.iter_args.index(value)
             init = loop.values("inits")[number]
-            value = loop.results[number] if init.made_by(*EMPTIES) else init
-        elif not value.op and (barrier := value.block.parent) and barrier.name == BARRIER_REGION:
+            value = loop.results[number] if init.made_by(EmptyLike) else init
+        elif not value.op and (barrier := value.block.parent) and isinstance(barrier, BarrierRegionOp):
             value = barrier.operands[value.number]
-        elif barrier := value.made_by(BARRIER_REGION):
+        elif barrier := value.made_by(BarrierRegionOp):
             named, value = named or value, barrier.body.yielded[value.number]
         else:
             named = named or value
@@ -149,21 +163,21 @@ def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[li
                 step_size = stride if isinstance(stride, int) and stride > 0 else 1
                 tiled = (axis.tile_offset + offset) // step_size, index.ceildiv(axis.tiled_extent, step_size)
             axes[number] = Axis(axis.offset + offset * axis.stride, size, axis.stride * stride, axis.extent, *tiled)
-        kept = [kept[number] for number in slice_dimensions(slice)]
+        kept = [kept[number] for number in slice.kept_dimensions]
     return axes, kept
 
 
 def _landing(result: Value) -> Op | None:
     """The insert that places a tile, if that was cut from another place, or from another tensor as in LLVM 15."""
-    slice = (destination := destination_of(result)) and destination.made_by("tensor.extract_slice")
-    insert = next((user for user in result.users if user.name in INSERTS and user.operand("source") is result), None)
+    slice = (destination := destination_of(result)) and destination.made_by(ExtractSliceOp)
+    insert = next((user for user in result.users if isinstance(user, InsertSliceLike) and user.source is result), None)
     if not slice or not insert or not (loops := loops_around(insert)):
         return None
-    source = slice.operand("source")
-    if source is insert.operand("dest"):
+    source = slice.source
+    if source is insert.dest:
         cut, put = (list(map(expression, op.mixed("offsets"))) for op in (slice, insert))
         return insert if cut != put else None
-    return insert if source.is_visible_at(loops[0]) and not source.made_by(*EMPTIES) else None
+    return insert if source.is_visible_at(loops[0]) and not source.made_by(EmptyLike) else None
 
 
 def whole_of(tile: Value) -> Value:
@@ -175,7 +189,7 @@ def accesses_of(op: Op, origins: Origins) -> list[Access]:
     for value, subscripts in _operands(op):
         named, root, axes, kept = _view(value, origins)
         if insert := _landing(value) if value.op is op else None:
-            named, root, axes, kept = _view(insert.operand("dest"), origins)
+            named, root, axes, kept = _view(insert.dest, origins)
             axes, kept = _sliced(axes, kept, [insert])
         for number, subscript in zip(kept, subscripts):
             if isinstance(subscript, int):
@@ -183,7 +197,7 @@ def accesses_of(op: Op, origins: Origins) -> list[Access]:
                 axes[number] = axis._replace(offset=axis.offset + axis.stride * subscript, size=1)
         role = "reads"
         if value.op is op:
-            accumulates = op.name in STRUCTURED_OPS and structure_of(op).accumulators[value.number].users
+            accumulates = isinstance(op, LinalgOp) and op.structure.accumulators[value.number].users
             named, role = assembled(value), "updates" if accumulates else "writes"
         accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts)), bool(insert)))
     return accesses
@@ -225,10 +239,10 @@ def _movers(offset: Index) -> int:
 
 def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
     """For a tile that was padded, or unpacked in whole inner tiles, only the source says where the result lies."""
-    if op.name not in ("tensor.pad", "linalg.unpack") or len(accesses[0].axes) != op.operands[0].type.rank:
+    if not isinstance(op, PadOp | UnPackOp) or len(accesses[0].axes) != op.operands[0].type.rank:
         return
     source, result = accesses
-    if op.name == "tensor.pad":
+    if isinstance(op, PadOp):
         for number, axis, low in zip(result.subscripts, source.axes, op.mixed("low")):
             is_clamped = any(
                 isinstance(atom, Call) and atom.function in ("min", "max") for atom in index.atoms(axis.tile_offset)
@@ -236,7 +250,7 @@ def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int,
             if expression(low) == 0 and not is_clamped:
                 yield number, Span(axis.tile_offset, axis.tiled_extent)
     else:
-        layout = layout_of(op)
+        layout = op.layout
         for plain, (number, outer) in enumerate(zip(result.subscripts, layout.to_plain_order(source.axes))):
             tile = expression(layout.tiles.get(plain, 1))
             yield number, Span(outer.tile_offset * tile, outer.tiled_extent * tile)
@@ -264,10 +278,10 @@ def place_temporaries(outermost: Op) -> Origins:
         before = dict(origins)
         for user in reversed(nest):
             seen = dict(origins)
-            if user.name in INSERTS:
-                _, root, axes, kept = _view(user.operand("source"), origins)
-                _, _, outer, outer_kept = _view(user.operand("dest"), origins)
-                for number, dimension in zip(kept, slice_dimensions(user)):
+            if isinstance(user, InsertSliceLike):
+                _, root, axes, kept = _view(user.source, origins)
+                _, _, outer, outer_kept = _view(user.dest, origins)
+                for number, dimension in zip(kept, user.kept_dimensions):
                     target, offset = outer[outer_kept[dimension]], expression(user.mixed("offsets")[dimension])
                     if expression(user.mixed("strides")[dimension]) == 1:
                         place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)

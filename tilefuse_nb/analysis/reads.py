@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp
 from tilefuse_nb.ir.nodes import Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 _OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
 
@@ -20,12 +21,12 @@ def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_t
     """Whether the elements that the op's destination starts with can matter."""
     op = result.op
     assert op
-    if op.name in STRUCTURED_OPS:
-        structure = structure_of(op)
+    if isinstance(op, LinalgOp):
+        structure = op.structure
         map = structure.output_maps[result.number]
         return bool(structure.accumulators[result.number].users) or not map.is_permutation
     if band := band_writing(result):
-        reads = (read.name != "tensor.extract_slice" or is_read(read.result, fills) for read in band.reads)
+        reads = (not isinstance(read, ExtractSliceOp) or is_read(read.result, fills) for read in band.reads)
         return not fills(band) or any(reads)
     return op.name not in _OVERWRITE_ALL
 
@@ -37,9 +38,9 @@ def is_read(tensor: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) ->
     """
     for user, uses in tensor.users.items():
         updated = [result for result in user.results if destination_of(result) is tensor]
-        inputs = zip(user.values("ins"), structure_of(user).body.arguments) if user.name in STRUCTURED_OPS else ()
+        inputs = zip(user.values("ins"), user.structure.body.arguments) if isinstance(user, LinalgOp) else ()
         ignored = sum(operand is tensor and not element.users for operand, element in inputs)
         is_needed = len(updated) + ignored < uses or any(needs_destination(result, fills) for result in updated)
-        if is_needed and user.name != "tensor.dim":
+        if is_needed and not isinstance(user, DimOp):
             return True
     return False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.affine import dims_in, is_linear
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.scalar import predicate
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, CmpFOp, CmpIOp, SelectOp, SubFOp, SubIOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
@@ -107,18 +107,18 @@ def _commutes_otherwise(structure: Structure, output: int) -> bool:
         return is_permutation and not depends_on(structure.body.yielded[output], structure.accumulators)
     if not op:
         return False
-    if op.name == "arith.select":  # a maximum or minimum, spelt as a comparison
+    if isinstance(op, SelectOp):  # a maximum or minimum, spelt as a comparison
         condition, *choices = op.operands
-        compare = condition.made_by("arith.cmpf", "arith.cmpi")
-        if not compare or set(compare.operands) != set(choices) or predicate(compare)[-2:] not in _ORDERS:
+        compare = condition.made_by(CmpFOp, CmpIOp)
+        if not compare or set(compare.operands) != set(choices) or compare.predicate[-2:] not in _ORDERS:
             return False
         # A NaN must lose every comparison. One that got in would be replaced by whatever came next.
-        on_nan = choices[0] if predicate(compare).startswith("u") else choices[1]
-        skips_nan = compare.name == "arith.cmpi" or on_nan is accumulator or promises(compare, "nnan")
+        on_nan = choices[0] if compare.predicate.startswith("u") else choices[1]
+        skips_nan = isinstance(compare, CmpIOp) or on_nan is accumulator or promises(compare, "nnan")
         terms = [choice for choice in choices if choice is not accumulator]
         return skips_nan and len(terms) == 1 and not depends_on(terms[0], structure.accumulators)
     # A chain of sums and differences, such as (output + a) - b.
-    while op and op.name in ("arith.addf", "arith.subf", "arith.addi", "arith.subi"):
+    while op and isinstance(op, AddFOp | SubFOp | AddIOp | SubIOp):
         running = [operand for operand in op.operands if depends_on(operand, structure.accumulators)]
         if len(running) != 1 or ("sub" in op.name and running[0] is not op.operands[0]):
             return False

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.indices import Range, Span, box_of, has_unit_strides, ranges_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import is_mask
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 _LISTED_THREADS = 4096  # more than any GPU has in a block
 
@@ -76,7 +77,7 @@ def _is_positive(*numbers: Index) -> bool:
 
 def reads_own_tile(read: Op, inserts: Sequence[Op]) -> bool:
     """Whether it is a slice that starts at an insert's corner, or some way on, and does not plainly pass its end."""
-    return read.name == "tensor.extract_slice" and any(
+    return isinstance(read, ExtractSliceOp) and any(
         all(
             _only_adds(part.offset - tile.offset) and not _is_positive(part.end - tile.end)
             for part, tile in zip(box_of(read), box_of(insert))
@@ -87,12 +88,12 @@ def reads_own_tile(read: Op, inserts: Sequence[Op]) -> bool:
 
 def is_only_overwritten(read: Op) -> bool:
     """Whether it is a slice that gives linalg ops nothing but the shape of their output."""
-    if read.name != "tensor.extract_slice":
+    if not isinstance(read, ExtractSliceOp):
         return False
     for user in read.result.users:
-        if user.name not in STRUCTURED_OPS or read.result in user.values("ins"):
+        if not isinstance(user, LinalgOp) or read.result in user.values("ins"):
             return False
-        structure = structure_of(user)
+        structure = user.structure
         for output, old, map in zip(user.values("outs"), structure.accumulators, structure.output_maps):
             if output is read.result and (old.users or not map.is_permutation):
                 return False

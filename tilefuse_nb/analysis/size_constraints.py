@@ -10,11 +10,13 @@ from tilefuse_nb.analysis.indices import Size, box_of, domain_of, expression, sh
 from tilefuse_nb.analysis.operand_boxes import accesses_of, loop_axes, needed_extents
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, tile_and_whole
+from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
+from tilefuse_nb.ir.dialects.scf import IfOp
+from tilefuse_nb.ir.dialects.tensor import ConcatOp, ExpandShapeOp, ExtractSliceOp, InsertSliceLike, PadOp
 from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.legacy import tile_and_whole
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
 Choice = dict[Atom, int]
@@ -28,35 +30,35 @@ class _Rule(NamedTuple):
 
 
 def _rules_of(op: Op) -> Iterator[_Rule]:
-    if op.name in STRUCTURED_OPS:
+    if isinstance(op, LinalgOp):
         domain = domain_of(op)
-        for map, operand in zip(structure_of(op).maps, op.operands):
+        for map, operand in zip(op.structure.maps, op.operands):
             last = map([size - 1 for size in domain])
             yield from (
                 _Rule(size - at - 1, loop is not None) for size, at, loop in zip(shape_of(operand), last, map.positions)
             )
-    elif op.name in ("linalg.pack", "linalg.unpack"):
-        layout = layout_of(op)
+    elif isinstance(op, PackOp | UnPackOp):
+        layout = op.layout
         packed, tiles = shape_of(layout.packed), {axis: expression(tile) for axis, tile in layout.tiles.items()}
         yield from (_Rule(size - tile) for size, tile in zip(packed[len(layout.order) :], tiles.values()))
         for axis, (count, size) in enumerate(zip(layout.to_plain_order(packed), shape_of(layout.plain))):
-            is_exact = op.name == "linalg.pack" and not op.mixed("padding_value")
+            is_exact = isinstance(op, PackOp) and not op.mixed("padding_value")
             yield _Rule(
                 count * tiles.get(axis, 1) - size if is_exact else count - index.ceildiv(size, tiles.get(axis, 1))
             )
-    elif op.name in ("tensor.extract_slice", *INSERTS):
+    elif isinstance(op, ExtractSliceOp | InsertSliceLike):
         (tile, whole), box = tile_and_whole(op), box_of(op)
-        yield from (_Rule(size - box[axis].size) for size, axis in zip(shape_of(tile), slice_dimensions(op)))
+        yield from (_Rule(size - box[axis].size) for size, axis in zip(shape_of(tile), op.kept_dimensions))
         for extent, span, stride in zip(shape_of(whole), box, op.mixed("strides")):
             yield _Rule(extent - span.offset - (span.size - 1) * expression(stride) - 1, False)
-    elif op.name == "tensor.expand_shape":
+    elif isinstance(op, ExpandShapeOp):
         sizes = shape_of(op.result)
-        for size, group in zip(shape_of(op.operand("source")), op.attributes["reassociation"]):
+        for size, group in zip(shape_of(op.source), op.attributes["reassociation"]):
             yield _Rule(size - index.product(sizes[axis] for axis in group))
-    elif op.name == "tensor.pad":
-        parts = zip(op.mixed("low"), shape_of(op.operand("source")), op.mixed("high"), shape_of(op.result))
+    elif isinstance(op, PadOp):
+        parts = zip(op.mixed("low"), shape_of(op.source), op.mixed("high"), shape_of(op.result))
         yield from (_Rule(expression(low) + size + expression(high) - total) for low, size, high, total in parts)
-    elif op.name == "tensor.concat":
+    elif isinstance(op, ConcatOp):
         axis, shapes = op.attributes["dim"], [shape_of(tensor) for tensor in (*op.operands, op.result)]
         yield _Rule(sum(shape[axis] for shape in shapes[:-1]) - shapes[-1][axis])
         yield from (
@@ -81,7 +83,7 @@ class SizeChooser:
         self.settled: dict[Atom, Index] = {}  # in terms of the free ones
         self.rules: list[_Rule] = []
         for op in function.walk() if self.unknowns else ():
-            is_guarded = any(outer.name == "scf.if" for outer in op.ancestors())  # so other sizes may be meant too
+            is_guarded = any(isinstance(outer, IfOp) for outer in op.ancestors())  # so other sizes may be meant too
             for rule in _rules_of(op):
                 if set(index.variables(rule.slack)) <= set(self.unknowns) and (rule.is_equation or not is_guarded):
                     self._add(rule)

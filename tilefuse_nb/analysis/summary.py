@@ -23,10 +23,15 @@ from tilefuse_nb.analysis.functions import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
+from tilefuse_nb.ir.dialects.func import CallOp, ReturnOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.dialects.scf import IfOp, InParallelOp
+from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExpandShapeOp, PadOp
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import Type
 
@@ -51,7 +56,7 @@ class _Row(NamedTuple):
 
 
 def is_large(module: Op) -> bool:
-    return sum(op.name in STRUCTURED_OPS for op in module.walk()) >= LARGE
+    return sum(isinstance(op, LinalgOp) for op in module.walk()) >= LARGE
 
 
 def summary(module: Op) -> Summary:
@@ -65,7 +70,7 @@ def equation(op: Op, names: dict[Value, str]) -> str:
     """One op's line, with these names for the values that it uses and makes."""
     writer = _Writer(names)
     for value in op.needs():
-        if source := value.made_by("arith.constant", "tensor.empty"):
+        if source := value.made_by(ConstantOp, EmptyOp):
             writer._inline(source)
     return writer._equation(op)
 
@@ -112,24 +117,24 @@ class _Writer:
 
     def _block(self, block: Block) -> None:
         for op in block:
-            if op.name == "scf.forall.in_parallel":
+            if isinstance(op, InParallelOp):
                 self._block(op.body)
-            elif op.name in (*LOOPS, "scf.if", "iree_gpu.barrier_region"):
+            elif isinstance(op, LoopLike | IfOp | BarrierRegionOp):
                 self._nest(op)
             elif op.name.endswith((".return", ".yield")):
-                if op.operands or op.name == "func.return":
+                if op.operands or isinstance(op, ReturnOp):
                     self._add(None, f"{op.name.rpartition('.')[2]} {self._listed(op.operands)}".strip())
             elif not self._inline(op):
                 self._add(op, self._equation(op))
 
     def _inline(self, op: Op) -> bool:
         """Scalars, empty tensors and constants of one number are written where they are used."""
-        formula = Formula("undefined") if op.name == "tensor.empty" else None
-        if formula := constant(op) if op.name == "arith.constant" else formula:
+        formula = Formula("undefined") if isinstance(op, EmptyOp) else None
+        if formula := constant(op) if isinstance(op, ConstantOp) else formula:
             self.known[op.result] = formula
             self.uniform.add(op.result)
             return True
-        if op.name == "func.call" or not op.results or any(result.type.is_tensor for result in op.results):
+        if isinstance(op, CallOp) or not op.results or any(result.type.is_tensor for result in op.results):
             return False
         formulas = formulas_of(op, self.known)
         if is_short := all(len(formula.text) <= _INLINED for formula in formulas):
@@ -138,15 +143,15 @@ class _Writer:
 
     def _nest(self, op: Op) -> None:
         heading, inner, outer = op.name.rpartition(".")[2], op.body.arguments, op.values("ins")
-        if op.name in LOOPS:
-            bounds = zip(induction_variables(op), op.mixed("lower"), op.mixed("upper"), op.mixed("step"))
+        if isinstance(op, LoopLike):
+            bounds = zip(op.induction_variables, op.mixed("lower"), op.mixed("upper"), op.mixed("step"))
             ranges = []
             for variable, lower, upper, step in bounds:
                 shown = [lower, upper, step] if constant_value(step) != 1 else [lower, upper]
                 ranges.append(f"{self.names[variable]} in {':'.join(of_operand(n, self.known).text for n in shown)}")
             heading += f" {', '.join(ranges)}"
-            inner, outer = carried(op), op.values("inits")
-        elif op.name == "scf.if":
+            inner, outer = op.iter_args, op.values("inits")
+        elif isinstance(op, IfOp):
             heading += f" {self._listed(op.operands)}"
         if "mapping" in op.attributes:
             heading += f" on {spell(op.attributes['mapping'])}"
@@ -161,7 +166,7 @@ class _Writer:
             self.indent = self.indent[:-2]
 
     def _equation(self, op: Op) -> str:
-        if op.name in STRUCTURED_OPS:
+        if isinstance(op, LinalgOp):
             return self._structured(op)
         results = self._listed(op.results)
         match op.name:
@@ -198,7 +203,7 @@ class _Writer:
         return box
 
     def _reshape(self, op: Op) -> str:
-        source, is_expansion = op.operand("source"), op.name == "tensor.expand_shape"
+        source, is_expansion = op.source, isinstance(op, ExpandShapeOp)
         shape = (op.result if is_expansion else source).type.shape
         letters, flat = _letters(len(shape)), []
         for group in op.attributes["reassociation"]:
@@ -216,7 +221,7 @@ class _Writer:
         at = _letters(op.result.type.rank)
         known, where = self._body(op.body, at, at)
         value = known[op.body.yielded[0]].text
-        if op.name == "tensor.pad":
+        if isinstance(op, PadOp):
             lows = [of_operand(low, self.known) for low in op.mixed("low")]
             moved = [letter if low.text == "0" else infix(letter, "-", low, SUM) for letter, low in zip(at, lows)]
             value = f"{self._at(op.operand('source'), moved).text}, or {value} outside it"
@@ -228,11 +233,11 @@ class _Writer:
         """A formula for each value, and a `where` clause for those that are used twice or are too long."""
         known, named = ChainMap(dict(zip(body.arguments, arguments)), self.known), list[str]()
         for op in body:
-            if op.name == "linalg.index":
+            if isinstance(op, IndexOp):
                 known[op.result] = loops[op.attributes["dim"]]
             elif op.results:
                 for result, formula in zip(op.results, formulas_of(op, known)):
-                    is_shared = sum(result.users.values()) > 1 and op.name != "arith.constant"
+                    is_shared = sum(result.users.values()) > 1 and not isinstance(op, ConstantOp)
                     if is_shared or len(formula.text) > _LINE:
                         named.append(f"t{len(named) + 1} = {formula.text}")
                         formula = Formula(f"t{len(named)}")
@@ -240,7 +245,7 @@ class _Writer:
         return known, f" where {', '.join(named)}" * bool(named)
 
     def _structured(self, op: Op) -> str:
-        structure = structure_of(op)
+        structure = op.structure
         loops, body, inputs = _loop_names(structure), structure.body, len(op.values("ins"))
 
         def at(tensor: Value, map: AffineMap) -> Formula:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.bounds import at_most, equal, last_value
 from tilefuse_nb.analysis.indices import Box, Range, Span, box_of, expression, ranges_of, spelt_alike
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, parallel_inserts
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, InsertSliceOp
 from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 
 _ENUMERATED = 4096  # iterations that are worth listing one by one when no proof is found
@@ -31,7 +33,7 @@ class Band(NamedTuple):
     @property
     def number(self) -> int:
         """The tensor's place among those that the outermost loop carries."""
-        return carried(self.loops[0]).index(self.tensors[0])
+        return self.loops[0].iter_args.index(self.tensors[0])
 
     @property
     def start(self) -> Value:
@@ -46,30 +48,30 @@ class Band(NamedTuple):
             user
             for tensor in self.tensors
             for user, uses in tensor.users.items()
-            if (user not in plumbing or uses > 1) and user.name != "tensor.dim"
+            if (user not in plumbing or uses > 1) and not isinstance(user, DimOp)
         ]
 
     def reads_only_its_tile(self) -> bool:
-        return all(read.name == "tensor.extract_slice" and same_slice(read, self.insert) for read in self.reads)
+        return all(isinstance(read, ExtractSliceOp) and same_slice(read, self.insert) for read in self.reads)
 
 
 def band_writing(result: Value) -> Band | None:
     """The band that makes this result of a loop, if the loop makes it tile by tile."""
     loops: list[Op] = []
     tensors: list[Value] = []
-    while loop := result.made_by(*LOOPS):
+    while loop := result.made_by(LoopLike):
         if tensors and loop.values("inits")[result.number] is not tensors[-1]:
             return None
         loops.append(loop)
-        tensors.append(carried(loop)[result.number])
-        if loop.name == "scf.forall":
-            inserts = parallel_inserts(loop, tensors[-1])
+        tensors.append(loop.iter_args[result.number])
+        if isinstance(loop, ForallOp):
+            inserts = loop.inserts(tensors[-1])
             return Band(loops, tensors, inserts[0]) if len(inserts) == 1 else None
         result = loop.body.yielded[result.number]
         if result.block is not loop.body or sum(result.users.values()) > 1:
             return None
-    insert = result.made_by("tensor.insert_slice")
-    return Band(loops, tensors, insert) if insert and loops and insert.operand("dest") is tensors[-1] else None
+    insert = result.made_by(InsertSliceOp)
+    return Band(loops, tensors, insert) if insert and loops and insert.dest is tensors[-1] else None
 
 
 def same_slice(left: Op, right: Op) -> bool:

@@ -17,13 +17,15 @@ from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import ASSOCIATIVE, Reduction, promises
 from tilefuse_nb.checking.closeness import ROUNDING
 from tilefuse_nb.interpreter.scalars import constant_array
-from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scalar import PREDICATES, predicate
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, LOOPS, carried, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
-from tilefuse_nb.ir.kinds import TERMINATORS
+from tilefuse_nb.ir.legacy import (
+    BOUND_GROUPS,
+    BOX_GROUPS,
+    LOOPS,
+    PREDICATES,
+    STRUCTURED_OPS,
+    TERMINATORS,
+)
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 
 _ADDRESS_GROUPS = (*BOX_GROUPS, *BOUND_GROUPS, "indices", "low", "high", "output_shape", "inner_tiles", "shape")
@@ -65,7 +67,7 @@ def node_of(op: Op) -> Node:
     types = " ".join(value.type.element.text for value in (*op.operands[:1], *op.results[:1]))
     if op.name != "arith.constant":
         flags = (str(value) for name, value in op.attributes.items() if name not in ("predicate", "dimension"))
-        return Node(op.name, types, " ".join([*([predicate(op)] if op.name in PREDICATES else []), *flags]))
+        return Node(op.name, types, " ".join([*([op.predicate] if op.name in PREDICATES else []), *flags]))
     array = constant_array(op).ravel()
     if array.size <= 1024:
         with np.errstate(invalid="ignore"):
@@ -150,7 +152,7 @@ class Arithmetic:
         if where.arguments:
             self._use(Node("gather"), [where])
         moved = self._of(value for group in op.groups if group not in _ADDRESS_GROUPS for value in op.values(group))
-        if op.name == "tensor.insert_slice" and not op.operand("dest").op:
+        if op.name == "tensor.insert_slice" and not op.dest.op:
             moved = [*self._of(op.values("source")), *map(_as_destination, self._of(op.values("dest")))]
         moved += [origins for region in op.regions for origins in self._visit(region)]
         return [_union([_Origins(arguments=where.arguments), *moved])] * len(op.results)
@@ -160,7 +162,7 @@ class Arithmetic:
         arguments = _union(operands).arguments
         if op.operands and not arguments and all(value.type.is_integer for value in (*op.operands, *op.results)):
             return _Origins.of(_SOME_INDEX)
-        if op.name == "func.call" and callee(op).regions:
+        if op.name == "func.call" and op.function().regions:
             self.is_complete = False
         if op not in self._nodes:
             self._nodes[op] = node_of(op)
@@ -181,7 +183,7 @@ class Arithmetic:
                 self.on_data.add(user)
 
     def _of_structured(self, op: Op) -> list[_Origins]:
-        structure, outs = structure_of(op), self._of(op.values("outs"))
+        structure, outs = op.structure, self._of(op.values("outs"))
         self._origins.update(zip(structure.body.arguments, self._of(op.operands)))
         yielded = self._visit(structure.body)
         if any(accumulator.users for accumulator in structure.accumulators):
@@ -195,14 +197,14 @@ class Arithmetic:
     def _of_loop(self, loop: Op) -> list[_Origins]:
         starts = self._of(loop.values("inits"))
         if loop.name == "scf.forall":
-            self._origins.update(zip(carried(loop), starts))
+            self._origins.update(zip(loop.iter_args, starts))
             self._visit(loop.body)
-            inserts = (parallel_inserts(loop, shared) for shared in carried(loop))
+            inserts = (loop.inserts(shared) for shared in loop.iter_args)
             ends = [_union(map(self._inserted_by, own)) for own in inserts]
         else:
-            for argument, start in zip(carried(loop), starts):
+            for argument, start in zip(loop.iter_args, starts):
                 self._origins[argument] = _union([start, self._origins.get(argument, start)])
-            for argument, end in zip(carried(loop), ends := self._visit(loop.body)):
+            for argument, end in zip(loop.iter_args, ends := self._visit(loop.body)):
                 grown = _union([self._origins[argument], end])
                 self._has_grown |= grown != self._origins[argument]
                 self._origins[argument] = grown

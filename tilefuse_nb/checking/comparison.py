@@ -29,8 +29,9 @@ from tilefuse_nb.interpreter.data import Array, CannotRun, Data
 from tilefuse_nb.interpreter.kernel import as_arguments
 from tilefuse_nb.interpreter.lanes import describe, first_where
 from tilefuse_nb.interpreter.machine import Fault
-from tilefuse_nb.ir.kinds import listed
+from tilefuse_nb.ir.dialects.tensor import EmptyOp
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.verifier import listed
 
 _GIVEN = "given"
 _MOST_HALVINGS = 64
@@ -286,7 +287,7 @@ class Comparison:
         if not writer:
             return replace(finding, message=f"{finding} No op wrote it: it comes from an argument.")
         op, iteration = writer
-        source = "No op wrote it: it comes from" if op.name == "tensor.empty" else "It was written by"
+        source = "No op wrote it: it comes from" if isinstance(op, EmptyOp) else "It was written by"
         message = f"{finding} {source} {op}{f', at {describe(iteration)}' if iteration else ''}."
         return replace(finding, message=message, op=str(op), iterations=(iteration,))
 

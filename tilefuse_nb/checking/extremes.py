@@ -18,9 +18,9 @@ from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
 from tilefuse_nb.checking.inputs import exactly
 from tilefuse_nb.interpreter.data import Array, Data, Sizes
 from tilefuse_nb.interpreter.lanes import first_where
-from tilefuse_nb.ir.dialects.scf import carried
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX, Type
 
 _CHOOSERS = ("arith.max", "arith.min", "arith.select", "arith.cmp", "arith.andi", "arith.ori", "arith.mul")
@@ -33,10 +33,10 @@ def may_hide_a_term(module: Op, arithmetic: Arithmetic) -> bool:
     """Whether a running value is chosen from its terms, or adds up terms that may be 0, or is a product, which may."""
     running: list[Value] = []
     for op in module.walk():
-        if op.name == "scf.for":
-            running += carried(op)
-        elif op.name in STRUCTURED_OPS and accumulating_loops(structure_of(op)):
-            running += structure_of(op).accumulators
+        if isinstance(op, ForOp):
+            running += op.iter_args
+        elif isinstance(op, LinalgOp) and accumulating_loops(op.structure):
+            running += op.structure.accumulators
     users = {user.name for value in running for user in value.users}
     return any(name.startswith(_CHOOSERS) or (name.startswith("arith.add") and arithmetic.counts) for name in users)
 

@@ -24,8 +24,10 @@ from tilefuse_nb.interpreter.kernel import as_tuple, execute
 from tilefuse_nb.interpreter.loops import loop_ranges
 from tilefuse_nb.interpreter.machine import RULES, Machine
 from tilefuse_nb.interpreter.structured import domain_at_run_time
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 USELESS = 0.25  # a relative tolerance from which agreement says nothing
 
@@ -94,13 +96,13 @@ class _Watcher:
 
 def _terms(machine: Machine, op: Op) -> int:
     """How many numbers may be added up into one element."""
-    if op.name == "scf.for":
+    if isinstance(op, ForOp):
         return len(loop_ranges(machine, op)[0])
-    if op.name == "linalg.softmax":
+    if isinstance(op, SoftmaxOp):
         return machine.shape(op.operand("ins"))[int(op.attributes["dimension"])]
-    if op.name not in STRUCTURED_OPS:
+    if not isinstance(op, LinalgOp):
         return 1
-    structure = structure_of(op)
+    structure = op.structure
     if all(user.name.startswith(("arith.max", "arith.min")) for each in structure.accumulators for user in each.users):
         return 1
     domain = domain_at_run_time(machine, op, structure)

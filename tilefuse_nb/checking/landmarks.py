@@ -7,12 +7,17 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, LOOPS, induction_variables
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, INSERTS, tile_and_whole
+from tilefuse_nb.ir.dialects.scalar import AddIOp, ConstantOp, MulIOp, SubIOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, InsertSliceLike
 from tilefuse_nb.ir.index import Call, Index
-from tilefuse_nb.ir.nodes import Mixed, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value
+from tilefuse_nb.ir.legacy import (
+    BOUND_GROUPS,
+    BOX_GROUPS,
+    tile_and_whole,
+)
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
+from tilefuse_nb.ir.structured import LinalgOp
 
 _BEYOND_MEMORY = 2**30  # a constant from here on stands for "no limit"
 _WHOLE_UP_TO = {"f16": 2048, "bf16": 256}
@@ -40,24 +45,24 @@ class Landmarks:
             scalar = self._meet([entry for group in op.groups.values() for entry in group], _numbers_in(op))
             self._scalars |= dict.fromkeys(op.results, scalar)
             self.minds_signs |= scalar.is_open and (op.name.startswith(_SIGN_AWARE) or _divides(op))
-        elif op.name in LOOPS:
-            for variable, *bounds in zip(induction_variables(op), *map(op.mixed, BOUND_GROUPS)):
+        elif isinstance(op, LoopLike):
+            for variable, *bounds in zip(op.induction_variables, *map(op.mixed, BOUND_GROUPS)):
                 self._scalars[variable] = self._meet(bounds)
-        elif op.name == "tensor.dim":
-            shape, axis = op.operand("source").type.shape, constant_value(op.operand("index"))
+        elif isinstance(op, DimOp):
+            shape, axis = op.source.type.shape, constant_value(op.index)
             if axis in range(len(shape)) and (size := shape[int(axis or 0)]) is not None:
                 self._scalars[op.result] = _Scalar(False, frozenset([size]))
-        elif op.name in STRUCTURED_OPS or op.name == "tensor.extract":  # elements are no sizes
+        elif isinstance(op, LinalgOp) or isinstance(op, ExtractOp):  # elements are no sizes
             self._scalars |= dict.fromkeys(op.body.arguments if op.regions else op.results, _Scalar())
             for at, size in zip(op.values("indices"), op.operands[0].type.shape):
                 self._meet([at, size or 0], is_open=size is None)
-        elif op.name in ("tensor.extract_slice", *INSERTS):
+        elif isinstance(op, ExtractSliceOp | InsertSliceLike):
             for size, *box in zip(tile_and_whole(op)[1].type.shape, *map(op.mixed, BOX_GROUPS)):
                 self._meet([*box, size or 0], is_open=size is None)
         elif any(None in value.type.shape for value in op.operands):
             self._meet([*op.mixed("inner_tiles"), *op.mixed("low"), *op.mixed("high")], is_open=True)
 
-    def _meet(self, operands: Iterable[Mixed], numbers: Iterable[int] = (), is_open: bool = False) -> _Scalar:
+    def _meet(self, operands: Iterable[OpFoldResult], numbers: Iterable[int] = (), is_open: bool = False) -> _Scalar:
         found = set(numbers)
         for operand in operands:
             if isinstance(operand, int):
@@ -73,7 +78,7 @@ class Landmarks:
 
 
 def _numbers_in(op: Op) -> Iterator[int]:
-    if op.name == "arith.constant":
+    if isinstance(op, ConstantOp):
         if (number := constant_value(op.result) or 0) and math.isfinite(number) and number == int(number):
             yield abs(int(number))
     elif "map" in op.attributes:
@@ -81,7 +86,7 @@ def _numbers_in(op: Op) -> Iterator[int]:
             yield from _numbers_of(result)
     elif op.name.startswith("arith.sh") and (count := constant_value(op.operands[1])) in range(64):
         yield 2 ** int(count or 0)
-    elif op.name in ("arith.muli", "arith.addi", "arith.subi") and None not in (both := _constants(op)):
+    elif isinstance(op, MulIOp | AddIOp | SubIOp) and None not in (both := _constants(op)):
         a, b = (int(number or 0) for number in both)
         yield abs({"arith.muli": a * b, "arith.addi": a + b, "arith.subi": a - b}[op.name])
     if op.operands and (type := op.results[0].type) != op.operands[0].type:  # a cast, which may wrap or round

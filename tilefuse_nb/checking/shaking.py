@@ -22,8 +22,11 @@ from tilefuse_nb.interpreter.machine import RULES, Machine
 from tilefuse_nb.interpreter.piecewise import piecewise
 from tilefuse_nb.interpreter.reducing import reduce_lanes
 from tilefuse_nb.interpreter.scalars import signed, unsigned
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp
+from tilefuse_nb.ir.legacy import legacy_op
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
+from tilefuse_nb.ir.types import FLOAT_FORMATS, Type, parse_type
 
 _EXACT_FUNCTIONS = tuple(f"math.{name}" for name in ("abs", "copysign", "clampf", "floor", "ceil", "round", "trunc"))
 _EXACT = (
@@ -80,7 +83,7 @@ class Shaker:
         if type.is_float:
             may_change = op.name.startswith(_APPROXIMATE) and not op.name.startswith(_EXACT_FUNCTIONS)
             is_changed = may_change and machine.fact(node_of, op) in self.changed
-            if op.name == "linalg.softmax":
+            if isinstance(op, SoftmaxOp):
                 results = [self._softmax(op, operands[0], results[0])]
             elif is_changed or not op.name.startswith(_EXACT):
                 results = [self._rounded(op, operands, result, is_changed) for result in results]
@@ -101,11 +104,11 @@ class Shaker:
                 error = error + is_ordinary * self._least_error(type)
         if is_changed:
             place = np.maximum(size, (size > 0) * FLOAT_FORMATS[type.text].least_normal) * ROUNDING[type.text]
-            if op.name == "arith.constant":
+            if isinstance(op, ConstantOp):
                 place = place * ~_is_round(size, type)
             error = error + place * (1 if type.bits == 16 else 4)
         overflows = None
-        if self.is_reference and op.name != "arith.constant":
+        if self.is_reference and not isinstance(op, ConstantOp):
             overflows = (size > _largest(type)) | ((is_ordinary | op.name.startswith("math.exp")) & np.isinf(numbers))
             if op.name in _SUMS:  # in another order, so might this
                 overflows = overflows | (magnitude(operands[0]) + magnitude(operands[-1]) > _largest(type) / 4)
@@ -159,7 +162,7 @@ class Shaker:
         elif combiner.name in ROUNDING_COMBINERS:
             terms = self._terms(type, math.prod(machine.lanes.shape[axis] for axis in axes))
             size = magnitude(result.array)
-            if combiner.name == "arith.addf":
+            if isinstance(combiner, AddFOp):
                 bound = over(magnitude)
                 may_overflow = bound > _largest(type) / 4
             else:
@@ -183,7 +186,7 @@ class Shaker:
         if not flags or not self.keeps_promises:
             return None
         read, room = (unsigned, type.bits) if flags == ["nuw"] else (signed, type.bits - 1)
-        in_floats = Op(combiner.name[:-1] + "f", result_types=[Type("f64")])
+        in_floats = legacy_op(combiner.name[:-1] + "f", result_types=[parse_type("f64")])
         return over(lambda array: np.abs(read(array, type.bits).astype(np.float64)), in_floats) >= 2.0**room
 
     def _broken_promises(self, op: Op, arrays: list[Array]) -> Array | None:
@@ -234,7 +237,7 @@ def _has_absorbed(op: Op, operands: list[Array], total: Array) -> Array:
     """A sum can be short because one term left no trace in it."""
     if op.name not in _SUMS[:2]:
         return np.asarray(False)
-    a, b = operands[0], operands[1] if op.name == "arith.addf" else -operands[1]
+    a, b = operands[0], operands[1] if isinstance(op, AddFOp) else -operands[1]
     return np.asarray((total - a != b) | (total - b != a))
 
 

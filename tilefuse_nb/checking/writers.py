@@ -16,7 +16,7 @@ from tilefuse_nb.interpreter.data import Array, Data, Sizes, over_tensor
 from tilefuse_nb.interpreter.kernel import execute
 from tilefuse_nb.interpreter.lanes import Iteration, Snapshot
 from tilefuse_nb.interpreter.machine import RULES, Machine
-from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.nodes import Op
 
 _MOVERS = ("scf.", "tensor.extract_slice", "tensor.insert", "tensor.cast", "tensor.expand", "tensor.collapse")
@@ -59,7 +59,7 @@ class _Tagger:
         return over_tensor(Data(np.arange(*self.firsts[-2:]).reshape(when.shape)), shape).array
 
     def _compute(self, machine: Machine, op: Op) -> Sequence[Data]:
-        if op.name == "func.call" and callee(op).regions:
+        if isinstance(op, CallOp) and op.function().regions:
             return RULES[op.name](machine, op)
         tagged = {operand: data for operand in op.needs() if isinstance(data := machine.values[operand], Data)}
         machine.values.update({operand: Data(data.array) for operand, data in tagged.items()})

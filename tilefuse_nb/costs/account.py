@@ -19,9 +19,11 @@ from tilefuse_nb.costs.threads import count_threads, is_mapped
 from tilefuse_nb.costs.trace import Traces
 from tilefuse_nb.costs.traffic import LevelCost, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
 _SOFTMAX = 5  # max, subtract, exp, add, divide
@@ -139,7 +141,7 @@ def _by_kernel(censuses: Sequence[Census]) -> dict[Op, list[Census]]:
 def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
     yield function
     for call in function.walk():
-        if call.name == "func.call" and (called := callee(call)).regions and _computes(called):
+        if isinstance(call, CallOp) and (called := call.function()).regions and _computes(called):
             is_dynamic = any(None in operand.type.shape or operand.type == INDEX for operand in call.operands)
             if call.parent_op is not function or called in (*callers, function) or is_dynamic:
                 message = f"cannot count the call of {called}: it is in a loop or branch, recursive, or passes on sizes"
@@ -150,13 +152,13 @@ def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
 
 
 def _computes(function: Op) -> bool:
-    return any(op.name in COMPUTE_OPS or op.name == "func.call" for op in function.walk())
+    return any(op.name in COMPUTE_OPS or isinstance(op, CallOp) for op in function.walk())
 
 
 def uncounted_ops(root: Op) -> Iterator[Op]:
     for op in root.walk():
         on_tensors = (
-            op.name.startswith(("arith.", "math.")) and op.name != "arith.constant" and op.results[0].type.is_tensor
+            op.name.startswith(("arith.", "math.")) and not isinstance(op, ConstantOp) and op.results[0].type.is_tensor
         )
         if op.name in _UNCOUNTED or on_tensors:
             yield op
@@ -176,13 +178,13 @@ def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
 
 def operations_per_point(op: Op) -> int:
     """Conversions and index arithmetic are free."""
-    if op.name not in STRUCTURED_OPS:
-        return _SOFTMAX * (op.name == "linalg.softmax")
+    if not isinstance(op, LinalgOp):
+        return _SOFTMAX * (isinstance(op, SoftmaxOp))
     return sum(
         inner.name.startswith(("arith.", "math.", "complex."))
         and not inner.name.removeprefix("arith.").startswith(_FREE)
         and INDEX not in (value.type for value in inner.operands)
-        for outer in structure_of(op).body
+        for outer in op.structure.body
         for inner in outer.walk()
     )
 

@@ -10,8 +10,10 @@ from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, loops_around
 from tilefuse_nb.analysis.operand_boxes import Access
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import GenerateOp
 from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.interfaces import loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 
 
@@ -64,7 +66,7 @@ def _feeding_variables(trace: Trace) -> Iterator[Atom]:
             if access.role == "reads":
                 yield from trace.inputs_of(*(axis.offset for axis in access.axes))
             loops = (loop_of(source) for source in _lineage(value))
-            yield from (loop.body.arguments[0] for loop in loops if loop and loop.name == "scf.for")
+            yield from (loop.body.arguments[0] for loop in loops if loop and isinstance(loop, ForOp))
     scalars = [value for value in trace.op.needs() if not value.type.is_tensor]
     for value in scalars:
         scalars += [
@@ -77,16 +79,16 @@ def _feeding_variables(trace: Trace) -> Iterator[Atom]:
 
 def _sources(value: Value) -> Iterator[Value]:
     if not (op := value.op):
-        if (loop := loop_of(value)) and value in carried(loop):
-            yield loop.values("inits")[carried(loop).index(value)]
+        if (loop := loop_of(value)) and value in loop.iter_args:
+            yield loop.values("inits")[loop.iter_args.index(value)]
         elif (outer := value.block.parent) and len(outer.operands) == len(value.block.arguments):
             yield outer.operands[value.number]
-    elif op.name == "scf.forall":
-        yield from (insert.operand("source") for insert in parallel_inserts(op, carried(op)[value.number]))
-    elif op.regions and op.name != "tensor.generate":
+    elif isinstance(op, ForallOp):
+        yield from (insert.source for insert in op.inserts(op.iter_args[value.number]))
+    elif op.regions and not isinstance(op, GenerateOp):
         yield from (region.yielded[value.number] for region in op.regions)
     elif op.values("dest") and op.values("source") and (loops_around(op) or "offsets" not in op.groups):
-        yield op.operand("source")  # tile by tile, a loop overwrites all of its destination
+        yield op.source  # tile by tile, a loop overwrites all of its destination
     else:
         yield from op.operands
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tilefuse_nb.analysis.launch import MappedLoop, block_shape
 from tilefuse_nb.costs.census import LARGEST_FACTOR, Census, Factor
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, owner_of
-from tilefuse_nb.ir.dialects.scf import induction_variables
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.nodes import Op
 
 _MOST_TURNS = 2**17  # of all the threads together
@@ -28,7 +28,7 @@ class Turns(NamedTuple):
 
 def variables_by_loop(census: Census) -> list[Op]:
     """The loop of each induction variable."""
-    return [loop for loop in census.trace.loops for _ in induction_variables(loop)]
+    return [loop for loop in census.trace.loops for _ in loop.induction_variables]
 
 
 def is_mapped(census: Census) -> bool:
@@ -73,7 +73,7 @@ def turns_by_thread(census: Census, kernel: Sequence[MappedLoop], most: int = _M
 def count_threads(census: Census, kernel: Sequence[MappedLoop]) -> tuple[int, int]:
     """All the threads, and those that the op never gives work. With no mapping, a parallel iteration is one."""
     loops, mapped = variables_by_loop(census), is_mapped(census)
-    parallel = [n for n, loop in enumerate(loops) if (owner_of(loop) if mapped else loop.name == "scf.forall")]
+    parallel = [n for n, loop in enumerate(loops) if (owner_of(loop) if mapped else isinstance(loop, ForallOp))]
     factors = census.busy(parallel)
     if not mapped:
         threads = math.prod(census.trips[n] for n in parallel)

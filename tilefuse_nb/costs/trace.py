@@ -30,9 +30,10 @@ from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim, sole_dim
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import carried, loop_of
+from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.scf import IfOp
 from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.interfaces import constant_value, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX
 
@@ -65,8 +66,8 @@ class Trace:
         self.guards: list[tuple[Index, bool]] = []  # conditions of the enclosing scf.if ops, and the branch
         self.guarded_by_data = False
         for inner in (op, *op.ancestors()):
-            if (branch := inner.parent_op) and branch.name == "scf.if":
-                condition = index.variable(branch.operand("condition"))
+            if (branch := inner.parent_op) and isinstance(branch, IfOp):
+                condition = index.variable(branch.condition)
                 try:
                     is_known = not any(map(comes_from_data, self.inputs_of(condition)))
                 except Error:
@@ -96,14 +97,14 @@ class Trace:
         if atom in self._meanings:
             return [self._meanings[atom]]
         if isinstance(atom, Size):
-            if branch := atom.tensor.made_by("scf.if"):
+            if branch := atom.tensor.made_by(IfOp):
                 size = size_of(branch.regions[-1].yielded[atom.tensor.number], atom.axis)
             elif (size := size_of(atom.tensor, atom.axis)) == index.variable(atom):
                 return None
             return [self._meanings.setdefault(atom, size)]
         assert isinstance(atom, Value)
         if not (op := atom.op):
-            if not (loop := loop_of(atom)) or atom not in carried(loop):
+            if not (loop := loop_of(atom)) or atom not in loop.iter_args:
                 return None
             raise Error(f"its tiles depend on {atom}, which a loop carries from one iteration to the next")
         if comes_from_data(atom):
@@ -114,7 +115,7 @@ class Trace:
             return [index.variable(operand) for operand in op.operands]
         if (meaning := expression(atom)) != index.variable(atom):
             return [self._meanings.setdefault(atom, meaning)]
-        if op.name == "func.call" and not op.operands and not loops_around(op):
+        if isinstance(op, CallOp) and not op.operands and not loops_around(op):
             return None  # as good as an argument
         raise Error(f"its tiles depend on {atom}, which comes from {op.name}, so only a run could place them")
 

@@ -17,8 +17,9 @@ from tilefuse_nb.analysis.operand_boxes import BUFFER, Access, accesses_of, asse
 from tilefuse_nb.costs.census import Census, Factor
 from tilefuse_nb.costs.dataflow import input_of
 from tilefuse_nb.ir.dialects.gpu import owner_of
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import EMPTIES, VIEWS
+from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, InsertSliceOp
+from tilefuse_nb.ir.interfaces import LoopLike, ViewLike, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 
 _Path = tuple[Op, ...]  # the last loop of each level around an op, from the outside in
@@ -91,7 +92,7 @@ def _fetched_at(touch: _Touch, path: _Path) -> _Path:
     """The innermost level; but a GPU thread keeps its sums in registers, through the steps that add to them."""
     if touch.access.role == "updates" and any(owner_of(loop) == "thread" for loop in path):
         movers = touch.census.trace.movers(*(part for axis in touch.access.axes for part in axis[:2]))
-        while path[-1].name == "scf.for" and all(number < _variables(path[-2]) for number in movers):
+        while isinstance(path[-1], ForOp) and all(number < _variables(path[-2]) for number in movers):
             path = path[:-1]
     return path
 
@@ -140,7 +141,7 @@ def _is_loaded(access: Access, loop: Op) -> bool:
         return False
     while _is_in(value, loop) and (source := _viewed(value)):
         value = source
-    return not _is_in(value, loop) and not value.made_by(*EMPTIES)
+    return not _is_in(value, loop) and not value.made_by(EmptyLike)
 
 
 def _is_stored(access: Access, loop: Op) -> bool:
@@ -154,25 +155,25 @@ def _is_stored(access: Access, loop: Op) -> bool:
 def _continued(tensor: Value) -> Value | None:
     """The tensor that this one becomes when more tiles are put into it, as by the other parts of a split op."""
     for user in tensor.users:
-        if user.name in LOOPS and tensor in (inits := user.values("inits")):
+        if isinstance(user, LoopLike) and tensor in (inits := user.values("inits")):
             return assembled(user.results[inits.index(tensor)])
-        if user.name == "tensor.insert_slice" and user.operand("dest") is tensor:
+        if isinstance(user, InsertSliceOp) and user.dest is tensor:
             return assembled(user.result)
     return None
 
 
 def _viewed(value: Value) -> Value | None:
-    if view := value.made_by(*VIEWS):
+    if view := value.made_by(ViewLike):
         return view.operands[0]
     loop = loop_of(value)
-    return loop.values("inits")[carried(loop).index(value)] if loop else None
+    return loop.values("inits")[loop.iter_args.index(value)] if loop else None
 
 
 def _storage(access: Access) -> Hashable:
     """Ops that begin from slices of one `tensor.empty` each make a tensor of their own."""
     value, first = access.value, None
-    while access.root.made_by(*EMPTIES) and (earlier := _viewed(value) or destination_of(value)):
-        if not value.made_by(*VIEWS):
+    while access.root.made_by(EmptyLike) and (earlier := _viewed(value) or destination_of(value)):
+        if not value.made_by(ViewLike):
             first = value.op or loop_of(value)
         value = earlier
     return access.root, first

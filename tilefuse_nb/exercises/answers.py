@@ -14,7 +14,7 @@ from tilefuse_nb.api import Program, Step
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error
 from tilefuse_nb.exploring import explore
-from tilefuse_nb.ir.dialects.func import callee
+from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.script.programs import Script
 from tilefuse_nb.viz.choice import CLOSED
@@ -120,7 +120,7 @@ def _counterparts(task: Op, answer: Op) -> dict[Op, Op]:
 def _with_callees(functions: Iterable[Op]) -> list[Op]:
     reached = list(functions)
     for function in reached:
-        called = (callee(op) for op in function.walk() if op.name == "func.call")
+        called = (op.function() for op in function.walk() if isinstance(op, CallOp))
         reached += [new for new in dict.fromkeys(called) if new not in reached]
     return reached
 

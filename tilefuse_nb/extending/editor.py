@@ -23,9 +23,11 @@ from tilefuse_nb.extending.views import (
 )
 from tilefuse_nb.ir import index, nodes
 from tilefuse_nb.ir.attributes import Opaque
-from tilefuse_nb.ir.dialects.scf import LOOPS, loop_of
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import loop_of
+from tilefuse_nb.ir.legacy import LOOPS
 from tilefuse_nb.ir.types import shapes_agree
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import nests
@@ -94,7 +96,7 @@ class Editor:
         if not shapes_agree(source.type.shape, sizes) or source.type.element != tensor.type.element:
             raise Error(f"{source} is {source.type}, which does not fill that box of {tensor} ({tensor.type})")
         end = loop.body.terminator
-        latest = end.values("values")[tensor.number - 1] if loop.name == "scf.for" else tensor
+        latest = end.operands[tensor.number - 1] if isinstance(loop, ForOp) else tensor
         nests.write_tile(rewriter, loop, latest, source, spans)
 
     def tile(

@@ -14,11 +14,11 @@ from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.extending.steps import Function
 from tilefuse_nb.ir.affine import AffineMap, dims_in, parse_map
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.linalg import NAMED
-from tilefuse_nb.ir.dialects.linalg_rules import verify_structured
-from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, define, invalid
+from tilefuse_nb.ir.dialects.linalg_bodies import ScalarBody
+from tilefuse_nb.ir.dialects.linalg_text import NAMED
+from tilefuse_nb.ir.legacy import KINDS, RENAMED, OpKind, define, legacy_op, verify_structured
 from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
-from tilefuse_nb.ir.structured import ScalarBody
+from tilefuse_nb.ir.verifier import invalid
 
 _SUBSCRIPTS = re.compile(r"\[([^\[\]]*)\]")
 _SIDE = rf"\s*(?:{_SUBSCRIPTS.pattern}\s*(?:,\s*{_SUBSCRIPTS.pattern}\s*)*)"
@@ -100,7 +100,7 @@ def _traced(function: Callable[..., Any], parameters: Sequence[str], op: Op) -> 
         elements = returned if isinstance(returned, tuple) else (returned,)
         if len(elements) != outputs:
             raise Error(f"has {count(outputs, 'output')}, but `{function.__name__}` returns {len(elements)}")
-        body.block.insert(Op("linalg.yield", {"values": [_value_of(element, body) for element in elements]}))
+        body.block.insert(legacy_op("linalg.yield", {"yielded": [_value_of(element, body) for element in elements]}))
     except Error as error:
         raise invalid(op, error.message, error.hint) from None
     return body.block
@@ -112,7 +112,7 @@ def _value_of(element: object, body: ScalarBody) -> Value:
     if not isinstance(element, numbers.Real) or not (body.type.is_float or isinstance(element, numbers.Integral)):
         raise Error(f"computes in {body.type}, and its body gives it {element!r}")
     number = Number.of(float(element) if body.type.is_float else int(element), body.type)  # type: ignore[call-overload]
-    return body.block.insert(Op("arith.constant", {}, {"value": number}, [body.type])).result
+    return body.block.insert(legacy_op("arith.constant", {}, {"value": number}, [body.type])).result
 
 
 class _Element:

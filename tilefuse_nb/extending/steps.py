@@ -20,10 +20,10 @@ from tilefuse_nb.extending.editor import Editor
 from tilefuse_nb.extending.views import Op, Value, live_op, live_value
 from tilefuse_nb.ir import nodes
 from tilefuse_nb.ir.attributes import UNIT, Number, spell
-from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE, define_transform
+from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE
 from tilefuse_nb.ir.index import Expr
-from tilefuse_nb.ir.kinds import KINDS, RENAMED, verify
-from tilefuse_nb.ir.text.op_names import kind_named, unknown_op
+from tilefuse_nb.ir.legacy import KINDS, RENAMED, define_transform, kind_named, unknown_op
+from tilefuse_nb.ir.verifier import verify
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Failure, Rewriter

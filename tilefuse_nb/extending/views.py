@@ -10,9 +10,8 @@ from typing import Any
 from tilefuse_nb.analysis.indices import Span, box_of, describe_box, has_unit_strides, shape_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index, nodes
-from tilefuse_nb.ir.dialects.scf import LOOPS, induction_variables
-from tilefuse_nb.ir.dialects.tensor import INSERTS
 from tilefuse_nb.ir.index import Expr, Index
+from tilefuse_nb.ir.legacy import INSERTS, LOOPS, induction_variables
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter

@@ -16,7 +16,7 @@ from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 
 
 class Agreement:
@@ -25,9 +25,9 @@ class Agreement:
         self._pairs: dict[tuple[Index, Index], Op] = {}
         is_dynamic = any(argument.type.is_ranked and None in argument.type.shape for argument in self._arguments)
         for op in function.body if function and is_dynamic else ():
-            if op.name in STRUCTURED_OPS:
+            if isinstance(op, LinalgOp):
                 domain = domain_of(op)
-                for map, operand in zip(structure_of(op).maps, op.operands):
+                for map, operand in zip(op.structure.maps, op.operands):
                     for loop, size in zip(map.positions, shape_of(operand)):
                         if loop is not None and size != domain[loop]:
                             self._pairs.setdefault((size, domain[loop]), op)

@@ -11,8 +11,9 @@ from tilefuse_nb.analysis.barriers import without_barriers
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun, Data
 from tilefuse_nb.interpreter.lanes import CHUNK, Lanes
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import carried, parallel_inserts
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.legacy import BARRIER_REGION
 from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 
 
@@ -22,11 +23,11 @@ def runnable(module: Op) -> Op:
         plain = without_barriers(module)
     except Error as error:
         raise CannotRun(error.message, error._location, error.hint) from None
-    regions = {_identity(op.results[0]) for op in module.walk() if op.name == BARRIER_REGION and op.results}
+    regions = {_identity(op.results[0]) for op in module.walk() if isinstance(op, BarrierRegionOp) and op.results}
     for op in plain.walk() if regions else ():
-        if op.name == "scf.forall" and op.results and _identity(op.results[0]) in regions:
+        if isinstance(op, ForallOp) and op.results and _identity(op.results[0]) in regions:
             op.attributes[USER_OP] = BARRIER_REGION
-            for insert in (insert for shared in carried(op) for insert in parallel_inserts(op, shared)):
+            for insert in (insert for shared in op.iter_args for insert in op.inserts(shared)):
                 insert.attributes[USER_OP] = "tensor.insert_slice"
     return plain
 

@@ -22,12 +22,13 @@ from tilefuse_nb.interpreter.scalars import cost_of
 from tilefuse_nb.interpreter.structured import plan_of, product_summed_by
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dims_in
-from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.scf import IfOp
 from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.kinds import TERMINATORS
+from tilefuse_nb.ir.interfaces import LoopLike, Terminator
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
 Extent = Sizes | int  # an argument's shape, or its value if it is an `index`
@@ -76,7 +77,7 @@ class _Count:
     def of_block(self, block: Block) -> Needs:
         work = peak = in_use = 0
         held, dying = dict[Value, int](), self.budget.last_uses(block)
-        for op in (op for op in block if op.name not in TERMINATORS):
+        for op in (op for op in block if not isinstance(op, Terminator)):
             loops = self._loops_of(op.needs())
             needs = self._of_op(op, loops)
             self.varies |= dict.fromkeys(op.results, loops)
@@ -90,24 +91,24 @@ class _Count:
 
     def _makes_tensors(self, op: Op) -> bool:
         """And not views of older ones, as a fill or a copy does."""
-        if op.name in STRUCTURED_OPS:
+        if isinstance(op, LinalgOp):
             body = self.budget.plan_of(op).structure.body
             return body.first is not body.last
         return op.name.startswith(_COMPUTED) and bool(op.operands)
 
     def _of_op(self, op: Op, loops: _Loops) -> Needs:
-        if op.name == "func.call" and (function := callee(op)).regions:  # too many to write out, or recursive
+        if isinstance(op, CallOp) and (function := op.function()).regions:  # too many to write out, or recursive
             if function not in self.callees:
                 self.callees[function] = Needs(0, 0)
                 self.callees[function] = self.of_block(function.body)
             return self.callees[function]
         if op.name.startswith("arith.index_cast") and op.operands[0] in self.values:  # a count that comes as an i32
             self.values[op.result] = self.values[op.operands[0]]
-        if op.name in LOOPS:
+        if isinstance(op, LoopLike):
             return self._of_loop(op)
-        if op.name == "scf.if":
+        if isinstance(op, IfOp):
             return min(map(self.of_block, op.regions)) if len(op.regions) == 2 else Needs(0, 0)
-        if op.name in STRUCTURED_OPS:
+        if isinstance(op, LinalgOp):
             return Needs(self._of_structured(op), 0)
         if op.name.startswith(_COMPUTED + _COPIED) and op.operands:
             return Needs(self._lanes(loops) * self.elements_in(op.results[0]) * cost_of(op), 0)
@@ -136,8 +137,8 @@ class _Count:
             self.varies[argument] = self._loops_of([operand]).union(dims_in(*map_.results))
         products = {product_summed_by(reduction) for reduction in reductions.values()}
         work = STEP_COST
-        for inner in (inner for inner in structure.body if inner.name not in TERMINATORS):
-            own = [inner.attributes["dim"]] if inner.name == "linalg.index" else []
+        for inner in (inner for inner in structure.body if not isinstance(inner, Terminator)):
+            own = [inner.attributes["dim"]] if isinstance(inner, IndexOp) else []
             self.varies |= dict.fromkeys(inner.results, loops := self._loops_of(inner.needs()).union(own))
             if inner in products:
                 points, operands = self._lanes(loops), sum(self._lanes(self._loops_of([v])) for v in inner.operands)

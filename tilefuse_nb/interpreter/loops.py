@@ -30,12 +30,16 @@ from tilefuse_nb.interpreter.machine import STEP_COST, Fault, Machine, rule
 from tilefuse_nb.interpreter.races import Clash, Group, find_clash
 from tilefuse_nb.interpreter.scalars import wrapped
 from tilefuse_nb.interpreter.slices import Access, Pending, Place, access_of, write
-from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, carried, induction_variables, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, YieldOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, InsertSliceOp, ParallelInsertSliceOp
+from tilefuse_nb.ir.legacy import (
+    BARRIER_REGION,
+    BOUND_GROUPS,
+    BOX_GROUPS,
+    callee,
+)
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
 _ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaining axes to what is inside it
@@ -51,7 +55,7 @@ def loop_ranges(machine: Machine, loop: Op) -> list[range]:
 
 
 def _lanes(machine: Machine, loop: Op, is_summed: bool = False) -> list[Lane]:
-    variables = zip(induction_variables(loop), loop_ranges(machine, loop))
+    variables = zip(loop.induction_variables, loop_ranges(machine, loop))
     return [machine.counting(str(name), steps.start, steps.stop, steps.step, is_summed) for name, steps in variables]
 
 
@@ -73,24 +77,27 @@ def _elements_in(writes: Iterable[Access]) -> int:
 def _foreign_reads(shared: Value) -> list[Op]:
     """The ops that may read what another iteration writes: all but the slices of an iteration's own tile."""
     assert shared.block.parent
-    inserts, reads, names = parallel_inserts(shared.block.parent, shared), [], [shared]
+    inserts, reads, names = shared.block.parent.inserts(shared), [], [shared]
     seen = set[Value]()
     for name in (name for name in names if name not in seen):
         seen.add(name)
         for user in name.users:
-            if user.name in ("scf.for", "scf.forall"):
-                passed = zip(user.values("inits"), carried(user), user.results)
+            if isinstance(user, ForOp | ForallOp):
+                passed = zip(user.values("inits"), user.iter_args, user.results)
                 names += [alias for init, *aliases in passed if init is name for alias in aliases]
-            elif user.name == "tensor.insert_slice" and user.operand("source") is not name:
+            elif isinstance(user, InsertSliceOp) and user.source is not name:
                 names.append(user.result)
-            elif user.name == "scf.yield":
+            elif isinstance(user, YieldOp):
                 assert user.parent_op
-                aliases = [*user.parent_op.results, *(carried(user.parent_op) if user.parent_op.mixed("inits") else ())]
+                aliases = [
+                    *user.parent_op.results,
+                    *(user.parent_op.iter_args if user.parent_op.mixed("inits") else ()),
+                ]
                 names += [alias for alias, value in zip(aliases, cycle(user.operands)) if value is name]
-            elif user.name == "tensor.extract_slice":
+            elif isinstance(user, ExtractSliceOp):
                 if not any(spelt_alike(user, insert) for insert in inserts) and is_read(user.result, lambda _: False):
                     reads.append(user)
-            elif user.name not in ("tensor.dim", "tensor.parallel_insert_slice"):
+            elif not isinstance(user, DimOp | ParallelInsertSliceOp):
                 reads.append(user)
     return reads
 
@@ -104,7 +111,7 @@ def _forall(machine: Machine, op: Op) -> list[Data]:
 
 def _in_parallel(machine: Machine, op: Op) -> list[Data]:
     lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
-    shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, carried(op))]
+    shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, op.iter_args)]
     machine.check_room(sum(map(math.prod, shapes)))
 
     def run_all() -> list[list[Group]]:
@@ -119,7 +126,7 @@ def _in_parallel(machine: Machine, op: Op) -> list[Data]:
             machine.meetings.pop()
 
     groups, writes = run_all(), []
-    for number, (shape, shared) in enumerate(zip(shapes, carried(op))):
+    for number, (shape, shared) in enumerate(zip(shapes, op.iter_args)):
         own = [group[number] for group in groups]
         while (clash := find_clash(machine, own, shape)) and _is_only_overwritten(machine, clash, groups, run_all):
             own = [
@@ -141,7 +148,7 @@ def _is_only_overwritten(
 ) -> bool:
     """A slice that an inner loop fills tile by tile is not read, if those tiles leave no gap. Run again to see."""
     op = clash.access.op
-    if op.name != "tensor.extract_slice" or is_read(op.result, lambda _: True):
+    if not isinstance(op, ExtractSliceOp) or is_read(op.result, lambda _: True):
         return False
     if op in machine.unreadable:  # a loop around this one is asking the same
         return True
@@ -163,20 +170,20 @@ def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[S
     """What the open lanes of a forall read and write in each shared tensor."""
     when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
     watched_outside = dict(machine.watched)
-    for shared, shape, seen in zip(carried(op), shapes, reads):
+    for shared, shape, seen in zip(op.iter_args, shapes, reads):
         for reader in machine.fact(_foreign_reads, shared):
-            if reader.name in ("tensor.extract_slice", "tensor.extract"):
+            if isinstance(reader, ExtractSliceOp | ExtractOp):
                 machine.watched[reader] = [*machine.watched.get(reader, ()), seen]
             else:
                 seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
-    variables = _variables(machine, len(induction_variables(op)))
+    variables = _variables(machine, len(op.induction_variables))
     try:
         machine.run_block(op.body, [*variables, *(Data(start.array, start.undefined) for start in starts)])
     finally:
         machine.watched = watched_outside
     return [
-        Group(when, [access_of(machine, insert, shape) for insert in parallel_inserts(op, shared)], seen)
-        for shared, shape, seen in zip(carried(op), shapes, reads)
+        Group(when, [access_of(machine, insert, shape) for insert in op.inserts(shared)], seen)
+        for shared, shape, seen in zip(op.iter_args, shapes, reads)
     ]
 
 
@@ -198,18 +205,18 @@ def _tiling(loop: Op) -> _Tiling | None:
     loops = bands[0].loops
     for band in bands:
         if band.loops != loops or not all(
-            read.name == "tensor.extract_slice" and band.tensors[-1] in read.operands and spelt_alike(read, band.insert)
+            isinstance(read, ExtractSliceOp) and band.tensors[-1] in read.operands and spelt_alike(read, band.insert)
             for read in band.reads
         ):
             return None
     if any(
-        inner.name != "scf.for" or len(inner.results) != len(bands) or inner.operands[0].type != INDEX
+        not isinstance(inner, ForOp) or len(inner.results) != len(bands) or inner.operands[0].type != INDEX
         for inner in loops
     ):
         return None
     box = [value for band in bands for group in BOX_GROUPS for value in band.insert.values(group)]
     moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
-    from_data = any(depends_on(value, carried(inner)) for value in box for inner in loops)
+    from_data = any(depends_on(value, inner.iter_args) for value in box for inner in loops)
     return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None
 
 
@@ -217,24 +224,24 @@ def _accumulation(loop: Op) -> Op | None:
     """The op, if all that the loop does to its one tensor is to let a reduction add into it, or into a fixed tile."""
     if len(loop.results) != 1 or loop.operands[0].type != INDEX:
         return None
-    start, (end,) = carried(loop)[0], loop.body.yielded
-    users = {user for user in start.users if user.name != "tensor.dim"}
-    if (insert := end.made_by("tensor.insert_slice")) and insert in users and len(users) == 2:
+    start, (end,) = loop.iter_args[0], loop.body.yielded
+    users = {user for user in start.users if not isinstance(user, DimOp)}
+    if (insert := end.made_by(InsertSliceOp)) and insert in users and len(users) == 2:
         (read,), tiling = users - {insert}, _tiling(loop)
         if not tiling or tiling.moving or sum(end.users.values()) > 1:
             return None
-        start, end, users = read.result, insert.operand("source"), set(read.result.users)
-    op = end.made_by(*STRUCTURED_OPS)
+        start, end, users = read.result, insert.source, set(read.result.users)
+    op = end.made_by(LinalgOp)
     if not op or op.parent is not loop.body or op.values("outs") != [start] or users != {op} or start.users[op] > 1:
         return None
-    structure = structure_of(op)
+    structure = op.structure
     is_plain = structure.output_maps[0].is_projected_permutation and sum(end.users.values()) == 1
     return op if is_plain and reduction_into(structure, 0) else None
 
 
 def goes_step_by_step(loop: Op) -> bool:
     """Whether that is certain before it runs."""
-    return loop.name == "scf.for" and not _tiling(loop) and not _accumulation(loop)
+    return isinstance(loop, ForOp) and not _tiling(loop) and not _accumulation(loop)
 
 
 @rule("scf.for")
@@ -293,9 +300,9 @@ def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[
 
 
 def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
-    (steps,), (variable,), start = loop_ranges(machine, loop), induction_variables(loop), machine.spent
+    (steps,), (variable,), start = loop_ranges(machine, loop), loop.induction_variables, machine.spent
     op = machine.fact(_accumulation, loop)
-    if op and op.values("outs") == carried(loop) and len(machine.lanes) < _ROOM_FOR_LANES:
+    if op and op.values("outs") == loop.iter_args and len(machine.lanes) < _ROOM_FOR_LANES:
         return _all_at_once(machine, loop, op, values)
     trips = max(0, -((steps.start - steps.stop) // steps.step))
     try:
@@ -318,7 +325,7 @@ def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
 
 @rule("scf.if")
 def _if(machine: Machine, op: Op) -> list[Data]:
-    condition = machine[op.operand("condition")]
+    condition = machine[op.condition]
     branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
     results: list[Data] = machine.run_region(branch[0], []) if branch else []
     if condition.undefined is None:
@@ -332,7 +339,7 @@ def _if(machine: Machine, op: Op) -> list[Data]:
 
 @rule("cf.assert")
 def _assert(machine: Machine, op: Op) -> list[Data]:
-    failed = ~machine[op.operand("condition")].array
+    failed = ~machine[op.condition].array
     if failed.any():
         raise machine.fault("assertion", f"an assertion fails: {op.attributes['msg']}", op, first_where(failed))
     return []

@@ -13,8 +13,8 @@ from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter.barriers import Meetings
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, dtype_of
 from tilefuse_nb.interpreter.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
-from tilefuse_nb.ir.kinds import TERMINATORS
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.interfaces import Terminator
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import Type
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ class Machine:
         data: Data = self.values[value]
         return data
 
-    def index(self, operand: Mixed, op: Op) -> Array:
+    def index(self, operand: OpFoldResult, op: Op) -> Array:
         """An offset, a size or a bound. Nothing can go on if it is undefined."""
         if isinstance(operand, int):
             return np.asarray(operand)
@@ -106,7 +106,7 @@ class Machine:
             raise self.fault("undefined", f"{op} needs {operand}, which is undefined", op, first_where(data.undefined))
         return data.array
 
-    def integers(self, operands: Sequence[Mixed], op: Op) -> Sizes:
+    def integers(self, operands: Sequence[OpFoldResult], op: Op) -> Sizes:
         """Numbers that all lanes must share, such as sizes."""
         return tuple(operand if isinstance(operand, int) else uniform(self.index(operand, op)) for operand in operands)
 
@@ -129,7 +129,7 @@ class Machine:
         values, dying = self.values, self.fact(last_uses, block)
         values.update(zip(block.arguments, arguments))
         for op in block:
-            if op.name in TERMINATORS or op in skip:
+            if isinstance(op, Terminator) or op in skip:
                 continue
             self.spend(STEP_COST)
             if op.name not in self.rules:

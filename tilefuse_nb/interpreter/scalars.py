@@ -15,10 +15,10 @@ from tilefuse_nb.interpreter.piecewise import as_type, piecewise
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim
 from tilefuse_nb.ir.attributes import Dense, Number
-from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.dialects.scalar import predicate
-from tilefuse_nb.ir.index import Call, Index
+from tilefuse_nb.ir.dialects.scalar import CmpFOp, CmpIOp, FPToSIOp
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.legacy import AFFINE_OPS, meaning
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
@@ -228,8 +228,8 @@ def _rounded(exact: Array, nearest: Array, mode: str) -> Array:
 @rule("arith.cmpi", "arith.cmpf")
 def _compare(machine: Machine, op: Op) -> list[Data]:
     left, right = _operands(machine, op)
-    a, b, word = left.array, right.array, predicate(op)
-    if op.name == "arith.cmpi":
+    a, b, word = left.array, right.array, op.predicate
+    if isinstance(op, CmpIOp):
         view, bits = unsigned if word[0] == "u" else signed, op.operands[0].type.element.bits
         truth = _ORDERS[word[-2:]](view(a, bits), view(b, bits))
     else:
@@ -246,7 +246,7 @@ def _select(machine: Machine, op: Op) -> list[Data]:
     if not op.operands[0].type.is_tensor:
         condition = over_tensor(condition, yes.shape(op.result.type.rank))
     machine.reserve(broadcast(condition.array.shape, yes.array.shape, no.array.shape), op.result.type.rank)
-    chosen, comparison = None, op.operands[0].made_by("arith.cmpf", "arith.cmpi")
+    chosen, comparison = None, op.operands[0].made_by(CmpFOp, CmpIOp)
     is_extreme = comparison and set(comparison.operands) == set(op.operands[1:])  # the condition's mask has both
     if not is_extreme and (yes.undefined is not None or no.undefined is not None):
         chosen = np.where(condition.array, yes.mask(), no.mask())
@@ -256,7 +256,7 @@ def _select(machine: Machine, op: Op) -> list[Data]:
 @rule("arith.fptosi", "arith.fptoui")
 def _to_integer(machine: Machine, op: Op) -> list[Data]:
     (source,), bits = _operands(machine, op), op.result.type.element.bits
-    low, high = (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1)) if op.name == "arith.fptosi" else (0.0, 2.0**bits)
+    low, high = (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1)) if isinstance(op, FPToSIOp) else (0.0, 2.0**bits)
     whole = np.trunc(source.array.astype(np.float64))
     fits = (low <= whole) & (whole < high)
     integers = np.where(fits, whole, 0).astype(np.int64 if low else np.uint64)
@@ -338,21 +338,17 @@ _INDEX_FUNCTIONS: dict[str, Function] = {
 }
 
 
+def call_on_arrays(function: str, arguments: list[Any]) -> Any:
+    """For `index.evaluate`. Raises ZeroDivisionError if a divisor is not positive."""
+    if function in index.DIVISIONS and np.any(arguments[1] <= 0):
+        raise ZeroDivisionError
+    return reduce(_INDEX_FUNCTIONS[function], arguments)
+
+
 def evaluate(expression: Index, inputs: list[Array]) -> Array:
-    """An expression over a map's inputs. Raises ZeroDivisionError if a divisor is not positive."""
-    total: Any = index.in_64_bits(index.constant_of(expression))
-    for atom, factor in index.terms_of(expression).items():
-        if isinstance(atom, Dim):
-            value = inputs[atom.position]
-        else:
-            assert isinstance(atom, Call)
-            arguments = [evaluate(argument, inputs) for argument in atom.arguments]
-            if atom.function in index.DIVISIONS and (arguments[1] <= 0).any():
-                raise ZeroDivisionError
-            value = reduce(_INDEX_FUNCTIONS[atom.function], arguments)
-        term = value if factor == 1 else value * index.in_64_bits(factor)
-        total = term if isinstance(total, int) and not total else total + term
-    return np.asarray(total)
+    """An expression over a map's inputs."""
+    known: dict[Atom, Any] = {Dim(position): value for position, value in enumerate(inputs)}
+    return np.asarray(index.evaluate(expression, known, call=call_on_arrays))
 
 
 def _expressions(op: Op) -> list[Index]:

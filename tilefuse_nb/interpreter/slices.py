@@ -16,7 +16,7 @@ from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, 
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.interpreter.machine import Machine, rule
 from tilefuse_nb.interpreter.piecewise import assign, copied
-from tilefuse_nb.ir.dialects.tensor import slice_dimensions
+from tilefuse_nb.ir.legacy import slice_dimensions
 from tilefuse_nb.ir.nodes import Op
 
 
@@ -181,7 +181,7 @@ def note_read(machine: Machine, op: Op, place: Place) -> None:
 
 @rule("tensor.extract_slice")
 def _extract_slice(machine: Machine, op: Op) -> list[Data]:
-    source, rank = machine.values[op.operand("source")], len(op.mixed("sizes"))
+    source, rank = machine.values[op.source], len(op.mixed("sizes"))
     place = place_of(machine, op, source.shape(rank))
     note_read(machine, op, place)
     if isinstance(source, Pending):  # the loop writes just what it reads, so an earlier write is this very tile
@@ -195,7 +195,7 @@ def _extract_slice(machine: Machine, op: Op) -> list[Data]:
 
 
 def access_of(machine: Machine, insert: Op, shape: Sizes) -> Access:
-    place, source = place_of(machine, insert, shape), insert.operand("source")
+    place, source = place_of(machine, insert, shape), insert.source
     tile, rank = machine[source], source.type.rank
     tile.is_owned = False
     if tile.shape(rank) != tuple(place.sizes[axis] for axis in machine.fact(slice_dimensions, insert)):
@@ -209,7 +209,7 @@ def access_of(machine: Machine, insert: Op, shape: Sizes) -> Access:
 
 @rule("tensor.insert_slice")
 def _insert_slice(machine: Machine, op: Op) -> list[Data | Pending]:
-    dest: Data | Pending = machine.take(op.operand("dest"), op)
+    dest: Data | Pending = machine.take(op.dest, op)
     rank = op.result.type.rank
     access = access_of(machine, op, dest.shape(rank))
     if isinstance(dest, Pending):
@@ -220,7 +220,7 @@ def _insert_slice(machine: Machine, op: Op) -> list[Data | Pending]:
 
 @rule("tensor.extract")
 def _extract(machine: Machine, op: Op) -> list[Data]:
-    source, rank = machine[op.operand("source")], op.operand("source").type.rank
+    source, rank = machine[op.source], op.source.type.rank
     unknown = [mask for at in op.values("indices") if (mask := machine[at].undefined) is not None]
     place = place_of(machine, op, source.shape(rank))
     note_read(machine, op, place)
@@ -233,8 +233,8 @@ def _extract(machine: Machine, op: Op) -> list[Data]:
 
 @rule("tensor.insert")
 def _insert(machine: Machine, op: Op) -> list[Data]:
-    dest, rank = machine.take(op.operand("dest"), op), op.result.type.rank
+    dest, rank = machine.take(op.dest, op), op.result.type.rank
     for at in op.values("indices"):
         machine.index(at, op)
-    place, value = place_of(machine, op, dest.shape(rank)), machine.on_insert(op, machine[op.operand("value")], 0)
+    place, value = place_of(machine, op, dest.shape(rank)), machine.on_insert(op, machine[op.value], 0)
     return [write(machine, dest, [(place, over_tensor(value, place.sizes))], rank)]

@@ -22,8 +22,9 @@ from tilefuse_nb.interpreter.piecewise import copied
 from tilefuse_nb.interpreter.reducing import reduce_lanes
 from tilefuse_nb.interpreter.slices import Place, read
 from tilefuse_nb.ir.affine import AffineMap, dims_in
+from tilefuse_nb.ir.legacy import STRUCTURED_OPS
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.structured import Structure
 
 
 class _Plan(NamedTuple):
@@ -33,7 +34,7 @@ class _Plan(NamedTuple):
 
 
 def plan_of(op: Op, folded: bool = False) -> _Plan:
-    structure = structure_of(op)
+    structure = op.structure
     loops, outputs = range(len(structure.iterators)), structure.output_maps
     if all(map.is_projected_permutation for map in outputs):
         reduced = [n for n, map in enumerate(outputs) if len(map.results) < len(loops) or folded]

@@ -13,7 +13,8 @@ from tilefuse_nb.interpreter.lanes import uniform
 from tilefuse_nb.interpreter.machine import Machine, rule
 from tilefuse_nb.interpreter.piecewise import PIECE, copied, pieces
 from tilefuse_nb.interpreter.slices import Place, write
-from tilefuse_nb.ir.dialects.packing import layout_of
+from tilefuse_nb.ir.dialects.packing import UnPackOp
+from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, ExpandShapeOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import shapes_agree
 
@@ -60,12 +61,12 @@ def _empty(machine: Machine, op: Op) -> list[Data]:
 
 @rule("tensor.splat")
 def _splat(machine: Machine, op: Op) -> list[Data]:
-    return [over_tensor(machine[op.operand("value")], _given_shape(machine, op))]
+    return [over_tensor(machine[op.value], _given_shape(machine, op))]
 
 
 @rule("tensor.dim")
 def _dim(machine: Machine, op: Op) -> list[Data]:
-    shape, axis = machine.shape(op.operand("source")), uniform(machine[op.operand("index")].array)
+    shape, axis = machine.shape(op.source), uniform(machine[op.index].array)
     if not 0 <= axis < len(shape):
         raise machine.fault("bounds", f"{op} asks for dimension {axis} of a tensor of rank {len(shape)}", op)
     return [Data(shape[axis])]
@@ -73,28 +74,28 @@ def _dim(machine: Machine, op: Op) -> list[Data]:
 
 @rule("tensor.rank")
 def _rank(machine: Machine, op: Op) -> list[Data]:
-    return [Data(op.operand("source").type.rank)]
+    return [Data(op.source.type.rank)]
 
 
 @rule("tensor.cast", "bufferization.materialize_in_destination")
 def _same_elements(machine: Machine, op: Op) -> list[Data]:
-    shape = _fitting(machine, op, machine.shape(op.operand("source")))
-    if op.mixed("dest") and shape != machine.shape(op.operand("dest")):
+    shape = _fitting(machine, op, machine.shape(op.source))
+    if op.mixed("dest") and shape != machine.shape(op.dest):
         raise machine.fault("shape", f"{op} has a source and a destination of different shapes", op)
-    return [machine[op.operand("source")]]
+    return [machine[op.source]]
 
 
 @rule("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
 def _regroup(machine: Machine, op: Op) -> list[Data]:
-    source = op.operand("source")
+    source = op.source
     old, groups = machine.shape(source), op.attributes.get("reassociation", ())
-    if op.name == "tensor.collapse_shape":
+    if isinstance(op, CollapseShapeOp):
         new = tuple(math.prod(old[axis] for axis in group) for group in groups)
-    elif op.name == "tensor.expand_shape":
+    elif isinstance(op, ExpandShapeOp):
         new = machine.integers(op.mixed("output_shape"), op)
     else:
-        new = tuple(uniform(machine[op.operand("shape")].array[..., axis]) for axis in range(op.result.type.rank))
-    keeps_groups = op.name != "tensor.expand_shape" or old == tuple(
+        new = tuple(uniform(machine[op.shape].array[..., axis]) for axis in range(op.result.type.rank))
+    keeps_groups = not isinstance(op, ExpandShapeOp) or old == tuple(
         math.prod(new[axis] for axis in group) for group in groups
     )
     if math.prod(old) != math.prod(new) or not keeps_groups:
@@ -153,7 +154,7 @@ def _generate(machine: Machine, op: Op) -> list[Data]:
 
 @rule("tensor.pad")
 def _pad(machine: Machine, op: Op) -> list[Data]:
-    source, inner = machine[op.operand("source")], machine.shape(op.operand("source"))
+    source, inner = machine[op.source], machine.shape(op.source)
     low, high = machine.integers(op.mixed("low"), op), machine.integers(op.mixed("high"), op)
     if min(low + high, default=0) < 0:
         raise machine.fault("bounds", f"{op} has a negative padding", op)
@@ -169,12 +170,12 @@ def _pad(machine: Machine, op: Op) -> list[Data]:
 @rule("linalg.pack", "linalg.unpack")
 def _packing(machine: Machine, op: Op) -> list[Data]:
     """Pad to whole tiles, split each dimension in two, and transpose; or the reverse."""
-    layout, source = layout_of(op), machine[op.operand("source")]
+    layout, source = op.layout, machine[op.source]
     plain, packed, rank = machine.shape(layout.plain), machine.shape(layout.packed), layout.plain.type.rank
     tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()), op)))
     outer = layout.to_plain_order(packed[:rank])
     rounded = tuple(count * tiles.get(axis, 1) for axis, count in enumerate(outer))
-    may_round = op.name == "linalg.unpack" or op.mixed("padding_value")
+    may_round = isinstance(op, UnPackOp) or op.mixed("padding_value")
     fits = all(
         whole >= size if may_round and axis in tiles else whole == size
         for axis, (whole, size) in enumerate(zip(rounded, plain))
@@ -187,7 +188,7 @@ def _packing(machine: Machine, op: Op) -> list[Data]:
         for axis in range(rank)
         for place in (layout.order.index(axis), *([rank + list(tiles).index(axis)] if axis in tiles else []))
     ]
-    if op.name == "linalg.unpack":
+    if isinstance(op, UnPackOp):
         whole = _reshape(machine, _transpose(source, split), len(split), rounded)
         corner: tuple[Any, ...] = (..., *map(slice, plain))
         return [whole.moved(lambda array: array[corner])]

@@ -5,22 +5,48 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, Source
-from tilefuse_nb.ir import dialects, iree  # noqa: F401  (importing them defines the ops)
-from tilefuse_nb.ir.kinds import verify
-from tilefuse_nb.ir.nodes import Block, Op
+from tilefuse_nb.ir import iree
+from tilefuse_nb.ir.context import Context
+from tilefuse_nb.ir.dialects import OPS
+from tilefuse_nb.ir.dialects.func import ModuleOp
+from tilefuse_nb.ir.nodes import Block
 from tilefuse_nb.ir.text import script_spellings
-from tilefuse_nb.ir.text.beginner_hints import READ_THE_FILE, explain_slip
+from tilefuse_nb.ir.text.beginner_hints import READ_THE_FILE, explain_mistake
 from tilefuse_nb.ir.text.brackets import Unbalanced, find_repair
 from tilefuse_nb.ir.text.captured import as_printed
 from tilefuse_nb.ir.text.cursor import Cursor, Names
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.op_names import refuse_unknown_op_before
 from tilefuse_nb.ir.text.reader import read_ops
+from tilefuse_nb.ir.text.spellings import SPELLINGS
 from tilefuse_nb.ir.text.syntax import parse_pieces
 from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.verifier import verify
+
+
+def _built_in() -> Context:
+    return Context(OPS | SPELLINGS | script_spellings.SCRIPT_SPELLINGS, iree.WRAPPERS, iree.ADVICE)
+
+
+_context = ContextVar("context", default=_built_in())  # noqa: B039  (a session's definitions add up in the default one)
+
+
+def current_context() -> Context:
+    return _context.get()
+
+
+@contextmanager
+def new_context() -> Iterator[Context]:
+    """What is defined within it ends with it."""
+    token = _context.set(_built_in())
+    try:
+        yield current_context()
+    finally:
+        _context.reset(token)
 
 
 def source(text: str, name: str, first_line: int = 1) -> Source:
@@ -47,13 +73,13 @@ def collector_paused() -> Iterator[None]:
 
 def _pieces(text: Source, in_script: bool) -> list[Token]:
     try:
-        return parse_pieces(iree.without_assumptions(text))
+        return parse_pieces(iree.without_assumptions(text), current_context())
     except Error as error:
-        refuse_unknown_op_before(error._location.offset if error._location else 0, text, in_script)
+        refuse_unknown_op_before(current_context(), error._location.offset if error._location else 0, text, in_script)
         raise
 
 
-def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: list[Note] | None = None) -> Op:
+def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: list[Note] | None = None) -> ModuleOp:
     """All the text's ops, verified, in one module. With `handles` it is a script that may use those names.
 
     What the user should know of how it was read is added to `notes`.
@@ -69,22 +95,22 @@ def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: 
     try:
         return _read(text, handles, [] if notes is None else notes)
     except Unbalanced as error:
-        find_repair(error, is_valid)
+        find_repair(current_context(), error, is_valid)
         raise
 
 
-def _read(text: Source, handles: Mapping[str, Type] | None, notes: list[Note]) -> Op:
+def _read(text: Source, handles: Mapping[str, Type] | None, notes: list[Note]) -> ModuleOp:
     with collector_paused():
-        names, block = Names(text), Block((type, name) for name, type in (handles or {}).items())
+        names, block = Names(text, current_context()), Block((type, name) for name, type in (handles or {}).items())
         names.in_script = handles is not None
         names.values = {argument.name: argument for argument in block.arguments}
-        module = Op("builtin.module", regions=[block])
+        module = ModuleOp(regions=[block])
         try:
             read_ops(Cursor(_pieces(text, names.in_script), names), block)
             notes += iree.unwrap(module)
             script_spellings.settle_script(module)
             verify(module)
         except Error as error:
-            explain_slip(error, names.values)
+            explain_mistake(error, names.values)
             raise
         return module

@@ -40,6 +40,25 @@ def is_linear(result: Index) -> bool:
     return all(isinstance(atom, Dim) for atom in index.terms_of(result))
 
 
+def subscript_range(subscript: Index, sizes: Sequence[Index]) -> tuple[Index, Index]:
+    """Bounds on a subscript while each loop runs from 0 to its size."""
+    low: Index = index.constant_of(subscript)
+    high = low
+    for atom, factor in index.terms_of(subscript).items():
+        ends: Sequence[Index]
+        if isinstance(atom, Dim):
+            ends = 0, sizes[atom.position] - 1
+        else:
+            assert isinstance(atom, Call)
+            dividend, divisor = atom.arguments
+            if atom.function == "mod":
+                ends = 0, divisor - 1
+            else:
+                ends = [index.FUNCTIONS[atom.function](end, divisor) for end in subscript_range(dividend, sizes)]
+        low, high = low + ends[factor < 0] * factor, high + ends[factor > 0] * factor
+    return low, high
+
+
 @dataclass(frozen=True, slots=True)
 class AffineMap:
     dims: int

@@ -13,12 +13,16 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.types import I1, Type
+from tilefuse_nb.ir.affine import AffineMap
+from tilefuse_nb.ir.types import I1, FunctionType, Type
 
-Attribute = Any
+Attribute: TypeAlias = (
+    "int | str | Number | Dense | Symbol | Opaque | AffineMap | Type | FunctionType"
+    " | tuple[Attribute, ...] | Mapping[str, Attribute]"
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
@@ -213,6 +214,28 @@ def substitute(index: Index, values: Mapping[Atom, Index]) -> Index:
         return values[atom] if atom in values else variable(atom)
 
     return rebuild(index, replace)
+
+
+def call_on_integers(function: str, arguments: list[int]) -> int:
+    return constant_of(FUNCTIONS[function](*arguments))
+
+
+def evaluate(
+    index: Index,
+    known: dict[Atom, Any],
+    variable: Callable[[Atom], Any] | None = None,
+    call: Callable[[str, list[Any]], Any] = call_on_integers,
+) -> Any:
+    """Its value, as a number or as whatever `call` works on. `known` keeps each atom's, and `variable` gives the rest."""
+    total: Any = in_64_bits(constant_of(index))
+    for atom, factor in terms_of(index).items():
+        if atom not in known and isinstance(atom, Call):
+            known[atom] = call(atom.function, [evaluate(part, known, variable, call) for part in atom.arguments])
+        elif atom not in known and variable:
+            known[atom] = variable(atom)
+        term = known[atom] if factor == 1 else known[atom] * in_64_bits(factor)
+        total = term if isinstance(total, int) and not total else total + term  # an array is not copied needlessly
+    return total
 
 
 def atoms(*indices: Index) -> Iterator[Atom]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import InitVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.attributes import Attribute
@@ -11,6 +14,7 @@ from tilefuse_nb.ir.types import Type
 
 USER_OP = "tilefuse.op"  # on a linalg.generic: the name that the user's own op was written with
 _serial_numbers = itertools.count()
+OpT = TypeVar("OpT", bound="Op")
 
 
 class Value:
@@ -39,8 +43,9 @@ class Value:
         """Its place among its op's results or its block's arguments."""
         return (self.owner.results if isinstance(self.owner, Op) else self.owner.arguments).index(self)
 
-    def made_by(self, *names: str) -> Op | None:
-        return self.owner if isinstance(self.owner, Op) and self.owner.name in names else None
+    def made_by(self, *kinds: type[OpT]) -> OpT | None:
+        """The op whose result this is, if it is of one of these classes."""
+        return self.owner if isinstance(self.owner, kinds) else None
 
     def is_visible_at(self, op: Op) -> bool:
         """Whether an op placed just before `op` may use this value."""
@@ -58,58 +63,124 @@ class Value:
         return f"%{self.serial:012}"  # sorts in order of creation
 
 
-Mixed = int | Value  # an offset, size or bound: static, or computed
+OpFoldResult = int | Value  # an offset, size or bound: static, or computed
 
 
-class Op:
-    """One operation. Its operands come in named groups, such as `ins` and `outs`, or `offsets` and `sizes`."""
+def values_in(operands: Iterable[OpFoldResult]) -> list[Value]:
+    """Those that are not static."""
+    return [operand for operand in operands if isinstance(operand, Value)]
 
-    __slots__ = (
-        "attributes",
-        "groups",
-        "location",
-        "name",
-        "next",
-        "order",
-        "parent",
-        "previous",
-        "regions",
-        "results",
-    )
+
+class Field:
+    """An operand group or an attribute, as an op's class declares it. fields.py has the kinds."""
+
+    def declare(self, kind: type[Op], name: str, annotation: object) -> None:
+        raise NotImplementedError
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class _HasFields:
+    """Tells a type checker that each field is a keyword of its op's constructor."""
+
+    __slots__ = ()
+
+
+class Op(_HasFields):
+    """One operation. A subclass declares its operands and attributes as annotations, and its interfaces as bases.
+
+    Operands are stored in named groups, such as `ins` and `outs`, in the order of MLIR's generic form: a class's
+    own groups, then those that it inherits.
+    """
+
+    __slots__ = ("attributes", "groups", "location", "next", "order", "parent", "previous", "regions", "results")
+
+    name: ClassVar[str] = ""
+    format: ClassVar[Any]  # a text.formats.Format
+    result_count: ClassVar[int | None] = 1  # None: any number
+    terminators: ClassVar[Sequence[type[Op] | None]] = ()  # the op that ends each region, if one must
+    has_implicit_terminator: ClassVar[bool] = False
+    has_optional_region: ClassVar[bool] = False  # its last, which the generic form then prints empty
+    is_isolated: ClassVar[bool] = False  # its regions use nothing from outside
+    example: ClassVar[str] = ""  # shown with a syntax error
+    is_users: ClassVar[bool] = False  # defined through tfn.extending, so MLIR lacks it
+    # What its fields declare.
+    arities: ClassVar[dict[str, str]] = {}
+    attribute_kinds: ClassVar[dict[str, type | tuple[type, ...]]] = {}
+    required_attributes: ClassVar[frozenset[str]] = frozenset()
+
+    if TYPE_CHECKING:  # what every constructor takes besides
+        result_types: InitVar[Iterable[Type]] = ()
+        regions: list[Block] = []
+        attributes: dict[str, Attribute] = {}
+        location: Location | None = None
+
+    def __init_subclass__(cls) -> None:
+        bases = [base for base in cls.__bases__ if issubclass(base, Op)]
+        cls.arities = dict(vars(cls).get("arities", {}))
+        kinds = vars(cls).get("attribute_kinds", {})
+        cls.attribute_kinds = {name: kind for base in bases for name, kind in base.attribute_kinds.items()} | kinds
+        cls.required_attributes = cls.required_attributes.union(*(base.required_attributes for base in bases))
+        for name, annotation in inspect.get_annotations(cls, eval_str=True).items():
+            if isinstance(kind := get_origin(annotation) or annotation, type) and issubclass(kind, Field):
+                field = vars(cls).get(name) or kind()
+                field.declare(cls, name, annotation)
+                setattr(cls, name, field)
+        for group, arity in (item for base in bases for item in base.arities.items()):
+            cls.arities.setdefault(group, arity)
+
+    @classmethod
+    def row(cls, name: str, /, *bases: type[Op], **members: object) -> type[Self]:
+        """A subclass, for an op that is a row of a table."""
+        return type(name, (cls, *bases), {"name": name, "__module__": cls.__module__, **members})
 
     def __init__(
         self,
-        name: str,
-        groups: Mapping[str, Sequence[Mixed]] | None = None,
-        attributes: Mapping[str, Attribute] | None = None,
+        *,
         result_types: Iterable[Type] = (),
         regions: Iterable[Block] = (),
+        attributes: Mapping[str, Attribute] | None = None,
         location: Location | None = None,
+        **fields: object,
     ) -> None:
-        self.name = name
-        self.groups: dict[str, list[Mixed]] = {}
-        self.attributes = dict(attributes or {})
-        self.results = [Value(type, "", self) for type in result_types]
-        self.regions: list[Block] = []
+        self.groups: dict[str, list[OpFoldResult]] = {group: [] for group in self.arities}
+        self.attributes = dict(attributes) if attributes else {}
+        self.results = [Value(type, "", self) for type in result_types] if result_types else []
+        self.regions = []
         self.location = location
         self.parent: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None
         self.order = 0.0  # grows along a block
-        for group, operands in (groups or {}).items():
-            self.set(group, operands)
+        for name, value in fields.items():
+            setattr(self, name, value)
         for region in regions:
             self.add_region(region)
 
-    def mixed(self, group: str) -> list[Mixed]:
+    def normalize(self) -> None:
+        """Bring the op, as it was read, to the one form that the rest of the code sees."""
+
+    def verify(self) -> None:
+        """Raise an error if the op breaks a rule that its fields do not state."""
+
+    def may_trap(self) -> bool:
+        """Whether some operands make it divide by 0, leave a tensor's bounds or abort. If in doubt, yes."""
+        return True
+
+    def become(self, kind: type[OpT]) -> OpT:
+        """Change class in place, so that uses and handles stay."""
+        self.__class__ = kind
+        self.groups = {group: [] for group in kind.arities} | {name: old for name, old in self.groups.items() if old}
+        assert isinstance(self, kind)
+        return self
+
+    def mixed(self, group: str) -> list[OpFoldResult]:  # TRANSITIONAL
         return self.groups.get(group, [])
 
-    def values(self, group: str) -> list[Value]:
-        return [operand for operand in self.groups.get(group, ()) if isinstance(operand, Value)]
+    def values(self, group: str) -> list[Value]:  # TRANSITIONAL
+        return values_in(self.groups.get(group, ()))
 
-    def operand(self, group: str) -> Value:
-        (value,) = self.groups[group]
-        assert isinstance(value, Value)
+    def operand(self, group: str) -> Value:  # TRANSITIONAL
+        (value,) = self.values(group)
         return value
 
     @property
@@ -134,7 +205,7 @@ class Op:
     def parent_op(self) -> Op | None:
         return self.parent.parent if self.parent else None
 
-    def set(self, group: str, operands: Sequence[Mixed]) -> None:
+    def set(self, group: str, operands: Sequence[OpFoldResult]) -> None:
         for operand in operands:
             if isinstance(operand, Value):
                 operand.users[self] = operand.users.get(self, 0) + 1
@@ -165,6 +236,10 @@ class Op:
             yield op
             op = op.parent_op
 
+    def enclosing(self, kind: type[OpT]) -> OpT | None:
+        """The nearest op of this class around this one."""
+        return next((outer for outer in self.ancestors() if isinstance(outer, kind)), None)
+
     def ancestor_in(self, block: Block) -> Op | None:
         """This op, or the op around it, that stands directly in `block`."""
         op: Op | None = self
@@ -185,6 +260,10 @@ class Op:
                 else:
                     yield op
 
+    def find(self, kind: type[OpT]) -> list[OpT]:
+        """The ops of this class in `walk()`."""
+        return [op for op in self.walk() if isinstance(op, kind)]
+
     def walk_inside_out(self) -> Iterator[Op]:
         """This op and all within it, each after its contents. This is the order in which MLIR matches."""
         for region in self.regions:
@@ -200,7 +279,7 @@ class Op:
         owners: set[Op | Block] = {*inside, *(region for op in inside for region in op.regions)}
         return list(dict.fromkeys(value for op in inside for value in op.operands if value.owner not in owners))
 
-    def detach(self) -> Op:
+    def detach(self) -> Self:
         """Take the op out of its block. It keeps its operands, and may be inserted elsewhere."""
         if block := self.parent:
             if self.previous:
@@ -220,14 +299,13 @@ class Op:
                 op.set(group, [])
             op.detach()
 
-    def clone(self, values: dict[Value, Value], ops: dict[Op, Op] | None = None) -> Op:
+    def clone(self, values: dict[Value, Value], ops: dict[Op, Op] | None = None) -> Self:
         """A deep copy that reads `values[v]` for `v`. What it copies is added to `values` and `ops`."""
-        groups = {
-            group: [values.get(operand, operand) if isinstance(operand, Value) else operand for operand in operands]
-            for group, operands in self.groups.items()
-        }
         regions = [region.clone(values, ops) for region in self.regions]
-        copy = Op(self.name, groups, self.attributes, (), regions, self.location)
+        copy = type(self)(attributes=self.attributes, regions=regions, location=self.location)
+        for group, operands in self.groups.items():
+            if operands:
+                copy.set(group, [values.get(old, old) if isinstance(old, Value) else old for old in operands])
         for result in self.results:
             values[result] = copy.add_result(result.type, result.name)
         if ops is not None:
@@ -271,13 +349,13 @@ class Block:
 
     @property
     def yielded(self) -> list[Value]:
-        return self.terminator.values("values")
+        return self.terminator.operands
 
     def add_argument(self, type: Type, name: str) -> Value:
         self.arguments.append(Value(type, name, self))
         return self.arguments[-1]
 
-    def insert(self, op: Op, before: Op | None = None) -> Op:
+    def insert(self, op: OpT, before: Op | None = None) -> OpT:
         """Put `op` before another op of this block, or at the end."""
         previous = before.previous if before else self.last
         op.parent, op.previous, op.next = self, previous, before

@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from tilefuse_nb.errors import Error, count, did_you_mean
-from tilefuse_nb.ir.affine import AffineMap, dim, dims_in
-from tilefuse_nb.ir.attributes import Dense, Number, Opaque
+from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import AffineMap, dims_in, sole_dim
+from tilefuse_nb.ir.fields import Operands
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.kinds import KINDS, invalid
-from tilefuse_nb.ir.named_ops import ELEMENTWISE, NAMED_OPS, Row
-from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.types import I1, INDEX, Type
+from tilefuse_nb.ir.interfaces import Constraint, DestinationStyle, InferShape, Sizes
+from tilefuse_nb.ir.nodes import Block, Value
+from tilefuse_nb.ir.verifier import expect_block, expect_tensors, expect_types, invalid, types_of
 
-# Their operands must agree on which sizes are static.
-EXACT_SHAPE_OPS = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
-STRUCTURED_OPS = frozenset(NAMED_OPS) | {
-    f"linalg.{name}" for name in ("generic", "elementwise", "map", "reduce", "transpose", "broadcast")
-}
-WITH_OWN_MAPS = tuple(f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduce_matmul", "contract"))
-# Any other op carries a `cast` and ignores it. In MLIR 22 that includes batch_reduce_matmul.
-_WITH_CAST = ("linalg.matmul", "linalg.batch_matmul", "linalg.contract", "linalg.copy")
-_WITHOUT_STRIDES = ("linalg.conv_1d", "linalg.conv_2d", "linalg.conv_3d")
+_KNOWN_TO_FIT: set[object] = set()  # a model repeats a few shapes many times
 
 
 class Structure(NamedTuple):
@@ -48,21 +39,77 @@ class Structure(NamedTuple):
         return self.body.arguments[len(self.maps) - len(self.body.yielded) :]
 
 
-def structure_of(op: Op) -> Structure:
-    try:
-        maps = _maps(op)
-        return Structure(maps, _iterators(op, maps[-1]), op.body if op.regions else _body(op))
-    except Error as error:
-        raise invalid(op, error.message, error.hint) from None
+class LinalgOp(DestinationStyle, InferShape):
+    """A structured op. dialects/linalg.py says how each comes by its maps and its body."""
 
+    result_count = None
+    needs_exact_shapes: ClassVar[bool] = False  # its operands must agree on which sizes are static
+    ins: Operands
+    outs: Operands
 
-def _iterators(op: Op, output: AffineMap) -> tuple[str, ...]:
-    if op.name != "linalg.generic":
+    @property
+    def destinations(self) -> list[Value]:
+        return self.outs
+
+    @property
+    def structure(self) -> Structure:
+        try:
+            maps = self.maps()
+            return Structure(maps, self.iterators(maps[-1]), self.body if self.regions else self.implied_body())
+        except Error as error:
+            raise invalid(self, error.message, error.hint) from None
+
+    def maps(self) -> tuple[AffineMap, ...]:
+        raise NotImplementedError
+
+    def iterators(self, output: AffineMap) -> tuple[str, ...]:
         return _iterators_writing(output)
-    iterators: tuple[str, ...] = op.attributes["iterator_types"]
-    if any(kind not in ("parallel", "reduction") for kind in iterators):
-        raise Error('needs each of its iterator_types to be "parallel" or "reduction"')
-    return iterators
+
+    def implied_body(self) -> Block:
+        raise NotImplementedError
+
+    def loop_sizes(self, sizes: Sizes) -> list[Index]:
+        """How far each loop runs. A static size is preferred, and then an output's."""
+        maps, found = self.structure.maps, dict[int, Index]()
+        for map, operand in reversed(list(zip(maps, self.operands))):
+            for axis, loop in enumerate(map.positions):
+                if loop is not None and not isinstance(found.get(loop), int):
+                    size = sizes.size(operand, axis)
+                    found[loop] = size if isinstance(size, int) else found.get(loop, size)
+        return [found[loop] for loop in range(maps[0].dims)]
+
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        last = [size - 1 for size in self.loop_sizes(sizes)]
+        for map, operand in zip(self.structure.maps, self.operands):
+            for size, at, loop in zip(sizes.shape(operand), map(last), map.positions):
+                yield Constraint(size - at - 1, loop is not None)
+
+    def verify(self) -> None:
+        operands, outs = self.operands, self.outs
+        if not outs:
+            raise invalid(self, "needs at least one operand in `outs`")
+        expect_tensors(self, outs + [value for value in self.ins if value.type.is_tensor])
+        expect_types(self, "results", self.results, types_of(outs))
+        structure = self.structure
+        if self.regions:
+            elements = [value.type.element for value in operands]
+            expect_block(self, self.body, elements, elements[-len(outs) :])
+        key = (self.name, structure.maps, len(structure.iterators), len(outs), *types_of(operands))
+        if key not in _KNOWN_TO_FIT:
+            _verify_maps(self, structure)
+            self.verify_promises(structure)
+            if self.needs_exact_shapes:
+                _verify_equal_sizes(self, structure)
+            _verify_extents(self, structure)
+            _verify_bounds(self, structure)
+            if len(_KNOWN_TO_FIT) > 10_000:
+                _KNOWN_TO_FIT.clear()
+            _KNOWN_TO_FIT.add(key)
+
+    def verify_promises(self, structure: Structure) -> None:
+        """What the op's name promises of its maps and its operands' types."""
+        if len(self.outs) != 1:
+            raise invalid(self, "takes one operand in `outs`")
 
 
 @lru_cache(maxsize=1024)
@@ -71,198 +118,64 @@ def _iterators_writing(output: AffineMap) -> tuple[str, ...]:
     return tuple("parallel" if loop in written else "reduction" for loop in range(output.dims))
 
 
-def _body(op: Op) -> Block:
-    cast = op.attributes.get("cast")
-    unsigned = op.name in _WITH_CAST and isinstance(cast, Opaque) and cast.inner == "cast_unsigned"
-    return _named_body(_function(op), tuple([operand.type.element for operand in op.operands]), unsigned)
+def _verify_maps(op: LinalgOp, structure: Structure) -> None:
+    loops, maps = len(structure.iterators), structure.maps
+    if len(maps) != len(op.operands):
+        raise invalid(op, f"has {count(len(op.operands), 'operand')}, but {count(len(maps), 'indexing map')}")
+    for map, operand in zip(maps, op.operands):
+        if map.dims != loops or map.symbols:
+            message = f"has {count(loops, 'loop')}, so the map of {operand} needs that many inputs and no symbols"
+            raise invalid(op, message, f"Its map is {map}.")
+        if len(map.results) != operand.type.rank:
+            message = f"indexes {operand} with {count(len(map.results), 'subscript')}, but its type is {operand.type}"
+            raise invalid(op, message, f"Its map is {map}.")
+    for loop in set(range(loops)) - {position for map in maps for position in map.positions}:
+        message = f"does not say how far the loop `{structure.loop_names[loop]}` runs"
+        raise invalid(op, message, "Each loop must stand alone as a subscript of some operand.")
 
 
-def _function(op: Op) -> str:
-    if op.name != "linalg.elementwise":
-        return NAMED_OPS[op.name].body if op.name in NAMED_OPS else "move"
-    kind = str(getattr(op.attributes.get("kind"), "inner", ""))
-    if kind not in ELEMENTWISE:
-        raise Error(f"has no kind `{kind}`", hint=did_you_mean(kind, ELEMENTWISE))
-    return kind
+def _verify_equal_sizes(op: LinalgOp, structure: Structure) -> None:
+    """For these ops, a `?` does not match a number."""
+    expect_tensors(op, op.operands)
+    first: dict[int | None, tuple[int | None, Value]] = {}
+    for map, operand in zip(structure.maps, op.operands):
+        for loop, size in zip(map.positions, operand.type.shape):
+            extent, other = first.setdefault(loop, (size, operand))
+            if (extent is None) != (size is None):
+                message = f"needs the same sizes in {other} ({other.type}) and {operand} ({operand.type})"
+                raise invalid(op, message, "`tensor.cast` turns a size into `?`, or back.")
 
 
-def _maps(op: Op) -> tuple[AffineMap, ...]:
-    row = NAMED_OPS.get(op.name)
-    if "indexing_maps" in op.attributes:
-        return _given_maps(op, row)
-    if op.name == "linalg.contract":
-        raise Error("needs `indexing_maps = […]`")
-    if row and row.subscripts:
-        windows = row.subscripts.count("+")
-        return _row_maps(op.name, _per_window(op, "strides", windows), _per_window(op, "dilations", windows))
-    operands = op.operands
-    if not operands:
-        raise Error("needs operands")
-    every = _identity(operands[0 if op.name == "linalg.reduce" else -1].type.rank)
-    if op.name == "linalg.fill":
-        return every.with_results(()), every
-    if op.name == "linalg.transpose":
-        return _transposed(op, every), every
-    if op.name == "linalg.broadcast":
-        return _without_dimensions(op, every), every
-    if op.name == "linalg.reduce":
-        inputs = len(op.mixed("ins"))
-        return (every,) * inputs + (_without_dimensions(op, every),) * (len(operands) - inputs)
-    if row:  # the named elementwise ops repeat an operand of rank 0
-        return tuple(every if operand.type.rank else every.with_results(()) for operand in operands)
-    return (every,) * len(operands)
+def _subscripts(op: LinalgOp, structure: Structure) -> Iterator[tuple[Index, int | None, Value, int]]:
+    """For each dimension of each operand: its subscript, its size, the operand and the dimension's number."""
+    for map, operand in zip(structure.maps, op.operands):
+        for axis, (subscript, size) in enumerate(zip(map.results, operand.type.shape)):
+            yield subscript, size, operand, axis
 
 
-def _given_maps(op: Op, row: Row | None) -> tuple[AffineMap, ...]:
-    maps = op.attributes["indexing_maps"]
-    if not isinstance(maps, tuple) or not maps or not all(isinstance(map, AffineMap) for map in maps):
-        raise Error("needs `indexing_maps` to be a list of affine maps, one for each operand")
-    if op.name in ("linalg.generic", "linalg.elementwise"):
-        return maps
-    if op.name not in WITH_OWN_MAPS:
-        raise Error("takes no `indexing_maps`", hint="Write it as a linalg.generic.")
-    if not all(map.is_projected_permutation for map in maps):
-        raise Error("may only transpose and broadcast its operands", hint="Write it as a linalg.generic.")
-    loops = tuple(row.loops.split()) if row else ()
-    if any(len(map.input_names) != len(loops) or map.input_names[:1] != ("d0",) for map in maps):
-        return maps
-    return tuple(AffineMap(map.dims, map.results, map.symbols, loops) for map in maps)  # m, n, k say more than d0, d1
+def _verify_extents(op: LinalgOp, structure: Structure) -> None:
+    extents: dict[int, tuple[int, str]] = {}
+    for subscript, size, operand, axis in _subscripts(op, structure):
+        if size is not None and (loop := sole_dim(subscript)) is not None:
+            where = f"dimension {axis} of {operand} ({operand.type})"
+            extent, first = extents.setdefault(loop, (size, where))
+            if extent != size:
+                message = f"runs its loop `{structure.loop_names[loop]}` over {first} and {where}"
+                raise invalid(op, f"{message}, but {extent} is not {size}", "The sizes along one loop must be equal.")
 
 
-def _transposed(op: Op, every: AffineMap) -> AffineMap:
-    order = op.attributes.get("permutation", ())
-    if sorted(order) != list(range(every.dims)):
-        raise Error(f"needs a permutation of its {count(every.dims, 'dimension')}")
-    return every.with_results(dim(order.index(axis)) for axis in range(every.dims))
-
-
-def _without_dimensions(op: Op, every: AffineMap) -> AffineMap:
-    dropped = op.attributes.get("dimensions", ())
-    if len(set(dropped) & set(range(every.dims))) != len(dropped):
-        raise Error(f"needs distinct `dimensions` below {every.dims}")
-    return every.with_results(dim(axis) for axis in range(every.dims) if axis not in dropped)
-
-
-@lru_cache
-def _identity(rank: int) -> AffineMap:
-    return AffineMap.picking(rank, range(rank), "ijklmnopqrstuvwx"[:rank])
-
-
-def _per_window(op: Op, name: str, windows: int) -> tuple[int, ...]:
-    if name not in op.attributes or not windows or op.name in _WITHOUT_STRIDES:
-        return (1,) * windows
-    dense, type, values = op.attributes[name], Type(f"tensor<{windows}xi64>"), None
-    if isinstance(dense, Dense) and dense.type.text in (type.text, f"vector<{windows}xi64>"):
-        values = Dense(dense.text, type).elements()
-    if isinstance(values, bytes):
-        values = [value for (value,) in struct.iter_unpack("<q", values)]
-    if not values or min(values) < 1:
-        raise Error(f"needs positive `{name}`, as in `dense<1> : tensor<{windows}xi64>`")
-    return tuple(map(int, values * (windows // len(values))))
-
-
-@lru_cache(maxsize=1024)
-def _row_maps(name: str, strides: tuple[int, ...], dilations: tuple[int, ...]) -> tuple[AffineMap, ...]:
-    row, spacings = NAMED_OPS[name], zip(strides, dilations)
-    loops = tuple(row.loops.split())
-
-    def subscript(text: str) -> Index:
-        factors = next(spacings) if "+" in text else (1,)
-        return sum(dim(loops.index(loop)) * factor for loop, factor in zip(text.split("+"), factors))
-
-    return tuple(
-        AffineMap(len(loops), tuple(map(subscript, operand.split())), 0, loops) for operand in row.subscripts.split(",")
-    )
-
-
-# A scalar function as an op on floats, on integers, and on i1 where that differs.
-_SCALAR_OPS: dict[str, Sequence[str]] = {
-    "add": ("arith.addf", "arith.addi", "arith.ori"),
-    "sub": ("arith.subf", "arith.subi", ""),
-    "mul": ("arith.mulf", "arith.muli", "arith.andi"),
-    "div": ("arith.divf", "arith.divsi", ""),
-    "div_unsigned": ("", "arith.divui", ""),
-    "max_signed": ("arith.maximumf", "arith.maxsi"),
-    "min_signed": ("arith.minimumf", "arith.minsi"),
-    "max_unsigned": ("", "arith.maxui", ""),
-    "min_unsigned": ("", "arith.minui", ""),
-    "negf": ("arith.negf", ""),
-    "abs": ("math.absf", ""),
-    "reciprocal": ("arith.divf", ""),
-    "square": ("arith.mulf", ""),
-}
-
-
-class ScalarBody:
-    def __init__(self, types: Sequence[Type], unsigned: bool) -> None:
-        inputs = ["in"] if len(types) == 2 else ["lhs", "rhs", "lhs_zero", "rhs_zero"][: len(types) - 1]
-        self.block = Block(zip(types, [*inputs, "out"]))
-        self.type, self.unsigned = types[-1], unsigned
-
-    def emit(self, name: str, *operands: Value) -> Value:
-        result = self.block.insert(Op(name, {"operands": operands}, {}, [self.type])).result
-        result.name = name.partition(".")[2]
-        verify = KINDS[name].verify
-        assert verify and result.op
-        try:
-            verify(result.op)
-        except Error:
-            raise Error(f"cannot compute {self.type} from {' and '.join(str(v.type) for v in operands)}") from None
-        return result
-
-    def apply(self, function: str, *operands: Value) -> Value:
-        choices = _SCALAR_OPS.get(function, (f"math.{function}", ""))
-        name = choices[0] if self.type.is_float else choices[-1] if self.type == I1 else choices[1]
-        if self.type.is_complex:
-            name = f"complex.{function}"
-        if name not in KINDS or self.type == INDEX:
-            raise Error(f"cannot apply `{function}` to {self.type}")
-        return self.emit(name, *operands)
-
-    def cast(self, value: Value) -> Value:
-        source, target, sign = value.type, self.type, "u" if self.unsigned else "s"
-        if source == target:
-            return value
-        if target == INDEX:
-            raise Error(f"cannot convert {source} to index", hint="Write it as a linalg.generic.")
-        if source == INDEX:
-            name = "index_cast"
-        elif source.is_float != target.is_float:
-            name = f"fpto{sign}i" if source.is_float else f"{sign}itofp"
-        elif source.is_float:
-            name = "extf" if source.bits < target.bits else "truncf"
-        else:
-            name = f"ext{sign}i" if source.bits < target.bits else "trunci"
-        return self.emit(f"arith.{name}", value)
-
-
-@lru_cache(maxsize=1024)
-def _named_body(function: str, types: tuple[Type, ...], unsigned: bool) -> Block:
-    inputs = {"copy": 1, "move": 1, "quantized": 4}.get(function) or ELEMENTWISE.get(function, 2)
-    if len(types) != inputs + 1:
-        raise Error(f"takes {count(inputs, 'input')} and one output, but has {count(len(types), 'operand')}")
-    body = ScalarBody(types, unsigned or function.endswith("_unsigned"))
-    *ins, out = body.block.arguments
-    if function == "multiply_add":
-        result = body.apply("add", out, body.apply("mul", *map(body.cast, ins)))
-    elif function == "quantized":
-        lhs, rhs = (body.apply("sub", body.cast(ins[n]), body.cast(ins[n + 2])) for n in (0, 1))
-        result = body.apply("add", out, body.apply("mul", lhs, rhs))
-    elif function.startswith("pool "):
-        result = body.apply(function.removeprefix("pool "), out, body.cast(ins[0]))
-    elif function == "copy" or (function == "move" and types[0] == types[1]):
-        result = body.cast(ins[0])
-    elif function == "move":
-        hint = "Convert first, with linalg.copy for a tensor or an op of arith for a scalar."
-        raise Error(f"cannot change the element type from {types[0]} to {types[1]}", hint=hint)
-    elif function == "select":
-        result = body.emit("arith.select", *ins)
-    elif function == "square":
-        result = body.apply("square", ins[0], ins[0])
-    elif function == "reciprocal":
-        one = body.block.insert(Op("arith.constant", {}, {"value": Number.of(1, out.type)}, [out.type])).result
-        result = body.apply("reciprocal", one, ins[0])
-    else:
-        result = body.apply(function, *ins)
-    body.block.insert(Op("linalg.yield", {"values": [result]}))
-    return body.block
+def _verify_bounds(op: LinalgOp, structure: Structure) -> None:
+    """As in MLIR, only where every loop is static, and only at the first and the last iteration."""
+    extents: dict[int | None, int | None] = {}
+    for subscript, size, _, _ in _subscripts(op, structure):
+        extents.setdefault(sole_dim(subscript), size)
+    last = [(extents[loop] or 0) - 1 for loop in range(len(structure.iterators))]
+    if -1 in last:
+        return
+    for subscript, size, operand, axis in _subscripts(op, structure):
+        if size is not None and sole_dim(subscript) is None:
+            for corner in ([0] * len(last), last):
+                (position,) = AffineMap(len(last), (subscript,))(corner)
+                if not 0 <= index.constant_of(position) < size:
+                    message = f"reaches index {position} in dimension {axis} of {operand}, outside {operand.type}"
+                    raise invalid(op, message, f"The subscript is `{structure.maps[0].spell(subscript)}`.")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
@@ -14,64 +14,93 @@ from tilefuse_nb.errors import Error
 Shape = tuple[int | None, ...]  # None is `?`
 
 
-@dataclass(frozen=True, slots=True)
-class Type:
-    """A scalar, a tensor, or a type that is carried as it came. Types are equal when they print the same."""
+class _Uniqued(type):
+    """As in MLIR, equal parameters give the very same type, so comparing two costs nothing."""
 
-    text: str
+    made: ClassVar[dict[tuple[object, ...], object]] = {}
 
-    @property
-    def is_float(self) -> bool:
-        return self.text.startswith(("f", "bf", "tf"))
+    def __call__(cls, *parameters: Hashable) -> Any:
+        key = (cls, *parameters)
+        return _Uniqued.made.get(key) or _Uniqued.made.setdefault(key, super().__call__(*parameters))
 
-    @property
-    def is_integer(self) -> bool:
-        """True for `index` too."""
-        return self.text == "index" or (self.text[0] == "i" and self.text[1:].isdigit())
 
-    @property
-    def is_complex(self) -> bool:
-        return self.text.startswith("complex<")
+class Type(metaclass=_Uniqued):
+    """A scalar counts as having rank 0 and being its own element, so that one rule can serve it and tensors."""
 
-    @property
-    def bits(self) -> int:
-        if self.text == "index":
-            return 64
-        width = re.match(r"(?:[su]?i|[bt]?f)(\d+)", self.text)
-        return int(width[1]) if width else 0
+    is_float = is_integer = is_complex = is_tensor = False
+    is_ranked = True
+    bits = rank = 0
+    shape: Shape = ()
 
-    @property
-    def is_tensor(self) -> bool:
-        return self.text.startswith("tensor<")
-
-    @property
-    def is_ranked(self) -> bool:
-        return not self.text.startswith("tensor<*")
-
-    @property
-    def shape(self) -> Shape:
-        """Empty for a scalar."""
-        return _parts(self.text)[0]
-
-    @property
-    def rank(self) -> int:
-        return len(_parts(self.text)[0])
-
-    @property
-    def element(self) -> Type:
-        """A scalar is its own element."""
-        return _parts(self.text)[1]
+    def __init__(self, text: str) -> None:
+        self.text, self.element = text, self
 
     def with_shape(self, shape: Iterable[int | None]) -> Type:
-        return tensor_type(shape, self.element, _parts(self.text)[2])
+        return tensor_type(shape, self.element)
 
     def with_element(self, element: Type) -> Type:
-        if not self.is_ranked:
-            return Type(f"tensor<*x{element}>")
-        return tensor_type(self.shape, element, _parts(self.text)[2]) if self.is_tensor else element
+        return element
 
-    def __str__(self) -> str:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse_type, (self.text,)
+
+    def __repr__(self) -> str:
         return self.text
+
+
+class IndexType(Type):
+    is_integer, bits = True, 64
+
+
+class IntegerType(Type):
+    """Ops compute on the signless ones. A `sign` of `s` or `u` makes one that is only carried."""
+
+    def __init__(self, bits: int, sign: str) -> None:
+        super().__init__(f"{sign}i{bits}")
+        self.bits, self.sign, self.is_integer = bits, sign, not sign
+
+
+class FloatType(Type):
+    is_float = True
+
+    def __init__(self, text: str, bits: int) -> None:
+        super().__init__(text)
+        self.bits = bits
+
+
+class ComplexType(Type):
+    is_complex = True
+
+
+class OpaqueType(Type):
+    """One that is carried as it came, such as `!transform.any_op`."""
+
+
+class TensorType(Type):
+    is_tensor = True
+
+    def __init__(self, shape: Shape, element: Type, encoding: str) -> None:
+        sizes = "".join("?x" if size is None else f"{size}x" for size in shape)
+        super().__init__(f"tensor<{sizes}{element}{', ' + encoding if encoding else ''}>")
+        self.shape = tuple(size if size is None else int(size) for size in shape)
+        self.rank, self.element, self.encoding = len(shape), element, encoding
+
+    def with_shape(self, shape: Iterable[int | None]) -> Type:
+        return TensorType(tuple(shape), self.element, self.encoding)
+
+    def with_element(self, element: Type) -> Type:
+        return TensorType(self.shape, element, self.encoding)
+
+
+class UnrankedTensorType(Type):
+    is_tensor, is_ranked = True, False
+
+    def __init__(self, element: Type) -> None:
+        super().__init__(f"tensor<*x{element}>")
+        self.element = element
+
+    def with_element(self, element: Type) -> Type:
+        return UnrankedTensorType(element)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,10 +138,12 @@ FLOAT_FORMATS = {
     "f64": FloatFormat(52, 1023),
 }
 
-INDEX = Type("index")
-I1 = Type("i1")
-I64 = Type("i64")
-F64 = Type("f64")
+INDEX: Type = IndexType("index")
+I1: Type = IntegerType(1, "")
+I32: Type = IntegerType(32, "")
+I64: Type = IntegerType(64, "")
+F32: Type = FloatType("f32", 32)
+F64: Type = FloatType("f64", 64)
 
 SCALAR = r"(?:index|[su]?i[0-9]{1,7}|bf16|tf32|f(?:16|32|64|80|128)|f[468]E[0-9]M[0-9A-Z]+|none)"
 _SIZES = re.compile(r"tensor\s*+<\s*+(\*\s*+x|(?:(?:[0-9]{1,18}|\?)\s*+x\s*+)*+)")
@@ -120,19 +151,26 @@ _ENCODING = re.compile(rf'[-\d"#!@{{[]|\w+\s*<|true|false|unit|{SCALAR}')  # how
 _ELEMENT = re.compile(rf"(?!none){SCALAR}|!.+|(?:complex|vector|memref)<.+>", re.S)
 
 
-def tensor_type(shape: Iterable[int | None], element: Type, encoding: str = "") -> Type:
-    sizes = "".join("?x" if size is None else f"{size}x" for size in shape)
-    return Type(f"tensor<{sizes}{element}{', ' + encoding if encoding else ''}>")
+def tensor_type(shape: Iterable[int | None], element: Type) -> Type:
+    return TensorType(tuple(shape), element, "")
 
 
 @lru_cache(maxsize=4096)
 def parse_type(text: str) -> Type:
-    if not text.startswith("tensor"):
-        return Type("".join(text.split()) if text.startswith("complex") else text)
+    if text.startswith("tensor"):
+        return _parse_tensor(text)
+    if text.startswith("complex"):
+        return ComplexType("".join(text.split()))
+    if not re.fullmatch(SCALAR, text) or not (width := re.match(r"([su]?i|[bt]?f)(\d+)", text)):
+        return INDEX if text == "index" else OpaqueType(text)
+    return FloatType(text, int(width[2])) if "f" in width[1] else IntegerType(int(width[2]), width[1][:-1])
+
+
+def _parse_tensor(text: str) -> Type:
     shape, element, encoding = _parts(text)
-    if not _ELEMENT.fullmatch(element.text):
+    if not _ELEMENT.fullmatch(element):
         raise Error(
-            f"expected sizes and an element type in `{text[:80]}`, found `{element.text[:40]}`",
+            f"expected sizes and an element type in `{text[:80]}`, found `{element[:40]}`",
             hint="A tensor type looks like `tensor<4x?xf32>`. Elements are f16, bf16, f32, f64, i1 to i64, or index.",
         )
     if encoding and not _ENCODING.match(encoding):
@@ -140,23 +178,26 @@ def parse_type(text: str) -> Type:
     if len(shape) > limits.RANK:
         raise Error(f"this tensor has rank {len(shape)}, and the limit is {limits.RANK}")
     if re.match(r"tensor\s*<\s*\*", text):
-        return Type(f"tensor<*x{element}>")
-    return tensor_type(shape, element, encoding)
+        return UnrankedTensorType(parse_type(element))
+    return TensorType(shape, parse_type(element), encoding)
 
 
-@lru_cache(maxsize=4096)
-def _parts(text: str) -> tuple[Shape, Type, str]:
+def _parts(text: str) -> tuple[Shape, str, str]:
     """The shape, the element type and the encoding."""
     sizes = _SIZES.match(text)
     if not sizes:
-        return (), Type(text), ""
+        return (), text, ""
     shape = tuple(None if size == "?" else int(size) for size in re.findall(r"\d+|\?", sizes[1]))
     rest, depth = text[sizes.end() : -1], 0
     for mark in re.finditer(r"->|[<>,]", rest):  # the element type may have commas within its own brackets
         depth += {"<": 1, ">": -1}.get(mark[0], 0)
         if mark[0] == "," and not depth:
-            return shape, Type(rest[: mark.start()].strip()), rest[mark.end() :].strip()
-    return shape, Type(rest.strip()), ""
+            return shape, rest[: mark.start()].strip(), rest[mark.end() :].strip()
+    return shape, rest.strip(), ""
+
+
+def static_shape(sizes: Iterable[object]) -> Shape:
+    return tuple([size if isinstance(size, int) else None for size in sizes])
 
 
 def is_memref_or_vector(type: Type) -> bool:

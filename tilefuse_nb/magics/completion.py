@@ -14,9 +14,8 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, context_
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Source
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import KINDS, kind_named
 from tilefuse_nb.ir.text.lexer import without_comments
-from tilefuse_nb.ir.text.op_names import kind_named
 from tilefuse_nb.magics.calls import call_names
 from tilefuse_nb.magics.reference import pattern_names, step_names
 from tilefuse_nb.placeholders import substituted

@@ -7,7 +7,7 @@ import re
 from itertools import pairwise
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.text.op_names import kind_named
+from tilefuse_nb.ir.legacy import kind_named
 
 _PREAMBLE = re.compile(r"\s*(?:#|//|%load_ext |```|$)")
 _CELL_MAGIC = re.compile(r"\s*(%%(?:tileir|transform))\b")

@@ -12,8 +12,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
 from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.ir.kinds import KINDS, OpKind
-from tilefuse_nb.ir.text.op_names import kind_named
+from tilefuse_nb.ir.legacy import KINDS, OpKind, kind_named
 from tilefuse_nb.magics.calls import OWNERS, call_entry, call_names, calls_named, owner_entry
 from tilefuse_nb.magics.inputs import without_comment
 from tilefuse_nb.magics.running import in_a_cell

@@ -9,13 +9,18 @@ from tilefuse_nb.analysis.bounds import simplify
 from tilefuse_nb.analysis.failures import can_fail
 from tilefuse_nb.analysis.indices import expression, ranges_of
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects.affine import AFFINE_OPS
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import LOOPS
-from tilefuse_nb.ir.dialects.tensor import INSERTS, slice_dimensions, static_shape
-from tilefuse_nb.ir.kinds import KINDS, is_pure
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
+from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
+from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
+from tilefuse_nb.ir.dialects.scalar import AddIOp, MulIOp, SubIOp
+from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value, is_pure
+from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS, KINDS
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
+from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.fusion.slices import look_through
 from tilefuse_nb.passes.loops import inline_if_single
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
@@ -51,8 +56,8 @@ def share_common_ops(rewriter: Rewriter, scope: Op) -> None:
         for op in list(block):
             for region in op.regions:
                 visit(region, ChainMap() if KINDS[op.name].is_isolated else seen.new_child())
-            if op.results and is_pure(op) and op.name != "bufferization.alloc_tensor":
-                owner = op.parent if op.name == "linalg.index" else None  # an op within an op has its own loops
+            if op.results and is_pure(op) and not isinstance(op, AllocTensorOp):
+                owner = op.parent if isinstance(op, IndexOp) else None  # an op within an op has its own loops
                 earlier = seen.setdefault((_fingerprint(op, {}), owner), op)
                 if earlier is not op:
                     rewriter.replace(op, earlier.results)
@@ -63,11 +68,11 @@ def share_common_ops(rewriter: Rewriter, scope: Op) -> None:
 
 def hoist_invariants(loop: Op) -> None:
     """An op that can fail moves only out of a loop that is sure to run."""
-    if loop.name not in LOOPS:
+    if not isinstance(loop, LoopLike):
         raise Failure(f"{loop} is not a loop")
     runs = all(isinstance(range.trips, int) and range.trips > 0 for range in ranges_of(loop))
     for op in list(loop.body):
-        cannot_fail = op.name in ("tensor.dim", "linalg.fill") or not (op.regions or can_fail(op))
+        cannot_fail = isinstance(op, DimOp | FillOp) or not (op.regions or can_fail(op))
         if is_pure(op) and (runs or cannot_fail) and all(value.is_visible_at(loop) for value in op.needs()):
             move_before([op], loop)
 
@@ -79,14 +84,14 @@ def apply_patterns(rewriter: Rewriter, scope: Op, patterns: list[Pattern]) -> No
         changed = False
         for op in list(scope.walk_inside_out())[:-1]:
             for pattern in patterns:
-                if op.parent and op.name not in ("func.func", "builtin.module") and pattern(rewriter, op):
+                if op.parent and not isinstance(op, FuncOp | ModuleOp) and pattern(rewriter, op):
                     changed = True
         remove_dead_code(rewriter, scope)
 
 
 def fold_index(rewriter: Rewriter, op: Op) -> bool:
     """An index op whose value is a constant, or one of its operands."""
-    if op.name not in (*AFFINE_OPS, "tensor.dim", "arith.addi", "arith.subi", "arith.muli") or len(op.results) != 1:
+    if not isinstance(op, AffineIndexOp | DimOp | AddIOp | SubIOp | MulIOp) or len(op.results) != 1:
         return False
     value = simplify(expression(op.result))
     same = [operand for operand in op.operands if operand.type == op.result.type and expression(operand) == value]
@@ -101,22 +106,22 @@ def fold_index(rewriter: Rewriter, op: Op) -> bool:
 
 def make_static(rewriter: Rewriter, op: Op) -> bool:
     """Constant sizes become part of the type. A cast gives the users the type that they had."""
-    if op.name not in ("tensor.extract_slice", "tensor.empty", *INSERTS):
+    if not isinstance(op, ExtractSliceOp | EmptyOp | InsertSliceLike):
         return False
     known = {v: int(c) for v in op.values("sizes") if (c := constant_value(v)) is not None and c > 0}
     if not known:
         return False
-    if op.name == "tensor.empty":
+    if isinstance(op, EmptyOp):
         dynamic = iter(op.values("sizes"))
         shape = [known.get(next(dynamic)) if size is None else size for size in op.result.type.shape]
         op.set("sizes", [size for size in op.values("sizes") if size not in known])
     else:
-        kept = slice_dimensions(op)
+        kept = op.kept_dimensions
         op.set("sizes", [known.get(size, size) if isinstance(size, Value) else size for size in op.mixed("sizes")])
         shape = [static_shape(op.mixed("sizes"))[axis] for axis in kept]
-    if op.name in INSERTS:
+    if isinstance(op, InsertSliceLike):
         rewriter.before(op if op.results else op.parent_op or op)
-        op.set("source", [rewriter.cast(op.operand("source"), op.operand("source").type.with_shape(shape))])
+        op.set("source", [rewriter.cast(op.source, op.source.type.with_shape(shape))])
     else:
         _retype(rewriter, op.result, shape)
     return True
@@ -131,8 +136,8 @@ def _retype(rewriter: Rewriter, value: Value, shape: list[int | None]) -> None:
 
 def _before_widening(value: Value) -> Value:
     """The source of a cast that only forgets sizes."""
-    cast = value.made_by("tensor.cast")
-    source = cast.operand("source") if cast else value
+    cast = value.made_by(CastOp)
+    source = cast.source if cast else value
     forgets = (
         source.type.is_ranked
         and value.type.is_ranked
@@ -143,14 +148,14 @@ def _before_widening(value: Value) -> Value:
 
 def fold_casts(rewriter: Rewriter, op: Op) -> bool:
     """An op that can take the better known type does so."""
-    if op.name == "tensor.cast":
-        source = _before_widening(op.operand("source"))
+    if isinstance(op, CastOp):
+        source = _before_widening(op.source)
         if source.type == op.result.type:
             rewriter.replace(op, [source])
         return not op.parent
-    takes_any_shape = op.name in STRUCTURED_OPS and op.name not in EXACT_SHAPE_OPS
+    takes_any_shape = isinstance(op, LinalgOp) and op.name not in EXACT_SHAPE_OPS
     sources = {operand: source for operand in op.operands if (source := _before_widening(operand)) is not operand}
-    if not sources or not (takes_any_shape or op.name == "tensor.dim"):
+    if not sources or not (takes_any_shape or isinstance(op, DimOp)):
         return False
     op.replace_operands(sources)
     for result, output in zip(op.results, op.values("outs")):
@@ -159,23 +164,21 @@ def fold_casts(rewriter: Rewriter, op: Op) -> bool:
 
 
 def fold_whole_slice(rewriter: Rewriter, op: Op) -> bool:
-    if op.name in ("tensor.extract_slice", "tensor.insert_slice") and is_whole(op):
+    if isinstance(op, ExtractSliceOp | InsertSliceOp) and is_whole(op):
         rewriter.replace(op, op.values("source"))
     return not op.parent
 
 
 def fold_trivial_loop(rewriter: Rewriter, op: Op) -> bool:
-    return op.name == "scf.for" and inline_if_single(rewriter, op)
+    return isinstance(op, ForOp) and inline_if_single(rewriter, op)
 
 
 def fold_slice_of_slice(rewriter: Rewriter, op: Op) -> bool:
-    return op.name == "tensor.extract_slice" and bool(
-        op.operand("source").made_by("tensor.extract_slice") and look_through(rewriter, op)
-    )
+    return isinstance(op, ExtractSliceOp) and bool(op.source.made_by(ExtractSliceOp) and look_through(rewriter, op))
 
 
 def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
-    if op.name == "tensor.extract_slice" and op.operand("source").made_by("tensor.empty"):
+    if isinstance(op, ExtractSliceOp) and op.source.made_by(EmptyOp):
         rewriter.before(op)
         rewriter.replace(
             op, [rewriter.make("tensor.empty", {"sizes": op.values("sizes")}, op.result.type, "empty")], rename=True

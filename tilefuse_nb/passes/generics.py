@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in
-from tilefuse_nb.ir.dialects.linalg import structured_parent
+from tilefuse_nb.ir.dialects.linalg import GenericOp, IndexOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import structured_parent
 from tilefuse_nb.ir.nodes import USER_OP, Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, Structure, structure_of
+from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 
@@ -17,17 +18,17 @@ _GIVEN_BY_THE_NAME = ("cast", "strides", "dilations", "kind", "permutation", "di
 
 
 def structured(op: Op) -> Structure:
-    if op.name not in STRUCTURED_OPS:
+    if not isinstance(op, LinalgOp):
         raise Failure(f"{op} is not a structured op", hint="This step works on linalg.generic and linalg's named ops.")
-    return structure_of(op)
+    return op.structure
 
 
 def set_structure(op: Op, old: Structure, maps: Sequence[AffineMap], iterators: Sequence[str]) -> None:
     """Make the op a linalg.generic with these maps and the body that it had."""
     if not op.regions:
         op.add_region(old.body.clone({}))
-    if op.name != "linalg.generic":
-        op.name = "linalg.generic"
+    if not isinstance(op, GenericOp):
+        op.become(GenericOp)
         op.attributes = {name: value for name, value in op.attributes.items() if name not in _GIVEN_BY_THE_NAME}
     op.attributes.pop(USER_OP, None)
     op.attributes.update(indexing_maps=tuple(maps), iterator_types=tuple(iterators))
@@ -52,7 +53,7 @@ def redefine(rewriter: Rewriter, value: Value, meaning: Index) -> None:
 def rewrite_indices(rewriter: Rewriter, op: Op, old_loops: Sequence[Index]) -> None:
     """`old_loops[n]` says what loop n was, in terms of the op's loops now."""
     outside = rewriter.point
-    for old in [inner for inner in op.walk() if inner.name == "linalg.index" and structured_parent(inner) is op]:
+    for old in [inner for inner in op.walk() if isinstance(inner, IndexOp) and structured_parent(inner) is op]:
         meaning = old_loops[old.attributes["dim"]]
         if meaning != dim(old.attributes["dim"]):
             rewriter.before(old)

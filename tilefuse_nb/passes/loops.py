@@ -11,8 +11,11 @@ from tilefuse_nb.analysis.indices import Range, box_of, describe, expression, ha
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, induction_variables
+from tilefuse_nb.ir.dialects.affine import AffineMaxOp, AffineMinOp
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
@@ -20,7 +23,7 @@ from tilefuse_nb.passes.tiling.nests import hoist_tile, move_before, ops_to_move
 
 
 def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:
-    if loop.name != "scf.for" or loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes:
+    if not isinstance(loop, ForOp) or loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes:
         raise Failure(
             f"{loop} is not an scf.for over an index", hint="tile_using_for returns such loops, after the tile."
         )
@@ -62,7 +65,7 @@ def peel(rewriter: Rewriter, loop: Op, front: bool) -> tuple[Op, Op]:
 
 
 def _drop_needless_clamps(rewriter: Rewriter, loop: Op) -> None:
-    for op in [op for op in loop.walk() if op.name in ("affine.min", "affine.max")]:
+    for op in [op for op in loop.walk() if isinstance(op, AffineMinOp | AffineMaxOp)]:
         old = expression(op.result)
         if (new := simplify(old)) != old:
             rewriter.before(op)
@@ -84,7 +87,7 @@ def unroll(rewriter: Rewriter, loop: Op, factor: int) -> None:
         raise Failure("the factor must be 1 or more")
     if isinstance(range_.trips, int) and range_.trips < factor:
         return
-    function = next(op for op in loop.ancestors() if op.name == "func.func")
+    function = next(op for op in loop.ancestors() if isinstance(op, FuncOp))
     size = sum(1 for _ in loop.walk()) * (factor - 1) + sum(1 for _ in function.walk())
     if size > limits.UNROLLED_OPS:
         raise Error(
@@ -105,7 +108,7 @@ def unroll(rewriter: Rewriter, loop: Op, factor: int) -> None:
         rewriter.before(end_of_body)
         counter = rewriter.value(index.variable(variable) + step * copy, variable.name or "i")
         values = _copy_body(rewriter, main, ops, yielded, [counter, *values])
-    end_of_body.set("values", values)
+    end_of_body.set("yielded", values)
     inline_if_single(rewriter, main)
 
 
@@ -130,7 +133,7 @@ def inline_if_single(rewriter: Rewriter, loop: Op) -> bool:
 
 
 def hoist_subsets(rewriter: Rewriter, loop: Op) -> bool:
-    if loop.name not in LOOPS:
+    if not isinstance(loop, LoopLike):
         raise Failure(f"{loop} is not a loop")
     moved = False
     for result in loop.results:
@@ -144,7 +147,7 @@ def hoist_subset(rewriter: Rewriter, band: Band) -> bool:
     loop, insert = band.loops[-1], band.insert
     if not _may_slice_early(band) or not hoist_tile(rewriter, band):
         return False
-    result = insert.operand("source")
+    result = insert.source
     for slice in (loop.values("inits")[result.number].op, insert):
         if slice and is_whole(slice):
             rewriter.replace(slice, slice.values("source"), rename=slice is insert)
@@ -163,7 +166,12 @@ def _may_slice_early(band: Band) -> bool:
 
 def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
     """One loop that runs both bodies. Its results are the target's, then the source's."""
-    if target is source or target.name != source.name or target.name not in LOOPS or target.block is not source.block:
+    if (
+        target is source
+        or target.name != source.name
+        or not isinstance(target, LoopLike)
+        or target.block is not source.block
+    ):
         raise Failure(f"{target} and {source} must be two loops of one kind, side by side in one block")
     if ("unsignedCmp" in target.attributes) != ("unsignedCmp" in source.attributes):
         raise Failure(f"only one of {target} and {source} is `unsigned`, so they may not run equally often")
@@ -186,17 +194,17 @@ def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
         )
     move_before(moving, first)
 
-    for old, new in zip(induction_variables(second), induction_variables(first)):
+    for old, new in zip(second.induction_variables, first.induction_variables):
         old.replace_with(new)
     own = len(first.results)
-    for argument in carried(second):
+    for argument in second.iter_args:
         argument.replace_with(first.body.add_argument(argument.type, argument.name))
     first.set("inits", first.values("inits") + second.values("inits"))
     results = [first.add_result(result.type, result.name) for result in second.results]
     *ops, end = second.body
     move_before(ops, first.body.terminator)
-    if first.name == "scf.for":
-        first.body.terminator.set("values", first.body.yielded + end.operands)
+    if isinstance(first, ForOp):
+        first.body.terminator.set("yielded", first.body.yielded + end.operands)
     for insert in list(end.body) if end.regions else ():
         first.body.terminator.body.insert(insert.detach())
     if second is target:
@@ -207,9 +215,9 @@ def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
 
 def _rotate_outputs(loop: Op, count: int) -> None:
     """Move the first `count` carried values to the end."""
-    tensors = carried(loop)
+    tensors = loop.iter_args
     loop.body.arguments[len(loop.body.arguments) - len(tensors) :] = tensors[count:] + tensors[:count]
     loop.results = loop.results[count:] + loop.results[:count]
-    for op, group in ((loop, "inits"), (loop.body.terminator, "values")):
+    for op, group in ((loop, "inits"), (loop.body.terminator, "yielded")):
         if group in op.groups:
             op.set(group, op.mixed(group)[count:] + op.mixed(group)[:count])

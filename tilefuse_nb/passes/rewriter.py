@@ -12,11 +12,13 @@ from tilefuse_nb.errors import Error, Location, Note
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import Attribute, Number
-from tilefuse_nb.ir.dialects.scf import loop_of
-from tilefuse_nb.ir.dialects.tensor import RESHAPES, static_shape, tile_and_whole
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
-from tilefuse_nb.ir.types import INDEX, Type, tensor_type
+from tilefuse_nb.ir.interfaces import loop_of
+from tilefuse_nb.ir.legacy import legacy_op, tile_and_whole
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
+from tilefuse_nb.ir.types import INDEX, Type, static_shape, tensor_type
 
 # Ops that only name parts of tensors or compute indices. They go when their last user goes.
 _PLUMBING = ("arith.", "affine.", "tensor.dim", "tensor.empty", "tensor.extract_slice", "tensor.cast", "linalg.index")
@@ -35,7 +37,7 @@ class Paused(Exception):
 
 
 def is_plumbing(op: Op) -> bool:
-    return op.name.startswith(_PLUMBING) or op.name in RESHAPES
+    return op.name.startswith(_PLUMBING) or isinstance(op, ReassociativeReshapeOp)
 
 
 def stem(value: Value) -> str:
@@ -119,7 +121,7 @@ class Rewriter:
         return candidate
 
     def _function(self) -> Op:
-        return next(op for op in self.point.ancestors() if op.name == "func.func")
+        return next(op for op in self.point.ancestors() if isinstance(op, FuncOp))
 
     def insert(self, op: Op, before: Op | None = None) -> Op:
         before = before or self.point
@@ -130,13 +132,13 @@ class Rewriter:
     def make(
         self,
         name: str,
-        groups: Mapping[str, Sequence[Mixed]],
+        groups: Mapping[str, Sequence[OpFoldResult]],
         type: Type,
         result_name: str,
         attributes: Mapping[str, Attribute] | None = None,
         regions: Iterable[Block] = (),
     ) -> Value:
-        return self.insert(Op(name, groups, attributes, (), regions)).add_result(type, self.fresh(result_name))
+        return self.insert(legacy_op(name, groups, attributes, (), regions)).add_result(type, self.fresh(result_name))
 
     def clone(self, op: Op, suffix: str = "", values: dict[Value, Value] | None = None) -> Op:
         copy = self.insert(op.clone({} if values is None else values))
@@ -149,7 +151,7 @@ class Rewriter:
 
     # Indices
 
-    def index(self, expression: Index, name: str = "index") -> Mixed:
+    def index(self, expression: Index, name: str = "index") -> OpFoldResult:
         """A value that holds the expression, made as far out of the loops as it can be; or else an integer."""
         if isinstance(expression, int):
             return expression
@@ -166,9 +168,9 @@ class Rewriter:
         if known := self._known(expression):
             return known
         if isinstance(expression, int):
-            op, name = Op("arith.constant", {}, {"value": Number.of(expression, INDEX)}), f"c{expression}"
+            op, name = legacy_op("arith.constant", {}, {"value": Number.of(expression, INDEX)}), f"c{expression}"
         elif isinstance(atom, Size):
-            op = Op("tensor.dim", {"source": [atom.tensor], "index": [self.value(atom.axis)]})
+            op = legacy_op("tensor.dim", {"source": [atom.tensor], "index": [self.value(atom.axis)]})
             name = f"{stem(atom.tensor)}_dim{atom.axis}"
         else:
             op = self._affine_op(expression, name)
@@ -213,11 +215,13 @@ class Rewriter:
 
         rewritten = tuple(index.rebuild(result, as_input) for result in results)
         dims = 0 if needs_symbols else len(inputs)  # only symbols may multiply and divide
-        return Op(f"affine.{kind}", {"inputs": list(inputs)}, {"map": AffineMap(dims, rewritten, len(inputs) - dims)})
+        return legacy_op(
+            f"affine.{kind}", {"inputs": list(inputs)}, {"map": AffineMap(dims, rewritten, len(inputs) - dims)}
+        )
 
     # Tensors
 
-    def box_operands(self, box: Box) -> dict[str, Sequence[Mixed]]:
+    def box_operands(self, box: Box) -> dict[str, Sequence[OpFoldResult]]:
         return {
             "offsets": [self.index(span.offset, "offset") for span in box],
             "sizes": [self.index(span.size, "size") for span in box],
@@ -230,14 +234,14 @@ class Rewriter:
         type = tensor.type.with_shape(static_shape(operands["sizes"])[:rank])
         return self.make("tensor.extract_slice", {"source": [tensor], **operands}, type, f"{stem(tensor)}_tile")
 
-    def insert_operands(self, tile: Value, tensor: Value, box: Box) -> dict[str, Sequence[Mixed]]:
+    def insert_operands(self, tile: Value, tensor: Value, box: Box) -> dict[str, Sequence[OpFoldResult]]:
         """The tile's type must be static just where the box's sizes are."""
         operands = self.box_operands(box)
         tile = self.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
         return {"source": [tile], "dest": [tensor], **operands}
 
     def insert_tile(self, tile: Value, tensor: Value, box: Box) -> Value:
-        insert = self.insert(Op("tensor.insert_slice", self.insert_operands(tile, tensor, box)))
+        insert = self.insert(legacy_op("tensor.insert_slice", self.insert_operands(tile, tensor, box)))
         return insert.add_result(tensor.type, self.fresh(f"{stem(insert.operand('source'))}_written"))
 
     def sized(self, sizes: Sequence[Index], element: Type) -> tuple[list[Value], Type]:
@@ -280,7 +284,7 @@ class Rewriter:
 
     def resolve_sizes(self, tensor: Value) -> None:
         """Take the tensor's sizes from where they came from, so that `tensor.dim` does not keep it alive."""
-        for user in [user for user in tensor.users if user.name == "tensor.dim"]:
+        for user in [user for user in tensor.users if isinstance(user, DimOp)]:
             size = expression(user.result)
             if not any(
                 atom is user.result or getattr(atom, "tensor", None) is tensor for atom in index.variables(size)
@@ -291,7 +295,7 @@ class Rewriter:
                 self.replace(user, [self.value(size, "size")])
 
     def erase_if_unused(self, op: Op) -> None:
-        if all(user.name == "tensor.dim" for result in op.results for user in result.users):
+        if all(isinstance(user, DimOp) for result in op.results for user in result.users):
             for result in op.results:
                 self.resolve_sizes(result)
             if not any(result.users for result in op.results):
@@ -304,7 +308,7 @@ class Rewriter:
             if op.parent and is_plumbing(op) and not self.is_held(op):
                 if not any(result.users for result in op.results):
                     self.erase(op)
-                elif op.name == "tensor.extract_slice":
+                elif isinstance(op, ExtractSliceOp):
                     self._slices[op] = None
 
     def finish_step(self) -> None:
@@ -312,7 +316,7 @@ class Rewriter:
         self.sweep_unused()
         while self._slices and not self.keeps_whole_slices:
             op, _ = self._slices.popitem()
-            if op.parent and not loop_of(op.operand("source")) and is_whole(op):
+            if op.parent and not loop_of(op.source) and is_whole(op):
                 self.replace(op, op.values("source"))
                 self.sweep_unused()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import KINDS
 from tilefuse_nb.ir.nodes import Block
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.script.interpreter import Line, Payloads, transform

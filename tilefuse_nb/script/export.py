@@ -10,17 +10,17 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT
 from tilefuse_nb.ir.dialects.transform import ANY_OP, RETURNS_NO_LOOPS
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import KINDS, legacy_op
 from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
 from tilefuse_nb.ir.text.printer import Printer, print_op
 from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.text.spellings import successor_of
-from tilefuse_nb.ir.types import FunctionType, Type
+from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
 from tilefuse_nb.script.interpreter import TRANSFORMS, Pick
 from tilefuse_nb.script.programs import Run, Script
 
-_FOR_LOOP = Type('!transform.op<"scf.for">')
+_FOR_LOOP = parse_type('!transform.op<"scf.for">')
 _ON_WHOLE_OPS = ("apply_patterns", "apply_cse", "apply_dce", "apply_registered_pass")
 _UNIT_FLAGS = ("inner_parallel", "use_scaling_algorithm", "use_alloc", "multiway", "deduplicate", "apply_cse")
 _BOOLEAN_FLAGS = ("peel_front", "fail_if_already_divisible", "pass_through_empty_handle", "fail_on_payload_too_small")
@@ -83,19 +83,19 @@ def export(payload: Op, records: Sequence[Record]) -> str:
         block = main
         if script.suppresses:
             block = Block([(ANY_OP, "program")])
-            main.insert(Op("transform.sequence", {"targets": [root]}, {"failures": "suppress"}, regions=[block]))
+            main.insert(legacy_op("transform.sequence", {"targets": [root]}, {"failures": "suppress"}, regions=[block]))
         for line in script.lines:
             copy = block.insert(line.clone(values, copies))
             names.update((result.name, result) for result in copy.results)
         if script.suppresses:
-            block.insert(Op("transform.yield", {"values": []}))
+            block.insert(legacy_op("transform.yield", {"yielded": []}))
         _translate(record, copies, root, sequences)
-    main.insert(Op("transform.yield", {"values": []}))
-    module.insert(Op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
+    main.insert(legacy_op("transform.yield", {"yielded": []}))
+    module.insert(legacy_op("transform.named_sequence", {}, {"sym_name": ENTRY_POINT}, regions=[main]))
     for sequence in module:
         _refuse_handles_that_differ(sequence)
         _declare(sequence, sequences)
-    wrapper = Op(
+    wrapper = legacy_op(
         "builtin.module", {}, {"transform.with_named_sequence": UNIT}, regions=[module], location=payload.location
     )
     return print_op(payload) + Printer().op(wrapper) + "\n"
@@ -143,7 +143,7 @@ def _complete(op: Op, types: list[Type]) -> None:
         for argument, operand in zip(region.arguments, op.operands):
             argument.type = operand.type if argument.type == UNTYPED else argument.type
     for value in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
-        if value.type in (UNTYPED, Type("!pdl.operation")):
+        if value.type in (UNTYPED, parse_type("!pdl.operation")):
             value.type = ANY_OP
 
 
@@ -167,9 +167,9 @@ def _in_mlir_terms(op: Op, pick: Pick | None) -> None:
     elif name == "structured.split" and len(op.results) == 2:
         _split_result(op, list(op.results))
     elif name == "fuse_consumer":
-        op.name = "transform.test.fuse_consumer"
+        op.become(KINDS["transform.test.fuse_consumer"])
     elif name == "loop.peel" and op.operand("target").type != _FOR_LOOP:
-        cast = op.block.insert(Op("transform.cast", {"target": op.operands}), op)
+        cast = op.block.insert(legacy_op("transform.cast", {"target": op.operands}), op)
         op.set("target", [cast.add_result(_FOR_LOOP, "for_loop")])
     elif name == "sequence":
         op.attributes.setdefault("failures", "propagate")
@@ -196,8 +196,10 @@ def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:
         if not mlir_can:
             raise _cannot_export(op, "mlir-opt cannot take this loop's tile through the reshape after the producer")
         patterns = Block()
-        patterns.insert(Op("transform.apply_patterns.tensor.bubble_up_extract_slice"))
-        op.block.insert(Op("transform.apply_patterns", {"target": op.values("container")}, regions=[patterns]), op)
+        patterns.insert(legacy_op("transform.apply_patterns.tensor.bubble_up_extract_slice"))
+        op.block.insert(
+            legacy_op("transform.apply_patterns", {"target": op.values("container")}, regions=[patterns]), op
+        )
 
 
 def _cannot_export(op: Op, why: str) -> Error:
@@ -244,7 +246,7 @@ def _refuse_handles_that_differ(sequence: Op) -> None:
 def _spare_the_script(op: Op, root: Value) -> None:
     """In the exported file the root holds the script too, which MLIR will not rewrite. Aim at the functions."""
     if op.name.removeprefix("transform.") in _ON_WHOLE_OPS and _is_root(target := op.operand("target"), root):
-        match = Op("transform.structured.match", {"target": [target]}, {"ops": ("func.func",)})
+        match = legacy_op("transform.structured.match", {"target": [target]}, {"ops": ("func.func",)})
         op.set("target", [op.block.insert(match, op).add_result(ANY_OP, "functions")])
         for result in op.results:
             result.replace_with(target)
@@ -258,7 +260,7 @@ def _is_root(handle: Value, root: Value) -> bool:
 
 def _split_result(op: Op, parts: list[Value | None]) -> None:
     op.results = []
-    split = op.block.insert(Op("transform.split_handle", {"target": [op.add_result(ANY_OP, "all")]}), op.next)
+    split = op.block.insert(legacy_op("transform.split_handle", {"target": [op.add_result(ANY_OP, "all")]}), op.next)
     for part in parts:
         new = split.add_result(ANY_OP, part.name if part else "unused")
         if part:

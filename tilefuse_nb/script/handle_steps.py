@@ -8,22 +8,23 @@ from typing import Any
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.attributes import UNIT, spell
-from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.dialects.transform import ANY_VALUE, PARAMETER
-from tilefuse_nb.ir.kinds import KINDS, types_of, verify
+from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.legacy import KINDS
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.text.spellings import answers_to, successor_of
+from tilefuse_nb.ir.verifier import types_of, verify
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.script.handles import describe_entry
 from tilefuse_nb.script.interpreter import Line, Payloads, Pick, transform
 
 _INTERFACES: dict[str, Callable[[Op], bool]] = {
-    "LinalgOp": lambda op: op.name in STRUCTURED_OPS,
+    "LinalgOp": lambda op: isinstance(op, LinalgOp),
     "TilingInterface": is_tileable,
-    "LoopLikeInterface": lambda op: op.name in LOOPS,
+    "LoopLikeInterface": lambda op: isinstance(op, LoopLike),
 }
 
 
@@ -78,7 +79,7 @@ def match(line: Line) -> Payloads:
             hint = " ".join(
                 did_you_mean(str(name), {op.title for op in candidates}) for name in line.attributes.get("ops", ())
             )
-        present = sorted({op.title for op in candidates if is_tileable(op) or op.name in LOOPS})
+        present = sorted({op.title for op in candidates if is_tileable(op) or isinstance(op, LoopLike)})
         hint = hint.strip() or f"The program has: {', '.join(present) or 'no linalg ops'}."
         line.note("warning", "this matches nothing, so the steps that use the handle will do nothing", hint)
     return [found]
@@ -275,7 +276,7 @@ def annotate(line: Line) -> Payloads:
         raise Failure("the attribute needs one parameter, or one for each op")
     for op, value in zip(ops, values * len(ops)):
         kind = KINDS[op.name]
-        if name in kind.format.whole.shows or {name, f"{name}?"} & set(kind.attributes):
+        if name in kind.format.whole.shows or name in kind.attribute_kinds:
             raise Error(f"`{name}` is part of what {op} means", hint="Choose another name.")
         op.attributes[name] = value
     return []

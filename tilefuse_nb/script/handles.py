@@ -9,6 +9,7 @@ from typing import Any
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import spell
+from tilefuse_nb.ir.dialects.func import ModuleOp
 from tilefuse_nb.ir.nodes import Op, Value
 
 ENTRY_POINT = "__transform_main"
@@ -111,7 +112,7 @@ def _is_part_of(item: object, op: Op) -> bool:
 def _is_in_region(line: Op) -> bool:
     """The results of such a line cannot be named from outside."""
     scope = line.parent_op
-    return bool(scope and scope.name != "builtin.module" and scope.attributes.get("sym_name") != ENTRY_POINT)
+    return bool(scope and not isinstance(scope, ModuleOp) and scope.attributes.get("sym_name") != ENTRY_POINT)
 
 
 def _successor(consumed: Handle, line: Op, results: Sequence[Sequence[Any]]) -> str:

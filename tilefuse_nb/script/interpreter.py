@@ -11,10 +11,10 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import KINDS
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.text.reader import UNTYPED
-from tilefuse_nb.ir.types import INDEX, Type
+from tilefuse_nb.ir.types import INDEX, Type, parse_type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.docstrings import docstring_of
 from tilefuse_nb.script.handles import Handle, Handles, describe_entry
@@ -224,8 +224,8 @@ def _type_for(payload: Sequence[Any], default: Type) -> Type:
     if isinstance(payload[0], Op | Value):
         return ANY_OP if isinstance(payload[0], Op) else ANY_VALUE
     if isinstance(payload[0], Number) and payload[0].type != INDEX and not payload[0].type.is_float:
-        return Type(f"!transform.param<{payload[0].type}>")
-    return PARAMETER if type(payload[0]) is int else Type("!transform.any_param")
+        return parse_type(f"!transform.param<{payload[0].type}>")
+    return PARAMETER if type(payload[0]) is int else parse_type("!transform.any_param")
 
 
 def is_parameter(type: Type) -> bool:

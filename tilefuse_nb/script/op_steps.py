@@ -7,6 +7,7 @@ from typing import Any
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
+from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.transform import ANY_VALUE
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
@@ -156,7 +157,7 @@ def interchange(line: Line) -> Payloads:
     """
     order = line.integers("iterator_interchange")
     for op in line.ops() if order else ():
-        if op.name != "linalg.generic":
+        if not isinstance(op, GenericOp):
             raise Failure(
                 f"the loops of {op} are fixed by its name", hint=f"Write `generalize {line.rewriter.subject}` first."
             )

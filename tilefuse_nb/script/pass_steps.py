@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.fusion import reshapes
 from tilefuse_nb.passes.fusion.elementwise import fuse_elementwise
@@ -30,7 +31,7 @@ def _with_patterns(name: str) -> Pass:
 
 def _generalize_named_ops(rewriter: Rewriter, scope: Op) -> None:
     for op in list(scope.walk())[1:]:
-        if op.name in STRUCTURED_OPS:
+        if isinstance(op, LinalgOp):
             generalize(op)
 
 
@@ -41,7 +42,7 @@ def _share_common_ops(rewriter: Rewriter, scope: Op) -> None:
 
 def _hoist_invariants(rewriter: Rewriter, scope: Op) -> None:
     for op in list(scope.walk_inside_out())[:-1]:
-        if op.name in LOOPS:
+        if isinstance(op, LoopLike):
             cleanup.hoist_invariants(op)
 
 
@@ -87,13 +88,13 @@ def apply_registered_pass(line: Line) -> Payloads:
     if line.attributes.get("options"):
         line.note("warning", f"the options of `{name}` are ignored", "The pass runs as it does with none.")
     for op in line.ops():
-        if op.name not in ("func.func", "builtin.module"):
+        if not isinstance(op, FuncOp | ModuleOp):
             raise Failure(
                 f"a pass runs on a function or a module, not on {op}",
                 hint="Give it %root, or a handle to func.func ops.",
             )
     done = len(line.rewriter.rewrites)
-    for function in [inner for op in line.ops() for inner in op.walk() if inner.name == "func.func"]:
+    for function in [inner for op in line.ops() for inner in op.walk() if isinstance(inner, FuncOp)]:
         _PASSES[name](line.rewriter, function)
     if name in _ON_GENERICS and len(line.rewriter.rewrites) == done:
         hint = "Named ops take part only after `linalg-generalize-named-ops`."

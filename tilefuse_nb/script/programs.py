@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.func import ModuleOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
@@ -42,7 +43,7 @@ def take_script(module: Op) -> Script | None:
     tops = [
         op
         for outer in list(module.walk())
-        if outer.name == "builtin.module"
+        if isinstance(outer, ModuleOp)
         for op in outer.body
         if op.name.startswith("transform.")
     ]
@@ -56,7 +57,7 @@ def take_script(module: Op) -> Script | None:
             emptied, holder = holder, holder.parent_op
             emptied.detach()
     for outer in module.walk():
-        if outer.name == "builtin.module":
+        if isinstance(outer, ModuleOp):
             outer.attributes.pop(_MARKER, None)
 
     entry = sequences.pop(ENTRY_POINT, None)

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from tilefuse_nb.errors import Error
 from tilefuse_nb.hints import list_of_steps
 from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
-from tilefuse_nb.ir.text.op_names import NOT_BUILT, kind_named, unknown_op
+from tilefuse_nb.ir.legacy import kind_named, unknown_op
+from tilefuse_nb.ir.text.op_names import NOT_BUILT
 from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.script.docstrings import docstring_of
 from tilefuse_nb.script.interpreter import TRANSFORMS, Line, Payloads

@@ -8,9 +8,10 @@ from tilefuse_nb.analysis.barriers import meets_at_barrier
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import linear_threads
-from tilefuse_nb.ir.dialects.scf import LOOPS
-from tilefuse_nb.ir.dialects.tensor import INSERTS
+from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceLike
 from tilefuse_nb.ir.dialects.transform import RETURNS_NO_LOOPS
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion import consumers
 from tilefuse_nb.passes.fusion.fuse_into import fuse_all, fuse_into
@@ -157,7 +158,7 @@ def fuse_into_containing_op(line: Line) -> Payloads:
 
 def _loops(line: Line) -> list[Op]:
     loops = line.ops("loops")
-    if not loops or any(loop.name not in LOOPS for loop in loops):
+    if not loops or any(not isinstance(loop, LoopLike) for loop in loops):
         raise Failure("a consumer is fused into loops, and these handles hold none, or other ops")
     return sorted(loops, key=position_of)
 
@@ -201,12 +202,12 @@ def fuse_consumer_using_slice(line: Line) -> Payloads:
     if (
         not inserts
         or not loops
-        or any(insert.name not in INSERTS or not loops[0].encloses(insert) for insert in inserts)
+        or any(not isinstance(insert, InsertSliceLike) or not loops[0].encloses(insert) for insert in inserts)
     ):
         raise Failure("this step needs an insert_slice or a parallel_insert_slice inside the loops")
     results = [result for result in loops[0].results if inserts[0] in _inserts_making(result)]
     for _ in range(line.attributes.get("consumers", 1)):
-        users = [user for result in results for user in result.users if user.name != "tensor.dim" and user.results]
+        users = [user for result in results for user in result.users if not isinstance(user, DimOp) and user.results]
         if not users:
             raise Failure(f"no op after {loops[0]} reads what that insert writes")
         consumer = min(users, key=position_of)
@@ -216,8 +217,8 @@ def fuse_consumer_using_slice(line: Line) -> Payloads:
 
 def _nest_around(insert: Op) -> list[Op]:
     """Until MLIR 20 a script named no loops: they were the innermost, and those that only pass on its results."""
-    nest = [op for op in insert.ancestors() if op.name in LOOPS][:1]
-    while nest and (outer := nest[0].parent_op) and outer.name == "scf.for" and outer.body.yielded == nest[0].results:
+    nest = [op for op in insert.ancestors() if isinstance(op, LoopLike)][:1]
+    while nest and (outer := nest[0].parent_op) and isinstance(outer, ForOp) and outer.body.yielded == nest[0].results:
         nest.insert(0, outer)
     return nest
 

@@ -11,6 +11,7 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.extending.definitions import DEFINITIONS
+from tilefuse_nb.ir.dialects import OPS
 from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.nodes import Block, Op, Value
 
@@ -26,9 +27,15 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(item, Op | Block | Value):
             self.unfilled.append(item)
             return object.__new__, (type(item),)
+        if isinstance(item, type) and issubclass(item, Op) and OPS.get(item.name) is item:  # a row has no global name
+            return _op_named, (item.name,)
         if isinstance(item, Expr):  # it remembers its hash, which differs between processes
             return Expr, (item.terms, item.constant)
         return super().reducer_override(item)
+
+
+def _op_named(name: str) -> type[Op]:
+    return OPS[name]
 
 
 def pack(item: object) -> bytes:

@@ -13,8 +13,9 @@ from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.scf import IfOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz.choice import NEW_OP, NEW_STEP
 from tilefuse_nb.viz.history import Stage
@@ -56,7 +57,7 @@ def script_rows(
     """With `opened`, the chosen step lists its handles and its single rewrites."""
     links: dict[object, list[str]] = {}
     for op in subject.module.walk() if subject else ():
-        if subject and op.location and (op.name in LOOPS or op.name in COMPUTE_OPS):
+        if subject and op.location and (isinstance(op, LoopLike) or op.name in COMPUTE_OPS):
             links.setdefault(op.location, []).append(subject.link(op))
     rows, focus = [], step
     for number, stage in enumerate(stages):
@@ -97,7 +98,7 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
                 account = subject.account(function)
         rows += [Row(f"@{function.attributes['sym_name']}:", links=[subject.link(function)])] * (indent and bool(ops))
         for op in ops:
-            around = [outer for outer in op.ancestors() if outer.name in (*LOOPS, "scf.if")][::-1]
+            around = [outer for outer in op.ancestors() if isinstance(outer, LoopLike | IfOp)][::-1]
             for depth, outer in enumerate(around):
                 if opened[depth : depth + 1] != [outer]:
                     text = "  " * (indent + depth) + _header(subject, outer)
@@ -119,7 +120,7 @@ def _header(subject: Subject, op: Op) -> str:
     def extent(loop: Range) -> str:
         return f"{spelled(loop.lower)}:{spelled(loop.upper)}" + f":{spelled(loop.step)}" * (loop.step != 1)
 
-    if op.name == "scf.if":
+    if isinstance(op, IfOp):
         return f"if {subject.name(op.operand('condition'))} / else"
     ranges, owner = ranges_of(op), owner_of(op)
     variables = ", ".join(subject.name(loop.variable) for loop in ranges)
@@ -159,7 +160,7 @@ def ir_rows(subject: Subject, earlier: Subject | None) -> list[Row]:
 def _links(subject: Subject, op: Op) -> list[str]:
     """A line of an op's body belongs to the op, and so does a slice that it reads or that takes its result."""
     whole = next((outer for outer in op.ancestors() if outer.name in COMPUTE_OPS), op)
-    if whole.name in COMPUTE_OPS or whole.name in LOOPS:
+    if whole.name in COMPUTE_OPS or isinstance(whole, LoopLike):
         return subject.links(whole)
     near = [user for result in op.results for user in result.users] + [value.op for value in op.values("source")]
     owners = [other for other in near if "offsets" in op.groups and other and other.name in COMPUTE_OPS]

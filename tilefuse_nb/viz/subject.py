@@ -16,6 +16,7 @@ from tilefuse_nb.costs.census import Census
 from tilefuse_nb.costs.dataflow import makers
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Location
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.viz.wording import ARROW, shortened
@@ -69,7 +70,7 @@ class Subject:
 
     @cached_property
     def functions(self) -> list[Op]:
-        return [op for op in self._printed if op.name == "func.func" and op.regions]
+        return [op for op in self._printed if isinstance(op, FuncOp) and op.regions]
 
     def link(self, op: Op) -> str:
         return f"op{self._numbers[op]}"

@@ -29,8 +29,8 @@ from tilefuse_nb.backends.lowering.statements import (
     walk,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scf import LOOPS
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import LOOPS
 from tilefuse_nb.ir.nodes import Op
 
 _CONDITION_WIDTH = 100  # characters; a longer one gets a line for each part

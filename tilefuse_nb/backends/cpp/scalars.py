@@ -12,9 +12,8 @@ import numpy as np
 
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import F64, I1, Type
+from tilefuse_nb.ir.types import F64, I1, Type, parse_type
 
 C_TYPES = {  # by the name of NumPy's type
     "bool": "bool",
@@ -31,7 +30,7 @@ C_TYPES = {  # by the name of NumPy's type
     "float32": "float",
     "float64": "double",
 }
-_F32 = Type("f32")
+_F32 = parse_type("f32")
 
 
 @cache
@@ -41,11 +40,11 @@ def c_type(type: Type) -> str:
 
 def _signed(type: Type) -> str:
     """The signed integer that has room for this type's bits."""
-    return c_type(Type(f"si{type.bits}"))
+    return c_type(parse_type(f"si{type.bits}"))
 
 
 def _unsigned(type: Type) -> str:
-    return c_type(Type(f"ui{type.bits}"))
+    return c_type(parse_type(f"ui{type.bits}"))
 
 
 def spare_bits(type: Type) -> int:
@@ -182,9 +181,9 @@ def expressions(op: Op, operands: Sequence[str]) -> list[str]:
     if name in _ON_SIGNED or name in _ON_UNSIGNED or name in ON_BITS:
         return _on_integers(op, name, operands)
     if name == "cmpf":
-        return [_FLOAT_PREDICATES[predicate(op)].format(*operands)]
+        return [_FLOAT_PREDICATES[op.predicate].format(*operands)]
     if name == "cmpi":
-        return [_compare_integers(predicate(op), operands, source)]
+        return [_compare_integers(op.predicate, operands, source)]
     if name == "select":
         yes, no = (f"{c_type(target)}({x})" if is_narrow_float(target) else x for x in operands[1:])
         return [f"{operands[0]} ? {yes} : {no}"]

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 
 from tilefuse_nb.backends.cpp.scalars import ON_BITS, ORDERS, c_type, expressions, is_narrow_float, spare_bits
 from tilefuse_nb.interpreter.data import dtype_of
-from tilefuse_nb.ir.dialects.scalar import predicate
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import F64, I1, INDEX, Type
+from tilefuse_nb.ir.types import F64, I1, INDEX, Type, parse_type
 
 _SIGNED = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
 _UNSIGNED = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
 _ITEMSIZES = {name: size for names in (_SIGNED, _UNSIGNED, {4: "float", 8: "double"}) for size, name in names.items()}
-_F32 = Type("f32")
+_F32 = parse_type("f32")
 
 UNROLLED_LANES = 8  # of an op that goes lane by lane; a longer vector goes through memory
 OWN_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf")  # in simd.h, and used for scalars too
@@ -127,7 +126,7 @@ class VectorSpeller:
             mask = self._resized(operands[0], self._mask, _SIGNED[_ITEMSIZES[self._element(target)]])
             return f"{mask} ? {operands[1]} : {operands[2]}"
         if name in ("cmpf", "cmpi"):
-            return self._comparison(predicate(op), operands, source)
+            return self._comparison(op.predicate, operands, source)
         if name in _ON_INTEGERS and source != I1:
             text = _ON_INTEGERS[name].format(*operands, U=self._unsigned(source), last=source.bits - 1)
             return f"({self.type(target)})({text})"

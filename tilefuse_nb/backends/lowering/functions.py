@@ -31,13 +31,16 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.affine import AFFINE_OPS, meaning
-from tilefuse_nb.ir.dialects.func import callee
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.index import DIVISIONS, Call, Index
-from tilefuse_nb.ir.kinds import KINDS
+from tilefuse_nb.ir.legacy import (
+    AFFINE_OPS,
+    BOUND_GROUPS,
+    KINDS,
+    meaning,
+)
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.types import INDEX, Type
+from tilefuse_nb.ir.types import INDEX, parse_type
 
 _LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
 _CHANGES_SHAPE = "yields a tensor of another shape than it was given, which only `numpy` runs"
@@ -55,7 +58,7 @@ def lower(function: Op) -> Function:
 
 
 def _inline_calls(function: Op) -> None:
-    pending = [(op, callee(op), 0) for op in function.walk() if op.name == "func.call"]
+    pending = [(op, op.function(), 0) for op in function.walk() if isinstance(op, CallOp)]
     copied = 0
     while pending:
         call, called, depth = pending.pop()
@@ -64,7 +67,7 @@ def _inline_calls(function: Op) -> None:
         if depth > limits.CALL_DEPTH or copied > limits.UNROLLED_OPS or called is function:
             raise cannot_compile(call, "calls are inlined, and these are recursive, or too many")
         ops = inline_call(call, called)
-        pending += [(new, callee(old), depth + 1) for old, new in ops.items() if old.name == "func.call"]
+        pending += [(new, old.function(), depth + 1) for old, new in ops.items() if isinstance(old, CallOp)]
         copied += len(ops)
 
 
@@ -72,7 +75,7 @@ def _argument(builder: Builder, argument: Value) -> View | Index:
     function, type = builder.function, argument.type
     dtype_of(type)
     if not type.is_tensor:  # no calling convention agrees on floats of 16 bits
-        variable = Variable(argument.name, Type("f32") if type.is_float and type.bits == 16 else type)
+        variable = Variable(argument.name, parse_type("f32") if type.is_float and type.bits == 16 else type)
         function.arguments.append(variable)
         return index.variable(variable)
     sizes: list[Index] = []
@@ -160,7 +163,7 @@ def _affine(builder: Builder, op: Op) -> list[Index]:
 @rule(*(name for name in KINDS if name.startswith(("arith.", "math.")) and name not in RULES))
 def _arithmetic(builder: Builder, op: Op) -> Sequence[View | Index]:
     if not op.results[0].type.is_tensor:
-        operands = builder.indices(op, "operands")
+        operands = builder.indices(op, "inputs")
         if op.name in ARITHMETIC and op.result.type == INDEX:
             return [_named(builder, op.result, ARITHMETIC[op.name](*operands))]
         return _compute(builder, op, operands)
@@ -201,7 +204,7 @@ def _counters(builder: Builder, loop: Op) -> list[Counter]:
     builder.require(loop, "has a step that is not positive", *(step - 1 for step in steps))
     return [
         Counter(name.name, lower=lower, upper=upper, step=step)
-        for name, lower, upper, step in zip(induction_variables(loop), lowers, uppers, steps)
+        for name, lower, upper, step in zip(loop.induction_variables, lowers, uppers, steps)
     ]
 
 
@@ -212,9 +215,9 @@ def _forall(builder: Builder, op: Op) -> list[View]:
     builder.body.append(loop)
     with builder.inside(loop.body):
         builder.block(op.body, [*map(index.variable, loop.counters), *views])
-        inserts = parallel_inserts(op)
+        inserts = op.inserts()
         targets = [tensor_ops.slice_of(builder, insert, builder.view(insert, "dest")) for insert in inserts]
-        moves = [(insert.operand("source"), target) for insert, target in zip(inserts, targets)]
+        moves = [(insert.source, target) for insert, target in zip(inserts, targets)]
         builder.copy_all(inserts[0] if inserts else op, moves)
     return views
 
@@ -235,7 +238,7 @@ def _set(builder: Builder, target: Index, value: Index) -> None:
 def _for(builder: Builder, op: Op) -> list[View | Index]:
     state = [
         builder.destination(result) if result.type.is_tensor else _changing(builder, name, builder.scalars[init])
-        for result, name, init in zip(op.results, carried(op), op.values("inits"))
+        for result, name, init in zip(op.results, op.iter_args, op.values("inits"))
     ]
     apart = [
         view.buffer

@@ -11,11 +11,10 @@ from tilefuse_nb.backends.lowering.statements import Assign, Compute, Float, If,
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
-from tilefuse_nb.ir.dialects.packing import layout_of
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, slice_dimensions
+from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import BOX_GROUPS, STRUCTURED_OPS, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
 
 _OUTSIDE = "reaches outside its tensor"
 
@@ -52,7 +51,7 @@ def slice_of(builder: Builder, op: Op, whole: View) -> View:
             slacks += [extent - first, index.maximum(extent - size, is_still), index.maximum(1 - size, is_short)]
         slacks += [first, extent - 1 - last] if at_most(0, stride) else _within([first, last], [extent] * 2)
     builder.require(op, _OUTSIDE, *slacks, unless_empty=sizes)
-    return whole.sliced(offsets, sizes, strides, slice_dimensions(op))
+    return whole.sliced(offsets, sizes, strides, op.kept_dimensions)
 
 
 @rule("tensor.extract_slice")
@@ -75,7 +74,7 @@ def _collapse(builder: Builder, op: Op) -> list[View]:
 def _expand(builder: Builder, op: Op) -> list[View]:
     source, groups = builder.view(op, "source"), op.attributes.get("reassociation")
     if groups is None:
-        axes, type = range(op.result.type.rank), op.operand("shape").type.element
+        axes, type = range(op.result.type.rank), op.shape.type.element
         sizes = [builder.load(op, builder.view(op, "shape"), [axis], type, "size") for axis in axes]
         source, groups = source.collapsed([range(len(source.sizes))]), [axes]
     else:
@@ -98,7 +97,7 @@ def _dim(builder: Builder, op: Op) -> list[Index]:
 
 @rule("tensor.rank")
 def _rank(builder: Builder, op: Op) -> list[Index]:
-    return [op.operand("source").type.rank]
+    return [op.source.type.rank]
 
 
 # Moving elements
@@ -117,7 +116,7 @@ def _empty(builder: Builder, op: Op) -> list[View]:
 @rule("tensor.insert_slice", "bufferization.materialize_in_destination")
 def _insert_slice(builder: Builder, op: Op) -> list[View]:
     result = builder.destination(op.result)
-    builder.copy_all(op, [(op.operand("source"), slice_of(builder, op, result) if "sizes" in op.groups else result)])
+    builder.copy_all(op, [(op.source, slice_of(builder, op, result) if "sizes" in op.groups else result)])
     return [result]
 
 
@@ -196,18 +195,18 @@ def _pad(builder: Builder, op: Op) -> list[View]:
 
 @rule("linalg.pack", "linalg.unpack")
 def _packing(builder: Builder, op: Op) -> list[View]:
-    layout, result = layout_of(op), builder.destination(op.result)
+    layout, result = op.layout, builder.destination(op.result)
     plain, packed = builder.views[layout.plain].sizes, builder.views[layout.packed].sizes
     rank, tiles = len(plain), dict(zip(layout.tiles, packed[len(plain) :]))
     builder.require_equal(op, packed[rank:], builder.indices(op, "inner_tiles"))
     builder.require(op, "has an inner tile that is not positive", *(tile - 1 for tile in tiles.values()))
     for axis, (outer, size) in enumerate(zip(layout.to_plain_order(packed), plain)):
-        if axis in tiles and (op.name == "linalg.unpack" or op.mixed("padding_value")):
+        if axis in tiles and (isinstance(op, UnPackOp) or op.mixed("padding_value")):
             builder.require(op, "has too few tiles for its plain tensor", outer * tiles[axis] - size)
         else:
             builder.require_equal(op, [outer * tiles.get(axis, 1)], [size])
     with builder.each(op, result.sizes) as at:
-        if op.name == "linalg.pack":
+        if isinstance(op, PackOp):
             inner = dict(zip(tiles, at[rank:]))
             source_at = [
                 n * tiles.get(axis, 1) + inner.get(axis, 0) for axis, n in enumerate(layout.to_plain_order(at))
@@ -227,7 +226,7 @@ def _packing(builder: Builder, op: Op) -> list[View]:
 
 @rule(*STRUCTURED_OPS)
 def _structured(builder: Builder, op: Op) -> list[View]:
-    structure, results = structure_of(op), [builder.destination(result) for result in op.results]
+    structure, results = op.structure, [builder.destination(result) for result in op.results]
     operands = [*(builder.value(value) for value in op.values("ins")), *results]
     tensors = [(view, map) for view, map in zip(operands, structure.maps) if isinstance(view, View)]
     counters = [Counter(name, upper=size) for name, size in zip(structure.loop_names, _domain(builder, op, tensors))]
@@ -301,7 +300,7 @@ def _softmax(builder: Builder, op: Op) -> list[View]:
     largest, total = Variable("largest", type), Variable("total", type)
 
     def apply(name: str, result_name: str, *operands: Index) -> Index:
-        scalar = Op(name, {"operands": Block([(type, "")] * len(operands)).arguments}, {}, [type])
+        scalar = legacy_op(name, {"inputs": Block([(type, "")] * len(operands)).arguments}, {}, [type])
         builder.body.append(Compute([variable := Variable(result_name, type)], scalar, operands))
         return index.variable(variable)
 

@@ -1,3 +1,25 @@
-"""One module for each family of ops. Importing a module defines its ops."""
+"""One module for each dialect, and a class for each op."""
 
-from tilefuse_nb.ir.dialects import affine, func, iree_gpu, linalg, packing, scalar, scf, tensor, transform_ops  # noqa: F401
+from __future__ import annotations
+
+from tilefuse_nb.ir.dialects import (
+    affine,
+    bufferization,
+    func,
+    iree_gpu,
+    linalg,
+    packing,
+    scalar,
+    scf,
+    tensor,
+    transform_ops,
+)
+from tilefuse_nb.ir.nodes import Op
+
+# An op is a class with a name, which its module holds either directly or in a list called ROWS.
+OPS: dict[str, type[Op]] = {
+    kind.name: kind
+    for dialect in (func, scalar, affine, scf, iree_gpu, linalg, packing, tensor, bufferization, transform_ops)
+    for kind in (*vars(dialect).get("ROWS", ()), *vars(dialect).values())
+    if isinstance(kind, type) and issubclass(kind, Op) and kind.name
+}

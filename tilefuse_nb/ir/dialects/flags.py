@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from tilefuse_nb.ir.attributes import UNIT, Attribute, Number, Opaque, spell
-from tilefuse_nb.ir.kinds import invalid, listed
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import Part
 from tilefuse_nb.ir.text.printer import Printer
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import I32
+from tilefuse_nb.ir.verifier import invalid, listed
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
-_I32 = Type("i32")
 _SETS = {  # by attribute: the keyword, and the words that may stand between its brackets
     "fastmath": ("fastmath", ("none", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "fast")),
     "overflowFlags": ("overflow", ("none", "nsw", "nuw")),
@@ -23,18 +22,18 @@ def _attribute(name: str, text: str) -> Attribute | None:
     if name == "isExact":
         return UNIT if text == "exact" else None
     if name == "roundingmode":
-        return Number.of(ROUNDING_MODES.index(text), _I32) if text in ROUNDING_MODES else None
+        return Number.of(ROUNDING_MODES.index(text), I32) if text in ROUNDING_MODES else None
     return Opaque("#arith." + "".join(text.split())) if text.startswith(_SETS[name][0]) else None
 
 
 def _spelling(op: Op, name: str) -> str:
     flag = op.attributes[name]
-    if name == "isExact":
+    if isinstance(flag, Number):
+        return ROUNDING_MODES[int(flag.value)]
+    if name == "isExact" or not isinstance(flag, Opaque):
         return "exact"
-    if name == "roundingmode":
-        return ROUNDING_MODES[flag.value]
     is_default = flag.inner == "none" and op.name not in ("arith.extf", "arith.truncf")  # these two have no default
-    return "" if is_default else str(flag.text.removeprefix("#arith."))
+    return "" if is_default else flag.text.removeprefix("#arith.")
 
 
 def flags_part(attributes: str) -> Part:
@@ -53,12 +52,15 @@ def flags_part(attributes: str) -> Part:
     return Part(read, write, names)
 
 
+def words_of(flags: Attribute | None) -> set[str]:
+    return {word.strip() for word in flags.inner.split(",")} if isinstance(flags, Opaque) else set()
+
+
 def verify_flags(op: Op) -> None:
     for name, (keyword, words) in _SETS.items():
         flag = op.attributes.get(name, Opaque(f"#arith.{keyword}<none>"))
-        is_set = isinstance(flag, Opaque) and flag.text.startswith(f"#arith.{keyword}<")
-        if not is_set or any(word.strip() not in words for word in flag.inner.split(",")):
+        if not str(flag).startswith(f"#arith.{keyword}<") or not words_of(flag) or words_of(flag) - set(words):
             raise invalid(op, f"cannot take `{spell(flag)[:60]}`", f"The {keyword} flags are {listed(words)}.")
-    mode = op.attributes.get("roundingmode", Number("0", _I32))
-    if not isinstance(mode, Number) or mode.type != _I32 or mode.value not in range(len(ROUNDING_MODES)):
+    mode = op.attributes.get("roundingmode", Number("0", I32))
+    if not isinstance(mode, Number) or mode.type != I32 or mode.value not in range(len(ROUNDING_MODES)):
         raise invalid(op, f"has no rounding mode `{spell(mode)[:60]}`", f"The modes are {listed(ROUNDING_MODES)}.")

@@ -38,10 +38,13 @@ def linear_threads(dimensions: int) -> tuple[Opaque, ...]:
     return tuple(Opaque(f"#gpu.thread<linear_dim_{n}>") for n in reversed(range(dimensions)))
 
 
+def _entries(op: Op) -> tuple[Opaque, ...]:
+    return getattr(op, "mapping", ())
+
+
 def is_mapped_to(op: Op, *levels: str) -> bool:
     """Whether this is a forall over hardware of these levels, such as `#gpu.thread<`."""
-    mapping = op.attributes.get("mapping", ()) if op.name == "scf.forall" else ()
-    return bool(mapping) and all(str(entry).startswith(levels) for entry in mapping)
+    return bool(mapping := _entries(op)) and all(entry.text.startswith(levels) for entry in mapping)
 
 
 def as_gpu_mapping(mapping: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
@@ -60,13 +63,12 @@ def as_gpu_mapping(mapping: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
 
 
 def mapping_of(loop: Op) -> Mapping | None:
-    entries = loop.attributes.get("mapping") if loop.name == "scf.forall" else None
-    return _read(tuple(entries)) if entries else None
+    return _read(entries) if (entries := _entries(loop)) else None
 
 
 @cache
 def _read(entries: tuple[Opaque, ...]) -> Mapping:
-    found = [_AXIS.fullmatch(entry.text) for entry in as_gpu_mapping(entries) if not is_mask(entry)]
+    found = [_AXIS.fullmatch(str(new)) for old, new in zip(entries, as_gpu_mapping(entries)) if not is_mask(old)]
     named = [entry for entry in found if entry]
     level = min((entry[1] for entry in named), key=LEVELS.index, default="")
     axes = tuple("xyz".index(entry[2]) if entry[2] else int(entry[3]) for entry in named)

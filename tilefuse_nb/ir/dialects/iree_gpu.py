@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.dialects.func import TERMINATOR
-from tilefuse_nb.ir.kinds import OpKind, define, expect_block, invalid, types_of
+from tilefuse_nb.ir.fields import Operands
+from tilefuse_nb.ir.interfaces import ReturnLike
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.text.formats import Format
-
-BARRIER_REGION = "iree_gpu.barrier_region"
-
-
-def _verify_region(op: Op) -> None:
-    if not op.regions:
-        raise invalid(op, "needs a region")
-    expect_block(op, op.body, types_of(op.operands), types_of(op.results))
+from tilefuse_nb.ir.text.formats import TERMINATOR, Format
+from tilefuse_nb.ir.verifier import expect_block, invalid, types_of
 
 
-define(OpKind("iree_gpu.yield", "values*", TERMINATOR, results=0))
-define(
-    OpKind(
-        BARRIER_REGION,
-        "ins*",
-        Format("<ins(%ins* : type:ins)> region attributes : results"),
-        _verify_region,
-        results=None,
-        terminators=["iree_gpu.yield"],
-    )
-)
+class BarrierYieldOp(ReturnLike):
+    name = "iree_gpu.yield"
+    format = TERMINATOR
+
+
+class BarrierRegionOp(Op):
+    name = "iree_gpu.barrier_region"
+    format = Format("<ins(%ins* : type:ins)> region attributes : results")
+    result_count = None
+    terminators = (BarrierYieldOp,)
+    ins: Operands
+
+    def verify(self) -> None:
+        if not self.regions:
+            raise invalid(self, "needs a region")
+        expect_block(self, self.body, types_of(self.ins), types_of(self.results))

@@ -1,144 +1,344 @@
-"""The text of linalg's structured ops. Their rules are in linalg_rules.py, and what they mean in ir/structured.py."""
+"""The linalg dialect: how each op comes by its maps and its body, and what else its name promises."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import struct
+from functools import lru_cache
+from typing import ClassVar
 
-from tilefuse_nb.errors import count
+from tilefuse_nb.errors import Error, count, did_you_mean
+from tilefuse_nb.ir.affine import AffineMap, dim, dims_in
 from tilefuse_nb.ir.attributes import Dense, IntArray, Opaque
-from tilefuse_nb.ir.dialects.func import YIELD
-from tilefuse_nb.ir.dialects.linalg_rules import verify_named_body, verify_structured
-from tilefuse_nb.ir.kinds import (
-    KINDS,
-    OpKind,
-    define,
-    expect_indices,
-    expect_tensors,
-    expect_types,
-    invalid,
-    types_of,
-    verify_form,
-)
-from tilefuse_nb.ir.named_ops import NAMED_OPS
-from tilefuse_nb.ir.nodes import Block, Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.dialects import linalg_text
+from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp, compute_alike, named_body
+from tilefuse_nb.ir.dialects.named_ops import ELEMENTWISE, NAMED_OPS, Row
+from tilefuse_nb.ir.fields import Attr, Operands
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import DestinationStyle, SameShape
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.text.cursor import Cursor
-from tilefuse_nb.ir.text.formats import ARROW, Format, Part, unwritten
-from tilefuse_nb.ir.text.op_names import kind_named, unknown_op
+from tilefuse_nb.ir.text.formats import ARROW, Format, Part
 from tilefuse_nb.ir.text.printer import Printer
-from tilefuse_nb.ir.text.reader import read_argument, read_block, take_region
-from tilefuse_nb.ir.types import INDEX, shapes_agree
+from tilefuse_nb.ir.types import I64, INDEX, shapes_agree, tensor_type
+from tilefuse_nb.ir.verifier import expect_indices, expect_tensors, expect_types, invalid, types_of, verify_form
 
-OPERANDS = "<ins(%ins* : type:ins)> outs(%outs* : type:outs)"
-_TRAITS = ("indexing_maps", "iterator_types", "doc", "library_call")
-_SHORT = "short body"  # no attribute that is written without quotes can have this name
-
-
-def _normalize_generic(op: Op) -> None:
-    kinds = op.attributes.get("iterator_types")
-    if isinstance(kinds, tuple):
-        op.attributes["iterator_types"] = tuple(kind.inner if isinstance(kind, Opaque) else kind for kind in kinds)
+_AS_GENERIC = "Write it as a linalg.generic."
+_Maps = tuple[AffineMap, ...]
 
 
-def _read_traits(cursor: Cursor, op: Op) -> None:
-    at, traits = cursor.next, cursor.attribute() if cursor.next.type != "WORD" else None
-    if not isinstance(traits, dict):
-        raise cursor.expected("`{indexing_maps = […], iterator_types = […]}`", at)
-    op.attributes.update(traits)
+@lru_cache
+def _identity(rank: int) -> AffineMap:
+    return AffineMap.picking(rank, range(rank), "ijklmnopqrstuvwx"[:rank])
 
 
-def _read_extra_attributes(cursor: Cursor, op: Op) -> None:
-    if cursor.accept("attrs"):
-        cursor.expect("=")
-        op.attributes.update(cursor.dictionary())
+class _StructuredOp(LinalgOp):
+    terminators = (LinalgYieldOp,)
+    indexing_maps: Attr[_Maps | None] = Attr(None)
+
+    def maps(self) -> _Maps:
+        maps = self.indexing_maps
+        if maps is None:
+            if not (operands := self.operands):
+                raise Error("needs operands")
+            return self.implied_maps(_identity(operands[-1].type.rank))
+        if not isinstance(maps, tuple) or not maps or not all(isinstance(map, AffineMap) for map in maps):
+            raise Error("needs `indexing_maps` to be a list of affine maps, one for each operand")
+        return self.given_maps(maps)
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        """`output` takes each dimension of the output in turn."""
+        return (output,) * len(self.operands)
+
+    def given_maps(self, maps: _Maps) -> _Maps:
+        raise Error("takes no `indexing_maps`", hint=_AS_GENERIC)
 
 
-def _write_traits(printer: Printer, op: Op) -> str:
-    return printer.attribute({name: op.attributes[name] for name in _TRAITS if name in op.attributes})
+class GenericOp(_StructuredOp):
+    name = "linalg.generic"
+    format = linalg_text.GENERIC
+    indexing_maps: Attr[_Maps]  # here they must be given
+    iterator_types: Attr[tuple[str, ...]]
+    doc: Attr[str] = Attr("")
+    library_call: Attr[str] = Attr("")
+
+    def normalize(self) -> None:
+        if isinstance(kinds := self.attributes.get("iterator_types"), tuple):
+            self.attributes["iterator_types"] = tuple(
+                kind.inner if isinstance(kind, Opaque) else kind for kind in kinds
+            )
+
+    def given_maps(self, maps: _Maps) -> _Maps:
+        return maps
+
+    def iterators(self, output: AffineMap) -> tuple[str, ...]:
+        if any(kind not in ("parallel", "reduction") for kind in self.iterator_types):
+            raise Error('needs each of its iterator_types to be "parallel" or "reduction"')
+        return self.iterator_types
+
+    def verify_promises(self, structure: Structure) -> None:
+        pass
 
 
-def _write_extra_attributes(printer: Printer, op: Op) -> str:
-    text = printer.other_attributes(op)
-    return text and f"attrs = {text}"
+class MapOp(_StructuredOp):
+    name = "linalg.map"
+    format = linalg_text.MAP
+    needs_exact_shapes = True
+    ins: Operands
+    outs: Operands = Operands("")
 
 
-def normalize_named(op: Op) -> None:
-    """The name gives the maps and the body, so those that the generic form spells out are checked and dropped."""
-    op.attributes.pop("linalg.memoized_indexing_maps", None)
-    if op.regions:
-        written = op.regions.pop()
-        verify_form(op)
-        verify_structured(op)
-        verify_named_body(op, written)
-        for inner in list(written):
-            inner.erase()
+def _without(dimensions: IntArray, every: AffineMap) -> AffineMap:
+    if len(set(dimensions) & set(range(every.dims))) != len(dimensions):
+        raise Error(f"needs distinct `dimensions` below {every.dims}")
+    return every.with_results(dim(axis) for axis in range(every.dims) if axis not in dimensions)
 
 
-def _read_short_body(cursor: Cursor, op: Op) -> None:
-    """`{ arith.addf }`. The operands are not known yet, so the op waits in an attribute."""
-    if cursor.next.text != "{":
-        return
-    inner = cursor.inside(take_region(cursor))
-    name, attributes = inner.take("WORD", "an op's name").text, inner.dictionary()
-    if not inner.at_end:
-        raise inner.expected("`}`")
-    if not name.startswith(("arith.", "math.", "complex.", "func.call", "affine.apply", "linalg.index")):
-        raise invalid(op, f"cannot apply `{name}`", "Name an op of arith or math, as in `{ arith.addf }`.")
-    kind = kind_named(name, in_script=False)
-    if not kind:
-        raise unknown_op(name, False, cursor.location(inner.pieces[0]))
-    op.attributes[_SHORT] = Op(kind.name, {}, attributes, location=op.location)
+class ReduceOp(_StructuredOp):
+    name = "linalg.reduce"
+    format = linalg_text.REDUCE
+    needs_exact_shapes = True
+    dimensions: Attr[IntArray]
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        every = _identity(self.operands[0].type.rank)
+        return (every,) * len(self.ins) + (_without(self.dimensions, every),) * len(self.outs)
+
+    def verify_promises(self, structure: Structure) -> None:
+        if len(self.ins) != len(self.outs):
+            raise invalid(self, "needs as many operands in `ins` as in `outs`")
+
+    def verify(self) -> None:
+        super().verify()
+        if sorted(self.dimensions) != list(self.dimensions):
+            raise invalid(self, "needs its `dimensions` in increasing order")
 
 
-def _read_body(cursor: Cursor, op: Op) -> None:
-    if not isinstance(op.attributes.get(_SHORT), Op):
-        read_block(cursor, op, cursor.listed(read_argument))
-        return
-    scalar, inputs = op.attributes.pop(_SHORT), len(op.values("ins"))
-    body = Block((value.type.element, "in" if n < inputs else "out") for n, value in enumerate(op.operands))
-    accumulator = body.arguments[inputs:] if op.name == "linalg.reduce" else []
-    operands = accumulator + body.arguments[:inputs]
-    group, arity = next(iter(KINDS[scalar.name].groups), ("", ""))
-    if not body.arguments or (not arity and len(operands) != bool(group)):
-        raise invalid(op, f"cannot apply `{scalar.name}` to {count(len(operands), 'operand')}")
-    if group:
-        scalar.set(group, operands)
-    result = body.insert(scalar).add_result(body.arguments[-1].type, "")
-    body.insert(Op("linalg.yield", {"values": [result]}, location=op.location))
-    op.add_region(body)
+class _WithoutBody(_StructuredOp):
+    """Its name gives its body."""
+
+    def function(self) -> str:
+        return "move"
+
+    def casts_unsigned(self) -> bool:
+        return False
+
+    def implied_body(self) -> Block:
+        elements = tuple([operand.type.element for operand in self.operands])
+        return named_body(self.function(), elements, self.casts_unsigned())
+
+    def normalize(self) -> None:
+        """The maps and the body that the generic form spells out are checked, and dropped."""
+        self.attributes.pop("linalg.memoized_indexing_maps", None)
+        if self.regions:
+            written = self.regions.pop()
+            verify_form(self)
+            self.verify()
+            expect_types(self, "block arguments", written.arguments, types_of(self.structure.body.arguments))
+            if not compute_alike(written, self.structure.body):
+                raise invalid(self, "has a body that is not the one its name gives", _AS_GENERIC)
+            for inner in list(written):
+                inner.erase()
 
 
-def _write_body(printer: Printer, op: Op) -> str:
-    return f"({printer.arguments(op.body.arguments)}) {printer.block(op.body)}"
+class TransposeOp(_WithoutBody):
+    name = "linalg.transpose"
+    format = linalg_text.TRANSPOSE
+    needs_exact_shapes = True
+    permutation: Attr[IntArray]
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        if sorted(self.permutation) != list(range(output.dims)):
+            raise Error(f"needs a permutation of its {count(output.dims, 'dimension')}")
+        return output.with_results(dim(self.permutation.index(axis)) for axis in range(output.dims)), output
 
 
-def _add_results(cursor: Cursor, op: Op) -> None:
-    for out in op.values("outs"):
-        op.add_result(out.type, "")
+class BroadcastOp(_WithoutBody):
+    name = "linalg.broadcast"
+    format = linalg_text.BROADCAST
+    needs_exact_shapes = True
+    dimensions: Attr[IntArray]
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        return _without(self.dimensions, output), output
 
 
-def _verify_softmax(op: Op) -> None:
-    expect_tensors(op, op.operands)
-    source, dest = types_of(op.operands)
-    expect_types(op, "a result", op.results, [dest])
-    if not shapes_agree(source.shape, dest.shape) or source.element != dest.element or not source.element.is_float:
-        raise invalid(op, f"needs two float tensors of one shape, not {source} and {dest}")
-    if not 0 <= op.attributes["dimension"] < source.rank:
-        raise invalid(op, f"has no dimension {op.attributes['dimension']} in {source}")
+class ElementwiseOp(_WithoutBody):
+    name = "linalg.elementwise"
+    format = linalg_text.ELEMENTWISE
+    kind: Attr[Opaque]
+
+    def function(self) -> str:
+        if self.kind.inner not in ELEMENTWISE:
+            raise Error(f"has no kind `{self.kind.inner}`", hint=did_you_mean(self.kind.inner, ELEMENTWISE))
+        return self.kind.inner
+
+    def given_maps(self, maps: _Maps) -> _Maps:
+        return maps
+
+    def verify_promises(self, structure: Structure) -> None:
+        super().verify_promises(structure)
+        if len(structure.iterators) != self.outs[0].type.rank:
+            raise invalid(self, "needs one loop for each dimension of its output", _AS_GENERIC)
+
+    def verify(self) -> None:
+        super().verify()
+        if not self.kind.text.startswith("#linalg.elementwise_kind<"):
+            raise invalid(self, "needs a `kind` such as #linalg.elementwise_kind<add>")
 
 
-def structured_parent(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name in STRUCTURED_OPS), None)
+class NamedOp(_WithoutBody):
+    """One of the rows in named_ops.py. Most carry a `cast` and ignore it."""
+
+    format = linalg_text.NAMED
+    definition: ClassVar[Row]
+    cast: Attr[Opaque | None] = Attr(None)
+    strides: Attr[Dense | None] = Attr(None)
+    dilations: Attr[Dense | None] = Attr(None)
+
+    def function(self) -> str:
+        return self.definition.body
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        if self.definition.subscripts:
+            return _row_maps(self.definition, self.per_window("strides"), self.per_window("dilations"))
+        return tuple(output if operand.type.rank else output.with_results(()) for operand in self.operands)
+
+    def per_window(self, name: str) -> tuple[int, ...]:
+        """The `strides` or the `dilations`."""
+        windows = self.definition.subscripts.count("+")
+        if name not in self.attributes or not windows or self.name in _WITHOUT_STRIDES:
+            return (1,) * windows
+        dense, type, values = self.attributes[name], tensor_type([windows], I64), None
+        if isinstance(dense, Dense) and dense.type.text in (type.text, f"vector<{windows}xi64>"):
+            values = Dense(dense.text, type).elements()
+        if isinstance(values, bytes):
+            values = [value for (value,) in struct.iter_unpack("<q", values)]
+        if not values or min(values) < 1:
+            raise Error(f"needs positive `{name}`, as in `dense<1> : tensor<{windows}xi64>`")
+        return tuple(map(int, values * (windows // len(values))))
 
 
-def _verify_index(op: Op) -> None:
-    expect_indices(op, op.results)
-    parent = structured_parent(op)
-    if not parent or parent is not op.parent_op:
-        raise invalid(op, "must stand directly in the body of a linalg op", "Move it there.")
-    loops = len(structure_of(parent).iterators)
-    if not 0 <= op.attributes["dim"] < loops:
-        raise invalid(op, f"asks for loop {op.attributes['dim']}, but {parent} has {count(loops, 'loop')}")
+_WITHOUT_STRIDES = ("linalg.conv_1d", "linalg.conv_2d", "linalg.conv_3d")
+
+
+@lru_cache(maxsize=1024)
+def _row_maps(row: Row, strides: tuple[int, ...], dilations: tuple[int, ...]) -> _Maps:
+    loops, spacings = tuple(row.loops.split()), zip(strides, dilations)
+
+    def subscript(text: str) -> Index:
+        factors = next(spacings) if "+" in text else (1,)
+        return sum(dim(loops.index(loop)) * factor for loop, factor in zip(text.split("+"), factors))
+
+    return tuple(
+        AffineMap(len(loops), tuple(map(subscript, operand.split())), 0, loops) for operand in row.subscripts.split(",")
+    )
+
+
+class FillOp(NamedOp):
+    name = "linalg.fill"
+    definition = NAMED_OPS[name]
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        return output.with_results(()), output
+
+    def verify_promises(self, structure: Structure) -> None:
+        super().verify_promises(structure)
+        if self.ins[0].type.is_tensor:
+            raise invalid(self, f"needs a scalar to fill with, not {self.ins[0].type}", "Use linalg.broadcast.")
+
+
+class _WithCast(NamedOp):
+    def casts_unsigned(self) -> bool:
+        return isinstance(self.cast, Opaque) and self.cast.inner == "cast_unsigned"
+
+    def verify(self) -> None:
+        super().verify()
+        signed, unsigned = (Opaque(f"#linalg.type_fn<cast_{sign}>") for sign in ("signed", "unsigned"))
+        if self.cast not in (None, signed, unsigned):
+            raise invalid(self, f"needs its `cast` to be {signed} or {unsigned}")
+
+
+class CopyOp(_WithCast):
+    name = "linalg.copy"
+    definition = NAMED_OPS[name]
+
+
+class ContractionOp(_WithCast):
+    """Its `indexing_maps` may transpose and broadcast its operands."""
+
+    allowed_subscripts: ClassVar[tuple[str, ...]]  # for each operand, as MLIR has them
+
+    def given_maps(self, maps: _Maps) -> _Maps:
+        if not all(map.is_projected_permutation for map in maps):
+            raise Error("may only transpose and broadcast its operands", hint=_AS_GENERIC)
+        loops = tuple(self.definition.loops.split())  # m, n, k say more than d0, d1, d2
+        if any(len(map.input_names) != len(loops) or map.input_names[:1] != ("d0",) for map in maps):
+            return maps
+        return tuple(AffineMap(map.dims, map.results, map.symbols, loops) for map in maps)
+
+    def verify_promises(self, structure: Structure) -> None:
+        super().verify_promises(structure)
+        self.verify_subscripts(structure)
+
+    def verify_subscripts(self, structure: Structure) -> None:
+        loops = self.definition.loops.split()
+        if len(structure.iterators) != len(loops):
+            raise invalid(self, f"has the loops {', '.join(loops)}, so its maps need {len(loops)} inputs")
+        for map, operand, allowed in zip(structure.maps, self.operands, self.allowed_subscripts):
+            if "".join(loops[loop] for loop in dims_in(*map.results)) not in allowed.split():
+                subscripts = " or ".join(f"({', '.join(choice)})" for choice in allowed.split())
+                message = f"has the loops ({', '.join(loops)}), and must index {operand} with {subscripts}"
+                raise invalid(self, message, "Write it as a linalg.contract.")
+
+
+class ContractOp(ContractionOp):
+    name = "linalg.contract"
+    definition = NAMED_OPS[name]
+
+    def implied_maps(self, output: AffineMap) -> _Maps:
+        raise Error("needs `indexing_maps = […]`")
+
+    def verify_subscripts(self, structure: Structure) -> None:
+        lhs, rhs, out = (set(dims_in(*map.results)) for map in structure.maps)
+        for loop in (lhs ^ rhs) - out:
+            raise invalid(self, f"sums over `{structure.loop_names[loop]}`, which only one input has", _AS_GENERIC)
+        if not (lhs & rhs) - out:
+            raise invalid(self, "needs a loop that both inputs have and the output has not", _AS_GENERIC)
+
+
+def _matmul(name: str, *allowed: str, **members: object) -> type[ContractionOp]:
+    return ContractionOp.row(name, definition=NAMED_OPS[name], allowed_subscripts=allowed, **members)
+
+
+_BATCHES = ("k bk mk bmk bkm", "k bk kn bnk bkn")
+MatmulOp = _matmul("linalg.matmul", "k mk km", "k kn nk", "mn nm")
+BatchMatmulOp = _matmul("linalg.batch_matmul", *_BATCHES, "bmn")
+BatchReduceMatmulOp = _matmul("linalg.batch_reduce_matmul", *_BATCHES, "mn", casts_unsigned=NamedOp.casts_unsigned)
+_SPECIAL = {kind.name: kind for kind in (FillOp, CopyOp, ContractOp, MatmulOp, BatchMatmulOp, BatchReduceMatmulOp)}
+ROWS = [_SPECIAL.get(name) or NamedOp.row(name, definition=row) for name, row in NAMED_OPS.items()]
+
+
+class SoftmaxOp(DestinationStyle, SameShape):
+    name = "linalg.softmax"
+    format = Format("attributes dimension($dimension) ins(%ins : type:ins) outs(%outs : type:outs) {}", ARROW)
+    overwrites_all = True
+    ins: Operands = Operands("")
+    outs: Operands = Operands("")
+    dimension: Attr[int]
+
+    @property
+    def destinations(self) -> list[Value]:
+        return self.outs
+
+    def verify(self) -> None:
+        expect_tensors(self, self.operands)
+        source, dest = types_of(self.operands)
+        expect_types(self, "a result", self.results, [dest])
+        if not shapes_agree(source.shape, dest.shape) or source.element != dest.element or not source.element.is_float:
+            raise invalid(self, f"needs two float tensors of one shape, not {source} and {dest}")
+        if not 0 <= self.dimension < source.rank:
+            raise invalid(self, f"has no dimension {self.dimension} in {source}")
 
 
 def _read_index(cursor: Cursor, op: Op) -> None:
@@ -149,67 +349,22 @@ def _read_index(cursor: Cursor, op: Op) -> None:
     op.add_result(INDEX, "")
 
 
-def _write_index(printer: Printer, op: Op) -> str:
-    return " ".join(filter(None, [str(op.attributes["dim"]), printer.other_attributes(op), ": index"]))
+def _write_index(printer: Printer, op: IndexOp) -> str:
+    return " ".join(filter(None, [str(op.dim), printer.other_attributes(op), ": index"]))
 
 
-def _read_kind(cursor: Cursor, op: Op) -> None:
-    if cursor.accept("<"):  # the spelling after MLIR 22
-        op.attributes["kind"] = Opaque(f"#linalg.elementwise_kind<{cursor.take('WORD', 'a kind, such as `add`').text}>")
-        cursor.expect(">")
-    else:
-        cursor.expect("kind")
-        cursor.expect("=")
-        op.attributes["kind"] = cursor.attribute()
+class IndexOp(Op):
+    name = "linalg.index"
+    format = Format("{}", Part(_read_index, _write_index, ("dim",)))
+    dim: Attr[int]
 
+    def may_trap(self) -> bool:
+        return False
 
-_MAPS = "<indexing_maps = $indexing_maps>"
-_MORE_ATTRIBUTES = unwritten(lambda cursor, op: op.attributes.update(cursor.dictionary()))
-_RESULTS_OF_OUTS, _SHORT_BODY = unwritten(_add_results), unwritten(_read_short_body)
-_BODY_PARTS = (_SHORT_BODY, _MORE_ATTRIBUTES, Part(_read_body, _write_body), _RESULTS_OF_OUTS)
-_KIND = Part(_read_kind, lambda printer, op: f"kind={op.attributes['kind']}", ("kind",))
-
-NAMED = Format(f"{_MAPS} attributes {OPERANDS} {{}} {{}}", _MORE_ATTRIBUTES, ARROW)
-_ELEMENTWISE = Format(f"{{}} {_MAPS} attributes {OPERANDS} {{}} {{}}", _KIND, _MORE_ATTRIBUTES, ARROW)
-_MAP = Format(f"{{}} {{}} {OPERANDS} attributes {{}}{{}}", *_BODY_PARTS)
-_REDUCE = Format(f"{{}} {{}} {OPERANDS} dimensions = $dimensions[] attributes {{}}{{}}", *_BODY_PARTS)
-_GENERIC = Format(
-    f"{{}} {OPERANDS} {{}} region {{}}",
-    Part(_read_traits, _write_traits, _TRAITS),
-    Part(_read_extra_attributes, _write_extra_attributes),
-    ARROW,
-)
-_NAMED_ATTRIBUTES = {"indexing_maps?": tuple, "cast?": Opaque, "strides?": Dense, "dilations?": Dense}
-_GENERIC_ATTRIBUTES = {"indexing_maps": tuple, "iterator_types": tuple, "doc?": str, "library_call?": str}
-
-
-def _define(
-    name: str,
-    format: Format,
-    attributes: Mapping[str, type],
-    operands: str = "ins* outs*",
-    normalize: Callable[[Op], None] | None = normalize_named,
-) -> None:
-    define(OpKind(name, operands, format, verify_structured, attributes, None, ["linalg.yield"], normalize=normalize))
-
-
-for _name in NAMED_OPS:
-    _define(_name, NAMED, _NAMED_ATTRIBUTES)
-_define("linalg.generic", _GENERIC, _GENERIC_ATTRIBUTES, normalize=_normalize_generic)
-_define("linalg.elementwise", _ELEMENTWISE, {"kind": Opaque, "indexing_maps?": tuple})
-_define("linalg.map", _MAP, {}, "ins* outs", normalize=None)
-_define("linalg.reduce", _REDUCE, {"dimensions": IntArray}, normalize=None)
-for _name, _list in (("linalg.transpose", "permutation"), ("linalg.broadcast", "dimensions")):
-    _format = Format(f"{{}} {OPERANDS} {_list} = ${_list}[] attributes{{}}", _MORE_ATTRIBUTES, _RESULTS_OF_OUTS)
-    _define(_name, _format, {_list: IntArray}, "ins outs")
-define(
-    OpKind(
-        "linalg.softmax",
-        "ins outs",
-        Format("attributes dimension($dimension) ins(%ins : type:ins) outs(%outs : type:outs) {}", ARROW),
-        _verify_softmax,
-        {"dimension": int},
-    )
-)
-define(OpKind("linalg.index", "", Format("{}", Part(_read_index, _write_index, ("dim",))), _verify_index, {"dim": int}))
-define(OpKind("linalg.yield", "values*", YIELD, results=0))
+    def verify(self) -> None:
+        expect_indices(self, self.results)
+        if not isinstance(parent := self.parent_op, LinalgOp):
+            raise invalid(self, "must stand directly in the body of a linalg op", "Move it there.")
+        loops = len(parent.structure.iterators)
+        if not 0 <= self.dim < loops:
+            raise invalid(self, f"asks for loop {self.dim}, but {parent} has {count(loops, 'loop')}")

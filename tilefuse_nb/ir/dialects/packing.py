@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import IntArray
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.tensor import static_shape
-from tilefuse_nb.ir.kinds import OpKind, define, expect_tensors, expect_types, invalid
-from tilefuse_nb.ir.nodes import Mixed, Op, Value
+from tilefuse_nb.ir.fields import Attr, Indices, Operand, OptionalOperand
+from tilefuse_nb.ir.interfaces import Constraint, DestinationStyle, InferShape, Sizes, constant_value, equal_sizes
+from tilefuse_nb.ir.nodes import OpFoldResult, Value
 from tilefuse_nb.ir.text.formats import Format
-from tilefuse_nb.ir.types import shapes_agree
+from tilefuse_nb.ir.types import shapes_agree, static_shape
+from tilefuse_nb.ir.verifier import expect_tensors, expect_types, invalid
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class Layout(NamedTuple):
     plain: Value
     packed: Value
     order: Sequence[int]
-    tiles: dict[int, Mixed]  # by plain dimension, in the order of the inner dimensions
+    tiles: dict[int, OpFoldResult]  # by plain dimension, in the order of the inner dimensions
 
     def to_packed_order(self, by_plain_dimension: Sequence[T]) -> list[T]:
         return [by_plain_dimension[axis] for axis in self.order]
@@ -31,59 +32,85 @@ class Layout(NamedTuple):
         return [by_outer_dimension[self.order.index(axis)] for axis in range(len(self.order))]
 
 
-def layout_of(op: Op) -> Layout:
-    plain, packed = op.operand("source"), op.operand("dest")
-    if op.name == "linalg.unpack":
-        plain, packed = packed, plain
-    order = op.attributes.get("outer_dims_perm") or range(plain.type.rank)
-    return Layout(plain, packed, order, dict(zip(op.attributes["inner_dims_pos"], op.mixed("inner_tiles"))))
+class RelayoutOp(DestinationStyle, InferShape):
+    overwrites_all = True
+    source: Operand
+    dest: Operand
+    inner_tiles: Indices
+    inner_dims_pos: Attr[IntArray]
+    outer_dims_perm: Attr[IntArray] = Attr(IntArray())
 
+    @property
+    def layout(self) -> Layout:
+        plain, packed = (self.source, self.dest) if isinstance(self, PackOp) else (self.dest, self.source)
+        order = self.outer_dims_perm or range(plain.type.rank)
+        return Layout(plain, packed, order, dict(zip(self.inner_dims_pos, self.inner_tiles)))
 
-def _verify(op: Op) -> None:
-    expect_tensors(op, op.operands[:2])
-    layout = layout_of(op)
-    plain, rank = layout.plain.type, layout.plain.type.rank
-    expect_types(op, "a result", op.results, [op.operand("dest").type])
-    if op.mixed("padding_value"):
-        expect_types(op, "a padding value", op.values("padding_value"), [plain.element])
-    if sorted(layout.order) != list(range(rank)):
-        raise invalid(op, f"needs an outer_dims_perm that is a permutation of the {rank} dimensions of {plain}")
-    one_each = len(layout.tiles) == len(op.mixed("inner_tiles")) == len(op.attributes["inner_dims_pos"])
-    if not one_each or not set(layout.tiles) <= set(layout.order):
-        raise invalid(op, f"needs one inner tile for each of its inner_dims_pos, which are distinct and below {rank}")
-    if any((size := constant_value(tile)) is not None and size <= 0 for tile in layout.tiles.values()):
-        raise invalid(op, "needs positive inner tiles")
-    _verify_packed_type(op, layout)
+    @property
+    def may_be_ragged(self) -> bool:
+        """Whether the last tiles may reach past the plain tensor."""
+        return not isinstance(self, PackOp) or bool(self.padding_value)
 
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        layout = self.layout
+        packed, tiles = sizes.shape(layout.packed), {axis: sizes.index(tile) for axis, tile in layout.tiles.items()}
+        yield from equal_sizes(packed[len(layout.order) :], tiles.values())
+        for axis, (count, size) in enumerate(zip(layout.to_plain_order(packed), sizes.shape(layout.plain))):
+            tile = tiles.get(axis, 1)
+            yield Constraint(count - index.ceildiv(size, tile) if self.may_be_ragged else count * tile - size)
 
-def _verify_packed_type(op: Op, layout: Layout) -> None:
-    plain, packed = layout.plain.type, layout.packed.type
-    must_divide = op.name == "linalg.pack" and not op.mixed("padding_value")
-    outer = list(plain.shape)
-    for axis, tile in layout.tiles.items():
-        size, outer[axis] = outer[axis], None
-        if size is not None and isinstance(tile, int):
-            outer[axis] = -(-size // tile)
-            if must_divide and size % tile:
-                hint = "Give it a `padding_value(…)`."
-                raise invalid(op, f"cannot cut the size {size} into whole tiles of {tile}", hint)
-    inner = static_shape(list(layout.tiles.values()))
-    wanted = (*layout.to_packed_order(outer), *inner)
-    # A tile that is a constant value may be static in the type, or not.
-    inner_fits = all(
-        size == static or (size is not None and size == constant_value(tile))
-        for size, static, tile in zip(packed.shape[plain.rank :], inner, layout.tiles.values())
-    )
-    if not shapes_agree(packed.shape, wanted) or not inner_fits or packed.element != plain.element:
-        raise invalid(op, f"needs the packed type {plain.with_shape(wanted)}, not {packed}")
+    def verify(self) -> None:
+        expect_tensors(self, [self.source, self.dest])
+        layout = self.layout
+        plain, rank = layout.plain.type, layout.plain.type.rank
+        expect_types(self, "a result", self.results, [self.dest.type])
+        if isinstance(self, PackOp) and self.padding_value:
+            expect_types(self, "a padding value", [self.padding_value], [plain.element])
+        if sorted(layout.order) != list(range(rank)):
+            raise invalid(self, f"needs an outer_dims_perm that is a permutation of the {rank} dimensions of {plain}")
+        one_each = len(layout.tiles) == len(self.inner_tiles) == len(self.inner_dims_pos)
+        if not one_each or not set(layout.tiles) <= set(layout.order):
+            message = f"needs one inner tile for each of its inner_dims_pos, which are distinct and below {rank}"
+            raise invalid(self, message)
+        if any((size := constant_value(tile)) is not None and size <= 0 for tile in self.inner_tiles):
+            raise invalid(self, "needs positive inner tiles")
+        self._verify_packed_type(layout)
+
+    def _verify_packed_type(self, layout: Layout) -> None:
+        plain, packed = layout.plain.type, layout.packed.type
+        outer = list(plain.shape)
+        for axis, tile in layout.tiles.items():
+            size, outer[axis] = outer[axis], None
+            if size is not None and isinstance(tile, int):
+                outer[axis] = -(-size // tile)
+                if size % tile and not self.may_be_ragged:
+                    hint = "Give it a `padding_value(…)`."
+                    raise invalid(self, f"cannot cut the size {size} into whole tiles of {tile}", hint)
+        inner = static_shape(self.inner_tiles)
+        wanted = (*layout.to_packed_order(outer), *inner)
+        # A tile that is a constant value may be static in the type, or not.
+        inner_fits = all(
+            size == static or (size is not None and size == constant_value(tile))
+            for size, static, tile in zip(packed.shape[plain.rank :], inner, self.inner_tiles)
+        )
+        if not shapes_agree(packed.shape, wanted) or not inner_fits or packed.element != plain.element:
+            raise invalid(self, f"needs the packed type {plain.with_shape(wanted)}, not {packed}")
 
 
 _TILES = (
     "<outer_dims_perm = $outer_dims_perm[]> inner_dims_pos = $inner_dims_pos[] inner_tiles = [#inner_tiles] into %dest"
+    " attributes : type:source -> results"
 )
-_TYPES = "attributes : type:source -> results"
-_ATTRIBUTES = {"inner_dims_pos": IntArray, "outer_dims_perm?": IntArray}
-_PACK = Format(f"%source <padding_value(%padding_value : type:padding_value)> {_TILES} {_TYPES}")
 
-define(OpKind("linalg.pack", "source dest padding_value? inner_tiles#", _PACK, _verify, _ATTRIBUTES))
-define(OpKind("linalg.unpack", "source dest inner_tiles#", Format(f"%source {_TILES} {_TYPES}"), _verify, _ATTRIBUTES))
+
+class PackOp(RelayoutOp):
+    name = "linalg.pack"
+    format = Format(f"%source <padding_value(%padding_value : type:padding_value)> {_TILES}")
+    source: Operand
+    dest: Operand
+    padding_value: OptionalOperand = OptionalOperand()
+
+
+class UnPackOp(RelayoutOp):
+    name = "linalg.unpack"
+    format = Format(f"%source {_TILES}")

@@ -1,162 +1,162 @@
-"""Loops and conditionals.
-
-Both loops have the same groups: `lower`, `upper` and `step`, with an entry for each induction variable,
-and `inits`, the values that they carry. The body's arguments are the variables, then the carried values.
-"""
+"""Loops and conditionals."""
 
 from __future__ import annotations
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.attributes import UNIT, Opaque
-from tilefuse_nb.ir.dialects.func import TERMINATOR
+from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.gpu import is_axis, is_mask
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_tensors, expect_types, invalid, types_of
+from tilefuse_nb.ir.dialects.tensor import ParallelInsertSliceOp
+from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand
+from tilefuse_nb.ir.interfaces import LoopLike, ReturnLike, Terminator, constant_value
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
-from tilefuse_nb.ir.text.formats import ARROW, Format, Part
+from tilefuse_nb.ir.text.formats import ARROW, TERMINATOR, Format, Part
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import Argument, read_block
 from tilefuse_nb.ir.types import I1, INDEX
+from tilefuse_nb.ir.verifier import expect_block, expect_tensors, expect_types, invalid, types_of
 
-LOOPS = ("scf.for", "scf.forall")
-BOUND_GROUPS = ("lower", "upper", "step")
-
-
-def induction_variables(loop: Op) -> list[Value]:
-    return loop.body.arguments[: len(loop.mixed("upper"))]
+_BOUNDS = (("=", "lower"), ("to", "upper"), ("step", "step"))
 
 
-def bound_values(loop: Op) -> list[Value]:
-    """The bounds and steps that are not static."""
-    return [value for group in BOUND_GROUPS for value in loop.values(group)]
+class YieldOp(ReturnLike):
+    name = "scf.yield"
+    format = TERMINATOR
 
 
-def carried(loop: Op) -> list[Value]:
-    """The body's names for the `inits`."""
-    return loop.body.arguments[len(loop.mixed("upper")) :]
-
-
-def loop_of(value: Value) -> Op | None:
-    """The loop whose induction variable or carried value this is."""
-    owner = None if value.op else value.block.parent
-    return owner if owner and owner.name in LOOPS else None
-
-
-def parallel_inserts(forall: Op, target: Value | None = None) -> list[Op]:
-    return [insert for insert in forall.body.terminator.body if target in (None, insert.operand("dest"))]
+class InParallelOp(Terminator):
+    name = "scf.forall.in_parallel"
+    format = Format("region attributes")
+    terminators = (None,)
 
 
 def _name(cursor: Cursor) -> Token:
     return cursor.take("VALUE", "a name, such as `%i`")
 
 
-def _read_inits(cursor: Cursor, op: Op, keyword: str) -> list[Argument]:
+def _read_inits(cursor: Cursor, op: LoopLike, keyword: str) -> list[Argument]:
     def assignment(inner: Cursor) -> tuple[Token, Value]:
         name = _name(inner)
         inner.expect("=")
         return name, inner.value()
 
     pairs = cursor.listed(assignment) if cursor.accept(keyword) else []
-    op.set("inits", [init for _, init in pairs])
+    op.inits = [init for _, init in pairs]
     ARROW.read(cursor, op)
     return [(name, init.type) for name, init in pairs]
 
 
-def _write_inits(printer: Printer, op: Op, keyword: str) -> str:
-    inits = [printer.operands([init]) for init in op.values("inits")]
-    pairs = ", ".join(f"{printer.declare(name)} = {init}" for name, init in zip(carried(op), inits))
+def _write_inits(printer: Printer, op: LoopLike, keyword: str) -> str:
+    inits = [printer.operands([init]) for init in op.inits]
+    pairs = ", ".join(f"{printer.declare(name)} = {init}" for name, init in zip(op.iter_args, inits))
     return f" {keyword}({pairs}) {ARROW.write(printer, op)}" if pairs else ""
 
 
-def _read_for(cursor: Cursor, op: Op) -> None:
-    if cursor.accept("unsigned"):
-        op.attributes["unsignedCmp"] = UNIT
+def _verify_loop(op: LoopLike) -> None:
+    expect_types(op, "results", op.results, types_of(op.inits))
+    if any((step := constant_value(operand)) is not None and step <= 0 for operand in op.step):
+        raise invalid(op, "needs a positive step")
+
+
+def _read_for(cursor: Cursor, op: ForOp) -> None:
+    op.is_unsigned = cursor.accept("unsigned")
     variable = _name(cursor)
-    for word, group in (("=", "lower"), ("to", "upper"), ("step", "step")):
+    for word, group in _BOUNDS:
         cursor.expect(word)
         op.set(group, [cursor.value()])
     arguments = _read_inits(cursor, op, "iter_args")
     read_block(cursor, op, [(variable, cursor.type() if cursor.accept(":") else INDEX), *arguments])
 
 
-def _write_for(printer: Printer, op: Op) -> str:
-    lower, upper, step = (printer.operands(op.mixed(group)) for group in BOUND_GROUPS)
-    variable = op.body.arguments[0]
-    head = "unsigned " if "unsignedCmp" in op.attributes else ""
-    head += f"{printer.declare(variable)} = {lower} to {upper} step {step}{_write_inits(printer, op, 'iter_args')}"
-    if variable.type != INDEX:
-        head += f" : {variable.type}"
+def _write_for(printer: Printer, op: ForOp) -> str:
+    lower, upper, step = map(printer.operands, (op.lower, op.upper, op.step))
+    head = "unsigned " * op.is_unsigned
+    head += f"{printer.declare(op.variable)} = {lower} to {upper} step {step}{_write_inits(printer, op, 'iter_args')}"
+    if op.variable.type != INDEX:
+        head += f" : {op.variable.type}"
     return f"{head} {printer.block(op.body)}"
 
 
-def _verify_loop(op: Op) -> None:
-    expect_types(op, "results", op.results, types_of(op.values("inits")))
-    if any((step := constant_value(operand)) is not None and step <= 0 for operand in op.mixed("step")):
-        raise invalid(op, "needs a positive step")
+class ForOp(LoopLike):
+    name = "scf.for"
+    format = Format("{} attributes", Part(_read_for, _write_for, ("unsignedCmp",)))
+    terminators = (YieldOp,)
+    lower: Indices = Indices("")  # each is one value
+    upper: Indices = Indices("")
+    step: Indices = Indices("")
+    is_unsigned: Flag = Flag("unsignedCmp")
+
+    @property
+    def variable(self) -> Value:
+        return self.body.arguments[0]
+
+    def verify(self) -> None:
+        counter, inits = self.operands[0].type, types_of(self.inits)
+        if not counter.is_integer:
+            raise invalid(self, f"counts in integers, not in {counter}")
+        _verify_loop(self)
+        expect_types(self, "bounds", self.bound_values, [counter] * 3)
+        expect_block(self, self.body, [counter, *inits], inits)
 
 
-def _verify_for(op: Op) -> None:
-    counter, inits = op.operand("lower").type, types_of(op.values("inits"))
-    if not counter.is_integer:
-        raise invalid(op, f"counts in integers, not in {counter}")
-    _verify_loop(op)
-    expect_types(op, "bounds", op.operands[:3], [counter] * 3)
-    expect_block(op, op.body, [counter, *inits], inits)
-
-
-def _read_forall(cursor: Cursor, op: Op) -> None:
+def _read_forall(cursor: Cursor, op: ForallOp) -> None:
     variables = cursor.listed(_name)
     if cursor.accept("in"):
-        op.set("upper", cursor.listed(Cursor.mixed))
-        op.set("lower", [0] * len(variables))
-        op.set("step", [1] * len(variables))
+        op.lower, op.upper, op.step = [0] * len(variables), cursor.listed(Cursor.index), [1] * len(variables)
     else:
-        for word, group in (("=", "lower"), ("to", "upper"), ("step", "step")):
+        for word, group in _BOUNDS:
             cursor.expect(word)
-            op.set(group, cursor.listed(Cursor.mixed))
-    if len(variables) != len(op.mixed("upper")):  # now, or else the body would be blamed for a name that is missing
-        sizes = f"{count(len(variables), 'induction variable')} and {count(len(op.mixed('upper')), 'upper bound')}"
+            op.set(group, cursor.listed(Cursor.index))
+    if len(variables) != len(op.upper):  # now, or else the body would be blamed for a name that is missing
+        sizes = f"{count(len(variables), 'induction variable')} and {count(len(op.upper), 'upper bound')}"
         raise invalid(op, f"has {sizes}", "Each variable needs one bound, as in `(%i, %j) in (4, 8)`.")
     read_block(cursor, op, [*((variable, INDEX) for variable in variables), *_read_inits(cursor, op, "shared_outs")])
 
 
-def _write_forall(printer: Printer, op: Op) -> str:
-    lower, upper, step = (printer.operands(op.mixed(group)) for group in BOUND_GROUPS)
-    normalized = set(op.mixed("lower")) <= {0} and set(op.mixed("step")) <= {1}
+def _write_forall(printer: Printer, op: ForallOp) -> str:
+    lower, upper, step = map(printer.operands, (op.lower, op.upper, op.step))
+    normalized = set(op.lower) <= {0} and set(op.step) <= {1}
     bounds = f"in ({upper})" if normalized else f"= ({lower}) to ({upper}) step ({step})"
-    variables = ", ".join(printer.declare(variable) for variable in induction_variables(op))
+    variables = ", ".join(map(printer.declare, op.induction_variables))
     return f"({variables}) {bounds}{_write_inits(printer, op, 'shared_outs')} {printer.block(op.body)}"
 
 
-def _verify_mapping(op: Op) -> None:
-    rank, mapping = len(op.mixed("upper")), op.attributes.get("mapping", ())
-    for entry in mapping:
-        text = entry.text if isinstance(entry, Opaque) else ""
-        if not text.startswith("#") or (text.startswith("#gpu.") and not (is_axis(entry) or is_mask(entry))):
-            hint = "Entries look like `#gpu.block<x>` or `#gpu.thread<linear_dim_0>`."
-            raise invalid(op, f"cannot be mapped to `{entry}`", hint)
-    axes = [entry for entry in mapping if not is_mask(entry)]
-    if mapping and len(axes) != rank:
-        raise invalid(op, f"has {count(rank, 'induction variable')}, but its mapping is for {len(axes)}")
+class ForallOp(LoopLike):
+    name = "scf.forall"
+    format = Format("{} attributes", Part(_read_forall, _write_forall))
+    terminators = (InParallelOp,)
+    mapping: Attr[tuple[Opaque, ...]] = Attr(())
 
+    def inserts(self, dest: Value | None = None) -> list[ParallelInsertSliceOp]:
+        """Those into one of the `iter_args`, or all."""
+        inserts = (op for op in self.body.terminator.body if isinstance(op, ParallelInsertSliceOp))
+        return [insert for insert in inserts if dest in (None, insert.dest)]
 
-def _verify_forall(op: Op) -> None:
-    rank = len(op.mixed("upper"))
-    if not rank == len(op.mixed("lower")) == len(op.mixed("step")):
-        raise invalid(op, "needs a lower bound, an upper bound and a step for each induction variable")
-    _verify_loop(op)
-    expect_tensors(op, op.values("inits"))
-    expect_types(op, "block arguments", op.body.arguments, [INDEX] * rank + types_of(op.values("inits")))
-    _verify_mapping(op)
-    expect_types(op.body.terminator, "block arguments", op.body.terminator.body.arguments, [])
-    shared = set(carried(op))
-    for insert in op.body.terminator.body:
-        if insert.name != "tensor.parallel_insert_slice":
-            raise invalid(insert, "cannot stand in scf.forall.in_parallel", "Move it above, into the loop's body.")
-        if insert.operand("dest") not in shared:
-            raise invalid(insert, f"writes to {insert.operand('dest')}, which is not one of its loop's shared_outs")
+    def verify(self) -> None:
+        rank, shared = len(self.upper), set(self.iter_args)
+        if not rank == len(self.lower) == len(self.step):
+            raise invalid(self, "needs a lower bound, an upper bound and a step for each induction variable")
+        _verify_loop(self)
+        expect_tensors(self, self.inits)
+        expect_types(self, "block arguments", self.body.arguments, [INDEX] * rank + types_of(self.inits))
+        self._verify_mapping()
+        expect_types(self.body.terminator, "block arguments", self.body.terminator.body.arguments, [])
+        for insert in self.body.terminator.body:
+            if not isinstance(insert, ParallelInsertSliceOp):
+                raise invalid(insert, "cannot stand in scf.forall.in_parallel", "Move it above, into the loop's body.")
+            if insert.dest not in shared:
+                raise invalid(insert, f"writes to {insert.dest}, which is not one of its loop's shared_outs")
+
+    def _verify_mapping(self) -> None:
+        for entry in self.mapping:
+            text = entry.text if isinstance(entry, Opaque) else ""
+            if not text.startswith("#") or (text.startswith("#gpu.") and not (is_axis(entry) or is_mask(entry))):
+                hint = "Entries look like `#gpu.block<x>` or `#gpu.thread<linear_dim_0>`."
+                raise invalid(self, f"cannot be mapped to `{entry}`", hint)
+        axes = sum(not is_mask(entry) for entry in self.mapping)
+        if self.mapping and axes != len(self.upper):
+            raise invalid(self, f"has {count(len(self.upper), 'induction variable')}, but its mapping is for {axes}")
 
 
 def _read_branches(cursor: Cursor, op: Op) -> None:
@@ -165,53 +165,25 @@ def _read_branches(cursor: Cursor, op: Op) -> None:
         read_block(cursor, op)
 
 
-def _verify_if(op: Op) -> None:
-    expect_types(op, "a condition", op.operands, [I1])
-    if not op.regions:
-        raise invalid(op, "needs a region")
-    if op.results and len(op.regions) == 1:
-        raise invalid(op, "has results, so it needs an `else`")
-    for branch in op.regions:
-        expect_block(op, branch, [], types_of(op.results))
+BRANCHES = Part(_read_branches, lambda printer, op: " else ".join(map(printer.block, op.regions)))
 
 
-define(OpKind("scf.yield", "values*", TERMINATOR, results=0))
-define(OpKind("scf.forall.in_parallel", "", Format("region attributes"), results=0, terminators=[""]))
-define(
-    OpKind(
-        "scf.for",
-        "lower upper step inits*",
-        Format("{} attributes", Part(_read_for, _write_for, ("unsignedCmp",))),
-        _verify_for,
-        results=None,
-        terminators=["scf.yield"],
-        implicit_terminator=True,
-    )
-)
-define(
-    OpKind(
-        "scf.forall",
-        "lower# upper# step# inits*",
-        Format("{} attributes", Part(_read_forall, _write_forall)),
-        _verify_forall,
-        {"mapping?": tuple},
-        results=None,
-        terminators=["scf.forall.in_parallel"],
-        implicit_terminator=True,
-    )
-)
-define(
-    OpKind(
-        "scf.if",
-        "condition",
-        Format(
-            "%condition {} {} attributes",
-            ARROW,
-            Part(_read_branches, lambda printer, op: " else ".join(map(printer.block, op.regions))),
-        ),
-        _verify_if,
-        results=None,
-        terminators=["scf.yield", "scf.yield"],
-        implicit_terminator=True,
-    )
-)
+class IfOp(Op):
+    name = "scf.if"
+    format = Format("%condition {} {} attributes", ARROW, BRANCHES)
+    result_count = None
+    terminators = (YieldOp, YieldOp)
+    has_implicit_terminator = has_optional_region = True
+    condition: Operand
+
+    def may_trap(self) -> bool:
+        return False
+
+    def verify(self) -> None:
+        expect_types(self, "a condition", self.operands, [I1])
+        if not self.regions:
+            raise invalid(self, "needs a region")
+        if self.results and len(self.regions) == 1:
+            raise invalid(self, "has results, so it needs an `else`")
+        for branch in self.regions:
+            expect_block(self, branch, [], types_of(self.results))

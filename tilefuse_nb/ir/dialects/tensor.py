@@ -1,28 +1,198 @@
-"""The tensor dialect, and the two bufferization ops that work on tensors."""
+"""The tensor dialect."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.dialects.func import YIELD
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.kinds import OpKind, define, expect_block, expect_indices, expect_tensors, expect_types, invalid
-from tilefuse_nb.ir.nodes import Mixed, Op, Value
-from tilefuse_nb.ir.text.cursor import Cursor
-from tilefuse_nb.ir.text.formats import Format, Part
-from tilefuse_nb.ir.types import INDEX, Shape, Type, shapes_agree
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand, Operands
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import (
+    Constraint,
+    DestinationStyle,
+    InferShape,
+    ReturnLike,
+    SameShape,
+    Sizes,
+    ViewLike,
+    constant_value,
+    equal_sizes,
+    source_of,
+)
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value, values_in
+from tilefuse_nb.ir.text.formats import YIELD, Format, typed_by
+from tilefuse_nb.ir.types import INDEX, Shape, shapes_agree, static_shape
+from tilefuse_nb.ir.verifier import expect_block, expect_indices, expect_tensors, expect_types, invalid
 
-INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
-EMPTIES = ("tensor.empty", "bufferization.alloc_tensor")
-EXPAND, COLLAPSE = RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
-VIEWS = ("tensor.extract_slice", "tensor.cast", *RESHAPES, "tensor.reshape")  # they compute and move nothing
-BOX_GROUPS = ("offsets", "sizes", "strides")  # a slice op's operands
+
+def _expect_values(op: Op, operands: Sequence[OpFoldResult], wanted: int, why: str) -> None:
+    if not wanted == len(values := values_in(operands)) == len(operands):
+        raise invalid(op, f"needs {count(wanted, 'index value')}, {why}, but has {len(values)}")
+    expect_indices(op, values)
 
 
-def static_shape(sizes: Sequence[object]) -> Shape:
-    return tuple(size if isinstance(size, int) else None for size in sizes)
+def expect_one_element_type(op: Op, tensors: Sequence[Value], are_ranked: bool = True) -> None:
+    expect_tensors(op, tensors if are_ranked else ())
+    if not all(tensor.type.is_tensor for tensor in tensors) or len({tensor.type.element for tensor in tensors}) > 1:
+        raise invalid(op, f"needs tensors of one element type, not {' and '.join(str(t.type) for t in tensors)}")
+
+
+def expect_shape(op: Op, shape: Shape) -> None:
+    if not shapes_agree(op.result.type.shape, shape):
+        raise invalid(op, f"gives {op.result.type.with_shape(shape)}, not {op.result.type}")
+
+
+def _elements(shape: Sequence[int | None]) -> int | None:
+    return None if None in shape else math.prod(size or 0 for size in shape)
+
+
+class TensorYieldOp(ReturnLike):
+    name = "tensor.yield"
+    format = YIELD
+
+
+# Making tensors
+
+
+class SizedOp(InferShape):
+    """It makes a tensor, and has an operand for each `?` of its type."""
+
+    sizes: Operands = Operands()
+
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        shape = self.result.type.shape
+        return sizes.index(self.sizes[shape[:axis].count(None)]) if shape[axis] is None else shape[axis]
+
+    def verify(self) -> None:
+        expect_tensors(self, self.results)
+        type = self.result.type
+        _expect_values(self, self.sizes, type.shape.count(None), f"one for each `?` in {type}")
+
+
+class EmptyLike(SizedOp):
+    @property
+    def is_undefined(self) -> bool:
+        return True
+
+
+class EmptyOp(EmptyLike):
+    name = "tensor.empty"
+    format = Format("(%sizes*) attributes : results")
+
+
+class SplatOp(SizedOp):
+    name = "tensor.splat"
+    format = Format("%value<[#sizes]> attributes : results")
+    value: Operand
+
+    def verify(self) -> None:
+        super().verify()
+        expect_types(self, "an operand", [self.value], [self.result.type.element])
+
+
+class GenerateOp(SizedOp):
+    name = "tensor.generate"
+    format = Format("%sizes* region attributes : results")
+    terminators = (TensorYieldOp,)
+
+    def verify(self) -> None:
+        super().verify()
+        expect_block(self, self.body, [INDEX] * self.result.type.rank, [self.result.type.element])
+
+
+class FromElementsOp(Op):
+    name = "tensor.from_elements"
+    format = Format("%elements* attributes : results")
+    elements: Operands
+
+    def verify(self) -> None:
+        expect_tensors(self, self.results)
+        type = self.result.type
+        if _elements(type.shape) != len(self.elements):
+            raise invalid(self, f"cannot make {type} of {count(len(self.elements), 'element')}")
+        expect_types(self, "elements", self.elements, [type.element] * len(self.elements))
+
+
+# Shapes and elements
+
+
+class ShapeQuery(Op):
+    """It looks at no element of its source."""
+
+    def verify(self) -> None:
+        source, *indices = self.operands
+        expect_one_element_type(self, [source], are_ranked=False)
+        expect_indices(self, indices + self.results)
+
+
+class RankOp(ShapeQuery):
+    name = "tensor.rank"
+    format = Format("%source attributes : {}", typed_by("source", lambda _: INDEX))
+    source: Operand
+
+
+class DimOp(ShapeQuery):
+    name = "tensor.dim"
+    format = Format("attributes %source, %index : {}", typed_by("source", lambda _: INDEX))
+    source: Operand
+    index: Operand
+
+    def verify(self) -> None:
+        super().verify()
+        source, position = self.source.type, constant_value(self.index)
+        if source.is_ranked and not source.rank:
+            raise invalid(self, f"needs a tensor with dimensions, not {source}")
+        if position is not None and source.is_ranked and not 0 <= position < source.rank:
+            raise invalid(self, f"asks for dimension {position}, but {source} has {count(source.rank, 'dimension')}")
+
+
+def _verify_element(op: Op, tensor: Value, indices: Sequence[Value], element: Value) -> None:
+    expect_tensors(op, [tensor])
+    _expect_values(op, indices, tensor.type.rank, f"one for each dimension of {tensor.type}")
+    expect_types(op, "an element", [element], [tensor.type.element])
+
+
+class ExtractOp(Op):
+    name = "tensor.extract"
+    format = Format("%source[#indices] attributes : {}", typed_by("source", lambda type: type.element))
+    source: Operand
+    indices: Operands
+
+    def verify(self) -> None:
+        _verify_element(self, self.source, self.indices, self.result)
+
+
+class InsertOp(DestinationStyle):
+    name = "tensor.insert"
+    format = Format("%value into %dest[#indices] attributes : {}", typed_by("dest", lambda type: type))
+    value: Operand
+    dest: Operand
+    indices: Operands
+
+    def verify(self) -> None:
+        _verify_element(self, self.dest, self.indices, self.value)
+        expect_types(self, "a result", self.results, [self.dest.type])
+
+
+class CastOp(ViewLike, SameShape):
+    name = "tensor.cast"
+    format = Format("%source attributes : type:source to results")
+    source: Operand
+
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        return sizes.size(self.source, axis) if self.source.type.is_ranked else None
+
+    def verify(self) -> None:
+        source, target = self.source.type, self.result.type
+        expect_one_element_type(self, [self.source, self.result], are_ranked=False)
+        if source.is_ranked and target.is_ranked and not shapes_agree(source.shape, target.shape):
+            raise invalid(self, f"cannot make {target} of {source}", "A cast only turns sizes into `?`, or back.")
+
+
+# Slices
 
 
 def kept_dimensions(sizes: Shape, shape: Shape) -> list[int] | None:
@@ -36,139 +206,135 @@ def kept_dimensions(sizes: Shape, shape: Shape) -> list[int] | None:
     return kept if len(kept) == len(shape) else None
 
 
-def tile_and_whole(op: Op) -> tuple[Value, Value]:
-    """The small and the large tensor of a slice op."""
-    return (op.operand("source"), op.operand("dest")) if op.name in INSERTS else (op.result, op.operand("source"))
+class SliceOp(InferShape):
+    """It relates a `tile` to a box of a `whole` tensor. In MLIR, OffsetSizeAndStrideOpInterface."""
+
+    offsets: Indices
+    sizes: Indices
+    strides: Indices
+
+    @property
+    def tile(self) -> Value:
+        return self.result
+
+    @property
+    def whole(self) -> Value:
+        return self.operands[0]
+
+    @property
+    def kept_dimensions(self) -> list[int]:
+        """The whole's dimension for each of the tile's."""
+        kept = kept_dimensions(static_shape(self.sizes), self.tile.type.shape)
+        assert kept is not None
+        return kept
+
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        yield from equal_sizes(sizes.shape(self.tile), (sizes.index(self.sizes[n]) for n in self.kept_dimensions))
+        for extent, *box in zip(sizes.shape(self.whole), self.offsets, self.sizes, self.strides):
+            offset, size, stride = map(sizes.index, box)
+            yield Constraint(extent - offset - (size - 1) * stride - 1, False)
+
+    def verify(self) -> None:
+        tile, whole = self.tile.type, self.whole.type
+        expect_one_element_type(self, [self.tile, self.whole])
+        for group, entries in {"offsets": self.offsets, "sizes": self.sizes, "strides": self.strides}.items():
+            if len(entries) != whole.rank:
+                raise invalid(self, f"has {len(entries)} {group}, but {whole} has {count(whole.rank, 'dimension')}")
+        if any(isinstance(entry, int) and entry < 0 for entry in self.offsets + self.sizes):
+            raise invalid(self, "cannot have a negative offset or size")
+        if kept_dimensions(static_shape(self.sizes), tile.shape) is None:
+            message = f"has the sizes of {whole.with_shape(static_shape(self.sizes))}, but the slice's type is {tile}"
+            raise invalid(self, message, "The type may only leave out dimensions of size 1.")
+        # As in MLIR, a static offset must lie inside the tensor even where the slice is empty.
+        for axis, (offset, size, stride, extent) in enumerate(zip(self.offsets, self.sizes, self.strides, whole.shape)):
+            if isinstance(offset, int) and extent is not None:
+                reach = (size - 1) * stride if isinstance(size, int) and size and isinstance(stride, int) else 0
+                for position in (offset, offset + reach):
+                    if not 0 <= position < extent:
+                        raise invalid(self, f"reaches index {position} in dimension {axis}, outside {whole}")
 
 
-def slice_dimensions(op: Op) -> list[int]:
-    kept = kept_dimensions(static_shape(op.mixed("sizes")), tile_and_whole(op)[0].type.shape)
-    assert kept is not None
-    return kept
+BOX = "[#offsets] [#sizes] [#strides] attributes :"
+
+
+class ExtractSliceOp(SliceOp, ViewLike):
+    name = "tensor.extract_slice"
+    format = Format(f"%source{BOX} type:source to results")
+    source: Operand
+
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        return sizes.index(self.sizes[self.kept_dimensions[axis]])
+
+
+class InsertSliceLike(SliceOp):
+    source: Operand
+    dest: Operand
+
+    @property
+    def tile(self) -> Value:
+        return self.source
+
+    @property
+    def whole(self) -> Value:
+        return self.dest
+
+
+class InsertSliceOp(InsertSliceLike, DestinationStyle):
+    name = "tensor.insert_slice"
+    format = Format(f"%source into %dest{BOX} type:source into {{}}", typed_by("dest", lambda type: type))
+
+    def verify(self) -> None:
+        super().verify()
+        expect_types(self, "a result", self.results, [self.dest.type])
+
+
+class ParallelInsertSliceOp(InsertSliceLike):
+    name = "tensor.parallel_insert_slice"
+    format = Format(f"%source into %dest{BOX} type:source into type:dest")
+    result_count = 0
+
+    def verify(self) -> None:
+        if not self.parent_op or self.parent_op.name != "scf.forall.in_parallel":
+            raise invalid(self, "must be inside scf.forall.in_parallel")
+        super().verify()
 
 
 def is_undefined(tensor: Value) -> bool:
     """Whether this is `tensor.empty`, or a slice of one."""
-    while slice := tensor.made_by("tensor.extract_slice", "tensor.cast"):
-        tensor = slice.operand("source")
-    return bool((op := tensor.made_by(*EMPTIES)) and not op.mixed("copy"))
+    empty = source_of(tensor, ExtractSliceOp, CastOp).made_by(EmptyLike)
+    return bool(empty and empty.is_undefined)
 
 
-def _typed_by(group: str, result: Callable[[Type], Type]) -> Part:
-    """The type of one operand, from which the result type follows."""
-
-    def read(cursor: Cursor, op: Op) -> None:
-        at, type = cursor.next, cursor.type()
-        cursor.check_types(op.values(group), [type], at)
-        op.add_result(result(type), "")
-
-    return Part(read, lambda printer, op: str(op.operand(group).type))
+# Changing shapes
 
 
-def _expect_values(op: Op, group: str, wanted: int, why: str) -> None:
-    if len(op.values(group)) != wanted or len(op.mixed(group)) != wanted:
-        raise invalid(op, f"needs {count(wanted, 'index value')}, {why}, but has {len(op.values(group))}")
-    expect_indices(op, op.values(group))
+class PadOp(InferShape):
+    name = "tensor.pad"
+    format = Format("%source <nofold> low[#low] high[#high] region attributes : type:source to results")
+    terminators = (TensorYieldOp,)
+    source: Operand
+    low: Indices
+    high: Indices
+    nofold: Flag = Flag()
 
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        low, high = sizes.index(self.low[axis]), sizes.index(self.high[axis])
+        return low + sizes.size(self.source, axis) + high
 
-def _expect_one_element_type(op: Op, tensors: Sequence[Value]) -> None:
-    if not all(tensor.type.is_tensor for tensor in tensors) or len({tensor.type.element for tensor in tensors}) > 1:
-        raise invalid(op, f"needs tensors of one element type, not {' and '.join(str(t.type) for t in tensors)}")
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        return equal_sizes(self.result_shape(sizes), sizes.shape(self.result))
 
-
-def _expect_shape(op: Op, shape: Shape) -> None:
-    if not shapes_agree(op.result.type.shape, shape):
-        raise invalid(op, f"gives {op.result.type.with_shape(shape)}, not {op.result.type}")
-
-
-def _verify_sizes(op: Op) -> None:
-    expect_tensors(op, op.results)
-    type = op.result.type
-    _expect_values(op, "sizes", 0 if op.mixed("copy") else type.shape.count(None), f"one for each `?` in {type}")
-    if op.mixed("copy"):
-        expect_types(op, "a tensor to copy", op.values("copy"), [type])
-    if op.name == "tensor.splat":
-        expect_types(op, "an operand", op.values("value"), [type.element])
-    if op.regions:
-        expect_block(op, op.body, [INDEX] * type.rank, [type.element])
-
-
-def _verify_dim(op: Op) -> None:
-    source = op.operand("source").type
-    _expect_one_element_type(op, op.values("source"))
-    expect_indices(op, op.values("index") + op.results)
-    if op.name == "tensor.dim" and source.is_ranked and not source.rank:
-        raise invalid(op, f"needs a tensor with dimensions, not {source}")
-    position = constant_value(op.operand("index")) if op.mixed("index") else None
-    if position is not None and source.is_ranked and not 0 <= position < source.rank:
-        raise invalid(op, f"asks for dimension {position}, but {source} has {count(source.rank, 'dimension')}")
-
-
-def _verify_cast(op: Op) -> None:
-    source, target = op.operand("source").type, op.result.type
-    _expect_one_element_type(op, op.operands + op.results)
-    if source.is_ranked and target.is_ranked and not shapes_agree(source.shape, target.shape):
-        raise invalid(op, f"cannot make {target} of {source}", "A cast only turns sizes into `?`, or back.")
-
-
-def _verify_element(op: Op) -> None:
-    tensor = op.operand("dest" if op.name == "tensor.insert" else "source")
-    expect_tensors(op, [tensor])
-    _expect_values(op, "indices", tensor.type.rank, f"one for each dimension of {tensor.type}")
-    expect_types(op, "an element", op.values("value") or op.results, [tensor.type.element])
-    if op.name == "tensor.insert":
-        expect_types(op, "a result", op.results, [tensor.type])
-
-
-def _verify_slice(op: Op) -> None:
-    tile, whole = tile_and_whole(op)
-    expect_tensors(op, [tile, whole])
-    _expect_one_element_type(op, [tile, whole])
-    if op.name == "tensor.insert_slice":
-        expect_types(op, "a result", op.results, [whole.type])
-    if not op.results and (not op.parent_op or op.parent_op.name != "scf.forall.in_parallel"):
-        raise invalid(op, "must be inside scf.forall.in_parallel")
-    for group in BOX_GROUPS:
-        if (given := len(op.mixed(group))) != whole.type.rank:
-            raise invalid(op, f"has {given} {group}, but {whole.type} has {count(whole.type.rank, 'dimension')}")
-    if any(isinstance(entry, int) and entry < 0 for entry in op.mixed("offsets") + op.mixed("sizes")):
-        raise invalid(op, "cannot have a negative offset or size")
-    sizes = static_shape(op.mixed("sizes"))
-    if kept_dimensions(sizes, tile.type.shape) is None:
-        message = f"has the sizes of {whole.type.with_shape(sizes)}, but the slice's type is {tile.type}"
-        raise invalid(op, message, "The type may only leave out dimensions of size 1.")
-    _verify_bounds(op, whole.type)
-
-
-def _verify_bounds(op: Op, whole: Type) -> None:
-    """As in MLIR, a static offset must lie inside the tensor even where the slice is empty."""
-    box = zip(op.mixed("offsets"), op.mixed("sizes"), op.mixed("strides"), whole.shape)
-    for axis, (offset, size, stride, extent) in enumerate(box):
-        if isinstance(offset, Value) or extent is None:
-            continue
-        last = offset + (size - 1) * stride if isinstance(size, int) and size and isinstance(stride, int) else offset
-        for position in (offset, last):
-            if not 0 <= position < extent:
-                raise invalid(op, f"reaches index {position} in dimension {axis}, outside {whole}")
-
-
-def _verify_pad(op: Op) -> None:
-    source = op.operand("source").type
-    expect_tensors(op, op.values("source") + op.results)
-    _expect_one_element_type(op, op.values("source") + op.results)
-    if not len(op.mixed("low")) == len(op.mixed("high")) == source.rank:
-        raise invalid(op, f"needs a low and a high padding for each dimension of {source}")
-    parts = zip(static_shape(op.mixed("low")), source.shape, static_shape(op.mixed("high")))
-    padded = tuple(_total(sizes, sum) for sizes in parts)
-    _expect_shape(op, padded)
-    if any(size is not None and written is None for size, written in zip(padded, op.result.type.shape)):
-        raise invalid(op, f"gives {source.with_shape(padded)}, not {op.result.type}", "Write the sizes that are known.")
-    expect_block(op, op.body, [INDEX] * source.rank, [source.element])
-
-
-def _total(sizes: Sequence[int | None], combine: Callable[[list[int]], int]) -> int | None:
-    known = [size for size in sizes if size is not None]
-    return combine(known) if len(known) == len(sizes) else None
+    def verify(self) -> None:
+        source, result = self.source.type, self.result.type
+        expect_one_element_type(self, [self.source, self.result])
+        if not len(self.low) == len(self.high) == source.rank:
+            raise invalid(self, f"needs a low and a high padding for each dimension of {source}")
+        if result.rank != source.rank:
+            raise invalid(self, f"keeps the rank of {source}, so it cannot give {result}")
+        expect_shape(self, padded := self.static_result_shape())
+        if any(size is not None and written is None for size, written in zip(padded, result.shape)):
+            raise invalid(self, f"gives {source.with_shape(padded)}, not {result}", "Write the sizes that are known.")
+        expect_block(self, self.body, [INDEX] * source.rank, [source.element])
 
 
 def is_reassociation(groups: object) -> bool:
@@ -178,151 +344,96 @@ def is_reassociation(groups: object) -> bool:
     )
 
 
-def _takes_in_order(groups: Sequence[Sequence[int]], shape: Shape) -> bool:
-    if not groups:  # rank 0 has one element
-        return set(shape) <= {1}
-    return [axis for group in groups for axis in group] == list(range(len(shape)))
+class ReassociativeReshapeOp(ViewLike, InferShape):
+    """Each dimension of the `flat` tensor is a group of the `expanded` one's."""
+
+    source: Operand
+    reassociation: Attr[tuple[tuple[int, ...], ...]]
+
+    @property
+    def flat(self) -> Value:
+        return self.source if isinstance(self, ExpandShapeOp) else self.result
+
+    @property
+    def expanded(self) -> Value:
+        return self.result if isinstance(self, ExpandShapeOp) else self.source
+
+    def verify(self) -> None:
+        expect_one_element_type(self, [self.source, self.result])
+        flat, expanded, groups = self.flat.type, self.expanded.type, self.reassociation
+        axes = [axis for group in groups for axis in group] if is_reassociation(groups) else None
+        is_in_order = axes == list(range(expanded.rank)) if groups else set(expanded.shape) <= {1}  # one element
+        if len(groups) != flat.rank or not is_in_order:
+            message = f"needs groups that take the dimensions of {expanded} in order, one group for each of {flat}"
+            raise invalid(self, message)
+        merged = tuple(_elements([expanded.shape[axis] for axis in group]) for group in groups)
+        if merged != flat.shape:
+            raise invalid(self, f"relates {expanded} to {flat.with_shape(merged)}, not to {flat}")
 
 
-def _verify_regrouping(op: Op) -> None:
-    tensors = [op.operand("source"), op.result]
-    expect_tensors(op, tensors)
-    _expect_one_element_type(op, tensors)
-    flat, expanded = (tensor.type for tensor in (tensors if op.name == "tensor.expand_shape" else tensors[::-1]))
-    groups = op.attributes["reassociation"]
-    if not is_reassociation(groups) or len(groups) != flat.rank or not _takes_in_order(groups, expanded.shape):
-        raise invalid(op, f"needs groups that take the dimensions of {expanded} in order, one group for each of {flat}")
-    merged = tuple(_total([expanded.shape[axis] for axis in group], math.prod) for group in groups)
-    if merged != flat.shape:
-        raise invalid(op, f"relates {expanded} to {flat.with_shape(merged)}, not to {flat}")
-    if op.name == "tensor.expand_shape":
-        given: list[Mixed] = op.mixed("output_shape")
-        if not shapes_agree(static_shape(given), expanded.shape):
-            raise invalid(op, f"has an output_shape that is not that of {expanded}")
+class CollapseShapeOp(ReassociativeReshapeOp):
+    name = "tensor.collapse_shape"
+    format = Format("%source $reassociation attributes : type:source into results")
+
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        return index.product(sizes.size(self.source, part) for part in self.reassociation[axis])
 
 
-def _verify_reshape(op: Op) -> None:
-    source, shape, result = op.operand("source").type, op.operand("shape").type, op.result.type
-    _expect_one_element_type(op, op.values("source") + op.results)
-    if shape.rank != 1 or not shape.element.is_integer or (result.is_ranked and shape.shape != (result.rank,)):
-        raise invalid(op, f"needs a 1-D tensor with an integer for each dimension of {result}, not {shape}")
-    counts = tuple(_total(type.shape, math.prod) if type.is_ranked else None for type in (source, result))
-    if not shapes_agree(counts[:1], counts[1:]):
-        raise invalid(op, f"cannot make {result} of {source}: the numbers of elements differ")
+class ExpandShapeOp(ReassociativeReshapeOp):
+    name = "tensor.expand_shape"
+    format = Format("%source $reassociation output_shape [#output_shape] attributes : type:source into results")
+    source: Operand
+    output_shape: Indices
+
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        return sizes.index(self.output_shape[axis])
+
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        shape = sizes.shape(self.result)
+        merged = (index.product(shape[axis] for axis in group) for group in self.reassociation)
+        return equal_sizes(sizes.shape(self.source), merged)
+
+    def verify(self) -> None:
+        super().verify()
+        if not shapes_agree(static_shape(self.output_shape), self.result.type.shape):
+            raise invalid(self, f"has an output_shape that is not that of {self.result.type}")
 
 
-def _verify_concat(op: Op) -> None:
-    axis, inputs, result = op.attributes["dim"], op.operands, op.result.type
-    expect_tensors(op, inputs + op.results)
-    _expect_one_element_type(op, inputs + op.results)
-    if not inputs or not 0 <= axis < result.rank or any(tensor.type.rank != result.rank for tensor in inputs):
-        raise invalid(op, f"needs inputs with the rank of {result}, and a dimension within it")
-    length = _total([tensor.type.shape[axis] for tensor in inputs], sum)
-    for tensor in inputs:
-        _expect_shape(op, (*tensor.type.shape[:axis], length, *tensor.type.shape[axis + 1 :]))
+class ReshapeOp(ViewLike):
+    name = "tensor.reshape"
+    format = Format("%source(%shape) attributes : signature")
+    source: Operand
+    shape: Operand
+
+    def verify(self) -> None:
+        source, shape, result = self.source.type, self.shape.type, self.result.type
+        expect_one_element_type(self, [self.source, self.result], are_ranked=False)
+        if shape.rank != 1 or not shape.element.is_integer or (result.is_ranked and shape.shape != (result.rank,)):
+            raise invalid(self, f"needs a 1-D tensor with an integer for each dimension of {result}, not {shape}")
+        counts = tuple(_elements(type.shape) if type.is_ranked else None for type in (source, result))
+        if not shapes_agree(counts[:1], counts[1:]):
+            raise invalid(self, f"cannot make {result} of {source}: the numbers of elements differ")
 
 
-def _verify_from_elements(op: Op) -> None:
-    expect_tensors(op, op.results)
-    type = op.result.type
-    if _total(type.shape, math.prod) != len(op.operands):
-        raise invalid(op, f"cannot make {type} of {count(len(op.operands), 'element')}")
-    expect_types(op, "elements", op.operands, [type.element] * len(op.operands))
+class ConcatOp(InferShape):
+    name = "tensor.concat"
+    format = Format("dim($dim) %inputs* attributes : signature")
+    inputs: Operands
+    dim: Attr[int]
 
+    def result_size(self, axis: int, sizes: Sizes) -> Index | None:
+        return sum(sizes.size(tensor, axis) for tensor in (self.inputs if axis == self.dim else self.inputs[:1]))
 
-def _verify_materialize(op: Op) -> None:
-    expect_tensors(op, op.operands)
-    _expect_one_element_type(op, op.operands)
-    expect_types(op, "a result", op.results, [op.operand("dest").type])
-    _expect_shape(op, op.operand("source").type.shape)
+    def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
+        yield Constraint(self.result_shape(sizes)[self.dim] - sizes.size(self.result, self.dim))
+        for one, other in pairwise(map(sizes.shape, (*self.inputs, self.result))):
+            yield from (same for axis, same in enumerate(equal_sizes(one, other)) if axis != self.dim)
 
-
-_BOX, _BOX_GROUPS = "[#offsets] [#sizes] [#strides] attributes :", "offsets# sizes# strides#"
-_YIELDS = ["tensor.yield"]
-_GROUPS = {"reassociation": tuple}
-
-for _kind in (
-    OpKind("tensor.empty", "sizes*", Format("(%sizes*) attributes : results"), _verify_sizes),
-    OpKind("tensor.splat", "value sizes*", Format("%value<[#sizes]> attributes : results"), _verify_sizes),
-    OpKind(
-        "tensor.generate", "sizes*", Format("%sizes* region attributes : results"), _verify_sizes, terminators=_YIELDS
-    ),
-    OpKind("tensor.from_elements", "elements*", Format("%elements* attributes : results"), _verify_from_elements),
-    OpKind("tensor.yield", "values*", YIELD, results=0),
-    OpKind(
-        "tensor.dim",
-        "source index",
-        Format("attributes %source, %index : {}", _typed_by("source", lambda _: INDEX)),
-        _verify_dim,
-    ),
-    OpKind(
-        "tensor.rank", "source", Format("%source attributes : {}", _typed_by("source", lambda _: INDEX)), _verify_dim
-    ),
-    OpKind("tensor.cast", "source", Format("%source attributes : type:source to results"), _verify_cast),
-    OpKind(
-        "tensor.extract",
-        "source indices*",
-        Format("%source[#indices] attributes : {}", _typed_by("source", lambda type: type.element)),
-        _verify_element,
-    ),
-    OpKind(
-        "tensor.insert",
-        "value dest indices*",
-        Format("%value into %dest[#indices] attributes : {}", _typed_by("dest", lambda type: type)),
-        _verify_element,
-    ),
-    OpKind(
-        "tensor.extract_slice", f"source {_BOX_GROUPS}", Format(f"%source{_BOX} type:source to results"), _verify_slice
-    ),
-    OpKind(
-        "tensor.insert_slice",
-        f"source dest {_BOX_GROUPS}",
-        Format(f"%source into %dest{_BOX} type:source into {{}}", _typed_by("dest", lambda type: type)),
-        _verify_slice,
-    ),
-    OpKind(
-        "tensor.parallel_insert_slice",
-        f"source dest {_BOX_GROUPS}",
-        Format(f"%source into %dest{_BOX} type:source into type:dest"),
-        _verify_slice,
-        results=0,
-    ),
-    OpKind(
-        "tensor.pad",
-        "source low# high#",
-        Format("%source <nofold> low[#low] high[#high] region attributes : type:source to results"),
-        _verify_pad,
-        terminators=_YIELDS,
-    ),
-    OpKind(
-        "tensor.collapse_shape",
-        "source",
-        Format("%source $reassociation attributes : type:source into results"),
-        _verify_regrouping,
-        _GROUPS,
-    ),
-    OpKind(
-        "tensor.expand_shape",
-        "source output_shape#",
-        Format("%source $reassociation output_shape [#output_shape] attributes : type:source into results"),
-        _verify_regrouping,
-        _GROUPS,
-    ),
-    OpKind("tensor.reshape", "source shape", Format("%source(%shape) attributes : signature"), _verify_reshape),
-    OpKind(
-        "tensor.concat", "inputs*", Format("dim($dim) %inputs* attributes : signature"), _verify_concat, {"dim": int}
-    ),
-    OpKind(
-        "bufferization.alloc_tensor",
-        "sizes* copy? size_hint?",
-        Format("(%sizes*) <copy(%copy)> <size_hint = %size_hint> attributes : results"),
-        _verify_sizes,
-    ),
-    OpKind(
-        "bufferization.materialize_in_destination",
-        "source dest",
-        Format("%source in %dest attributes : signature"),
-        _verify_materialize,
-    ),
-):
-    define(_kind)
+    def verify(self) -> None:
+        axis, result = self.dim, self.result.type
+        expect_one_element_type(self, [*self.inputs, self.result])
+        if not self.inputs or not 0 <= axis < result.rank or any(each.type.rank != result.rank for each in self.inputs):
+            raise invalid(self, f"needs inputs with the rank of {result}, and a dimension within it")
+        length = self.static_result_shape()[axis]
+        for tensor in self.inputs:
+            expect_shape(self, (*tensor.type.shape[:axis], length, *tensor.type.shape[axis + 1 :]))

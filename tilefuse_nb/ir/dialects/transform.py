@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import ARROW, Format, Part, signature_of
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import UNTYPED
-from tilefuse_nb.ir.types import FunctionType, Type
+from tilefuse_nb.ir.types import FunctionType, parse_type
+from tilefuse_nb.ir.verifier import invalid, listed, types_of
 
-ANY_OP = Type("!transform.any_op")
-ANY_VALUE = Type("!transform.any_value")
-PARAMETER = Type("!transform.param<i64>")
+ANY_OP = parse_type("!transform.any_op")
+ANY_VALUE = parse_type("!transform.any_value")
+PARAMETER = parse_type("!transform.param<i64>")
 RETURNS_NO_LOOPS = "returns_no_loops"  # marks a fuse_consumer as written until MLIR 21
 
 
@@ -83,7 +83,15 @@ def verify_script_op(op: Op) -> None:
                 raise invalid(op, f"needs {count(wanted, 'block argument')}", "Begin its region with `^bb0(%handle):`.")
 
 
-def define_transform(
+class TransformOp(Op):
+    result_count = None
+    verify = verify_script_op
+
+
+ROWS: list[type[Op]] = []
+
+
+def transform_row(
     name: str,
     operands: str,
     text: str,
@@ -91,23 +99,24 @@ def define_transform(
     types: Part | None = SIGNATURE,
     attributes: Mapping[str, type] | None = None,
     flags: str = "",
-    regions: Sequence[str] = (),
-) -> None:
-    format = Format(f"{text} attributes {{}}", *parts, types) if types else Format(text, *parts)
-    define(
-        OpKind(
-            f"transform.{name}",
-            operands,
-            format,
-            verify_script_op,
-            {**(attributes or {}), **{f"{flag}?": object for flag in flags.split()}},
-            results=None,
-            terminators=regions,
-            implicit_terminator="transform.yield" in regions,
-            has_effects=True,
-            normalize=_type_results_like_targets if name in _KEEP_TYPES else None,
-        )
+    regions: Sequence[type[Op] | None] = (),
+) -> type[TransformOp]:
+    kinds = {**(attributes or {}), **{f"{flag}?": object for flag in flags.split()}}
+    return TransformOp.row(
+        f"transform.{name}",
+        format=Format(f"{text} attributes {{}}", *parts, types) if types else Format(text, *parts),
+        arities={group.rstrip("?*#"): group[-1] if group[-1] in "?*#" else "" for group in operands.split()},
+        attribute_kinds={key.rstrip("?"): kind for key, kind in kinds.items()},
+        required_attributes=frozenset(key for key in kinds if not key.endswith("?")),
+        terminators=regions,
+        has_implicit_terminator=any(regions),
+        normalize=_type_results_like_targets if name in _KEEP_TYPES else Op.normalize,
     )
+
+
+def define_transform(*arguments, **options):  # TRANSITIONAL
+    ROWS.append(transform_row(*arguments, **options))
+    return ROWS[-1]
 
 
 _KEEP_TYPES = ("structured.split", "structured.promote_tensor", "merge_handles", "replicate")

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.ir.attributes import UNIT, IntArray, Symbol, spell
-from tilefuse_nb.ir.dialects.func import FUNCTION, FUNCTION_ATTRIBUTES
+from tilefuse_nb.ir.dialects.func import FunctionLike
 from tilefuse_nb.ir.dialects.transform import (
     OPERAND_TYPES,
     RETURNS_NO_LOOPS,
+    ROWS,  # noqa: F401
     SCOPE_TYPES,
+    TransformOp,
     define_transform,
     one_type_for,
     types_part,
-    verify_script_op,
 )
-from tilefuse_nb.ir.kinds import OpKind, define, invalid, listed, types_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import KEYWORD_ATTRIBUTES, Part, literal, unwritten
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import read_block
+from tilefuse_nb.ir.verifier import invalid, listed, types_of
 
 
 def _braced(name: str, read: Callable[[Cursor], object], write: Callable[[object], str] = spell) -> Part:
@@ -58,7 +59,7 @@ def _sizes(name: str) -> Part:
         if cursor.accept("*"):
             op.set(f"packed_{name}", [cursor.parenthesized(_read_packed_handle)])
         else:
-            op.set(name, cursor.mixed_list())
+            op.set(name, cursor.index_list())
 
     def write(printer: Printer, op: Op) -> str:
         packed = printer.operands(op.mixed(f"packed_{name}"))
@@ -74,7 +75,7 @@ def _read_alternatives(cursor: Cursor, op: Op) -> None:
 def _read_fuse_interchange(cursor: Cursor, op: Op) -> None:
     if cursor.next.text == "interchange" and cursor.after_next.text == "[":
         cursor.take()
-        op.set("tile_interchange", cursor.mixed_list())
+        op.set("tile_interchange", cursor.index_list())
 
 
 def _read_positions(cursor: Cursor, op: Op) -> None:
@@ -83,9 +84,9 @@ def _read_positions(cursor: Cursor, op: Op) -> None:
     if [(item.type, item.text) for item in items] in ([("WORD", "all")], [("CALL", "except")]):
         op.attributes["is_inverted"] = UNIT
         (word,) = cursor.take().parts
-        positions = cursor.inside(word.parts[0]).separated(Cursor.mixed) if word.parts else []
+        positions = cursor.inside(word.parts[0]).separated(Cursor.index) if word.parts else []
     else:
-        positions = cursor.mixed_list()
+        positions = cursor.index_list()
     if not all(isinstance(position, int) for position in positions):
         raise invalid(op, "takes integers as positions, not values")
     op.attributes["positions"] = IntArray(position for position in positions if isinstance(position, int))
@@ -98,7 +99,6 @@ def _write_positions(printer: Printer, op: Op) -> str:
     return f"[{positions}]"
 
 
-_BODY = ["transform.yield"]
 _MAPPING = {"mapping?": tuple}
 FUSE_INTERCHANGE = Part(
     _read_fuse_interchange,
@@ -113,21 +113,16 @@ _INTERCHANGE = Part(
 )
 
 # Control flow
-define(
-    OpKind(
-        "transform.named_sequence",
-        "",
-        FUNCTION,
-        verify_script_op,
-        FUNCTION_ATTRIBUTES,
-        results=0,
-        terminators=_BODY,
-        implicit_terminator=True,
-        is_isolated=True,
-        has_effects=True,
-    )
-)
-define_transform("yield", "values*", "%values*", types=OPERAND_TYPES)
+TransformYieldOp = define_transform("yield", "yielded*", "%yielded*", types=OPERAND_TYPES)
+_BODY = [TransformYieldOp]
+
+
+class NamedSequenceOp(FunctionLike, TransformOp):
+    name = "transform.named_sequence"
+    terminators = _BODY
+    has_implicit_terminator = True
+
+
 define_transform(
     "sequence",
     "targets*",
@@ -280,7 +275,7 @@ define_transform(
     "target chunk_sizes#",
     "%target after {}",
     Part(
-        lambda cursor, op: op.set("chunk_sizes", [cursor.mixed()]),
+        lambda cursor, op: op.set("chunk_sizes", [cursor.index()]),
         lambda printer, op: printer.operands(op.mixed("chunk_sizes")),
     ),
     types=OPERAND_TYPES,
@@ -348,7 +343,7 @@ define_transform(
     "to %target region",
     types=OPERAND_TYPES,
     flags="apply_cse max_iterations max_num_rewrites",
-    regions=[""],
+    regions=[None],
 )
 PATTERNS = (
     "canonicalization",

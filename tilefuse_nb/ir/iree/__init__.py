@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 
-from tilefuse_nb.ir.iree.stand_ins import ASYNC, without_assumptions
+from tilefuse_nb.ir.iree.stand_ins import ADVICE, ASYNC, WRAPPERS, without_assumptions
 from tilefuse_nb.ir.iree.unwrapping import unwrap
 
 __all__ = [
+    "ADVICE",
     "ASYNC",
     "LAUNCH_OPS",
+    "WRAPPERS",
     "assumption_against",
     "has_elided_constants",
     "is_stub",

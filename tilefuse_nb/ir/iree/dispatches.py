@@ -6,22 +6,26 @@ from collections.abc import Sequence
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.iree.stand_ins import BINDING, BUFFER, LOAD, PUSHED, RESHAPE, SIZES, STORE, tensor_in
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
-from tilefuse_nb.ir.types import INDEX, Type
+from tilefuse_nb.ir.dialects.affine import AffineApplyOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp, ExtUIOp, IndexCastUIOp, OrIOp, ScalarOp, ShLIOp
+from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, InsertSliceOp
+from tilefuse_nb.ir.interfaces import constant_value
+from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, Reshape, StandIn, Store, tensor_in
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
+from tilefuse_nb.ir.types import I32, INDEX, Type
 
-_SCALAR_MAKERS = ("arith.", "affine.apply", "tensor.dim")
+_SCALAR_MAKERS = (ScalarOp, ConstantOp, AffineApplyOp, DimOp)
+_Box = tuple[list[OpFoldResult], ...]  # offsets, sizes and strides
 
 
-def _insert(before: Op, op: Op, name: str) -> Value:
-    op.location, op.result.name = before.location, name
-    return before.block.insert(op, before).result
+def _insert(before: Op, op: Op, type: Type, name: str) -> Value:
+    op.location = before.location
+    return before.block.insert(op, before).add_result(type, name)
 
 
 def size_of(tensor: Value, axis: int, before: Op, name: str) -> Value:
-    which = _insert(before, Op("arith.constant", {}, {"value": Number.of(axis, INDEX)}, [INDEX]), f"axis{axis}")
-    return _insert(before, Op("tensor.dim", {"source": [tensor], "index": [which]}, {}, [INDEX]), name)
+    which = _insert(before, ConstantOp(value=Number.of(axis, INDEX)), INDEX, f"axis{axis}")
+    return _insert(before, DimOp(source=tensor, index=which), INDEX, name)
 
 
 def replace(op: Op, values: Sequence[Value] = ()) -> None:
@@ -34,21 +38,21 @@ def replace(op: Op, values: Sequence[Value] = ()) -> None:
         operands = dict.fromkeys(last.operands)
         last.erase()
         makers = (value.op for value in operands if value.op and not value.users and not value.type.is_tensor)
-        unused += [maker for maker in makers if maker.name.startswith(_SCALAR_MAKERS) and len(maker.results) == 1]
+        unused += [maker for maker in makers if isinstance(maker, _SCALAR_MAKERS) and len(maker.results) == 1]
 
 
 def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     """Bindings become arguments, and those that are written become results too. Returns how many of each."""
-    bindings, accesses = ([op for op in ops if op.name in names] for names in ([BINDING], [LOAD, STORE]))
-    for op in accesses:
-        _reshape_tensors_instead(op)
+    bindings, accesses = [op for op in ops if isinstance(op, Binding)], [op for op in ops if isinstance(op, Access)]
+    for access in accesses:
+        _reshape_tensors_instead(access)
     for op in ops:
-        if op.name == PUSHED:
+        if isinstance(op, PushConstant):
             replace(op, [body.add_argument(op.result.type, op.result.name)])
     sizes = _join_halves(body, ops)
     sized = _bind(body, bindings)  # for each buffer, an op that gives its dynamic sizes
-    for op in accesses:
-        sized.setdefault(op.operand("buffer"), op)
+    for access in accesses:
+        sized.setdefault(access.buffer, access)
     buffers = [argument for argument in body.arguments if BUFFER.fullmatch(argument.type.text)]
     for buffer in buffers:
         buffer.type = tensor_in(buffer.type)
@@ -56,47 +60,47 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
         if buffer in sized:
             _take_sizes_from(buffer, sized[buffer])
     written = _make_slices(body, buffers, accesses, sized)
-    body.terminator.set("values", [*body.yielded, *written])
+    body.terminator.set("yielded", [*body.yielded, *written])
     for op in bindings:
         replace(op)
     body.arguments[:] = [argument for argument in body.arguments if argument.users or argument not in sizes]
     return len(buffers), len(written)
 
 
-def _reshape_tensors_instead(access: Op) -> None:
+def _reshape_tensors_instead(access: Access) -> None:
     """A load from a reshaped buffer is a reshaped load, and likewise a store."""
-    while "offsets" not in access.groups and (view := access.operand("buffer").made_by(RESHAPE)):
-        type = tensor_in(view.operand("buffer").type)
-        if access.name == STORE:
-            access.set("tile", [_insert(access, _reshape(access.operand("tile"), type, view), "reshaped")])
+    while not access.has_box and (view := access.buffer.made_by(Reshape)):
+        type = tensor_in(view.buffer.type)
+        if isinstance(access, Store):
+            access.tile = _insert(access, _reshape(access.tile, type, view), type, "reshaped")
         elif access.next:
             loaded = access.result
             access.results = [Value(type, loaded.name, access)]
-            loaded.replace_with(_insert(access.next, _reshape(access.result, loaded.type, view), "reshaped"))
-        access.set("buffer", view.values("buffer"))
+            reshape = _reshape(access.result, loaded.type, view)
+            loaded.replace_with(_insert(access.next, reshape, loaded.type, "reshaped"))
+        access.buffer = view.buffer
         if not view.result.users:
             replace(view)
 
 
-def _reshape(tensor: Value, type: Type, view: Op) -> Op:
-    groups = {"reassociation": view.attributes["reassociation"]}
+def _reshape(tensor: Value, type: Type, view: Reshape) -> Op:
     if type.rank <= tensor.type.rank:
-        return Op("tensor.collapse_shape", {"source": [tensor]}, groups, [type])
-    shape = view.mixed("output_shape") or [size for size in type.shape if size is not None]
+        return CollapseShapeOp(source=tensor, reassociation=view.reassociation)
+    shape = view.output_shape or [size for size in type.shape if size is not None]
     if len(shape) != type.rank:
         raise Error("a store to a collapsed buffer of dynamic size is not supported", view.location)
-    return Op("tensor.expand_shape", {"source": [tensor], "output_shape": shape}, groups, [type])
+    return ExpandShapeOp(source=tensor, output_shape=shape, reassociation=view.reassociation)
 
 
-def _bind(body: Block, bindings: list[Op]) -> dict[Value, Op]:
+def _bind(body: Block, bindings: list[Binding]) -> dict[Value, StandIn]:
     """Bindings at one place are the same memory, so they are one argument. Only if none is written may types differ."""
-    places: dict[object, list[Op]] = {}
+    places: dict[object, list[Binding]] = {}
     for op in bindings:
-        offset = [value if (number := constant_value(value)) is None else number for value in op.values("offset")]
-        places.setdefault((op.attributes["buffer"], *offset), []).append(op)
-    sized = {}
+        offset = [value if (number := constant_value(value)) is None else number for value in op.offset]
+        places.setdefault((op.buffer, *offset), []).append(op)
+    sized: dict[Value, StandIn] = {}
     for first, *others in places.values():
-        is_written = any(user.name == STORE for op in (first, *others) for user in op.result.users)
+        is_written = any(isinstance(user, Store) for op in (first, *others) for user in op.result.users)
         for op in others:
             if tensor_in(op.result.type) != tensor_in(first.result.type):
                 if not is_written:
@@ -120,81 +124,80 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
     """
 
     def is_half(value: Value) -> bool:
-        return value.owner is body and value.type.text == "i32" and len(value.users) == 1
+        return value.owner is body and value.type == I32 and len(value.users) == 1
 
     def is_widened_half(value: Value) -> bool:
-        widen = value.made_by("arith.extui")
+        widen = value.made_by(ExtUIOp)
         return bool(widen and is_half(widen.operands[0]))
 
     def is_high_half(value: Value) -> bool:
-        shift = value.made_by("arith.shli")
+        shift = value.made_by(ShLIOp)
         return bool(shift and is_widened_half(shift.operands[0]) and constant_value(shift.operands[1]) == 32)
 
     used, sizes = [argument for argument in body.arguments if argument.users], set[Value]()
     for cast in ops:
-        if cast.name == "arith.index_castui" and cast.parent and cast.result.type == INDEX:
-            join, users = cast.operands[0].made_by("arith.ori"), cast.result.users
+        if isinstance(cast, IndexCastUIOp) and cast.parent and cast.result.type == INDEX:
+            join, users = cast.operands[0].made_by(OrIOp), cast.result.users
             is_joined = join and any(map(is_widened_half, join.operands)) and any(map(is_high_half, join.operands))
-            is_size = any(cast.result in user.values(SIZES) for user in users)
-            is_offset = not is_size and all(user.name == BINDING for user in users)
+            is_size = any(isinstance(user, StandIn) and cast.result in user.type_sizes for user in users)
+            is_offset = not is_size and all(isinstance(user, Binding) for user in users)
             if (is_joined and not is_offset) or (is_size and is_half(cast.operands[0])):
                 sizes.add(size := body.add_argument(INDEX, cast.result.name))
                 replace(cast, [size])
     return sizes | {argument for argument in used if not argument.users}
 
 
-def _dynamic_axes(buffer: Value, sized: Op) -> list[int]:
+def _dynamic_axes(buffer: Value, sized: StandIn) -> list[int]:
     axes = [axis for axis, size in enumerate(buffer.type.shape) if size is None]
-    if len(axes) != len(sized.values(SIZES)):
+    if len(axes) != len(sized.type_sizes):
         raise Error(f"expected a size in `{{…}}` for each `?` of {buffer}, a {buffer.type}", sized.location)
     return axes
 
 
-def _take_sizes_from(buffer: Value, sized: Op) -> None:
+def _take_sizes_from(buffer: Value, sized: StandIn) -> None:
     """A tensor knows its own sizes, so they need not be arguments as well."""
     body = buffer.block
     for number, axis in enumerate(_dynamic_axes(buffer, sized)):
-        size = sized.values(SIZES)[number]
+        size = sized.type_sizes[number]
         if size.owner is body and body.first:
             size.replace_with(size_of(buffer, axis, body.first, size.name))
 
 
-def _box(access: Op, buffer: Value, sized: Op) -> dict[str, list[Mixed]] | None:
-    """The offsets, sizes and strides, or nothing where they take the whole buffer whatever its size."""
-    given = dict(zip(_dynamic_axes(buffer, sized), sized.values(SIZES)))
-    shape: list[Mixed] = [given[axis] if size is None else size for axis, size in enumerate(buffer.type.shape)]
-    whole: dict[str, list[Mixed]] = {"offsets": [0] * len(shape), "sizes": shape, "strides": [1] * len(shape)}
-    box = {group: access.groups.get(group, default) for group, default in whole.items()}
-    tile = access.operand("tile") if access.name == STORE else access.result
+def _box(access: Access, buffer: Value, sized: StandIn) -> _Box | None:
+    """Nothing, where it takes the whole buffer whatever its size."""
+    given = dict(zip(_dynamic_axes(buffer, sized), sized.type_sizes))
+    shape = [given[axis] if size is None else size for axis, size in enumerate(buffer.type.shape)]
+    whole: _Box = ([0] * len(shape), shape, [1] * len(shape))
+    box = (access.offsets, access.sizes, access.strides) if access.has_box else whole
+    tile = access.tile if isinstance(access, Store) else access.result
     own = all(_is_size_of(buffer, axis, size) for axis, size in given.items())
     return None if box == whole and own and tile.type == buffer.type else box
 
 
 def _is_size_of(buffer: Value, axis: int, size: Value) -> bool:
-    dim = size.made_by("tensor.dim")
-    return bool(dim and dim.operand("source") is buffer and constant_value(dim.operand("index")) == axis)
+    dim = size.made_by(DimOp)
+    return bool(dim and dim.source is buffer and constant_value(dim.index) == axis)
 
 
-def _make_slices(body: Block, buffers: list[Value], accesses: list[Op], sized: dict[Value, Op]) -> list[Value]:
+def _make_slices(body: Block, buffers: list[Value], accesses: list[Access], sized: dict[Value, StandIn]) -> list[Value]:
     """Each load sees the stores before it. Returns what the written buffers hold in the end."""
     contents, written = {buffer: buffer for buffer in buffers}, set()
     for op in accesses:
-        buffer = op.operand("buffer")
+        buffer = op.buffer
         if buffer not in contents:
             raise Error(f"{buffer} is not a binding", op.location, "Paste the IR from before bufferization.")
         box = _box(op, buffer, sized[buffer])
-        if op.name == LOAD:
-            load = box and Op("tensor.extract_slice", {"source": [contents[buffer]], **box}, {}, [op.result.type])
-            op.result.replace_with(_insert(op, load, op.result.name) if load else contents[buffer])
+        if not isinstance(op, Store):
+            load = box and ExtractSliceOp(source=contents[buffer], offsets=box[0], sizes=box[1], strides=box[2])
+            op.result.replace_with(_insert(op, load, op.result.type, op.result.name) if load else contents[buffer])
             continue
         if op.parent is not body:
             hint = "Paste the dispatch's source, or a dump in which a loop returns the tensor that is stored."
             raise Error(f"a store inside {op.parent_op} is not supported", op.location, hint)
-        tile = op.operand("tile")
-        store = box and Op(
-            "tensor.insert_slice", {"source": [tile], "dest": [contents[buffer]], **box}, {}, [buffer.type]
+        store = box and InsertSliceOp(
+            source=op.tile, dest=contents[buffer], offsets=box[0], sizes=box[1], strides=box[2]
         )
-        contents[buffer] = _insert(op, store, "stored") if store else tile
+        contents[buffer] = _insert(op, store, buffer.type, "stored") if store else op.tile
         written.add(buffer)
     for op in accesses:
         replace(op)

@@ -6,12 +6,15 @@ from collections import Counter
 
 from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.attributes import Attribute, Symbol
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.gpu import as_gpu_mapping
+from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
 from tilefuse_nb.ir.iree import stand_ins
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
-from tilefuse_nb.ir.kinds import KINDS, types_of, verify, verify_form
+from tilefuse_nb.ir.iree.stand_ins import StandIn
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import FunctionType
+from tilefuse_nb.ir.verifier import types_of, verify, verify_form
 
 _RUNTIME_ATTRIBUTES = ("iree.abi.", "iree.reflection", "inlining_policy", "hal.", "stream.")
 _RUNTIME_TYPES = ("!hal.", "!stream.")
@@ -21,23 +24,23 @@ def unwrap(module: Op) -> list[Note]:
     """Returns one note that says what was done, if anything was."""
     ops = list(module.walk())
     for op in ops:
-        if isinstance(op.attributes.get("mapping"), tuple):
-            op.attributes["mapping"] = as_gpu_mapping(op.attributes["mapping"])
-    if all(op.name in KINDS for op in ops):
+        if isinstance(mapping := op.attributes.get("mapping"), tuple):
+            op.attributes["mapping"] = as_gpu_mapping(mapping)
+    if not any(isinstance(op, StandIn) for op in ops):
         return []
     unwrapper = _Unwrapper(ops)
     for op in ops:
-        if op.name == "func.func" and op.regions:
+        if isinstance(op, FuncOp) and op.regions:
             unwrapper.function(op)
     for op in ops:
-        if op.name in (stand_ins.DROPPED, stand_ins.GLOBAL):
+        if isinstance(op, stand_ins.Dropped | stand_ins.Global):
             op.erase()
-        elif op.name == stand_ins.RESHAPE and op.parent:
+        elif isinstance(op, stand_ins.Reshape) and op.parent:
             hint = "Paste the IR from before bufferization."
             raise Error("a reshape of a memref is supported only for a load or a store", op.location, hint)
-        elif op.name not in KINDS and op.parent:
+        elif isinstance(op, StandIn) and op.parent:
             raise Error("this op cannot stand here", op.location, "Paste the whole function that holds it.")
-        elif op.name in ("func.func", "builtin.module"):
+        elif isinstance(op, FuncOp | ModuleOp):
             op.attributes = _own_attributes(op.attributes)
     return [Note("note", unwrapper.report())]
 
@@ -48,90 +51,85 @@ def _own_attributes(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
 
 class _Unwrapper:
     def __init__(self, ops: list[Op]) -> None:
-        self.globals = {op.attributes["sym_name"]: op for op in ops if op.name == stand_ins.GLOBAL}
-        self.called = {str(op.attributes.get("callee")) for op in ops if op.name == "func.call"}
-        self.names = {op.attributes.get("sym_name") for op in ops if op.name == "func.func"}
-        self.dropped = [op.attributes["what"] for op in ops if op.name == stand_ins.DROPPED and op.attributes]
+        self.globals = {op.sym_name: op for op in ops if isinstance(op, stand_ins.Global)}
+        self.called = {str(op.attributes.get("callee")) for op in ops if isinstance(op, CallOp)}
+        self.names = {op.attributes.get("sym_name") for op in ops if isinstance(op, FuncOp)}
+        self.dropped = [op.what for op in ops if isinstance(op, stand_ins.Dropped) and op.what]
         self.arguments, self.results = Counter[str](), Counter[str]()
 
-    def function(self, function: Op) -> None:
+    def function(self, function: FuncOp) -> None:
         body, ops = function.body, list(function.walk())
-        if all(op.name in KINDS for op in ops):
+        if not any(isinstance(op, StandIn) for op in ops):
             return
         verify_form(function)
         for op in ops:
-            if op.name.startswith("arith."):  # unwrapping looks into these
+            if isinstance(op, ScalarOp | ConstantOp):  # unwrapping looks into these
                 verify(op)
         before = list(body.arguments)
         for op in ops:
             self._remove(op, body)
-        if any(op.name in (stand_ins.BINDING, stand_ins.LOAD, stand_ins.STORE, stand_ins.PUSHED) for op in ops):
+        if any(isinstance(op, stand_ins.Binding | stand_ins.Access | stand_ins.PushConstant) for op in ops):
             bound, written = unwrap_dispatch(body, ops)
             self.arguments["binding"] += bound
             self.results["written binding"] += written
-        self._add_weights(body, [op for op in ops if op.name in (stand_ins.ELIDED, stand_ins.GLOBAL_LOAD)])
+        self._add_weights(body, [op for op in ops if isinstance(op, stand_ins.Weight)])
         body.arguments[:] = [a for a in body.arguments if a.users or not a.type.text.startswith(_RUNTIME_TYPES)]
         self._settle_signature(function, before)
 
     def _remove(self, op: Op, body: Block) -> None:
-        match op.name:
-            case stand_ins.IDENTITY:
-                replace(op, op.values("values"))
-            case stand_ins.EXPORT:
-                self.results["export"] += 1
-                replace(op, op.values("values"))
-            case stand_ins.IMPORT:
+        match op:
+            case stand_ins.Import():
                 self._import(op, body)
-            case stand_ins.SIZE:
-                replace(op, [size_of(op.operand("values"), op.attributes["dimension"][0], op, op.result.name)])
-            case stand_ins.YIELD if op.parent_op and op.parent_op.name == stand_ins.REGION and not op.next:
+            case stand_ins.Identity():
+                self.results["export"] += isinstance(op, stand_ins.Export)
+                replace(op, op.inputs)
+            case stand_ins.Size():
+                replace(op, [size_of(op.view, op.dimension[0], op, op.result.name)])
+            case stand_ins.Yield() if isinstance(op.parent_op, stand_ins.Region) and not op.next:
                 region, results = op.parent_op, op.operands
                 op.erase()
                 for inner in list(region.body):
                     region.block.insert(inner.detach(), before=region)
                 replace(region, results)
 
-    def _import(self, op: Op, body: Block) -> None:
-        view = op.operand("values")
+    def _import(self, op: stand_ins.Import, body: Block) -> None:
+        (view,) = op.inputs
         if view.owner is not body or (view.type.is_tensor and view.type != op.result.type):
             raise Error(f"only an argument can be imported, and as one type; {view} cannot", op.location)
         self.arguments["import"] += not view.type.is_tensor
         view.type = op.result.type
         replace(op, [view])
 
-    def _add_weights(self, body: Block, ops: list[Op]) -> None:
+    def _add_weights(self, body: Block, ops: list[stand_ins.Weight]) -> None:
         """A constant whose elements are not in the text can only be given by the caller."""
         loaded: dict[str, Value] = {}
         for op in ops:
-            name = op.attributes.get("sym_name", "")
-            known = self.globals[name].attributes if name in self.globals else {}
-            if name and (known.get("is_mutable") or not (known or op.attributes["is_immutable"])):
+            name, known = op.sym_name, self.globals.get(op.sym_name)
+            if name and (known.is_mutable if known else not op.is_immutable):
                 hint = "Export the model with its state as inputs and outputs."
                 raise Error(
                     f"the global {Symbol(name)} may change between calls, which is not supported", op.location, hint
                 )
-            if "value" in known:
-                op.name, op.attributes = "arith.constant", {"value": known["value"]}
+            if known and known.value is not None:
+                op.become(ConstantOp).attributes = {"value": known.value}
                 continue
             if not name or name not in loaded:
                 loaded[name] = body.add_argument(op.result.type, op.result.name)
                 self.arguments["elided constant"] += 1
             replace(op, [loaded[name]])
 
-    def _settle_signature(self, function: Op, before: list[Value]) -> None:
-        attributes, body = function.attributes, function.body
-        name = attributes["sym_name"]
+    def _settle_signature(self, function: FuncOp, before: list[Value]) -> None:
+        name, body = function.sym_name, function.body
         if str(Symbol(name)) in self.called and body.arguments != before:
             hint = "Print the IR with its constants, or inline the calls first."
             raise Error(f"{function} is called, so what it lacks cannot become an argument", function.location, hint)
         if name.removesuffix(stand_ins.ASYNC) not in self.names:
-            attributes["sym_name"] = name.removesuffix(stand_ins.ASYNC)
-        stated = attributes["function_type"].results
+            function.sym_name = name.removesuffix(stand_ins.ASYNC)
+        stated = function.function_type.results
         results = tuple(types_of(body.yielded))
         is_plain = len(stated) == len(results) and not any(type.text.startswith("!hal.") for type in stated)
-        attributes["function_type"] = FunctionType(tuple(types_of(body.arguments)), stated if is_plain else results)
-        attributes.pop("arg_attrs", None)
-        attributes.pop("res_attrs", None)
+        function.function_type = FunctionType(tuple(types_of(body.arguments)), stated if is_plain else results)
+        function.arg_attrs = function.res_attrs = None
 
     def report(self) -> str:
         parts = [

@@ -1,4 +1,4 @@
-"""Hints for the slips of someone who knows Python and is new to MLIR, and for text that is not MLIR at all."""
+"""Hints for the mistakes of someone who knows Python and is new to MLIR, and for text that is not MLIR at all."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def complaint_in(text: Source) -> Error | None:
     return Error("this is an error message, not IR", at, hint)
 
 
-def explain_slip(error: Error, values: Container[str]) -> None:
-    """If such a slip stands where `error` points, say so. `values` are the names that are defined there."""
+def explain_mistake(error: Error, values: Container[str]) -> None:
+    """If such a mistake stands where `error` points, say so. `values` are the names that are defined there."""
     if not (at := error._location):
         return
     if re.fullmatch(r"\s*+\S{1,500}\.(?:mlir|log|txt|onnx)\s*+", at.source.text):

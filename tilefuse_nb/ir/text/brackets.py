@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tilefuse_nb.errors import Error, Location
+from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.text.lexer import Token, tokenize
 from tilefuse_nb.ir.text.line_ends import Layout
 
@@ -190,10 +191,10 @@ def _start_of_list(layout: Layout, tokens: list[Token], closing: int) -> int | N
     return layout.end_before(first.start_pos) if layout.begins_line(first) else first.start_pos
 
 
-def find_repair(error: Unbalanced, is_valid: Callable[[str], bool]) -> None:
+def find_repair(context: Context, error: Unbalanced, is_valid: Callable[[str], bool]) -> None:
     """Say "here" or "Remove it" only of an edit that makes the whole text valid."""
     assert error._location
-    layout = Layout(error._location.source)
+    layout = Layout(error._location.source, context)
     text = layout.source.text
     trials = _TRIALS // (len(text) + 1_000)
     for place in islice(_places(layout, error._location, error.missing), trials):

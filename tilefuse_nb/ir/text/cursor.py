@@ -24,7 +24,8 @@ from tilefuse_nb.ir.attributes import (
     spell,
     unquote,
 )
-from tilefuse_nb.ir.nodes import Mixed, Value
+from tilefuse_nb.ir.context import Context
+from tilefuse_nb.ir.nodes import OpFoldResult, Value
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.line_ends import Layout
 from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_vector, parse_type
@@ -44,15 +45,15 @@ _SUGGESTIONS = 1_000  # how many of the latest names a misspelt one is compared 
 class Names:
     """The values and aliases that a text has defined so far."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, context: Context) -> None:
+        self.source, self.context = source, context
         self.in_script = False
         self.values: MutableMapping[str, Value] = {}
         self.aliases: dict[str, Attribute] = {}
         self.types: dict[str, Type] = {}  # by spelling, since a program repeats a few types many times
         self.has_memrefs_or_vectors = False
         self._alias_lengths: dict[str, int] = {}
-        self._room = _GROWTH * len(source.text) + 2**20
+        self._characters_left = _GROWTH * len(source.text) + 2**20
 
     def define_alias(self, name: str, value: Attribute) -> None:
         if name in self.aliases:
@@ -72,13 +73,13 @@ class Names:
         return self.aliases[name]
 
     def grow(self, characters: int) -> None:
-        self._room -= characters
-        if self._room < 0:
+        self._characters_left -= characters
+        if self._characters_left < 0:
             raise Error(f"aliases make this text longer than the limit of {_GROWTH} times its written size")
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.source)
+        return Layout(self.source, self.context)
 
     @cached_property
     def resources(self) -> dict[str, str]:
@@ -187,10 +188,10 @@ class Cursor:
             raise Error(f"{token.text[:80]} is not defined", self.location(token), hint)
         return value
 
-    def mixed(self) -> Mixed:
-        return self.mixed_of(self.take(wanted="an integer or a value"))
+    def index(self) -> OpFoldResult:
+        return self.index_of(self.take(wanted="an integer or a value"))
 
-    def mixed_of(self, token: Token) -> Mixed:
+    def index_of(self, token: Token) -> OpFoldResult:
         if token.type == "VALUE":
             if token.parts and not self.names.in_script:
                 raise Error(
@@ -207,8 +208,8 @@ class Cursor:
             raise self.expected("an integer or a value", token)
         return int(token.text, 16 if "x" in token.text else 10)
 
-    def mixed_list(self) -> list[Mixed]:
-        return [self.mixed_of(token) for token in self.take("OPEN_BRACKET", "a list in `[…]`").parts]
+    def index_list(self) -> list[OpFoldResult]:
+        return [self.index_of(token) for token in self.take("OPEN_BRACKET", "a list in `[…]`").parts]
 
     def check_types(self, values: Sequence[Value], types: Sequence[Type], at: Token) -> None:
         """The types written beside operands must be those that the operands have."""
@@ -267,7 +268,7 @@ class Cursor:
 
     def dictionary(self) -> dict[str, Attribute]:
         """An optional `{name = attribute, …}`."""
-        return dict(self.attribute_of(self.take())) if self.next.type == "OPEN_DICTIONARY" else {}
+        return self._entries(self.take(), 1) if self.next.type == "OPEN_DICTIONARY" else {}
 
     def attribute_of(self, token: Token, depth: int = 0) -> Attribute:
         self._check_depth(token, depth)
@@ -286,7 +287,7 @@ class Cursor:
             case "NUMBER":
                 type = self._type_of(token.parts[0]) if token.parts else F64 if "." in token.text else I64
                 value = scalar_value(token.text, type)
-                return value if type == I64 else Number(token.text, type)
+                return int(value) if type == I64 else Number(token.text, type)
             case "OPEN_BRACKET":
                 return tuple([self.attribute_of(part, depth) for part in token.parts])
             case "OPEN_DICTIONARY":

@@ -22,29 +22,30 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT, IntArray, spell
-from tilefuse_nb.ir.kinds import listed, types_of
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, values_in
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import read_block
-from tilefuse_nb.ir.types import FunctionType
+from tilefuse_nb.ir.types import FunctionType, Type
+from tilefuse_nb.ir.verifier import listed, types_of
 
 _WORD = re.compile(r"(\s*)(\[#\w+\]|\(#\w+\)|\$\w+(?:\[\])?|%?[\w:]+\*?|->|\{\}|\S)")  # with the space before it
 
 
 @dataclass
 class Part:
-    read: Callable[[Cursor, Op], object]
-    write: Callable[[Printer, Op], str]
+    read: Callable[[Cursor, Any], object]  # these two take an op of the class whose format it is
+    write: Callable[[Printer, Any], str]
     shows: tuple[str, ...] = ()  # the attributes and operand groups that it stands for
     begins: Callable[[Cursor], bool] = lambda cursor: True
     spaced: bool = True
 
 
-def unwritten(read: Callable[[Cursor, Op], object]) -> Part:
+def unwritten(read: Callable[[Cursor, Any], object]) -> Part:
     """A part that is read, and never printed."""
     return Part(read, lambda printer, op: "")
 
@@ -103,7 +104,7 @@ def _parenthesized(inner: Part) -> Part:
 
 def _optional(parts: list[Part]) -> Part:
     inner = _row(parts)
-    flag = "" if inner.shows else inner.write(Printer(), Op("")).strip()
+    flag = "" if inner.shows else inner.write(Printer(), Op()).strip()
     shows = inner.shows or (flag,)
 
     def read(cursor: Cursor, op: Op) -> None:
@@ -125,14 +126,14 @@ def _simple(word: str) -> Part:
         many = word.endswith("*")
         return Part(
             lambda cursor, op: op.set(name, cursor.values() if many else [cursor.value()]),
-            lambda printer, op: printer.operands(op.mixed(name)),
+            lambda printer, op: printer.operands(op.groups[name]),
             (name,),
             lambda cursor: cursor.next.type == "VALUE",
         )
     if word[1:2] == "#":
         return Part(
-            lambda cursor, op: op.set(name, cursor.mixed_list() if word[0] == "[" else cursor.listed(Cursor.mixed)),
-            lambda printer, op: word[0] + printer.operands(op.mixed(name)) + word[-1],
+            lambda cursor, op: op.set(name, cursor.index_list() if word[0] == "[" else cursor.listed(Cursor.index)),
+            lambda printer, op: word[0] + printer.operands(op.groups[name]) + word[-1],
             (name,),
             lambda cursor: cursor.next.text == word[0],
         )
@@ -161,7 +162,7 @@ def _attribute(name: str) -> Part:
 
 def _integers(name: str) -> Part:
     def read(cursor: Cursor, op: Op) -> None:
-        at, items = cursor.location(), cursor.mixed_list()
+        at, items = cursor.location(), cursor.index_list()
         integers = IntArray(item for item in items if isinstance(item, int))
         if len(integers) < len(items):
             raise Error(f"`{name}` takes integers, not values", at)
@@ -173,9 +174,20 @@ def _integers(name: str) -> Part:
 def _operand_types(name: str) -> Part:
     def read(cursor: Cursor, op: Op) -> None:
         at = cursor.next
-        cursor.check_types(op.values(name), cursor.types(), at)
+        cursor.check_types(values_in(op.groups[name]), cursor.types(), at)
 
-    return Part(read, lambda printer, op: listed(types_of(op.values(name))))
+    return Part(read, lambda printer, op: listed(types_of(values_in(op.groups[name]))))
+
+
+def typed_by(group: str, result: Callable[[Type], Type]) -> Part:
+    """The type of one operand, from which the result type follows."""
+
+    def read(cursor: Cursor, op: Op) -> None:
+        at, type = cursor.next, cursor.type()
+        cursor.check_types(values_in(op.groups[group]), [type], at)
+        op.add_result(result(type), "")
+
+    return Part(read, _operand_types(group).write)
 
 
 def _read_results(cursor: Cursor, op: Op) -> None:
@@ -233,3 +245,5 @@ _KEYWORDS = {
     "attributes": Part(_read_attributes, Printer.other_attributes),
     "region": Part(lambda cursor, op: read_block(cursor, op), lambda printer, op: printer.block(op.body, label=True)),
 }
+TERMINATOR = Format("attributes <%yielded* : type:yielded>")
+YIELD = Format("<%yielded* attributes : type:yielded>")  # of linalg and tensor, which put the attributes second

@@ -1,7 +1,7 @@
 """What line ends tell about a text that does not parse.
 
 MLIR ignores them, so an op that lacks its end is noticed only at the next op, which is right. People do not ignore
-them, so once reading has failed they show where the slip is. They never decide whether a text is valid.
+them, so once reading has failed they show where the mistake is. They never decide whether a text is valid.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ from __future__ import annotations
 import re
 
 from tilefuse_nb.errors import Error, Location, Source
+from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.text.lexer import Token, without_comments
-from tilefuse_nb.ir.text.op_names import kind_named
 
 _AS_A_KEYWORD = re.compile(r"[ \t]*+[=\[(]")
 _NAMELESS_LINE = re.compile(r"\n[ \t]*+([,=])")
 
 
 class Layout:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, context: Context) -> None:
+        self.context = context
         self.source, self.text = source, without_comments(source.text)
 
     def at(self, offset: int) -> Location:
@@ -47,7 +48,7 @@ class Layout:
             return self.text.startswith("(", token.start_pos + len(token.text))
         if token.type != "WORD":
             return token.type in ("RESULTS", "ALIAS", "LABEL")
-        is_name = "." in token.text or kind_named(token.text, True) or kind_named(token.text, False)
+        is_name = "." in token.text or any(self.context.op_named(token.text, in_script) for in_script in (True, False))
         return bool(is_name) and ("." in token.text or not self.is_keyword(token))
 
     def is_keyword(self, token: Token) -> bool:

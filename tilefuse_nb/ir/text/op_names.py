@@ -6,22 +6,15 @@ from fnmatch import fnmatchcase
 
 from tilefuse_nb.errors import Error, Location, Source, did_you_mean
 from tilefuse_nb.hints import list_of_steps
-from tilefuse_nb.ir.kinds import KINDS, RENAMED, OpKind, invalid, types_of
+from tilefuse_nb.ir.context import SCRIPT_PREFIXES, Context
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.lexer import tokenize, without_comments
 from tilefuse_nb.ir.types import FunctionType, is_memref_or_vector
+from tilefuse_nb.ir.verifier import invalid, types_of
 
-SCRIPT_PREFIXES = tuple(
-    f"transform.{family}"
-    for family in ("", "structured.", "loop.", "test.", "structured.gpu.", "debug.", "apply_patterns.")
-)
 _SUPPORTED = "Supported: linalg and tensor ops on tensors, with func, arith, math, affine index ops and scf."
 _TOO_LATE = f"Paste the IR from before bufferization and vectorization. {_SUPPORTED}"
 _FEW = 20  # ops in a dialect, which a hint can list
-
-# A compiler's own ops round the computation, which iree/ defines. They are removed before anything is verified.
-WRAPPERS: dict[str, OpKind] = {}
-ADVICE: dict[str, str] = {}  # on those of its ops and dialects that are not read
 
 # Ops of MLIR and IREE that users paste, and what to do without them.
 NOT_BUILT = (
@@ -58,52 +51,41 @@ NOT_BUILT = (
 )
 
 
-def kind_named(name: str, in_script: bool) -> OpKind | None:
-    for prefix in ("", *SCRIPT_PREFIXES, "builtin.") if in_script else ("", "func.", "builtin."):
-        if kind := KINDS.get(RENAMED.get(prefix + name, prefix + name)):
-            return kind
-    return None
-
-
-def _advice_on_transform(name: str) -> str:
+def _advice_on_transform(context: Context, name: str) -> str:
     spellings = [(prefix + name).removeprefix("transform.") for prefix in ("", *SCRIPT_PREFIXES)]
     for patterns, advice in NOT_BUILT:
         if any(fnmatchcase(spelling, pattern) for pattern in patterns.split() for spelling in spellings):
             return advice
     # A shared prefix would make any two names look alike.
-    known = {
-        other.rpartition(".")[2]: other
-        for other, kind in KINDS.items()
-        if other.startswith("transform.") and not kind.is_old
-    }
+    known = {other.rpartition(".")[2]: other for other in context.current_ops if other.startswith("transform.")}
     hint = did_you_mean(name.rpartition(".")[2], known)
     if hint and "." in name:
         hint = f"Did you mean `{known[hint.split('`')[1]]}`?"
     return f"{hint} {list_of_steps()} lists the ones that are.".strip()
 
 
-def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
+def unknown_op(context: Context, name: str, in_script: bool, at: Location | None) -> Error:
     name, dialect = name[:100], name.partition(".")[0]
-    if in_script and kind_named(name, in_script=False):
+    if in_script and context.op_named(name, in_script=False):
         hint = "Give the program and its script apart. In a notebook, the program goes in a `%%tileir` cell."
         return Error(f"`{name}` is an op of a program, not a step of a script", at, hint)
     if in_script or dialect == "transform":
-        return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(name))
-    if kind_named(name, in_script=True):
+        return Error(f"the transform op `{name}` is not supported", at, _advice_on_transform(context, name))
+    if context.op_named(name, in_script=True):
         wrapper = "transform.named_sequence @__transform_main(%root: !transform.any_op) { … }"
         hint = f"In a notebook, steps go in a `%%transform` cell. In a file, put them in `{wrapper}`."
         return Error(f"`{name}` is a step of a script, not an op of a program", at, hint)
-    if name in WRAPPERS:
+    if name in context.wrappers:
         return Error(
             f"`{name}` is not supported in the generic form", at, "Print the IR without --mlir-print-op-generic."
         )
-    if advice := ADVICE.get(name) or ADVICE.get(dialect):
+    if advice := context.advice.get(name) or context.advice.get(dialect):
         return Error(f"`{name}` is not supported", at, advice)
     if dialect in ("memref", "vector"):
         return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
     if name in ("bufferization.to_buffer", "bufferization.to_memref", "bufferization.to_tensor"):
         return Error(f"`{name}` is not supported: it works on memrefs", at, _TOO_LATE)
-    current = [other for other, kind in KINDS.items() if not kind.is_old and not other.startswith("transform.")]
+    current = [other for other in context.current_ops if not other.startswith(("transform.", "pdl."))]
     nearest = did_you_mean(name, [*current, "return", "module"])
     siblings = sorted(other.partition(".")[2] for other in current if other.startswith(dialect + "."))
     if "." in name and not siblings:
@@ -113,7 +95,7 @@ def unknown_op(name: str, in_script: bool, at: Location | None) -> Error:
     return Error(f"`{name}` is not a supported op", at, f"{nearest} {supported}".strip())
 
 
-def refuse_unknown_op_before(offset: int, source: Source, in_script: bool) -> None:
+def refuse_unknown_op_before(context: Context, offset: int, source: Source, in_script: bool) -> None:
     """Another dialect's op may have text that our grammar cannot take. Then the op is the cause, not its text."""
     text = without_comments(source.text)
     brackets: list[str] = []
@@ -126,9 +108,9 @@ def refuse_unknown_op_before(offset: int, source: Source, in_script: bool) -> No
         is_name = token.type in ("WORD", "STRING") and "." in token.text
         if is_name and starts_op and brackets[-1:] in ([], ["OPEN_REGION"]):
             name = token.text.strip('"')
-            is_known = name.startswith("pdl.") or kind_named(name, in_script)
-            unknown = None if is_known or name in WRAPPERS else token
-            is_dump = is_dump or (name in WRAPPERS and not is_known)
+            is_known = name.startswith("pdl.") or context.op_named(name, in_script)
+            unknown = None if is_known or name in context.wrappers else token
+            is_dump = is_dump or (name in context.wrappers and not is_known)
             if unknown and not is_dump:  # a dump has many ops that are skipped, so there only the last one counts
                 break
         if token.type.startswith("OPEN_"):
@@ -137,7 +119,7 @@ def refuse_unknown_op_before(offset: int, source: Source, in_script: bool) -> No
             del brackets[-1:]
         previous, previous_end = token.type, token.start_pos + len(token.text)
     if unknown:
-        raise unknown_op(unknown.text.strip('"'), in_script, Location(source, unknown.start_pos)) from None
+        raise unknown_op(context, unknown.text.strip('"'), in_script, Location(source, unknown.start_pos)) from None
 
 
 def refuse_memrefs_and_vectors(op: Op) -> None:

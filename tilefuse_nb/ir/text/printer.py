@@ -6,8 +6,7 @@ import re
 from collections.abc import Container, Iterable
 
 from tilefuse_nb.ir.attributes import Attribute, Dense, spell
-from tilefuse_nb.ir.kinds import KINDS
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 
 _SHORT_NAMES = {"func.return": "return", "builtin.module": "module"}
 _ABBREVIATED = 200  # characters of a constant
@@ -32,12 +31,12 @@ class Printer:
         self.indent = ""
 
     def op(self, op: Op) -> str:
-        kind, outer = KINDS[op.name], self.visible
-        if kind.is_isolated:
+        outer = self.visible
+        if op.is_isolated:
             self.visible = {}
         results = self._name_results(op)
         visible = len(self.visible)
-        text = kind.format.whole.write(self, op)
+        text: str = op.format.whole.write(self, op)
         while len(self.visible) > visible:
             self.visible.popitem()
         self.visible = outer
@@ -87,7 +86,7 @@ class Printer:
             self.visible.popitem()
         return "\n".join(["{", *lines, outer + "}"])
 
-    def operands(self, operands: Iterable[Mixed]) -> str:
+    def operands(self, operands: Iterable[OpFoldResult]) -> str:
         return ", ".join(
             str(operand) if isinstance(operand, int) else self.names.get(operand) or str(operand)
             for operand in operands
@@ -99,7 +98,7 @@ class Printer:
         return spell(attribute)
 
     def other_attributes(self, op: Op) -> str:
-        shown = KINDS[op.name].format.whole.shows
+        shown = op.format.whole.shows
         others = {name: value for name, value in op.attributes.items() if name not in shown}
         return spell(others) if others else ""
 

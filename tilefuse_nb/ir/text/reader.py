@@ -8,18 +8,18 @@ from collections.abc import Sequence
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import UNIT, Dense, IntArray, Opaque
-from tilefuse_nb.ir.kinds import KINDS, OpKind, invalid, verify_attribute_kinds, verify_form, verify_regions
-from tilefuse_nb.ir.nodes import Block, Mixed, Op, Value
+from tilefuse_nb.ir.context import Spelling
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.lexer import Token
-from tilefuse_nb.ir.text.op_names import ADVICE, WRAPPERS, kind_named, refuse_memrefs_and_vectors, unknown_op
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.text.op_names import refuse_memrefs_and_vectors, unknown_op
+from tilefuse_nb.ir.types import OpaqueType, Type
+from tilefuse_nb.ir.verifier import invalid, verify_attribute_kinds, verify_form, verify_regions
 
 Argument = tuple[Token, Type]
-UNTYPED = Type("!untyped")  # a handle in a script that leaves its types out
+UNTYPED: Type = OpaqueType("!untyped")  # a handle in a script that leaves its types out
 _RESULTS = 1_000  # of one op; in a script without types nothing else bounds the `n` of `%handles:n`
 _DYNAMIC = -(2**63)  # in the generic form, marks the place of an operand in a list of integers
-_OPTIONAL_LAST_REGION = ("func.func", "transform.named_sequence", "scf.if")  # the generic form prints it empty
 _INTEGER_LISTS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 ELIDED_CONSTANT = "arith.constant"  # among the wrappers: one whose elements were left out
 
@@ -34,11 +34,9 @@ def read_argument(cursor: Cursor) -> Argument:
 
 def read_block(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = None) -> Block:
     """Read a region of `op`. Its arguments are the given ones, or else those after its label."""
-    block, kind = read_region(cursor, op, arguments), KINDS[op.name]
-    if kind.implicit_terminator and (not block.last or block.last.name != kind.terminators[0]):
-        terminator = KINDS[kind.terminators[0]]
-        regions = [Block() for _ in terminator.terminators]
-        block.insert(Op(terminator.name, {"values": []}, regions=regions, location=op.location))
+    block = read_region(cursor, op, arguments)
+    if op.has_implicit_terminator and (terminator := op.terminators[0]) and not isinstance(block.last, terminator):
+        block.insert(terminator(regions=[Block() for _ in terminator.terminators], location=op.location))
     return block
 
 
@@ -62,7 +60,7 @@ def read_region(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = N
 
     outer, was_in_script = names.values, names.in_script
     names.in_script = was_in_script or op.name.startswith("transform.")
-    if op.name in KINDS and KINDS[op.name].is_isolated:
+    if op.is_isolated:
         names.values = {}
     elif names.in_script:
         names.values = ChainMap({}, outer)  # a script may define a name again
@@ -92,7 +90,7 @@ def _read_op(cursor: Cursor, block: Block) -> None:
     first = cursor.next
     results = _result_names(cursor.take(), cursor) if first.type == "RESULTS" else []
     name = cursor.next
-    if name.type not in ("WORD", "STRING") and name.text.partition(".")[0] not in ADVICE:
+    if name.type not in ("WORD", "STRING") and name.text.partition(".")[0] not in cursor.names.context.advice:
         if name.type == "VALUE" and cursor.names.layout.begins_line(name):
             cursor.separated(_read_name)
             raise cursor.expected("an op after `=`" if cursor.accept("=") else "`=` and an op after the results")
@@ -106,28 +104,27 @@ def _read_op(cursor: Cursor, block: Block) -> None:
         if "." not in name.text:
             _refuse_bare_results(cursor, first, name, may_be_indented=False)
         raise
-    op = Op(kind.name, location=at)
-    op.groups = {group: [] for group, _ in kind.groups}
-    block.insert(op)
+    op = block.insert(kind(location=at))
     try:
         if name.type == "STRING":
-            _read_generic(cursor, op, kind)
+            _read_generic(cursor, op)
         else:
-            _read_custom(cursor, op, kind)
+            _read_custom(cursor, op)
         if op.name.startswith("transform."):
             _refuse_leftovers(cursor, op)
-        if cursor.names.has_memrefs_or_vectors and op.name in KINDS:
+        if cursor.names.has_memrefs_or_vectors and op.name in cursor.names.context.ops:
             refuse_memrefs_and_vectors(op)
         _name_results(cursor, op, results, first)
-        if kind.normalize:
-            kind.normalize(op)
+        op.normalize()
     except Error as error:
         if not op.regions:
             _refuse_bare_results(cursor, first, name, may_be_indented=True)
-        if not op.regions and op.operands and op.name in KINDS:  # on memrefs an op may have other text
+        if (
+            not op.regions and op.operands and op.name in cursor.names.context.ops
+        ):  # on memrefs an op may have other text
             refuse_memrefs_and_vectors(op)
         if not error.hint and not op.regions and error.message.startswith("expected"):
-            error.hint = _how_to_write(op, kind, error.message)
+            error.hint = _how_to_write(op, error.message)
         error._place(at)
         raise
 
@@ -136,9 +133,9 @@ def _read_name(cursor: Cursor) -> Token:
     return cursor.take("VALUE", "a name, such as `%x`")
 
 
-def _how_to_write(op: Op, kind: OpKind, message: str) -> str:
-    if kind.example:
-        return "For example:\n  " + kind.example.replace("\n", "\n  ")
+def _how_to_write(op: Op, message: str) -> str:
+    if op.example:
+        return "For example:\n  " + op.example.replace("\n", "\n  ")
     if op.operands and message.startswith(("expected `:`, found the end", "expected a type")):
         types = ", ".join(f"{value} is {value.type}" for value in list(dict.fromkeys(op.operands))[:3])
         return f"An op spells out its types: {types}."
@@ -162,13 +159,13 @@ def is_elided(cursor: Cursor) -> bool:
     return keyword == "dense_resource" and name[:-1].strip(' "') not in cursor.names.resources
 
 
-def _kind_of(name: Token, cursor: Cursor) -> OpKind:
-    spelling, in_script = name.text.strip('"'), cursor.names.in_script
+def _kind_of(name: Token, cursor: Cursor) -> type[Op]:
+    spelling, in_script, context = name.text.strip('"'), cursor.names.in_script, cursor.names.context
     if spelling == ELIDED_CONSTANT and is_elided(cursor):
-        return WRAPPERS[spelling]
-    if kind := KINDS.get(spelling) or WRAPPERS.get(name.text) or kind_named(spelling, in_script):
+        return context.wrappers[spelling]
+    if kind := context.ops.get(spelling) or context.wrappers.get(name.text) or context.op_named(spelling, in_script):
         return kind
-    raise unknown_op(spelling, in_script, cursor.location(name))
+    raise unknown_op(context, spelling, in_script, cursor.location(name))
 
 
 def _refuse_leftovers(cursor: Cursor, op: Op) -> None:
@@ -178,7 +175,8 @@ def _refuse_leftovers(cursor: Cursor, op: Op) -> None:
         return
     if after.type in ("WORD", "VALUE") and cursor.names.layout.begins_line(after):
         return
-    if after.type == "WORD" and ("." in after.text or (kind_named(after.text, True) and cursor.after_next.text != "[")):
+    is_step = cursor.names.context.op_named(after.text, in_script=True) and cursor.after_next.text != "["
+    if after.type == "WORD" and ("." in after.text or is_step):
         return
     raise cursor.expected(f"the end of this `{op.name.rpartition('.')[2]}`")
 
@@ -222,9 +220,10 @@ def _define(cursor: Cursor, value: Value, at: Token) -> None:
     known[name] = value
 
 
-def _read_custom(cursor: Cursor, op: Op, kind: OpKind) -> None:
+def _read_custom(cursor: Cursor, op: Op) -> None:
     start, failure = cursor.position, None
-    for format in (kind.format, *kind.older_formats):
+    older = op.older_formats if isinstance(op, Spelling) else ()
+    for format in (op.format, *older):
         try:
             format.whole.read(cursor, op)
             return
@@ -232,7 +231,7 @@ def _read_custom(cursor: Cursor, op: Op, kind: OpKind) -> None:
             if op.regions:  # the fault lies within, and reading it again at every level would take for ever
                 raise
             failure = failure or error
-        if kind.older_formats:
+        if older:
             cursor.position, cursor.next = start, cursor.pieces[start]
             op.attributes.clear()
             op.results.clear()
@@ -242,7 +241,7 @@ def _read_custom(cursor: Cursor, op: Op, kind: OpKind) -> None:
     raise failure
 
 
-def _read_generic(cursor: Cursor, op: Op, kind: OpKind) -> None:
+def _read_generic(cursor: Cursor, op: Op) -> None:
     """`"name"(operands) <{properties}> (regions) {attributes} : signature`"""
     operands = cursor.parenthesized(Cursor.values)
     if cursor.accept("<"):
@@ -258,38 +257,38 @@ def _read_generic(cursor: Cursor, op: Op, kind: OpKind) -> None:
     cursor.check_types(operands, signature.inputs, at)
     for type in signature.results:
         op.add_result(type, "")
-    for (group, arity), size in zip(kind.groups, _group_sizes(op, kind, len(operands))):
+    for (group, arity), size in zip(op.arities.items(), _group_sizes(op, len(operands))):
         taken, operands = operands[:size], operands[size:]
         op.set(group, _with_integers(op, group, taken) if arity == "#" else taken)
-    _verify_generic(op, kind)
+    _verify_generic(op)
 
 
-def _verify_generic(op: Op, kind: OpKind) -> None:
+def _verify_generic(op: Op) -> None:
     """The generic form can spell what no custom one can, and `normalize` should not have to expect it."""
     last = op.regions[-1] if op.regions else None
-    if last and not last.first and not last.arguments and op.name in _OPTIONAL_LAST_REGION:
+    if last and not last.first and not last.arguments and op.has_optional_region:
         op.regions.pop()
-    elif kind.terminators and not op.regions:
+    elif op.terminators and not op.regions:
         raise invalid(op, "needs a region")
-    if kind.normalize:  # which may yet supply attributes
-        verify_regions(op, kind)
-        verify_attribute_kinds(op, kind)
+    if type(op).normalize is not Op.normalize:  # which may yet supply attributes
+        verify_regions(op)
+        verify_attribute_kinds(op)
     else:
         verify_form(op)
 
 
-def _group_sizes(op: Op, kind: OpKind, operands: int) -> list[int]:
+def _group_sizes(op: Op, operands: int) -> list[int]:
     written = op.attributes.pop("operandSegmentSizes", None) or op.attributes.pop("operand_segment_sizes", None)
     if written:
         text = written.text if isinstance(written, Opaque | Dense) else ""
         sizes = [int(size) for size in re.findall(r"\b-?\d{1,9}\b", text)]
     else:  # the groups of open size share alike what the others leave
-        open_groups = [group for group, arity in kind.groups if arity]
-        share = (operands - len(kind.groups) + len(open_groups)) // max(len(open_groups), 1)
-        sizes = [share if arity else 1 for _, arity in kind.groups]
-    allowed = all(_allows(arity, size) for (_, arity), size in zip(kind.groups, sizes))
-    if not allowed or sum(sizes) != operands or len(sizes) != len(kind.groups):
-        raise invalid(op, f"cannot take {count(operands, 'operand')}", f"Its operands are: {kind.operands or 'none'}.")
+        open_groups = sum(map(bool, op.arities.values()))
+        share = (operands - len(op.arities) + open_groups) // max(open_groups, 1)
+        sizes = [share if arity else 1 for arity in op.arities.values()]
+    if not all(map(_allows, op.arities.values(), sizes)) or sum(sizes) != operands or len(sizes) != len(op.arities):
+        groups = " ".join(map("".join, op.arities.items()))
+        raise invalid(op, f"cannot take {count(operands, 'operand')}", f"Its operands are: {groups or 'none'}.")
     return sizes
 
 
@@ -297,7 +296,7 @@ def _allows(arity: str, size: int) -> bool:
     return size == 1 if not arity else size in (0, 1) if arity == "?" else size >= 0
 
 
-def _with_integers(op: Op, group: str, values: list[Value]) -> list[Mixed]:
+def _with_integers(op: Op, group: str, values: list[Value]) -> list[OpFoldResult]:
     key = _INTEGER_LISTS.get(group, f"static_{group}")
     integers = op.attributes.pop(key, IntArray())
     if not isinstance(integers, IntArray) or integers.count(_DYNAMIC) != len(values):

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.ir.attributes import UNIT, IntArray, Number, Symbol, unquote
-from tilefuse_nb.ir.dialects import transform, transform_ops
+from tilefuse_nb.ir.dialects import OPS, transform, transform_ops
 from tilefuse_nb.ir.dialects.func import NAME
 from tilefuse_nb.ir.dialects.transform import SIGNATURE
-from tilefuse_nb.ir.kinds import KINDS, OpKind, define, invalid
+from tilefuse_nb.ir.fields import Attr
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import Format, Part, unwritten
 from tilefuse_nb.ir.text.reader import UNTYPED
-from tilefuse_nb.ir.text.spellings import also, formerly, then, thread_mapping
+from tilefuse_nb.ir.text.spellings import spelling, thread_mapping
+from tilefuse_nb.ir.verifier import invalid
 
 _S = "transform.structured."
 _AGE = "written before MLIR 18"  # marks an op until `settle_script` has seen it
@@ -83,7 +84,7 @@ def _read_old_fuse_consumer(cursor: Cursor, op: Op) -> None:
     if cursor.next.text == "into":
         raise cursor.expected("`in`")
     Format("<in (%loops*)> <num_consumer_to_fuse = $consumers>").whole.read(cursor, op)
-    op.name = "transform.test.fuse_consumer_using_slice"
+    op.become(OPS["transform.test.fuse_consumer_using_slice"])
     op.attributes[transform.RETURNS_NO_LOOPS] = UNIT
 
 
@@ -134,17 +135,17 @@ def _parent_for(op: Op) -> None:
 
 def _read_bare_tile_sizes(cursor: Cursor, op: Op) -> None:
     if cursor.next.text == "[":
-        op.set("tile_sizes", cursor.mixed_list())
+        op.set("tile_sizes", cursor.index_list())
 
 
 def _read_bare_thread_counts(cursor: Cursor, op: Op) -> None:
     if cursor.next.text == "[":
-        op.set("num_threads", cursor.mixed_list())
+        op.set("num_threads", cursor.index_list())
 
 
 def _skip_handle_count(cursor: Cursor, op: Op) -> None:
     if cursor.accept("in"):
-        cursor.mixed_list()
+        cursor.index_list()
 
 
 def _read_attributes(cursor: Cursor, op: Op) -> None:
@@ -192,8 +193,7 @@ _OLD_FORALL = Format(
     Part(_read_old_mapping, lambda printer, op: "", ("mapping",)),
     SIGNATURE,
 )
-KINDS[_S + "tile_using_for"].older_formats.append(_OLD_TILE)
-KINDS[_S + "fuse"].format = Format(
+_FUSE = Format(
     "%target {} <tile_sizes [#tile_sizes]> {} {} attributes {}",
     unwritten(_read_bare_tile_sizes),
     transform_ops.FUSE_INTERCHANGE,
@@ -202,49 +202,78 @@ KINDS[_S + "fuse"].format = Format(
     ),
     SIGNATURE,
 )
-KINDS["transform.split_handle"].format = Format("%target {} attributes {}", unwritten(_skip_handle_count), SIGNATURE)
-KINDS["transform.sequence"].older_formats.append(Format("%targets* region"))
-also(
-    _S + "fuse",
-    then(_lists_from_attributes(tile_sizes="tile_sizes", tile_interchange="tile_interchange"), _unit_flags),
+_ATTRIBUTES_ONLY = Format("%target {} {}", unwritten(_read_attributes), SIGNATURE)
+_TILE = spelling(OPS[_S + "tile_using_for"], _interchange_as_array, older=_OLD_TILE)
+_SEQUENCE = spelling(OPS["transform.sequence"], _failure_mode, older=Format("%targets* region"))
+_SPLIT = spelling(
+    OPS["transform.split_handle"], format=Format("%target {} attributes {}", unwritten(_skip_handle_count), SIGNATURE)
 )
-also("transform.sequence", _failure_mode)
-also("transform.include", _failure_mode)
-KINDS["transform.test.fuse_consumer"].older_formats.append(
-    Format("%target* {} attributes {}", unwritten(_read_old_fuse_consumer), SIGNATURE)
+_OLD_SIZES = (_lists_from_attributes(sizes="sizes"), _mark_old)
+_UPGRADED = (
+    _TILE,
+    _SEQUENCE,
+    _SPLIT,
+    spelling(
+        OPS[_S + "fuse"],
+        _lists_from_attributes(tile_sizes="tile_sizes", tile_interchange="tile_interchange"),
+        _unit_flags,
+        format=_FUSE,
+    ),
+    spelling(OPS["transform.include"], _failure_mode),
+    spelling(
+        OPS["transform.test.fuse_consumer"],
+        older=Format("%target* {} attributes {}", unwritten(_read_old_fuse_consumer), SIGNATURE),
+    ),
+    spelling(OPS[_S + "pad"], _pad_attributes),
+    spelling(OPS["transform.loop.peel"], _more_results(2)),
+    spelling(OPS[_S + "interchange"], _interchange_as_array),
+    spelling(_TILE, *_OLD_SIZES, name=_S + "tile", format=_OLD_TILE, older=_ATTRIBUTES_ONLY),
+    spelling(_TILE, *_OLD_SIZES, name=_S + "tile_to_scf_for", format=_OLD_TILE),
+    *(
+        spelling(OPS[_S + "tile_using_forall"], _old_forall, name=_S + name, format=_OLD_FORALL)
+        for name in ("tile_to_foreach_thread_op", "tile_to_forall_op")
+    ),
+    *(
+        spelling(
+            OPS[f"{_S}tile_reduction_using_{new}"],
+            upgrade,
+            name=f"{_S}tile_reduction_using_{old}",
+            older=_ATTRIBUTES_ONLY,
+        )
+        for old, new, upgrade in (("scf", "for", _old_forall), ("foreach_thread", "forall", _mark_old))
+    ),
+    spelling(
+        _SEQUENCE,
+        _mark_old,
+        name="transform.with_pdl_patterns",
+        format=Format("%targets* {} region", transform.OPERAND_TYPES),
+    ),
+    spelling(
+        OPS[_S + "match"],
+        _pdl_match,
+        name="transform.pdl_match",
+        format=Format("$pattern in %target attributes {}", SIGNATURE),
+    ),
+    spelling(OPS["transform.get_parent_op"], _parent_for, name="transform.loop.get_parent_for"),
+    spelling(
+        OPS["transform.get_parent_op"],
+        lambda op: op.attributes.update(isolated_from_above=UNIT, deduplicate=UNIT),
+        name="transform.get_closest_isolated_parent",
+    ),
 )
-also(_S + "pad", _pad_attributes)
-also("transform.loop.peel", _more_results(2))
-also(_S + "tile_using_for", _interchange_as_array)
-also(_S + "interchange", _interchange_as_array)
-for _name in ("tile", "tile_to_scf_for"):
-    formerly(_S + _name, _S + "tile_using_for", then(_lists_from_attributes(sizes="sizes"), _mark_old), _OLD_TILE)
-for _name in ("tile_to_foreach_thread_op", "tile_to_forall_op"):
-    formerly(_S + _name, _S + "tile_using_forall", _old_forall, _OLD_FORALL)
-formerly(_S + "tile_reduction_using_scf", _S + "tile_reduction_using_for", _old_forall)
-formerly(_S + "tile_reduction_using_foreach_thread", _S + "tile_reduction_using_forall", _mark_old)
-for _name in ("tile", "tile_reduction_using_scf", "tile_reduction_using_foreach_thread"):
-    KINDS[_S + _name].older_formats = [Format("%target {} {}", unwritten(_read_attributes), SIGNATURE)]
-formerly(
-    "transform.with_pdl_patterns",
-    "transform.sequence",
-    _mark_old,
-    Format("%targets* {} region", transform.OPERAND_TYPES),
-)
-formerly("transform.pdl_match", _S + "match", _pdl_match, Format("$pattern in %target attributes {}", SIGNATURE))
-formerly("transform.loop.get_parent_for", "transform.get_parent_op", _parent_for)
-formerly(
-    "transform.get_closest_isolated_parent",
-    "transform.get_parent_op",
-    lambda op: op.attributes.update(isolated_from_above=UNIT, deduplicate=UNIT),
-)
-define(
-    OpKind(
-        "pdl.pattern",
-        "",
-        Format("{} {}", NAME, unwritten(_read_pattern)),
-        attributes={"sym_name": str, "ops": tuple},
-        results=0,
-        is_old=True,
-    )
-)
+
+
+class PdlPatternOp(Op):
+    name = "pdl.pattern"
+    format = Format("{} {}", NAME, unwritten(_read_pattern))
+    result_count = 0
+    sym_name: Attr[str]
+    ops: Attr[tuple[str, ...]]
+
+
+SCRIPT_SPELLINGS = {
+    **{kind.name: kind for kind in (*_UPGRADED, PdlPatternOp)},
+    "transform.split_handles": _SPLIT,
+    "transform.test_print_param": OPS["transform.debug.emit_param_as_remark"],
+    "transform.test_print_remark_at_operand": OPS["transform.debug.emit_remark_at"],
+}

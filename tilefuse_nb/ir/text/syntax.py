@@ -9,6 +9,7 @@ from typing import Any
 import lark
 
 from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.text.brackets import CLOSING, missing_bracket
 from tilefuse_nb.ir.text.lexer import Lexer, Token, tokenize, without_comments
 from tilefuse_nb.ir.text.line_ends import Layout
@@ -59,14 +60,14 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar, parser="lalr", lexer=Lexer, transformer=_Pieces(), keep_all_tokens=True)
 
 
-def parse_pieces(source: Source) -> list[Token]:
+def parse_pieces(source: Source, context: Context) -> list[Token]:
     text = without_comments(source.text)
     end = Token("END", "", len(text))
     try:
         pieces: Any = _parser().parse(text)
     except lark.UnexpectedToken as error:
         found: Any = end if error.token.type == "$END" else error.token
-        raise _explain(Layout(source), found, error.expected) from None
+        raise _explain(Layout(source, context), found, error.expected) from None
     return [*pieces, end]
 
 

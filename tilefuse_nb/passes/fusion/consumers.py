@@ -16,8 +16,9 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box, varies_with
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of
-from tilefuse_nb.ir.dialects.tensor import is_undefined
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, is_undefined
+from tilefuse_nb.ir.interfaces import LoopLike, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import tileable
@@ -67,12 +68,12 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
         plan, within = (safer, ()) if safer else (plan, within)
     elif within is None:
         plan = _after_the_reduction(rewriter, plan, results) or plan
-    tiles = [band.insert.operand("source") for band in plan.bands.values()]
+    tiles = [band.insert.source for band in plan.bands.values()]
     fused = apply_fusion(plan)
     for result in results:
         if result in loop.results:
             drop_if_unused(rewriter, result)
-    inner = tiles[0].made_by(*LOOPS)
+    inner = tiles[0].made_by(LoopLike)
     if (
         inner
         and inner.block is fused.block
@@ -163,7 +164,7 @@ def fault_of(plan: Plan) -> Fault | None:
         for range in ranges_of(level):
             if not varies_with(reducing, range) or at_most(range.upper, range.lower + range.step):
                 continue
-            if level.name == "scf.forall":
+            if isinstance(level, ForallOp):
                 return Fault(
                     f"threads would race: {consumer} reduces along the dimension that {range.variable} shares out, "
                     "so they would all update the same elements",
@@ -175,7 +176,7 @@ def fault_of(plan: Plan) -> Fault | None:
                     _TILE_THE_CONSUMER,
                 )
     for position, band in plan.bands.items():
-        is_sequential = any(level.name == "scf.for" for level in band.loops)
+        is_sequential = any(isinstance(level, ForOp) for level in band.loops)
         again = overlapping_range(box_of(band.insert), band.ranges) if is_sequential else None
         adds = again and target.reads_destination() and not _starts_from_tile(plan)
         if again and (adds or target.can_fail_on(position)):
@@ -208,10 +209,10 @@ def _starts_from_tile(plan: Plan) -> bool:
 def _starts_undefined(band: Band) -> bool:
     tensor = band.start
     while not is_undefined(tensor):
-        if slice := tensor.made_by("tensor.extract_slice"):
-            tensor = slice.operand("source")
-        elif (loop := loop_of(tensor)) and loop.name == "scf.forall":
-            tensor = loop.values("inits")[carried(loop).index(tensor)]
+        if slice := tensor.made_by(ExtractSliceOp):
+            tensor = slice.source
+        elif (loop := loop_of(tensor)) and isinstance(loop, ForallOp):
+            tensor = loop.values("inits")[loop.iter_args.index(tensor)]
         else:
             return False
     return True
@@ -246,7 +247,7 @@ def apply_fusion(plan: Plan) -> Op:
 
 def _inserted_tile(rewriter: Rewriter, insert: Op) -> Value:
     """The tile, with any dimensions that a rank-reducing insert leaves out put back."""
-    tile, sizes = insert.operand("source"), [span.size for span in box_of(insert, rewriter.known)]
+    tile, sizes = insert.source, [span.size for span in box_of(insert, rewriter.known)]
     if tile.type.rank == len(sizes):
         return tile
     full = rewriter.empty(sizes, tile.type.element, f"{stem(tile)}_empty")

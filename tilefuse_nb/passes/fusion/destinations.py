@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from tilefuse_nb.analysis.indices import box_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, same_box
-from tilefuse_nb.ir.dialects.scf import LOOPS
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion.producers import bounding_box, output_tiles, read_from_tile
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
@@ -26,7 +27,7 @@ from tilefuse_nb.passes.tiling.nests import (
 
 def bands_starting_from(producer: Op, container: Op) -> list[Band]:
     """The bands through the container whose tensor starts as a result of the producer."""
-    loops = [loop for loop in (container, *container.ancestors()) if loop.name in LOOPS]
+    loops = [loop for loop in (container, *container.ancestors()) if isinstance(loop, LoopLike)]
     starts = [
         result for loop in loops for init, result in zip(loop.values("inits"), loop.results) if init.op is producer
     ]
@@ -46,7 +47,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
         if not (shorter := _above_the_accumulation(rewriter, band, producer, must_fuse)):
             return []
         band = shorter
-    if any(read.name != "tensor.extract_slice" for read in band.reads):
+    if any(not isinstance(read, ExtractSliceOp) for read in band.reads):
         if must_fuse:
             raise Failure(f"{outer} reads all of its destination at once, so no tile of {producer} can start it")
         return []
@@ -56,7 +57,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
 
     target, copies = tileable(producer, rewriter), []
     for read in band.reads:
-        tensor = read.operand("source")
+        tensor = read.source
         box = target.box_making(init.number, bounding_box(rewriter, read))
         place = target.result_box(init.number, box)
         rewriter.before(read)

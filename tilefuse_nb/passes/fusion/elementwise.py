@@ -22,11 +22,13 @@ from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Dense, Number
-from tilefuse_nb.ir.dialects.tensor import COLLAPSE, EXPAND, RESHAPES
+from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.kinds import is_pure
+from tilefuse_nb.ir.interfaces import is_pure
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
 from tilefuse_nb.passes.fusion.reshapes import (
     RESHAPE_RULES,
@@ -51,13 +53,13 @@ def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
         done = len(rewriter.rewrites)
         remove_dead_code(rewriter, scope)
         for op in reversed(list(scope.walk())[1:]):
-            rules = _GENERIC_RULES if op.name == "linalg.generic" else _VIEW_RULES
+            rules = _GENERIC_RULES if isinstance(op, GenericOp) else _VIEW_RULES
             while op.parent and any(rule(rewriter, op) for rule in rules):
                 pass
 
 
 def _maps(op: Op) -> list[AffineMap]:
-    return list(structure_of(op).maps)
+    return list(op.structure.maps)
 
 
 def _inputs(op: Op) -> list[Input]:
@@ -90,16 +92,14 @@ def _replace_input(
 
 def _sole_reader(op: Op) -> Op | None:
     """The one op that uses the results, if it does so once and stands in the same block. Sizes do not count."""
-    every = ((user, n) for result in op.results for user, n in result.users.items() if user.name != "tensor.dim")
+    every = ((user, n) for result in op.results for user, n in result.users.items() if not isinstance(user, DimOp))
     uses = list(islice(every, 2))
     return uses[0][0] if len(uses) == 1 and uses[0][1] == 1 and uses[0][0].block is op.block else None
 
 
 def _is_elementwise(op: Op) -> bool:
     """Whether each iteration makes one element of each result, and each element comes from one iteration."""
-    return (
-        op.name == "linalg.generic" and all(map.is_permutation for map in structure_of(op).output_maps) and is_pure(op)
-    )
+    return isinstance(op, GenericOp) and all(map.is_permutation for map in op.structure.output_maps) and is_pure(op)
 
 
 # Fusion
@@ -111,7 +111,7 @@ def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
         if not producer or _sole_reader(producer) is not consumer or not _is_elementwise(producer):
             continue
         # The iteration of the producer that makes the element which the consumer reads.
-        written = structure_of(producer).output_maps[tensor.number].positions
+        written = producer.structure.output_maps[tensor.number].positions
         loops = [map.results[written.index(loop)] for loop in range(len(written))]
         read = _operands_read(producer)
         inputs = [(operand, map.with_results(old(loops))) for operand, old in read.values()]
@@ -176,9 +176,9 @@ def _drop_input(rewriter: Rewriter, op: Op) -> bool:
 
 def _everywhere(tensor: Value) -> Value | Number | None:
     """The one scalar that fills the tensor."""
-    if fill := tensor.made_by("linalg.fill"):
+    if fill := tensor.made_by(FillOp):
         return fill.operand("ins")
-    value = constant.attributes["value"] if (constant := tensor.made_by("arith.constant")) else None
+    value = constant.attributes["value"] if (constant := tensor.made_by(ConstantOp)) else None
     if isinstance(value, Dense) and _SPLAT.fullmatch(value.text):
         return Number(value.text, tensor.type.element)
     return None
@@ -186,7 +186,7 @@ def _everywhere(tensor: Value) -> Value | Number | None:
 
 def _drop_result(rewriter: Rewriter, op: Op) -> bool:
     """One that nothing uses, such as the position that comes with a maximum."""
-    structure = structure_of(op)
+    structure = op.structure
     for number, result in enumerate(op.results):
         position, outputs, others = len(op.mixed("ins")) + number, op.values("outs"), op.body.yielded
         del outputs[number], others[number]
@@ -196,7 +196,7 @@ def _drop_result(rewriter: Rewriter, op: Op) -> bool:
             continue
         rewriter.release(op.values("outs"))
         op.set("outs", outputs)
-        op.body.terminator.set("values", others)
+        op.body.terminator.set("yielded", others)
         remove_dead_code(rewriter, op)
         op.attributes["indexing_maps"] = structure.maps[:position] + structure.maps[position + 1 :]
         del op.body.arguments[position], op.results[number]
@@ -210,9 +210,9 @@ def _drop_result(rewriter: Rewriter, op: Op) -> bool:
 
 def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
     """A destination that is overwritten whole, and never read, need not be computed."""
-    structure, outputs = structure_of(op), op.values("outs")
+    structure, outputs = op.structure, op.values("outs")
     for number, (output, map, element) in enumerate(zip(outputs, structure.output_maps, structure.accumulators)):
-        if (earlier := output.made_by(*STRUCTURED_OPS)) and map.is_permutation and not element.users:
+        if (earlier := output.made_by(LinalgOp)) and map.is_permutation and not element.users:
             rewriter.before(op)
             empty = rewriter.empty(shape_of(output, rewriter.known), output.type.element, f"{stem(output)}_empty")
             outputs[number] = rewriter.cast(empty, output.type)
@@ -241,18 +241,18 @@ def _forward_copy(rewriter: Rewriter, op: Op) -> bool:
 def _read_past_unit_reshape(rewriter: Rewriter, op: Op) -> bool:
     """Where a reshape only adds or drops dimensions of size 1, the map can do that: `x[i, 0]`."""
     for position, (tensor, map) in enumerate(_inputs(op)):
-        reshape = tensor.made_by(*RESHAPES)
-        if not reshape or not before_reshapes(tensor).made_by("linalg.generic"):
+        reshape = tensor.made_by(ReassociativeReshapeOp)
+        if not reshape or not before_reshapes(tensor).made_by(GenericOp):
             continue
         flat, expanded = sides_of(reshape)
         if (kept := kept_axes(shape_of(expanded), shape_of(flat))) is None:
             continue
-        if reshape.name == EXPAND:
+        if isinstance(reshape, ExpandShapeOp):
             new = map.with_results(map.results[axis] for axis in kept)
         else:
             new = map.with_results(dict(zip(kept, map.results)).get(axis, 0) for axis in range(expanded.type.rank))
         if _can_spare(op, position, [new]):
-            _replace_input(rewriter, op, position, [(reshape.operand("source"), new)], [op.body.arguments[position]])
+            _replace_input(rewriter, op, position, [(reshape.source, new)], [op.body.arguments[position]])
             rewriter.erase_if_unused(reshape)
             rewriter.did(f"fold {reshape} into a map of {op}")
             return True
@@ -262,7 +262,7 @@ def _read_past_unit_reshape(rewriter: Rewriter, op: Op) -> bool:
 def _expand_consumer(rewriter: Rewriter, op: Op) -> bool:
     """producer; collapse; consumer      ->      producer; consumer with more loops; collapse"""
     for tensor, map in _inputs(op):
-        reshape = tensor.made_by(COLLAPSE)
+        reshape = tensor.made_by(CollapseShapeOp)
         if reshape and _has_one_producer(op, tensor) and split_loops(rewriter, op, map, reshape):
             rewriter.erase_if_unused(reshape)
             rewriter.did(f"move {reshape} down past {op}")
@@ -273,12 +273,12 @@ def _expand_consumer(rewriter: Rewriter, op: Op) -> bool:
 def _expand_producer(rewriter: Rewriter, op: Op) -> bool:
     """producer; expand; consumer      ->      expand; producer with more loops; consumer"""
     reshape = reader = _sole_reader(op)
-    if not reshape or reshape.name != EXPAND or len(op.results) > 1:
+    if not reshape or not isinstance(reshape, ExpandShapeOp) or len(op.results) > 1:
         return False
     tensor = op.result
-    while reader and reader.name in RESHAPES:
+    while reader and isinstance(reader, ReassociativeReshapeOp):
         tensor, reader = reader.result, _sole_reader(reader)
-    if not reader or reader.name != "linalg.generic" or not _has_one_producer(reader, tensor):
+    if not reader or not isinstance(reader, GenericOp) or not _has_one_producer(reader, tensor):
         return False
     if not split_loops(rewriter, op, _maps(op)[-1], reshape):
         return False
@@ -292,15 +292,15 @@ def _has_one_producer(reader: Op, tensor: Value) -> bool:
     if tensor not in reader.values("ins"):
         return False
     while (op := tensor.op) and _sole_reader(op) is reader:
-        if op.name not in RESHAPES:
+        if not isinstance(op, ReassociativeReshapeOp):
             return _is_elementwise(op)
-        reader, tensor = op, op.operand("source")
+        reader, tensor = op, op.source
     return False
 
 
 def _drop_whole_slice(rewriter: Rewriter, op: Op) -> bool:
     """A slice that takes all of a generic's result only hides it from the consumer."""
-    hides = op.name == "tensor.extract_slice" and before_reshapes(op.operand("source")).made_by("linalg.generic")
+    hides = isinstance(op, ExtractSliceOp) and before_reshapes(op.source).made_by(GenericOp)
     if not hides or not fold_whole_slice(rewriter, op):
         return False
     rewriter.did(f"drop {op}, which takes all of its source")

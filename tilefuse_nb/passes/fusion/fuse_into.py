@@ -8,7 +8,10 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
-from tilefuse_nb.ir.dialects.tensor import RESHAPES
+from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
+from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.destinations import bands_starting_from, fuse_destination
 from tilefuse_nb.passes.fusion.fusion_notes import (
@@ -34,7 +37,7 @@ from tilefuse_nb.passes.tiling.nests import position_of
 
 def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> list[Op]:
     """Fuse each producer once, users before what they use. Returns the copies inside the container."""
-    if not container.regions or container.name in ("func.func", "builtin.module"):
+    if not container.regions or isinstance(container, FuncOp | ModuleOp):
         raise Failure(
             f"{container} is not a loop", hint="Fuse into the loop that tiling returned, which is its last result."
         )
@@ -50,7 +53,7 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
         elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
             whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
-            if fused and producer.name == "linalg.generic" and container.name == "scf.forall":
+            if fused and isinstance(producer, GenericOp) and isinstance(container, ForallOp):
                 yield_for_later_users(rewriter, producer, fused[0], [container], also_unread=False)
             made = [tile.op for _, tile in fused]
             for band in bands_starting_from(producer, container):
@@ -80,14 +83,12 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
     def enqueue(values: Iterable[Value]) -> None:
         for value in values:
             op = value.op
-            if op and container.encloses(op) and op.name == "tensor.extract_slice":
+            if op and container.encloses(op) and isinstance(op, ExtractSliceOp):
                 while (
-                    through_views
-                    and not container.encloses(op.operand("source").op or op)
-                    and (up := look_through(rewriter, op))
+                    through_views and not container.encloses(op.source.op or op) and (up := look_through(rewriter, op))
                 ):
                     op = up
-                op = op.operand("source").op
+                op = op.source.op
             if op and op not in queued and (is_tileable(op) or hides_producer(op)) and not container.encloses(op):
                 queued.add(op)
                 heapq.heappush(pending, ([-order for order in position_of(op)] + [float("inf")], op))
@@ -95,13 +96,13 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
     enqueue([*tiled.operands, *container.values("inits")])
     while pending:
         _, producer = heapq.heappop(pending)
-        if producer.name in RESHAPES:
+        if isinstance(producer, ReassociativeReshapeOp):
             tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
             if obstacle and (hidden := before_reshapes(producer.result).op):
                 _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
                 explained.add(hidden)
             rewriter.crossings += [mlir_slices_through(producer) for _ in tiles]
-            enqueue(tile.operand("source") for tile in tiles)
+            enqueue(tile.source for tile in tiles)
             rewriter.erase_if_unused(producer)
             continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, direct_slices(producer, container)))
@@ -124,13 +125,13 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
 def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
     """A user that takes no slice gets a whole copy of the producer."""
     for result in producer.results:
-        if is_tileable(producer) or producer.name in RESHAPES:
+        if is_tileable(producer) or isinstance(producer, ReassociativeReshapeOp):
             rewriter.resolve_sizes(result)
     users = {user for result in producer.results for user in result.users if container.encloses(user)}
     copies: list[Op] = []
     for user in sorted(users, key=position_of):
         if not (copies and copies[-1].results[0].is_visible_at(user)):
-            rewriter.before(user.parent_op if user.name == "tensor.parallel_insert_slice" and user.parent_op else user)
+            rewriter.before(user.parent_op if isinstance(user, ParallelInsertSliceOp) and user.parent_op else user)
             copies.append(rewriter.clone(producer))
         user.replace_operands(dict(zip(producer.results, copies[-1].results)))
     return copies
@@ -173,10 +174,11 @@ def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Fai
         views += [
             user.result
             for user in view.users
-            if user.name in RESHAPES or (user.name == "tensor.extract_slice" and not container.encloses(user))
+            if isinstance(user, ReassociativeReshapeOp)
+            or (isinstance(user, ExtractSliceOp) and not container.encloses(user))
         ]
     first = None
-    reshapes = [op for view in views[len(producer.results) :] if (op := view.made_by(*RESHAPES))]
+    reshapes = [op for view in views[len(producer.results) :] if (op := view.made_by(ReassociativeReshapeOp))]
     for reshape in sorted(reshapes, key=position_of, reverse=True):
         if not reshape.parent:
             continue

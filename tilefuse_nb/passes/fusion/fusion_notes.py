@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.errors import count
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import LOOPS
-from tilefuse_nb.ir.dialects.tensor import EMPTIES, RESHAPES, VIEWS
+from tilefuse_nb.ir.dialects.packing import PackOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, ReassociativeReshapeOp, ReshapeOp
+from tilefuse_nb.ir.interfaces import LoopLike, ViewLike
+from tilefuse_nb.ir.legacy import BARRIER_REGION, EMPTIES, VIEWS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.producers import Fused
 from tilefuse_nb.passes.rewriter import Rewriter
@@ -28,7 +29,7 @@ def note_stops(rewriter: Rewriter, loop: Op, explained: Collection[Op], through_
         producer = source.op
         if not producer or producer in told or not _does_work(producer) or producer.name in _PLACED_ON_PURPOSE:
             continue
-        readers = [user for user in tensor.users if _is_within(user, loop) and user.name != "tensor.dim"]
+        readers = [user for user in tensor.users if _is_within(user, loop) and not isinstance(user, DimOp)]
         if readers and (is_tileable(producer) or readers != [loop]):  # any op may make what a loop starts from
             told.add(producer)
             cause, hint = _why_outside(producer, views, readers, through_views)
@@ -36,23 +37,23 @@ def note_stops(rewriter: Rewriter, loop: Op, explained: Collection[Op], through_
 
 
 def _why_outside(producer: Op, views: Sequence[Op], readers: Sequence[Op], through_views: bool) -> tuple[str, str]:
-    if producer.name in LOOPS:
+    if isinstance(producer, LoopLike):
         return "it is a loop already", "Fuse before you tile it, or move its reader into it with `fuse_consumer`."
     if not is_tileable(producer):
         return "it cannot be tiled", _TILEABLE
     if not any(result.type.rank for result in producer.results):
         return "its result is one element, which all the tiles share", ""
-    if reshape := next((view for view in views if view.name == "tensor.reshape"), None):
+    if reshape := next((view for view in views if isinstance(view, ReshapeOp)), None):
         return f"no tile can pass through {reshape}", "Write it as tensor.collapse_shape and tensor.expand_shape."
-    if not any(reader.name == "tensor.extract_slice" for reader in readers):
-        if readers[0].name in LOOPS:
+    if not any(isinstance(reader, ExtractSliceOp) for reader in readers):
+        if isinstance(readers[0], LoopLike):
             return f"{readers[0]} starts from its result, and no tile of it can start an iteration", ""
         return f"{_named(readers[0])} takes no slice of its result, and may read any element", ""
     if through_views and views:
         return f"the tile cannot pass through {views[0]}", ""
-    if view := next((view for view in views if view.name not in RESHAPES), None):
+    if view := next((view for view in views if not isinstance(view, ReassociativeReshapeOp)), None):
         return f"{view} stands between them", "Add `{apply_cleanup}`, which looks through slices and casts."
-    if producer.name == "linalg.pack":
+    if isinstance(producer, PackOp):
         return "the tiles cut its inner tiles, and each part would pack one whole", "Leave the inner dimensions whole."
     return "the loops slice its result only by way of other ops", "Name it in `fuse_into_containing_op`."
 
@@ -89,7 +90,7 @@ def _does_work(op: Op) -> bool:
 
 
 def _repeats(op: Op, outermost: Op) -> bool:
-    loops = [outer for outer in op.ancestors() if outer.name in LOOPS and _is_within(outer, outermost)]
+    loops = [outer for outer in op.ancestors() if isinstance(outer, LoopLike) and _is_within(outer, outermost)]
     return not all(at_most(range.upper, range.lower + range.step) for range in ranges_of(*loops))
 
 
@@ -99,11 +100,11 @@ def _is_within(op: Op, loop: Op) -> bool:
 
 def _behind_views(tensor: Value) -> tuple[Value, list[Op]]:
     views = []
-    while view := tensor.made_by(*VIEWS):
+    while view := tensor.made_by(ViewLike):
         views.append(view)
         tensor = view.operands[0]
     return tensor, views
 
 
 def _named(reader: Op) -> str:
-    return f"{reader} in {reader.parent_op}" if reader.name == "tensor.extract" else str(reader)
+    return f"{reader} in {reader.parent_op}" if isinstance(reader, ExtractOp) else str(reader)

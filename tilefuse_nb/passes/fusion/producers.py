@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import covers, overlapping_range, same_box
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import RESHAPES
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.reshapes import Reshape
 from tilefuse_nb.passes.fusion.slices import look_through
@@ -33,7 +33,7 @@ class Fused(NamedTuple):
 def direct_slices(producer: Op, container: Op) -> list[Op]:
     users = (user for result in producer.results for user in result.users)
     return [
-        user for user in users if user.name == "tensor.extract_slice" and user.result.users and container.encloses(user)
+        user for user in users if isinstance(user, ExtractSliceOp) and user.result.users and container.encloses(user)
     ]
 
 
@@ -46,11 +46,11 @@ def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
     """The container's slices of the producer. Slices of slices are folded first."""
     views = list(producer.results)
     for view in views:
-        for user in [user for user in view.users if user.name == "tensor.extract_slice"]:
+        for user in [user for user in view.users if isinstance(user, ExtractSliceOp)]:
             if not container.encloses(user):
                 views.append(user.result)
                 continue
-            while user.operand("source").op is not producer:
+            while user.source.op is not producer:
                 look_through(rewriter, user)
     rewriter.sweep_unused()
     return direct_slices(producer, container)
@@ -58,10 +58,12 @@ def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
 
 def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[Fused]:
     """Replace each slice by a tile of the producer. Slices that need the same tile share it."""
-    target = Reshape(producer, rewriter) if producer.name in RESHAPES else tileable(producer, rewriter)
+    target = (
+        Reshape(producer, rewriter) if isinstance(producer, ReassociativeReshapeOp) else tileable(producer, rewriter)
+    )
     done: list[Fused] = []
     for slice in sorted(slices, key=position_of):
-        number = slice.operand("source").number
+        number = slice.source.number
         box = target.box_making(number, bounding_box(rewriter, slice))
         fused = next(
             (old for old in done if same_box(old.box, box) and old.tile.results[number].is_visible_at(slice)), None
@@ -81,7 +83,7 @@ def output_tiles(target: Tileable, box: Box) -> list[Value]:
 def bounding_box(rewriter: Rewriter, slice: Op) -> Box:
     """A strided slice needs the elements between those that it picks too."""
     box = box_of(slice, rewriter.known)
-    for axis, (span, extent) in enumerate(zip(box, shape_of(slice.operand("source")))):
+    for axis, (span, extent) in enumerate(zip(box, shape_of(slice.source))):
         stride = expression(slice.mixed("strides")[axis])
         if stride != 1:
             forwards = isinstance(stride, int) and stride > 0

@@ -15,10 +15,17 @@ from tilefuse_nb.analysis.bounds import equal
 from tilefuse_nb.analysis.indices import Box, Size, describe, describe_box, domain_of, shape_of, size_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in, sole_dim
-from tilefuse_nb.ir.dialects.tensor import EXPAND, RESHAPES, kept_dimensions, static_shape
+from tilefuse_nb.ir.dialects.linalg import FillOp
+from tilefuse_nb.ir.dialects.tensor import (
+    EmptyOp,
+    ExpandShapeOp,
+    ExtractSliceOp,
+    ReassociativeReshapeOp,
+    kept_dimensions,
+)
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import structure_of
+from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.slices import collapse, collapse_box, expand, expand_box, look_through
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
@@ -31,26 +38,26 @@ Groups = tuple[tuple[int, ...], ...]  # for each dimension of the flat tensor, t
 
 def sides_of(reshape: Op) -> tuple[Value, Value]:
     """The flat tensor and the expanded one."""
-    source = reshape.operand("source")
-    return (source, reshape.result) if reshape.name == EXPAND else (reshape.result, source)
+    source = reshape.source
+    return (source, reshape.result) if isinstance(reshape, ExpandShapeOp) else (reshape.result, source)
 
 
 def before_reshapes(tensor: Value) -> Value:
-    while reshape := tensor.made_by(*RESHAPES):
-        tensor = reshape.operand("source")
+    while reshape := tensor.made_by(ReassociativeReshapeOp):
+        tensor = reshape.source
     return tensor
 
 
 def hides_producer(op: Op) -> bool:
     """Whether this is a reshape of the result of an op that can be tiled."""
-    producer = before_reshapes(op.result).op if op.name in RESHAPES else None
+    producer = before_reshapes(op.result).op if isinstance(op, ReassociativeReshapeOp) else None
     return bool(producer and is_tileable(producer))
 
 
 def mlir_slices_through(reshape: Op) -> bool:
     """At an offset that a loop computes, MLIR passes a collapse_shape only where it joins dimensions of size 1."""
     shape, groups = sides_of(reshape)[1].type.shape, reshape.attributes["reassociation"]
-    return reshape.name == EXPAND or all(sum(shape[axis] != 1 for axis in group) < 2 for group in groups)
+    return isinstance(reshape, ExpandShapeOp) or all(sum(shape[axis] != 1 for axis in group) < 2 for group in groups)
 
 
 class Reshape(Tileable):
@@ -62,12 +69,12 @@ class Reshape(Tileable):
         self.expanded_shape = self.shape(sides_of(op)[1])
 
     def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
-        source, earlier = self.op.operand("source"), self._source_box(box, self.groups)
+        source, earlier = self.op.source, self._source_box(box, self.groups)
         assert earlier is not None
         tile = self.rewriter.extract(source, earlier) if earlier else source
-        if self.op.name == EXPAND and not self.groups and any(span.size != 1 for span in box):
+        if isinstance(self.op, ExpandShapeOp) and not self.groups and any(span.size != 1 for span in box):
             tile = self.rewriter.extract(expand(self.rewriter, tile, self.expanded_shape, ()), box)  # it may be empty
-        elif self.op.name == EXPAND:
+        elif isinstance(self.op, ExpandShapeOp):
             tile = expand(self.rewriter, tile, [span.size for span in box], self.groups)
         else:
             tile = collapse(self.rewriter, tile, self.groups)
@@ -83,14 +90,14 @@ class Reshape(Tileable):
         earlier = self._source_box(box, self.groups)
         if earlier is None:
             return self._no_box(box)
-        reshape = self.op.operand("source").made_by(*RESHAPES)
+        reshape = self.op.source.made_by(ReassociativeReshapeOp)
         return Reshape(reshape, self.rewriter).obstacle(earlier) if reshape else None
 
     def _source_box(self, box: Box, groups: Groups) -> Box | None:
-        return (collapse_box if self.op.name == EXPAND else expand_box)(box, self.expanded_shape, groups)
+        return (collapse_box if isinstance(self.op, ExpandShapeOp) else expand_box)(box, self.expanded_shape, groups)
 
     def _no_box(self, box: Box) -> Failure:
-        expands = self.op.name == EXPAND
+        expands = isinstance(self.op, ExpandShapeOp)
         axis, group = next(
             (axis, group)
             for axis, group in enumerate(self.groups)
@@ -158,7 +165,7 @@ def split_loops(rewriter: Rewriter, op: Op, map: AffineMap, reshape: Op) -> bool
 
     for i in 12: y[i] = f(x[i])      ->      for i in 3, j in 4: y[i, j] = f(x[i, j])
     """
-    structure, (flat, expanded) = structure_of(op), sides_of(reshape)
+    structure, (flat, expanded) = op.structure, sides_of(reshape)
     splits = _splits(op, map, reshape, shape_of(expanded, rewriter.known))
     if not splits:
         return False
@@ -190,9 +197,7 @@ def split_loops(rewriter: Rewriter, op: Op, map: AffineMap, reshape: Op) -> bool
 
 def _splits(op: Op, map: AffineMap, reshape: Op, shape: Sequence[Index]) -> dict[int, list[Index]]:
     """The sizes of each loop's parts. A loop must stand alone wherever it is a subscript, and the sizes be known."""
-    in_sums = dims_in(
-        *(result for each in structure_of(op).maps for result in each.results if sole_dim(result) is None)
-    )
+    in_sums = dims_in(*(result for each in op.structure.maps for result in each.results if sole_dim(result) is None))
     splits = {}
     for loop, group in zip(map.positions, reshape.attributes["reassociation"]):
         if len(group) > 1:
@@ -219,11 +224,11 @@ def _flattened(loops: Sequence[int], sizes: Sequence[Index]) -> Index:
 
 def fold_reshape_of_reshape(rewriter: Rewriter, op: Op) -> bool:
     """Reshapes that together change nothing, or only add or only drop dimensions of size 1, become at most one."""
-    if op.name not in RESHAPES:
+    if not isinstance(op, ReassociativeReshapeOp):
         return False
-    shape, earlier = shape_of(op.result, rewriter.known), op.operand("source")
-    while reshape := earlier.made_by(*RESHAPES):
-        earlier = reshape.operand("source")
+    shape, earlier = shape_of(op.result, rewriter.known), op.source
+    while reshape := earlier.made_by(ReassociativeReshapeOp):
+        earlier = reshape.source
         earlier_shape = shape_of(earlier)
         rewriter.before(op)
         if earlier_shape == shape:
@@ -241,11 +246,11 @@ def fold_reshape_of_reshape(rewriter: Rewriter, op: Op) -> bool:
 
 def fold_reshape_of_fill(rewriter: Rewriter, op: Op) -> bool:
     """An empty or a filled tensor can be made in the new shape at once."""
-    maker = op.operand("source").made_by("tensor.empty", "linalg.fill") if op.name in RESHAPES else None
+    maker = op.source.made_by(EmptyOp, FillOp) if isinstance(op, ReassociativeReshapeOp) else None
     if not maker:
         return False
     rewriter.before(op)
-    if maker.name == "tensor.empty":
+    if isinstance(maker, EmptyOp):
         made = rewriter.empty(shape_of(op.result, rewriter.known), op.result.type.element, stem(maker.result))
     else:
         destination = rewriter.clone(op, values={maker.result: maker.operand("outs")}).result
@@ -261,7 +266,7 @@ def fold_reshape_of_fill(rewriter: Rewriter, op: Op) -> bool:
 
 def slice_before_reshape(rewriter: Rewriter, op: Op) -> bool:
     """Slice, then reshape the tile. This is the step that MLIR needs before it can fuse through a reshape."""
-    is_of_reshape = op.name == "tensor.extract_slice" and op.operand("source").made_by(*RESHAPES)
+    is_of_reshape = isinstance(op, ExtractSliceOp) and op.source.made_by(ReassociativeReshapeOp)
     return bool(is_of_reshape and look_through(rewriter, op))
 
 

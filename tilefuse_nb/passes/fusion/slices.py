@@ -8,28 +8,36 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS, INSERTS, RESHAPES, slice_dimensions, static_shape, tile_and_whole
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    ExpandShapeOp,
+    ExtractSliceOp,
+    InsertSliceLike,
+    ReassociativeReshapeOp,
+)
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import BOX_GROUPS, tile_and_whole
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 from tilefuse_nb.passes.tiling.interface import spans_all
 
 
 def look_through(rewriter: Rewriter, slice: Op) -> Op | None:
     """Returns the slice that now reads the op's own source, or None if the op is in the way."""
-    source = slice.operand("source")
+    source = slice.source
     if not source.op:
         return None
     rewriter.before(slice)
     rewriter.release([source])
-    if source.op.name == "tensor.extract_slice":
+    if isinstance(source.op, ExtractSliceOp):
         compose(rewriter, slice, source.op)
         slice.set("source", source.op.values("source"))
         return slice
-    if source.op.name == "tensor.cast" and source.op.operand("source").type.is_ranked:
+    if isinstance(source.op, CastOp) and source.op.source.type.is_ranked:
         slice.set("source", source.op.values("source"))
         return slice
-    if source.op.name in RESHAPES and has_unit_strides(slice):
+    if isinstance(source.op, ReassociativeReshapeOp) and has_unit_strides(slice):
         return _swap_with_reshape(rewriter, slice, source.op) if slice.result.type.rank == source.type.rank else None
     return None
 
@@ -37,7 +45,7 @@ def look_through(rewriter: Rewriter, slice: Op) -> Op | None:
 def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
     """`inner` works within the slice `outer`. Give it the box that means the same in the whole tensor."""
     groups = {group: list(outer.mixed(group)) for group in BOX_GROUPS}
-    for axis, offset, size, stride in zip(slice_dimensions(outer), *(inner.mixed(group) for group in groups)):
+    for axis, offset, size, stride in zip(outer.kept_dimensions, *(inner.mixed(group) for group in groups)):
         start, step = (expression(groups[group][axis], rewriter.known) for group in ("offsets", "strides"))
         groups["offsets"][axis] = rewriter.index(start + expression(offset, rewriter.known) * step, "offset")
         groups["strides"][axis] = rewriter.index(expression(stride, rewriter.known) * step, "stride")
@@ -49,7 +57,7 @@ def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
 
 def keep_empty_slices_valid(rewriter: Rewriter, module: Op) -> None:
     """An empty tile may start outside its tensor. MLIR allows that only where the offset is a value."""
-    for op in [op for op in module.walk() if op.name in ("tensor.extract_slice", *INSERTS)]:
+    for op in [op for op in module.walk() if isinstance(op, ExtractSliceOp | InsertSliceLike)]:
         offsets = list(op.mixed("offsets"))
         for axis, (offset, extent) in enumerate(zip(offsets, tile_and_whole(op)[1].type.shape)):
             if isinstance(offset, int) and (offset < 0 or (extent is not None and offset >= extent)):
@@ -103,8 +111,8 @@ def _as_divisor(size: Index) -> Index:
 
 
 def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
-    source, groups, box = reshape.operand("source"), reshape.attributes["reassociation"], box_of(slice, rewriter.known)
-    expands = reshape.name == "tensor.expand_shape"
+    source, groups, box = reshape.source, reshape.attributes["reassociation"], box_of(slice, rewriter.known)
+    expands = isinstance(reshape, ExpandShapeOp)
     shape = shape_of(reshape.result if expands else source, rewriter.known)
     earlier = (collapse_box if expands else expand_box)(box, shape, groups)
     if earlier is None or not groups:

@@ -26,7 +26,9 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Note
-from tilefuse_nb.ir.dialects.tensor import RESHAPES
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExtractSliceOp, PadOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion import consumers, producers
 from tilefuse_nb.passes.fusion.destinations import fuse_destination
@@ -44,29 +46,29 @@ def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = N
     rewrites, position = list(_REWRITES), 0
     rewrites.append(partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size))
     while position < len(rewrites):
-        loops = [op for op in scope.walk_inside_out() if op.name == "scf.forall"]
+        loops = [op for op in scope.walk_inside_out() if isinstance(op, ForallOp)]
         changed = False
         for loop in loops:
             while loop.parent and rewrites[position](rewriter, loop):
                 changed = True
         position = 0 if changed else position + 1
-    for loop in (op for op in scope.walk() if op.name == "scf.forall"):
+    for loop in (op for op in scope.walk() if isinstance(op, ForallOp)):
         _note_if_kept_apart(rewriter, loop, workgroup_size)
 
 
 def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
     """Compute a slice of an op's result where it is taken, unless the op is in the slice's loop already."""
-    changed, slices = False, [op for op in forall.walk() if op.name == "tensor.extract_slice"]
+    changed, slices = False, [op for op in forall.walk() if isinstance(op, ExtractSliceOp)]
     while slices:
         slice = slices.pop()
-        around = next((op for op in slice.ancestors() if op.name == "scf.forall"), None)
-        producer = slice.operand("source").op if around is forall and slice.result.users else None
+        around = next((op for op in slice.ancestors() if isinstance(op, ForallOp)), None)
+        producer = slice.source.op if around is forall and slice.result.users else None
         if not producer or forall.encloses(producer):
             continue
         if is_tileable(producer):
             taken = producers.worth_fusing(rewriter, producer, producers.slices_within(rewriter, producer, forall))
             for _, tile in producers.fuse_slices(rewriter, producer, taken):
-                slices += filter(None, (operand.made_by("tensor.extract_slice") for operand in tile.op.operands))
+                slices += filter(None, (operand.made_by(ExtractSliceOp) for operand in tile.op.operands))
             rewriter.sweep_unused()
             if taken:
                 rewriter.erase_if_unused(producer)
@@ -80,10 +82,10 @@ def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
 
 
 def _is_view_of_tileable(op: Op | None) -> bool:
-    while op and op.name in ("tensor.extract_slice", "tensor.cast", *RESHAPES):
-        if op.name in RESHAPES:
+    while op and isinstance(op, ExtractSliceOp | CastOp | ReassociativeReshapeOp):
+        if isinstance(op, ReassociativeReshapeOp):
             return True
-        op = op.operand("source").op
+        op = op.source.op
     return bool(op and is_tileable(op))
 
 
@@ -94,7 +96,7 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
             return True
         if init.op and is_tileable(init.op) and (band := band_writing(result)) and writes_everything(rewriter, band):
             slice_whole_reads(rewriter, band)
-            if all(read.name == "tensor.extract_slice" for read in band.reads):
+            if all(isinstance(read, ExtractSliceOp) for read in band.reads):
                 fuse_destination(rewriter, band, must_fuse=False)
                 rewriter.erase_if_unused(init.op)
                 rewriter.did(f"fuse {init.op}, which the loop starts from, into {forall}")
@@ -104,13 +106,11 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
 
 def _skip_unused_padding(rewriter: Rewriter, slice: Op) -> bool:
     """A slice of a pad that holds none of the padding is a slice of the pad's source."""
-    pad = slice.operand("source").made_by("tensor.pad") if slice.name == "tensor.extract_slice" else None
+    pad = slice.source.made_by(PadOp) if isinstance(slice, ExtractSliceOp) else None
     if not pad or "nofold" in pad.attributes or not has_unit_strides(slice):
         return False
     box = [Span(span.offset - expression(low), span.size) for span, low in zip(box_of(slice), pad.mixed("low"))]
-    if not all(
-        at_most(0, span.offset) and at_most(span.end, size) for span, size in zip(box, shape_of(pad.operand("source")))
-    ):
+    if not all(at_most(0, span.offset) and at_most(span.end, size) for span, size in zip(box, shape_of(pad.source))):
         return False
     rewriter.before(slice)
     slice.set("offsets", rewriter.box_operands(box)["offsets"])
@@ -125,7 +125,7 @@ def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
     users = {user for result in forall.results for user in result.users if user.parent is forall.parent}
     for user in sorted(users, key=lambda user: user.order):
         results = [operand for operand in user.operands if operand.op is forall]
-        if user.name == "tensor.collapse_shape":
+        if isinstance(user, CollapseShapeOp):
             if not _fuse_collapse(rewriter, forall, user):
                 continue
         elif is_tileable(user):
@@ -147,14 +147,9 @@ def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
 
 def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     """Collapse each tile, where its elements lie side by side in the collapsed tensor."""
-    result, groups = reshape.operand("source"), reshape.attributes["reassociation"]
+    result, groups = reshape.source, reshape.attributes["reassociation"]
     band = band_writing(result)
-    if (
-        not band
-        or not groups
-        or not has_unit_strides(band.insert)
-        or band.insert.operand("source").type.rank < result.type.rank
-    ):
+    if not band or not groups or not has_unit_strides(band.insert) or band.insert.source.type.rank < result.type.rank:
         return False
     box = collapse_box(box_of(band.insert, rewriter.known), shape_of(band.tensors[0], rewriter.known), groups)
     if box is None:
@@ -163,7 +158,7 @@ def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     start = collapse(rewriter, forall.values("inits")[result.number], groups)
     tensor = add_output(rewriter, [forall], start, stem(reshape.result))
     rewriter.before(forall.body.terminator)
-    write_tile(rewriter, forall, tensor, collapse(rewriter, band.insert.operand("source"), groups), box)
+    write_tile(rewriter, forall, tensor, collapse(rewriter, band.insert.source, groups), box)
     rewriter.replace(reshape, forall.results[-1:], rename=True)
     return True
 
@@ -191,7 +186,7 @@ def _note_if_kept_apart(rewriter: Rewriter, producer: Op, workgroup_size: int | 
 
 
 def _declared_workgroup_size(op: Op) -> int | None:
-    info = next((outer.attributes.get("translation_info") for outer in op.ancestors() if outer.name == "func.func"), "")
+    info = next((outer.attributes.get("translation_info") for outer in op.ancestors() if isinstance(outer, FuncOp)), "")
     sizes = re.search(r"\bworkgroup_size\s*=\s*\[([\d\s,]+)\]", str(info))
     return math.prod(map(int, re.findall(r"\d+", sizes[1]))) if sizes else None
 

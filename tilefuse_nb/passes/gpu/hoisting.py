@@ -5,8 +5,9 @@ from __future__ import annotations
 from tilefuse_nb.analysis.barriers import varying
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
-from tilefuse_nb.ir.dialects.scf import bound_values, carried
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import DimOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.loops import hoist_subset
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -16,9 +17,9 @@ from tilefuse_nb.passes.tiling.nests import box_values, hoist_tile, move_before,
 def carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
     """for k { insert(forall(slice)) }   ->   insert(for k (slice) { forall }), from which the forall can be hoisted"""
     loop = forall.parent_op
-    for result in loop.results if loop and loop.name == "scf.for" else ():
+    for result in loop.results if loop and isinstance(loop, ForOp) else ():
         band = band_writing(result)
-        if band and band.insert.operand("source").op is forall and hoist_subset(rewriter, band):
+        if band and band.insert.source.op is forall and hoist_subset(rewriter, band):
             rewriter.did(f"let the loop over {band.loops[0].body.arguments[0]} carry only the tile of {forall}")
             return True
     return False
@@ -27,7 +28,7 @@ def carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
 def hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
     """for k { forall t { tile[t] = f(tile[t]) } }   ->   forall t { for k { tile[t] = f(tile[t]) } }"""
     loop = forall.parent_op
-    if not loop or loop.name != "scf.for" or not forall.results or loop.body.yielded != forall.results:
+    if not loop or not isinstance(loop, ForOp) or not forall.results or loop.body.yielded != forall.results:
         return False
     bands = [band for result in loop.results if (band := band_writing(result))]
     if len(bands) < len(loop.results) or _has_other_parallel_work(loop, forall) or _shares_carried_tiles(loop):
@@ -43,30 +44,30 @@ def hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
 
 def _has_other_parallel_work(loop: Op, forall: Op) -> bool:
     others = [op for op in list(loop.body)[:-1] if op is not forall]
-    return any(inner.name in ("scf.forall", BARRIER_REGION) for op in others for inner in op.walk())
+    return any(isinstance(inner, ForallOp | BarrierRegionOp) for op in others for inner in op.walk())
 
 
 def _each_thread_keeps_its_tile(band: Band, loop: Op, forall: Op) -> bool:
     """Whether a thread reads only the tile that it writes, and has the same one in every step."""
-    rank = band.insert.operand("source").type.rank
+    rank = band.insert.source.type.rank
     if not all(forall.encloses(read) and read.results and read.results[0].type.rank == rank for read in band.reads):
         return False
-    deciding = box_values(band.insert) + bound_values(forall)
+    deciding = box_values(band.insert) + forall.bound_values
     return band.reads_only_its_tile() and not any(depends_on(value, loop.body.arguments) for value in deciding)
 
 
 def _shares_carried_tiles(loop: Op) -> bool:
     """After hoisting, a thread has only its own tile of what the loop carries."""
-    needs = [value for op in loop.walk() if op.name == BARRIER_REGION for value in op.needs()]
-    return bool(needs and varying(loop, carried(loop)).intersection(needs))
+    needs = [value for op in loop.walk() if isinstance(op, BarrierRegionOp) for value in op.needs()]
+    return bool(needs and varying(loop, loop.iter_args).intersection(needs))
 
 
 def _exchange(rewriter: Rewriter, loop: Op, forall: Op, bands: list[Band]) -> None:
     """Put the loop inside the forall, and then let it carry just the thread's tiles."""
-    for tensor, init in zip(carried(loop), loop.values("inits")):
-        tensor.replace_with(init, lambda user: user.name == "tensor.dim")
+    for tensor, init in zip(loop.iter_args, loop.values("inits")):
+        tensor.replace_with(init, lambda user: isinstance(user, DimOp))
     forall.set("inits", loop.values("inits"))
-    move_before(ops_to_move(bound_values(forall), loop) or [], loop)
+    move_before(ops_to_move(forall.bound_values, loop) or [], loop)
     move_before([forall], loop)
     move_before(list(forall.body)[:-1], loop.body.terminator)
     move_before([loop], forall.body.terminator)
@@ -78,8 +79,8 @@ def _exchange(rewriter: Rewriter, loop: Op, forall: Op, bands: list[Band]) -> No
         rewriter.before(loop.body.terminator)
         groups = band.insert.groups | {"dest": [band.tensors[0]]}
         written.append(rewriter.make("tensor.insert_slice", groups, inner.type, f"{stem(inner)}_written"))
-    loop.set("inits", carried(forall))
-    loop.body.terminator.set("values", written)
+    loop.set("inits", forall.iter_args)
+    loop.body.terminator.set("yielded", written)
     for band, value, result in zip(bands, written, loop.results):
         assert value.op
         hoisted = hoist_tile(rewriter, Band([loop], band.tensors[:1], value.op))

@@ -17,10 +17,12 @@ from tilefuse_nb.analysis.rounds import reads_own_tile, thread_count, thread_id,
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, is_mapped_to, owner_of
-from tilefuse_nb.ir.dialects.iree_gpu import BARRIER_REGION
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import is_undefined
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import BARRIER_REGION, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.passes.layout.promotion import allocate
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
@@ -52,7 +54,7 @@ def why_no_barrier(consumer: Op) -> str | None:
     if part := next((outer for outer in around if owner_of(outer) in THREADS_OF), None):
         return f"it is inside {part}, which has only part of one"
     blocks = [outer for outer in around if is_mapped_to(outer, "#gpu.block<")]
-    kernel = (blocks or [outer for outer in around if outer.name == "scf.for"] or [consumer])[-1]
+    kernel = (blocks or [outer for outer in around if isinstance(outer, ForOp)] or [consumer])[-1]
     for other in kernel.walk():
         if (team := THREADS_OF.get(owner_of(other), 1)) > 1 and not at_most(team, size):
             return f"{other} needs a block of {team} threads or more"
@@ -88,12 +90,14 @@ def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -
     point = next(op for op in consumer.body if op in readers or not op.name.startswith((BARRIER_REGION, "affine.")))
     rewriter.before(point)
     body = Block((buffer.type, rewriter.fresh(f"{stem(old)}_shared")) for buffer, old in zip(buffers, producer.results))
-    region = rewriter.insert(Op(BARRIER_REGION, {"ins": buffers}, {}, [buffer.type for buffer in buffers], [body]))
-    rewriter.before(body.insert(Op("iree_gpu.yield", {"values": body.arguments})))
+    region = rewriter.insert(
+        legacy_op(BARRIER_REGION, {"ins": buffers}, {}, [buffer.type for buffer in buffers], [body])
+    )
+    rewriter.before(body.insert(legacy_op("iree_gpu.yield", {"yielded": body.arguments})))
     loops, iteration = _share_out(rewriter, trip_count(producer), consumer)
     tensors = [add_output(rewriter, loops, argument, stem(argument)) for argument in body.arguments]
     for loop in loops:
-        body.terminator.set("values", loop.results)
+        body.terminator.set("yielded", loop.results)
     _run_iteration(rewriter, producer, iteration, bands, tensors)
     move_before(views, point)
     rewriter.replace(producer, region.results, rename=True)
@@ -102,12 +106,12 @@ def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -
 
 
 def _buffer_for(rewriter: Rewriter, init: Value, name: str) -> Value:
-    if init.made_by("bufferization.alloc_tensor") and is_undefined(init) and len(init.users) == 1:
+    if init.made_by(AllocTensorOp) and is_undefined(init) and len(init.users) == 1:
         buffer = init
     else:
         buffer = allocate(rewriter, init, name, _SHARED_MEMORY)
     assert buffer.op
-    while (loop := buffer.op.parent_op) and loop.name == "scf.for":
+    while (loop := buffer.op.parent_op) and isinstance(loop, ForOp):
         if not all(size.is_visible_at(loop) for size in buffer.op.operands):
             break
         move_before([buffer.op], loop)

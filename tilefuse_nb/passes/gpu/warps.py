@@ -5,7 +5,8 @@ from __future__ import annotations
 from tilefuse_nb.analysis.barriers import holds_barrier
 from tilefuse_nb.analysis.tiles import band_writing, same_slice
 from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
-from tilefuse_nb.ir.dialects.scf import BOUND_GROUPS, bound_values, carried, induction_variables, parallel_inserts
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
+from tilefuse_nb.ir.legacy import BOUND_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.slices import compose, look_through
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing
@@ -15,16 +16,16 @@ from tilefuse_nb.passes.tiling.nests import move_before, ops_to_move, writes_eve
 def merge_warps_and_lanes(rewriter: Rewriter, warps: Op) -> bool:
     """forall warp { forall lane { … } }   ->   forall thread { … }"""
     lanes = _lanes_within(warps)
-    if not lanes or (moving := ops_to_move(bound_values(lanes), warps)) is None:
+    if not lanes or (moving := ops_to_move(lanes.bound_values, warps)) is None:
         return False
     inserts = [insert for result in lanes.results if (insert := _insert_of_warp(rewriter, result, lanes, warps))]
-    if not len(inserts) == len(lanes.results) == len(parallel_inserts(warps)):
+    if not len(inserts) == len(lanes.results) == len(warps.inserts()):
         return False
 
     move_before(moving, warps)
     move_before(list(lanes.body)[:-1], warps.body.terminator)
     _join_dimensions(warps, lanes)
-    for tensor, init, insert in zip(carried(lanes), lanes.values("inits"), inserts):
+    for tensor, init, insert in zip(lanes.iter_args, lanes.values("inits"), inserts):
         _write_directly(rewriter, lanes, tensor, insert)
         _read_directly(rewriter, tensor, init)
         rewriter.erase(insert)
@@ -44,18 +45,18 @@ def _lanes_within(warps: Op) -> Op | None:
 
 def _insert_of_warp(rewriter: Rewriter, result: Value, lanes: Op, warps: Op) -> Op | None:
     """The insert that takes this result of the lanes, if their own inserts can do its work."""
-    insert, read = next(iter(result.users), None), lanes.values("inits")[result.number].made_by("tensor.extract_slice")
-    if not insert or not read or insert not in parallel_inserts(warps) or len(result.users) > 1:
+    insert, read = next(iter(result.users), None), lanes.values("inits")[result.number].made_by(ExtractSliceOp)
+    if not insert or not read or insert not in warps.inserts() or len(result.users) > 1:
         return None
-    if not parallel_inserts(lanes, carried(lanes)[result.number]):
+    if not lanes.inserts(lanes.iter_args[result.number]):
         return None
-    is_own_tile = read.operand("source") is insert.operand("dest") and same_slice(read, insert)
+    is_own_tile = read.source is insert.dest and same_slice(read, insert)
     band = band_writing(result)
     return insert if is_own_tile or (band and writes_everything(rewriter, band)) else None
 
 
 def _join_dimensions(warps: Op, lanes: Op) -> None:
-    for variable in induction_variables(lanes):
+    for variable in lanes.induction_variables:
         variable.replace_with(warps.body.add_argument(variable.type, variable.name))
         warps.body.arguments.insert(len(warps.mixed("upper")) + variable.number, warps.body.arguments.pop())
     for group in BOUND_GROUPS:
@@ -67,7 +68,7 @@ def _write_directly(rewriter: Rewriter, lanes: Op, tensor: Value, outer: Op) -> 
     """Each lane puts its tile into the whole tensor, and not into its warp's tile."""
     end = outer.parent_op
     assert end
-    for insert in parallel_inserts(lanes, tensor):
+    for insert in lanes.inserts(tensor):
         rewriter.before(end)
         compose(rewriter, insert, outer)
         insert.set("dest", outer.values("dest"))
@@ -75,7 +76,7 @@ def _write_directly(rewriter: Rewriter, lanes: Op, tensor: Value, outer: Op) -> 
 
 
 def _read_directly(rewriter: Rewriter, tensor: Value, warps_tile: Value) -> None:
-    reads = [user for user in tensor.users if user.name == "tensor.extract_slice"]
+    reads = [user for user in tensor.users if isinstance(user, ExtractSliceOp)]
     tensor.replace_with(warps_tile)
     for read in reads:
         look_through(rewriter, read)

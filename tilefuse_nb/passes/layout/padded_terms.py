@@ -13,8 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from tilefuse_nb.analysis.reductions import Reduction, promises
-from tilefuse_nb.ir.dialects.scalar import constant_value
-from tilefuse_nb.ir.dialects.scf import LOOPS, carried, loop_of, parallel_inserts
+from tilefuse_nb.ir.dialects.linalg import FillOp
+from tilefuse_nb.ir.dialects.scalar import AndIOp, ExtUIOp, MulIOp, SelectOp, UIToFPOp
+from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, ExtractSliceOp, InsertSliceOp
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
 
@@ -61,9 +64,9 @@ def fold(body: Block, arguments: Mapping[Value, float], term: Value) -> float | 
 
     for op in body:
         operands, is_sound = [number_of(operand) for operand in op.operands], doubtful.isdisjoint(op.operands)
-        if op.name == "arith.select" and is_sound and repr(operands[1]) == repr(operands[2]):  # -0.0 is not 0.0
+        if isinstance(op, SelectOp) and is_sound and repr(operands[1]) == repr(operands[2]):  # -0.0 is not 0.0
             known[op.result] = operands[1]
-        elif op.name in ("arith.muli", "arith.andi") and is_sound and 0 in operands:
+        elif isinstance(op, MulIOp | AndIOp) and is_sound and 0 in operands:
             known[op.result] = 0
         elif op.name in _FOLDS and None not in operands:
             known[op.result] = _apply(op, [number for number in operands if number is not None])
@@ -78,7 +81,7 @@ def _has_flags(op: Op) -> bool:
 
 
 def _apply(op: Op, operands: list[float]) -> float | None:
-    if op.name in ("arith.extui", "arith.uitofp"):
+    if isinstance(op, ExtUIOp | UIToFPOp):
         operands = [operands[0] % 2 ** op.operands[0].type.bits]
     with suppress(ValueError, OverflowError):
         exact = _FOLDS[op.name](*operands)
@@ -136,16 +139,16 @@ def _starts(result: Value) -> Iterator[float | None]:
     tensors = [result.op.values("outs")[result.number]]
     for tensor in tensors:
         sources = []
-        if view := tensor.made_by("tensor.extract_slice", "tensor.cast", "tensor.insert_slice"):
+        if view := tensor.made_by(ExtractSliceOp, CastOp, InsertSliceOp):
             sources = view.values("source") + view.values("dest")
-        elif loop := loop_of(tensor) or tensor.made_by(*LOOPS):
-            number = tensor.number if tensor.op else carried(loop).index(tensor)
+        elif loop := loop_of(tensor) or tensor.made_by(LoopLike):
+            number = tensor.number if tensor.op else loop.iter_args.index(tensor)
             sources = [loop.values("inits")[number]]
-            if loop.name == "scf.for":
+            if isinstance(loop, ForOp):
                 sources.append(loop.body.yielded[number])
             else:
-                sources += [insert.operand("source") for insert in parallel_inserts(loop, carried(loop)[number])]
-        elif (fill := tensor.made_by("linalg.fill")) and fill.operands[0].type == tensor.type.element:
+                sources += [insert.source for insert in loop.inserts(loop.iter_args[number])]
+        elif (fill := tensor.made_by(FillOp)) and fill.operands[0].type == tensor.type.element:
             yield _in_type(constant_value(fill.operands[0]), tensor.type.element)
         elif tensor is not result:
             yield None

@@ -16,8 +16,10 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.attributes import UNIT, Number
-from tilefuse_nb.ir.dialects.scalar import PREDICATES, constant_value
+from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import constant_value
+from tilefuse_nb.ir.legacy import PREDICATES, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import I1, INDEX
 from tilefuse_nb.passes.generics import generalize, structured
@@ -115,9 +117,9 @@ def _pad_to(
     rewriter: Rewriter, tensor: Value, shape: Sequence[Index], sizes: Sequence[Index], value: Number, nofold: bool
 ) -> Op:
     body = Block((INDEX, f"i{axis}") for axis, _ in enumerate(shape))
-    body.insert(Op("tensor.yield", {"values": [rewriter.constant(value, "padding")]}))
+    body.insert(legacy_op("tensor.yield", {"yielded": [rewriter.constant(value, "padding")]}))
     highs = [rewriter.index(simplify(size - old), "high") for size, old in zip(sizes, shape)]
-    pad = Op(
+    pad = legacy_op(
         "tensor.pad",
         {"source": [tensor], "low": [0] * len(shape), "high": highs},
         {"nofold": UNIT} if nofold else {},
@@ -188,7 +190,7 @@ def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Nu
     else:
         if term is None and reduction.term.type.is_float:
             cause += " (even 0 * x is NaN where x is infinite)"
-        becomes = "" if op.name == "linalg.generic" else ", in a linalg.generic"
+        becomes = "" if isinstance(op, GenericOp) else ", in a linalg.generic"
         return harms if target.rewriter.avoids(cause, f"the added steps are masked{becomes}") else []
     target.rewriter.refuse(
         cause, f"Write `padding_values = [{', '.join(map(str, others))}]`, or leave {loop} out of padding_dimensions."
@@ -207,8 +209,8 @@ def _mask(target: Structured, padded: Op, harms: Sequence[_Harm]) -> None:
         assert reduction
         rewriter.before(reduction.combiner)
         step = rewriter.make("linalg.index", {}, INDEX, name, {"dim": harm.loop})
-        is_real = rewriter.make("arith.cmpi", {"operands": [step, sizes[harm.loop]]}, I1, f"{name}_is_real", less)
+        is_real = rewriter.make("arith.cmpi", {"inputs": [step, sizes[harm.loop]]}, I1, f"{name}_is_real", less)
         choice = [is_real, reduction.term, rewriter.constant(reduction.identity, "identity")]
-        masked = rewriter.make("arith.select", {"operands": choice}, reduction.term.type, "masked")
+        masked = rewriter.make("arith.select", {"inputs": choice}, reduction.term.type, "masked")
         reduction.combiner.replace_operands({reduction.term: masked})
     rewriter.before(outside)

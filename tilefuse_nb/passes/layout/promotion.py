@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.ir.attributes import Attribute
+from tilefuse_nb.ir.dialects.tensor import DimOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import STRUCTURED_OPS, structure_of
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 
 MATERIALIZE = "bufferization.materialize_in_destination"
@@ -21,7 +22,7 @@ def allocate(rewriter: Rewriter, like: Value, name: str, space: Attribute | None
 
 def promote(rewriter: Rewriter, tensor: Value, space: Attribute | None) -> Value:
     """use(%t)   ->   use(materialize %t in alloc_tensor). A tensor that is only overwritten needs no copy."""
-    users = {user for user in tensor.users if user.name != "tensor.dim" and not _is_loops_own_insert(user, tensor)}
+    users = {user for user in tensor.users if not isinstance(user, DimOp) and not _is_loops_own_insert(user, tensor)}
     point = tensor.op.next if tensor.op else tensor.block.first
     assert point
     rewriter.before(point)
@@ -35,13 +36,13 @@ def promote(rewriter: Rewriter, tensor: Value, space: Attribute | None) -> Value
 
 
 def _is_loops_own_insert(user: Op, tensor: Value) -> bool:
-    return user.name == "tensor.parallel_insert_slice" and user.operand("dest") is tensor
+    return isinstance(user, ParallelInsertSliceOp) and user.dest is tensor
 
 
 def _needs_elements(user: Op, tensor: Value) -> bool:
-    if user.name not in STRUCTURED_OPS or tensor in user.values("ins"):
+    if not isinstance(user, LinalgOp) or tensor in user.values("ins"):
         return True
-    structure = structure_of(user)
+    structure = user.structure
     return any(
         accumulator.users or not map.is_permutation
         for output, accumulator, map in zip(user.values("outs"), structure.accumulators, structure.output_maps)

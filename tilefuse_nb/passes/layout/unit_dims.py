@@ -14,9 +14,10 @@ from collections.abc import Sequence
 
 from tilefuse_nb.analysis.indices import domain_of, shape_of
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in, sole_dim
+from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import Structure, structure_of
+from tilefuse_nb.ir.structured import Structure
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.reshapes import RESHAPE_RULES, groups_keeping, keeps_extents, set_operands
 from tilefuse_nb.passes.fusion.slices import collapse, expand
@@ -25,9 +26,9 @@ from tilefuse_nb.passes.rewriter import Rewriter
 
 
 def drop_unit_dims(rewriter: Rewriter, op: Op) -> bool:
-    if op.name != "linalg.generic" or not any(1 in operand.type.shape for operand in op.operands):
+    if not isinstance(op, GenericOp) or not any(1 in operand.type.shape for operand in op.operands):
         return False
-    structure, domain = structure_of(op), domain_of(op)
+    structure, domain = op.structure, domain_of(op)
     loops = _loops_to_keep(op, structure, domain)
     old_loops = [dim(loops.index(loop)) if loop in loops else 0 for loop in range(len(domain))]
     subscripts = [map(old_loops) for map in structure.maps]

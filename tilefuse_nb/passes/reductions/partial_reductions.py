@@ -10,7 +10,9 @@ from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim, dims_in
 from tilefuse_nb.ir.attributes import Attribute, IntArray
+from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.passes.generics import set_structure, structured
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
@@ -52,10 +54,10 @@ def identities(rewriter: Rewriter, reduction: Reduction, sizes: Sequence[Index],
 def merge_parts(rewriter: Rewriter, reduction: Reduction, parts: Value, output: Value, axes: Sequence[int]) -> Op:
     combiner, type = reduction.combiner, reduction.term.type
     body = Block([(type, "part"), (type, "total")])
-    combine = body.insert(Op(combiner.name, {"operands": body.arguments}, combiner.attributes))
-    body.insert(Op("linalg.yield", {"values": [combine.add_result(type, "combined")]}))
+    combine = body.insert(legacy_op(combiner.name, {"inputs": body.arguments}, combiner.attributes))
+    body.insert(legacy_op("linalg.yield", {"yielded": [combine.add_result(type, "combined")]}))
     kept = [size for axis, size in enumerate(parts.type.shape) if axis not in axes]
-    merge = Op(
+    merge = legacy_op(
         "linalg.reduce",
         {"ins": [parts], "outs": [rewriter.cast(output, output.type.with_shape(kept))]},
         {"dimensions": IntArray(axes)},
@@ -156,7 +158,7 @@ def _merge_after(target: Structured, reductions: Sequence[Reduction], loop: Op) 
 
 
 def _keep_loops_in_outputs(tile: Op, target: Structured, loops: Sequence[int]) -> None:
-    maps = tile.attributes["indexing_maps"] if tile.name == "linalg.generic" else target.structure.maps
+    maps = tile.attributes["indexing_maps"] if isinstance(tile, GenericOp) else target.structure.maps
     outputs = [map.with_results([*map.results, *(dim(loop) for loop in loops)]) for map in target.structure.output_maps]
     iterators = ["parallel" if loop in loops else kind for loop, kind in enumerate(target.structure.iterators)]
     set_structure(tile, target.structure, [*maps[: target.inputs], *outputs], iterators)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from tilefuse_nb.analysis.indices import describe
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import I1
@@ -41,7 +42,7 @@ def split_reduction(
     shape.insert(position, split.sizes[parallel - loop])
     fill = identities(rewriter, reduction, shape, stem(op.result))
     if use_alloc and (empty := fill.operand("outs").op):
-        empty.name = "bufferization.alloc_tensor"
+        empty.become(AllocTensorOp)
 
     partial = target.copy(ins=inputs, outs=fill.results)
     iterators = [*structure.iterators[:loop], "reduction", *structure.iterators[loop:]]

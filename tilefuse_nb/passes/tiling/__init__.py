@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.ir.legacy import STRUCTURED_OPS
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import STRUCTURED_OPS
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling.interface import Tileable
 from tilefuse_nb.passes.tiling.packing import Pack, Unpack

@@ -8,9 +8,10 @@ from tilefuse_nb.analysis.barriers import shares_out_rounds
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
-from tilefuse_nb.ir.dialects.scf import carried
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import BOX_GROUPS, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -21,8 +22,8 @@ def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:
     bounds = {"lower": 0, "upper": upper, "step": step}
     groups = {group: [rewriter.value(bound, f"{name}_{group}")] for group, bound in bounds.items()}
     body = Block([(INDEX, rewriter.fresh(name))])
-    loop = rewriter.insert(Op("scf.for", {**groups, "inits": []}, regions=[body]))
-    rewriter.before(body.insert(Op("scf.yield", {"values": []})))
+    loop = rewriter.insert(legacy_op("scf.for", {**groups, "inits": []}, regions=[body]))
+    rewriter.before(body.insert(legacy_op("scf.yield", {"yielded": []})))
     return loop
 
 
@@ -40,8 +41,10 @@ def open_forall(
         "inits": [],
     }
     body = Block((INDEX, rewriter.fresh(name)) for name in names)
-    loop = rewriter.insert(Op("scf.forall", groups, {"mapping": tuple(mapping)} if mapping else {}, regions=[body]))  # type: ignore[arg-type]
-    rewriter.before(body.insert(Op("scf.forall.in_parallel", regions=[Block()])))
+    loop = rewriter.insert(
+        legacy_op("scf.forall", groups, {"mapping": tuple(mapping)} if mapping else {}, regions=[body])
+    )  # type: ignore[arg-type]
+    rewriter.before(body.insert(legacy_op("scf.forall.in_parallel", regions=[Block()])))
     return loop
 
 
@@ -52,11 +55,11 @@ def add_output(rewriter: Rewriter, loops: Sequence[Op], destination: Value, name
         loop.set("inits", [*loop.mixed("inits"), tensor])
         result = loop.add_result(tensor.type, rewriter.fresh(f"{name}_written"))
         if outer:
-            outer.body.terminator.set("values", [*outer.body.yielded[:-1], result])
-        role = "shared" if loop.name == "scf.forall" else "carried"
+            outer.body.terminator.set("yielded", [*outer.body.yielded[:-1], result])
+        role = "shared" if isinstance(loop, ForallOp) else "carried"
         tensor, outer = loop.body.add_argument(tensor.type, rewriter.fresh(f"{name}_{role}")), loop
-        if loop.name == "scf.for":
-            loop.body.terminator.set("values", [*loop.body.yielded, tensor])
+        if isinstance(loop, ForOp):
+            loop.body.terminator.set("yielded", [*loop.body.yielded, tensor])
     return tensor
 
 
@@ -64,11 +67,11 @@ def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Bo
     """End each iteration by putting the tile into a tensor that the loop carries."""
     end = loop.body.terminator
     rewriter.before(end)
-    if loop.name == "scf.for":
+    if isinstance(loop, ForOp):
         end.replace_operands({tensor: rewriter.insert_tile(tile, tensor, box)})
     else:
         groups = rewriter.insert_operands(tile, tensor, box)
-        end.body.insert(Op("tensor.parallel_insert_slice", groups, location=rewriter.location))
+        end.body.insert(legacy_op("tensor.parallel_insert_slice", groups, location=rewriter.location))
 
 
 def start_from(loop: Op, number: int, tensor: Value) -> None:
@@ -78,9 +81,9 @@ def start_from(loop: Op, number: int, tensor: Value) -> None:
 def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:
     """Stop carrying a value that nothing reads any more."""
     rewriter.release(loop.values("inits")[number : number + 1])
-    loop.body.arguments.remove(carried(loop)[number])
+    loop.body.arguments.remove(loop.iter_args[number])
     del loop.results[number]
-    for op, group in ((loop, "inits"), (loop.body.terminator, "values")):
+    for op, group in ((loop, "inits"), (loop.body.terminator, "yielded")):
         if group in op.groups:
             op.set(group, op.mixed(group)[:number] + op.mixed(group)[number + 1 :])
 
@@ -96,7 +99,7 @@ def writes_everything(rewriter: Rewriter, band: Band) -> bool:
 
 def visits_each_tile_once(band: Band) -> bool:
     """Whether every read in the band sees the tensor as it was before the band. In a forall that is the rule."""
-    if all(loop.name == "scf.forall" for loop in band.loops):
+    if all(isinstance(loop, ForallOp) for loop in band.loops):
         return True
     return band.reads_only_its_tile() and not overlapping_range(box_of(band.insert), band.ranges)
 
@@ -108,7 +111,7 @@ def drop_if_unused(rewriter: Rewriter, result: Value) -> None:
     if not band or (band.reads and not visits_each_tile_once(band)):
         return
     init = band.loops[0].values("inits")[result.number]
-    numbers = [carried(loop).index(tensor) for loop, tensor in zip(band.loops, band.tensors)]
+    numbers = [loop.iter_args.index(tensor) for loop, tensor in zip(band.loops, band.tensors)]
     for tensor in band.tensors:
         tensor.replace_with(init)
     for loop, number in zip(band.loops, numbers):
@@ -119,7 +122,7 @@ def drop_if_unused(rewriter: Rewriter, result: Value) -> None:
 def slice_whole_reads(rewriter: Rewriter, band: Band) -> None:
     """Where the tile is the whole tensor, an op may read the tensor with no slice. Give it one."""
     tensor = band.tensors[-1]
-    direct = [read for read in band.reads if read.name != "tensor.extract_slice" and tensor in read.operands]
+    direct = [read for read in band.reads if not isinstance(read, ExtractSliceOp) and tensor in read.operands]
     if direct and same_box(box_of(band.insert), whole(shape_of(tensor))):
         assert tensor.block.first
         rewriter.before(tensor.block.first)
@@ -164,15 +167,15 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     loop, tensor, insert = band.loops[-1], band.tensors[-1], band.insert
     reads = [read for read in band.reads if tensor in read.operands]
     moving = ops_to_move(box_values(insert), loop)
-    if loop.name != "scf.for" or moving is None or not Band([loop], [tensor], insert).reads_only_its_tile():
+    if not isinstance(loop, ForOp) or moving is None or not Band([loop], [tensor], insert).reads_only_its_tile():
         return False
-    tile_type = insert.operand("source").type
+    tile_type = insert.source.type
     if shares_out_rounds(loop) or any(read.result.type.rank != tile_type.rank for read in reads):
         return False
     move_before(moving, loop)
-    number = carried(loop).index(tensor)
+    number = loop.iter_args.index(tensor)
     init, result = loop.values("inits")[number], loop.results[number]
-    tensor.replace_with(init, lambda user: user.name == "tensor.dim")
+    tensor.replace_with(init, lambda user: isinstance(user, DimOp))
 
     rewriter.before(loop)
     box = {group: insert.mixed(group) for group in BOX_GROUPS}
@@ -183,7 +186,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
         rewriter.shapes_by_loops.update(dict.fromkeys(band.tensors[-2:-1], shape))
     for read in reads:
         rewriter.replace(read, [tensor])
-    loop.body.terminator.replace_operands({insert.result: insert.operand("source")})
+    loop.body.terminator.replace_operands({insert.result: insert.source})
     loop.block.insert(insert.detach(), loop.next)
     result.replace_with(insert.result)
     result.name, insert.result.name = insert.result.name, result.name

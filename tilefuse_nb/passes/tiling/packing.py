@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, expression, whole
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.packing import layout_of
+from tilefuse_nb.ir.dialects.packing import UnPackOp
 from tilefuse_nb.ir.index import Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -24,7 +24,7 @@ def _possible_sizes(size: Index) -> list[Index]:
 
 class _Packing(Tileable):
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
-        self.layout = layout_of(op)
+        self.layout = op.layout
         super().__init__(op, rewriter)
         self.rank = self.layout.plain.type.rank
         self.plain_shape = self.shape(self.layout.plain)
@@ -39,7 +39,7 @@ class _Packing(Tileable):
             offset, size = span.offset * tile, span.size * tile
             if spans_all(span, tiles):
                 size = extent
-            elif tile != 1 and (self.op.name == "linalg.unpack" or self.op.mixed("padding_value")):
+            elif tile != 1 and (isinstance(self.op, UnPackOp) or self.op.mixed("padding_value")):
                 size = index.minimum(size, extent - offset)
                 size = size if at_most(1, span.size) else index.maximum(size, 0)
             box.append(Span(offset, size))

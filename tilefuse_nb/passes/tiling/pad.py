@@ -29,7 +29,7 @@ class Pad(Tileable):
         return [self.rewriter.empty(self.domain, self.op.result.type.element, f"{stem(self.op.result)}_empty")]
 
     def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
-        rewriter, source, cut = self.rewriter, self.op.operand("source"), self.cut_loops(box)
+        rewriter, source, cut = self.rewriter, self.op.source, self.cut_loops(box)
         inside, lows, highs = [], [], []
         for axis, (span, extent, (low, high)) in enumerate(zip(box, self.shape(source), self._padding())):
             if axis not in cut:
@@ -47,7 +47,7 @@ class Pad(Tileable):
         tiled = self.copy(source=[inputs.get(0) or rewriter.extract(source, inside)])
         tiled.set("low", lows)
         tiled.set("high", highs)
-        parts = zip(lows, tiled.operand("source").type.shape, highs, type.shape)
+        parts = zip(lows, tiled.source.type.shape, highs, type.shape)
         tiled.result.type = type.with_shape(
             low + size + high if isinstance(low, int) and isinstance(size, int) and isinstance(high, int) else wanted
             for low, size, high, wanted in parts
@@ -58,9 +58,7 @@ class Pad(Tileable):
 
     def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
         box = self.whole()
-        for axis, (span, extent, padding) in enumerate(
-            zip(slices[0], self.shape(self.op.operand("source")), self._padding())
-        ):
+        for axis, (span, extent, padding) in enumerate(zip(slices[0], self.shape(self.op.source), self._padding())):
             if not spans_all(span, extent):
                 if padding != (0, 0):
                     return f"the loop cuts dimension {axis}, and no tile would write the padding there"

@@ -8,8 +8,8 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import PREDICATES
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import PREDICATES, legacy_op
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
@@ -72,9 +72,11 @@ def two_sizes(rewriter: Rewriter, op: Op, loop: int, target: int, divisor: int) 
     aborts = f"MLIR would make the program abort at any size that is not a multiple of {divisor}"
     if index.mod(extent, divisor) != 0 and not rewriter.avoids(aborts, "the last tile may be short"):
         rewriter.before(op)
-        operands = {"operands": [rewriter.value(index.mod(extent, divisor), "remainder"), rewriter.value(0)]}
+        operands = {"inputs": [rewriter.value(index.mod(extent, divisor), "remainder"), rewriter.value(0)]}
         fits = rewriter.make("arith.cmpi", operands, I1, "fits", {"predicate": PREDICATES["arith.cmpi"].index("eq")})
-        rewriter.insert(Op("cf.assert", {"condition": [fits]}, {"msg": f"the size is not a multiple of {divisor}"}))
+        rewriter.insert(
+            legacy_op("cf.assert", {"condition": [fits]}, {"msg": f"the size is not a multiple of {divisor}"})
+        )
     return [index.maximum(1, low), low + divisor, (tiles - high_tiles) * low]
 
 

@@ -11,10 +11,11 @@ from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.indices import Box, Span, describe_box, domain_of
 from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_dim
-from tilefuse_nb.ir.index import Call, Index
+from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_dim, subscript_range
+from tilefuse_nb.ir.dialects.scalar import SelectOp
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import EXACT_SHAPE_OPS, structure_of
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
@@ -31,7 +32,7 @@ class Window(NamedTuple):
 class Structured(Tileable):
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         super().__init__(op, rewriter)
-        self.structure = structure_of(op)
+        self.structure = op.structure
         self.loop_names = self.structure.loop_names
         self.inputs = len(op.mixed("ins"))
 
@@ -119,7 +120,7 @@ class Structured(Tileable):
 
     def spreads_undefined(self, operand: int) -> bool:
         body = self.structure.body
-        chooses = any(op.name == "arith.select" or op.regions for op in body)
+        chooses = any(isinstance(op, SelectOp) or op.regions for op in body)
         return not chooses and all(reductions.depends_on(value, [body.arguments[operand]]) for value in body.yielded)
 
     def result_shape(self, result: int, box: Box, operands: Mapping[int, Sequence[Index]]) -> list[Index]:
@@ -160,7 +161,7 @@ class Structured(Tileable):
         """Where no slice will do, copy the elements that the tile reads, in the order that it reads them."""
         rewriter = self.rewriter
         body = Block((INDEX, rewriter.fresh(self.loop_names[loop])) for loop in loops)
-        end = body.insert(Op("tensor.yield", {"values": []}))
+        end = body.insert(legacy_op("tensor.yield", {"yielded": []}))
         sizes, type = rewriter.sized([box[loop].size for loop in loops], operand.type.element)
         gathered = rewriter.make("tensor.generate", {"sizes": sizes}, type, f"{stem(operand)}_tile", regions=[body])
         point, outside = [span.offset for span in box], rewriter.point
@@ -169,7 +170,7 @@ class Structured(Tileable):
         rewriter.before(end)
         indices = [rewriter.value(simplify(subscript)) for subscript in map(point)]
         end.set(
-            "values",
+            "yielded",
             [rewriter.make("tensor.extract", {"source": [operand], "indices": indices}, type.element, "element")],
         )
         rewriter.before(outside)
@@ -189,7 +190,7 @@ def _window(subscript: Index, box: Box, extent: Index, may_be_empty: bool) -> Wi
     )
     if not all(isinstance(variable, Dim) for variable in index.variables(local)):
         return None
-    low, high = extremes(local, [span.size for span in box])
+    low, high = subscript_range(local, [span.size for span in box])
     low = simplify(low)
     if not isinstance(low, int):
         return None
@@ -197,22 +198,3 @@ def _window(subscript: Index, box: Box, extent: Index, may_be_empty: bool) -> Wi
     if may_be_empty or not is_linear(local):
         size = index.minimum(size, extent - offset)
     return Window(Span(offset, index.maximum(size, 0) if may_be_empty else size), local - low)
-
-
-def extremes(subscript: Index, sizes: Sequence[Index]) -> tuple[Index, Index]:
-    """Bounds on a subscript while each loop runs from 0 to its size."""
-    low: Index = index.constant_of(subscript)
-    high = low
-    for atom, factor in index.terms_of(subscript).items():
-        ends: Sequence[Index]
-        if isinstance(atom, Dim):
-            ends = 0, sizes[atom.position] - 1
-        else:
-            assert isinstance(atom, Call)
-            dividend, divisor = atom.arguments
-            if atom.function == "mod":
-                ends = 0, divisor - 1
-            else:
-                ends = [index.FUNCTIONS[atom.function](end, divisor) for end in extremes(dividend, sizes)]
-        low, high = low + ends[factor < 0] * factor, high + ends[factor > 0] * factor
-    return low, high

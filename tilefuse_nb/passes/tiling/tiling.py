@@ -18,7 +18,7 @@ from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Attribute, Opaque
 from tilefuse_nb.ir.dialects.gpu import is_axis
-from tilefuse_nb.ir.dialects.scf import induction_variables
+from tilefuse_nb.ir.dialects.scalar import CmpFOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.generics import reorders_updates
@@ -106,7 +106,7 @@ def forall_nest(
     uppers, steps = (trips, [1] * len(cuts)) if normalized else (extents, sizes)
     names = [_mapped_name(attribute) for attribute in mapping] or [target.loop_names[loop] for loop in cuts]
     forall, box = open_forall(target.rewriter, names, uppers, steps, mapping), target.whole()
-    for loop, variable, extent, size in zip(cuts, induction_variables(forall), extents, sizes):
+    for loop, variable, extent, size in zip(cuts, forall.induction_variables, extents, sizes):
         offset = index.variable(variable) * (size if normalized else 1)
         remaining = index.minimum(size, extent - offset)
         # With more threads than elements left, the last ones start past the end.
@@ -193,7 +193,7 @@ def check_order(target: Tileable, cuts: dict[int, Index]) -> None:
 def refuse_reordering(target: Tileable) -> None:
     first, *others = (f"`{target.loop_names[loop]}`" for loop in target.accumulating_loops())
     hint = f"Keep those loops in their order, and cut only the first, {first}."
-    if any(op.name == "arith.cmpf" for op in target.op.walk()):
+    if any(isinstance(op, CmpFOp) for op in target.op.walk()):
         hint += " A maximum by cmpf and select counts only if a NaN never replaces the output. Try arith.maximumf."
     target.rewriter.refuse(
         f"this changes the order of the loops {', '.join([first, *others])} of {target.op}, and its body depends on "

@@ -13,8 +13,9 @@ from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.costs.dataflow import makers, shared_loops
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.dialects.scf import carried, loop_of, parallel_inserts
-from tilefuse_nb.ir.dialects.tensor import BOX_GROUPS
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.interfaces import loop_of
+from tilefuse_nb.ir.legacy import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Shelf, rulers_for, runs
@@ -178,14 +179,14 @@ def _window(low: int, high: int, size: int) -> list[int]:
 def _finished(tensor: Value) -> Value:
     """A tensor that loops carry goes by the name of their result, as in the other panels."""
     loop = loop_of(tensor)
-    whole = assembled(loop.results[carried(loop).index(tensor)]) if loop and tensor in carried(loop) else tensor
+    whole = assembled(loop.results[loop.iter_args.index(tensor)]) if loop and tensor in loop.iter_args else tensor
     return whole if whole.type == tensor.type else tensor
 
 
 def _writer(slice: Op, tensor: Value) -> Op:
     """The other party to a race: the same insert in another iteration, or the insert that a read collides with."""
     loop = loop_of(tensor)
-    inserts = parallel_inserts(loop, tensor) if loop and loop.name == "scf.forall" else []
+    inserts = loop.inserts(tensor) if loop and isinstance(loop, ForallOp) else []
     return inserts[0] if inserts and slice not in inserts else slice
 
 

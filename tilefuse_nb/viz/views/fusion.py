@@ -13,6 +13,7 @@ from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, loops_around
 from tilefuse_nb.costs.dataflow import input_of, makers, producers_of, shared_loops
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
@@ -70,7 +71,7 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
     draw_graph(scene, subject, ops, {op: producers_of(subject.trace(op)) for op in ops}, consumer, asides)
 
     depth = max([1, *(len(bands_of(shared_loops(op, consumer))) for op in near)])
-    mapped = [producer for producer in producers if producer.op.name != "linalg.fill"] or producers
+    mapped = [producer for producer in producers if not isinstance(producer.op, FillOp)] or producers
     _draw_panels(scene, subject, consumer, mapped[:_MAPS], depth, choice)
     _explain(scene, consumer, producers)
     scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(mapped) > _MAPS)

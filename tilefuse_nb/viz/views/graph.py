@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, counted, loops_around, noun_for
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import NEW_OP
@@ -68,7 +69,7 @@ def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:
         while len(opened) > depth:
             band, top, title = opened.pop()
             x, y = 4 + _INDENT * len(opened), y + 6
-            width, fill = _WIDTH + 2 * (left - x), styles.BLUE if band[0].name == "scf.forall" else styles.LAST_STEP
+            width, fill = _WIDTH + 2 * (left - x), styles.BLUE if isinstance(band[0], ForallOp) else styles.LAST_STEP
             boxes[:0] = [Box("loop", (x, top, width, y - top), fill), Label("caption", (x + 6, top + 13), title)]
             loop_spots.append(Spot((x, top, width, _HEADER - 2), title, links=[subject.link(loop) for loop in band]))
 

@@ -14,6 +14,7 @@ from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, by, counted, noun_for
 from tilefuse_nb.costs.trace import Tiles, Trace
 from tilefuse_nb.ir.dialects.gpu import owner_of
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz.wording import Bounds
 
@@ -31,7 +32,7 @@ class Band(NamedTuple):
 
     @property
     def is_parallel(self) -> bool:
-        return any(loop.name == "scf.forall" for loop in self.loops)
+        return any(isinstance(loop, ForallOp) for loop in self.loops)
 
     @property
     def is_mapped(self) -> bool:

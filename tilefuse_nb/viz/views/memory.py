@@ -9,7 +9,7 @@ from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS
 from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
-from tilefuse_nb.ir.dialects.tensor import INSERTS
+from tilefuse_nb.ir.dialects.tensor import InsertSliceLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
@@ -87,8 +87,8 @@ def tensor_name(subject: Subject, access: WarpAccess) -> str:
     op, tensor = access.op, access.tensor
     if not op or not tensor:
         return access.name
-    if op.name in INSERTS and (access.is_write or tensor is not op.operand("source")):
-        return subject.name(assembled(op.operand("source")))
+    if isinstance(op, InsertSliceLike) and (access.is_write or tensor is not op.source):
+        return subject.name(assembled(op.source))
     return subject.result_name(op, tensor.number) if tensor.op is op else subject.tensor_name(tensor)
 
 

@@ -10,7 +10,8 @@ from tilefuse_nb.analysis.operand_boxes import Access, Axis, image
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in, is_linear
-from tilefuse_nb.ir.dialects.packing import layout_of
+from tilefuse_nb.ir.dialects.packing import PackOp
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.types import INDEX
@@ -56,12 +57,12 @@ def _spans(op: Op, access: Access, space: Sequence[Axis]) -> dict[int, Span]:
 
 def _source_spans(op: Op, point: Sequence[Index], shape: Sequence[Index]) -> list[Span]:
     """For the ops that have no indexing map for their source."""
-    if op.name == "tensor.pad":
+    if isinstance(op, PadOp):
         offsets = [at - expression(low) for at, low in zip(point, op.mixed("low"))]
         return [Span(offset, index.minimum(1, offset + 1, size - offset)) for offset, size in zip(offsets, shape)]
-    layout = layout_of(op)
+    layout = op.layout
     tiles = [expression(layout.tiles.get(axis, 1)) for axis in range(len(point))]
-    if op.name == "linalg.pack":
+    if isinstance(op, PackOp):
         starts = [at * tile for at, tile in zip(layout.to_plain_order(point), tiles)]
         return [Span(start, index.minimum(tile, size - start)) for start, tile, size in zip(starts, tiles, shape)]
     outer = layout.to_packed_order([Span(index.floordiv(at, tile), 1) for at, tile in zip(point, tiles)])

@@ -10,7 +10,7 @@ class Row(NamedTuple):
     # Operands are parted by commas, with the output last. `h+kh` is a sliding window, to which the op's
     # strides and dilations apply. An empty string means that the op has the output's rank, whatever that is.
     subscripts: str
-    body: str  # see `_named_body` in structured.py
+    body: str  # see `named_body` in linalg_bodies.py
 
 
 ELEMENTWISE = {
