@@ -16,10 +16,10 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.printer import print_op
-from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
-from tilefuse_nb.passes.rewriter import Paused
+from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
 from tilefuse_nb.script.export import Record, export
 from tilefuse_nb.script.handles import describe_entry
+from tilefuse_nb.script.listener import Paused
 from tilefuse_nb.script.programs import Named, Run, Script, take_script
 
 if TYPE_CHECKING:
@@ -133,13 +133,13 @@ class Program:
         with ir.collector_paused():
             run, effects = Run(script, self._module, self._named, self._sequences, force), list[_Effects]()
             run.inherit(self._record.shapes if self._record else {})
-            rewriter = run.interpreter.rewriter
-            rewriter.pause_after = pause_after
+            rewriter, listener = run.interpreter.rewriter, run.interpreter.listener
+            listener.pause_after = pause_after
             for line in script.lines:
-                earlier = len(rewriter.rewrites)
+                earlier = len(listener.rewrites)
                 with suppress(Paused):
                     run.run_line(line)
-                effects.append(_effects_of(line, run, range(earlier, len(rewriter.rewrites))))
+                effects.append(_effects_of(line, run, range(earlier, len(listener.rewrites))))
             keep_empty_slices_valid(rewriter, run.module)
         return Program(
             _module=run.module,
@@ -149,7 +149,7 @@ class Program:
             _named=run.named(),
             _sequences=run.interpreter.sequences,
             _effects=effects,
-            _rewrites=rewriter.rewrites,
+            _rewrites=listener.rewrites,
             notes=tuple(dict.fromkeys(rewriter.notes)),
         )
 

@@ -117,9 +117,10 @@ class Editor:
             if position not in given:
                 _make_earlier(operand, rewriter.point)
         starts = starts or [
-            rewriter.extract(tensor, target.result_box(n, spans)) for n, tensor in enumerate(target.destinations())
+            rewriter.extract(tensor, target.result_tile_position(n, spans))
+            for n, tensor in enumerate(target.destinations())
         ]
-        tile = target.tile(spans, starts, given)
+        tile = target.tiled_implementation(spans, starts, given)
         return Op(tile.op, rewriter), list(map(self._value, tile.results))
 
     def destinations(self, op: Op) -> list[Value]:
@@ -143,10 +144,10 @@ class Editor:
         payloads = [[live_op(ops)] if isinstance(ops, Op) else list(map(live_op, ops)) for ops in handles.values()]
         block = ir.read_module(ir.source(script, "<run>"), dict.fromkeys(handles, ANY_OP)).body
         self._adopt(block)
-        inner, subject = Interpreter(self._root, self._rewriter.force, {}), self._rewriter.subject
+        inner, subject = Interpreter(self._root, self._rewriter.force, {}), self._rewriter.listener.subject
         inner.rewriter, self._has_edited = self._rewriter, True
         inner.run_block(block, payloads)
-        self._rewriter.subject = subject
+        self._rewriter.listener.subject = subject
         results = map(inner.handles.read, block.last.results if block.last else [])
         return tuple([Op(op, self._rewriter) for op in held if isinstance(op, nodes.Op)] for held in results)
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.errors import Error, did_you_mean
@@ -25,7 +26,7 @@ from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.legacy import KINDS, RENAMED, define_transform, kind_named, unknown_op
 from tilefuse_nb.ir.verifier import verify
 from tilefuse_nb.passes import cleanup
-from tilefuse_nb.passes.fusion.slices import keep_empty_slices_valid
+from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.interpreter import TRANSFORMS, Line, Payloads, Transform
 
@@ -104,18 +105,19 @@ def _define_pattern(function: Callable[..., Any], op_names: Sequence[str], limit
             raise unknown_op(name, False, None)
     if len(_parameters(function)[0]) != 1:
         raise Error("a rewrite takes the editor and one op", hint=f"Write `def {function.__name__}(edit, op):`.")
-    prefix = f"{function.__name__} on "
+    applications = WeakKeyDictionary[Rewriter, int]()  # each script has a rewriter of its own
 
     def pattern(rewriter: Rewriter, op: nodes.Op) -> bool:
         if op.name not in op_names and op.title not in op_names:
             return False
-        applied = sum(done.startswith(prefix) for done in rewriter.rewrites)
+        applied = applications.get(rewriter, 0)
         if applied == limit:
             return False
-        edit, text = Editor(rewriter, module_of(op), op), f"{prefix}{op}"
+        edit, text = Editor(rewriter, module_of(op), op), f"{function.__name__} on {op}"
         with _running(function, edit):
             function(edit, Op(op, rewriter))
         if edit._has_edited:
+            applications[rewriter] = applied + 1
             rewriter.did(text)
             if applied + 1 == limit:
                 rewriter.refuse(

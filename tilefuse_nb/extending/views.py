@@ -16,7 +16,7 @@ from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter
 from tilefuse_nb.passes.tiling import is_tileable, tileable
-from tilefuse_nb.passes.tiling.interface import Tileable
+from tilefuse_nb.passes.tiling.interface import TilingInterface
 from tilefuse_nb.passes.tiling.nests import position_of
 
 Pairs = Iterable[Sequence[Any]]  # a box as a user may write it: (offset, size) for each dimension
@@ -138,17 +138,17 @@ class Op:
         """Where in a result these iterations land."""
         target = described(self)
         _numbered(self.results, result, f"results of {self}")
-        return Box(target.result_box(result, iterations(box, target)))
+        return Box(target.result_tile_position(result, iterations(box, target)))
 
     def box_making(self, result: int, slice: Pairs) -> Box:
         """The iterations that make this slice of a result."""
         tensor = _numbered(self.results, result, f"results of {self}")
-        return Box(described(self).box_making(result, part_of(slice, live_tensor(tensor))))
+        return Box(described(self).iteration_tile_from_result(result, part_of(slice, live_tensor(tensor))))
 
     def box_reading(self, operand: int, slice: Pairs) -> Box:
         """The iterations that read just this slice of an operand."""
         tensor = _numbered(self.operands, operand, f"operands of {self}")
-        box = described(self).box_reading({operand: part_of(slice, live_tensor(tensor))})
+        box = described(self).iteration_tile_from_operands({operand: part_of(slice, live_tensor(tensor))})
         if isinstance(box, str):
             raise Error(f"no tile of {self} reads just that slice: {box}")
         return Box(box)
@@ -201,7 +201,7 @@ def live_tensor(value: object) -> nodes.Value:
     return tensor
 
 
-def described(op: Op) -> Tileable:
+def described(op: Op) -> TilingInterface:
     return tileable(live_op(op), op._rewriter)
 
 
@@ -215,7 +215,7 @@ def as_index(number: object) -> Index:
     return number
 
 
-def iterations(box: Pairs, target: Tileable) -> list[Span]:
+def iterations(box: Pairs, target: TilingInterface) -> list[Span]:
     return _as_box(box, len(target.domain), f"{target.op} has {count(len(target.domain), 'loop')}")
 
 

@@ -18,11 +18,11 @@ from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value, is_pure
 from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS, KINDS
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
-from tilefuse_nb.passes.fusion.slices import look_through
-from tilefuse_nb.passes.loops import inline_if_single
+from tilefuse_nb.passes.fusion.slice_propagation import look_through
+from tilefuse_nb.passes.loop_transforms import inline_if_single
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
 from tilefuse_nb.passes.tiling.nests import move_before
 
@@ -51,7 +51,7 @@ def _fingerprint(op: Op, inner: dict[Value, int]) -> Hashable:
     return op.name, frozenset(groups), attributes, tuple(result.type for result in op.results), tuple(regions)
 
 
-def share_common_ops(rewriter: Rewriter, scope: Op) -> None:
+def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:
     def visit(block: Block, seen: ChainMap[Hashable, Op]) -> None:
         for op in list(block):
             for region in op.regions:
@@ -66,7 +66,7 @@ def share_common_ops(rewriter: Rewriter, scope: Op) -> None:
         visit(region, ChainMap())
 
 
-def hoist_invariants(loop: Op) -> None:
+def move_loop_invariant_code(loop: Op) -> None:
     """An op that can fail moves only out of a loop that is sure to run."""
     if not isinstance(loop, LoopLike):
         raise Failure(f"{loop} is not a loop")
@@ -180,16 +180,14 @@ def fold_slice_of_slice(rewriter: Rewriter, op: Op) -> bool:
 def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
     if isinstance(op, ExtractSliceOp) and op.source.made_by(EmptyOp):
         rewriter.before(op)
-        rewriter.replace(
-            op, [rewriter.make("tensor.empty", {"sizes": op.values("sizes")}, op.result.type, "empty")], rename=True
-        )
+        rewriter.replace(op, [rewriter.make(EmptyOp(sizes=values_in(op.sizes)), op.result.type, "empty")], rename=True)
     return not op.parent
 
 
-_CANONICAL: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
+CANONICALIZATION: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
 PATTERNS: dict[str, list[Pattern]] = {
-    "canonicalization": _CANONICAL,
-    "linalg.tiling_canonicalization": _CANONICAL,
+    "canonicalization": CANONICALIZATION,
+    "linalg.tiling_canonicalization": CANONICALIZATION,
     "scf.for_loop_canonicalization": [fold_index],
     "tensor.merge_consecutive_insert_extract_slice": [fold_slice_of_slice],
     "tensor.fold_tensor_subset_ops": [fold_slice_of_slice],

@@ -57,7 +57,7 @@ def rewrite_indices(rewriter: Rewriter, op: Op, old_loops: Sequence[Index]) -> N
         meaning = old_loops[old.attributes["dim"]]
         if meaning != dim(old.attributes["dim"]):
             rewriter.before(old)
-            new = {n: rewriter.make("linalg.index", {}, INDEX, "local", {"dim": n}) for n in dims_in(meaning)}
+            new = {n: rewriter.make(IndexOp(dim=n), INDEX, "local") for n in dims_in(meaning)}
             meaning = index.substitute(meaning, {Dim(n): index.variable(value) for n, value in new.items()})
             rewriter.replace(old, [rewriter.value(meaning)], rename=bool(new))
     rewriter.before(outside)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypedDict
 
 from tilefuse_nb.analysis.bounds import simplify
 from tilefuse_nb.analysis.indices import Box, Size, box_of, expression, has_unit_strides, shape_of, whole
@@ -11,17 +12,37 @@ from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.errors import Error, Location, Note
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim
-from tilefuse_nb.ir.attributes import Attribute, Number
+from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineIndexOp, AffineMapOp, AffineMaxOp, AffineMinOp
 from tilefuse_nb.ir.dialects.func import FuncOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.scalar import ComplexOp, ConstantOp, MathOp, ScalarOp
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    DimOp,
+    EmptyOp,
+    ExtractSliceOp,
+    InsertSliceLike,
+    InsertSliceOp,
+    ReassociativeReshapeOp,
+    SliceOp,
+)
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.legacy import legacy_op, tile_and_whole
-from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, OpT, Value, values_in
 from tilefuse_nb.ir.types import INDEX, Type, static_shape, tensor_type
 
-# Ops that only name parts of tensors or compute indices. They go when their last user goes.
-_PLUMBING = ("arith.", "affine.", "tensor.dim", "tensor.empty", "tensor.extract_slice", "tensor.cast", "linalg.index")
+_PLUMBING = (
+    AffineIndexOp,
+    ExtractSliceOp,
+    ConstantOp,
+    DimOp,
+    EmptyOp,
+    CastOp,
+    ReassociativeReshapeOp,
+    IndexOp,
+    ScalarOp,
+)
 
 
 class Failure(Error):
@@ -32,12 +53,40 @@ class Refusal(Error):
     """A step would change what the program computes."""
 
 
-class Paused(Exception):
-    """A pass has made as many rewrites as someone wants to look at."""
+class Listener:
+    """Whoever runs the passes, such as a script. In MLIR, RewriterBase::Listener."""
+
+    subject = "%op"  # what a hint should call the op at work
+
+    def is_held(self, op: Op) -> bool:
+        """Whether the op must stay, even if nothing uses it."""
+        return False
+
+    def notify_rewrite(self, description: str) -> None:
+        """A fixed-point pass has made one rewrite, and the program is whole again."""
+
+    def notify_fused_through(self, reshape: ReassociativeReshapeOp, is_sliced: bool) -> None:
+        """A reshape went into a loop, tile by tile or whole, to let its producer follow."""
+
+    def notify_whole_slice_dropped(self, slice: ExtractSliceOp) -> None:
+        """Its users are about to read its source."""
+
+
+class SliceBox(TypedDict):
+    """The keywords with which a slice op says where its tile is."""
+
+    offsets: list[OpFoldResult]
+    sizes: list[OpFoldResult]
+    strides: list[OpFoldResult]
+
+
+def box_operands_of(slice: SliceOp) -> SliceBox:
+    return SliceBox(offsets=slice.offsets, sizes=slice.sizes, strides=slice.strides)
 
 
 def is_plumbing(op: Op) -> bool:
-    return op.name.startswith(_PLUMBING) or isinstance(op, ReassociativeReshapeOp)
+    """Whether it only names part of a tensor, or computes as indices do. Such an op goes when its last user goes."""
+    return isinstance(op, _PLUMBING) and not isinstance(op, (MathOp, ComplexOp))
 
 
 def stem(value: Value) -> str:
@@ -47,23 +96,18 @@ def stem(value: Value) -> str:
 
 
 class Rewriter:
-    def __init__(self, force: bool = False, is_held: Callable[[Op], bool] = lambda op: False) -> None:
+    def __init__(self, force: bool = False, listener: Listener | None = None) -> None:
         self.force = force
-        self.is_held = is_held  # an op in a live handle stays, even if nothing uses it
+        self.listener = listener or Listener()
         self.notes: list[Note] = []
         self.location: Location | None = None  # the script line at work, which new loops remember
-        self.subject = "%op"  # the handle that it works on, for hints
         self.known: dict[Index, Value] = {}
         # A tiled op's operands had equal sizes, which its loops no longer show. For each tensor that such loops
         # carry, this is its shape in terms of the sizes that they run over.
         self.shapes_by_loops: dict[Value, list[Index]] = {}
-        self.rewrites: list[str] = []  # what the fixed-point passes did, one by one
-        self.crossings: list[bool] = []  # for each reshape that this step fused through, whether MLIR could have
-        self.pause_after: int | None = None
-        self.keeps_whole_slices = False
         self._point: Op | None = None
         self._suspects: list[Op] = []
-        self._slices: dict[Op, None] = {}
+        self._slices: dict[ExtractSliceOp, None] = {}
         self._names: dict[Op, dict[str, int]] = {}
 
     # Right or refused
@@ -88,9 +132,7 @@ class Rewriter:
     def did(self, rewrite: str) -> None:
         """A fixed-point pass calls this after each rewrite, when the program is whole again."""
         self.sweep_unused()
-        self.rewrites.append(rewrite)
-        if len(self.rewrites) == self.pause_after:
-            raise Paused
+        self.listener.notify_rewrite(rewrite)
 
     # Making ops
 
@@ -120,34 +162,29 @@ class Rewriter:
         taken[candidate] = 1
         return candidate
 
-    def _function(self) -> Op:
-        return next(op for op in self.point.ancestors() if isinstance(op, FuncOp))
+    def _function(self) -> FuncOp:
+        function = self.point.enclosing(FuncOp)
+        assert function
+        return function
 
-    def insert(self, op: Op, before: Op | None = None) -> Op:
+    def insert(self, op: OpT, before: Op | None = None) -> OpT:
         before = before or self.point
         op.location = op.location or self.location
         self._suspects.append(op)
         return before.block.insert(op, before)
 
-    def make(
-        self,
-        name: str,
-        groups: Mapping[str, Sequence[OpFoldResult]],
-        type: Type,
-        result_name: str,
-        attributes: Mapping[str, Attribute] | None = None,
-        regions: Iterable[Block] = (),
-    ) -> Value:
-        return self.insert(legacy_op(name, groups, attributes, (), regions)).add_result(type, self.fresh(result_name))
+    def make(self, op: Op, type: Type, name: str) -> Value:
+        """Insert a new op, and give it its one result."""
+        return self.insert(op).add_result(type, self.fresh(name))
 
-    def clone(self, op: Op, suffix: str = "", values: dict[Value, Value] | None = None) -> Op:
+    def clone(self, op: OpT, suffix: str = "", values: dict[Value, Value] | None = None) -> OpT:
         copy = self.insert(op.clone({} if values is None else values))
         for result in copy.results:
             result.name = self.fresh(stem(result) + suffix)
         return copy
 
     def constant(self, number: Number, name: str) -> Value:
-        return self.make("arith.constant", {}, number.type, name, {"value": number})
+        return self.make(ConstantOp(value=number), number.type, name)
 
     # Indices
 
@@ -167,10 +204,11 @@ class Rewriter:
             return atom
         if known := self._known(expression):
             return known
+        op: Op
         if isinstance(expression, int):
-            op, name = legacy_op("arith.constant", {}, {"value": Number.of(expression, INDEX)}), f"c{expression}"
+            op, name = ConstantOp(value=Number.of(expression, INDEX)), f"c{expression}"
         elif isinstance(atom, Size):
-            op = legacy_op("tensor.dim", {"source": [atom.tensor], "index": [self.value(atom.axis)]})
+            op = DimOp(source=atom.tensor, index=self.value(atom.axis))
             name = f"{stem(atom.tensor)}_dim{atom.axis}"
         else:
             op = self._affine_op(expression, name)
@@ -179,7 +217,7 @@ class Rewriter:
 
     def held_value(self, expression: Index, name: str) -> Value:
         """A value with an op of its own, for a handle to hold."""
-        return self.insert(self._affine_op(expression, name)).add_result(INDEX, self.fresh(name))
+        return self.make(self._affine_op(expression, name), INDEX, name)
 
     def _known(self, expression: Index) -> Value | None:
         value = self.known.get(expression)
@@ -198,10 +236,10 @@ class Rewriter:
 
     def _affine_op(self, expression: Index, name: str) -> Op:
         top = index.sole_atom(expression)
-        kind = "apply"
+        kind: type[AffineMapOp] = AffineApplyOp
         results: tuple[Index, ...] = (expression,)
         if isinstance(top, Call) and top.function in ("min", "max"):
-            kind, results = top.function, top.arguments
+            kind, results = AffineMinOp if top.function == "min" else AffineMaxOp, top.arguments
         inputs: dict[Value, int] = {}
         needs_symbols = False
 
@@ -215,50 +253,43 @@ class Rewriter:
 
         rewritten = tuple(index.rebuild(result, as_input) for result in results)
         dims = 0 if needs_symbols else len(inputs)  # only symbols may multiply and divide
-        return legacy_op(
-            f"affine.{kind}", {"inputs": list(inputs)}, {"map": AffineMap(dims, rewritten, len(inputs) - dims)}
-        )
+        return kind(inputs=list(inputs), map=AffineMap(dims, rewritten, len(inputs) - dims))
 
     # Tensors
 
-    def box_operands(self, box: Box) -> dict[str, Sequence[OpFoldResult]]:
-        return {
-            "offsets": [self.index(span.offset, "offset") for span in box],
-            "sizes": [self.index(span.size, "size") for span in box],
-            "strides": [1] * len(box),
-        }
+    def box_operands(self, box: Box) -> SliceBox:
+        return SliceBox(
+            offsets=[self.index(span.offset, "offset") for span in box],
+            sizes=[self.index(span.size, "size") for span in box],
+            strides=[1] * len(box),
+        )
 
     def extract(self, tensor: Value, box: Box, rank: int | None = None) -> Value:
         """A slice. With `rank`, the dimensions after that many, which have size 1, are dropped."""
-        operands = self.box_operands(box)
-        type = tensor.type.with_shape(static_shape(operands["sizes"])[:rank])
-        return self.make("tensor.extract_slice", {"source": [tensor], **operands}, type, f"{stem(tensor)}_tile")
+        slice = ExtractSliceOp(source=tensor, **self.box_operands(box))
+        return self.make(slice, tensor.type.with_shape(static_shape(slice.sizes)[:rank]), f"{stem(tensor)}_tile")
 
-    def insert_operands(self, tile: Value, tensor: Value, box: Box) -> dict[str, Sequence[OpFoldResult]]:
-        """The tile's type must be static just where the box's sizes are."""
+    def inserting(self, kind: type[InsertSliceLike], tile: Value, tensor: Value, box: Box) -> InsertSliceLike:
+        """An insert that is not yet in a block. The tile's type must be static just where the box's sizes are."""
         operands = self.box_operands(box)
         tile = self.cast(tile, tile.type.with_shape(static_shape(operands["sizes"])[: tile.type.rank]))
-        return {"source": [tile], "dest": [tensor], **operands}
+        return kind(source=tile, dest=tensor, **operands)
 
     def insert_tile(self, tile: Value, tensor: Value, box: Box) -> Value:
-        insert = self.insert(legacy_op("tensor.insert_slice", self.insert_operands(tile, tensor, box)))
-        return insert.add_result(tensor.type, self.fresh(f"{stem(insert.operand('source'))}_written"))
+        insert = self.inserting(InsertSliceOp, tile, tensor, box)
+        return self.make(insert, tensor.type, f"{stem(insert.source)}_written")
 
     def sized(self, sizes: Sequence[Index], element: Type) -> tuple[list[Value], Type]:
         """The operands and the type for an op that makes a tensor of these sizes."""
-        mixed = [self.index(size, "size") for size in sizes]
-        return [size for size in mixed if isinstance(size, Value)], tensor_type(static_shape(mixed), element)
+        operands = [self.index(size, "size") for size in sizes]
+        return values_in(operands), tensor_type(static_shape(operands), element)
 
     def empty(self, sizes: Sequence[Index], element: Type, name: str) -> Value:
         dynamic, type = self.sized(sizes, element)
-        return self.make("tensor.empty", {"sizes": dynamic}, type, name)
+        return self.make(EmptyOp(sizes=dynamic), type, name)
 
     def cast(self, tensor: Value, type: Type) -> Value:
-        return (
-            tensor
-            if tensor.type == type
-            else self.make("tensor.cast", {"source": [tensor]}, type, f"{stem(tensor)}_cast")
-        )
+        return tensor if tensor.type == type else self.make(CastOp(source=tensor), type, f"{stem(tensor)}_cast")
 
     # Removing ops
 
@@ -305,7 +336,7 @@ class Rewriter:
         """Drop the plumbing that has lost its last user."""
         while self._suspects:
             op = self._suspects.pop()
-            if op.parent and is_plumbing(op) and not self.is_held(op):
+            if op.parent and is_plumbing(op) and not self.listener.is_held(op):
                 if not any(result.users for result in op.results):
                     self.erase(op)
                 elif isinstance(op, ExtractSliceOp):
@@ -314,14 +345,15 @@ class Rewriter:
     def finish_step(self) -> None:
         """Also drop slices that turned out to be whole. Those of a loop's own tensor stay, to mark its tile."""
         self.sweep_unused()
-        while self._slices and not self.keeps_whole_slices:
+        while self._slices:
             op, _ = self._slices.popitem()
             if op.parent and not loop_of(op.source) and is_whole(op):
-                self.replace(op, op.values("source"))
+                self.listener.notify_whole_slice_dropped(op)
+                self.replace(op, [op.source])
                 self.sweep_unused()
 
 
-def is_whole(slice: Op) -> bool:
+def is_whole(slice: SliceOp) -> bool:
     """Whether a slice op takes or replaces all of a tensor, with no change of type."""
-    tile, tensor = tile_and_whole(slice)
+    tile, tensor = slice.tile, slice.whole
     return tile.type == tensor.type and has_unit_strides(slice) and same_box(box_of(slice), whole(shape_of(tensor)))

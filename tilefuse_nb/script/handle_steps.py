@@ -234,6 +234,7 @@ def get_value(line: Line) -> Payloads:
     """
     if line.op.name.endswith("result"):
         return [_picked(line, lambda op: op.results, "result")]
+    line.interpreter.readers.update(dict.fromkeys(line.op.results, line.ops()))
     return [_picked(line, lambda op: op.operands, "operand")]
 
 

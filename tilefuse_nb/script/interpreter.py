@@ -18,6 +18,7 @@ from tilefuse_nb.ir.types import INDEX, Type, parse_type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.docstrings import docstring_of
 from tilefuse_nb.script.handles import Handle, Handles, describe_entry
+from tilefuse_nb.script.listener import ScriptListener
 
 Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
 _WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
@@ -138,7 +139,7 @@ class Line:
 class Interpreter:
     def __init__(self, root: Op, force: bool, sequences: dict[str, Op]) -> None:
         self.handles = Handles(root)
-        self.rewriter = Rewriter(force, self.handles.is_held)
+        self.rewriter = Rewriter(force, ScriptListener(self.handles.is_held))
         self.sequences = sequences
         self.calls: list[str] = []
         self.steps_run = 0
@@ -146,7 +147,14 @@ class Interpreter:
         self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
         self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
         self.crossings: dict[Op, bool] = {}  # the lines that fused through reshapes, and whether MLIR can
+        self.readers: dict[Value, list[Op]] = {}  # for each result of `get_operand`, whose operands it holds
         self.beyond_mlir: dict[Op, str] = {}  # the lines that did what mlir-opt cannot, and what that was
+
+    @property
+    def listener(self) -> ScriptListener:
+        """A script that a user's step runs shares its rewriter, and so this, with the script around it."""
+        assert isinstance(self.rewriter.listener, ScriptListener)
+        return self.rewriter.listener
 
     def run_block(self, block: Block, arguments: Payloads, suppress: bool = False) -> Payloads:
         for argument, payload in zip(block.arguments, arguments):
@@ -187,12 +195,12 @@ class Interpreter:
                 )
             consumed.append((handle, self.handles.holders(handle)))
 
-        self.rewriter.location, self.rewriter.subject = op.location, str(op.operands[0]) if op.operands else ""
+        self.rewriter.location, self.listener.subject = op.location, str(op.operands[0]) if op.operands else ""
         line = Line(op, self)
         _warn_of_unknown_attributes(line)
         results = step.apply(line)
-        while self.rewriter.crossings:
-            self.crossings[op] = self.rewriter.crossings.pop() and self.crossings.get(op, True)
+        while self.listener.crossings:
+            self.crossings[op] = self.listener.crossings.pop() and self.crossings.get(op, True)
         line.expect_results(len(results), "")
         for handle, holders in consumed:
             self.handles.consume(handle, holders, op, results)

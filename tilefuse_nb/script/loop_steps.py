@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.passes import cleanup, loops
+from tilefuse_nb.passes import cleanup, loop_transforms
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 from tilefuse_nb.script.tiling_steps import by_result
@@ -17,7 +17,7 @@ def peel(line: Line) -> Payloads:
 
     for 0 to 10 step 4      ->      for 0 to 8 step 4; for 8 to 10 step 4
     """
-    return by_result((loops.peel(line.rewriter, loop, line.flag("peel_front")) for loop in line.ops()), 2)
+    return by_result((loop_transforms.peel(line.rewriter, loop, line.flag("peel_front")) for loop in line.ops()), 2)
 
 
 @transform("loop.unroll", consumes=["target"])
@@ -29,7 +29,7 @@ def unroll(line: Line) -> Payloads:
     for 0 to 8 { a }      ->      for 0 to 8 step 2 { a; a }
     """
     for loop in line.ops():
-        loops.unroll(line.rewriter, loop, line.attributes["factor"])
+        loop_transforms.unroll(line.rewriter, loop, line.attributes["factor"])
     return []
 
 
@@ -41,7 +41,7 @@ def fuse_sibling(line: Line) -> Payloads:
 
     forall { a }; forall { b }      ->      forall { a; b }
     """
-    return [[loops.fuse_siblings(line.rewriter, line.one(), line.one("source"))]]
+    return [[loop_transforms.fuse_siblings(line.rewriter, line.one(), line.one("source"))]]
 
 
 @transform("loop.hoist_loop_invariant_subsets")
@@ -55,7 +55,7 @@ def hoist_subsets(line: Line) -> Payloads:
         for k { slice; matmul; insert }      ->      slice; for k { matmul }; insert
     """
     for loop in line.ops():
-        if not loops.hoist_subsets(line.rewriter, loop):
+        if not loop_transforms.hoist_subsets(line.rewriter, loop):
             has_threads = any(op.name == "scf.forall" for op in loop.walk())
             hint = "`fuse_and_hoist` moves a forall out of a for." if has_threads else ""
             line.note("note", f"{loop} has no tile that is the same in every iteration, so nothing moved", hint)
@@ -98,7 +98,7 @@ def apply_patterns(line: Line) -> Payloads:
     for op in line.ops():
         cleanup.apply_patterns(line.rewriter, op, patterns)
         if line.flag("apply_cse"):
-            cleanup.share_common_ops(line.rewriter, op)
+            cleanup.eliminate_common_subexpressions(line.rewriter, op)
     return []
 
 
@@ -111,7 +111,7 @@ def apply_cse(line: Line) -> Payloads:
     a = x + y; b = x + y      ->      a = x + y
     """
     for op in line.ops():
-        cleanup.share_common_ops(line.rewriter, op)
+        cleanup.eliminate_common_subexpressions(line.rewriter, op)
         cleanup.remove_dead_code(line.rewriter, op)
     return []
 
@@ -138,5 +138,5 @@ def apply_licm(line: Line) -> Payloads:
     for i { a = x + y; use(a, i) }      ->      a = x + y; for i { use(a, i) }
     """
     for loop in line.ops():
-        cleanup.hoist_invariants(loop)
+        cleanup.move_loop_invariant_code(loop)
     return []

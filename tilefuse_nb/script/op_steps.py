@@ -7,7 +7,8 @@ from typing import Any
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
-from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp
 from tilefuse_nb.ir.dialects.transform import ANY_VALUE
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
@@ -21,7 +22,9 @@ from tilefuse_nb.passes.tiling import splitting, tileable, tiling
 from tilefuse_nb.script.interpreter import Line, Payloads, is_parameter, transform
 from tilefuse_nb.script.tiling_steps import by_result
 
-_COPIES = ("bufferization.materialize_in_destination", "linalg.copy", "none")
+_COPIES: dict[str, padding.CopyBack] = {kind.name: kind for kind in (MaterializeInDestinationOp, CopyOp)} | {
+    "none": None
+}
 
 
 @transform("structured.split", consumes=["target"])
@@ -159,7 +162,8 @@ def interchange(line: Line) -> Payloads:
     for op in line.ops() if order else ():
         if not isinstance(op, GenericOp):
             raise Failure(
-                f"the loops of {op} are fixed by its name", hint=f"Write `generalize {line.rewriter.subject}` first."
+                f"the loops of {op} are fixed by its name",
+                hint=f"Write `generalize {line.rewriter.listener.subject}` first.",
             )
         target = tileable(op, line.rewriter)
         if len(order) != len(target.domain):
@@ -214,7 +218,10 @@ def pad(line: Line) -> Payloads:
 
         matmul ?x8x8, with ? at most 4      ->      pad; pad; matmul 4x8x8; slice
     """
-    copy_back, given = line.attributes.get("copy_back_op", _COPIES[0]), line.attributes.get("padding_values", ())
+    copy_back, given = (
+        line.attributes.get("copy_back_op", MaterializeInDestinationOp.name),
+        line.attributes.get("padding_values", ()),
+    )
     if copy_back not in _COPIES:
         raise Error(f"`{copy_back}` is not a copy_back_op", hint=f"They are: {', '.join(_COPIES)}.")
     done = []
@@ -237,7 +244,12 @@ def pad(line: Line) -> Payloads:
         ]
         done.append(
             padding.pad(
-                line.rewriter, op, dict(zip(loops, multiples)), values, line.integers("nofold_flags"), copy_back
+                line.rewriter,
+                op,
+                dict(zip(loops, multiples)),
+                values,
+                line.integers("nofold_flags"),
+                _COPIES[copy_back],
             )
         )
     return [
@@ -260,4 +272,20 @@ def promote_tensor(line: Line) -> Payloads:
     for tensor in tensors:
         if not isinstance(tensor, Value) or not (tensor.type.is_tensor and tensor.type.is_ranked):
             raise Failure(f"{tensor} is not a ranked tensor", hint="Get one with `get_operand %op[0]`.")
-    return [[promotion.promote(line.rewriter, tensor, line.attributes.get("memory_space")) for tensor in tensors]]
+    # In MLIR a tile slices even an operand that it reads whole, and only that slice is promoted.
+    readers, sliced = _readers(line, line.op.operand("target")), line.interpreter.listener.whole_slices
+    copies = []
+    for tensor in tensors:
+        reader = next((op for op in readers if op in tensor.users and (tensor, op.block) in sliced), None)
+        copies.append(promotion.promote(line.rewriter, tensor, line.attributes.get("memory_space"), reader))
+    return [copies]
+
+
+def _readers(line: Line, handle: Value) -> list[Op]:
+    """The ops that `get_operand` took these values from, through any steps that only regroup them."""
+    if handle in line.interpreter.readers:
+        return line.interpreter.readers[handle]
+    maker, bound = handle.op or handle.block.parent, line.interpreter.handles.by_value
+    sources = [source for source in (maker.operands if maker else ()) if source in bound]
+    holding_values = (source for source in sources if any(isinstance(item, Value) for item in bound[source].payload))
+    return [op for source in holding_values for op in _readers(line, source)]

@@ -36,14 +36,14 @@ def _generalize_named_ops(rewriter: Rewriter, scope: Op) -> None:
 
 
 def _share_common_ops(rewriter: Rewriter, scope: Op) -> None:
-    cleanup.share_common_ops(rewriter, scope)
+    cleanup.eliminate_common_subexpressions(rewriter, scope)
     cleanup.remove_dead_code(rewriter, scope)
 
 
 def _hoist_invariants(rewriter: Rewriter, scope: Op) -> None:
     for op in list(scope.walk_inside_out())[:-1]:
         if isinstance(op, LoopLike):
-            cleanup.hoist_invariants(op)
+            cleanup.move_loop_invariant_code(op)
 
 
 _PASSES: dict[str, Pass] = {
@@ -93,10 +93,10 @@ def apply_registered_pass(line: Line) -> Payloads:
                 f"a pass runs on a function or a module, not on {op}",
                 hint="Give it %root, or a handle to func.func ops.",
             )
-    done = len(line.rewriter.rewrites)
+    done = len(line.interpreter.listener.rewrites)
     for function in [inner for op in line.ops() for inner in op.walk() if isinstance(inner, FuncOp)]:
         _PASSES[name](line.rewriter, function)
-    if name in _ON_GENERICS and len(line.rewriter.rewrites) == done:
+    if name in _ON_GENERICS and len(line.interpreter.listener.rewrites) == done:
         hint = "Named ops take part only after `linalg-generalize-named-ops`."
         line.note("note", f"`{name}` found no linalg.generic {_ON_GENERICS[name]}", hint)
     return [line.ops()]

@@ -17,7 +17,6 @@ from tilefuse_nb.script.handles import ENTRY_POINT, Handle
 from tilefuse_nb.script.interpreter import Interpreter
 
 _MARKER = "transform.with_named_sequence"
-_PROMOTE = "transform.structured.promote_tensor"
 
 
 @dataclass
@@ -88,7 +87,6 @@ class Run:
         self.module = module.clone(values, self.copies)
         self.interpreter = Interpreter(self.module, force, {**sequences, **script.sequences})
         self.names: dict[str, Value] = {}
-        self._promotions = {line for line in script.lines if any(op.name == _PROMOTE for op in line.walk())}
 
         def copied(handle: Handle) -> Handle:
             items = (
@@ -123,13 +121,7 @@ class Run:
         self.names[name.name] = name
 
     def run_line(self, line: Op) -> None:
-        # A promoted operand is copied where its slice is taken, so until then even a whole slice has a meaning.
-        self.interpreter.rewriter.keeps_whole_slices = bool(self._promotions)
         self.interpreter.run_line(line, self.script.suppresses)
-        if line in self._promotions:
-            self._promotions.remove(line)
-            self.interpreter.rewriter.keeps_whole_slices = bool(self._promotions)
-            self.interpreter.rewriter.finish_step()
         for result in line.results:
             if result.name:
                 self.names.pop(result.name.removesuffix("#0"), None)

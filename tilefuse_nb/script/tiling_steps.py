@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from tilefuse_nb.analysis.barriers import meets_at_barrier
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceLike
@@ -16,7 +17,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion import consumers
 from tilefuse_nb.passes.fusion.fuse_into import fuse_all, fuse_into
 from tilefuse_nb.passes.gpu.copy_mapping import threads_for_copy
-from tilefuse_nb.passes.layout.promotion import MATERIALIZE, as_copy
+from tilefuse_nb.passes.layout.promotion import as_copy
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.tiling import is_tileable, tileable, tiling
 from tilefuse_nb.passes.tiling.nests import position_of
@@ -253,7 +254,7 @@ def map_copy_to_threads(line: Line) -> Payloads:
     rows, given = [], line.attributes
     counts = [threads_for_copy(op, given["total_num_threads"], given["desired_bit_alignment"]) for op in line.ops()]
     for op, threads in zip(line.ops(), counts):
-        if op.name == MATERIALIZE:
+        if isinstance(op, MaterializeInDestinationOp):
             line.interpreter.beyond_mlir[line.op] = "mlir-opt does not map a materialize_in_destination to threads"
             op = as_copy(line.rewriter, op)
         mapping = linear_threads(len(threads))

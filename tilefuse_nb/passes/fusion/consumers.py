@@ -17,12 +17,12 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, is_undefined
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceOp, is_undefined
 from tilefuse_nb.ir.interfaces import LoopLike, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import tileable
-from tilefuse_nb.passes.tiling.interface import Tileable
+from tilefuse_nb.passes.tiling.interface import TilingInterface
 from tilefuse_nb.passes.tiling.nests import (
     add_output,
     drop_if_unused,
@@ -43,7 +43,7 @@ class Fault(NamedTuple):
 
 
 class Plan(NamedTuple):
-    target: Tileable
+    target: TilingInterface
     bands: dict[int, Band]  # by the position of the operand that each makes
     box: Box  # of the consumer's iterations
     moving: list[Op]  # what the consumer needs from after the loop
@@ -142,13 +142,13 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
     return Plan(target, bands, box, moving)
 
 
-def _box_reading(target: Tileable, bands: dict[int, Band]) -> Box | str:
+def _box_reading(target: TilingInterface, bands: dict[int, Band]) -> Box | str:
     slices = {position: box_of(band.insert, target.rewriter.known) for position, band in bands.items()}
-    box = target.box_reading(slices)
+    box = target.iteration_tile_from_operands(slices)
     if isinstance(box, str) or len(slices) == 1:
         return box
     # Two tiles that cut different loops move together, and so visit only a diagonal of the iterations.
-    alone = (target.box_reading({position: slice}) for position, slice in slices.items())
+    alone = (target.iteration_tile_from_operands({position: slice}) for position, slice in slices.items())
     if any(not isinstance(own, str) and same_box(own, box) for own in alone) or covers(
         box, next(iter(bands.values())).ranges, target.domain
     ):
@@ -234,11 +234,13 @@ def apply_fusion(plan: Plan) -> Op:
 
     rewriter.before(loops[-1].body.terminator)
     tiles = {result: _inserted_tile(rewriter, band.insert) for result, band in own.items()}
-    places = [target.result_box(number, plan.box) for number, _ in enumerate(tensors)]
+    places = [target.result_tile_position(number, plan.box) for number, _ in enumerate(tensors)]
     outputs = [
         tiles.get(dest) or rewriter.extract(tensor, place) for dest, tensor, place in zip(destinations, tensors, places)
     ]
-    tile = target.tile(plan.box, outputs, {position: tiles[consumer.operands[position]] for position in plan.bands})
+    tile = target.tiled_implementation(
+        plan.box, outputs, {position: tiles[consumer.operands[position]] for position in plan.bands}
+    )
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, loops[-1], tensor, result, place)
     rewriter.replace(consumer, results, rename=True)
@@ -251,5 +253,6 @@ def _inserted_tile(rewriter: Rewriter, insert: Op) -> Value:
     if tile.type.rank == len(sizes):
         return tile
     full = rewriter.empty(sizes, tile.type.element, f"{stem(tile)}_empty")
-    groups = {"source": [tile], "dest": [full], **rewriter.box_operands(whole(sizes)), "sizes": insert.mixed("sizes")}
-    return rewriter.make("tensor.insert_slice", groups, full.type, f"{stem(tile)}_tile")
+    widened = InsertSliceOp(source=tile, dest=full, **rewriter.box_operands(whole(sizes)))
+    widened.sizes = insert.sizes
+    return rewriter.make(widened, full.type, f"{stem(tile)}_tile")

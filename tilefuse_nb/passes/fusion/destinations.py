@@ -58,13 +58,13 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
     target, copies = tileable(producer, rewriter), []
     for read in band.reads:
         tensor = read.source
-        box = target.box_making(init.number, bounding_box(rewriter, read))
-        place = target.result_box(init.number, box)
+        box = target.iteration_tile_from_result(init.number, bounding_box(rewriter, read))
+        place = target.result_tile_position(init.number, box)
         rewriter.before(read)
         outputs = output_tiles(target, box)
         if is_replaced and same_box(place, box_of(band.insert)):
             outputs[init.number] = rewriter.extract(tensor, place)
-        tile = target.tile(box, outputs, {})
+        tile = target.tiled_implementation(box, outputs, {})
         read_from_tile(rewriter, read, tile.results[init.number], place)
         copies.append(tile.op)
     if is_replaced:

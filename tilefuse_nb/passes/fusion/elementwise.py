@@ -48,14 +48,14 @@ _SPLAT = re.compile(r"[-+.\w]+")  # one number, with no brackets
 
 def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
     """Last op first: a consumer then takes in its whole chain, and no body is moved twice."""
-    done = -1
-    while done < len(rewriter.rewrites):
-        done = len(rewriter.rewrites)
+    changed = True
+    while changed:
+        changed = False
         remove_dead_code(rewriter, scope)
         for op in reversed(list(scope.walk())[1:]):
             rules = _GENERIC_RULES if isinstance(op, GenericOp) else _VIEW_RULES
             while op.parent and any(rule(rewriter, op) for rule in rules):
-                pass
+                changed = True
 
 
 def _maps(op: Op) -> list[AffineMap]:

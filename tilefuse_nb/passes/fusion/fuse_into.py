@@ -28,8 +28,8 @@ from tilefuse_nb.passes.fusion.producers import (
     worth_fusing,
     yield_for_later_users,
 )
-from tilefuse_nb.passes.fusion.reshapes import Reshape, before_reshapes, hides_producer, mlir_slices_through
-from tilefuse_nb.passes.fusion.slices import look_through
+from tilefuse_nb.passes.fusion.reshapes import Reshape, before_reshapes, hides_producer
+from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.passes.tiling.nests import position_of
@@ -101,7 +101,8 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
             if obstacle and (hidden := before_reshapes(producer.result).op):
                 _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
                 explained.add(hidden)
-            rewriter.crossings += [mlir_slices_through(producer) for _ in tiles]
+            if tiles:
+                rewriter.listener.notify_fused_through(producer, is_sliced=True)
             enqueue(tile.source for tile in tiles)
             rewriter.erase_if_unused(producer)
             continue
@@ -185,7 +186,7 @@ def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Fai
         tiles, obstacle = _fuse_reshape(rewriter, reshape, slices_within(rewriter, reshape, container))
         copies = [] if obstacle or container.encloses(reshape) else _clone_within(rewriter, reshape, container)
         if tiles or copies:
-            rewriter.crossings.append(mlir_slices_through(reshape) and not copies)
+            rewriter.listener.notify_fused_through(reshape, is_sliced=not copies)
             rewriter.erase_if_unused(reshape)
         first = first or obstacle
     return first

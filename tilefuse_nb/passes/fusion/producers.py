@@ -18,16 +18,16 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.reshapes import Reshape
-from tilefuse_nb.passes.fusion.slices import look_through
+from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 from tilefuse_nb.passes.tiling import tileable
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult
 from tilefuse_nb.passes.tiling.nests import add_output, position_of, write_tile
 
 
 class Fused(NamedTuple):
     box: Box  # of the producer's iterations
-    tile: Tile
+    tile: TilingResult
 
 
 def direct_slices(producer: Op, container: Op) -> list[Op]:
@@ -64,20 +64,23 @@ def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[
     done: list[Fused] = []
     for slice in sorted(slices, key=position_of):
         number = slice.source.number
-        box = target.box_making(number, bounding_box(rewriter, slice))
+        box = target.iteration_tile_from_result(number, bounding_box(rewriter, slice))
         fused = next(
             (old for old in done if same_box(old.box, box) and old.tile.results[number].is_visible_at(slice)), None
         )
         if not fused:
             rewriter.before(slice)
-            fused = Fused(box, target.tile(box, output_tiles(target, box), {}))
+            fused = Fused(box, target.tiled_implementation(box, output_tiles(target, box), {}))
             done.append(fused)
-        read_from_tile(rewriter, slice, fused.tile.results[number], target.result_box(number, box))
+        read_from_tile(rewriter, slice, fused.tile.results[number], target.result_tile_position(number, box))
     return done
 
 
-def output_tiles(target: Tileable, box: Box) -> list[Value]:
-    return [target.rewriter.extract(dest, target.result_box(n, box)) for n, dest in enumerate(target.destinations())]
+def output_tiles(target: TilingInterface, box: Box) -> list[Value]:
+    return [
+        target.rewriter.extract(dest, target.result_tile_position(n, box))
+        for n, dest in enumerate(target.destinations())
+    ]
 
 
 def bounding_box(rewriter: Rewriter, slice: Op) -> Box:
@@ -122,7 +125,7 @@ def yield_for_later_users(
     for result, tile in zip(producer.results, fused.tile.results):
         if tile.block is not loops[-1].body or not (tile.users or also_unread) or not any(map(is_later, result.users)):
             continue
-        place, ranges = target.result_box(result.number, fused.box), ranges_of(*loops)
+        place, ranges = target.result_tile_position(result.number, fused.box), ranges_of(*loops)
         if overlapping_range(place, ranges):
             fault = f"the tiles of {result} that {outer} computes may overlap"
         elif not covers(place, ranges, shape_of(result)):

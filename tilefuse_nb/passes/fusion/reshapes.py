@@ -27,11 +27,11 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.cleanup import Pattern
-from tilefuse_nb.passes.fusion.slices import collapse, collapse_box, expand, expand_box, look_through
+from tilefuse_nb.passes.fusion.slice_propagation import collapse, collapse_box, expand, expand_box, look_through
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import is_tileable
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult
 
 Groups = tuple[tuple[int, ...], ...]  # for each dimension of the flat tensor, those of the expanded one
 
@@ -54,13 +54,7 @@ def hides_producer(op: Op) -> bool:
     return bool(producer and is_tileable(producer))
 
 
-def mlir_slices_through(reshape: Op) -> bool:
-    """At an offset that a loop computes, MLIR passes a collapse_shape only where it joins dimensions of size 1."""
-    shape, groups = sides_of(reshape)[1].type.shape, reshape.attributes["reassociation"]
-    return isinstance(reshape, ExpandShapeOp) or all(sum(shape[axis] != 1 for axis in group) < 2 for group in groups)
-
-
-class Reshape(Tileable):
+class Reshape(TilingInterface):
     """Only producer fusion asks for these tiles. A reshape computes nothing, so it gets no loops of its own."""
 
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
@@ -68,7 +62,7 @@ class Reshape(Tileable):
         self.groups: Groups = op.attributes["reassociation"]
         self.expanded_shape = self.shape(sides_of(op)[1])
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         source, earlier = self.op.source, self._source_box(box, self.groups)
         assert earlier is not None
         tile = self.rewriter.extract(source, earlier) if earlier else source
@@ -80,9 +74,9 @@ class Reshape(Tileable):
             tile = collapse(self.rewriter, tile, self.groups)
         tile.name = self.rewriter.fresh(f"{stem(self.op.result)}_tile")
         assert tile.op
-        return Tile(tile.op, [tile])
+        return TilingResult(tile.op, [tile])
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         return "a reshape is fused only as a producer"
 
     def obstacle(self, box: Box) -> Failure | None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.linalg import CopyOp
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.passes.layout.promotion import MATERIALIZE
 from tilefuse_nb.passes.rewriter import Failure
 
+_COPIES = (CopyOp, PadOp, MaterializeInDestinationOp)
 _WIDEST_LOAD = 128  # bits
 _MOST_THREADS = 2**16
 _PAD_FIRST = "Where tiles are ragged, `pad` the op with `nofold_flags`, and map its pads."
@@ -17,7 +20,7 @@ _PAD_FIRST = "Where tiles are ragged, `pad` the op with `nofold_flags`, and map 
 def threads_for_copy(op: Op, threads: int, alignment: int) -> list[int]:
     """Use the widest vector with which every thread has work; if there is none, the widest of all."""
     shape = [size for size in op.results[0].type.shape if size] if op.results else []
-    if op.name not in ("linalg.copy", "tensor.pad", MATERIALIZE) or not 0 < len(shape) == op.result.type.rank <= 3:
+    if not isinstance(op, _COPIES) or not 0 < len(shape) == op.result.type.rank <= 3:
         raise Failure(f"{op} is not a copy or a pad with a static shape of rank 1 to 3", hint=_PAD_FIRST)
     if not 0 < threads <= _MOST_THREADS:
         raise Failure(f"total_num_threads must be from 1 to {_MOST_THREADS:,}")

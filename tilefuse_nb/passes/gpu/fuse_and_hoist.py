@@ -32,7 +32,7 @@ from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExtractSlice
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion import consumers, producers
 from tilefuse_nb.passes.fusion.destinations import fuse_destination
-from tilefuse_nb.passes.fusion.slices import collapse, collapse_box, look_through
+from tilefuse_nb.passes.fusion.slice_propagation import collapse, collapse_box, look_through
 from tilefuse_nb.passes.gpu import shared_memory
 from tilefuse_nb.passes.gpu.hoisting import carry_only_the_tile, hoist_out_of_for
 from tilefuse_nb.passes.gpu.warps import merge_warps_and_lanes

@@ -7,10 +7,10 @@ from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import DimOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.passes.loops import hoist_subset
-from tilefuse_nb.passes.rewriter import Rewriter, stem
+from tilefuse_nb.passes.loop_transforms import hoist_subset
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, stem
 from tilefuse_nb.passes.tiling.nests import box_values, hoist_tile, move_before, ops_to_move, slice_whole_reads
 
 
@@ -77,8 +77,8 @@ def _exchange(rewriter: Rewriter, loop: Op, forall: Op, bands: list[Band]) -> No
         inner.name, outer.name = outer.name, inner.name
         band.tensors[1].replace_with(band.tensors[0], loop.encloses)
         rewriter.before(loop.body.terminator)
-        groups = band.insert.groups | {"dest": [band.tensors[0]]}
-        written.append(rewriter.make("tensor.insert_slice", groups, inner.type, f"{stem(inner)}_written"))
+        insert = InsertSliceOp(source=band.insert.source, dest=band.tensors[0], **box_operands_of(band.insert))
+        written.append(rewriter.make(insert, inner.type, f"{stem(inner)}_written"))
     loop.set("inits", forall.iter_args)
     loop.body.terminator.set("yielded", written)
     for band, value, result in zip(bands, written, loop.results):

@@ -20,12 +20,12 @@ from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, is_mapped_to, owner_of
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.dialects.tensor import is_undefined
+from tilefuse_nb.ir.dialects.tensor import InsertSliceOp, is_undefined
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.legacy import BARRIER_REGION, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.passes.layout.promotion import allocate
-from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing, stem
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, is_plumbing, stem
 from tilefuse_nb.passes.tiling.nests import add_output, move_before, open_for, position_of, writes_everything
 
 _SHARED_MEMORY = Opaque("#gpu.address_space<workgroup>")
@@ -146,6 +146,5 @@ def _run_iteration(rewriter: Rewriter, producer: Op, iteration: Index, bands: li
         if is_undefined(band.start):  # each tile is made where it will stay
             band.tensors[0].replace_with(tensor, partial(reads_own_tile, inserts=[band.insert]))
         band.tensors[0].replace_with(band.start)
-        groups = band.insert.groups | {"dest": [tensor]}
-        written = rewriter.make("tensor.insert_slice", groups, tensor.type, f"{stem(tensor)}_written")
-        end.replace_operands({tensor: written})
+        insert = InsertSliceOp(source=band.insert.source, dest=tensor, **box_operands_of(band.insert))
+        end.replace_operands({tensor: rewriter.make(insert, tensor.type, f"{stem(tensor)}_written")})

@@ -8,7 +8,7 @@ from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.legacy import BOUND_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes.fusion.slices import compose, look_through
+from tilefuse_nb.passes.fusion.slice_propagation import compose, look_through
 from tilefuse_nb.passes.rewriter import Rewriter, is_plumbing
 from tilefuse_nb.passes.tiling.nests import move_before, ops_to_move, writes_everything
 

@@ -16,16 +16,20 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
 from tilefuse_nb.ir.attributes import UNIT, Number
-from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp, IndexOp
+from tilefuse_nb.ir.dialects.scalar import CmpIOp, SelectOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.legacy import PREDICATES, legacy_op
+from tilefuse_nb.ir.legacy import legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import I1, INDEX
 from tilefuse_nb.passes.generics import generalize, structured
 from tilefuse_nb.passes.layout.padded_terms import fold, is_neutral
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling.structured import Structured
+
+CopyBack = type[CopyOp] | type[MaterializeInDestinationOp] | None
 
 
 class Padded(NamedTuple):
@@ -40,7 +44,7 @@ def pad(
     multiples: Mapping[int, Index],
     values: Sequence[Number],
     nofold: Sequence[int],
-    copy_back: str,
+    copy_back: CopyBack,
 ) -> Padded:
     """`multiples` says which loops to pad, and to a multiple of what. `values` has one number for each operand."""
     maps = structured(op).maps
@@ -68,7 +72,7 @@ def pad(
         _cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.values("outs"))
     ]
     rewriter.replace(op, results, rename=True)
-    return Padded(padded, pads, [copy for result in results if (copy := result.made_by(copy_back))])
+    return Padded(padded, pads, [copy for result in results if copy_back and (copy := result.op)])
 
 
 def _padded_domain(target: Structured, multiples: Mapping[int, Index]) -> list[Index]:
@@ -94,13 +98,16 @@ def _padded_shape(shape: Sequence[Index], map: AffineMap, extents: Sequence[Inde
     return sizes
 
 
-def _cut_back(target: Structured, result: Value, output: Value, copy_back: str) -> Value:
+def _cut_back(target: Structured, result: Value, output: Value, copy_back: CopyBack) -> Value:
     rewriter = target.rewriter
     unpadded = rewriter.cast(rewriter.extract(result, whole(target.shape(output))), output.type)
-    if copy_back == "none":
+    if not copy_back:
         return unpadded
-    source, dest = ("ins", "outs") if copy_back == "linalg.copy" else ("source", "dest")
-    return rewriter.make(copy_back, {source: [unpadded], dest: [output]}, output.type, f"{stem(result)}_copy")
+    is_copy = issubclass(copy_back, CopyOp)
+    copy = (
+        CopyOp(ins=[unpadded], outs=[output]) if is_copy else MaterializeInDestinationOp(source=unpadded, dest=output)
+    )
+    return rewriter.make(copy, output.type, f"{stem(result)}_copy")
 
 
 def _padded_size(size: Index, multiple: Index, op: Op) -> Index:
@@ -203,14 +210,14 @@ def _mask(target: Structured, padded: Op, harms: Sequence[_Harm]) -> None:
     rewriter, outside = target.rewriter, target.rewriter.point
     sizes = {harm.loop: rewriter.value(target.domain[harm.loop], "size") for harm in harms}
     generalize(padded)
-    less = {"predicate": PREDICATES["arith.cmpi"].index("slt")}
+    less = CmpIOp.predicates.index("slt")
     for harm in harms:
         reduction, name = reduction_into(structured(padded), harm.result), target.loop_names[harm.loop]
         assert reduction
         rewriter.before(reduction.combiner)
-        step = rewriter.make("linalg.index", {}, INDEX, name, {"dim": harm.loop})
-        is_real = rewriter.make("arith.cmpi", {"inputs": [step, sizes[harm.loop]]}, I1, f"{name}_is_real", less)
+        step = rewriter.make(IndexOp(dim=harm.loop), INDEX, name)
+        is_real = rewriter.make(CmpIOp(inputs=[step, sizes[harm.loop]], predicate_number=less), I1, f"{name}_is_real")
         choice = [is_real, reduction.term, rewriter.constant(reduction.identity, "identity")]
-        masked = rewriter.make("arith.select", {"inputs": choice}, reduction.term.type, "masked")
+        masked = rewriter.make(SelectOp(inputs=choice), reduction.term.type, "masked")
         reduction.combiner.replace_operands({reduction.term: masked})
     rewriter.before(outside)

@@ -20,7 +20,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.reshapes import RESHAPE_RULES, groups_keeping, keeps_extents, set_operands
-from tilefuse_nb.passes.fusion.slices import collapse, expand
+from tilefuse_nb.passes.fusion.slice_propagation import collapse, expand
 from tilefuse_nb.passes.generics import names_of, rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Rewriter
 

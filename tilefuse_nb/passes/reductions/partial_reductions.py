@@ -10,7 +10,7 @@ from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim, dims_in
 from tilefuse_nb.ir.attributes import Attribute, IntArray
-from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.legacy import legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
@@ -29,13 +29,13 @@ class Parts(NamedTuple):
 
 
 def reductions_of(target: Structured) -> list[Reduction]:
-    op, structure = target.op, target.structure
+    op, structure, handle = target.op, target.structure, target.rewriter.listener.subject
     found = [reduction for n, _ in enumerate(op.results) if (reduction := reduction_into(structure, n))]
     if len(found) < len(op.results):
         raise Failure(
             f"{op} cannot be reduced in parts: its body must end in one associative op that combines the output "
             "with a term, such as a sum, product, minimum or maximum, and use the output nowhere else",
-            hint=f"`tile_using_for {target.rewriter.subject} tile_sizes […]` tiles a reduction and keeps its order.",
+            hint=f"`tile_using_for {handle} tile_sizes […]` tiles a reduction and keeps its order.",
         )
     varying = (map.with_results(result for result in map.results if dims_in(result)) for map in structure.output_maps)
     if not all(map.is_projected_permutation for map in varying):
@@ -43,11 +43,11 @@ def reductions_of(target: Structured) -> list[Reduction]:
     return found
 
 
-def identities(rewriter: Rewriter, reduction: Reduction, sizes: Sequence[Index], name: str) -> Op:
+def identities(rewriter: Rewriter, reduction: Reduction, sizes: Sequence[Index], name: str) -> FillOp:
     empty = rewriter.empty(sizes, reduction.term.type, f"{name}_empty")
     identity = rewriter.constant(reduction.identity, "identity")
-    fill = rewriter.make("linalg.fill", {"ins": [identity], "outs": [empty]}, empty.type, f"{name}_parts").op
-    assert fill
+    fill = FillOp(ins=[identity], outs=[empty])
+    rewriter.make(fill, empty.type, f"{name}_parts")
     return fill
 
 
@@ -138,9 +138,9 @@ def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own:
     """Put the op's tile in the loops, adding into the parts at `own`. A single part needs no dimensions."""
     rewriter, dropped = target.rewriter, len(own) if is_one_part else 0
     tensors = [add_output(rewriter, nest.loops, fill.result, stem(fill.result)) for fill in fills]
-    places = [target.result_box(number, nest.box) + own for number, _ in enumerate(tensors)]
+    places = [target.result_tile_position(number, nest.box) + own for number, _ in enumerate(tensors)]
     outputs = [rewriter.extract(tensor, place, len(place) - dropped) for tensor, place in zip(tensors, places)]
-    tile = target.tile(nest.box, outputs, {}).op
+    tile = target.tiled_implementation(nest.box, outputs, {}).op
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, nest.loops[-1], tensor, result, place)
     return tile

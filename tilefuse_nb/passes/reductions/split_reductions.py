@@ -13,7 +13,7 @@ from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import I1
-from tilefuse_nb.passes.fusion.slices import expand
+from tilefuse_nb.passes.fusion.slice_propagation import expand
 from tilefuse_nb.passes.generics import generalize, interchange, rewrite_indices, set_structure, structured
 from tilefuse_nb.passes.reductions.partial_reductions import Parts, identities, merge_parts, reductions_of
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem

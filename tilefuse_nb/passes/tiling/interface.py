@@ -16,46 +16,46 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Rewriter
 
 
-class Tile(NamedTuple):
+class TilingResult(NamedTuple):
     op: Op  # the small copy of the op
-    results: list[Value]  # each fills its `result_box`
+    results: list[Value]  # each fills its `result_tile_position`
 
 
 def spans_all(span: Span, size: Index) -> bool:
     return equal(span.offset, 0) and equal(span.size, size)
 
 
-class Tileable(ABC):
+class TilingInterface(ABC):
     """The defaults suit an op whose loops run over the elements of its one result."""
 
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         self.op = op
         self.rewriter = rewriter
-        self.domain = self._domain()
+        self.domain = self.iteration_domain()
         self.loop_names: Sequence[str] = "ijklmnopqrstuvwx"[: len(self.domain)]
 
-    def _domain(self) -> list[Index]:
+    def iteration_domain(self) -> list[Index]:
         """1. How far does each loop run?"""
         return self.shape(self.op.result)
 
     @abstractmethod
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         """2. Build the op for these iterations only.
 
         `outputs` are the tiles of its destinations. `inputs` are tiles that are at hand already, by
         operand position; the op slices the others itself.
         """
 
-    def result_box(self, result: int, box: Box) -> Box:
+    def result_tile_position(self, result: int, box: Box) -> Box:
         """3. Where in the result does that tile land?"""
         return box
 
-    def box_making(self, result: int, slice: Box) -> Box:
+    def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
         """4a. Which iterations make this slice of a result? They may make more."""
         return slice
 
     @abstractmethod
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         """4b. Which iterations read just these slices of the operands? If there are none such, why not."""
 
     def destinations(self) -> list[Value]:

@@ -9,12 +9,12 @@ from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.legacy import BOX_GROUPS, legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.rewriter import Rewriter, stem
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, stem
 
 
 def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:
@@ -70,8 +70,7 @@ def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Bo
     if isinstance(loop, ForOp):
         end.replace_operands({tensor: rewriter.insert_tile(tile, tensor, box)})
     else:
-        groups = rewriter.insert_operands(tile, tensor, box)
-        end.body.insert(legacy_op("tensor.parallel_insert_slice", groups, location=rewriter.location))
+        end.body.insert(rewriter.inserting(ParallelInsertSliceOp, tile, tensor, box)).location = rewriter.location
 
 
 def start_from(loop: Op, number: int, tensor: Value) -> None:
@@ -178,8 +177,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     tensor.replace_with(init, lambda user: isinstance(user, DimOp))
 
     rewriter.before(loop)
-    box = {group: insert.mixed(group) for group in BOX_GROUPS}
-    tile = rewriter.make("tensor.extract_slice", {"source": [init], **box}, tile_type, f"{stem(init)}_tile")
+    tile = rewriter.make(ExtractSliceOp(source=init, **box_operands_of(insert)), tile_type, f"{stem(init)}_tile")
     start_from(loop, number, tile)
     tensor.type = result.type = tile_type
     if shape := rewriter.shapes_by_loops.pop(tensor, None):

@@ -10,14 +10,14 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.generics import redefine
 from tilefuse_nb.passes.rewriter import stem
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable, spans_all
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
 def _clamp(value: Index, limit: Index) -> Index:
     return index.minimum(index.maximum(value, 0), limit)
 
 
-class Pad(Tileable):
+class Pad(TilingInterface):
     def _padding(self) -> list[tuple[Index, Index]]:
         known = self.rewriter.known
         return [
@@ -28,7 +28,7 @@ class Pad(Tileable):
     def destinations(self) -> list[Value]:
         return [self.rewriter.empty(self.domain, self.op.result.type.element, f"{stem(self.op.result)}_empty")]
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         rewriter, source, cut = self.rewriter, self.op.source, self.cut_loops(box)
         inside, lows, highs = [], [], []
         for axis, (span, extent, (low, high)) in enumerate(zip(box, self.shape(source), self._padding())):
@@ -54,9 +54,9 @@ class Pad(Tileable):
         )
         for position, span in zip(tiled.body.arguments, box):
             redefine(rewriter, position, index.variable(position) + span.offset)
-        return Tile(tiled, tiled.results)
+        return TilingResult(tiled, tiled.results)
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         box = self.whole()
         for axis, (span, extent, padding) in enumerate(zip(slices[0], self.shape(self.op.source), self._padding())):
             if not spans_all(span, extent):

@@ -7,28 +7,28 @@ from collections.abc import Mapping, Sequence
 from tilefuse_nb.analysis.indices import Box
 from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.ir.nodes import Value
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable, spans_all
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
-class Softmax(Tileable):
+class Softmax(TilingInterface):
     @property
     def row(self) -> int:
         return int(self.op.attributes["dimension"])
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         tiled = self.copy(ins=[inputs.get(0) or self.rewriter.extract(self.op.operand("ins"), box)], outs=outputs)
-        return Tile(tiled, tiled.results)
+        return TilingResult(tiled, tiled.results)
 
-    def box_making(self, result: int, slice: Box) -> Box:
+    def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
         return [*slice[: self.row], self.whole()[self.row], *slice[self.row + 1 :]]
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         (position, slice), *others = slices.items()
         if not spans_all(slice[self.row], self.shape(self.op.operands[position])[self.row]):
             return self.why_whole(self.row)
         if not all(same_box(slice, other) for _, other in others):
             return "its input and its output come in different tiles"
-        return self.box_making(0, slice)
+        return self.iteration_tile_from_result(0, slice)
 
     def why_whole(self, loop: int) -> str:
         return f"each element is divided by a sum over all of dimension {loop}" if loop == self.row else ""

@@ -8,8 +8,9 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.func import AssertOp
+from tilefuse_nb.ir.dialects.scalar import CmpIOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import PREDICATES, legacy_op
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
@@ -40,8 +41,10 @@ def split(rewriter: Rewriter, op: Op, loop: int, point: Index) -> tuple[Op | Non
     for span in (Span(0, point), Span(point, extent - point)):
         box = target.whole()
         box[loop] = span
-        places = [target.result_box(number, box) for number, _ in enumerate(tensors)]
-        tile = target.tile(box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {})
+        places = [target.result_tile_position(number, box) for number, _ in enumerate(tensors)]
+        tile = target.tiled_implementation(
+            box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {}
+        )
         tensors = [rewriter.insert_tile(*triple) for triple in zip(tile.results, tensors, places)]
         parts.append(tile.op)
     rewriter.replace(op, tensors, rename=True)
@@ -72,11 +75,9 @@ def two_sizes(rewriter: Rewriter, op: Op, loop: int, target: int, divisor: int) 
     aborts = f"MLIR would make the program abort at any size that is not a multiple of {divisor}"
     if index.mod(extent, divisor) != 0 and not rewriter.avoids(aborts, "the last tile may be short"):
         rewriter.before(op)
-        operands = {"inputs": [rewriter.value(index.mod(extent, divisor), "remainder"), rewriter.value(0)]}
-        fits = rewriter.make("arith.cmpi", operands, I1, "fits", {"predicate": PREDICATES["arith.cmpi"].index("eq")})
-        rewriter.insert(
-            legacy_op("cf.assert", {"condition": [fits]}, {"msg": f"the size is not a multiple of {divisor}"})
-        )
+        inputs = [rewriter.value(index.mod(extent, divisor), "remainder"), rewriter.value(0)]
+        fits = rewriter.make(CmpIOp(inputs=inputs, predicate_number=CmpIOp.predicates.index("eq")), I1, "fits")
+        rewriter.insert(AssertOp(condition=fits, msg=f"the size is not a multiple of {divisor}"))
     return [index.maximum(1, low), low + divisor, (tiles - high_tiles) * low]
 
 

@@ -13,13 +13,14 @@ from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_dim, subscript_range
 from tilefuse_nb.ir.dialects.scalar import SelectOp
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, GenerateOp, TensorYieldOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS, legacy_op
+from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable, spans_all
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
 class Window(NamedTuple):
@@ -29,17 +30,17 @@ class Window(NamedTuple):
     subscript: Index
 
 
-class Structured(Tileable):
+class Structured(TilingInterface):
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         super().__init__(op, rewriter)
         self.structure = op.structure
         self.loop_names = self.structure.loop_names
         self.inputs = len(op.mixed("ins"))
 
-    def _domain(self) -> list[Index]:
+    def iteration_domain(self) -> list[Index]:
         return domain_of(self.op, self.rewriter.known)
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         tiles, maps, cut = [], [], self.cut_loops(box)
         for position, (operand, map) in enumerate(zip(self.op.operands, self.structure.maps)):
             windows = self._windows(position, box, cut)
@@ -61,9 +62,9 @@ class Structured(Tileable):
         if tuple(maps) != self.structure.maps:
             set_structure(tiled, self.structure, maps, self.structure.iterators)
         rewrite_indices(self.rewriter, tiled, [dim(loop) + span.offset for loop, span in enumerate(box)])
-        return Tile(tiled, tiled.results)
+        return TilingResult(tiled, tiled.results)
 
-    def result_box(self, result: int, box: Box) -> Box:
+    def result_tile_position(self, result: int, box: Box) -> Box:
         windows = self._windows(self.inputs + result, box, self.cut_loops(box))
         if windows is None:
             map = self.structure.output_maps[result]
@@ -73,7 +74,7 @@ class Structured(Tileable):
             )
         return [window.span for window in windows]
 
-    def box_making(self, result: int, slice: Box) -> Box:
+    def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
         box, map = self.whole(), self.structure.output_maps[result]
         needed_whole = self.accumulating_loops()  # a running total needs every step before it
         for axis, (loop, span, size) in enumerate(zip(map.positions, slice, self.shape(self.op.results[result]))):
@@ -82,7 +83,7 @@ class Structured(Tileable):
                 box[loop] = span
         return box
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         box = self.whole()
         for position, slice in slices.items():
             for loop, span, size in zip(
@@ -161,18 +162,15 @@ class Structured(Tileable):
         """Where no slice will do, copy the elements that the tile reads, in the order that it reads them."""
         rewriter = self.rewriter
         body = Block((INDEX, rewriter.fresh(self.loop_names[loop])) for loop in loops)
-        end = body.insert(legacy_op("tensor.yield", {"yielded": []}))
+        end = body.insert(TensorYieldOp())
         sizes, type = rewriter.sized([box[loop].size for loop in loops], operand.type.element)
-        gathered = rewriter.make("tensor.generate", {"sizes": sizes}, type, f"{stem(operand)}_tile", regions=[body])
+        gathered = rewriter.make(GenerateOp(sizes=sizes, regions=[body]), type, f"{stem(operand)}_tile")
         point, outside = [span.offset for span in box], rewriter.point
         for loop, argument in zip(loops, body.arguments):
             point[loop] += index.variable(argument)
         rewriter.before(end)
         indices = [rewriter.value(simplify(subscript)) for subscript in map(point)]
-        end.set(
-            "yielded",
-            [rewriter.make("tensor.extract", {"source": [operand], "indices": indices}, type.element, "element")],
-        )
+        end.yielded = [rewriter.make(ExtractOp(source=operand, indices=indices), type.element, "element")]
         rewriter.before(outside)
         return gathered
 

@@ -24,7 +24,7 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.generics import reorders_updates
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import tileable
-from tilefuse_nb.passes.tiling.interface import Tileable
+from tilefuse_nb.passes.tiling.interface import TilingInterface
 from tilefuse_nb.passes.tiling.nests import add_output, open_for, open_forall, write_tile
 
 
@@ -73,21 +73,23 @@ def tile_using_forall(
     return _fill_in(target, destinations, nest)
 
 
-def _fill_in(target: Tileable, destinations: list[Value], nest: Nest) -> Tiled:
+def _fill_in(target: TilingInterface, destinations: list[Value], nest: Nest) -> Tiled:
     """Put the tile in the loops, and the loops in the op's place."""
     rewriter, op = target.rewriter, target.op
     tensors = [add_output(rewriter, nest.loops, dest, stem(result)) for dest, result in zip(destinations, op.results)]
-    places = [target.result_box(number, nest.box) for number, _ in enumerate(tensors)]
+    places = [target.result_tile_position(number, nest.box) for number, _ in enumerate(tensors)]
     for number, tensor in enumerate(tensors):
         rewriter.shapes_by_loops[tensor] = target.result_shape(number, nest.box, {})
-    tile = target.tile(nest.box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {})
+    tile = target.tiled_implementation(
+        nest.box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {}
+    )
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, nest.loops[-1], tensor, result, place)
     rewriter.replace(op, nest.loops[0].results, rename=True)
     return Tiled(tile.op, nest.loops)
 
 
-def for_nest(target: Tileable, cuts: dict[int, Index]) -> Nest:
+def for_nest(target: TilingInterface, cuts: dict[int, Index]) -> Nest:
     loops, box = [], target.whole()
     for loop, size in cuts.items():
         loops.append(open_for(target.rewriter, target.loop_names[loop], simplify(target.domain[loop]), size))
@@ -97,7 +99,11 @@ def for_nest(target: Tileable, cuts: dict[int, Index]) -> Nest:
 
 
 def forall_nest(
-    target: Tileable, cuts: dict[int, Index], are_thread_counts: bool, mapping: Sequence[Attribute], normalized: bool
+    target: TilingInterface,
+    cuts: dict[int, Index],
+    are_thread_counts: bool,
+    mapping: Sequence[Attribute],
+    normalized: bool,
 ) -> Nest:
     """A normalized loop counts tiles. Any other counts elements, in steps of a tile."""
     extents, given = [target.domain[loop] for loop in cuts], list(cuts.values())
@@ -114,7 +120,7 @@ def forall_nest(
     return Nest([forall], box)
 
 
-def _span(target: Tileable, loop: int, offset: Index, size: Index) -> Span:
+def _span(target: TilingInterface, loop: int, offset: Index, size: Index) -> Span:
     """Also makes the values, so that they get the loop's name."""
     size, extent = simplify(size), target.domain[loop]
     span = Span(offset, extent if isinstance(extent, int) and equal(size, extent) else size)
@@ -129,7 +135,7 @@ def _mapped_name(attribute: Attribute) -> str:
     return name if name.isidentifier() and name.isascii() else "id"
 
 
-def cuts_of(target: Tileable, sizes: Sequence[Index], interchange: Sequence[int] = ()) -> dict[int, Index]:
+def cuts_of(target: TilingInterface, sizes: Sequence[Index], interchange: Sequence[int] = ()) -> dict[int, Index]:
     """The sizes by loop, from the outermost in. A size of 0, or none, leaves the loop whole."""
     if len(sizes) > len(target.domain):
         loops = f"{count(len(target.domain), 'loop')} ({', '.join(target.loop_names)})"
@@ -141,7 +147,7 @@ def cuts_of(target: Tileable, sizes: Sequence[Index], interchange: Sequence[int]
     return {loop: sizes[loop] for loop in loop_order(target, interchange) if loop < len(sizes) and sizes[loop] != 0}
 
 
-def loop_order(target: Tileable, interchange: Sequence[int]) -> list[int]:
+def loop_order(target: TilingInterface, interchange: Sequence[int]) -> list[int]:
     order = [*interchange, *range(len(interchange), len(target.domain))]
     if sorted(order) != list(range(len(target.domain))):
         raise Failure(
@@ -166,11 +172,11 @@ def check_mapping(mapping: Sequence[Attribute], loops: int) -> None:
         raise Failure("the mapping mixes x, y and z with linear dimensions", hint="Use one kind or the other.")
 
 
-def sizes_text(target: Tileable, cuts: dict[int, Index]) -> str:
+def sizes_text(target: TilingInterface, cuts: dict[int, Index]) -> str:
     return "[" + ", ".join(describe(cuts.get(loop, 0)) for loop, _ in enumerate(target.domain)) + "]"
 
 
-def check_cuts(target: Tileable, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:
+def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:
     for loop, size in cuts.items():
         is_one_tile = size == 1 if are_thread_counts else at_most(target.domain[loop], size)
         if (reason := target.why_whole(loop)) and not is_one_tile:
@@ -181,7 +187,7 @@ def check_cuts(target: Tileable, cuts: dict[int, Index], are_thread_counts: bool
             )
 
 
-def check_order(target: Tileable, cuts: dict[int, Index]) -> None:
+def check_order(target: TilingInterface, cuts: dict[int, Index]) -> None:
     """Tiles of two accumulating loops visit the updates of one element in a new order."""
     accumulating = target.accumulating_loops()
     cut = [loop for loop, size in cuts.items() if loop in accumulating and not at_most(target.domain[loop], size)]
@@ -190,7 +196,7 @@ def check_order(target: Tileable, cuts: dict[int, Index]) -> None:
         refuse_reordering(target)
 
 
-def refuse_reordering(target: Tileable) -> None:
+def refuse_reordering(target: TilingInterface) -> None:
     first, *others = (f"`{target.loop_names[loop]}`" for loop in target.accumulating_loops())
     hint = f"Keep those loops in their order, and cut only the first, {first}."
     if any(isinstance(op, CmpFOp) for op in target.op.walk()):
@@ -202,11 +208,11 @@ def refuse_reordering(target: Tileable) -> None:
     )
 
 
-def _check_threads(target: Tileable, nest: Nest, cuts: dict[int, Index], keyword: str) -> None:
+def _check_threads(target: TilingInterface, nest: Nest, cuts: dict[int, Index], keyword: str) -> None:
     shared = [loop for loop in cuts if loop in target.reducing_loops()]
-    ranges, handle = ranges_of(*nest.loops), target.rewriter.subject
+    ranges, handle = ranges_of(*nest.loops), target.rewriter.listener.subject
     for number, result in enumerate(target.op.results if shared else []):
-        if culprit := overlapping_range(target.result_box(number, nest.box), ranges):
+        if culprit := overlapping_range(target.result_tile_position(number, nest.box), ranges):
             loop = list(cuts)[ranges.index(culprit)]
             others = {other: size for other, size in cuts.items() if other not in shared}
             hint = (

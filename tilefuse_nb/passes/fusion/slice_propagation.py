@@ -10,6 +10,7 @@ from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.tensor import (
     CastOp,
+    CollapseShapeOp,
     ExpandShapeOp,
     ExtractSliceOp,
     InsertSliceLike,
@@ -132,14 +133,12 @@ def _collapsed_shape(shape: Sequence[int | None], groups: Sequence[Sequence[int]
 
 def collapse(rewriter: Rewriter, tensor: Value, groups: Sequence[Sequence[int]]) -> Value:
     type = tensor.type.with_shape(_collapsed_shape(tensor.type.shape, groups))
-    return rewriter.make(
-        "tensor.collapse_shape", {"source": [tensor]}, type, f"{stem(tensor)}_flat", {"reassociation": groups}
-    )
+    return rewriter.make(CollapseShapeOp(source=tensor, reassociation=groups), type, f"{stem(tensor)}_flat")
 
 
 def expand(rewriter: Rewriter, tensor: Value, sizes: Sequence[Index], groups: Sequence[Sequence[int]]) -> Value:
     shape = [rewriter.index(size, "size") for size in sizes]
     type = tensor.type.with_shape(static_shape(shape))
     tensor = rewriter.cast(tensor, type.with_shape(_collapsed_shape(type.shape, groups)))
-    operands = {"source": [tensor], "output_shape": shape}
-    return rewriter.make("tensor.expand_shape", operands, type, f"{stem(tensor)}_expanded", {"reassociation": groups})  # type: ignore[arg-type]
+    reshape = ExpandShapeOp(source=tensor, reassociation=groups, output_shape=shape)
+    return rewriter.make(reshape, type, f"{stem(tensor)}_expanded")

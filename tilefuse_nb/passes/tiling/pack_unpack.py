@@ -11,7 +11,7 @@ from tilefuse_nb.ir.dialects.packing import UnPackOp
 from tilefuse_nb.ir.index import Call, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
-from tilefuse_nb.passes.tiling.interface import Tile, Tileable, spans_all
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
 def _possible_sizes(size: Index) -> list[Index]:
@@ -22,7 +22,7 @@ def _possible_sizes(size: Index) -> list[Index]:
     return [size]
 
 
-class _Packing(Tileable):
+class _Packing(TilingInterface):
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         self.layout = op.layout
         super().__init__(op, rewriter)
@@ -49,25 +49,25 @@ class _Packing(Tileable):
 class Pack(_Packing):
     """The loops run over the outer dimensions of the result."""
 
-    def _domain(self) -> list[Index]:
+    def iteration_domain(self) -> list[Index]:
         return self.shape(self.op.result)[: self.layout.plain.type.rank]
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         source = inputs.get(0) or self.rewriter.extract(self.layout.plain, self.plain_box(box))
         tiled = self.copy(source=[source], dest=outputs)
-        return Tile(tiled, tiled.results)
+        return TilingResult(tiled, tiled.results)
 
-    def result_box(self, result: int, box: Box) -> Box:
+    def result_tile_position(self, result: int, box: Box) -> Box:
         return box + self.inner
 
-    def box_making(self, result: int, slice: Box) -> Box:
+    def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
         return slice[: self.rank]
 
     def is_worth_fusing(self, slice: Box) -> bool:
         """Each part of an inner tile would pack the whole of it again."""
         return all(spans_all(span, inner.size) for span, inner in zip(slice[self.rank :], self.inner))
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         if list(slices) != [0]:
             return "the loop makes its destination"
         outer = self.layout.to_plain_order(self.whole())
@@ -86,11 +86,11 @@ class Pack(_Packing):
 class Unpack(_Packing):
     """The loops run over the result. A tile that starts inside an inner tile unpacks more, and slices that."""
 
-    def tile(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> Tile:
+    def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         if 0 in inputs:
             shape = inputs[0].type.shape[: self.rank] + self.layout.packed.type.shape[self.rank :]
             tiled = self.copy(source=[self.rewriter.cast(inputs[0], inputs[0].type.with_shape(shape))], dest=outputs)
-            return Tile(tiled, tiled.results)
+            return TilingResult(tiled, tiled.results)
         rewriter, cut = self.rewriter, self.cut_loops(box)
         outer = self.layout.to_plain_order(whole(self.shape(self.layout.packed)))
         sizes, wanted, aligned = [span.size for span in box], whole([span.size for span in box]), True
@@ -115,9 +115,9 @@ class Unpack(_Packing):
         if not aligned:
             outputs = [rewriter.empty(sizes, source.type.element, f"{stem(self.op.result)}_rounded")]
         tiled = self.copy(source=[source], dest=outputs)
-        return Tile(tiled, tiled.results if aligned else [rewriter.extract(tiled.result, wanted)])
+        return TilingResult(tiled, tiled.results if aligned else [rewriter.extract(tiled.result, wanted)])
 
-    def box_reading(self, slices: Mapping[int, Box]) -> Box | str:
+    def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         if list(slices) != [0]:
             return "the loop makes its destination"
         if not all(spans_all(span, inner.size) for span, inner in zip(slices[0][self.rank :], self.inner)):
