@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tilefuse_nb as tfn
-from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.symbol_table import choose_function
 
 LAYER = """
 !x = tensor<{m}x{k}xf32>

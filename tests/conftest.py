@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tilefuse_nb.analysis.functions import module_of
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.interpreter import kernel
 from tilefuse_nb.ir.legacy import KINDS, RENAMED

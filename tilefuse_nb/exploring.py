@@ -9,9 +9,9 @@ from itertools import pairwise
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
-from tilefuse_nb.analysis.functions import choose_function, functions_of
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.analysis.open_sizes import Wanted, by_name, settle
+from tilefuse_nb.analysis.symbol_table import choose_function, functions_of
 from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import Cost, account_of

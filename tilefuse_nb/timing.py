@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tilefuse_nb import limits
-from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.analysis.open_sizes import Wanted, by_name
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program, check
 from tilefuse_nb.backends.cpu.kernel import CpuKernel
 from tilefuse_nb.backends.cuda.kernel import CudaKernel

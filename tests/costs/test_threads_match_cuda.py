@@ -12,8 +12,8 @@ from tilefuse_nb.analysis.launch import kernel_around
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import by_name, settle
 from tilefuse_nb.backends.cuda.simulator import Simulator
-from tilefuse_nb.costs.census import Census
-from tilefuse_nb.costs.threads import turns_by_thread
+from tilefuse_nb.costs.access_counts import AccessCounts
+from tilefuse_nb.costs.thread_assignment import turns_by_thread
 from tilefuse_nb.costs.trace import Traces
 
 
@@ -98,13 +98,13 @@ def test_each_element_has_the_owner_that_the_kernel_gives_it(type, shape, script
 
     (op,) = compute_ops(program._module)
     function = next(outer for outer in op.ancestors() if outer.name == "func.func")
-    census = Census(Traces(settle(function, by_name([function], sizes))[1])[op])
-    turns, drawn = turns_by_thread(census, kernel_around(census.trace.loops)), np.full(shape, -1)
+    counts = AccessCounts(Traces(settle(function, by_name([function], sizes))[1])[op])
+    turns, drawn = turns_by_thread(counts, kernel_around(counts.trace.loops)), np.full(shape, -1)
     for thread, round in zip(*np.nonzero(turns.runs)):
-        known = census.trace.at(
-            [int(turns.iterations[n][thread, round]) if n in turns.iterations else 0 for n in census.loops]
+        known = counts.trace.at(
+            [int(turns.iterations[n][thread, round]) if n in turns.iterations else 0 for n in counts.loops]
         )
-        spans = [[int(census.trace.evaluate(part, known)) for part in axis[:2]] for axis in census.trace.axes]
+        spans = [[int(counts.trace.evaluate(part, known)) for part in axis[:2]] for axis in counts.trace.axes]
         drawn[tuple(slice(start, start + max(size, 0)) for start, size in spans)] = thread
     np.testing.assert_array_equal(drawn, owners)
 

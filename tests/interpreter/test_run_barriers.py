@@ -7,7 +7,7 @@ from plain_interpreter import interpret
 
 import tilefuse_nb as tfn
 from tilefuse_nb.analysis import bounds
-from tilefuse_nb.analysis.barriers import holds_barrier, without_barriers
+from tilefuse_nb.analysis.barriers_as_foralls import holds_barrier, without_barriers
 
 ROTATED = function(
     "%x: <8xf32>",

@@ -10,7 +10,7 @@ from interpreter_support import check, function
 
 import tilefuse_nb as tfn
 from tilefuse_nb import cli, limits
-from tilefuse_nb.analysis.functions import functions_of
+from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.checking import inputs, progress
 from tilefuse_nb.checking.pairs import Pair
 from tilefuse_nb.interpreter import piecewise

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.barriers import holds_barrier
+from tilefuse_nb.analysis.barriers_as_foralls import holds_barrier
 from tilefuse_nb.analysis.bounds import simplify, static_bound
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.errors import Error

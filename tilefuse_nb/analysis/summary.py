@@ -19,7 +19,7 @@ from tilefuse_nb.analysis.formulas import (
     of_operand,
     variables,
 )
-from tilefuse_nb.analysis.functions import functions_of
+from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell

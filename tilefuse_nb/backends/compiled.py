@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tilefuse_nb.analysis.barriers import without_barriers
+from tilefuse_nb.analysis.barriers_as_foralls import without_barriers
 from tilefuse_nb.analysis.bounds import Variable
-from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.backends.lowering.functions import lower
 from tilefuse_nb.backends.lowering.statements import Buffer
 from tilefuse_nb.errors import Error, stops_in_one_line

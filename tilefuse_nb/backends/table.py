@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.interpreter.agreement import Agreement
 from tilefuse_nb.interpreter.kernel import NumpyKernel, check_limits

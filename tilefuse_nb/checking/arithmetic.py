@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import module_of
 from tilefuse_nb.analysis.reductions import ASSOCIATIVE, Reduction, promises
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.checking.closeness import ROUNDING
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir.legacy import (

@@ -8,7 +8,7 @@ from numbers import Integral
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import choose_function, counterparts, entry_points, functions_of
+from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, functions_of
 from tilefuse_nb.checking.comparison import Comparison, Settings
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.verdict import Finding, Verdict

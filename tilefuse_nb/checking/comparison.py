@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import functions_of, module_of
+from tilefuse_nb.analysis.symbol_table import functions_of, module_of
 from tilefuse_nb.checking import kernels
 from tilefuse_nb.checking.closeness import are_identical, is_float
 from tilefuse_nb.checking.coverage import Coverage

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import module_of
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.checking import extremes, inputs
 from tilefuse_nb.checking.inputs import Kind
 from tilefuse_nb.checking.pairs import FIRST, Pair, Trial

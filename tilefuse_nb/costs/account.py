@@ -13,9 +13,9 @@ from tilefuse_nb.analysis.launch import kernel_around
 from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, compute_ops
 from tilefuse_nb.analysis.open_sizes import settle
 from tilefuse_nb.analysis.operand_boxes import assembled
-from tilefuse_nb.costs.census import Census
+from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.dataflow import advancing_loops
-from tilefuse_nb.costs.threads import count_threads, is_mapped
+from tilefuse_nb.costs.thread_assignment import count_threads, is_mapped
 from tilefuse_nb.costs.trace import Traces
 from tilefuse_nb.costs.traffic import LevelCost, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
@@ -95,12 +95,14 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     ops: list[tuple[Op, OpCost]] = []
     kernels: list[LevelCost] = []
     for called in _with_callees(function, ()):
-        censuses = [_census(traces, op) for op in compute_ops(called)]
-        levels += (own := dict(level_costs(censuses))).items()
-        kernels += (kernel_cost(own[first], inside) for first, inside in _by_kernel(censuses).items())
-        ops += op_costs(censuses, traces)
-        notes += _left_out(called, censuses)
-        chosen |= {name: size for census in censuses for name, size in census.trace.sizes.items() if name not in every}
+        all_counts = [_count(traces, op) for op in compute_ops(called)]
+        levels += (own := dict(level_costs(all_counts))).items()
+        kernels += (kernel_cost(own[first], inside) for first, inside in _by_kernel(all_counts).items())
+        ops += op_costs(all_counts, traces)
+        notes += _left_out(called, all_counts)
+        chosen |= {
+            name: size for counts in all_counts for name, size in counts.trace.sizes.items() if name not in every
+        }
     outermost = [level for _, level in levels if not level.depth]
     arithmetic, moved = sum(op.arithmetic for _, op in ops), sum(level.bytes_moved for level in kernels)
     idle, threads = max(((op.idle_threads, op.threads) for _, op in ops), default=(0, 1))
@@ -123,18 +125,18 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     return Account(cost, dict(levels), dict(ops))
 
 
-def _census(traces: Traces, op: Op) -> Census:
+def _count(traces: Traces, op: Op) -> AccessCounts:
     try:
-        return Census(traces[op])
+        return AccessCounts(traces[op])
     except Error as error:
         raise Error(f"cannot count {op}: {error.message}", op.location, error.hint) from None
 
 
-def _by_kernel(censuses: Sequence[Census]) -> dict[Op, list[Census]]:
+def _by_kernel(all_counts: Sequence[AccessCounts]) -> dict[Op, list[AccessCounts]]:
     """By outermost loop, or by untiled op."""
-    kernels: dict[Op, list[Census]] = {}
-    for census in censuses:
-        kernels.setdefault(next(iter(census.trace.loops), census.trace.op), []).append(census)
+    kernels: dict[Op, list[AccessCounts]] = {}
+    for counts in all_counts:
+        kernels.setdefault(next(iter(counts.trace.loops), counts.trace.op), []).append(counts)
     return kernels
 
 
@@ -164,13 +166,13 @@ def uncounted_ops(root: Op) -> Iterator[Op]:
             yield op
 
 
-def _left_out(function: Op, censuses: Sequence[Census]) -> Iterator[str]:
+def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]:
     yield from (f"{op.name} is not counted." for op in uncounted_ops(function))
-    for census in censuses:
-        for name in census.trace.from_data:
-            yield f"{name} comes from data, and is counted as {census.trace.sizes[name]} in every iteration."
-        if census.trace.guarded_by_data:
-            yield f"{census.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
+    for counts in all_counts:
+        for name in counts.trace.from_data:
+            yield f"{name} comes from data, and is counted as {counts.trace.sizes[name]} in every iteration."
+        if counts.trace.guarded_by_data:
+            yield f"{counts.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
 
 
 # Arithmetic and threads
@@ -189,46 +191,46 @@ def operations_per_point(op: Op) -> int:
     )
 
 
-def op_costs(censuses: Sequence[Census], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
+def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
     kernel = cache(kernel_around)
-    copies: dict[Hashable, list[Census]] = {}
-    for census in censuses:
-        op, computed = census.trace.op, census.points()
-        distinct = math.prod(int(census.length(axis, 0).item()) for axis in census.trace.axes)
-        distinct *= math.prod(census.trips[number] for number in advancing_loops(census.trace, traces))
-        earlier = copies.setdefault((op.name, op.location and op.location.offset, census.trace.iterators), [])
-        distinct = max(min(distinct, computed) - _done_before(census, earlier), 0)
-        earlier.append(census)
+    copies: dict[Hashable, list[AccessCounts]] = {}
+    for counts in all_counts:
+        op, computed = counts.trace.op, counts.points()
+        distinct = math.prod(int(counts.length(axis, 0).item()) for axis in counts.trace.axes)
+        distinct *= math.prod(counts.trips[number] for number in advancing_loops(counts.trace, traces))
+        earlier = copies.setdefault((op.name, op.location and op.location.offset, counts.trace.iterators), [])
+        distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)
+        earlier.append(counts)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
-        threads = count_threads(census, kernel(tuple(census.trace.loops)) if is_mapped(census) else [])
+        threads = count_threads(counts, kernel(tuple(counts.trace.loops)) if is_mapped(counts) else [])
         yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
 
 
-def _done_before(census: Census, earlier: Sequence[Census]) -> int:
+def _done_before(counts: AccessCounts, earlier: Sequence[AccessCounts]) -> int:
     """The points that another copy of the op has computed: fusion copies a producer for each of its uses."""
-    copies = [other for other in earlier[-8:] if is_copy(census, other)]
-    if not copies or not (own := _solid_box(census)):
+    copies = [other for other in earlier[-8:] if is_copy(counts, other)]
+    if not copies or not (own := _solid_box(counts)):
         return 0
     boxes = [box for other in copies if (box := _solid_box(other))]
     return _volume_of_union([[(max(a, c), min(b, d)) for (a, b), (c, d) in zip(own, box)] for box in boxes])
 
 
-def is_copy(one: Census, other: Census) -> bool:
+def is_copy(one: AccessCounts, other: AccessCounts) -> bool:
     """Copies that unrolling left side by side, each with temporaries of its own, do different work."""
     first, second = one.trace.op, other.trace.op
     if not first.location or (first.name, first.location) != (second.name, second.location):
         return False
     extents, reads = [], []
-    for census in (one, other):
-        extents.append([int(census.values(axis.extent).max()) for axis in census.trace.axes])
-        reads.append([access.root for access in census.trace.accesses if access.role == "reads"])
+    for counts in (one, other):
+        extents.append([int(counts.values(axis.extent).max()) for axis in counts.trace.axes])
+        reads.append([access.root for access in counts.trace.accesses if access.role == "reads"])
     is_elsewhere = one.trace.loops[-1:] != other.trace.loops[-1:] and one.trace.loops[:1] != other.trace.loops[:1]
     return extents[0] == extents[1] and (reads[0] == reads[1] or is_elsewhere)
 
 
-def _solid_box(census: Census) -> list[tuple[int, int]] | None:
-    box = [(int(low.item()), int(high.item())) for low, high in (census.bounds(axis, 0) for axis in census.trace.axes)]
-    lengths = [census.length(axis, 0).item() for axis in census.trace.axes]
+def _solid_box(counts: AccessCounts) -> list[tuple[int, int]] | None:
+    box = [(int(low.item()), int(high.item())) for low, high in (counts.bounds(axis, 0) for axis in counts.trace.axes)]
+    lengths = [counts.length(axis, 0).item() for axis in counts.trace.axes]
     return box if lengths == [high - low for low, high in box] else None
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tilefuse_nb.analysis.indices import destination_of, ranges_of
 from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, bands_of, counted, loops_around, noun_for
 from tilefuse_nb.analysis.operand_boxes import BUFFER, Access, accesses_of, assembled
-from tilefuse_nb.costs.census import Census, Factor
+from tilefuse_nb.costs.access_counts import AccessCounts, Factor
 from tilefuse_nb.costs.dataflow import input_of
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import ForOp
@@ -35,16 +35,16 @@ class LevelCost:
 
 
 class _Touch(NamedTuple):
-    census: Census
+    counts: AccessCounts
     access: Access
 
 
-def level_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, LevelCost]]:
+def level_costs(all_counts: Sequence[AccessCounts]) -> Iterator[tuple[Op, LevelCost]]:
     """Each level by its first loop, and each untiled op, as if fast memory held one whole iteration of it."""
-    levels: dict[Op, tuple[int, list[Op], list[Census]]] = {}
-    for census in censuses:
-        for depth, band in enumerate(bands_of(census.trace.loops) or [[census.trace.op]]):
-            levels.setdefault(band[0], (depth, band, []))[2].append(census)
+    levels: dict[Op, tuple[int, list[Op], list[AccessCounts]]] = {}
+    for counts in all_counts:
+        for depth, band in enumerate(bands_of(counts.trace.loops) or [[counts.trace.op]]):
+            levels.setdefault(band[0], (depth, band, []))[2].append(counts)
     for first, (depth, band, inside) in levels.items():
         variables, tensors = _variables(band[-1]), _by_tensor(inside)
         moved = sum(_bytes(way, variables)[0] for touches in tensors for way in _transfers(touches, band[-1]))
@@ -55,26 +55,26 @@ def level_costs(censuses: Sequence[Census]) -> Iterator[tuple[Op, LevelCost]]:
         yield first, LevelCost(name, depth, inside[0].iterations(variables), moved, held)
 
 
-def kernel_cost(outermost: LevelCost, inside: Sequence[Census]) -> LevelCost:
+def kernel_cost(outermost: LevelCost, inside: Sequence[AccessCounts]) -> LevelCost:
     """An outermost level, if each op fetches its slices for one of its own innermost tiles at a time.
 
     What the kernel makes for its own use is not fetched: it stays in fast memory until its last user has run.
     """
-    paths = {census: tuple(band[-1] for band in bands_of(census.trace.loops)) for census in inside}
+    paths = {counts: tuple(band[-1] for band in bands_of(counts.trace.loops)) for counts in inside}
     if all(len(path) <= 1 for path in paths.values()):
         return outermost
     kernel, moved, fetched, kept = paths[inside[0]][0], 0, Counter[_Path](), Counter[_Path]()
     for touches in _by_tensor(inside):
         is_passed_on = _is_passed_on([touch.access for touch in touches], kernel)
-        shared = _home(touches, [paths[touch.census] for touch in touches], kernel) if is_passed_on else ()
+        shared = _home(touches, [paths[touch.counts] for touch in touches], kernel) if is_passed_on else ()
         homes: dict[_Path, list[_Touch]] = {}
         for touch in touches:
-            homes.setdefault(shared or _fetched_at(touch, paths[touch.census]), []).append(touch)
+            homes.setdefault(shared or _fetched_at(touch, paths[touch.counts]), []).append(touch)
         transfers = _transfers(touches, kernel)
         for home, own in homes.items():
             variables = _variables(home[-1])
             moved += sum(_bytes([touch for touch in way if touch in own], variables)[0] for way in transfers)
-            outlasts_a_tile = is_passed_on or any(paths[touch.census] != home for touch in own)
+            outlasts_a_tile = is_passed_on or any(paths[touch.counts] != home for touch in own)
             (kept if outlasts_a_tile else fetched)[home] += _bytes(own, variables)[1]
     held = max(fetched[path] + sum(kept[path[: n + 1]] for n, _ in enumerate(path)) for path in paths.values())
     return LevelCost(outermost.name, 0, outermost.iterations, moved, held)
@@ -91,7 +91,7 @@ def _is_passed_on(accesses: Sequence[Access], kernel: Op) -> bool:
 def _fetched_at(touch: _Touch, path: _Path) -> _Path:
     """The innermost level; but a GPU thread keeps its sums in registers, through the steps that add to them."""
     if touch.access.role == "updates" and any(owner_of(loop) == "thread" for loop in path):
-        movers = touch.census.trace.movers(*(part for axis in touch.access.axes for part in axis[:2]))
+        movers = touch.counts.trace.movers(*(part for axis in touch.access.axes for part in axis[:2]))
         while isinstance(path[-1], ForOp) and all(number < _variables(path[-2]) for number in movers):
             path = path[:-1]
     return path
@@ -112,12 +112,12 @@ def _variables(loop: Op) -> int:
     return 0 if loop.name in COMPUTE_OPS else len(ranges_of(*loops_around(loop), loop))
 
 
-def _by_tensor(censuses: Sequence[Census]) -> Iterable[list[_Touch]]:
+def _by_tensor(all_counts: Sequence[AccessCounts]) -> Iterable[list[_Touch]]:
     tensors: dict[Hashable, list[_Touch]] = {}
-    for census in censuses:
-        for placed, own in zip(census.trace.accesses, accesses_of(census.trace.op, {})):
+    for counts in all_counts:
+        for placed, own in zip(counts.trace.accesses, accesses_of(counts.trace.op, {})):
             access = own if own.root.made_by(BUFFER) else placed  # a buffer is reused, wherever its contents belong
-            tensors.setdefault(_storage(access), []).append(_Touch(census, access))
+            tensors.setdefault(_storage(access), []).append(_Touch(counts, access))
     return tensors.values()
 
 
@@ -184,13 +184,13 @@ def _bytes(touches: Iterable[_Touch], depth: int) -> tuple[int, int]:
     touches = list({tuple(axis[:3] for axis in touch.access.axes): touch for touch in touches}.values())
     if not touches:
         return 0, 0
-    lengths = [[census.length(axis, depth) for axis in access.axes] for census, access in touches]
-    volumes = [[*own, *touch.census.busy(range(depth))] for touch, own in zip(touches, lengths)]
-    census, loops = touches[0].census, range(depth)
-    total, largest = sum(census.total(v, loops) for v in volumes), sum(census.largest(v, loops) for v in volumes)
+    lengths = [[counts.length(axis, depth) for axis in access.axes] for counts, access in touches]
+    volumes = [[*own, *touch.counts.busy(range(depth))] for touch, own in zip(touches, lengths)]
+    counts, loops = touches[0].counts, range(depth)
+    total, largest = sum(counts.total(v, loops) for v in volumes), sum(counts.largest(v, loops) for v in volumes)
     if len(touches) > 1:  # where slices overlap, the box around them all is nearer the truth
         box = [_merged(touches, axis, own, depth) for axis, own in enumerate(zip(*lengths))]
-        total, largest = min(total, census.total(box, loops)), min(largest, census.largest(box, loops))
+        total, largest = min(total, counts.total(box, loops)), min(largest, counts.largest(box, loops))
     size = -(-touches[0].access.value.type.element.bits // 8)
     return total * size, largest * size
 
@@ -199,7 +199,7 @@ def _merged(touches: Sequence[_Touch], axis: int, lengths: Sequence[Factor], dep
     def outer(factor: Factor) -> Factor:
         return factor.reshape((*factor.shape[:depth], 1))
 
-    lows, highs = zip(*(census.bounds(access.axes[axis], depth) for census, access in touches))
+    lows, highs = zip(*(counts.bounds(access.axes[axis], depth) for counts, access in touches))
     around = reduce(np.maximum, map(outer, highs)) - reduce(np.minimum, map(outer, lows))
     merged: Factor = np.minimum(around.clip(0), sum(map(outer, lengths)))
     return merged

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from tilefuse_nb.analysis.functions import choose_function, counterparts, entry_points, function_of, functions_of
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import Wanted
+from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, function_of, functions_of
 from tilefuse_nb.api import Program, Step
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error

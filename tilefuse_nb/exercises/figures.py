@@ -132,24 +132,24 @@ def _threads(answer: Answer, scope: Scope) -> Iterator[Reading]:
 
 
 def _tiles(answer: Answer, scope: Scope) -> Iterator[Reading]:
-    tiles = {op: answer.subject.census(op).tiles() for op in answer.ops(scope.op)}
+    tiles = {op: answer.subject.counts(op).tiles() for op in answer.ops(scope.op)}
     yield Reading(sum(tiles.values()), [f"{op}: {count(number, 'tile')}" for op, number in tiles.items()][:_LISTED])
 
 
 def _tile_size(answer: Answer, scope: Scope) -> list[Reading]:
     def read(op: Op) -> Iterator[Reading]:
-        census = answer.subject.census(op)
-        boxes = [census.trace.axes]
+        counts = answer.subject.counts(op)
+        boxes = [counts.trace.axes]
         if scope.tensor:
             names = (scope.tensor, f"%{scope.tensor}")
-            boxes = [own.axes for own in census.trace.accesses if answer.subject.access_name(op, own) in names]
+            boxes = [own.axes for own in counts.trace.accesses if answer.subject.access_name(op, own) in names]
         elif scope.axis is not None:
-            boxes = [access.axes for access in census.trace.accesses if access.role != "reads"][:1]
+            boxes = [access.axes for access in counts.trace.accesses if access.role != "reads"][:1]
         if not boxes or (scope.axis is not None and any(scope.axis >= len(box) for box in boxes)):
             raise Error(f"{op} has no {scope.tensor or 'result'}" + f" with an axis {scope.axis}" * bool(boxes))
         for box in boxes:
             sizes = [axis.size for axis in (box if scope.axis is None else [box[scope.axis]])]
-            for volume in census.extremes(sizes):
+            for volume in counts.extremes(sizes):
                 yield Reading(volume, [answer.subject.label(op)])
 
     return _in_each_op(answer, scope, read)
@@ -193,7 +193,7 @@ def fact(view: str, name: str, answer: Answer, scope: Scope) -> list[Reading]:
 
     def read(op: Op) -> Iterator[Reading]:
         is_in_all = view == "threads" and scope.at is None
-        for at in unlike_blocks(answer.subject.census(op)) if is_in_all else [scope.at]:
+        for at in unlike_blocks(answer.subject.counts(op)) if is_in_all else [scope.at]:
             scene = _page(answer, view, op, scope._replace(at=at)).scene
             if name not in scene.facts:
                 known = f"It has {', '.join(scene.facts)}." if scene.facts else str(scene)

@@ -29,8 +29,8 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     walk,
 )
-from tilefuse_nb.costs.census import LARGEST_FACTOR, Census
-from tilefuse_nb.costs.threads import variables_by_loop
+from tilefuse_nb.costs.access_counts import LARGEST_FACTOR, AccessCounts
+from tilefuse_nb.costs.thread_assignment import variables_by_loop
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.interpreter.one_op import results_of
@@ -57,13 +57,13 @@ def _firsts(rows: Array) -> list[int]:
     return list(numbers.values())
 
 
-def unlike_blocks(census: Census) -> Iterator[Sequence[int]]:
+def unlike_blocks(counts: AccessCounts) -> Iterator[Sequence[int]]:
     """Iterations of the loops down to the blocks. They differ in which tiles run, or in their slices' layout."""
-    depth = max((n + 1 for n, loop in enumerate(variables_by_loop(census)) if owner_of(loop) == "block"), default=0)
-    arrays = census.busy(census.loops)
-    for axis in (axis for access in census.trace.accesses for axis in access.axes):
-        offset, size, stride = map(census.values, axis[:3])
-        arrays += [offset - offset.min(tuple(census.loops[depth:]), keepdims=True), size, stride]
+    depth = max((n + 1 for n, loop in enumerate(variables_by_loop(counts)) if owner_of(loop) == "block"), default=0)
+    arrays = counts.busy(counts.loops)
+    for axis in (axis for access in counts.trace.accesses for axis in access.axes):
+        offset, size, stride = map(counts.values, axis[:3])
+        arrays += [offset - offset.min(tuple(counts.loops[depth:]), keepdims=True), size, stride]
     return itertools.product(*(_unlike(arrays, loop) for loop in range(depth)))
 
 

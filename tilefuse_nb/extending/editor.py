@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tilefuse_nb import ir
-from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size
+from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.extending.views import (
     Op,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from tilefuse_nb.analysis.functions import module_of
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.extending.editor import Editor

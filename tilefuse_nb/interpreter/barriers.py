@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilefuse_nb.analysis.barriers import without_barriers
+from tilefuse_nb.analysis.barriers_as_foralls import without_barriers
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun, Data
 from tilefuse_nb.interpreter.lanes import CHUNK, Lanes

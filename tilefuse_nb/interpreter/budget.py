@@ -11,8 +11,8 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
-from tilefuse_nb.analysis.functions import inlined
 from tilefuse_nb.analysis.indices import Size, domain_of, ranges_of, shape_of
+from tilefuse_nb.analysis.symbol_table import inlined
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import Array, Sizes, dtype_of
 from tilefuse_nb.interpreter.loops import goes_step_by_step

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from tilefuse_nb.analysis.functions import choose_function
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, count, stops_in_one_line
 from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter import structured, tensors  # noqa: F401  (importing them defines the rules)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb import limits
-from tilefuse_nb.analysis.barriers import ONCE_PER_BLOCK
+from tilefuse_nb.analysis.barriers_as_foralls import ONCE_PER_BLOCK
 from tilefuse_nb.analysis.indices import spelt_alike
 from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into

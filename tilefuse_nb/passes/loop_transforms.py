@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb import limits
-from tilefuse_nb.analysis.barriers import shares_out_rounds
+from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Range, box_of, describe, expression, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tilefuse_nb.analysis.barriers import meets_at_barrier
+from tilefuse_nb.analysis.barriers_as_foralls import meets_at_barrier
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp

@@ -13,8 +13,8 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
-from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.analysis.open_sizes import Wanted
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program
 from tilefuse_nb.backends.table import expect_backend
 from tilefuse_nb.bars import progress_bar

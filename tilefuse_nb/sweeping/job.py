@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tilefuse_nb.analysis.functions import choose_function
 from tilefuse_nb.analysis.open_sizes import Wanted, settle
+from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program, check, parse
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Error, Source

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.analysis.functions import function_of
+from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz.pages import Page

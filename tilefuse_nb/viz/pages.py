@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tilefuse_nb.analysis.functions import function_of
+from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz.choice import CLOSED, NEW_STEP, Choice, within

@@ -6,13 +6,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.loop_levels import bands_of, compute_ops, loops_around, noun_for
 from tilefuse_nb.analysis.open_sizes import settle
 from tilefuse_nb.analysis.operand_boxes import Access, assembled, whole_of
 from tilefuse_nb.analysis.summary import equation
+from tilefuse_nb.analysis.symbol_table import function_of
+from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.account import Account, account_of
-from tilefuse_nb.costs.census import Census
 from tilefuse_nb.costs.dataflow import makers
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Location
@@ -54,7 +54,7 @@ class Subject:
         self._numbers = {op: number for number, op in enumerate(printer.ops)}
         self._traces: dict[Op | None, Traces] = {}
         self._free: dict[Op | None, dict[str, int]] = {}
-        self._censuses: dict[Op, Census] = {}
+        self._all_counts: dict[Op, AccessCounts] = {}
         self._accounts: dict[Op, Account] = {}
 
     @cached_property
@@ -137,10 +137,10 @@ class Subject:
     def trace(self, op: Op) -> Trace:
         return self.traces(op)[op]
 
-    def census(self, op: Op) -> Census:
-        if op not in self._censuses:
-            self._censuses[op] = Census(self.trace(op))
-        return self._censuses[op]
+    def counts(self, op: Op) -> AccessCounts:
+        if op not in self._all_counts:
+            self._all_counts[op] = AccessCounts(self.trace(op))
+        return self._all_counts[op]
 
     def account(self, function: Op) -> Account:
         if function not in self._accounts:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Counter, Variable, equal, outer_bound, simplify
-from tilefuse_nb.analysis.functions import inline_call
 from tilefuse_nb.analysis.indices import ARITHMETIC, box_of, has_unit_strides
+from tilefuse_nb.analysis.symbol_table import inline_call
 from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.backends.lowering import tensor_ops
 from tilefuse_nb.backends.lowering.buffer_views import View

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.analysis.barriers import varying
+from tilefuse_nb.analysis.barriers_as_foralls import varying
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp

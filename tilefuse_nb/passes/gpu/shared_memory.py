@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from tilefuse_nb.analysis.barriers import holds_barrier, inline_region
+from tilefuse_nb.analysis.barriers_as_foralls import holds_barrier, inline_region
 from tilefuse_nb.analysis.bounds import at_most, is_multiple, simplify
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.rounds import reads_own_tile, thread_count, thread_id, thread_ranges

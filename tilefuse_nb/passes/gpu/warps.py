@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.analysis.barriers import holds_barrier
+from tilefuse_nb.analysis.barriers_as_foralls import holds_barrier
 from tilefuse_nb.analysis.tiles import band_writing, same_slice
 from tilefuse_nb.ir.dialects.gpu import is_mapped_to, linear_threads
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp

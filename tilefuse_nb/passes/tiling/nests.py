@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tilefuse_nb.analysis.barriers import shares_out_rounds
+from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
 from tilefuse_nb.ir.attributes import Attribute

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
 from tilefuse_nb.analysis.loop_levels import by, loops_around
 from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.costs.dataflow import makers, shared_loops
 from tilefuse_nb.errors import Error

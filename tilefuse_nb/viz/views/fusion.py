@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.functions import function_of
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, loops_around
+from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.costs.dataflow import input_of, makers, producers_of, shared_loops
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.linalg import FillOp

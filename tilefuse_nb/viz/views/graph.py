@@ -79,7 +79,7 @@ def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:
         y += _GAP * bool(nodes)
         for band in nests[op][kept:]:
             first = len(ranges_of(*loops_around(band[0])))
-            trips = subject.census(op).trips[first : first + len(ranges_of(*band))]
+            trips = subject.counts(op).trips[first : first + len(ranges_of(*band))]
             opened.append((band, y, counted(trips, noun_for(band[0]))))
             y += _HEADER
         nodes[op] = (left, y, _WIDTH, _NODE)

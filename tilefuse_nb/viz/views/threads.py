@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tilefuse_nb.analysis.launch import block_shape, kernel_around, why_no_launch
 from tilefuse_nb.analysis.loop_levels import by
-from tilefuse_nb.costs.census import Census
-from tilefuse_nb.costs.threads import Turns, is_mapped, turns_by_thread, variables_by_loop
+from tilefuse_nb.costs.access_counts import AccessCounts
+from tilefuse_nb.costs.thread_assignment import Turns, is_mapped, turns_by_thread, variables_by_loop
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.nodes import Op
@@ -56,16 +56,16 @@ class _Shares(NamedTuple):
 
 
 def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
-    census = subject.census(op)
-    if not is_mapped(census):
+    counts = subject.counts(op)
+    if not is_mapped(counts):
         raise Error(
             "no loop around it is mapped to threads",
             hint="Tile it with `tile_using_forall %op num_threads [32] (mapping = [#gpu.thread<x>])`.",
         )
-    trace, kernel = census.trace, kernel_around(census.trace.loops)
+    trace, kernel = counts.trace, kernel_around(counts.trace.loops)
     if problem := why_no_launch(kernel):
         raise problem
-    shape, turns = block_shape(kernel), turns_by_thread(census, kernel)
+    shape, turns = block_shape(kernel), turns_by_thread(counts, kernel)
     selection = selection_in(trace, choice.at)
     operands = operands_of(subject, trace, selection)
     operand = operands[shown := within(choice.tensor, len(operands), len(operands))]
@@ -73,11 +73,11 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
     scene.controls.append(menu("tensor", options, shown))
 
     shelf = Shelf(scene)
-    block_name = _draw_grid(shelf, subject, census, selection, choice)
-    block = _Block(subject, census, shape, turns, selection, operand)
+    block_name = _draw_grid(shelf, subject, counts, selection, choice)
+    block = _Block(subject, counts, shape, turns, selection, operand)
     block.draw(shelf, block_name)
     blocks = math.prod(
-        trips for trips, loop in zip(census.trips, variables_by_loop(census)) if owner_of(loop) == "block"
+        trips for trips, loop in zip(counts.trips, variables_by_loop(counts)) if owner_of(loop) == "block"
     )
     idle = block.busy.count(False)
     scene.facts |= {"blocks": blocks, "threads": len(block.busy), "idle": idle, "most_owners": block.most_owners}
@@ -86,15 +86,15 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
         f"in {block_name}: {idle:,} idle, and at most {block.most_owners} for one element of {operand.name}",
         scene.rest.says,
     ]
-    scene.notes += _notes(census, turns)
+    scene.notes += _notes(counts, turns)
     scene.hint = "Point at a thread to see its elements, or at an element to see its threads."
 
 
-def _notes(census: Census, turns: Turns) -> Iterator[str]:
+def _notes(counts: AccessCounts, turns: Turns) -> Iterator[str]:
     if turns.rounds > 1:
         part = f" The first {turns.runs.shape[1]:,} are drawn." * (turns.runs.shape[1] < turns.rounds)
         yield f"There are more iterations than threads, so the threads take them in {turns.rounds:,} rounds.{part}"
-    *_, team = filter(None, map(owner_of, census.trace.loops))
+    *_, team = filter(None, map(owner_of, counts.trace.loops))
     if THREADS_OF[team] > 1:
         yield f"The schedule stops at {team}s. The backend shares out a {team}'s tile among its threads."
 
@@ -103,14 +103,14 @@ def _block_spot(band: Band, links: Sequence[str], tile: Tile) -> Spot:
     return Spot(NOWHERE, band.owner(tile), links=links)
 
 
-def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequence[int], choice: Choice) -> str:
+def _draw_grid(shelf: Shelf, subject: Subject, counts: AccessCounts, selection: Sequence[int], choice: Choice) -> str:
     """Returns the name of the selected block."""
-    bands = bands_for(census.trace, subject.name)
+    bands = bands_for(counts.trace, subject.name)
     depth = max((n + 1 for n, band in enumerate(bands) if band.noun == "block"), default=0)
-    levels, names = levels_of(census.trace, bands[:depth], selection, choice.zoom or (), None), []
+    levels, names = levels_of(counts.trace, bands[:depth], selection, choice.zoom or (), None), []
     for n, level in enumerate(levels):
         grid, links = (
-            Grid(census.trace, levels, n, selection, choice),
+            Grid(counts.trace, levels, n, selection, choice),
             [subject.link(loop) for loop in level.band.loops],
         )
         (frame,) = shelf.add([grid.panel(150)])
@@ -119,19 +119,19 @@ def _draw_grid(shelf: Shelf, subject: Subject, census: Census, selection: Sequen
     return " / ".join(names) or "the only block"
 
 
-def _shares(census: Census, own: Turns, selection: Sequence[int], operand: Operand) -> _Shares:
+def _shares(counts: AccessCounts, own: Turns, selection: Sequence[int], operand: Operand) -> _Shares:
     """In the selected block, over all the turns of the other loops that move the tensor's slice or leave it empty."""
-    trace, (mapped, runs, _) = census.trace, own
+    trace, (mapped, runs, _) = counts.trace, own
     parts = [axis[:3] for axis in operand.access.axes]
     moving = trace.movers(
         *(part for each in parts for part in each), *(axis.size for axis in trace.axes), *dict(trace.guards)
     )
-    outside = max((n + 1 for n, loop in enumerate(variables_by_loop(census)) if owner_of(loop) == "block"), default=0)
+    outside = max((n + 1 for n, loop in enumerate(variables_by_loop(counts)) if owner_of(loop) == "block"), default=0)
     free = [n for n in moving if n >= outside and n not in mapped]
-    while free and runs.size * math.prod(census.trips[n] for n in free) > _MOST_TURNS:
-        free.remove(max(free, key=census.trips.__getitem__))  # it stays at its selected turn
+    while free and runs.size * math.prod(counts.trips[n] for n in free) > _MOST_TURNS:
+        free.remove(max(free, key=counts.trips.__getitem__))  # it stays at its selected turn
     turns = (
-        dict(zip(free, np.indices([max(census.trips[n], 1) for n in free]).reshape(len(free), 1, 1, -1)))
+        dict(zip(free, np.indices([max(counts.trips[n], 1) for n in free]).reshape(len(free), 1, 1, -1)))
         if free
         else {}
     )
@@ -143,7 +143,7 @@ def _shares(census: Census, own: Turns, selection: Sequence[int], operand: Opera
     for axis in trace.axes:
         running = running & (trace.evaluate(axis.size, known) > 0)
     running = running & trace.passes_guards(known)
-    full = (*runs.shape, math.prod(max(census.trips[n], 1) for n in free))
+    full = (*runs.shape, math.prod(max(counts.trips[n], 1) for n in free))
     arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
     offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, len(runs), math.prod(full[1:])), 1, 0)
     return _Shares(offsets, sizes, strides, np.broadcast_to(running, full).reshape(len(runs), -1))
@@ -153,7 +153,7 @@ class _Block:
     def __init__(
         self,
         subject: Subject,
-        census: Census,
+        counts: AccessCounts,
         shape: Sequence[int],
         turns: Turns,
         selection: Sequence[int],
@@ -161,13 +161,13 @@ class _Block:
     ) -> None:
         self.shape, self.selection, self.operand = shape, selection, operand
         self.turns = turns
-        shares = _shares(census, turns, selection, operand)
+        shares = _shares(counts, turns, selection, operand)
         self.busy = [bool(own.any()) for own in shares.runs]
         self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
         is_selected = np.all([turns.runs, *(each == selection[n] for n, each in turns.iterations.items())], 0)
         self.selected = int(np.any(is_selected, 1).argmax())
-        self.links = [subject.link(loop) for loop in census.trace.loops if owner_of(loop) in THREADS_OF]
-        self.links.append(subject.tile_link(census.trace.op))
+        self.links = [subject.link(loop) for loop in counts.trace.loops if owner_of(loop) in THREADS_OF]
+        self.links.append(subject.tile_link(counts.trace.op))
         self.cells, self.owners = self._cells(shares)
         self.most_owners = max(map(len, self.owners), default=0)
 

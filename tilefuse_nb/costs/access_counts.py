@@ -25,7 +25,7 @@ LARGEST_FACTOR = 2**23
 _FAR = 2**62
 
 
-class Census:
+class AccessCounts:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.loops = trace, range(len(trace.ranges))
         self._known = trace.at([])
