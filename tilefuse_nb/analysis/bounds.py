@@ -8,23 +8,27 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tilefuse_nb.analysis.indices import Range, Size, ranges_of
-from tilefuse_nb.analysis.samples import can_be_negative
+from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import sole_dim
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
 from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.index import Atom, Call, Expr, Index
-from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.nodes import Value
+from tilefuse_nb.ir.interfaces import LoopLike, loop_of
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import INDEX, Type
 
 _EFFORT = 400  # steps for one proof
 _QUICK = 6  # steps after which we look for a counterexample
 _LARGEST = 2**31
+_EXAMPLES = ((61, 7, 23), (1,), (5, 47, 2), (240,), (2, 3), (14, 11))  # the unknowns, in the order that they come up
 
 
 @dataclass(eq=False)
@@ -57,7 +61,7 @@ def range_of(atom: Atom) -> Range | Counter | None:
     if isinstance(atom, Counter):
         return atom
     loop = loop_of(atom) if isinstance(atom, Value) else None
-    if loop and atom in loop.induction_variables and "unsignedCmp" not in loop.attributes:
+    if loop and atom in loop.induction_variables and not (isinstance(loop, ForOp) and loop.is_unsigned):
         return next(range for range in ranges_of(loop) if range.variable is atom)
     return None
 
@@ -70,19 +74,13 @@ def last_value(range: Range | Counter) -> Index:
     return range.upper - step if isinstance(step, int) and index.common_factor(length) % step == 0 else range.upper - 1
 
 
-def _must_be_positive(value: Value) -> bool:
-    """A step or a divisor is positive, or the program has no meaning."""
-    for user in value.users:
-        divisors = [
-            sole_dim(atom.arguments[1])
-            for atom in (index.atoms(*user.attributes["map"].results) if isinstance(user, AffineApplyOp) else ())
-            if isinstance(atom, Call) and atom.function in index.DIVISIONS
-        ]
-        if value in user.mixed("step") + user.mixed("inner_tiles") + [
-            user.operands[n] for n in divisors if n is not None
-        ]:
-            return True
-    return False
+def _positive_operands(op: Op) -> Sequence[OpFoldResult]:
+    """A step, a tile or a divisor is positive, or the program has no meaning."""
+    if isinstance(op, AffineApplyOp):
+        calls = (atom for atom in index.atoms(*op.map.results) if isinstance(atom, Call))
+        divisors = (sole_dim(call.arguments[1]) for call in calls if call.function in index.DIVISIONS)
+        return [op.inputs[position] for position in divisors if position is not None]
+    return op.step if isinstance(op, LoopLike) else op.inner_tiles if isinstance(op, RelayoutOp) else ()
 
 
 def _depth(atom: Atom) -> tuple[int, int, int]:
@@ -122,11 +120,33 @@ class _Prover:
             self.ranges[atom] = range_of(atom)
         return self.ranges[atom]
 
+    def has_counterexample(self) -> bool:
+        """Most goals are false, and a proof is slow to give up. That no example shows it shows nothing."""
+        for unknowns, is_last in itertools.product(_EXAMPLES, (False, True)):
+            with suppress(Error):  # with these numbers a loop does not run, or a divisor is not positive
+                if self.example(itertools.cycle(unknowns), is_last) < 0:
+                    return True
+        return False
+
+    def example(self, unknowns: Iterator[int], is_last: bool) -> int:
+        """The goal's value with every loop in its last iteration, or else its first."""
+        known: dict[Atom, int] = {}
+
+        def choose(atom: Atom) -> int:
+            if not (loop := self.range_of(atom)):
+                return next(unknowns)
+            lower, upper, step = (index.evaluate(bound, known, choose) for bound in (loop.lower, loop.upper, loop.step))
+            if step <= 0 or upper <= lower:
+                raise Error("the loop does not run")
+            return range(lower, upper, step)[-is_last]
+
+        return int(index.evaluate(self.goal, known, choose))
+
     def nonnegative(self, goal: Index) -> bool:
         if isinstance(goal, int):
             return goal >= 0
         self.effort -= 1
-        if self.effort == _EFFORT - _QUICK and can_be_negative(self.goal, self.range_of):
+        if self.effort == _EFFORT - _QUICK and self.has_counterexample():
             self.effort = -1
         if self.effort < 0:
             return False
@@ -157,7 +177,7 @@ class _Prover:
         elif lower and isinstance(atom, Variable) and atom.is_size:
             yield 0, 1
         elif lower and isinstance(atom, Value | Size):
-            if isinstance(atom, Value) and _must_be_positive(atom):
+            if isinstance(atom, Value) and any(atom in _positive_operands(user) for user in atom.users):
                 yield 1, 1
             elif isinstance(atom, Size) or atom.made_by(IndexOp):
                 yield 0, 1

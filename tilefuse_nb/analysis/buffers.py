@@ -11,17 +11,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import box_of, destination_of, expression, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.indices import box_of, expression, has_unit_strides, shape_of, whole
 from tilefuse_nb.analysis.reads import needs_destination
-from tilefuse_nb.analysis.tiles import same_box, same_slice
-from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
-from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.analysis.tiles import may_overlap, same_box, same_slice
 from tilefuse_nb.ir.dialects.scf import ForallOp, InParallelOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, InsertOp, InsertSliceOp, RankOp
-from tilefuse_nb.ir.interfaces import LoopLike, ViewLike
-from tilefuse_nb.ir.legacy import (
-    tile_and_whole,
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    EmptyLike,
+    InsertOp,
+    InsertSliceOp,
+    ShapeQuery,
+    SliceOp,
 )
+from tilefuse_nb.ir.interfaces import ConstantLike, DestinationStyle, LoopLike, ViewLike, destination_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 
@@ -47,32 +49,27 @@ class Place(NamedTuple):
         return self.root is other.root and not (fork and _are_apart(*fork))
 
 
-def _is_slice(op: Op) -> bool:
-    return "offsets" in op.groups
-
-
 def _keeps_all(op: Op) -> bool:
-    if not _is_slice(op):
+    if not isinstance(op, SliceOp) or op.tile.type.rank != op.whole.type.rank:
         return False
-    tile, tensor = tile_and_whole(op)
-    return tile.type.rank == tensor.type.rank and has_unit_strides(op) and same_box(box_of(op), whole(shape_of(tensor)))
+    return has_unit_strides(op) and same_box(box_of(op), whole(shape_of(op.whole)))
 
 
 def _may_repeat_elements(op: Op) -> bool:
     """A stride of 0 shows one element many times, and each must be able to get its own new value."""
-    return not all(at_most(1, stride) or at_most(stride, -1) for stride in map(expression, op.mixed("strides")))
+    strides = map(expression, op.strides if isinstance(op, SliceOp) else ())
+    return not all(at_most(1, stride) or at_most(stride, -1) for stride in strides)
 
 
 def _same_step(left: Op, right: Op) -> bool:
-    if left is right or not (_is_slice(left) and _is_slice(right)):
+    if left is right or not (isinstance(left, SliceOp) and isinstance(right, SliceOp)):
         return left is right
     return left.kept_dimensions == right.kept_dimensions and same_slice(left, right)
 
 
 def _are_apart(left: Op, right: Op) -> bool:
-    if not all(_is_slice(op) and has_unit_strides(op) for op in (left, right)):
-        return False
-    return any(at_most(a.end, b.offset) or at_most(b.end, a.offset) for a, b in zip(box_of(left), box_of(right)))
+    boxes = [box_of(op) for op in (left, right) if isinstance(op, SliceOp) and has_unit_strides(op)]
+    return len(boxes) == 2 and not may_overlap(boxes[0], boxes[1])
 
 
 def results_in_place(function: Op) -> set[Value]:
@@ -133,18 +130,18 @@ class _Walk:
         for op in block:
             if isinstance(op, ViewLike):
                 self.view(op)
-            elif isinstance(op, InsertSliceOp | InsertOp):
+            elif isinstance(op, (InsertSliceOp, InsertOp)):
                 self.insert(op)
             elif isinstance(op, LoopLike):
                 self.loop(op)
-            elif not isinstance(op, DimOp | RankOp | EmptyOp | ConstantOp):
+            elif not isinstance(op, (ShapeQuery, ConstantLike)) and not (isinstance(op, EmptyLike) and op.is_undefined):
                 self.compute(op)
 
-    def view(self, op: Op) -> None:
-        self.read(*op.values("shape"))
-        if source := self.tensors.get(op.source):
+    def view(self, op: ViewLike) -> None:
+        self.read(*op.operands[1:])
+        if source := self.tensors.get(op.viewed):
             owner = None if _may_repeat_elements(op) else source.owner
-            self.define(op.result, source.place.through(op), owner, self.damage(op.source))
+            self.define(op.result, source.place.through(op), owner, self.damage(op.viewed))
 
     def may_overwrite(self, result: Value) -> Place | None:
         destination = destination_of(result)
@@ -169,10 +166,9 @@ class _Walk:
         return places
 
     def compute(self, op: Op) -> None:
-        if isinstance(op, AllocTensorOp) and not op.mixed("copy"):
-            return
-        inputs = [value for group in op.groups if group not in ("outs", "dest") for value in op.values(group)]
-        early = self.read_just_before_overwritten(op)
+        inputs, early = op.operands, self.read_just_before_overwritten(op) if isinstance(op, LinalgOp) else []
+        for destination in op.destinations if isinstance(op, DestinationStyle) else ():
+            inputs.remove(destination)
         self.read(*early)
         self.update(op)
         self.read(*(value for value in inputs if value not in early))
@@ -182,20 +178,18 @@ class _Walk:
                     self.define(argument, Place(argument), region)
             self.block(region)
 
-    def read_just_before_overwritten(self, op: Op) -> list[Value]:
+    def read_just_before_overwritten(self, op: LinalgOp) -> list[Value]:
         """The inputs of which each iteration reads only the element that it is about to write."""
-        if not isinstance(op, LinalgOp):
-            return []
         structure = op.structure
         map, output = structure.maps[-1], self.place(op.operands[-1])
         if len(op.results) > 1 or not output or not map.is_permutation:
             return []
-        inputs = list(zip(op.values("ins"), structure.maps))
+        inputs = list(zip(op.ins, structure.maps))
         otherwise = [value for value, own in inputs if own != map]
         return [value for value, _ in inputs if value not in otherwise and output.equals(self.place(value))]
 
-    def insert(self, op: Op) -> None:
-        dest, sources = op.dest, op.values("source")
+    def insert(self, op: InsertSliceOp | InsertOp) -> None:
+        dest, sources = op.dest, [op.source] if isinstance(op, InsertSliceOp) else []
         self.read(*sources)
         place = self.place(dest)
         target = place.through(op) if place and sources else place
@@ -209,7 +203,7 @@ class _Walk:
             self.blame(rest)
             self.define(op.result, Place(op.result), op.block)
 
-    def loop(self, op: Op) -> None:
+    def loop(self, op: LoopLike) -> None:
         """To all that is outside, the loop overwrites its tensors as it starts."""
         places = self.update(op)
         names = [name for name in op.iter_args if name.type.is_tensor]
@@ -217,9 +211,9 @@ class _Walk:
             self.define(name, place, op.body)
         before = {place.root: len(self.writes[place.root]) for place in places}
         self.block(op.body)
-        for name, place in zip(names, places) if isinstance(op, ForallOp) else ():
-            inserts = op.inserts(name)
-            self.read(*(insert.source for insert in inserts))
-            self.blame(self.damage(name, [place.through(insert) for insert in inserts]))
+        if isinstance(op, ForallOp):
+            self.read(*(insert.source for insert in op.inserts()))
+            for name, place in zip(names, places):
+                self.blame(self.damage(name, [place.through(insert) for insert in op.inserts(name)]))
         for root, count in before.items():
             del self.writes[root][count:]

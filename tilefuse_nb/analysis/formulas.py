@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Dense
-from tilefuse_nb.ir.dialects.scalar import CmpIOp
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
+from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.scalar import BitcastOp, CmpOp, ConversionOp, NegFOp, SelectOp
+from tilefuse_nb.ir.dialects.tensor import ExtractOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.legacy import PREDICATES, meaning
+from tilefuse_nb.ir.interfaces import ConstantLike, constant_value
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 
 CHOICE, BITS, COMPARISON, SUM, PRODUCT, SIGN, ATOM = range(7)  # from the loosest binding to the tightest
@@ -25,8 +27,6 @@ _PRODUCTS = _rows(("mulf muli mul", "*"), ("divf divsi div", "/"))
 _BITWISE = _rows(("andi", "&"), ("ori", "|"), ("xori", "^"), ("shli", "<<"), ("shrsi", ">>"))
 _FUNCTIONS = _rows(("maximumf maxsi", "max"), ("minimumf minsi", "min"), ("absf absi", "abs"), ("powf", "pow"))
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_CONVERSIONS = ("extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast")
-_UNSIGNED_CONVERSIONS = ("extui", "uitofp", "fptoui", "index_castui")
 
 
 class Formula(NamedTuple):
@@ -75,55 +75,59 @@ def _number(value: float) -> Formula:
     return Formula(f"{value:.7g}" if isinstance(value, float) else str(value), SIGN if value < 0 else ATOM)
 
 
-def constant(op: Op) -> Formula | None:
+def constant(op: ConstantLike) -> Formula | None:
     """For a scalar, and for a tensor that is one number throughout."""
-    value = op.attributes["value"]
-    if not isinstance(value, Dense):
+    if not isinstance(value := op.value, Dense):
         return _number(constant_value(op.result) or 0)
     if value.text.startswith(("[", '"')) or not value.text or not value.type.element.bits:
         return None
     return _number(value.elements()[0])
 
 
-def _comparison(op: Op, operands: list[Formula]) -> Formula:
+def _comparison(op: CmpOp, operands: list[Formula]) -> Formula:
     """How a comparison of floats treats NaN is left out."""
     name = op.predicate
     if name[-2:] not in _RELATIONS:
         return call(name, operands)
-    is_unsigned = isinstance(op, CmpIOp) and name.startswith("u")
+    is_unsigned = not op.on_floats and name.startswith("u")
     return infix(operands[0], _RELATIONS[name[-2:]] + "u" * is_unsigned, operands[1], COMPARISON)
+
+
+def mnemonic(op: Op) -> str:
+    """Its name without the dialect."""
+    return op.name.rpartition(".")[2]
 
 
 def formulas_of(op: Op, known: Formulas) -> list[Formula]:
     """One for each result. An op that has no notation of its own is a call of its name."""
     entries = [entry for group in op.groups.values() for entry in group]
     operands = [of_operand(entry, known) for entry in entries]
-    if op.name.startswith("affine."):
+    if isinstance(op, AffineIndexOp):
         inputs = [entry if isinstance(entry, int) else index.variable(n) for n, entry in enumerate(entries)]
-        return [of_index(result, operands) for result in meaning(op, inputs)]
+        return [of_index(result, operands) for result in op.meaning(inputs)]
     whole = _formula(op, operands + [Formula("…")] * bool(op.regions))
     return [whole] if len(op.results) == 1 else [Formula(f"{whole.text}#{n}") for n in range(len(op.results))]
 
 
 def _formula(op: Op, operands: list[Formula]) -> Formula:
-    name = op.name.rpartition(".")[2]
+    name = mnemonic(op)
     for symbols, binding in ((_SUMS, SUM), (_PRODUCTS, PRODUCT), (_BITWISE, BITS)):
         if name in symbols:
             return infix(operands[0], symbols[name], operands[1], binding)
-    if op.name in PREDICATES:
-        return _comparison(op, operands)
-    if name in _CONVERSIONS + _UNSIGNED_CONVERSIONS:
-        return call(op.result.type.element.text, operands if name in _CONVERSIONS else [call("unsigned", operands)])
-    match name:
-        case "constant":
+    match op:
+        case CmpOp():
+            return _comparison(op, operands)
+        case ConversionOp() if not isinstance(op, BitcastOp):
+            return call(op.result.type.element.text, [call("unsigned", operands)] if op.is_unsigned else operands)
+        case ConstantLike():
             return constant(op) or Formula("constant")
-        case "negf":
+        case _ if isinstance(op, NegFOp):
             return Formula(f"-{operands[0].within(ATOM)}", SIGN)
-        case "select":
+        case SelectOp():
             condition, chosen, other = (operand.within(BITS) for operand in operands)
             return Formula(f"{condition} ? {chosen} : {other}", CHOICE)
-        case "extract":
+        case ExtractOp():
             return element(operands[0].within(ATOM), operands[1:])
-        case "call":
-            return call(str(op.attributes["callee"]), operands)
+        case CallOp():
+            return call(str(op.callee), operands)
     return call(_FUNCTIONS.get(name, name), operands)

@@ -14,6 +14,8 @@ from tilefuse_nb.analysis.bounds import simplify, static_bound
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.gpu import LEVELS, THREADS_OF, Mapping, mapping_of, owner_of
+from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 
 MAX_THREADS = 1024
@@ -23,7 +25,7 @@ PLAIN_BLOCK = 256  # threads, where the schedule does not say how many
 
 
 class MappedLoop(NamedTuple):
-    op: Op
+    op: ForallOp
     mapping: Mapping
     trips: Sequence[int | None]  # the most along each of its dimensions; None where that depends on a `?`
     holds_barrier: bool
@@ -90,7 +92,7 @@ def _problems(kernel: Sequence[MappedLoop]) -> Iterator[Error]:
     for loop in every:
         if not loop.mapping.is_regular:
             yield Error(
-                f"CUDA cannot run a forall mapped to [{', '.join(map(str, loop.op.attributes['mapping']))}]",
+                f"CUDA cannot run a forall mapped to [{', '.join(map(str, loop.op.mapping))}]",
                 loop.op.location,
                 f"Map all its dimensions to one of {', '.join(f'#gpu.{level}' for level in LEVELS)}: each to its own "
                 "axis, or each to its own `linear_dim_N`.",
@@ -133,7 +135,7 @@ def _crowded(loop: MappedLoop, team: str) -> Iterator[Error]:
 def _mapped_loops(op: Op) -> list[MappedLoop]:
     """The op if it is a mapped loop, or else the outermost ones in it."""
     inner = [loop for region in op.regions for child in region for loop in _mapped_loops(child)]
-    if not (mapping := mapping_of(op)) or not mapping.level:
+    if not isinstance(op, ForallOp) or not (mapping := mapping_of(op)) or not mapping.level:
         return inner
     trips = [static_bound(simplify(range.trips)) for range in ranges_of(op)]
     return [MappedLoop(op, mapping, trips, holds_barrier(op), inner)]
@@ -150,4 +152,5 @@ def kernel_around(loops: Sequence[Op]) -> list[MappedLoop]:
 
 def carries_scalars(loop: Op) -> bool:
     """Then the host runs it, and launches what is inside."""
-    return any(not result.type.is_tensor for op in loop.walk() if op.name.startswith("scf.") for result in op.results)
+    results = (result for op in loop.walk() if isinstance(op, (LoopLike, IfOp)) for result in op.results)
+    return any(not result.type.is_tensor for result in results)

@@ -9,28 +9,31 @@ from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.interfaces import LoopLike
-from tilefuse_nb.ir.legacy import LOOPS, STRUCTURED_OPS
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, PadOp
+from tilefuse_nb.ir.interfaces import DestinationStyle, LoopLike
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import LinalgOp
 
-SAME_SHAPE_OPS = ("linalg.softmax", "bufferization.materialize_in_destination")  # of source and result
-COMPUTE_OPS = STRUCTURED_OPS | {*SAME_SHAPE_OPS, "linalg.pack", "linalg.unpack", "tensor.pad"}
+
+def is_compute_op(op: Op | None) -> bool:
+    """Whether it works out each element of its results, and so has tiles to draw and to count."""
+    return isinstance(op, (LinalgOp, PadOp)) or (isinstance(op, DestinationStyle) and op.overwrites_all)
 
 
 def compute_ops(root: Op) -> list[Op]:
     """In program order, leaving out any in the body of another."""
-    inner = (op for region in root.regions for op in region if op.regions or op.name in COMPUTE_OPS)
-    return [found for op in inner for found in ([op] if op.name in COMPUTE_OPS else compute_ops(op))]
+    inner = (op for region in root.regions for op in region if op.regions or is_compute_op(op))
+    return [found for op in inner for found in ([op] if is_compute_op(op) else compute_ops(op))]
 
 
-def loops_around(op: Op) -> list[Op]:
+def loops_around(op: Op) -> list[LoopLike]:
     """From the outside in."""
     return [outer for outer in op.ancestors() if isinstance(outer, LoopLike)][::-1]
 
 
-def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
+def bands_of(loops: Sequence[LoopLike]) -> list[list[LoopLike]]:
     """The loops by level: a forall is a level, and so is a run of `scf.for` loops that one tiling made."""
-    bands: list[list[Op]] = []
+    bands: list[list[LoopLike]] = []
     for loop in loops:
         if bands and _continues(bands[-1], loop):
             bands[-1].append(loop)
@@ -39,12 +42,12 @@ def bands_of(loops: Sequence[Op]) -> list[list[Op]]:
     return bands
 
 
-def _continues(band: Sequence[Op], loop: Op) -> bool:
+def _continues(band: Sequence[LoopLike], loop: LoopLike) -> bool:
     if not isinstance(loop, ForOp) or not isinstance(band[-1], ForOp):
         return False
     bounds = index.variables(*ranges_of(loop)[0][1:])
-    between = ("tensor.extract_slice", *COMPUTE_OPS, *LOOPS)
-    is_alone = not any(op is not loop and op.name in between for op in band[-1].body)
+    others = (op for op in band[-1].body if op is not loop)
+    is_alone = not any(isinstance(op, (ExtractSliceOp, LoopLike)) or is_compute_op(op) for op in others)
     return is_alone and not any(range.variable in bounds for range in ranges_of(*band))
 
 

@@ -10,9 +10,10 @@ from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.size_constraints import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import ExtSIOp, ExtUIOp, IndexCastOp, IndexCastUIOp
-from tilefuse_nb.ir.dialects.tensor import EmptyLike
+from tilefuse_nb.ir.dialects.scalar import CmpFOp, ExtSIOp, ExtUIOp, FPToSIOp, FPToUIOp, IndexCastOp, IndexCastUIOp
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractOp, SizedOp, SliceOp
 from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import shapes_agree
 
@@ -21,7 +22,6 @@ Wanted = int | Mapping[str, int | Sequence[int]] | None
 DEFAULT_SIZE = 100  # no power of two divides it far, so short tiles show
 DEFAULT_INDEX = 8  # an index argument that sizes nothing is most often a tile size
 LARGEST = 2**40
-_FROM_DATA = ("tensor.extract", "arith.cmpf", "arith.fptosi", "arith.fptoui")
 _FORMS = 'Give one number for every `?`, or shapes and numbers by argument, as in {"%a": (128, 64), "%n": 5}.'
 
 
@@ -29,7 +29,7 @@ def comes_from_data(atom: Atom) -> bool:
     if not isinstance(atom, Value):
         return False
     cast = atom.made_by(IndexCastOp, IndexCastUIOp, ExtSIOp, ExtUIOp)
-    return comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(*_FROM_DATA))
+    return comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(ExtractOp, CmpFOp, FPToSIOp, FPToUIOp))
 
 
 def default_for(unknown: Atom) -> int:
@@ -37,9 +37,12 @@ def default_for(unknown: Atom) -> int:
         return DEFAULT_SIZE
     if unknown.type.bits == 1:
         return 1
-    is_size = any(isinstance(user, EmptyLike) or unknown in user.mixed("upper") for user in unknown.users)
+    users = unknown.users
+    is_size = any(isinstance(op, EmptyLike) or (isinstance(op, LoopLike) and unknown in op.upper) for op in users)
     if comes_from_data(unknown):  # 0 is the one offset that is sure to be in bounds
-        return DEFAULT_INDEX * (is_size or any(unknown in user.mixed("sizes") for user in unknown.users))
+        return DEFAULT_INDEX * (
+            is_size or any(isinstance(op, SliceOp | SizedOp) and unknown in op.sizes for op in users)
+        )
     return DEFAULT_SIZE if is_size else DEFAULT_INDEX
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.indices import Span, destination_of, expression, shape_of
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, SAME_SHAPE_OPS, compute_ops, loops_around
+from tilefuse_nb.analysis.indices import Span, expression, init_of, shape_of
+from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op, loops_around
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim
+from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim, subscript_range
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
@@ -16,22 +17,19 @@ from tilefuse_nb.ir.dialects.scf import IfOp, YieldOp
 from tilefuse_nb.ir.dialects.tensor import (
     CastOp,
     EmptyLike,
+    EmptyOp,
     ExtractSliceOp,
     InsertSliceLike,
     InsertSliceOp,
     PadOp,
     ParallelInsertSliceOp,
+    SliceOp,
 )
 from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.legacy import (
-    BOX_GROUPS,
-    INSERTS,
-)
+from tilefuse_nb.ir.interfaces import SameShape, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 
-BUFFER = "bufferization.alloc_tensor"
 _PLACING_ROUNDS = 4
 
 
@@ -78,28 +76,27 @@ def iteration_space(op: Op) -> tuple[tuple[str, ...], tuple[str, ...]]:
         structure = op.structure
         return structure.loop_names, structure.iterators
     loops = range((op.source if isinstance(op, PackOp) else op.result).type.rank)
-    reduced = op.attributes["dimension"] if isinstance(op, SoftmaxOp) else None
+    reduced = op.dimension if isinstance(op, SoftmaxOp) else None
     return tuple(f"d{n}" for n in loops), tuple("reduction" if n == reduced else "parallel" for n in loops)
 
 
 def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
     """The tensors read and then the results, with subscripts for as many leading dimensions as have them."""
     if isinstance(op, LinalgOp):
-        pairs = zip([*op.values("ins"), *op.results], op.structure.maps)
+        pairs = zip([*op.ins, *op.results], op.structure.maps)
         return [(value, map.results) for value, map in pairs if value.type.is_tensor]
     identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
-    return [(op.operands[0], identity if op.name in SAME_SHAPE_OPS else ()), (op.result, identity)]
+    return [(op.operands[0], identity if isinstance(op, SameShape) else ()), (op.result, identity)]
 
 
-def image(subscript: Index, sizes: Sequence[Index]) -> Span:
-    """What a linear subscript covers while the loops run from 0 to their sizes."""
-    first: Index = index.constant_of(subscript)
-    size: Index = 1
-    for loop, factor in index.terms_of(subscript).items():
-        assert isinstance(loop, Dim)
-        first += (sizes[loop.position] - 1) * min(factor, 0)
-        size += (sizes[loop.position] - 1) * abs(factor)
-    return Span(first, size)
+def image(subscript: Index, sizes: Sequence[Index]) -> Span:  # TRANSITIONAL
+    low, high = subscript_range(subscript, sizes)
+    return Span(low, high - low + 1)
+
+
+def _reach(subscript: Index, loops: Sequence[Axis]) -> Index:
+    """The extent that a subscript needs for all the tiles together."""
+    return subscript_range(subscript, [axis.tiled_extent for axis in loops])[1] + 1
 
 
 Origins = dict[tuple[Value, int], Span]  # where a temporary's dimension begins in a larger one, and that one's extent
@@ -110,7 +107,7 @@ def _outside_branch(tensor: Value) -> Value:
     value = tensor
     while len(value.users) == 1:
         (user,) = value.users
-        if isinstance(user, YieldOp) and (branch := user.parent_op) and isinstance(branch, IfOp):
+        if isinstance(user, YieldOp) and isinstance(branch := user.parent_op, IfOp):
             return branch.results[user.operands.index(value)]
         if not isinstance(user, CastOp):
             break
@@ -118,31 +115,24 @@ def _outside_branch(tensor: Value) -> Value:
     return tensor
 
 
-def _is_fresh(tensor: Value) -> bool:
-    return bool(tensor.made_by(EmptyLike)) and not tensor.made_by(BUFFER)
-
-
 def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
     """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
-    slices: list[Op] = []
+    slices: list[SliceOp] = []
     named = None
     while True:
-        step = value.made_by(ExtractSliceOp, CastOp)
-        if step and step.operands[0].type.is_ranked:
-            slices += [step] * (isinstance(step, ExtractSliceOp))
-            value = step.operands[0]
-        elif (loop := loop_of(value)) and value in loop.iter_args:
-            number = loop.iter_args.index(value)
-            init = loop.values("inits")[number]
-            value = loop.results[number] if init.made_by(EmptyLike) else init
-        elif not value.op and (barrier := value.block.parent) and isinstance(barrier, BarrierRegionOp):
+        if isinstance(step := value.op, (ExtractSliceOp, CastOp)) and step.source.type.is_ranked:
+            slices += [step] if isinstance(step, ExtractSliceOp) else []
+            value = step.source
+        elif (loop := loop_of(value)) and (init := init_of(value)):
+            value = loop.results[loop.iter_args.index(value)] if init.made_by(EmptyLike) else init
+        elif not value.op and isinstance(barrier := value.block.parent, BarrierRegionOp):
             value = barrier.operands[value.number]
         elif barrier := value.made_by(BarrierRegionOp):
             named, value = named or value, barrier.body.yielded[value.number]
         else:
             named = named or value
             # Each use of one `tensor.empty` is a tensor of its own, which may lie anywhere.
-            if not (destination := destination_of(value)) or _is_fresh(destination):
+            if not (destination := destination_of(value)) or destination.made_by(EmptyOp):
                 break
             value = destination
     root = _outside_branch(value)
@@ -153,9 +143,9 @@ def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], lis
     return named, root, *_sliced(axes, list(range(len(axes))), reversed(slices))
 
 
-def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[list[Axis], list[int]]:
+def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[SliceOp]) -> tuple[list[Axis], list[int]]:
     for slice in slices:
-        parts = (map(expression, slice.mixed(group)) for group in BOX_GROUPS)
+        parts = (map(expression, group) for group in (slice.offsets, slice.sizes, slice.strides))
         for number, offset, size, stride in zip(kept, *parts):
             axis = axes[number]
             tiled: tuple[Index, Index] = (0, size)
@@ -167,15 +157,15 @@ def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[Op]) -> tuple[li
     return axes, kept
 
 
-def _landing(result: Value) -> Op | None:
+def _landing(result: Value) -> InsertSliceLike | None:
     """The insert that places a tile, if that was cut from another place, or from another tensor as in LLVM 15."""
-    slice = (destination := destination_of(result)) and destination.made_by(ExtractSliceOp)
+    slice = destination.made_by(ExtractSliceOp) if (destination := destination_of(result)) else None
     insert = next((user for user in result.users if isinstance(user, InsertSliceLike) and user.source is result), None)
     if not slice or not insert or not (loops := loops_around(insert)):
         return None
     source = slice.source
     if source is insert.dest:
-        cut, put = (list(map(expression, op.mixed("offsets"))) for op in (slice, insert))
+        cut, put = (list(map(expression, op.offsets)) for op in (slice, insert))
         return insert if cut != put else None
     return insert if source.is_visible_at(loops[0]) and not source.made_by(EmptyLike) else None
 
@@ -221,7 +211,7 @@ def needed_extents(accesses: Sequence[Access], axes: Sequence[Axis]) -> Iterator
     for access in accesses:
         for number, subscript in access.subscripts.items():
             if is_linear(subscript):
-                yield access.axes[number].tiled_extent, image(subscript, [axis.tiled_extent for axis in axes]).end
+                yield access.axes[number].tiled_extent, _reach(subscript, axes)
 
 
 def _best(candidates: Sequence[Axis]) -> Axis:
@@ -239,11 +229,11 @@ def _movers(offset: Index) -> int:
 
 def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
     """For a tile that was padded, or unpacked in whole inner tiles, only the source says where the result lies."""
-    if not isinstance(op, PadOp | UnPackOp) or len(accesses[0].axes) != op.operands[0].type.rank:
+    if not isinstance(op, PadOp | UnPackOp) or len(accesses[0].axes) != op.source.type.rank:
         return
     source, result = accesses
     if isinstance(op, PadOp):
-        for number, axis, low in zip(result.subscripts, source.axes, op.mixed("low")):
+        for number, axis, low in zip(result.subscripts, source.axes, op.low):
             is_clamped = any(
                 isinstance(atom, Call) and atom.function in ("min", "max") for atom in index.atoms(axis.tile_offset)
             )
@@ -264,12 +254,12 @@ def place_temporaries(outermost: Op) -> Origins:
         origin = offset - axis.tile_offset + seen.get((root, number), Span(0, 0)).offset
         loops = [loop for atom in index.variables(origin) if isinstance(atom, Value) and (loop := loop_of(atom))]
         # A buffer that each iteration fills anew may be made outside the loop.
-        inside = users.get(root, []) if root.made_by(BUFFER) else [root.op] * bool(root.op)
+        inside = users.get(root, []) if root.made_by(AllocTensorOp) else [root.op] * bool(root.op)
         is_in_scope = inside and all(op and loop.encloses(op) for loop in loops for op in inside)
         if is_in_scope and _movers(offset) > _movers(axis.tile_offset):
             origins[root, number] = Span(origin, extent)
 
-    nest = [user for user in outermost.walk() if user.name in (*INSERTS, *COMPUTE_OPS)]
+    nest = [user for user in outermost.walk() if isinstance(user, InsertSliceLike) or is_compute_op(user)]
     users: dict[Value, list[Op | None]] = {}
     for op in compute_ops(outermost):
         for access in accesses_of(op, {}):
@@ -282,10 +272,10 @@ def place_temporaries(outermost: Op) -> Origins:
                 _, root, axes, kept = _view(user.source, origins)
                 _, _, outer, outer_kept = _view(user.dest, origins)
                 for number, dimension in zip(kept, user.kept_dimensions):
-                    target, offset = outer[outer_kept[dimension]], expression(user.mixed("offsets")[dimension])
-                    if expression(user.mixed("strides")[dimension]) == 1:
+                    target, offset = outer[outer_kept[dimension]], expression(user.offsets[dimension])
+                    if expression(user.strides[dimension]) == 1:
                         place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)
-            elif user.name in COMPUTE_OPS:
+            else:
                 accesses = accesses_of(user, origins)
                 space = loop_axes(user, accesses)
                 for number, (offset, extent) in _places_by_source(user, accesses):
@@ -295,8 +285,7 @@ def place_temporaries(outermost: Op) -> Origins:
                     for number, subscript in access.subscripts.items():
                         if is_linear(subscript):
                             offset = index.substitute(subscript - index.constant_of(subscript), offsets)
-                            extent = image(subscript, [axis.tiled_extent for axis in space]).end
-                            place(access.root, number, access.axes[number], offset, extent)
+                            place(access.root, number, access.axes[number], offset, _reach(subscript, space))
         if origins == before:
             break
     return origins

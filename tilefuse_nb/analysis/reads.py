@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilefuse_nb.analysis.indices import box_of, destination_of, has_unit_strides, shape_of
+from tilefuse_nb.analysis.indices import box_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ShapeQuery
+from tilefuse_nb.ir.interfaces import DestinationStyle, destination_of
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import LinalgOp
-
-_OVERWRITE_ALL = ("linalg.pack", "linalg.unpack", "linalg.softmax", "bufferization.materialize_in_destination")
 
 
 def _is_shown_to_fill(band: Band) -> bool:
@@ -20,7 +19,6 @@ def _is_shown_to_fill(band: Band) -> bool:
 def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
     """Whether the elements that the op's destination starts with can matter."""
     op = result.op
-    assert op
     if isinstance(op, LinalgOp):
         structure = op.structure
         map = structure.output_maps[result.number]
@@ -28,7 +26,7 @@ def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_t
     if band := band_writing(result):
         reads = (not isinstance(read, ExtractSliceOp) or is_read(read.result, fills) for read in band.reads)
         return not fills(band) or any(reads)
-    return op.name not in _OVERWRITE_ALL
+    return not (isinstance(op, DestinationStyle) and op.overwrites_all)
 
 
 def is_read(tensor: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
@@ -38,9 +36,9 @@ def is_read(tensor: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) ->
     """
     for user, uses in tensor.users.items():
         updated = [result for result in user.results if destination_of(result) is tensor]
-        inputs = zip(user.values("ins"), user.structure.body.arguments) if isinstance(user, LinalgOp) else ()
+        inputs = zip(user.ins, user.structure.body.arguments) if isinstance(user, LinalgOp) else ()
         ignored = sum(operand is tensor and not element.users for operand, element in inputs)
         is_needed = len(updated) + ignored < uses or any(needs_destination(result, fills) for result in updated)
-        if is_needed and not isinstance(user, DimOp):
+        if is_needed and not isinstance(user, ShapeQuery):
             return True
     return False

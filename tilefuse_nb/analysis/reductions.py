@@ -8,41 +8,42 @@ from typing import NamedTuple
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.affine import dims_in, is_linear
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, CmpFOp, CmpIOp, SelectOp, SubFOp, SubIOp
+from tilefuse_nb.ir.dialects.scalar import (
+    SCALAR_OPS,
+    AddFOp,
+    AddOp,
+    AssociativeOp,
+    CmpOp,
+    MaxOp,
+    MulFOp,
+    ScalarOp,
+    SelectOp,
+    SubOp,
+)
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
-# The associative and commutative ops. Rounding aside, that includes float sums and products, as in MLIR.
-_FLOAT_IDENTITIES = {
-    "addf": 0.0,
-    "mulf": 1.0,
-    "maximumf": -math.inf,
-    "minimumf": math.inf,
-    "maxnumf": math.nan,
-    "minnumf": math.nan,
-}
-_INTEGER_IDENTITIES = {"addi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "maxui": 0, "minui": -1}
-ASSOCIATIVE = {f"arith.{name}" for name in (*_FLOAT_IDENTITIES, *_INTEGER_IDENTITIES, "maxsi", "minsi")}
-ROUNDING_COMBINERS = ("arith.addf", "arith.mulf")  # whose result depends on the order of the terms
+ASSOCIATIVE = {name for name, kind in SCALAR_OPS.items() if issubclass(kind, AssociativeOp)}  # TRANSITIONAL
+ROUNDING_COMBINERS = (AddFOp.name, MulFOp.name)  # TRANSITIONAL
 _ORDERS = ("gt", "ge", "lt", "le")
 
 
 class Reduction(NamedTuple):
     """`output = combiner(output, term)`, where the term does not depend on any output."""
 
-    combiner: Op
+    combiner: AssociativeOp
     term: Value
 
     @property
     def identity(self) -> Number:
         """To a combiner that promises to meet no NaN or no infinity, those are poison."""
-        name, type = self.combiner.name.removeprefix("arith."), self.term.type
-        half = 1 << type.bits - 1
-        identity: float = {**_FLOAT_IDENTITIES, **_INTEGER_IDENTITIES, "maxsi": -half, "minsi": half - 1}[name]
-        if math.isnan(identity) and promises(self.combiner, "nnan"):
-            identity = -math.inf if name == "maxnumf" else math.inf
-        if math.isinf(identity) and promises(self.combiner, "ninf") and type.text in FLOAT_FORMATS:
+        combiner, type, identity = self.combiner, self.term.type, float(self.combiner.neutral)
+        if math.isnan(identity) and combiner.promises("nnan"):
+            identity = -math.inf if isinstance(combiner, MaxOp) else math.inf
+        if math.isinf(identity) and not combiner.on_floats:
+            return number_in(type, (1 << type.bits - 1) - (identity > 0))  # the greatest, or one more, which wraps
+        if math.isinf(identity) and combiner.promises("ninf") and type.text in FLOAT_FORMATS:
             identity = math.copysign(FLOAT_FORMATS[type.text].largest, identity)
         return number_in(type, identity)
 
@@ -54,15 +55,18 @@ def number_in(type: Type, number: float) -> Number:
     return Number.of(number if type.is_float else (int(number) + half) % (2 * half) - half, type)
 
 
-def promises(op: Op, flag: str) -> bool:
-    """Whether the op has this `fastmath` or `overflow` flag, such as `nnan` or `nsw`."""
-    flags = op.attributes.get("overflowFlags" if flag in ("nsw", "nuw") else "fastmath")
-    return flags is not None and not {flag, "fast"}.isdisjoint(word.strip() for word in flags.inner.split(","))
+def promises(op: Op, flag: str) -> bool:  # TRANSITIONAL
+    return isinstance(op, ScalarOp) and op.promises(flag)
+
+
+def is_rounding(combiner: Op) -> bool:
+    """Whether its result depends on the order of the terms."""
+    return isinstance(combiner, (AddFOp, MulFOp))
 
 
 def reduction_into(structure: Structure, output: int) -> Reduction | None:
     accumulator, result = structure.accumulators[output], structure.body.yielded[output]
-    combiner = result.made_by(*ASSOCIATIVE)
+    combiner = result.made_by(AssociativeOp)
     if not combiner or accumulator.users != {combiner: 1} or sum(result.users.values()) > 1:
         return None
     term = next(operand for operand in combiner.operands if operand is not accumulator)
@@ -105,22 +109,20 @@ def _commutes_otherwise(structure: Structure, output: int) -> bool:
         # Written once, and not from a running total.
         is_permutation = structure.output_maps[output].is_projected_permutation
         return is_permutation and not depends_on(structure.body.yielded[output], structure.accumulators)
-    if not op:
-        return False
     if isinstance(op, SelectOp):  # a maximum or minimum, spelt as a comparison
         condition, *choices = op.operands
-        compare = condition.made_by(CmpFOp, CmpIOp)
+        compare = condition.made_by(CmpOp)
         if not compare or set(compare.operands) != set(choices) or compare.predicate[-2:] not in _ORDERS:
             return False
         # A NaN must lose every comparison. One that got in would be replaced by whatever came next.
         on_nan = choices[0] if compare.predicate.startswith("u") else choices[1]
-        skips_nan = isinstance(compare, CmpIOp) or on_nan is accumulator or promises(compare, "nnan")
+        skips_nan = not compare.on_floats or on_nan is accumulator or compare.promises("nnan")
         terms = [choice for choice in choices if choice is not accumulator]
         return skips_nan and len(terms) == 1 and not depends_on(terms[0], structure.accumulators)
     # A chain of sums and differences, such as (output + a) - b.
-    while op and isinstance(op, AddFOp | SubFOp | AddIOp | SubIOp):
+    while isinstance(op, AddOp | SubOp):
         running = [operand for operand in op.operands if depends_on(operand, structure.accumulators)]
-        if len(running) != 1 or ("sub" in op.name and running[0] is not op.operands[0]):
+        if len(running) != 1 or (isinstance(op, SubOp) and running[0] is not op.operands[0]):
             return False
         if running[0] is accumulator:
             return True

@@ -9,9 +9,12 @@ import itertools
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.indices import Range, Span, box_of, has_unit_strides, ranges_of
+from tilefuse_nb.analysis.reads import needs_destination
+from tilefuse_nb.analysis.tiles import may_overlap
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.gpu import is_mask
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
+from tilefuse_nb.ir.dialects.gpu import mapping_of
+from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, SliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
@@ -19,14 +22,14 @@ from tilefuse_nb.ir.structured import LinalgOp
 _LISTED_THREADS = 4096  # more than any GPU has in a block
 
 
-def thread_ranges(forall: Op) -> list[Range]:
+def thread_ranges(forall: ForallOp) -> list[Range]:
     """From the fastest dimension to the slowest: x, y, z, or linear_dim_0 and up."""
     ranges = ranges_of(forall)
-    axes = [entry.inner for entry in forall.attributes.get("mapping", ()) if not is_mask(entry)]
+    axes = mapping.axes if (mapping := mapping_of(forall)) else ()
     return [range for _, range in sorted(zip(axes, ranges), key=lambda pair: pair[0])] or ranges[::-1]
 
 
-def thread_id(forall: Op) -> Index:
+def thread_id(forall: ForallOp) -> Index:
     """Numbers the iterations from 0, as the hardware numbers a block's threads."""
     number: Index = 0
     for range in reversed(thread_ranges(forall)):
@@ -34,11 +37,11 @@ def thread_id(forall: Op) -> Index:
     return number
 
 
-def thread_count(forall: Op) -> Index:
+def thread_count(forall: ForallOp) -> Index:
     return index.product(max(n, 0) if isinstance(n := range.trips, int) else n for range in ranges_of(forall))
 
 
-def taken_in_turns(rounds: Range, threads: Op) -> tuple[int, int] | None:
+def taken_in_turns(rounds: Range, threads: ForallOp) -> tuple[int, int] | None:
     """The start and the step of one loop that takes each value that some thread takes, if no two take the same."""
     count = thread_count(threads)
     if rounds.lower == thread_id(threads) and rounds.step == count:
@@ -52,7 +55,7 @@ def taken_in_turns(rounds: Range, threads: Op) -> tuple[int, int] | None:
     return (first, gap) if starts == set(range(first, first + rounds.step, gap)) else None
 
 
-def _each_thread(forall: Op) -> list[dict[Atom, Index]]:
+def _each_thread(forall: ForallOp) -> list[dict[Atom, Index]]:
     axes = [
         [(variable, lower + step * n) for n in range(index.constant_of(index.ceildiv(upper - lower, step)))]
         for variable, lower, upper, step in ranges_of(forall)
@@ -60,26 +63,23 @@ def _each_thread(forall: Op) -> list[dict[Atom, Index]]:
     return [dict(thread) for thread in itertools.product(*axes)]
 
 
-def overwrites(later: Op, earlier: Op, rounds: Range) -> bool:
+def overwrites(later: SliceOp, earlier: SliceOp, rounds: Range) -> bool:
     """Whether one insert, in a thread's next round, plainly meets the tile that another has in this round."""
     following: dict[Atom, Index] = {rounds.variable: index.variable(rounds.variable) + rounds.step}
     box = [Span(*(index.substitute(part, following) for part in span)) for span in box_of(later)]
     is_dense = has_unit_strides(later) and has_unit_strides(earlier)
-    return all(
-        a == b or (is_dense and _is_positive(a.size, b.size, a.end - b.offset, b.end - a.offset))
-        for a, b in zip(box, box_of(earlier))
-    )
+    return all(a == b or (is_dense and may_overlap([a], [b], _may_be_at_most)) for a, b in zip(box, box_of(earlier)))
 
 
-def _is_positive(*numbers: Index) -> bool:
-    return all(isinstance(number, int) and number > 0 for number in numbers)
+def _may_be_at_most(small: Index, large: Index) -> bool:
+    return not isinstance(room := large - small, int) or room >= 0
 
 
-def reads_own_tile(read: Op, inserts: Sequence[Op]) -> bool:
+def reads_own_tile(read: Op, inserts: Sequence[SliceOp]) -> bool:
     """Whether it is a slice that starts at an insert's corner, or some way on, and does not plainly pass its end."""
     return isinstance(read, ExtractSliceOp) and any(
         all(
-            _only_adds(part.offset - tile.offset) and not _is_positive(part.end - tile.end)
+            _only_adds(part.offset - tile.offset) and _may_be_at_most(part.end, tile.end)
             for part, tile in zip(box_of(read), box_of(insert))
         )
         for insert in inserts
@@ -88,16 +88,12 @@ def reads_own_tile(read: Op, inserts: Sequence[Op]) -> bool:
 
 def is_only_overwritten(read: Op) -> bool:
     """Whether it is a slice that gives linalg ops nothing but the shape of their output."""
-    if not isinstance(read, ExtractSliceOp):
-        return False
-    for user in read.result.users:
-        if not isinstance(user, LinalgOp) or read.result in user.values("ins"):
-            return False
-        structure = user.structure
-        for output, old, map in zip(user.values("outs"), structure.accumulators, structure.output_maps):
-            if output is read.result and (old.users or not map.is_permutation):
-                return False
-    return True
+    return isinstance(read, ExtractSliceOp) and all(
+        isinstance(user, LinalgOp)
+        and read.result not in user.ins
+        and not any(needs_destination(result) for result, out in zip(user.results, user.outs) if out is read.result)
+        for user in read.result.users
+    )
 
 
 def _only_adds(distance: Index) -> bool:

@@ -15,6 +15,7 @@ from tilefuse_nb.analysis.formulas import (
     element,
     formulas_of,
     infix,
+    mnemonic,
     of_index,
     of_operand,
     variables,
@@ -23,13 +24,23 @@ from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects.func import CallOp, ReturnOp
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ReturnOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
-from tilefuse_nb.ir.dialects.linalg import IndexOp
-from tilefuse_nb.ir.dialects.scalar import ConstantOp
-from tilefuse_nb.ir.dialects.scf import IfOp, InParallelOp
-from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExpandShapeOp, PadOp
-from tilefuse_nb.ir.interfaces import LoopLike, constant_value
+from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, ConstantOp, MaximumFOp, MaxSIOp, MinimumFOp, MinSIOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp, InParallelOp
+from tilefuse_nb.ir.dialects.tensor import (
+    ConcatOp,
+    EmptyOp,
+    ExpandShapeOp,
+    ExtractSliceOp,
+    GenerateOp,
+    InsertSliceLike,
+    PadOp,
+    ReassociativeReshapeOp,
+    SliceOp,
+)
+from tilefuse_nb.ir.interfaces import LoopLike, ReturnLike, constant_value
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.text.printer import Printer
@@ -38,8 +49,8 @@ from tilefuse_nb.ir.types import Type
 LARGE = 5  # structured ops
 _INLINED = 60  # characters of a scalar that is written out wherever it is used
 _LINE = 600  # characters
-_SUMS = ("arith.addf", "arith.addi")
-_EXTREMES = {"arith.maximumf": "max", "arith.maxsi": "max", "arith.minimumf": "min", "arith.minsi": "min"}
+_GATHERS: dict[type[Op], str] = {AddFOp: "sum", AddIOp: "sum"}
+_GATHERS |= {MaximumFOp: "max", MaxSIOp: "max", MinimumFOp: "min", MinSIOp: "min"}
 
 
 class Summary(str):
@@ -56,7 +67,7 @@ class _Row(NamedTuple):
 
 
 def is_large(module: Op) -> bool:
-    return sum(isinstance(op, LinalgOp) for op in module.walk()) >= LARGE
+    return len(module.find(LinalgOp)) >= LARGE
 
 
 def summary(module: Op) -> Summary:
@@ -96,12 +107,12 @@ class _Writer:
         self.rows: list[_Row] = []
         self.indent = ""
 
-    def function(self, function: Op) -> str:
+    def function(self, function: FuncOp) -> str:
         arguments = ", ".join(f"{self.names[value]}: {_shape(value.type)}" for value in function.body.arguments)
         self._block(function.body)
         op_width, shape_width = (max(len(row[column]) for row in self.rows) for column in (0, 1))
         lines = [f"  {op:{op_width}}  {shape:>{shape_width}}  {text}" for op, shape, text in self.rows]
-        return "\n".join([f"@{function.attributes['sym_name']}({arguments})", *lines])
+        return "\n".join([f"@{function.sym_name}({arguments})", *lines])
 
     def _add(self, op: Op | None, text: str) -> None:
         shape = ", ".join(dict.fromkeys(_shape(result.type) for result in op.results)) if op else ""
@@ -121,9 +132,9 @@ class _Writer:
                 self._block(op.body)
             elif isinstance(op, LoopLike | IfOp | BarrierRegionOp):
                 self._nest(op)
-            elif op.name.endswith((".return", ".yield")):
+            elif isinstance(op, ReturnLike):
                 if op.operands or isinstance(op, ReturnOp):
-                    self._add(None, f"{op.name.rpartition('.')[2]} {self._listed(op.operands)}".strip())
+                    self._add(None, f"{mnemonic(op)} {self._listed(op.operands)}".strip())
             elif not self._inline(op):
                 self._add(op, self._equation(op))
 
@@ -142,19 +153,19 @@ class _Writer:
         return is_short
 
     def _nest(self, op: Op) -> None:
-        heading, inner, outer = op.name.rpartition(".")[2], op.body.arguments, op.values("ins")
+        heading, inner, outer = mnemonic(op), op.body.arguments, op.operands
         if isinstance(op, LoopLike):
-            bounds = zip(op.induction_variables, op.mixed("lower"), op.mixed("upper"), op.mixed("step"))
+            bounds = zip(op.induction_variables, op.lower, op.upper, op.step)
             ranges = []
             for variable, lower, upper, step in bounds:
                 shown = [lower, upper, step] if constant_value(step) != 1 else [lower, upper]
                 ranges.append(f"{self.names[variable]} in {':'.join(of_operand(n, self.known).text for n in shown)}")
             heading += f" {', '.join(ranges)}"
-            inner, outer = op.iter_args, op.values("inits")
+            inner, outer = op.iter_args, op.inits
         elif isinstance(op, IfOp):
             heading += f" {self._listed(op.operands)}"
-        if "mapping" in op.attributes:
-            heading += f" on {spell(op.attributes['mapping'])}"
+        if isinstance(op, ForallOp) and op.mapping:
+            heading += f" on {spell(op.mapping)}"
         if inner:
             heading += f" with {', '.join(f'{self.names[a]} = {self.known[b].text}' for a, b in zip(inner, outer))}"
         self._add(op, f"{self._listed(op.results)} = {heading}:" if op.results else f"{heading}:")
@@ -166,47 +177,44 @@ class _Writer:
             self.indent = self.indent[:-2]
 
     def _equation(self, op: Op) -> str:
-        if isinstance(op, LinalgOp):
-            return self._structured(op)
         results = self._listed(op.results)
-        match op.name:
-            case "tensor.extract_slice":
-                return f"{results} = {self._at(op.operand('source'), self._box(op)).text}"
-            case "tensor.insert_slice" | "tensor.parallel_insert_slice":
-                dest, source, box = self._listed(op.values("dest")), self._listed(op.values("source")), self._box(op)
+        match op:
+            case LinalgOp():
+                return self._structured(op)
+            case ExtractSliceOp():
+                return f"{results} = {self._at(op.source, self._box(op)).text}"
+            case InsertSliceLike():
+                dest, source, box = self.known[op.dest].text, self.known[op.source].text, self._box(op)
                 if op.results:
                     return f"{results} = {dest} with {element('', box).text} = {source}"
                 return f"{element(dest, box).text} = {source}"
-            case "tensor.expand_shape" | "tensor.collapse_shape" if equation := self._reshape(op):
+            case ReassociativeReshapeOp() if equation := self._reshape(op):
                 return equation
-            case "tensor.pad" | "tensor.generate":
+            case PadOp() | GenerateOp():
                 return self._generated(op)
-            case "linalg.softmax":
+            case SoftmaxOp():
                 at = _letters(op.result.type.rank)
-                along = at[op.attributes["dimension"]].text
-                return f"{element(results, at).text} = softmax_{along}({self._at(op.operand('ins'), at).text})"
-            case "tensor.concat":
-                return f"{results} = concat({self._listed(op.operands)}) along axis {op.attributes['dim']}"
+                return f"{element(results, at).text} = softmax_{at[op.dimension].text}({self._at(op.ins[0], at).text})"
+            case ConcatOp():
+                return f"{results} = concat({self._listed(op.operands)}) along axis {op.dim}"
         if not op.results:
-            return call(str(op.attributes.get("callee", "assert")), [self.known[value] for value in op.operands]).text
+            return f"{op.callee if isinstance(op, CallOp) else mnemonic(op)}({self._listed(op.operands)})"
         formulas = formulas_of(op, self.known)
         return "; ".join(f"{self.names[result]} = {formula.text}" for result, formula in zip(op.results, formulas))
 
-    def _box(self, op: Op) -> list[Formula]:
+    def _box(self, op: SliceOp) -> list[Formula]:
         """`8:+4` is the 4 elements from 8 on."""
-        whole = op.operand("dest" if "dest" in op.groups else "source").type.shape
         box = []
-        for *bounds, extent in zip(op.mixed("offsets"), op.mixed("sizes"), op.mixed("strides"), whole):
+        for *bounds, extent in zip(op.offsets, op.sizes, op.strides, op.whole.type.shape):
             offset, size, stride = (of_operand(bound, self.known) for bound in bounds)
             text = f"{offset.text}:+{size.within(ATOM)}" + f":{stride.text}" * (stride.text != "1")
             box.append(Formula(":" if text == f"0:+{extent}" else text))
         return box
 
-    def _reshape(self, op: Op) -> str:
-        source, is_expansion = op.source, isinstance(op, ExpandShapeOp)
-        shape = (op.result if is_expansion else source).type.shape
+    def _reshape(self, op: ReassociativeReshapeOp) -> str:
+        shape = op.expanded.type.shape
         letters, flat = _letters(len(shape)), []
-        for group in op.attributes["reassociation"]:
+        for group in op.reassociation:
             position: index.Index = 0
             for axis in group:
                 if (size := shape[axis]) is None and position != 0:
@@ -214,17 +222,17 @@ class _Writer:
                 position = position * (size or 1) + (0 if size == 1 else index.variable(axis))
             flat.append(of_index(position, letters))
         split = [Formula("0") if size == 1 else letter for size, letter in zip(shape, letters)]
-        written, read = (split, flat) if is_expansion else (flat, split)
-        return f"{self._at(op.result, written).text} = {self._at(source, read).text}"
+        written, read = (split, flat) if isinstance(op, ExpandShapeOp) else (flat, split)
+        return f"{self._at(op.result, written).text} = {self._at(op.source, read).text}"
 
     def _generated(self, op: Op) -> str:
         at = _letters(op.result.type.rank)
         known, where = self._body(op.body, at, at)
         value = known[op.body.yielded[0]].text
         if isinstance(op, PadOp):
-            lows = [of_operand(low, self.known) for low in op.mixed("low")]
+            lows = [of_operand(low, self.known) for low in op.low]
             moved = [letter if low.text == "0" else infix(letter, "-", low, SUM) for letter, low in zip(at, lows)]
-            value = f"{self._at(op.operand('source'), moved).text}, or {value} outside it"
+            value = f"{self._at(op.source, moved).text}, or {value} outside it"
         return f"{self._at(op.result, at).text} = {value}{where}"
 
     def _body(
@@ -234,7 +242,7 @@ class _Writer:
         known, named = ChainMap(dict(zip(body.arguments, arguments)), self.known), list[str]()
         for op in body:
             if isinstance(op, IndexOp):
-                known[op.result] = loops[op.attributes["dim"]]
+                known[op.result] = loops[op.dim]
             elif op.results:
                 for result, formula in zip(op.results, formulas_of(op, known)):
                     is_shared = sum(result.users.values()) > 1 and not isinstance(op, ConstantOp)
@@ -244,9 +252,9 @@ class _Writer:
                     known[result] = formula
         return known, f" where {', '.join(named)}" * bool(named)
 
-    def _structured(self, op: Op) -> str:
+    def _structured(self, op: LinalgOp) -> str:
         structure = op.structure
-        loops, body, inputs = _loop_names(structure), structure.body, len(op.values("ins"))
+        loops, body, inputs = _loop_names(structure), structure.body, len(op.ins)
 
         def at(tensor: Value, map: AffineMap) -> Formula:
             return self._at(tensor, [of_index(result, loops) for result in map(variables(len(loops)))])
@@ -259,7 +267,7 @@ class _Writer:
         if over and (reduction := _plain_reduction(structure, known, reads[-1], over)):
             return f"{writes[0].text} = {reduction.text}{where}"
         equations = "; ".join(f"{write.text} = {known[value].text}" for write, value in zip(writes, body.yielded))
-        fold = f", for each {', '.join(over)}, from {self._listed(op.values('outs'))}" if over else ""
+        fold = f", for each {', '.join(over)}, from {self._listed(op.outs)}" if over else ""
         return equations + where + fold
 
 
@@ -270,9 +278,8 @@ def _plain_reduction(
     combine, so_far = structure.body.yielded[0].op, structure.accumulators[0]
     if len(structure.accumulators) > 1 or not combine or so_far.users != {combine: 1}:
         return None
-    if combine.name not in (*_SUMS, *_EXTREMES):
+    if not (function := _GATHERS.get(type(combine))):
         return None
     term = next(known[operand] for operand in combine.operands if operand is not so_far)
-    function = _EXTREMES.get(combine.name, "sum")
     gathered = call(f"{function}_{','.join(over)}", [term])
     return infix(start, "+", gathered, SUM) if function == "sum" else call(function, [start, gathered])

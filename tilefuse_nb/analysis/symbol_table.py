@@ -1,4 +1,4 @@
-"""A module's functions, and which of them the user means."""
+"""A module's functions: which of them the user means, and writing out the calls between them."""
 
 from __future__ import annotations
 
@@ -9,32 +9,29 @@ from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, symbols
 from tilefuse_nb.ir.nodes import Op
 
 
-def function_of(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if isinstance(outer, FuncOp)), None)
+def function_of(op: Op) -> FuncOp | None:
+    return op.enclosing(FuncOp)
 
 
 def module_of(function: Op) -> Op:
     return [*function.ancestors()][-1]
 
 
-def functions_of(module: Op) -> dict[str, Op]:
+def functions_of(module: Op) -> dict[str, FuncOp]:
     """The functions with a body. One whose name is taken gets a number."""
-    found: dict[str, Op] = {}
-    for op in module.walk():
-        if isinstance(op, FuncOp) and op.regions:
-            name = op.attributes["sym_name"]
-            found[name if name not in found else f"{name}#{len(found)}"] = op
+    found: dict[str, FuncOp] = {}
+    for op in module.find(FuncOp):
+        if op.regions:
+            found[op.sym_name if op.sym_name not in found else f"{op.sym_name}#{len(found)}"] = op
     return found
 
 
-def entry_points(module: Op) -> dict[str, Op]:
+def entry_points(module: Op) -> dict[str, FuncOp]:
     functions = functions_of(module)
-    return {
-        name: op for name, op in functions.items() if op.attributes.get("sym_visibility", "public") == "public"
-    } or functions
+    return {name: op for name, op in functions.items() if op.sym_visibility == "public"} or functions
 
 
-def choose_function(module: Op, name: str | None) -> Op:
+def choose_function(module: Op, name: str | None) -> FuncOp:
     functions, entries = functions_of(module), entry_points(module)
     if name is None and len(entries) == 1:
         return next(iter(entries.values()))
@@ -48,14 +45,14 @@ def choose_function(module: Op, name: str | None) -> Op:
     return functions[chosen]
 
 
-def counterparts(before: Op, after: Op) -> dict[str, Op]:
+def counterparts(before: Op, after: Op) -> dict[str, FuncOp]:
     """The second module's functions, by their names in the first. If each has only one, those two pair up."""
     firsts, seconds = entry_points(before), entry_points(after)
     renamed = dict(zip(firsts, seconds.values())) if len(firsts) == len(seconds) == 1 else {}
     return functions_of(after) | renamed
 
 
-def inline_call(call: Op, called: Op) -> dict[Op, Op]:
+def inline_call(call: Op, called: FuncOp) -> dict[Op, Op]:
     """Put the function's body in the call's place. Returns the copy of each op."""
     values, ops = dict(zip(called.body.arguments, call.operands)), dict[Op, Op]()
     for op in list(called.body)[:-1]:
@@ -66,14 +63,14 @@ def inline_call(call: Op, called: Op) -> dict[Op, Op]:
     return ops
 
 
-def inlined(function: Op) -> Op:
+def inlined(function: FuncOp) -> FuncOp:
     """A copy with its calls written out. Itself, if it has none, or they recurse or would make too many ops."""
     known = symbols(function.parent_op or function)
     sizes: dict[Op, int] = {}
 
-    def defined(call: Op) -> Op | None:
-        found = known.get(call.attributes["callee"].name) if isinstance(call, CallOp) else None
-        return found if found and found.regions else None
+    def defined(call: Op) -> FuncOp | None:
+        found = known.get(call.callee.name) if isinstance(call, CallOp) else None
+        return found if isinstance(found, FuncOp) and found.regions else None
 
     def size_of(caller: Op, depth: int) -> int:
         if caller not in sizes:

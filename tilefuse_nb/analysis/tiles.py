@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most, equal, last_value
 from tilefuse_nb.analysis.indices import Box, Range, Span, box_of, expression, ranges_of, spelt_alike
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, InsertSliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, ShapeQuery, SliceOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
@@ -22,9 +22,9 @@ _ENUMERATED = 4096  # iterations that are worth listing one by one when no proof
 class Band(NamedTuple):
     """Loops that hand one tensor straight inwards, and the one insert at the bottom that writes its tiles."""
 
-    loops: list[Op]
+    loops: list[LoopLike]
     tensors: list[Value]  # its name in each loop's body
-    insert: Op
+    insert: InsertSliceLike
 
     @property
     def ranges(self) -> list[Range]:
@@ -32,13 +32,13 @@ class Band(NamedTuple):
 
     @property
     def number(self) -> int:
-        """The tensor's place among those that the outermost loop carries."""
+        """The tensor's place among the outermost loop's iter_args."""
         return self.loops[0].iter_args.index(self.tensors[0])
 
     @property
     def start(self) -> Value:
         """The tensor as it is before the loops."""
-        return self.loops[0].values("inits")[self.number]
+        return self.loops[0].inits[self.number]
 
     @property
     def reads(self) -> list[Op]:
@@ -48,7 +48,7 @@ class Band(NamedTuple):
             user
             for tensor in self.tensors
             for user, uses in tensor.users.items()
-            if (user not in plumbing or uses > 1) and not isinstance(user, DimOp)
+            if (user not in plumbing or uses > 1) and not isinstance(user, ShapeQuery)
         ]
 
     def reads_only_its_tile(self) -> bool:
@@ -57,10 +57,10 @@ class Band(NamedTuple):
 
 def band_writing(result: Value) -> Band | None:
     """The band that makes this result of a loop, if the loop makes it tile by tile."""
-    loops: list[Op] = []
+    loops: list[LoopLike] = []
     tensors: list[Value] = []
     while loop := result.made_by(LoopLike):
-        if tensors and loop.values("inits")[result.number] is not tensors[-1]:
+        if tensors and loop.inits[result.number] is not tensors[-1]:
             return None
         loops.append(loop)
         tensors.append(loop.iter_args[result.number])
@@ -74,10 +74,10 @@ def band_writing(result: Value) -> Band | None:
     return Band(loops, tensors, insert) if insert and loops and insert.dest is tensors[-1] else None
 
 
-def same_slice(left: Op, right: Op) -> bool:
-    if len(left.mixed("sizes")) == len(right.mixed("sizes")) and spelt_alike(left, right):
+def same_slice(left: SliceOp, right: SliceOp) -> bool:
+    if len(left.sizes) == len(right.sizes) and spelt_alike(left, right):
         return True
-    strides = [[expression(stride) for stride in slice.mixed("strides")] for slice in (left, right)]
+    strides = [[expression(stride) for stride in slice.strides] for slice in (left, right)]
     return strides[0] == strides[1] and same_box(box_of(left), box_of(right))
 
 
@@ -85,6 +85,12 @@ def same_box(left: Box, right: Box) -> bool:
     return len(left) == len(right) and all(
         equal(a.offset, b.offset) and equal(a.size, b.size) for a, b in zip(left, right)
     )
+
+
+def may_overlap(left: Box, right: Box, at_most: Callable[[Index, Index], bool] = at_most) -> bool:
+    """Whether two boxes can share an element: along no dimension does either end by the time that either begins."""
+    pairs = ((end, start) for a, b in zip(left, right) for end in (a.end, b.end) for start in (b.offset, a.offset))
+    return not any(at_most(end, start) for end, start in pairs)
 
 
 def varies_with(spans: Sequence[Span], range: Range) -> bool:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.launch import kernel_around
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, compute_ops
+from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op
 from tilefuse_nb.analysis.open_sizes import settle
 from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.costs.access_counts import AccessCounts
@@ -21,14 +21,16 @@ from tilefuse_nb.costs.traffic import LevelCost, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
-from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.dialects.scalar import ConversionOp, ScalarOp
+from tilefuse_nb.ir.dialects.tensor import ConcatOp, ExtractOp, GenerateOp, InsertOp, SplatOp
+from tilefuse_nb.ir.interfaces import SameShape, ViewLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.verifier import types_of
 
 _SOFTMAX = 5  # max, subtract, exp, add, divide
-_FREE = ("constant", "ext", "trunc", "bitcast", "index_cast", "sitofp", "uitofp", "fpto")
-_UNCOUNTED = ("tensor.concat", "tensor.generate", "tensor.splat", "tensor.extract", "tensor.insert")
+_UNCOUNTED = (ConcatOp, GenerateOp, SplatOp, ExtractOp, InsertOp)
 
 
 @dataclass(frozen=True)
@@ -142,8 +144,8 @@ def _by_kernel(all_counts: Sequence[AccessCounts]) -> dict[Op, list[AccessCounts
 
 def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
     yield function
-    for call in function.walk():
-        if isinstance(call, CallOp) and (called := call.function()).regions and _computes(called):
+    for call in function.find(CallOp):
+        if (called := call.function()).regions and _computes(called):
             is_dynamic = any(None in operand.type.shape or operand.type == INDEX for operand in call.operands)
             if call.parent_op is not function or called in (*callers, function) or is_dynamic:
                 message = f"cannot count the call of {called}: it is in a loop or branch, recursive, or passes on sizes"
@@ -154,15 +156,13 @@ def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
 
 
 def _computes(function: Op) -> bool:
-    return any(op.name in COMPUTE_OPS or isinstance(op, CallOp) for op in function.walk())
+    return any(is_compute_op(op) or isinstance(op, CallOp) for op in function.walk())
 
 
 def uncounted_ops(root: Op) -> Iterator[Op]:
     for op in root.walk():
-        on_tensors = (
-            op.name.startswith(("arith.", "math.")) and not isinstance(op, ConstantOp) and op.results[0].type.is_tensor
-        )
-        if op.name in _UNCOUNTED or on_tensors:
+        is_elementwise = isinstance(op, SameShape) and not isinstance(op, ViewLike) and not is_compute_op(op)
+        if isinstance(op, _UNCOUNTED) or (is_elementwise and op.results[0].type.is_tensor):
             yield op
 
 
@@ -181,14 +181,9 @@ def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]
 def operations_per_point(op: Op) -> int:
     """Conversions and index arithmetic are free."""
     if not isinstance(op, LinalgOp):
-        return _SOFTMAX * (isinstance(op, SoftmaxOp))
-    return sum(
-        inner.name.startswith(("arith.", "math.", "complex."))
-        and not inner.name.removeprefix("arith.").startswith(_FREE)
-        and INDEX not in (value.type for value in inner.operands)
-        for outer in op.structure.body
-        for inner in outer.walk()
-    )
+        return _SOFTMAX * isinstance(op, SoftmaxOp)
+    scalars = (inner for outer in op.structure.body for inner in outer.find(ScalarOp))
+    return sum(not isinstance(inner, ConversionOp) and INDEX not in types_of(inner.inputs) for inner in scalars)
 
 
 def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tuple[Op, OpCost]]:
@@ -198,7 +193,7 @@ def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tup
         op, computed = counts.trace.op, counts.points()
         distinct = math.prod(int(counts.length(axis, 0).item()) for axis in counts.trace.axes)
         distinct *= math.prod(counts.trips[number] for number in advancing_loops(counts.trace, traces))
-        earlier = copies.setdefault((op.name, op.location and op.location.offset, counts.trace.iterators), [])
+        earlier = copies.setdefault((type(op), op.location and op.location.offset, counts.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)
         earlier.append(counts)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
@@ -218,7 +213,7 @@ def _done_before(counts: AccessCounts, earlier: Sequence[AccessCounts]) -> int:
 def is_copy(one: AccessCounts, other: AccessCounts) -> bool:
     """Copies that unrolling left side by side, each with temporaries of its own, do different work."""
     first, second = one.trace.op, other.trace.op
-    if not first.location or (first.name, first.location) != (second.name, second.location):
+    if not first.location or (type(first), first.location) != (type(second), second.location):
         return False
     extents, reads = [], []
     for counts in (one, other):

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tilefuse_nb.analysis.indices import destination_of
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, loops_around
+from tilefuse_nb.analysis.indices import init_of
+from tilefuse_nb.analysis.loop_levels import is_compute_op, loops_around
 from tilefuse_nb.analysis.operand_boxes import Access
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import GenerateOp
+from tilefuse_nb.ir.dialects.tensor import GenerateOp, InsertSliceOp
 from tilefuse_nb.ir.index import Atom
-from tilefuse_nb.ir.interfaces import loop_of
+from tilefuse_nb.ir.interfaces import LoopLike, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 
 
 def makers(tensor: Value) -> list[Op]:
     """The compute ops that last wrote elements of a tensor."""
-    return list(dict.fromkeys(value.op for value in _lineage(tensor) if value.op and value.op.name in COMPUTE_OPS))
+    return list(dict.fromkeys(value.op for value in _lineage(tensor) if value.op and is_compute_op(value.op)))
 
 
 def _lineage(tensor: Value) -> list[Value]:
     """The tensor, and all that its elements were moved from."""
     values, seen = [tensor], {tensor}
     for value in values:
-        if not (value.op and value.op.name in COMPUTE_OPS):
+        if not is_compute_op(value.op):
             values += (new := [source for source in _sources(value) if source.type.is_tensor and source not in seen])
             seen.update(new)
     return values
@@ -66,32 +66,29 @@ def _feeding_variables(trace: Trace) -> Iterator[Atom]:
             if access.role == "reads":
                 yield from trace.inputs_of(*(axis.offset for axis in access.axes))
             loops = (loop_of(source) for source in _lineage(value))
-            yield from (loop.body.arguments[0] for loop in loops if loop and isinstance(loop, ForOp))
+            yield from (loop.variable for loop in loops if isinstance(loop, ForOp))
     scalars = [value for value in trace.op.needs() if not value.type.is_tensor]
     for value in scalars:
-        scalars += [
-            operand
-            for operand in (value.op.operands if value.op else ())
-            if operand not in scalars and not operand.type.is_tensor
-        ]
+        operands = value.op.operands if value.op else ()
+        scalars += [operand for operand in operands if operand not in scalars and not operand.type.is_tensor]
         yield value
 
 
 def _sources(value: Value) -> Iterator[Value]:
     if not (op := value.op):
-        if (loop := loop_of(value)) and value in loop.iter_args:
-            yield loop.values("inits")[loop.iter_args.index(value)]
+        if init := init_of(value):
+            yield init
         elif (outer := value.block.parent) and len(outer.operands) == len(value.block.arguments):
             yield outer.operands[value.number]
     elif isinstance(op, ForallOp):
         yield from (insert.source for insert in op.inserts(op.iter_args[value.number]))
     elif op.regions and not isinstance(op, GenerateOp):
         yield from (region.yielded[value.number] for region in op.regions)
-    elif op.values("dest") and op.values("source") and (loops_around(op) or "offsets" not in op.groups):
+    elif isinstance(op, InsertSliceOp) and loops_around(op):
         yield op.source  # tile by tile, a loop overwrites all of its destination
     else:
         yield from op.operands
 
 
-def shared_loops(one: Op, other: Op) -> list[Op]:
+def shared_loops(one: Op, other: Op) -> list[LoopLike]:
     return [loop for loop, same in zip(loops_around(one), loops_around(other)) if loop is same]

@@ -13,7 +13,7 @@ from tilefuse_nb.analysis.launch import MappedLoop, block_shape
 from tilefuse_nb.costs.access_counts import LARGEST_FACTOR, AccessCounts, Factor
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, owner_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.interfaces import LoopLike
 
 _MOST_TURNS = 2**17  # of all the threads together
 
@@ -26,7 +26,7 @@ class Turns(NamedTuple):
     rounds: int  # the arrays may hold only the first of these
 
 
-def variables_by_loop(counts: AccessCounts) -> list[Op]:
+def variables_by_loop(counts: AccessCounts) -> list[LoopLike]:
     """The loop of each induction variable."""
     return [loop for loop in counts.trace.loops for _ in loop.induction_variables]
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tilefuse_nb.analysis.indices import Size, expression, ranges_of, size_of
+from tilefuse_nb.analysis.indices import Size, expression, init_of, ranges_of, size_of
 from tilefuse_nb.analysis.loop_levels import loops_around
 from tilefuse_nb.analysis.open_sizes import comes_from_data, default_for
 from tilefuse_nb.analysis.operand_boxes import (
@@ -29,9 +28,10 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import dim, sole_dim
+from tilefuse_nb.ir.affine import sole_dim
 from tilefuse_nb.ir.dialects.func import CallOp
-from tilefuse_nb.ir.dialects.scf import IfOp
+from tilefuse_nb.ir.dialects.scalar import ScalarOp
+from tilefuse_nb.ir.dialects.scf import ForOp, IfOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import constant_value, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
@@ -66,7 +66,7 @@ class Trace:
         self.guards: list[tuple[Index, bool]] = []  # conditions of the enclosing scf.if ops, and the branch
         self.guarded_by_data = False
         for inner in (op, *op.ancestors()):
-            if (branch := inner.parent_op) and isinstance(branch, IfOp):
+            if isinstance(branch := inner.parent_op, IfOp):
                 condition = index.variable(branch.condition)
                 try:
                     is_known = not any(map(comes_from_data, self.inputs_of(condition)))
@@ -79,8 +79,8 @@ class Trace:
         parts = [part for range in self.ranges for part in range[1:]] + [part for axis in every_axis for part in axis]
         variables = {range.variable for range in self.ranges}
         unknown = [atom for atom in self.inputs_of(*parts, *dict(self.guards)) if atom not in variables]
-        self._given = {atom: sizes.get(str(atom), default_for(atom)) for atom in unknown}
-        self.sizes = {str(atom): value for atom, value in self._given.items()}  # what the program leaves open
+        self._given = {atom: np.int64(sizes.get(str(atom), default_for(atom))) for atom in unknown}
+        self.sizes = {str(atom): int(value) for atom, value in self._given.items()}  # what the program leaves open
         self.from_data = [str(atom) for atom in unknown if comes_from_data(atom)]
 
     def _tie_sizes(self) -> None:
@@ -104,14 +104,14 @@ class Trace:
             return [self._meanings.setdefault(atom, size)]
         assert isinstance(atom, Value)
         if not (op := atom.op):
-            if not (loop := loop_of(atom)) or atom not in loop.iter_args:
+            if not init_of(atom):
                 return None
             raise Error(f"its tiles depend on {atom}, which a loop carries from one iteration to the next")
         if comes_from_data(atom):
             return None  # the caller gives one value, for all iterations
         if (constant := constant_value(atom)) is not None:
             return [self._meanings.setdefault(atom, int(constant))]
-        if _is_integer_arithmetic(op):
+        if isinstance(op, ScalarOp) and all(value.type.is_integer for value in op.inputs):
             return [index.variable(operand) for operand in op.operands]
         if (meaning := expression(atom)) != index.variable(atom):
             return [self._meanings.setdefault(atom, meaning)]
@@ -140,14 +140,12 @@ class Trace:
         return [number for number, loop in enumerate(self.ranges) if loop.variable in needed]
 
     def evaluate(self, expression: Index, known: dict[Atom, Any]) -> Integers:
-        total: Any = index.in_64_bits(index.constant_of(expression))
-        for atom, factor in index.terms_of(expression).items():
-            if atom not in known:
-                arguments = [self.evaluate(argument, known) for argument in self._arguments(atom) or ()]
-                known[atom] = arguments[0] if atom in self._meanings else _computed(atom, arguments)
-            term = known[atom] if factor == 1 else np.multiply(known[atom], index.in_64_bits(factor))
-            total = term if isinstance(total, int) and not total else np.add(total, term)
-        return np.asarray(total)
+        def variable(atom: Atom) -> Integers:
+            arguments = [self.evaluate(argument, known) for argument in self._arguments(atom) or ()]
+            return arguments[0] if atom in self._meanings else _computed(atom, arguments)
+
+        with np.errstate(over="ignore"):  # an index wraps, as in a run
+            return np.asarray(index.evaluate(expression, known, variable, _call))
 
     def passes_guards(self, known: dict[Atom, Any]) -> Any:
         """In which of these iterations every scf.if around the op takes its branch."""
@@ -255,28 +253,21 @@ class Traces:
         return self._traces[op]
 
 
-def _is_integer_arithmetic(op: Op) -> bool:
-    return op.name.startswith(("arith.", "math.")) and all(value.type.is_integer for value in op.operands)
+def _call(function: str, arguments: list[Any]) -> Any:
+    if function in index.DIVISIONS:  # an iteration that never runs may have any divisor
+        arguments = [arguments[0], np.maximum(arguments[1], 1)]
+    return scalars.call_on_arrays(function, arguments)
 
 
 def _computed(atom: Atom, arguments: list[Integers]) -> Integers:
     """The interpreter says what each op means, so that a tile is counted and drawn as it runs."""
-    if isinstance(atom, Call):
-        if atom.function in index.DIVISIONS:  # an iteration that never runs may have any divisor
-            arguments = [arguments[0], np.maximum(arguments[1], 1)]
-        return scalars.evaluate(_call_of(atom.function, len(arguments)), arguments)
     assert isinstance(atom, Value) and atom.op
     operands = [scalars.wrapped(argument, operand.type) for argument, operand in zip(arguments, atom.op.operands)]
     return results_of(atom.op, operands)[atom.number].astype(np.int64, copy=False)
 
 
-@lru_cache
-def _call_of(function: str, arguments: int) -> Index:
-    return index.variable(Call(function, tuple(map(dim, range(arguments)))))
-
-
 def _as_compared(bound: Integers, variable: Value) -> Integers:
     """A loop over a narrow integer reads its bounds in that type, and with `unsigned` has none below 0."""
     loop, bits = loop_of(variable), variable.type.bits
-    view = scalars.unsigned if loop and "unsignedCmp" in loop.attributes else scalars.signed
+    view = scalars.unsigned if isinstance(loop, ForOp) and loop.is_unsigned else scalars.signed
     return view(scalars.wrapped(bound, variable.type), bits).astype(np.int64)

@@ -11,18 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.indices import destination_of, ranges_of
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, bands_of, counted, loops_around, noun_for
-from tilefuse_nb.analysis.operand_boxes import BUFFER, Access, accesses_of, assembled
+from tilefuse_nb.analysis.indices import init_of
+from tilefuse_nb.analysis.loop_levels import bands_of, counted, loops_around, noun_for
+from tilefuse_nb.analysis.operand_boxes import Access, accesses_of, assembled
 from tilefuse_nb.costs.access_counts import AccessCounts, Factor
 from tilefuse_nb.costs.dataflow import input_of
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import EmptyLike, InsertSliceOp
-from tilefuse_nb.ir.interfaces import LoopLike, ViewLike, loop_of
+from tilefuse_nb.ir.interfaces import LoopLike, ViewLike, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 
-_Path = tuple[Op, ...]  # the last loop of each level around an op, from the outside in
+_Path = tuple[LoopLike, ...]  # the last loop of each level around an op, from the outside in
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,18 @@ class _Touch(NamedTuple):
 
 def level_costs(all_counts: Sequence[AccessCounts]) -> Iterator[tuple[Op, LevelCost]]:
     """Each level by its first loop, and each untiled op, as if fast memory held one whole iteration of it."""
-    levels: dict[Op, tuple[int, list[Op], list[AccessCounts]]] = {}
+    levels: dict[Op, tuple[int, Sequence[Op], list[AccessCounts]]] = {}
     for counts in all_counts:
-        for depth, band in enumerate(bands_of(counts.trace.loops) or [[counts.trace.op]]):
+        bands: Sequence[Sequence[Op]] = bands_of(counts.trace.loops)
+        for depth, band in enumerate(bands or [[counts.trace.op]]):
             levels.setdefault(band[0], (depth, band, []))[2].append(counts)
     for first, (depth, band, inside) in levels.items():
         variables, tensors = _variables(band[-1]), _by_tensor(inside)
         moved = sum(_bytes(way, variables)[0] for touches in tensors for way in _transfers(touches, band[-1]))
         held = sum(_bytes(touches, variables)[1] for touches in tensors)
         name = f"untiled {first}"
-        if first.name not in COMPUTE_OPS:
-            name = counted(inside[0].trips[variables - len(ranges_of(*band)) : variables], noun_for(first))
+        if isinstance(first, LoopLike):
+            name = counted(inside[0].trips[_variables(first) - len(first.upper) : variables], noun_for(first))
         yield first, LevelCost(name, depth, inside[0].iterations(variables), moved, held)
 
 
@@ -109,14 +111,16 @@ def _home(touches: Sequence[_Touch], paths: Sequence[_Path], kernel: Op) -> _Pat
 
 def _variables(loop: Op) -> int:
     """How many induction variables the body of a loop sees. An untiled op stands for a loop with none."""
-    return 0 if loop.name in COMPUTE_OPS else len(ranges_of(*loops_around(loop), loop))
+    return sum(len(each.upper) for each in (*loops_around(loop), loop)) if isinstance(loop, LoopLike) else 0
 
 
 def _by_tensor(all_counts: Sequence[AccessCounts]) -> Iterable[list[_Touch]]:
     tensors: dict[Hashable, list[_Touch]] = {}
     for counts in all_counts:
         for placed, own in zip(counts.trace.accesses, accesses_of(counts.trace.op, {})):
-            access = own if own.root.made_by(BUFFER) else placed  # a buffer is reused, wherever its contents belong
+            access = (
+                own if own.root.made_by(AllocTensorOp) else placed
+            )  # a buffer is reused, wherever its contents belong
             tensors.setdefault(_storage(access), []).append(_Touch(counts, access))
     return tensors.values()
 
@@ -155,18 +159,15 @@ def _is_stored(access: Access, loop: Op) -> bool:
 def _continued(tensor: Value) -> Value | None:
     """The tensor that this one becomes when more tiles are put into it, as by the other parts of a split op."""
     for user in tensor.users:
-        if isinstance(user, LoopLike) and tensor in (inits := user.values("inits")):
-            return assembled(user.results[inits.index(tensor)])
+        if isinstance(user, LoopLike) and tensor in user.inits:
+            return assembled(user.results[user.inits.index(tensor)])
         if isinstance(user, InsertSliceOp) and user.dest is tensor:
             return assembled(user.result)
     return None
 
 
 def _viewed(value: Value) -> Value | None:
-    if view := value.made_by(ViewLike):
-        return view.operands[0]
-    loop = loop_of(value)
-    return loop.values("inits")[loop.iter_args.index(value)] if loop else None
+    return view.viewed if (view := value.made_by(ViewLike)) else init_of(value)
 
 
 def _storage(access: Access) -> Hashable:

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Range, ranges_of
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS, by, loops_around
+from tilefuse_nb.analysis.loop_levels import by, is_compute_op, loops_around
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
@@ -57,7 +57,7 @@ def script_rows(
     """With `opened`, the chosen step lists its handles and its single rewrites."""
     links: dict[object, list[str]] = {}
     for op in subject.module.walk() if subject else ():
-        if subject and op.location and (isinstance(op, LoopLike) or op.name in COMPUTE_OPS):
+        if subject and op.location and (isinstance(op, LoopLike) or is_compute_op(op)):
             links.setdefault(op.location, []).append(subject.link(op))
     rows, focus = [], step
     for number, stage in enumerate(stages):
@@ -159,11 +159,11 @@ def ir_rows(subject: Subject, earlier: Subject | None) -> list[Row]:
 
 def _links(subject: Subject, op: Op) -> list[str]:
     """A line of an op's body belongs to the op, and so does a slice that it reads or that takes its result."""
-    whole = next((outer for outer in op.ancestors() if outer.name in COMPUTE_OPS), op)
-    if whole.name in COMPUTE_OPS or isinstance(whole, LoopLike):
+    whole = next((outer for outer in op.ancestors() if is_compute_op(outer)), op)
+    if is_compute_op(whole) or isinstance(whole, LoopLike):
         return subject.links(whole)
     near = [user for result in op.results for user in result.users] + [value.op for value in op.values("source")]
-    owners = [other for other in near if "offsets" in op.groups and other and other.name in COMPUTE_OPS]
+    owners = [other for other in near if "offsets" in op.groups and other and is_compute_op(other)]
     return [link for owner in owners for link in subject.links(owner)]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.loop_levels import COMPUTE_OPS
+from tilefuse_nb.analysis.loop_levels import is_compute_op
 from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
@@ -79,7 +79,7 @@ def _verdict(access: WarpAccess, warp: int) -> tuple[str, float]:
 
 def _maker(subject: Subject, access: WarpAccess) -> str:
     op = access.op
-    return f"{op.title} {ARROW} {subject.result_name(op)}" if op and op.name in COMPUTE_OPS else access.text
+    return f"{op.title} {ARROW} {subject.result_name(op)}" if op and is_compute_op(op) else access.text
 
 
 def tensor_name(subject: Subject, access: WarpAccess) -> str:
