@@ -19,7 +19,7 @@ import numpy as np
 
 import tilefuse_nb as tfn
 from tilefuse_nb.analysis.symbol_table import choose_function
-from tilefuse_nb.backends.cuda.gpu import Gpu
+from tilefuse_nb.backends.cuda.cupy_device import Gpu
 from tilefuse_nb.backends.cuda.resources import ptx
 from tilefuse_nb.timing import seconds
 

@@ -186,7 +186,7 @@ class Program:
 
         `memory` limits the bytes that a call takes, and `work` the operations of a call on `numpy`.
         """
-        from tilefuse_nb.backends.table import make_kernel
+        from tilefuse_nb.backends.registry import make_kernel
 
         original = self._original._module if self._parent else None
         with _within_python_limits():
@@ -291,7 +291,7 @@ def check(
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
     With a `backend`, the second program's compiled kernel is compared too.
     """
-    from tilefuse_nb.backends.table import expect_backend, make_kernel
+    from tilefuse_nb.backends.registry import expect_backend, make_kernel
     from tilefuse_nb.checking.checker import Settings, compare
 
     for program in (before, after):

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tilefuse_nb.api import parse
-from tilefuse_nb.backends.table import BACKENDS
+from tilefuse_nb.backends.registry import BACKENDS, backend_named
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.data import Array, CannotRun, dtype_of
 from tilefuse_nb.ir.types import parse_type
@@ -83,27 +83,13 @@ def _mistake(trial: _Trial, backend: str) -> str:
     return "" if is_right.all() else f"{np.count_nonzero(~is_right):,} of {count(is_right.size, 'element')} are wrong"
 
 
-def _equipment(backend: str) -> str:
-    """What the backend runs on. An error here means that it is not installed."""
-    if backend == "numpy":
-        return f"NumPy {np.__version__}"
-    if backend == "cuda":
-        from tilefuse_nb.backends.cuda.gpu import Gpu
-
-        return str(Gpu(""))
-    from tilefuse_nb.backends import toolchain
-
-    toolchain.build("", [])
-    return f"the compiler `{os.environ.get('CXX') or 'c++'}`"
-
-
 def _explained(error: Error) -> list[str]:
     return [*error.message.splitlines(), *error.hint.splitlines()]
 
 
 def _examine(backend: str) -> _Report:
     try:
-        equipment = _equipment(backend)
+        equipment = backend_named(backend).equipment()
     except Error as error:
         return _Report("missing", _explained(error))
     right, refusals, mistakes = 0, list[str](), list[str]()

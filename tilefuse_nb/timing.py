@@ -16,9 +16,9 @@ from tilefuse_nb import limits
 from tilefuse_nb.analysis.open_sizes import Wanted, by_name
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program, check
-from tilefuse_nb.backends.cpu.kernel import CpuKernel
+from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
-from tilefuse_nb.backends.table import expect_backend
+from tilefuse_nb.backends.registry import backend_named
 from tilefuse_nb.checking.reference import Reference
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import account_of
@@ -70,7 +70,9 @@ class Timings:
 
     @property
     def _caption(self) -> str:
-        caption = f"On {self.backend}, each result checked first." + SIMULATED * (self.backend == "cuda-sim")
+        caption = (
+            f"On {self.backend}, each result checked first." + SIMULATED * backend_named(self.backend).is_simulated
+        )
         return caption + f"\nNot checked for races and bounds: {listed([*self._doubts], 3)}." * bool(self._doubts)
 
     def figure(self) -> Figure:
@@ -103,7 +105,7 @@ def time(
     `cuda` it gets CuPy arrays. Without one, a plain product of two matrices stands beside BLAS or cuBLAS, and
     anything else beside the `numpy` backend on that first program. `work` limits the check of each schedule.
     """
-    expect_backend(backend)
+    is_simulated = backend_named(backend).is_simulated
     check_limits(memory, work)
     named = dict(programs) if isinstance(programs, Mapping) else {"schedule": programs}
     if not named or not all(isinstance(program, Program) for program in named.values()):
@@ -125,7 +127,7 @@ def time(
         (str(name), program.compile(backend, function=function, memory=memory, work=_ANY_WORK))
         for name, program in named.items()
     ]
-    gpu = kernel if isinstance(kernel := runners[0][1], CudaKernel) and backend == "cuda" else None
+    gpu = kernel if isinstance(kernel := runners[0][1], CudaKernel) and not is_simulated else None
     if peer:
         runners.append((getattr(peer, "__name__", "peer"), peer))
     elif _is_matmul(reference):
@@ -212,18 +214,17 @@ def sample_arguments(
 
 def seconds(kernel: Kernel, arguments: Sequence[Any], gpu: CudaKernel | None = None) -> list[float]:
     """The times of some calls, after a warm-up. On a GPU the arguments are there already, and it keeps the time."""
-    clock: Callable[[Kernel], float] = kernel._seconds if isinstance(kernel, CpuKernel) else _on_the_host
-    if gpu := kernel if isinstance(kernel, CudaKernel) else gpu:
-        arguments, clock = gpu._keep_on_device(arguments), gpu._device.seconds
-    if isinstance(kernel, CudaKernel):
-        kernel(*arguments)  # the timed calls do not wait to hear of a failed check
-        kernel = kernel._start
-    call = partial(kernel, *arguments)
+    if isinstance(kernel, CompiledKernel):
+        stopwatch = kernel._stopwatch(arguments)
+    elif gpu:
+        stopwatch = partial(gpu._device.seconds, partial(kernel, *gpu._keep_on_device(arguments)))
+    else:
+        stopwatch = partial(_on_the_host, partial(kernel, *arguments))
 
     def calls(fewest: int, duration: float) -> list[float]:
         times: list[float] = []
         while len(times) < fewest or (sum(times) < duration and len(times) < _MOST_CALLS):
-            times.append(max(clock(call), _SHORTEST))
+            times.append(max(stopwatch(), _SHORTEST))
         return times
 
     calls(1, _WARM_UP)

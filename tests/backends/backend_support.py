@@ -11,7 +11,7 @@ from support import require
 
 import tilefuse_nb as tfn
 from tilefuse_nb.backends.cuda import resources
-from tilefuse_nb.backends.cuda.gpu import Gpu
+from tilefuse_nb.backends.cuda.cupy_device import Gpu
 
 SCHEDULES = Path(__file__).parents[2] / "benchmarks" / "schedules"
 ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)

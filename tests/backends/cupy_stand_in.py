@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tilefuse_nb.backends.cuda import gpu, resources
+from tilefuse_nb.backends.cuda import cupy_device, resources
 from tilefuse_nb.backends.cuda.simulator import SimulatedArray, Simulator
 
 SHARED_WITHOUT_ASKING = 48 * 1024
@@ -127,5 +127,5 @@ def install(monkeypatch, driver=99000, failure=None):
     )
     cupy = SimpleNamespace(__version__="14", cuda=cuda, ndarray=Array, RawModule=load)
     cupy.empty, cupy.zeros = (lambda *given, make=make: make(*given).view(Array) for make in (np.empty, np.zeros))
-    monkeypatch.setattr(gpu, "machine_code", machine_code)
+    monkeypatch.setattr(cupy_device, "machine_code", machine_code)
     monkeypatch.setitem(sys.modules, "cupy", cupy)

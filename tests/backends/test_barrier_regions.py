@@ -36,7 +36,7 @@ X, W = np.random.default_rng(0).uniform(-1, 1, (2, 6, 6)).astype(np.float32)
     [(6, 4, ""), (6, 6, ""), ("?", 8, ""), (6, 1, TIDY), ("?", 1, TIDY)],
     ids=["one each", "uneven", "two each", "one writes all", "one writes all, of any size"],
 )
-def test_layers_in_a_loop_that_all_write_the_carried_tensor(backend, size, producers, then):
+def test_layers_in_a_loop_that_all_write_the_iter_arg(backend, size, producers, then):
     script = (
         f"tile_using_forall $mm num_threads [{producers}] {LINEAR}; tile_using_forall $act num_threads [2, 2] {GRID}"
     )

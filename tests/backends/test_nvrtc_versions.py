@@ -20,10 +20,10 @@ import ctypes, json, sys
 for library in sys.argv[1:]:
     ctypes.CDLL(library)
 from tilefuse_nb import Error
-from tilefuse_nb.backends.cuda import gpu, resources
+from tilefuse_nb.backends.cuda import cupy_device, resources
 sources = json.load(sys.stdin)
 try:
-    volta = resources.machine_code(sources["warpgroups"], gpu._architecture(70))[1:4].decode()
+    volta = resources.machine_code(sources["warpgroups"], cupy_device._architecture(70))[1:4].decode()
 except Error as error:
     volta = str(error)
 print(json.dumps({

@@ -13,7 +13,7 @@ from support import require
 import tilefuse_nb as tfn
 from tilefuse_nb.backends.cpp import scalars
 from tilefuse_nb.backends.cuda import resources
-from tilefuse_nb.backends.cuda.gpu import Gpu
+from tilefuse_nb.backends.cuda.cupy_device import Gpu
 from tilefuse_nb.backends.cuda.simulator import Simulator
 
 HEAD = (

@@ -12,19 +12,19 @@ import tilefuse_nb as tfn
 from tilefuse_nb.backends import toolchain
 from tilefuse_nb.backends.cpp import scalars
 from tilefuse_nb.backends.cuda import resources
-from tilefuse_nb.backends.cuda.gpu import Gpu
+from tilefuse_nb.backends.cuda.cupy_device import Gpu
 from tilefuse_nb.backends.cuda.simulator import Simulator
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir import read_module, source
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.legacy import KINDS, PREDICATES, legacy_op
+from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, CmpFOp, CmpIOp, SIToFPOp
 from tilefuse_nb.ir.nodes import Block
-from tilefuse_nb.ir.types import Type, parse_type
+from tilefuse_nb.ir.types import parse_type
 
 TYPES = [
     parse_type(text) for text in ("i1", "i4", "i8", "i16", "i32", "i48", "i64", "index", "f16", "bf16", "f32", "f64")
 ]
-OPS = [name for name in KINDS if name.startswith(("arith.", "math.")) and name != "arith.constant"]
+OPS = [name for name in SCALAR_OPS if not name.startswith("complex.")]
 CASTS = {  # by whether the source and the target are floats
     (True, True): "extf truncf bitcast",
     (True, False): "fptosi fptoui bitcast",
@@ -70,7 +70,7 @@ def parsed(text, type):
 def forms(type):
     """Each way to write an op that is no cast on this type, with {0} for the type. The parser picks."""
     special = {
-        **{name: [f"{word}, %a, %b : {{0}}" for word in words] for name, words in PREDICATES.items()},
+        **{kind.name: [f"{word}, %a, %b : {{0}}" for word in kind.predicates] for kind in (CmpIOp, CmpFOp)},
         "arith.select": ["%flag, %a, %b : tensor<?xi1>, {0}"],
         "arith.addui_extended": ["%a, %b : {0}, tensor<?xi1>"],
         "math.fpowi": ["%a, %n : {0}, tensor<?xi32>"],
@@ -111,7 +111,7 @@ class Cases:
             f'extern "C" {head} on_{self.type}({parameters}, long long* out) {{ {loop} {{\n' + "\n".join(lines) + "}}\n"
         )
 
-    def room(self):
+    def output(self):
         return np.zeros((len(self.results), self.inputs[0].size), np.int64)
 
     def program(self):
@@ -186,7 +186,7 @@ def test_ops_in_the_simulator_have_no_undefined_behaviour(cases, monkeypatch, ca
     )
     device = Simulator(whole_source(cases, cuda=True))
     for each in cases:
-        arguments = [device.upload(x) for x in [*each.inputs, each.room()]]
+        arguments = [device.upload(x) for x in [*each.inputs, each.output()]]
         device.launch(f"on_{each.type}", [each.inputs[0].size], [1], 0, arguments)
         each.check(device.download(arguments[-1]))
     assert "runtime error" not in capfd.readouterr().err
@@ -197,7 +197,7 @@ def test_ops_on_a_gpu():
     require_gpu()
     for each in map(Cases, TYPES):
         device = Gpu(whole_source([each], cuda=True))
-        arguments = [device.upload(x) for x in [*each.inputs, each.room()]]
+        arguments = [device.upload(x) for x in [*each.inputs, each.output()]]
         device.launch(f"on_{each.type}", [each.inputs[0].size], [1], 0, arguments)
         each.check(device.download(arguments[-1]))
 
@@ -232,7 +232,7 @@ def test_narrow_floats_convert_exactly_and_round_to_the_nearest_even(type):
 
 
 def test_a_wide_integer_is_rounded_once():
-    op = legacy_op("arith.sitofp", {"inputs": Block([(parse_type("i64"), "")]).arguments}, {}, [parse_type("bf16")])
+    op = SIToFPOp(inputs=Block([(parse_type("i64"), "")]).arguments, result_types=[parse_type("bf16")])
     (text,), out = scalars.expressions(op, [str(2**60 + 2**52 + 1)]), np.zeros(1)
     compiled(f'extern "C" void run(double* out) {{ *out = {text}; }}', out)
     assert out[0] == 2**60 + 2**53
@@ -244,7 +244,7 @@ def test_a_fused_multiply_add_keeps_the_whole_product():
 
 
 def test_literals_are_exact():
-    types = [*TYPES, *map(Type, ["si8", "ui4", "ui32", "ui64"])]
+    types = [*TYPES, *map(parse_type, ["si8", "ui4", "ui32", "ui64"])]
     arrays = [edge_values(type) for type in types]
     outs = [np.zeros_like(array) for array in arrays]
     parameters = ", ".join(f"{scalars.c_type(type)}* to_{type}" for type in types)

@@ -258,7 +258,7 @@ def test_stop_says_in_one_line_what_was_bound(shell, monkeypatch, cell, stopped_
     ],
 )
 def test_stop_in_a_python_call_takes_one_line_too(shell, monkeypatch, name, call):
-    for stopped_in in "checking.checker.compare", "backends.table.make_kernel":
+    for stopped_in in "checking.checker.compare", "backends.registry.make_kernel":
         monkeypatch.setattr(f"tilefuse_nb.{stopped_in}", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     stopped = run(shell, f"import tilefuse_nb as tfn\nresult = {call}")
     assert isinstance(stopped.error, KeyboardInterrupt) and "result" not in shell.user_ns

@@ -10,13 +10,14 @@ import numpy as np
 from tilefuse_nb.analysis.barriers_as_foralls import without_barriers
 from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.analysis.symbol_table import choose_function
-from tilefuse_nb.backends.lowering.functions import lower
+from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.backends.lowering.statements import Buffer
+from tilefuse_nb.backends.registry import Request
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.hints import setting
-from tilefuse_nb.interpreter.agreement import Agreement
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.interpreter.kernel import as_argument, as_results, check_as_it_is, with_parameters
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op
 
 
@@ -27,7 +28,7 @@ def out_of_memory(memory: int) -> CannotRun:
     )
 
 
-def private_copy(module: Op, function: str | None, has_barriers: bool, ops: dict[Op, Op] | None = None) -> Op:
+def private_copy(module: Op, function: str | None, has_barriers: bool, ops: dict[Op, Op] | None = None) -> FuncOp:
     """Of a function, for lowering to edit. `ops` gets the copy of each op."""
     copy = module.clone({}, ops)
     return choose_function(copy if has_barriers else without_barriers(copy), function)
@@ -38,9 +39,9 @@ class CompiledKernel:
 
     _source: str
 
-    def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement, has_barriers: bool) -> None:
-        self._function = private_copy(module, function, has_barriers)
-        self._lowered, self._memory, self._agreement = lower(self._function), memory, agreement
+    def __init__(self, request: Request, has_barriers: bool) -> None:
+        self._function = private_copy(request.module, request.function, has_barriers)
+        self._lowered, self._memory, self._agreement = lower(self._function), request.memory, request.agreement
 
     @property
     def source(self) -> str:
@@ -53,6 +54,10 @@ class CompiledKernel:
         return as_results(self._function, self._run(arguments))
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def _stopwatch(self, arguments: Sequence[Any]) -> Callable[[], float]:
+        """A function that runs the kernel once, and returns the seconds that it took without any transfer."""
         raise NotImplementedError
 
     def _arguments(

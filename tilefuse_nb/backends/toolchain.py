@@ -70,6 +70,12 @@ def build(source: str, flags: Sequence[str]) -> ctypes.CDLL:
         raise BuildError(f"the compiled code does not load: {error}", hint=hint) from None
 
 
+def compiler() -> str:
+    """Its name, once it has built something."""
+    build("", [])
+    return f"the compiler `{os.environ.get('CXX') or 'c++'}`"
+
+
 def _compile(command: Sequence[str], source: str, output: Path) -> None:
     def messages(source: str) -> str | None:
         done = _run([*command, "-o", str(output)], source, TMPDIR=str(output.parent))
@@ -88,7 +94,7 @@ def _run(command: Sequence[str], source: str, **variables: str) -> subprocess.Co
         text.write(source.encode())
         text.seek(0)
         try:
-            compiler = subprocess.Popen(
+            process = subprocess.Popen(
                 [*command, "-x", "c++", "-"],
                 stdin=text,
                 stdout=subprocess.PIPE,
@@ -100,15 +106,15 @@ def _run(command: Sequence[str], source: str, **variables: str) -> subprocess.Co
         except OSError as error:
             raise Error(f"there is no C++ compiler: `{command[0]}`: {error.strerror}", hint=_GET_A_COMPILER) from None
     deadline = time.monotonic() + limits.COMPILE_SECONDS
-    with compiler:
+    with process:
         try:
             while time.monotonic() < deadline:
                 with suppress(subprocess.TimeoutExpired):
-                    output, errors = compiler.communicate(timeout=PATIENCE)
-                    return subprocess.CompletedProcess(command, compiler.returncode, output, errors)
+                    output, errors = process.communicate(timeout=PATIENCE)
+                    return subprocess.CompletedProcess(command, process.returncode, output, errors)
         finally:
-            if compiler.returncode is None:
-                _end_with_children(compiler.pid)
+            if process.returncode is None:
+                _end_with_children(process.pid)
     message = f"`{command[0]}` was stopped, since it had not finished after {limits.COMPILE_SECONDS} seconds"
     raise Error(message, hint=f"Unroll less, or name another compiler in CXX.\n{_STILL_WORKS}")
 

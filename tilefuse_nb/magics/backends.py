@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
 
-from tilefuse_nb.backends.table import BACKENDS
+from tilefuse_nb.backends.registry import BACKENDS
 from tilefuse_nb.errors import Error
 from tilefuse_nb.magics.inputs import magic_arguments_of, program_named, value_named, variable_name
 from tilefuse_nb.magics.running import in_a_cell

@@ -21,7 +21,7 @@ from traitlets import Bool, CInt, Enum, Int
 from tilefuse_nb import hints, limits
 from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.backends.table import BACKENDS
+from tilefuse_nb.backends.registry import BACKENDS
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import is_slow_to_check, log_stages, opening, script_stages
 from tilefuse_nb.files import file_text

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program
-from tilefuse_nb.backends.table import expect_backend
+from tilefuse_nb.backends.registry import expect_backend
 from tilefuse_nb.bars import progress_bar
 from tilefuse_nb.errors import Error, Source, count
 from tilefuse_nb.placeholders import names_in, spelled

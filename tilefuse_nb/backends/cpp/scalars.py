@@ -11,9 +11,10 @@ from importlib.resources import files
 import numpy as np
 
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import F64, I1, Type, parse_type
+from tilefuse_nb.ir.dialects.scalar import CmpOp, FPowIOp, ScalarOp, SelectOp
+from tilefuse_nb.ir.types import F32, F64, FLOAT_FORMATS, I1, Type, parse_type
 
 C_TYPES = {  # by the name of NumPy's type
     "bool": "bool",
@@ -30,7 +31,6 @@ C_TYPES = {  # by the name of NumPy's type
     "float32": "float",
     "float64": "double",
 }
-_F32 = parse_type("f32")
 
 
 @cache
@@ -39,7 +39,7 @@ def c_type(type: Type) -> str:
 
 
 def _signed(type: Type) -> str:
-    """The signed integer that has room for this type's bits."""
+    """The signed integer that holds this type's bits."""
     return c_type(parse_type(f"si{type.bits}"))
 
 
@@ -79,7 +79,7 @@ def literal(value: float | int, type: Type) -> str:
         text = repr(exact) if type == F64 else f"{np.float32(exact)!s}f"
         return f"{name}({text})" if is_narrow_float(type) else text
     text = "not_a_number()" if math.isnan(exact) else "-infinity()" if exact < 0 else "infinity()"
-    return text if type == _F32 else f"{name}({text})"
+    return text if type == F32 else f"{name}({text})"
 
 
 # Ops. In a row, {0} is the first operand, {T} the type that it computes in, and {f} the suffix of C's float functions.
@@ -168,32 +168,40 @@ _FLOAT_PREDICATES = {  # with a NaN, every comparison of C++ is false but `!=`
 }
 
 
-def expressions(op: Op, operands: Sequence[str]) -> list[str]:
+def mnemonic(op: ScalarOp) -> str:
+    """Its name without the dialect, which is the key of its row."""
+    return op.name.partition(".")[2]
+
+
+def rounding_mode(op: ScalarOp) -> str:
+    """Empty for the default, to nearest even."""
+    mode = op.attributes.get("roundingmode")
+    return ROUNDING_MODES[int(mode.value)] if isinstance(mode, Number) and mode.value else ""
+
+
+def expressions(op: ScalarOp, operands: Sequence[str]) -> list[str]:
     """One for each result. Where MLIR gives poison, the value is arbitrary, but nothing traps."""
-    name, source, target = op.name.partition(".")[2], op.operands[0].type.element, op.results[0].type.element
-    for value in (*op.operands, *op.results):
+    name, source, target = mnemonic(op), op.inputs[0].type.element, op.results[0].type.element
+    for value in (*op.inputs, *op.results):
         c_type(value.type)
     operands = [f"({operand})" if operand[0] == "-" and name == "negf" else operand for operand in operands]
     if name in _ON_FLOATS:
-        return [
-            _cast(text, result.type.element) for text, result in zip(_on_floats(name, operands, source), op.results)
-        ]
+        return [rounded_to(target, text) for text in _on_floats(name, operands, source)]
     if name in _ON_SIGNED or name in _ON_UNSIGNED or name in ON_BITS:
         return _on_integers(op, name, operands)
-    if name == "cmpf":
+    if isinstance(op, CmpOp) and op.on_floats:
         return [_FLOAT_PREDICATES[op.predicate].format(*operands)]
-    if name == "cmpi":
+    if isinstance(op, CmpOp):
         return [_compare_integers(op.predicate, operands, source)]
-    if name == "select":
-        yes, no = (f"{c_type(target)}({x})" if is_narrow_float(target) else x for x in operands[1:])
-        return [f"{operands[0]} ? {yes} : {no}"]
-    if name == "fpowi":
-        exponent = _as_signed(operands[1], op.operands[1].type.element)
+    if isinstance(op, SelectOp):
+        return [f"{operands[0]} ? {rounded_to(target, operands[1])} : {rounded_to(target, operands[2])}"]
+    if isinstance(op, FPowIOp):
+        exponent = _as_signed(operands[1], op.inputs[1].type.element)
         return [f"{c_type(target)}(pow(double({operands[0]}), double({exponent})))"]
     return [_conversion(op, name, operands[0])]
 
 
-def _cast(text: str, type: Type) -> str:
+def rounded_to(type: Type, text: str) -> str:
     """Floats of 16 bits compute in float, and must round after each op."""
     return f"{c_type(type)}({text})" if is_narrow_float(type) else text
 
@@ -204,7 +212,7 @@ def _on_floats(name: str, operands: Sequence[str], type: Type) -> list[str]:
         operands = [f"double({operand})" for operand in operands]
     elif is_narrow_float(type) and "{f}" in _ON_FLOATS[name]:
         operands = [f"float({operand})" for operand in operands]
-    tiny = repr(2.0 ** {"f16": -14, "f64": -1022}.get(type.text, -126))
+    tiny = repr(FLOAT_FORMATS[type.text].least_normal)
     row = _ON_FLOATS[name].format(*operands, T="double" if is_double else "float", f="f" * (not is_double), tiny=tiny)
     return row.split("; ")
 
@@ -228,8 +236,8 @@ def _as_integer(text: str, type: Type) -> str:
     return f"({c_type(type)}){text}" if text.isidentifier() else f"({c_type(type)})({text})"
 
 
-def _on_integers(op: Op, name: str, operands: Sequence[str]) -> list[str]:
-    type = op.operands[0].type.element
+def _on_integers(op: ScalarOp, name: str, operands: Sequence[str]) -> list[str]:
+    type = op.inputs[0].type.element
     if name in ON_BITS:
         return [ON_BITS[name].format(*operands)]
     is_signed, spare = name in _ON_SIGNED, spare_bits(type)
@@ -250,16 +258,16 @@ def _compare_integers(word: str, operands: Sequence[str], type: Type) -> str:
     return f" {ORDERS[word[-2:]]} ".join(operands)
 
 
-def _conversion(op: Op, name: str, operand: str) -> str:
-    source, target = op.operands[0].type.element, op.result.type.element
+def _conversion(op: ScalarOp, name: str, operand: str) -> str:
+    source, target = op.inputs[0].type.element, op.result.type.element
     if name == "bitcast":
         return f"bitcast<{c_type(target)}, {c_type(source)}>({operand})"
     if name in ("fptosi", "fptoui"):
-        integer = _signed(target) if name == "fptosi" else _unsigned(target)
+        integer = _unsigned(target) if op.is_unsigned else _signed(target)
         return _as_integer(f"to_integer<{integer}, {'double' if source == F64 else 'float'}>({operand})", target)
     if name in ("extf", "truncf"):
-        if (mode := op.attributes.get("roundingmode")) and mode.value:
-            return f"round_{ROUNDING_MODES[mode.value]}<{c_type(target)}, {_unsigned(target)}>({operand})"
+        if mode := rounding_mode(op):
+            return f"round_{mode}<{c_type(target)}, {_unsigned(target)}>({operand})"
         return f"{c_type(target)}({operand})"
     if name in ("extui", "index_castui", "uitofp"):
         operand = _as_unsigned(operand, source)
@@ -270,7 +278,7 @@ def _conversion(op: Op, name: str, operand: str) -> str:
     if not target.is_float:
         return _as_integer(operand, target)
     if is_narrow_float(target):
-        integer = _unsigned(source) if name == "uitofp" else _signed(source)
+        integer = _unsigned(source) if op.is_unsigned else _signed(source)
         wide = "float" if source.bits <= 16 else "double" if source.bits <= 32 else f"odd_double<{integer}>"
         operand = f"{wide}({operand})"
     return f"{c_type(target)}({operand})"

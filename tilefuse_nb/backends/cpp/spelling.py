@@ -9,18 +9,26 @@ from contextlib import contextmanager
 from itertools import count
 
 from tilefuse_nb.analysis.bounds import Variable, at_most
-from tilefuse_nb.backends.cpp.scalars import RESERVED, c_type, literal
+from tilefuse_nb.backends.cpp.scalars import C_TYPES, RESERVED, c_type, literal
 from tilefuse_nb.backends.lowering.statements import Float
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import DIVISIONS, Atom, Call, Index
 from tilefuse_nb.ir.types import I1, INDEX, Type
 
-_OURS = {"error", "failure", "runtime", "results", "lane"}
-_ELEMENTS = "char short int long uchar ushort uint ulong float double"
-_OURS |= {f"{element}x{2**power}" for element in _ELEMENTS.split() for power in range(1, 7)}  # a CPU's vector types
+# What the lanes of a CPU's vectors may be, by their bytes.
+SIGNED, UNSIGNED = ({size: C_TYPES[f"{sign}int{8 * size}"] for size in (1, 2, 4, 8)} for sign in ("", "u"))
+ITEMSIZES = {name: size for names in (SIGNED, UNSIGNED, {4: "float", 8: "double"}) for size, name in names.items()}
 _HELPERS = {"min": "smaller", "max": "larger", "floordiv": "floordiv", "ceildiv": "ceildiv", "mod": "floormod"}
 _COMMENT_WIDTH = 90
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return element.replace("unsigned ", "u").replace("signed ", "").replace("long long", "long") + f"x{lanes}"
+
+
+_OURS = {"error", "failure", "runtime", "results", "lane"}
+_OURS |= {vector_type(element, 2**power) for element in ITEMSIZES for power in range(1, 7)}
 
 
 def identifier(name: str) -> str:

@@ -14,16 +14,15 @@ import numpy as np
 
 from tilefuse_nb.backends.compiled import CompiledKernel, out_of_memory
 from tilefuse_nb.backends.cpp.spelling import identifier
-from tilefuse_nb.backends.cpu.loops import arrange
+from tilefuse_nb.backends.cpu.arrangement import arrange
 from tilefuse_nb.backends.cpu.source import ALIGNMENT, cpu_source
 from tilefuse_nb.backends.cpu.target import cpu_target
 from tilefuse_nb.backends.interruptible import call_interruptibly
 from tilefuse_nb.backends.lowering.builder import cannot_compile
 from tilefuse_nb.backends.lowering.statements import Buffer
-from tilefuse_nb.backends.toolchain import build
-from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.backends.registry import Backend, Request
+from tilefuse_nb.backends.toolchain import build, compiler
 from tilefuse_nb.interpreter.data import Array, dtype_of
-from tilefuse_nb.ir.nodes import Op
 
 _MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
@@ -50,17 +49,17 @@ class _Memory:
         if not 0 <= size <= self.limit - sum(array.size for array in self.arrays.values()):
             return None
         try:
-            room = np.empty(int(size) + ALIGNMENT, np.uint8)
+            block = np.empty(int(size) + ALIGNMENT, np.uint8)
         except MemoryError:
             return None
-        skipped = -room.ctypes.data % ALIGNMENT
-        self.arrays[address := room.ctypes.data + skipped] = room[skipped:][: int(size)]
+        skipped = -block.ctypes.data % ALIGNMENT
+        self.arrays[address := block.ctypes.data + skipped] = block[skipped:][: int(size)]
         return address
 
 
 class CpuKernel(CompiledKernel):
-    def __init__(self, module: Op, function: str | None, memory: int, agreement: Agreement) -> None:
-        super().__init__(module, function, memory, agreement, has_barriers=False)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request, has_barriers=False)
         if (count := len(self._lowered.parameters)) > _MOST_PARAMETERS:
             why = f"it has {count:,} arguments, `?` sizes and constant tensors, and `cpu` takes {_MOST_PARAMETERS:,}"
             raise cannot_compile(self._function, why)
@@ -70,10 +69,12 @@ class CpuKernel(CompiledKernel):
         self._native = getattr(build(self._source, self._target.flags), name)
         self._latest = 0.0
 
-    def _seconds(self, call: Callable[[], object]) -> float:
-        """In native code, without Python's time and the way to the kernel's thread."""
-        call()
-        return self._latest
+    def _stopwatch(self, arguments: Sequence[Any]) -> Callable[[], float]:
+        def seconds() -> float:
+            self(*arguments)
+            return self._latest  # in native code, without Python's time and the way to the kernel's thread
+
+        return seconds
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
         arguments, memory, results = self._arguments(given), _Memory(self._memory), self._lowered.results
@@ -97,6 +98,9 @@ class CpuKernel(CompiledKernel):
             array, shape = memory.arrays[next(numbers)].view(dtype_of(buffer.element)), [next(numbers) for _ in sizes]
             outputs.append(array[: math.prod(shape)].reshape(shape))
         return outputs
+
+
+BACKEND = Backend(CpuKernel, compiler, "c++")
 
 
 def _as_c(value: Any) -> Any:

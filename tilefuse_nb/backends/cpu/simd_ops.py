@@ -7,22 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilefuse_nb.backends.cpp.scalars import ON_BITS, ORDERS, c_type, expressions, is_narrow_float, spare_bits
+from tilefuse_nb.backends.cpp import scalars
+from tilefuse_nb.backends.cpp.scalars import ON_BITS, ORDERS, c_type, is_narrow_float, spare_bits
+from tilefuse_nb.backends.cpp.spelling import ITEMSIZES, SIGNED, UNSIGNED, vector_type
 from tilefuse_nb.interpreter.data import dtype_of
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.types import F64, I1, INDEX, Type, parse_type
-
-_SIGNED = {1: "signed char", 2: "short", 4: "int", 8: "long long"}
-_UNSIGNED = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int", 8: "unsigned long long"}
-_ITEMSIZES = {name: size for names in (_SIGNED, _UNSIGNED, {4: "float", 8: "double"}) for size, name in names.items()}
-_F32 = parse_type("f32")
+from tilefuse_nb.ir.dialects.scalar import CmpOp, ScalarOp, SelectOp
+from tilefuse_nb.ir.types import F32, F64, I1, INDEX, Type
 
 UNROLLED_LANES = 8  # of an op that goes lane by lane; a longer vector goes through memory
-OWN_FUNCTIONS = ("math.exp", "math.log", "math.tanh", "math.erf")  # in simd.h, and used for scalars too
-TAKE_SCALARS = {"addf": "{0} + {1}", "subf": "{0} - {1}", "mulf": "{0} * {1}", "divf": "{0} / {1}"}
+_OWN_FUNCTIONS = ("exp", "log", "tanh", "erf")  # in simd.h, and used for scalars too
+_TAKE_SCALARS = {"addf": "{0} + {1}", "subf": "{0} - {1}", "mulf": "{0} * {1}", "divf": "{0} / {1}"}
 _ON_FLOATS = {
-    **TAKE_SCALARS,
-    **{name: f"vector_{name}({{0}})" for name in ("exp", "log", "tanh", "erf", "sqrt")},
+    **_TAKE_SCALARS,
+    **{name: f"vector_{name}({{0}})" for name in (*_OWN_FUNCTIONS, "sqrt")},
     **{name: name + "({0}, {1})" for name in ("maximumf", "minimumf", "maxnumf", "minnumf")},
     "negf": "-{0}",
     "absf": "vector_abs({0})",
@@ -47,32 +44,28 @@ _ORDERED = {word: f"{{0}} {sign} {{1}}" for word, sign in ORDERS.items()} | {"ne
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
-def _short_name(element: str) -> str:
-    return element.replace("unsigned ", "u").replace("signed ", "").replace("long long", "long")
-
-
 class VectorSpeller:
     """For one loop. `typedefs` gets each vector type that is named."""
 
     def __init__(self, lanes: int, mask_itemsize: int, typedefs: dict[str, str]) -> None:
-        self.lanes, self._mask, self._typedefs = lanes, _SIGNED[mask_itemsize], typedefs
+        self.lanes, self._mask, self._typedefs = lanes, SIGNED[mask_itemsize], typedefs
 
     def _vector_of(self, element: str) -> str:
-        name, size = f"{_short_name(element)}x{self.lanes}", _ITEMSIZES[element]
+        name, size = vector_type(element, self.lanes), ITEMSIZES[element]
         layout = f"vector_size({self.lanes * size}), aligned({size}), may_alias"
         self._typedefs[name] = f"typedef {element} {name} __attribute__(({layout}));"
         return name
 
     def _element(self, type: Type) -> str:
-        return self._mask if type == I1 else _UNSIGNED[2] if is_narrow_float(type) else c_type(type)
+        return self._mask if type == I1 else UNSIGNED[2] if is_narrow_float(type) else c_type(type)
 
     def type(self, type: Type) -> str:
         return self._vector_of(self._element(type))
 
     def _resized(self, vector: str, source: str, target: str) -> str:
         """Between integer types. GCC has vector code only for narrowing by half."""
-        names = _UNSIGNED if source in _UNSIGNED.values() else _SIGNED
-        size, wanted = _ITEMSIZES[source], _ITEMSIZES[target]
+        names = UNSIGNED if source in UNSIGNED.values() else SIGNED
+        size, wanted = ITEMSIZES[source], ITEMSIZES[target]
         while size != wanted:
             size = max(wanted, size // 2)
             vector = f"convert<{names[size]}>({vector})"
@@ -81,9 +74,9 @@ class VectorSpeller:
     # Between scalars, memory and vectors
 
     def into_lane(self, scalar: str, type: Type) -> str:
-        return (
-            f"-bool({scalar})" if type == I1 else f"{c_type(type)}({scalar}).bits" if is_narrow_float(type) else scalar
-        )
+        if is_narrow_float(type):
+            return f"{c_type(type)}({scalar}).bits"
+        return f"-bool({scalar})" if type == I1 else scalar
 
     def from_lane(self, vector: str, type: Type) -> str:
         lane = f"{vector}[lane]"
@@ -103,29 +96,29 @@ class VectorSpeller:
 
     def load(self, first: str, type: Type) -> str:
         if type == I1:
-            return "-" + self._resized(f"*({self._vector_of(_SIGNED[1])}*)&{first}", _SIGNED[1], self._mask)
+            return "-" + self._resized(f"*({self._vector_of(SIGNED[1])}*)&{first}", SIGNED[1], self._mask)
         return f"*({self.type(type)}*)&{first}"
 
     def store(self, first: str, vector: str, type: Type) -> str:
         if type == I1:
-            return f"*({self._vector_of(_SIGNED[1])}*)&{first} = -{self._resized(vector, self._mask, _SIGNED[1])};"
+            return f"*({self._vector_of(SIGNED[1])}*)&{first} = -{self._resized(vector, self._mask, SIGNED[1])};"
         return f"*({self.type(type)}*)&{first} = {vector};"
 
     # Ops
 
-    def expression(self, op: Op, operands: Sequence[str]) -> str | None:
+    def expression(self, op: ScalarOp, operands: Sequence[str]) -> str | None:
         """None if the op has no vector form."""
-        name, source, target = op.name.partition(".")[2], op.operands[0].type.element, op.results[0].type.element
-        if any(_is_odd(value.type.element) for value in (*op.operands, *op.results)):
+        name, source, target = scalars.mnemonic(op), op.inputs[0].type.element, op.results[0].type.element
+        if any(_is_odd(value.type.element) for value in (*op.inputs, *op.results)):
             return None
         if name in _ON_FLOATS:
             return _rounded(_ON_FLOATS[name].format(*(_widened(operand, source) for operand in operands)), target)
         if name in ON_BITS:
             return ON_BITS[name].format(*operands)
-        if name == "select":
-            mask = self._resized(operands[0], self._mask, _SIGNED[_ITEMSIZES[self._element(target)]])
+        if isinstance(op, SelectOp):
+            mask = self._resized(operands[0], self._mask, SIGNED[ITEMSIZES[self._element(target)]])
             return f"{mask} ? {operands[1]} : {operands[2]}"
-        if name in ("cmpf", "cmpi"):
+        if isinstance(op, CmpOp):
             return self._comparison(op.predicate, operands, source)
         if name in _ON_INTEGERS and source != I1:
             text = _ON_INTEGERS[name].format(*operands, U=self._unsigned(source), last=source.bits - 1)
@@ -133,7 +126,7 @@ class VectorSpeller:
         return self._conversion(op, name, operands[0])
 
     def _unsigned(self, type: Type) -> str:
-        return self._vector_of(_UNSIGNED[dtype_of(type).itemsize])
+        return self._vector_of(UNSIGNED[dtype_of(type).itemsize])
 
     def _comparison(self, word: str, operands: Sequence[str], type: Type) -> str | None:
         order = word[-2:]
@@ -144,23 +137,23 @@ class VectorSpeller:
         else:  # an unordered comparison holds where the opposite ordered one does not
             row = _ORDERED[order] if word[0] == "o" else f"~({_ORDERED[_OPPOSITES[order]]})"
             text = row.format(*(_widened(operand, type) for operand in operands))
-        mask = _SIGNED[max(dtype_of(type).itemsize, 4 * type.is_float)]
+        mask = SIGNED[max(dtype_of(type).itemsize, 4 * type.is_float)]
         return self._resized(f"({self._vector_of(mask)})({text})", mask, self._mask)
 
-    def _conversion(self, op: Op, name: str, operand: str) -> str | None:
-        source, target = op.operands[0].type.element, op.results[0].type.element
+    def _conversion(self, op: ScalarOp, name: str, operand: str) -> str | None:
+        source, target = op.inputs[0].type.element, op.results[0].type.element
         element = self._element(source)
         if name == "bitcast":
             return f"({self.type(target)}){operand}"
-        if name in ("extf", "truncf") and not getattr(op.attributes.get("roundingmode"), "value", 0):
+        if name in ("extf", "truncf") and not scalars.rounding_mode(op):
             if is_narrow_float(target):  # from f64 it would round twice
                 return None if source == F64 else _rounded(_widened(operand, source), target)
             return f"convert<{c_type(target)}>({_widened(operand, source)})"
         if name == "fptosi" and target != I1:
-            whole = _SIGNED[max(dtype_of(target).itemsize, 4)]
+            whole = SIGNED[max(dtype_of(target).itemsize, 4)]
             return self._resized(f"convert<{whole}>({_widened(operand, source)})", whole, c_type(target))
         if name in ("extui", "index_castui", "uitofp"):
-            element = _UNSIGNED[_ITEMSIZES[element]]
+            element = UNSIGNED[ITEMSIZES[element]]
             operand = f"({self._vector_of(element)})" + (f"(-{operand})" if source == I1 else operand)
         elif name not in ("extsi", "trunci", "index_cast", "sitofp"):
             return None
@@ -173,13 +166,18 @@ class VectorSpeller:
         return _rounded(f"convert<{'double' if target == F64 else 'float'}>({operand})", target)
 
 
-def on_a_cpu(op: Op, operands: Sequence[str]) -> list[str]:
+def takes_scalars(op: ScalarOp) -> bool:
+    """Whether C++ itself spreads a scalar operand over the lanes."""
+    return scalars.mnemonic(op) in _TAKE_SCALARS and op.result.type.element.bits > 16
+
+
+def on_a_cpu(op: ScalarOp, operands: Sequence[str]) -> list[str]:
     """As `scalars.expressions`."""
-    if op.name not in OWN_FUNCTIONS:
-        return expressions(op, operands)
-    type = op.result.type.element
-    text = f"vector_{op.name.partition('.')[2]}(as_vector<{c_type(F64 if type == F64 else _F32)}>({operands[0]}))[0]"
-    return [f"{c_type(type)}({text})" if is_narrow_float(type) else text]
+    name, type = scalars.mnemonic(op), op.results[0].type.element
+    if name not in _OWN_FUNCTIONS:
+        return scalars.expressions(op, operands)
+    computes_in = c_type(F64 if type == F64 else F32)
+    return [scalars.rounded_to(type, f"vector_{name}(as_vector<{computes_in}>({operands[0]}))[0]")]
 
 
 def _is_odd(type: Type) -> bool:

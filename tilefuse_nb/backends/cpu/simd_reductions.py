@@ -15,7 +15,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, static_bound
-from tilefuse_nb.analysis.reductions import ASSOCIATIVE, ROUNDING_COMBINERS
 from tilefuse_nb.backends.cpu.simd import in_whole_vectors, varying_along
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -31,12 +30,15 @@ from tilefuse_nb.backends.lowering.statements import (
     bodies,
     defined_in,
     expressions_of,
+    find,
     substituted,
 )
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, AssociativeOp, DivFOp, MathOp, MulFOp, MulIOp, XOrIOp
 from tilefuse_nb.ir.index import Atom, Index
 
-_STARTS = {"arith.addi": 0, "arith.xori": 0, "arith.muli": 1}  # the others may take the total in any number of times
+_ROUNDING = (AddFOp, MulFOp)  # their result depends on the order of the terms
+_COUNTING = (AddIOp, XOrIOp, MulIOp)  # the others may take the total in any number of times
 _INTERLEAVED = 4  # vectors of partial results, so that one need not wait for another
 
 
@@ -53,12 +55,11 @@ class Reduction(NamedTuple):
 
     @property
     def keeps_order(self) -> bool:
-        return self.combiner.op.name in ROUNDING_COMBINERS
+        return isinstance(self.combiner.op, _ROUNDING)
 
     @property
     def gains_much(self) -> bool:
-        names = (statement.op.name for statement in self.making if isinstance(statement, Compute))
-        return not self.keeps_order or any(name.startswith(("math.", "arith.divf")) for name in names)
+        return not self.keeps_order or any(isinstance(each.op, (MathOp, DivFOp)) for each in find(self.making, Compute))
 
     def combine(self, total: Index, term: Index) -> Compute:
         return replace(self.combiner, operands=[total if x == self.total else term for x in self.combiner.operands])
@@ -71,7 +72,8 @@ def reduction_along(counter: Counter, body: Body, vector_bytes: int) -> Reductio
             pass
         case _:
             return None
-    if op.name not in ASSOCIATIVE or writing.value != index.variable(result) or counter.lower != 0 or counter.step != 1:
+    is_combined = isinstance(op, AssociativeOp) and writing.value == index.variable(result)
+    if not is_combined or counter.lower != 0 or counter.step != 1:
         return None
     if isinstance(writing, Store):
         reading = [load for load in making if isinstance(load, Load) and load.buffer is writing.buffer]
@@ -91,9 +93,9 @@ def reduction_along(counter: Counter, body: Body, vector_bytes: int) -> Reductio
     if not varying or not {counter, *defined_in(making)}.isdisjoint(uses):
         return None
     lanes, most = varying.lanes(vector_bytes), static_bound(counter.upper)
-    if op.name in ROUNDING_COMBINERS and not any(isinstance(statement, Compute) for statement in making):
+    if isinstance(op, _ROUNDING) and not find(making, Compute):
         return None
-    if op.name not in ROUNDING_COMBINERS and (most is None or most >= 8 * _INTERLEAVED * lanes):
+    if not isinstance(op, _ROUNDING) and (most is None or most >= 8 * _INTERLEAVED * lanes):
         lanes *= _INTERLEAVED
     if (math.inf if most is None else most) < 2 * lanes:
         return None
@@ -128,8 +130,8 @@ def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
         return Loop(lane, body_at(index.variable(lane)), is_elementwise=is_elementwise)
 
     def start(lane: Index) -> Body:
-        if op.name in _STARTS:
-            return [Store(_STARTS[op.name], parts, lane, op)]
+        if isinstance(op, _COUNTING):
+            return [Store(int(op.neutral), parts, lane, op)]
         return [*reduction.reading, Store(reduction.total, parts, lane, op)]
 
     def take_terms(lane: Index) -> Body:

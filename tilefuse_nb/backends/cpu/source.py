@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
-from tilefuse_nb.backends.cpp.printer import Printer
+from tilefuse_nb.backends.cpp.emitter import Emitter
 from tilefuse_nb.backends.cpp.scalars import c_type, prelude
 from tilefuse_nb.backends.cpu.simd import Varying, parts_of, varying_along
-from tilefuse_nb.backends.cpu.simd_ops import TAKE_SCALARS, UNROLLED_LANES, VectorSpeller, on_a_cpu
+from tilefuse_nb.backends.cpu.simd_ops import UNROLLED_LANES, VectorSpeller, on_a_cpu, takes_scalars
 from tilefuse_nb.backends.lowering.buffer_views import delinearized
 from tilefuse_nb.backends.lowering.footprints import stride_of
 from tilefuse_nb.backends.lowering.statements import (
@@ -27,30 +27,30 @@ from tilefuse_nb.backends.lowering.statements import (
     Statement,
     Store,
     bodies,
+    find,
     holds,
-    walk,
 )
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import INDEX, Type
 
 ALIGNMENT = 64  # a cache line
 
 
 def cpu_source(function: Function, name: str, has_openmp: bool) -> str:
-    printer = _CpuPrinter(function, has_openmp)
-    printer.whole(name)
-    code = "\n".join(printer.lines) + "\n"
-    typedefs = "".join(f"{line}\n" for line in printer.typedefs.values())
+    emitter = _CpuEmitter(function, has_openmp)
+    emitter.whole(name)
+    code = "\n".join(emitter.lines) + "\n"
+    typedefs = "".join(f"{line}\n" for line in emitter.typedefs.values())
     return "\n".join(filter(None, [prelude(code, cuda=False), typedefs, code]))
 
 
 def _on_the_heap(body: Sequence[Statement]) -> list[Buffer]:
-    return [s.buffer for s in walk(body) if isinstance(s, Allocate) and s.buffer.space != "local"]
+    return [temporary.buffer for temporary in find(body, Allocate) if temporary.buffer.space != "local"]
 
 
-class _CpuPrinter(Printer):
+class _CpuEmitter(Emitter):
     def __init__(self, function: Function, has_openmp: bool) -> None:
         super().__init__(function, function.body, "long long")
         self.has_openmp, self.typedefs = has_openmp, dict[str, str]()
@@ -83,7 +83,7 @@ class _CpuPrinter(Printer):
     def failure(self, number: int) -> str:
         return f"throw {number};"
 
-    def expressions(self, op: Op, operands: Sequence[str]) -> list[str]:
+    def expressions(self, op: ScalarOp, operands: Sequence[str]) -> list[str]:
         return on_a_cpu(op, operands)
 
     def statement(self, statement: Statement) -> None:
@@ -91,7 +91,7 @@ class _CpuPrinter(Printer):
             self.in_threads(statement)
         elif isinstance(statement, Poll):
             self.line("if (runtime->stop) break;")
-        elif not (self.simd and self.simd.prints(statement)):
+        elif not (self.simd and self.simd.emits(statement)):
             super().statement(statement)
 
     def body(self, body: Sequence[Statement]) -> None:
@@ -106,7 +106,7 @@ class _CpuPrinter(Printer):
         inside = [buffer for body in bodies(statement) for buffer in _on_the_heap(body)]
         with self.braces() if inside else nullcontext():
             for buffer in inside:
-                self.line(f"Scratch {self.spell.declare((buffer, 'room'), f'{buffer.name}_room')};")
+                self.line(f"Scratch {self.spell.declare((buffer, 'scratch'), f'{buffer.name}_room')};")
             self.statement(statement)
 
     def allocate(self, temporary: Allocate) -> None:
@@ -115,8 +115,8 @@ class _CpuPrinter(Printer):
             self.array(buffer, static_bound(buffer.size) or 0, f"alignas({ALIGNMENT})")
             return
         type, sizes = c_type(buffer.element), [self.spell.factor(size) for size in temporary.shape]
-        elements, room = " * ".join(["1.0", *sizes]), self.spell.names.get((buffer, "room"))
-        getting = f"{f'{room}.take' if room else 'allocate'}<{type}>(runtime, {elements})"
+        elements, scratch = " * ".join(["1.0", *sizes]), self.spell.names.get((buffer, "scratch"))
+        getting = f"{f'{scratch}.take' if scratch else 'allocate'}<{type}>(runtime, {elements})"
         self.line(f"{type}* __restrict__ {self.spell.declare(buffer, buffer.name)} = {getting};")
 
     # Loops
@@ -141,10 +141,10 @@ class _CpuPrinter(Printer):
 
     def in_threads(self, loop: Parallel) -> None:
         self.say_where_from(loop.op)
-        rooms = [self.spell.names[buffer, "room"] for buffer in _on_the_heap(loop.body)]
-        throws = bool(rooms) or holds(loop.body, Require)
+        scratch = [self.spell.names[buffer, "scratch"] for buffer in _on_the_heap(loop.body)]
+        throws = bool(scratch) or holds(loop.body, Require)
         threads = self.with_openmp if self.has_openmp else self.without_openmp
-        with self.rethrowing() if throws else nullcontext(), self.spell.scope(), threads(loop.counters, rooms):
+        with self.rethrowing() if throws else nullcontext(), self.spell.scope(), threads(loop.counters, scratch):
             with self.braces("try") if throws else nullcontext():
                 self.body(loop.body)
             if throws:  # only the first fault is real: it cuts the other threads' loops short, which may cause more
@@ -182,25 +182,25 @@ class _CpuPrinter(Printer):
 
 
 class _SimdBody:
-    """Prints what differs from lane to lane. The loop's counter is that of the first lane."""
+    """Emits what differs from lane to lane. The loop's counter is that of the first lane."""
 
-    def __init__(self, printer: _CpuPrinter, counter: Counter, varying: Varying, lanes: int) -> None:
-        self.printer, self.spell, self.counter, self.varying = printer, printer.spell, counter, varying
-        self.vectors = VectorSpeller(lanes, varying.itemsize, printer.typedefs)
+    def __init__(self, emitter: _CpuEmitter, counter: Counter, varying: Varying, lanes: int) -> None:
+        self.emitter, self.spell, self.counter, self.varying = emitter, emitter.spell, counter, varying
+        self.vectors = VectorSpeller(lanes, varying.itemsize, emitter.typedefs)
 
     def varies(self, *expressions: Index) -> bool:
         return not self.varying.variables.isdisjoint(index.variables(*expressions))
 
-    def prints(self, statement: Statement) -> bool:
-        line, names, vectors = self.printer.line, self.spell.names, self.vectors
+    def emits(self, statement: Statement) -> bool:
+        line, names, vectors = self.emitter.line, self.spell.names, self.vectors
         match statement:
             case Allocate(buffer):
                 line(f"{vectors.type(buffer.element)} {self.spell.declare(buffer, buffer.name)};")
             case Load(variable, buffer) if variable in self.varying.variables:
-                first = self.printer.element(statement)
+                first = self.emitter.element(statement)
                 self.define(variable, first if buffer in self.varying.buffers else vectors.load(first, buffer.element))
             case Store(value, buffer):
-                first, vector = self.printer.element(statement), self.vector(value, buffer.element)
+                first, vector = self.emitter.element(statement), self.vector(value, buffer.element)
                 is_own = buffer in self.varying.buffers
                 line(f"{first} = {vector};" if is_own else vectors.store(first, vector, buffer.element))
             case Assign(variable, value, "again"):
@@ -215,7 +215,7 @@ class _SimdBody:
 
     def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
         name = self.spell.declare(variable, variable.name)
-        self.printer.line(f"{qualifier}{self.vectors.type(variable.type)} {name} = {value};")
+        self.emitter.line(f"{qualifier}{self.vectors.type(variable.type)} {name} = {value};")
 
     def is_vector(self, value: Index) -> bool:
         atom = index.sole_atom(value)
@@ -234,13 +234,8 @@ class _SimdBody:
     def compute(self, compute: Compute) -> None:
         op, results = compute.op, compute.results
         operands = [(operand, value.type.element) for operand, value in zip(compute.operands, op.operands)]
-        takes_scalars = op.name.partition(".")[2] in TAKE_SCALARS and results[0].type.bits > 16
-        texts = [
-            self.vector(operand, type)
-            if self.varies(operand) or not takes_scalars
-            else self.spell.scalar(operand, type)
-            for operand, type in operands
-        ]
+        uniform = self.spell.scalar if takes_scalars(op) else self.vector
+        texts = [(self.vector if self.varies(operand) else uniform)(operand, type) for operand, type in operands]
         if text := self.vectors.expression(op, texts):
             self.define(results[0], text)
             return
@@ -253,5 +248,5 @@ class _SimdBody:
         for result, text in zip(results, on_a_cpu(op, texts)):
             self.define(result, "{}", "")
             assignment = self.vectors.set_lane(self.spell.names[result], text, result.type)
-            self.printer.unroll(min(self.vectors.lanes, UNROLLED_LANES))
-            self.printer.line(f"for (int lane = 0; lane < {self.vectors.lanes}; ++lane) {assignment}")
+            self.emitter.unroll(min(self.vectors.lanes, UNROLLED_LANES))
+            self.emitter.line(f"for (int lane = 0; lane < {self.vectors.lanes}; ++lane) {assignment}")

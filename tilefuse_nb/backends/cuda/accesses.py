@@ -8,12 +8,11 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from tilefuse_nb.analysis.bounds import Variable
-from tilefuse_nb.analysis.indices import destination_of
 from tilefuse_nb.backends.compiled import private_copy
 from tilefuse_nb.backends.cuda.placement import make_kernels
 from tilefuse_nb.backends.lowering.buffer_views import delinearized
+from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.backends.lowering.evaluation import Evaluator
-from tilefuse_nb.backends.lowering.functions import lower
 from tilefuse_nb.backends.lowering.statements import (
     Access,
     Allocate,
@@ -38,6 +37,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import LEVELS, WARP, owner_of
 from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.interfaces import DestinationStyle
 from tilefuse_nb.ir.nodes import Op, Value
 
 
@@ -97,7 +97,7 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
             originals.get(access.op),
             str(access.op),
             f"%{access.buffer.name}",
-            _tensor(access, originals.get(access.op), lowered.homes),
+            _tensor(access, originals.get(access.op), lowered.buffers),
             access.buffer.space,
             is_write(access),
             not from_data.isdisjoint(index.variables(access.address)),
@@ -113,16 +113,16 @@ def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]
     ]
 
 
-def _tensor(access: Access, original: Op | None, homes: Mapping[Value, Buffer | None]) -> Value | None:
+def _tensor(access: Access, original: Op | None, buffers: Mapping[Value, Buffer | None]) -> Value | None:
     """In place, one buffer holds an input, the destination and the result. A load is of an input, if it can be."""
     if not original:
         return None
     op = access.op
-    destinations = [destination_of(result) for result in op.results]
+    destinations = op.destinations if isinstance(op, DestinationStyle) else []
     operands, results = list(zip(op.operands, original.operands)), list(zip(op.results, original.results))
     inputs = [pair for pair in operands if op.operands.count(pair[0]) > destinations.count(pair[0])]
     pairs = [*inputs * (not is_write(access)), *results, *operands]
-    return next((tensor for copy, tensor in pairs if homes.get(copy) is access.buffer), None)
+    return next((tensor for copy, tensor in pairs if buffers.get(copy) is access.buffer), None)
 
 
 def _innermost_level(access: Access, around: Body) -> str:

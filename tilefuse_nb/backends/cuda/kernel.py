@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 from tilefuse_nb.analysis.bounds import static_bound
 from tilefuse_nb.backends.compiled import CompiledKernel
@@ -12,22 +12,17 @@ from tilefuse_nb.backends.cpp.spelling import identifier
 from tilefuse_nb.backends.cuda.device import Device
 from tilefuse_nb.backends.cuda.host import Failed, Host, Signature, check_limits
 from tilefuse_nb.backends.cuda.placement import make_kernels
+from tilefuse_nb.backends.cuda.resources import Resources, resources
 from tilefuse_nb.backends.cuda.source import cuda_source, dynamic_shared
 from tilefuse_nb.backends.lowering.statements import Buffer
-from tilefuse_nb.interpreter.agreement import Agreement
+from tilefuse_nb.backends.registry import Request
 from tilefuse_nb.interpreter.data import Array
 from tilefuse_nb.ir.index import Atom
-from tilefuse_nb.ir.nodes import Op
-
-if TYPE_CHECKING:
-    from tilefuse_nb.backends.cuda.resources import Resources
 
 
 class CudaKernel(CompiledKernel):
-    def __init__(
-        self, module: Op, function: str | None, memory: int, agreement: Agreement, device: Callable[[str], Device]
-    ) -> None:
-        super().__init__(module, function, memory, agreement, has_barriers=True)
+    def __init__(self, device: Callable[[str], Device], request: Request) -> None:
+        super().__init__(request, has_barriers=True)
         kernels = make_kernels(self._lowered)
         for number, kernel in enumerate(kernels, 1):
             kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"
@@ -42,8 +37,6 @@ class CudaKernel(CompiledKernel):
     @cached_property
     def resources(self) -> dict[str, Resources]:
         """Each kernel's registers, shared memory and spills, as NVRTC reports them. It needs no GPU."""
-        from tilefuse_nb.backends.cuda.resources import resources
-
         found = resources(self._source)
         for kernel in self._signatures:
             at_launch = static_bound(dynamic_shared(kernel)) or 0
@@ -54,6 +47,11 @@ class CudaKernel(CompiledKernel):
         """For calls that are timed without their transfers. A scalar stays on the host, as a number."""
         pairs = zip(self._lowered.arguments, arguments)
         return [self._device.upload(array) if isinstance(to, Buffer) else array[()] for to, array in pairs]
+
+    def _stopwatch(self, arguments: Sequence[Any]) -> Callable[[], float]:
+        arguments = self._keep_on_device(arguments)
+        self(*arguments)  # the timed calls do not wait to hear of a failed check
+        return partial(self._device.seconds, partial(self._start, *arguments))
 
     def _start(self, *given: Any) -> Host:
         """Launch the kernels, and do not wait for the last of them."""

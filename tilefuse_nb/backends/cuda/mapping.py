@@ -19,6 +19,7 @@ from tilefuse_nb.backends.lowering.statements import (
     Region,
     Statement,
     bodies,
+    find,
     holds,
     nested,
     value_of,
@@ -118,7 +119,7 @@ def plain_kernel(loops: Parallel) -> Launch:
 def mapped_kernel(statement: Statement) -> Launch:
     """For a forall over blocks. Anything else that holds mapped loops runs in one block."""
     _refuse(why_no_launch(loops := _mapped_loops([statement])))
-    mapping, body, op = mapped(statement), [statement], next(s.op for s in walk([statement]) if isinstance(s, Parallel))
+    mapping, body, op = mapped(statement), [statement], find([statement], Parallel)[0].op
     blocks, grid = _ids("blockIdx", []), Bind({}, 0, [])
     if mapping and mapping.level == "block" and isinstance(statement, Parallel):
         along, body = _by_axis(statement, mapping), statement.body
@@ -138,7 +139,7 @@ def mapped_kernel(statement: Statement) -> Launch:
 
 def _threads_for_ops(body: Body) -> int:
     """Where the schedule stops at blocks: one for each element of the largest op, up to a plain block."""
-    elements = [most_trips(c.trips for c in loops.counters) for loops in walk(body) if isinstance(loops, Parallel)]
+    elements = [most_trips(c.trips for c in loops.counters) for loops in find(body, Parallel)]
     return min(PLAIN_BLOCK, max([1, *(PLAIN_BLOCK if count is None else count for count in elements)]))
 
 

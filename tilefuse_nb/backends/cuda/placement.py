@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from tilefuse_nb.analysis.bounds import at_most, outer_bound, simplify, static_bound
 from tilefuse_nb.analysis.launch import carries_scalars
-from tilefuse_nb.backends.cuda.barriers import add_barriers, waits_in_warpgroups
 from tilefuse_nb.backends.cuda.mapping import levels_in, mapped, mapped_kernel, plain_kernel
+from tilefuse_nb.backends.cuda.synchronization import add_barriers, waits_in_warpgroups
 from tilefuse_nb.backends.cuda.vectors import WIDEST, use_vectors
 from tilefuse_nb.backends.lowering import registers
 from tilefuse_nb.backends.lowering.buffer_views import linearized
@@ -31,6 +31,7 @@ from tilefuse_nb.backends.lowering.statements import (
     assigned_again,
     bodies,
     defined_in,
+    find,
     holds,
     nested,
     value_of,
@@ -52,7 +53,7 @@ def _fits(elements: int, buffer: Buffer) -> bool:
 def make_kernels(function: Function) -> list[Launch]:
     """What is left around the kernels runs on the host."""
     function.body = _on_host(function.body)
-    return [statement for statement in walk(function.body) if isinstance(statement, Launch)]
+    return find(function.body, Launch)
 
 
 def _on_host(body: Body) -> Body:
@@ -79,7 +80,7 @@ def _on_host(body: Body) -> Body:
 
 def _is_closed(statement: Statement) -> bool:
     """Whether it can run on the device: it hands no scalar back to the host."""
-    own = {assign.variable for assign in walk([statement]) if isinstance(assign, Assign) and assign.kind == "first"}
+    own = {assign.variable for assign in find([statement], Assign) if assign.kind == "first"}
     op = getattr(statement, "op", None)
     return assigned_again([statement]) <= own and not (op and carries_scalars(op))
 
@@ -87,28 +88,25 @@ def _is_closed(statement: Statement) -> bool:
 def _finished(kernel: Launch) -> Body:
     """The kernel, after the global memory that its temporaries need."""
     body = registers.in_order(kernel.body, _fits)
-    for temporary in walk(body):
-        if isinstance(temporary, Allocate) and temporary.buffer.space == "global":
-            buffer, size = temporary.buffer, static_bound(temporary.buffer.size)
-            if size is not None and size * buffer.itemsize <= _LOCAL_BYTES:
-                buffer.space, buffer.is_in_registers = "local", _fits(size, buffer)
+    for buffer in (temporary.buffer for temporary in find(body, Allocate) if temporary.buffer.space == "global"):
+        if (size := static_bound(buffer.size)) is not None and size * buffer.itemsize <= _LOCAL_BYTES:
+            buffer.space, buffer.is_in_registers = "local", _fits(size, buffer)
     registers.give_threads_their_parts(body, _fits)
     (grid,) = body = registers.keep_in_registers(body, _fits)
     add_barriers(bodies(grid)[0])
     _fence_regions(bodies(grid)[0], _thread_numbers(kernel), [])
-    _expect_no_deserter(body)
-    scratch = _place_temporaries(kernel)
+    _expect_no_early_exit(body)
+    workspace = _place_temporaries(kernel)
     kernel.body = use_vectors(body)
     registers.unroll_register_tiles(kernel.body, _fits)
-    return [*scratch, kernel]
+    return [*workspace, kernel]
 
 
 def _thread_numbers(kernel: Launch) -> set[Atom]:
     """The variables that may differ between the threads of a block."""
     numbers: set[Atom] = {*kernel.threads}
-    for bind in walk(kernel.body):
-        if isinstance(bind, Bind):
-            numbers |= {name for name, value in bind.values.items() if numbers & {*index.variables(value)}}
+    for bind in find(kernel.body, Bind):
+        numbers |= {name for name, value in bind.values.items() if numbers & {*index.variables(value)}}
     return numbers
 
 
@@ -139,21 +137,18 @@ def _fence_regions(body: Body, varying: Collection[Atom], around: Body) -> None:
             _fence_regions(inner, varying, [*around, statement])
 
 
-def _expect_no_deserter(body: Body) -> None:
+def _expect_no_early_exit(body: Body) -> None:
     """Beside a warpgroup's barrier, a thread that fails a check leaves only its loop. So no barrier may be in that."""
     for loop in filter(_is_thread_loop, walk(body) if waits_in_warpgroups(body) else []):
-        for region in walk([loop]):
-            if isinstance(region, Region) and holds([loop], Require):
-                why = "its threads check bounds at run time, in a block whose warpgroups have barriers of their own"
-                raise cannot_compile(
-                    region.op, why, "Use warps in place of the warpgroups, or leave this loop unfused."
-                )
+        if (regions := find([loop], Region)) and holds([loop], Require):
+            why = "its threads check bounds at run time, in a block whose warpgroups have barriers of their own"
+            hint = "Use warps in place of the warpgroups, or leave this loop unfused."
+            raise cannot_compile(regions[0].op, why, hint)
 
 
 def _is_thread_loop(statement: Statement) -> bool:
-    return isinstance(statement, Bind) and bool(
-        statement.op and statement.values and owner_of(statement.op) == "thread"
-    )
+    loop = statement.op if isinstance(statement, Bind) and statement.values else None
+    return loop is not None and owner_of(loop) == "thread"
 
 
 def _all_agree(statement: Statement, varying: Collection[Atom]) -> bool:
@@ -162,28 +157,30 @@ def _all_agree(statement: Statement, varying: Collection[Atom]) -> bool:
 
 
 def _place_temporaries(kernel: Launch) -> Body:
-    inside, scratch = defined_in(kernel.body) | {*kernel.blocks, *kernel.threads}, Body()
+    inside, workspace = defined_in(kernel.body) | {*kernel.blocks, *kernel.threads}, Body()
     ids = [*reversed(kernel.blocks), *reversed(kernel.threads)]
-    temporaries = [s for s in walk(kernel.body) if isinstance(s, Allocate) and s.buffer.space != "local"]
+    temporaries = [temporary for temporary in find(kernel.body, Allocate) if temporary.buffer.space != "local"]
     for temporary in sorted(temporaries, key=lambda temporary: not isinstance(temporary.buffer.size, int)):
         buffer, lanes = temporary.buffer, WIDEST // temporary.buffer.itemsize
         bounds = [outer_bound(size, lambda atom: atom not in inside) for size in temporary.shape]
         if None in bounds:
             raise cannot_compile(temporary.op, "the size of its result is computed from data, inside a kernel")
-        room = index.ceildiv(index.product(_not_negative(bound or 0) for bound in bounds), lanes) * lanes
+        elements = index.ceildiv(index.product(_not_negative(bound or 0) for bound in bounds), lanes) * lanes
         if buffer.space == "shared":
             owner, owners = temporary.owner
-            pool = Buffer(f"{buffer.name}_of_teams", buffer.element, room * owners, "shared") if owners > 1 else buffer
-            temporary.within = (pool, owner * room) if owners > 1 else None
+            pool = buffer
+            if owners > 1:
+                pool = Buffer(f"{buffer.name}_of_teams", buffer.element, elements * owners, "shared")
+                temporary.within = pool, owner * elements
             kernel.shared[pool] = kernel.shared_bytes
-            kernel.shared_bytes += room * owners * buffer.itemsize
+            kernel.shared_bytes += elements * owners * buffer.itemsize
         else:
-            shape = [*(id.upper for id in ids), room]
+            shape = [*(id.upper for id in ids), elements]
             pool = Buffer(f"{buffer.name}_of_threads", buffer.element, index.product(shape))
             thread = linearized([value_of(id) for id in ids], shape)
-            scratch.append(Allocate(pool, temporary.op, shape))
-            temporary.within = pool, thread * room
-    return scratch
+            workspace.append(Allocate(pool, temporary.op, shape))
+            temporary.within = pool, thread * elements
+    return workspace
 
 
 def _not_negative(size: Index) -> Index:

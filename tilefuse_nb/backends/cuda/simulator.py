@@ -22,7 +22,9 @@ import numpy as np
 from tilefuse_nb.backends import toolchain
 from tilefuse_nb.backends.cpp.scalars import C_TYPES, declarations
 from tilefuse_nb.backends.cuda.device import KERNEL_HEAD, DeviceArray, launch_shape
+from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.interruptible import PATIENCE, call_interruptibly
+from tilefuse_nb.backends.registry import Backend
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import Array, CannotRun
 
@@ -165,6 +167,9 @@ class Simulator:
         if self._kernels[name].has_barrier:
             _fibers()  # built on this thread, where an interrupt ends the compiler
         call_interruptibly(partial(run_blocks, arguments, values, pointers, shared), is_stopped.set)
+
+
+BACKEND = Backend(partial(CudaKernel, Simulator), toolchain.compiler, "cuda", is_simulated=True)
 
 
 def _bytes_of(array: Array) -> Array:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, simplify, static_bound
-from tilefuse_nb.backends.cpp.printer import Printer
+from tilefuse_nb.backends.cpp.emitter import Emitter
 from tilefuse_nb.backends.cpp.scalars import c_type, prelude
 from tilefuse_nb.backends.cpp.spelling import comment
-from tilefuse_nb.backends.cuda.barriers import waits_in_warpgroups
+from tilefuse_nb.backends.cuda.synchronization import waits_in_warpgroups
 from tilefuse_nb.backends.cuda.vectors import WIDEST
 from tilefuse_nb.backends.lowering.buffer_views import linearized
 from tilefuse_nb.backends.lowering.statements import (
@@ -26,6 +26,7 @@ from tilefuse_nb.backends.lowering.statements import (
     Vector,
     defined_in,
     expressions_of,
+    find,
     holds,
     value_of,
     walk,
@@ -46,9 +47,8 @@ def dynamic_shared(kernel: Launch) -> Index:
 
 def parameters_of(kernel: Launch) -> list[Buffer | Variable]:
     """The buffers and scalars that come from the host. A kernel that checks anything also takes `error`."""
-    statements = list(walk(kernel.body))
-    temporaries = [statement for statement in statements if isinstance(statement, Allocate)]
-    buffers = [statement.buffer for statement in statements if isinstance(statement, Access)]
+    temporaries = find(kernel.body, Allocate)
+    buffers = [statement.buffer for statement in walk(kernel.body) if isinstance(statement, Access)]
     buffers.sort(key=written_in(kernel.body).__contains__)
     buffers += [temporary.within[0] for temporary in temporaries if temporary.within]
     own = {*defined_in(kernel.body), *kernel.blocks, *kernel.threads, *kernel.shared, *(t.buffer for t in temporaries)}
@@ -84,11 +84,11 @@ def _index_type(kernel: Launch) -> str:
 
 
 def cuda_source(function: Function, kernels: Sequence[Launch]) -> str:
-    code = "\n".join(_CudaPrinter(function, kernel).whole() for kernel in kernels)
+    code = "\n".join(_CudaEmitter(function, kernel).whole() for kernel in kernels)
     return "\n".join(filter(None, [prelude(code, cuda=True), code]))
 
 
-class _CudaPrinter(Printer):
+class _CudaEmitter(Emitter):
     def __init__(self, function: Function, kernel: Launch) -> None:
         super().__init__(function, kernel.body, _index_type(kernel))
         self.kernel, self.keeps_threads = kernel, waits_in_warpgroups(kernel.body)
@@ -97,7 +97,7 @@ class _CudaPrinter(Printer):
 
     def whole(self) -> str:
         kernel = self.kernel
-        pools = {s.within[0] for s in walk(kernel.body) if isinstance(s, Allocate) and s.within}
+        pools = {temporary.within[0] for temporary in find(kernel.body, Allocate) if temporary.within}
         written = written_in(kernel.body) | pools
         parameters = [self.parameter(thing, thing in written) for thing in parameters_of(kernel)]
         parameters += ["int* error"] if holds(kernel.body, Require) else []
@@ -127,9 +127,8 @@ class _CudaPrinter(Printer):
             self.line(f"extern __shared__ __align__({WIDEST}) char shared_memory[];")
         for buffer, start, end in zip(self.kernel.shared, starts, starts[1:]):
             if dynamic_shared(self.kernel) == 0:
-                self.array(
-                    buffer, (static_bound(end - start) or 0) // buffer.itemsize, f"__shared__ __align__({WIDEST})"
-                )
+                length = (static_bound(end - start) or 0) // buffer.itemsize
+                self.array(buffer, length, f"__shared__ __align__({WIDEST})")
             else:
                 self.pointer(buffer, f"({c_type(buffer.element)}*)&shared_memory[{self.spell.sum(start)}]")
 

@@ -67,6 +67,9 @@ class View(NamedTuple):
         sizes = [index.product(self.sizes[axis] for axis in group) for group in groups]
         return View(self.buffer, self.at(indices), sizes)
 
+    def flattened(self) -> View:
+        return self.collapsed([range(len(self.sizes))])
+
     def _is_one_run(self, axes: Sequence[int]) -> bool:
         """Whether counting on along the last of these dimensions walks through the others too."""
         indices: list[Index] = [0 if axis in axes else dim(axis) for axis, _ in enumerate(self.sizes)]

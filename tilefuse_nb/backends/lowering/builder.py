@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify, static_bound
 from tilefuse_nb.analysis.buffers import results_in_place
-from tilefuse_nb.analysis.indices import destination_of
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.statements import (
@@ -26,23 +26,27 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.interfaces import DestinationStyle, Sizes
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import Type
 
-Rule = Callable[["Builder", Op], Sequence[View | Index]]
-RULES: dict[str, Rule] = {}
+OpT = TypeVar("OpT", bound=Op)
+Rule = Callable[["Builder", OpT], Sequence[View | Index]]
 LOOP_NAMES = "ijklmnopqrstuvwx"
 MISFIT = "has sizes that do not fit together"
 _ROUNDED_UP = 2**20  # elements; a tile size far above the tensor's must not cost memory
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
+class Rules(dict[type[Op], Rule[Any]]):
+    """How to lower the ops of each class. A class that has no rule takes that of its nearest base."""
 
-    return register
+    def add(self, kind: type[OpT]) -> Callable[[Rule[OpT]], Rule[Any]]:
+        return lambda rule: self.setdefault(kind, rule)
+
+    def find(self, kind: type[Op]) -> Rule[Any] | None:
+        return next((self[base] for base in kind.__mro__ if base in self), None)
 
 
 def cannot_compile(op: Op, why: str, hint: str = "The `numpy` backend runs it.") -> CannotRun:
@@ -72,9 +76,9 @@ def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
     return index.rebuild(expression, unclamped)
 
 
-class Builder:
-    def __init__(self, function: Op) -> None:
-        self.function = Function(function.attributes["sym_name"])
+class Builder(Sizes):
+    def __init__(self, function: FuncOp, rules: Rules) -> None:
+        self.function, self.rules = Function(function.sym_name), rules
         self.in_place = results_in_place(function)
         self.body = self.function.body
         self.views: dict[Value, View] = {}
@@ -94,20 +98,23 @@ class Builder:
     def value(self, value: Value) -> View | Index:
         return self.views[value] if value.type.is_tensor else self.scalars[value]
 
-    def view(self, op: Op, group: str) -> View:
-        return self.views[op.operand(group)]
+    def index(self, operand: OpFoldResult) -> Index:
+        return operand if isinstance(operand, int) else self.scalars[operand]
 
-    def indices(self, op: Op, group: str) -> list[Index]:
-        return [operand if isinstance(operand, int) else self.scalars[operand] for operand in op.mixed(group)]
+    def indices(self, operands: Sequence[OpFoldResult]) -> list[Index]:
+        return [*map(self.index, operands)]
+
+    def size(self, tensor: Value, axis: int) -> Index:
+        return self.views[tensor].sizes[axis]
 
     def block(self, block: Block, arguments: Sequence[View | Index]) -> list[View | Index]:
         """Lower all but the terminator. Returns what that yields."""
         self.bind(block.arguments, arguments)
         for op in list(block)[:-1]:
             try:
-                if op.name not in RULES:
+                if not (rule := self.rules.find(type(op))):
                     raise cannot_compile(op, "there is no C++ for it")
-                self.bind(op.results, RULES[op.name](self, op))
+                self.bind(op.results, rule(self, op))
             except Error as error:
                 error._place(op.location)
                 raise
@@ -146,7 +153,7 @@ class Builder:
             self.function.errors.append(Error(f"{op} {message}", op.location, "The `numpy` backend gives the details."))
             self.body.append(Require(condition, len(self.function.errors)))
 
-    def require_room_to_add(self, op: Op, message: str, *terms: Index) -> None:
+    def require_no_overflow(self, op: Op, message: str, *terms: Index) -> None:
         self.require(op, message, *(2**61 - term for term in terms if may_be_huge(term)))
 
     def require_equal(self, op: Op, left: Sequence[Index], right: Sequence[Index], message: str = MISFIT) -> None:
@@ -156,14 +163,14 @@ class Builder:
 
     def allocate(self, op: Op, value: Value, sizes: Sequence[Index]) -> View:
         """Inside a loop, rows get the length of the longest, so that ragged tiles have fixed strides."""
-        room = list(sizes)
+        shape = list(sizes)
         if self.body is not self.function.body:
             longest = [size if (bound := static_bound(size)) is None else bound for size in sizes]
             if math.prod(size for size in longest if isinstance(size, int)) <= _ROUNDED_UP:
-                room = longest
-        buffer = Buffer(value.name or "temporary", value.type.element, index.product(room))
-        self.body.append(Allocate(buffer, op, room))
-        return View.dense(buffer, room)._replace(sizes=list(sizes))
+                shape = longest
+        buffer = Buffer(value.name or "temporary", value.type.element, index.product(shape))
+        self.body.append(Allocate(buffer, op, shape))
+        return View.dense(buffer, shape)._replace(sizes=list(sizes))
 
     def load(self, op: Op, view: View, indices: Sequence[Index], type: Type, name: str) -> Index:
         if not view.buffer:
@@ -194,13 +201,12 @@ class Builder:
         for source, (_, target) in zip(sources, moves):
             self.copy(op, source, target)
 
-    def destination(self, result: Value) -> View:
-        """Where the op writes this result. It holds what the destination held, if that can matter."""
-        op, dest = result.op, destination_of(result)
-        assert op and dest
+    def destination(self, op: DestinationStyle, number: int = 0) -> View:
+        """Where the op writes a result. It holds what the destination held, if that can matter."""
+        result, dest = op.results[number], self.views[op.destinations[number]]
         if result in self.in_place:
-            return self.views[dest]
-        view = self.allocate(op, result, self.views[dest].sizes)
+            return dest
+        view = self.allocate(op, result, dest.sizes)
         if needs_destination(result):
-            self.copy(op, self.views[dest], view)
+            self.copy(op, dest, view)
         return view

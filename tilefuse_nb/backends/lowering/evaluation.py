@@ -19,6 +19,7 @@ class Evaluator:
         self.values = values
 
     def number(self, expression: Index) -> int:
+        """Exact. `index.evaluate` wraps constants to 64 bits, which would let a vast size pass for a small one."""
         terms = index.terms_of(expression).items()
         return index.constant_of(expression) + sum(self._atom(atom) * factor for atom, factor in terms)
 
@@ -28,7 +29,7 @@ class Evaluator:
         numbers = [self.number(argument) for argument in atom.arguments]
         if atom.function in DIVISIONS:
             numbers[1] = max(numbers[1], 1)
-        return index.constant_of(index.FUNCTIONS[atom.function](*numbers))
+        return index.call_on_integers(atom.function, numbers)
 
     def scalar(self, value: Index, dtype: np.dtype[Any]) -> Any:
         atom = index.sole_atom(value)

@@ -25,11 +25,11 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     bodies,
     defined_in,
+    find,
     holds,
     is_write,
     nested,
     rewritten,
-    walk,
     written_in,
 )
 from tilefuse_nb.ir import index
@@ -131,7 +131,7 @@ def _promote(before: Body, loop: Loop, fits: Fits) -> Body:
     after = Body()
     if loop.is_elementwise or loop.counter.trips in (0, 1):
         return after
-    own = [statement.buffer for statement in walk(loop.body) if isinstance(statement, Allocate)]
+    own = [temporary.buffer for temporary in find(loop.body, Allocate)]
     writes = {access.buffer: access for access, _ in accesses_in(loop.body) if is_write(access)}
     for buffer, write in writes.items():
         if buffer in own or buffer.is_in_registers or not (tile := tile_kept_by(loop, buffer, fits)):
@@ -199,7 +199,7 @@ def unroll_register_tiles(body: Body, fits: Fits) -> None:
             if (trips := most_trips(loop.counter.trips for loop in loops)) and fits(trips, buffer):
                 for loop in loops:
                     loop.unrolled = static_bound(loop.counter.trips) or 0
-    for outer in reversed([loop for loop in walk(body) if isinstance(loop, Loop) and holds(loop.body, Loop)]):
+    for outer in reversed([loop for loop in find(body, Loop) if holds(loop.body, Loop)]):
         count = outer.counter.trips
         if isinstance(count, int) and _copies(outer.body) * count <= _MOST_COPIES and not holds(outer.body, Barrier):
             outer.unrolled = count

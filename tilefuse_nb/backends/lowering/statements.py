@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from tilefuse_nb.analysis.bounds import Counter, Variable
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import Type
@@ -45,6 +46,7 @@ class Statement:
 
 
 Body = list[Statement]
+StatementT = TypeVar("StatementT", bound=Statement)
 
 
 @dataclass(eq=False)
@@ -73,10 +75,8 @@ class Assign(Statement):
 
 @dataclass(eq=False)
 class Compute(Statement):
-    """A scalar op of arith or math."""
-
     results: Sequence[Variable]
-    op: Op
+    op: ScalarOp
     operands: Sequence[Index]
 
 
@@ -203,7 +203,7 @@ class Function:
     body: Body = field(default_factory=list)
     results: dict[Buffer, Sequence[Index]] = field(default_factory=dict)  # with their shapes
     errors: list[Error] = field(default_factory=list)
-    homes: dict[Value, Buffer | None] = field(default_factory=dict)  # where each tensor lives
+    buffers: dict[Value, Buffer | None] = field(default_factory=dict)  # where each tensor lives
 
     @property
     def parameters(self) -> list[Buffer | Variable]:
@@ -226,6 +226,10 @@ def walk(body: Sequence[Statement]) -> Iterator[Statement]:
         yield statement
         for inner in bodies(statement):
             yield from walk(inner)
+
+
+def find(body: Sequence[Statement], kind: type[StatementT]) -> list[StatementT]:
+    return [statement for statement in walk(body) if isinstance(statement, kind)]
 
 
 def holds(body: Sequence[Statement], *kinds: type) -> bool:
@@ -300,7 +304,7 @@ def expressions_of(statement: Statement) -> list[Index]:
 
 def assigned_again(body: Sequence[Statement]) -> set[Atom]:
     """The variables that have more than one value."""
-    return {assign.variable for assign in walk(body) if isinstance(assign, Assign) and assign.kind != "constant"}
+    return {assign.variable for assign in find(body, Assign) if assign.kind != "constant"}
 
 
 def substituted(statement: Statement, values: Mapping[Atom, Index]) -> Statement:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ import numpy as np
 
 from tilefuse_nb.backends.cuda.device import KERNEL_HEAD, DeviceArray, launch_shape
 from tilefuse_nb.backends.cuda.extras import extra_for_this_machine
+from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.cuda.resources import architectures, machine_code, nvrtc_version
+from tilefuse_nb.backends.registry import Backend
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import Array, CannotRun
 
@@ -161,3 +163,6 @@ class Gpu:
         except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
             hint = f"After a fault in a kernel, CUDA works again only in a new Python process. {_SIMULATE}"
             raise Error(f"the GPU reports {error}", hint=hint) from None
+
+
+BACKEND = Backend(partial(CudaKernel, Gpu), lambda: str(Gpu("")), "cuda", simulator="cuda-sim")

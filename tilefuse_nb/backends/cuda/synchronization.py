@@ -19,8 +19,8 @@ from tilefuse_nb.backends.lowering.statements import (
     assigned_again,
     bodies,
     defined_in,
+    find,
     is_write,
-    walk,
 )
 from tilefuse_nb.ir.index import Atom
 
@@ -54,7 +54,7 @@ def add_barriers(kernel: Body) -> None:
 
 def waits_in_warpgroups(kernel: Body) -> bool:
     """Such a barrier counts its threads. Unlike the others, it waits for ever for a warp that has left the kernel."""
-    return any(isinstance(statement, Barrier) and statement.team == "warpgroup" for statement in walk(kernel))
+    return any(barrier.team == "warpgroup" for barrier in find(kernel, Barrier))
 
 
 class _Team:

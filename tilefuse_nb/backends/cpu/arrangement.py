@@ -29,13 +29,14 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     bodies,
     counters_of,
+    find,
     rewritten,
     substituted,
-    walk,
     written_in,
 )
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import MathOp
 from tilefuse_nb.ir.index import Index
 
 _REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
@@ -79,8 +80,8 @@ def _unless_a_register_tile(op: Statement, unit: VectorUnit) -> Body:
 
 def _unroll_register_tiles(body: Body) -> float:
     """Registers have no addresses, so unroll the loops that index them. Returns the copies that this makes."""
-    names = [statement.op.name for statement in body if isinstance(statement, Compute)]
-    copies = max(1.0, sum(_OPS_IN_A_FUNCTION if name.startswith("math.") else 1 for name in names) / _LONG_BODY)
+    ops = [statement.op for statement in body if isinstance(statement, Compute)]
+    copies = max(1.0, sum(_OPS_IN_A_FUNCTION if isinstance(op, MathOp) else 1 for op in ops) / _LONG_BODY)
     for statement in body:
         made = max(map(_unroll_register_tiles, bodies(statement)), default=1)
         if isinstance(statement, Loop):
@@ -124,9 +125,9 @@ def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
         return [loop]
     *rows, length = map(index.constant_of, trips)
     itemsizes = [buffer.itemsize for buffer in outputs]
-    room = unit.bytes * (unit.registers * 3 // 4) // (math.prod(rows) * sum(itemsizes))  # the rest hold operands
+    widest = unit.bytes * (unit.registers * 3 // 4) // (math.prod(rows) * sum(itemsizes))  # the rest hold operands
     lanes = unit.bytes // max(itemsizes)
-    widths = [width for width in range(lanes, max(room, lanes) + 1, lanes) if length % width == 0]
+    widths = [width for width in range(lanes, max(widest, lanes) + 1, lanes) if length % width == 0]
     if not widths or widths[-1] == length:
         return [loop]
     strip = Counter(f"{row.counter.name}_strip", upper=length // widths[-1])
@@ -136,10 +137,10 @@ def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
     return [Loop(strip, [loop], is_elementwise=True)]
 
 
-def _without_set_conflicts(body: Body, room: int) -> Body:
+def _without_set_conflicts(body: Body, free: int) -> Body:
     """Rows that lie a multiple of 4 KB apart share one cache set, and evict one another however small the tile is.
 
-    So a loop that reads the same such tile again and again gets a dense copy of it, if the stack has `room`.
+    So a loop that reads the same such tile again and again gets a dense copy of it, if the stack can hold one.
     """
     arranged: Body = []
     for statement in body:
@@ -147,11 +148,11 @@ def _without_set_conflicts(body: Body, room: int) -> Body:
             written = written_in([statement])
             for buffer in dict.fromkeys(access.buffer for access, _ in accesses_in([statement])):
                 tile = registers.tile_kept_by(statement, buffer, _fits_in_cache) if buffer not in written else None
-                if tile and _conflicts(tile, buffer) and (size := math.prod(tile.shape) * buffer.itemsize) <= room:
+                if tile and _conflicts(tile, buffer) and (size := math.prod(tile.shape) * buffer.itemsize) <= free:
                     arranged += registers.copy_once_before(statement, buffer, tile)
-                    room -= size
+                    free -= size
         for inner in bodies(statement):
-            inner[:] = _without_set_conflicts(inner, room)
+            inner[:] = _without_set_conflicts(inner, free)
         arranged.append(statement)
     return arranged
 
@@ -172,22 +173,20 @@ def _refuse_countless(loop: Statement, function: Function) -> Body:
         may_be_huge(*trips) or at_most(limits.THREAD_ITERATIONS + 1, index.product(trips))
     ):
         return [loop]
-    room: Index = limits.THREAD_ITERATIONS
+    spare: Index = limits.THREAD_ITERATIONS
     for count in trips:
-        room = index.floordiv(room, index.maximum(count, 1))
+        spare = index.floordiv(spare, index.maximum(count, 1))
     message = f"{loop.op} has more than {limits.THREAD_ITERATIONS:,} iterations"
     function.errors.append(Error(message, loop.op.location, "Use larger tiles."))
-    return [Require(simplify(index.maximum(room - 1, *(-count for count in trips))), len(function.errors)), loop]
+    return [Require(simplify(index.maximum(spare - 1, *(-count for count in trips))), len(function.errors)), loop]
 
 
 def arrange(function: Function, unit: VectorUnit) -> None:
     body, stack = rewritten(function.body, lambda statement: _unless_a_register_tile(statement, unit)), 0
     body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
-    for temporary in walk(body):
-        if isinstance(temporary, Allocate) and temporary.buffer not in function.results:
-            size = temporary.buffer.size
-            if isinstance(size, int) and stack + size * temporary.buffer.itemsize <= _STACK_BYTES:
-                temporary.buffer.space, stack = "local", stack + size * temporary.buffer.itemsize
+    for buffer in (temporary.buffer for temporary in find(body, Allocate) if temporary.buffer not in function.results):
+        if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
+            buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
     body = registers.keep_in_registers(body, _fits)

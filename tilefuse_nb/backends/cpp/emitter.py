@@ -29,14 +29,15 @@ from tilefuse_nb.backends.lowering.statements import (
     walk,
 )
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import LOOPS
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 
 _CONDITION_WIDTH = 100  # characters; a longer one gets a line for each part
 
 
-class Printer:
+class Emitter:
     def __init__(self, function: Function, body: Sequence[Statement], index_type: str) -> None:
         self.function, self.spell = function, Speller(index_type)
         self.lines: list[str] = []
@@ -55,7 +56,7 @@ class Printer:
         with self.braces(self.loop_head(loop.counter)):
             self.body(loop.body)
 
-    def expressions(self, op: Op, operands: Sequence[str]) -> list[str]:
+    def expressions(self, op: ScalarOp, operands: Sequence[str]) -> list[str]:
         return expressions(op, operands)
 
     # Text
@@ -73,7 +74,7 @@ class Printer:
         self.line("}")
 
     def say_where_from(self, op: Op | None, is_elementwise: bool = False) -> None:
-        if op and op.name in LOOPS and op.location:
+        if isinstance(op, LoopLike) and op.location:
             self.line(comment("A copy of a tensor, for " * is_elementwise + quoted_line(op.location)))
         elif op:
             self.line(comment(str(op)))

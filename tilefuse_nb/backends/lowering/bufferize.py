@@ -13,7 +13,7 @@ from tilefuse_nb.analysis.symbol_table import inline_call
 from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
 from tilefuse_nb.backends.lowering import tensor_ops
 from tilefuse_nb.backends.lowering.buffer_views import View
-from tilefuse_nb.backends.lowering.builder import RULES, Builder, cannot_compile, rule, zero
+from tilefuse_nb.backends.lowering.builder import Builder, Rules, cannot_compile, zero
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Assign,
@@ -31,34 +31,34 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
+from tilefuse_nb.ir.dialects.func import AssertOp, CallOp, FuncOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp
 from tilefuse_nb.ir.index import DIVISIONS, Call, Index
-from tilefuse_nb.ir.legacy import (
-    AFFINE_OPS,
-    BOUND_GROUPS,
-    KINDS,
-    meaning,
-)
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.types import INDEX, parse_type
+from tilefuse_nb.ir.types import F32, INDEX
 
+RULES = Rules(tensor_ops.RULES)  # a copy, which this module completes
 _LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
 _CHANGES_SHAPE = "yields a tensor of another shape than it was given, which only `numpy` runs"
 
 
-def lower(function: Op) -> Function:
+def lower(function: FuncOp) -> Function:
     """Edits the function, which must be a private copy."""
     _inline_calls(function)
-    builder = Builder(function)
+    builder = Builder(function, RULES)
     arguments = [_argument(builder, argument) for argument in function.body.arguments]
     for value, result in zip(function.body.yielded, builder.block(function.body, arguments)):
-        _give_back(builder, function.body.terminator, value, result)
-    builder.function.homes = {value: view.buffer for value, view in builder.views.items()}
+        _return(builder, function.body.terminator, value, result)
+    builder.function.buffers = {value: view.buffer for value, view in builder.views.items()}
     return builder.function
 
 
-def _inline_calls(function: Op) -> None:
-    pending = [(op, op.function(), 0) for op in function.walk() if isinstance(op, CallOp)]
+def _inline_calls(function: FuncOp) -> None:
+    pending = [(op, op.function(), 0) for op in function.find(CallOp)]
     copied = 0
     while pending:
         call, called, depth = pending.pop()
@@ -75,7 +75,7 @@ def _argument(builder: Builder, argument: Value) -> View | Index:
     function, type = builder.function, argument.type
     dtype_of(type)
     if not type.is_tensor:  # no calling convention agrees on floats of 16 bits
-        variable = Variable(argument.name, parse_type("f32") if type.is_float and type.bits == 16 else type)
+        variable = Variable(argument.name, F32 if type.is_float and type.bits == 16 else type)
         function.arguments.append(variable)
         return index.variable(variable)
     sizes: list[Index] = []
@@ -89,7 +89,7 @@ def _argument(builder: Builder, argument: Value) -> View | Index:
     return View.dense(buffer, sizes)
 
 
-def _give_back(builder: Builder, end: Op, value: Value, result: View | Index) -> None:
+def _return(builder: Builder, end: Op, value: Value, result: View | Index) -> None:
     """A temporary that holds just the result becomes the result. Anything else is copied."""
     function = builder.function
     if not isinstance(result, View):
@@ -112,8 +112,8 @@ def _give_back(builder: Builder, end: Op, value: Value, result: View | Index) ->
 # Scalars
 
 
-@rule("arith.constant")
-def _constant(builder: Builder, op: Op) -> list[View | Index]:
+@RULES.add(ConstantOp)
+def _constant(builder: Builder, op: ConstantOp) -> list[View | Index]:
     array, type = constant_array(op), op.result.type
     if not type.is_tensor:
         return [index.variable(Float(float(array), type)) if type.is_float else int(array)]
@@ -150,9 +150,9 @@ def _named(builder: Builder, value: Value, expression: Index) -> Index:
     return index.in_64_bits(expression) if isinstance(expression, int) else expression
 
 
-@rule(*AFFINE_OPS)
-def _affine(builder: Builder, op: Op) -> list[Index]:
-    results = meaning(op, [operand for group in op.groups for operand in builder.indices(op, group)])
+@RULES.add(AffineIndexOp)
+def _affine(builder: Builder, op: AffineIndexOp) -> list[Index]:
+    results = op.meaning(builder.indices(op.entries))
     calls = (atom for atom in index.atoms(*results) if isinstance(atom, Call))
     divisors = [call.arguments[1] for call in calls if call.function in DIVISIONS]
     for divisor in dict.fromkeys(reversed(divisors)):  # inner ones first, since a check may itself divide
@@ -160,12 +160,12 @@ def _affine(builder: Builder, op: Op) -> list[Index]:
     return [_named(builder, value, result) for value, result in zip(op.results, results)]
 
 
-@rule(*(name for name in KINDS if name.startswith(("arith.", "math.")) and name not in RULES))
-def _arithmetic(builder: Builder, op: Op) -> Sequence[View | Index]:
+@RULES.add(ScalarOp)
+def _arithmetic(builder: Builder, op: ScalarOp) -> Sequence[View | Index]:
     if not op.results[0].type.is_tensor:
-        operands = builder.indices(op, "inputs")
-        if type(op) in ARITHMETIC and op.result.type == INDEX:
-            return [_named(builder, op.result, ARITHMETIC[type(op)](*operands))]
+        operands = builder.indices(op.inputs)
+        if op.name in ARITHMETIC and op.result.type == INDEX:
+            return [_named(builder, op.result, ARITHMETIC[op.name](*operands))]
         return _compute(builder, op, operands)
     tensors = {value: builder.views[value] for value in op.operands if value.type.is_tensor}
     sizes = next(iter(tensors.values())).sizes
@@ -180,27 +180,27 @@ def _arithmetic(builder: Builder, op: Op) -> Sequence[View | Index]:
     return outputs
 
 
-def _compute(builder: Builder, op: Op, operands: Sequence[Index]) -> list[Index]:
+def _compute(builder: Builder, op: ScalarOp, operands: Sequence[Index]) -> list[Index]:
     results = [Variable(result.name or "value", result.type.element) for result in op.results]
     builder.body.append(Compute(results, op, operands))
     return [index.variable(result) for result in results]
 
 
-@rule("cf.assert")
-def _assert(builder: Builder, op: Op) -> list[Index]:
-    builder.require(op, f"fails: {op.attributes['msg']}", builder.indices(op, "condition")[0] - 1)
+@RULES.add(AssertOp)
+def _assert(builder: Builder, op: AssertOp) -> list[Index]:
+    builder.require(op, f"fails: {op.msg}", builder.index(op.condition) - 1)
     return []
 
 
 # Loops and branches
 
 
-def _counters(builder: Builder, loop: Op) -> list[Counter]:
-    lowers, uppers, steps = (builder.indices(loop, group) for group in BOUND_GROUPS)
+def _counters(builder: Builder, loop: LoopLike) -> list[Counter]:
+    lowers, uppers, steps = map(builder.indices, (loop.lower, loop.upper, loop.step))
     too_far = "counts close to or past the largest signed number, which only `numpy` runs"
-    if "unsignedCmp" in loop.attributes:
+    if isinstance(loop, ForOp) and loop.is_unsigned:
         builder.require(loop, too_far, *lowers, *uppers)
-    builder.require_room_to_add(loop, too_far, *(term for pair in zip(uppers, steps) if pair[1] != 1 for term in pair))
+    builder.require_no_overflow(loop, too_far, *(term for pair in zip(uppers, steps) if pair[1] != 1 for term in pair))
     builder.require(loop, "has a step that is not positive", *(step - 1 for step in steps))
     return [
         Counter(name.name, lower=lower, upper=upper, step=step)
@@ -208,21 +208,20 @@ def _counters(builder: Builder, loop: Op) -> list[Counter]:
     ]
 
 
-@rule("scf.forall")
-def _forall(builder: Builder, op: Op) -> list[View]:
-    views = [builder.destination(result) for result in op.results]
+@RULES.add(ForallOp)
+def _forall(builder: Builder, op: ForallOp) -> list[View]:
+    views = [builder.destination(op, number) for number in range(len(op.results))]
     loop = Parallel(_counters(builder, op), [], op, is_forall=True)
     builder.body.append(loop)
     with builder.inside(loop.body):
         builder.block(op.body, [*map(index.variable, loop.counters), *views])
         inserts = op.inserts()
-        targets = [tensor_ops.slice_of(builder, insert, builder.view(insert, "dest")) for insert in inserts]
-        moves = [(insert.source, target) for insert, target in zip(inserts, targets)]
+        moves = [(each.source, tensor_ops.slice_of(builder, each, builder.views[each.dest])) for each in inserts]
         builder.copy_all(inserts[0] if inserts else op, moves)
     return views
 
 
-def _changing(builder: Builder, value: Value, start: Index) -> Index:
+def _mutable(builder: Builder, value: Value, start: Index) -> Index:
     variable = Variable(value.name, value.type)
     builder.body.append(Assign(variable, start, "first"))
     return index.variable(variable)
@@ -234,23 +233,23 @@ def _set(builder: Builder, target: Index, value: Index) -> None:
     builder.body.append(Assign(variable, value, "again"))
 
 
-@rule("scf.for")
-def _for(builder: Builder, op: Op) -> list[View | Index]:
-    state = [
-        builder.destination(result) if result.type.is_tensor else _changing(builder, name, builder.scalars[init])
-        for result, name, init in zip(op.results, op.iter_args, op.values("inits"))
+@RULES.add(ForOp)
+def _for(builder: Builder, op: ForOp) -> list[View | Index]:
+    iter_args = [
+        builder.destination(op, number) if init.type.is_tensor else _mutable(builder, name, builder.scalars[init])
+        for number, (name, init) in enumerate(zip(op.iter_args, op.inits))
     ]
     apart = [
         view.buffer
-        for view, result in zip(state, op.results)
+        for view, result in zip(iter_args, op.results)
         if isinstance(view, View) and view.buffer and _keeps_to_own_tile(result)
-        if sum(isinstance(other, View) and other.buffer is view.buffer for other in state) == 1
+        if sum(isinstance(other, View) and other.buffer is view.buffer for other in iter_args) == 1
     ]
     loop = Loop(_counters(builder, op)[0], [], op, apart=apart)
     builder.body.append(loop)
     with builder.inside(loop.body):
-        builder.block(op.body, [index.variable(loop.counter), *state])
-        pairs = list(zip(op.body.yielded, state))
+        builder.block(op.body, [index.variable(loop.counter), *iter_args])
+        pairs = list(zip(op.body.yielded, iter_args))
         tensors = [(value, view) for value, view in pairs if isinstance(view, View)]
         for value, view in tensors:
             builder.require_equal(op, builder.views[value].sizes, view.sizes, _CHANGES_SHAPE)
@@ -258,10 +257,10 @@ def _for(builder: Builder, op: Op) -> list[View | Index]:
         scalars = [(value, target) for value, target in pairs if not isinstance(target, View)]
         nexts = [builder.scalars[value] for value, _ in scalars]
         if len(scalars) > 1:  # one may be made from another
-            nexts = [_changing(builder, value, next) for (value, _), next in zip(scalars, nexts)]
+            nexts = [_mutable(builder, value, next) for (value, _), next in zip(scalars, nexts)]
         for (_, target), next in zip(scalars, nexts):
             _set(builder, target, next)
-    return state
+    return iter_args
 
 
 def _keeps_to_own_tile(result: Value) -> bool:
@@ -271,9 +270,9 @@ def _keeps_to_own_tile(result: Value) -> bool:
     return not overlapping_range(box_of(band.insert), band.ranges)
 
 
-@rule("scf.if")
-def _if(builder: Builder, op: Op) -> list[View | Index]:
-    branch, outcomes = If(builder.indices(op, "condition")[0] - 1, []), []
+@RULES.add(IfOp)
+def _if(builder: Builder, op: IfOp) -> list[View | Index]:
+    branch, outcomes = If(builder.index(op.condition) - 1, []), []
     bodies = [branch.body, branch.otherwise]
     for region, body in zip(op.regions, bodies):
         with builder.inside(body):
@@ -281,9 +280,9 @@ def _if(builder: Builder, op: Op) -> list[View | Index]:
     results: list[View | Index] = []
     for result, *values in zip(op.results, *outcomes):
         if result.type.is_tensor:
-            results.append(_either_tensor(builder, result, branch, values))
+            results.append(_either_tensor(builder, op, result, branch, values))
             continue
-        results.append(target := _changing(builder, result, zero(result.type)))
+        results.append(target := _mutable(builder, result, zero(result.type)))
         for body, value in zip(bodies, values):
             with builder.inside(body):
                 _set(builder, target, value)
@@ -291,14 +290,13 @@ def _if(builder: Builder, op: Op) -> list[View | Index]:
     return results
 
 
-def _either_tensor(builder: Builder, result: Value, branch: If, views: Sequence[View]) -> View:
-    """Room for the larger of two tensors, into which each branch copies its own."""
-    op, cases = result.op, list(zip(views[0].sizes, views[1].sizes))
-    assert op
+def _either_tensor(builder: Builder, op: IfOp, result: Value, branch: If, views: Sequence[View]) -> View:
+    """Memory for the larger of two tensors, into which each branch copies its own."""
+    cases = list(zip(views[0].sizes, views[1].sizes))
     if defined_in([branch]) & set(index.variables(*(size for pair in cases for size in pair))):
         raise cannot_compile(op, "the size of its result is computed from data inside a branch")
-    room = builder.allocate(op, result, [a if a == b else simplify(index.maximum(a, b, 0)) for a, b in cases])
-    sizes = list(room.sizes)
+    memory = builder.allocate(op, result, [a if a == b else simplify(index.maximum(a, b, 0)) for a, b in cases])
+    sizes = list(memory.sizes)
     for axis, (a, b) in enumerate(cases):
         if a != b:
             size = Counter(f"{result.name}_dim{axis}", upper=sizes[axis] + 1)
@@ -307,15 +305,14 @@ def _either_tensor(builder: Builder, result: Value, branch: If, views: Sequence[
             sizes[axis] = index.variable(size)
     for body, view in zip((branch.body, branch.otherwise), views):
         with builder.inside(body):
-            builder.copy(op, view, room._replace(sizes=view.sizes))
-    return room._replace(sizes=sizes)
+            builder.copy(op, view, memory._replace(sizes=view.sizes))
+    return memory._replace(sizes=sizes)
 
 
-@rule("iree_gpu.barrier_region")
-def _barrier_region(builder: Builder, op: Op) -> list[View | Index]:
-    starts = [builder.value(operand) for operand in op.operands]
+@RULES.add(BarrierRegionOp)
+def _barrier_region(builder: Builder, op: BarrierRegionOp) -> list[View | Index]:
     views = []
-    for argument, start in zip(op.body.arguments, starts):
+    for argument, start in zip(op.body.arguments, map(builder.value, op.ins)):
         if not isinstance(start, View) or start.buffer:
             raise cannot_compile(op, "its operands must be new tensors, from `bufferization.alloc_tensor`")
         views.append(view := builder.allocate(op, op.results[0] if len(op.results) == 1 else argument, start.sizes))

@@ -1,0 +1,8 @@
+"""The `numpy` backend: the interpreter, which compiles nothing."""
+
+import numpy as np
+
+from tilefuse_nb.backends.registry import Backend
+from tilefuse_nb.interpreter.kernel import NumpyKernel
+
+BACKEND = Backend(lambda request: NumpyKernel(*request), lambda: f"NumPy {np.__version__}", "mlir")
