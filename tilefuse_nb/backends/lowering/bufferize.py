@@ -58,7 +58,7 @@ def lower(function: FuncOp) -> Function:
 
 
 def _inline_calls(function: FuncOp) -> None:
-    pending = [(op, op.function(), 0) for op in function.find(CallOp)]
+    pending: list[tuple[Op, FuncOp, int]] = [(op, op.function(), 0) for op in function.find(CallOp)]
     copied = 0
     while pending:
         call, called, depth = pending.pop()
@@ -67,7 +67,7 @@ def _inline_calls(function: FuncOp) -> None:
         if depth > limits.CALL_DEPTH or copied > limits.UNROLLED_OPS or called is function:
             raise cannot_compile(call, "calls are inlined, and these are recursive, or too many")
         ops = inline_call(call, called)
-        pending += [(new, old.function(), depth + 1) for old, new in ops.items() if isinstance(old, CallOp)]
+        pending += [(ops[old], old.function(), depth + 1) for old in ops if isinstance(old, CallOp)]
         copied += len(ops)
 
 
