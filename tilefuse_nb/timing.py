@@ -70,9 +70,8 @@ class Timings:
 
     @property
     def _caption(self) -> str:
-        caption = (
-            f"On {self.backend}, each result checked first." + SIMULATED * backend_named(self.backend).is_simulated
-        )
+        is_simulated = backend_named(self.backend).is_simulated
+        caption = f"On {self.backend}, each result checked first." + SIMULATED * is_simulated
         return caption + f"\nNot checked for races and bounds: {listed([*self._doubts], 3)}." * bool(self._doubts)
 
     def figure(self) -> Figure:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, static_bound
+from tilefuse_nb.analysis.reductions import is_rounding
 from tilefuse_nb.backends.cpu.simd import in_whole_vectors, varying_along
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -34,10 +35,9 @@ from tilefuse_nb.backends.lowering.statements import (
     substituted,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, AssociativeOp, DivFOp, MathOp, MulFOp, MulIOp, XOrIOp
+from tilefuse_nb.ir.dialects.scalar import AddIOp, AssociativeOp, DivFOp, MathOp, MulIOp, XOrIOp
 from tilefuse_nb.ir.index import Atom, Index
 
-_ROUNDING = (AddFOp, MulFOp)  # their result depends on the order of the terms
 _COUNTING = (AddIOp, XOrIOp, MulIOp)  # the others may take the total in any number of times
 _INTERLEAVED = 4  # vectors of partial results, so that one need not wait for another
 
@@ -55,7 +55,7 @@ class Reduction(NamedTuple):
 
     @property
     def keeps_order(self) -> bool:
-        return isinstance(self.combiner.op, _ROUNDING)
+        return is_rounding(self.combiner.op)
 
     @property
     def gains_much(self) -> bool:
@@ -93,9 +93,9 @@ def reduction_along(counter: Counter, body: Body, vector_bytes: int) -> Reductio
     if not varying or not {counter, *defined_in(making)}.isdisjoint(uses):
         return None
     lanes, most = varying.lanes(vector_bytes), static_bound(counter.upper)
-    if isinstance(op, _ROUNDING) and not find(making, Compute):
+    if is_rounding(op) and not find(making, Compute):
         return None
-    if not isinstance(op, _ROUNDING) and (most is None or most >= 8 * _INTERLEAVED * lanes):
+    if not is_rounding(op) and (most is None or most >= 8 * _INTERLEAVED * lanes):
         lanes *= _INTERLEAVED
     if (math.inf if most is None else most) < 2 * lanes:
         return None

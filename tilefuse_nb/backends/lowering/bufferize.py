@@ -164,8 +164,8 @@ def _affine(builder: Builder, op: AffineIndexOp) -> list[Index]:
 def _arithmetic(builder: Builder, op: ScalarOp) -> Sequence[View | Index]:
     if not op.results[0].type.is_tensor:
         operands = builder.indices(op.inputs)
-        if op.name in ARITHMETIC and op.result.type == INDEX:
-            return [_named(builder, op.result, ARITHMETIC[op.name](*operands))]
+        if type(op) in ARITHMETIC and op.result.type == INDEX:
+            return [_named(builder, op.result, ARITHMETIC[type(op)](*operands))]
         return _compute(builder, op, operands)
     tensors = {value: builder.views[value] for value in op.operands if value.type.is_tensor}
     sizes = next(iter(tensors.values())).sizes

@@ -76,24 +76,22 @@ def _collapse(builder: Builder, op: tensor.CollapseShapeOp) -> list[View]:
 
 @RULES.add(tensor.ExpandShapeOp)
 def _expand(builder: Builder, op: tensor.ExpandShapeOp) -> list[View]:
-    return _expanded(builder, op, builder.views[op.source], op.reassociation, _result_shape(builder, op))
+    return [_expanded(builder, op, builder.views[op.source], op.reassociation, _result_shape(builder, op))]
 
 
 @RULES.add(tensor.ReshapeOp)
 def _reshape(builder: Builder, op: tensor.ReshapeOp) -> list[View]:
     source, axes = builder.views[op.source], range(op.result.type.rank)
     sizes = [builder.load(op, builder.views[op.shape], [axis], op.shape.type.element, "size") for axis in axes]
-    return _expanded(builder, op, source.flattened(), [axes], _fitted(builder, op, sizes))
+    return [_expanded(builder, op, source.flattened(), [axes], _fitted(builder, op, sizes))]
 
 
-def _expanded(
-    builder: Builder, op: Op, source: View, groups: Sequence[Sequence[int]], sizes: list[Index]
-) -> list[View]:
+def _expanded(builder: Builder, op: Op, source: View, groups: Sequence[Sequence[int]], sizes: list[Index]) -> View:
     for whole, group in zip(source.sizes, groups):
         parts = [sizes[axis] for axis in group]
         builder.require(op, MISFIT, *(whole - part for part in parts if may_be_huge(part)), unless_empty=parts)
         builder.require_equal(op, [whole], [index.product(parts)])
-    return [source.expanded(groups, sizes)]
+    return source.expanded(groups, sizes)
 
 
 @RULES.add(tensor.DimOp)
