@@ -93,7 +93,7 @@ class _Watch:
 
 
 def _set_by_magics(text: str) -> set[str]:
-    """Generously, since the slip may be in the magic's own line."""
+    """Generously, since the mistake may be in the magic's own line."""
     names = set[str]()
     for magic, line in _MAGIC.findall(text):
         words = _WORD.findall(re.sub(r"\s--(?:view|op|size|backend|slider)[\s=]+\S+|\s-\S+", " ", line))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
@@ -16,14 +16,17 @@ from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import Cost, account_of
 from tilefuse_nb.errors import Error, Location, count, did_you_mean, stops_in_one_line
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import Check, Lineage, input_of
 from tilefuse_nb.logs import Log, LogStep
-from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
-from tilefuse_nb.viz.history import History, Stage, WarpAccess
+from tilefuse_nb.viz.choice import Choice
+from tilefuse_nb.viz.history import History, Stage
+from tilefuse_nb.viz.subject import Subject
 
 if TYPE_CHECKING:
+    from tilefuse_nb.backends.cuda.accesses import WarpAccess
     from tilefuse_nb.viz.explorer import Explorer
     from tilefuse_nb.viz.pages import Page
 
@@ -65,22 +68,18 @@ def explore(
     from tilefuse_nb.viz.explorer import Explorer
 
     if isinstance(program, Log):
-        stages, opens_at = log_stages(program)
-        if step is not None:
-            line = program.steps[_step_number(step, program.steps)]
-            stages, opens_at = log_stages(program, line)
+        wanted = None if step is None else program.steps[_step_number(step, program.steps)]
+        stages, opens_at = log_stages(program, wanted)
     else:
         lineage, compare = Lineage(_expect_program(program, "explore")), partial(check, function=function)
         verdict = None if against is None else lineage.judged(compare, _expect_program(against, "against"))
         stages, opens_at = script_stages(lineage, verdict, compare, against), -1
         if step is not None:
             opens_at = len(stages) - len(program.steps) + _step_number(step, program.steps)
-    rival = (
-        None if beside is None else Stage("the other schedule", partial(_module_of, _expect_program(beside, "beside")))
-    )
+    other = None if beside is None else _stage_of("the other schedule", _expect_program(beside, "beside"))
     choice = Choice(view, None if step is None else opens_at, at=_iterations(at), roofline=_in_giga(roofline))
     return Explorer(
-        opening(stages, choice, op=op, tensor=tensor, sizes=sizes, function=function, rival=rival, opens_at=opens_at)
+        opening(stages, choice, op=op, tensor=tensor, sizes=sizes, function=function, baseline=other, opens_at=opens_at)
     )
 
 
@@ -92,13 +91,14 @@ def opening(
     tensor: str | None = None,
     sizes: Wanted = None,
     function: str | None = None,
-    rival: Stage | None = None,
+    baseline: Stage | None = None,
     opens_at: int = -1,
 ) -> Page:
     from tilefuse_nb.viz.naming import op_named, tensor_named
-    from tilefuse_nb.viz.pages import Book, Page
+    from tilefuse_nb.viz.pages import TABS, Page
+    from tilefuse_nb.viz.views import VIEWS
 
-    if choice.view not in (*VIEWS, CLOSED):
+    if choice.view not in list(TABS):
         hint = did_you_mean(str(choice.view), VIEWS) or f"The views are {', '.join(VIEWS)}."
         raise Error(f"there is no view {choice.view!r}", hint=hint)
     chosen, functions = None, []
@@ -106,12 +106,12 @@ def opening(
         functions = [chosen := choose_function(stages[opens_at].module(), function)]
     elif sizes is not None:
         functions = list(functions_of(stages[opens_at].module()).values())
-    book = Book(History(stages, _accesses, rival), by_name(functions, sizes), opens_at)
+    history = History(stages, _accesses, by_name(functions, sizes), opens_at, baseline)
     if op is not None or chosen:
-        choice = choice._replace(op=op_named(Page(book, choice), op, chosen))
+        choice = choice._replace(op=op_named(Page(history, choice), op, chosen))
     if tensor is not None:
-        choice = choice._replace(tensor=tensor_named(Page(book, choice), tensor))
-    return Page(book, choice)
+        choice = choice._replace(tensor=tensor_named(Page(history, choice), tensor))
+    return Page(history, choice)
 
 
 def script_stages(
@@ -125,7 +125,7 @@ def script_stages(
 
         return Stage(step.text, lambda: step.program._module, compare and partial(judged, compare), earlier=earlier)
 
-    stages = [Stage("the original program", partial(_module_of, lineage.programs[0]))]
+    stages = [_stage_of("the original program", lineage.programs[0])]
     held: dict[str, list[Location | None]] = {}  # by handle
     blamed = (input_of(verdict.step), verdict.step._number) if verdict is not None and verdict.step else None
     for before, after in pairwise(lineage.programs):
@@ -133,14 +133,9 @@ def script_stages(
             line, rewrites = stage(step, stages[-1]), list[Stage]()
             line.line = step.line if after is lineage.program else None
             line.handles, line.consumed = step.handles, step.consumed
-            own = [
-                op.location for op in effects.ops if not isinstance(op, LoopLike)
-            ]  # a loop belongs to the line that made it
-            line.touched = {
-                step._location,
-                *own,
-                *(location for name in step.consumed for location in held.get(name, ())),
-            }
+            # A loop belongs to the line that made it.
+            own = [op.location for op in effects.ops if not isinstance(op, LoopLike)]
+            line.touched = {step._location, *own, *(place for name in step.consumed for place in held.get(name, ()))}
             held |= dict.fromkeys(step.handles, own)
             line.remark = "breaks it" * (blamed == (before, step._number))
             for rewrite in step.rewrites:
@@ -151,8 +146,8 @@ def script_stages(
     return stages
 
 
-def _module_of(program: Program) -> Op:
-    return program._module
+def _stage_of(text: str, program: Program) -> Stage:
+    return Stage(text, lambda: program._module)
 
 
 def is_slow_to_check(program: Program) -> bool:
@@ -191,17 +186,17 @@ def _dump(step: LogStep) -> Op:
     return step.program._module
 
 
-def _accesses(module: Op, function: Op, sizes: Mapping[str, int]) -> Sequence[WarpAccess]:
+def _accesses(subject: Subject, function: FuncOp) -> Sequence[WarpAccess]:
     from tilefuse_nb.backends.cuda.accesses import accesses
 
-    every, given = settle(function, sizes)[1], dict[int, int | tuple[int, ...]]()
+    every, given = settle(function, subject.sizes)[1], dict[int, int | tuple[int, ...]]()
     for position, argument in enumerate(function.body.arguments):
         if argument.type.is_tensor:
             shape = enumerate(argument.type.shape)
             given[position] = tuple(every[str(Size(argument, axis))] if size is None else size for axis, size in shape)
         elif str(argument) in every:
             given[position] = every[str(argument)]
-    return accesses(module, function.attributes["sym_name"], given)
+    return accesses(subject.module, function.sym_name, given)
 
 
 def _expect_program(program: object, caller: str) -> Program:
@@ -212,10 +207,8 @@ def _expect_program(program: object, caller: str) -> Program:
 
 def _step_number(step: object, steps: Sequence[object]) -> int:
     if not isinstance(step, Integral) or not -len(steps) <= int(step) < len(steps):
-        raise Error(
-            f"there is no step {step!r}",
-            hint=f"`step` is an index into `.steps`, which has {count(len(steps), 'step')}.",
-        )
+        hint = f"`step` is an index into `.steps`, which has {count(len(steps), 'step')}."
+        raise Error(f"there is no step {step!r}", hint=hint)
     return int(step) % len(steps)
 
 

@@ -1,4 +1,4 @@
-"""Does an error point at the line that is wrong? Damage the course's cells, one slip at a time, and count.
+"""Does an error point at the line that is wrong? Damage the course's cells, one deletion at a time, and count.
 
     python tests/ir/deleted_tokens.py [--sample N] [--list]
 
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
         return substituted(Source(text, "<cell>"), self.values)
 
 
-class Slip(NamedTuple):
+class Deletion(NamedTuple):
     cell: Cell
     start: int
     end: int
@@ -107,7 +107,7 @@ def _tokens(cell):
 
 
 def one_token(cell):
-    return [Slip(cell, *token.span()) for token in _tokens(cell)]
+    return [Deletion(cell, *token.span()) for token in _tokens(cell)]
 
 
 def end_of_a_line(cell):
@@ -115,7 +115,7 @@ def end_of_a_line(cell):
     lines = {}
     for token in _tokens(cell):
         lines.setdefault(cell.text.count("\n", 0, token.start()), []).append(token)
-    return [Slip(cell, token.start(), tokens[-1].end()) for tokens in lines.values() for token in tokens[1:-1]]
+    return [Deletion(cell, token.start(), tokens[-1].end()) for tokens in lines.values() for token in tokens[1:-1]]
 
 
 def error_of(cell, text):
@@ -126,47 +126,47 @@ def error_of(cell, text):
     return None
 
 
-def misleads(slip, error):
+def misleads(deletion, error):
     """Whether the hint begins by dictating an edit that is no part of the repair."""
     if error.hint.startswith("Remove"):  # which never repairs a deletion
         return True
     if added := re.match(r"Add (?:the missing )?`(.+?)`( here)?", error.hint):
-        if added[2] and added[1] == slip.deleted:  # then doing just that must mend the cell
-            text = slip.cell.filled(slip.text)
+        if added[2] and added[1] == deletion.deleted:  # then doing just that must mend the cell
+            text = deletion.cell.filled(deletion.text)
             at = len("".join(text.splitlines(True)[: error.line - 1])) + error.column - 1
-            return bool(error_of(slip.cell, text[:at] + added[1] + text[at:]))
-        return error.line != slip.line or added[1] not in slip.deleted
+            return bool(error_of(deletion.cell, text[:at] + added[1] + text[at:]))
+        return error.line != deletion.line or added[1] not in deletion.deleted
     written = re.match(r"(?:Did you mean|Write) `(.+?)`|Write (\S+) here", error.hint)
     if written and "…" not in written[0]:  # with dots it is an example
-        line = slip.cell.text.split("\n")[slip.line - 1]
-        return error.line != slip.line or "".join((written[1] or written[2]).split()) not in "".join(line.split())
+        line = deletion.cell.text.split("\n")[deletion.line - 1]
+        return error.line != deletion.line or "".join((written[1] or written[2]).split()) not in "".join(line.split())
     return False
 
 
-def measure(slips_of, notebooks=NOTEBOOKS, sample=1.0, seed=0):
-    """The tally, and the slips with an error on another line or a misleading hint."""
+def measure(deletions_of, notebooks=NOTEBOOKS, sample=1.0, seed=0):
+    """The tally, and the deletions with an error on another line or a misleading hint."""
     tally, failures, chance = Counter(), [], random.Random(seed)
     for notebook in notebooks:
         for cell in cells_of(notebook):  # before the next, which may define a step again
             tally["cells"] += 1
-            for slip in (slip for slip in slips_of(cell) if chance.random() < sample):
-                tally["slips"] += 1
-                if error := error_of(cell, slip.text):
-                    is_right, is_misleading = error.line == slip.line, misleads(slip, error)
+            for deletion in (deletion for deletion in deletions_of(cell) if chance.random() < sample):
+                tally["deletions"] += 1
+                if error := error_of(cell, deletion.text):
+                    is_right, is_misleading = error.line == deletion.line, misleads(deletion, error)
                     tally.update({"errors": 1, "on that line": is_right, "misleading hints": is_misleading})
-                    failures += [(slip, error)] * (is_misleading or not is_right)
+                    failures += [(deletion, error)] * (is_misleading or not is_right)
     return tally, failures
 
 
-def described(slip, error):
-    line = slip.text.split("\n")[slip.line - 1].strip()
-    return f"{slip.cell.title}, line {slip.line} without `{slip.deleted}`: {line}\n{error}\n"
+def described(deletion, error):
+    line = deletion.text.split("\n")[deletion.line - 1].strip()
+    return f"{deletion.cell.title}, line {deletion.line} without `{deletion.deleted}`: {line}\n{error}\n"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sample", type=float, default=1.0, help="the share of the slips to try")
-    parser.add_argument("--list", action="store_true", help="print each slip that is handled badly")
+    parser.add_argument("--sample", type=float, default=1.0, help="the share of the deletions to try")
+    parser.add_argument("--list", action="store_true", help="print each deletion that is handled badly")
     options = parser.parse_args()
     for kind in (one_token, end_of_a_line):
         tally, failures = measure(kind, sample=options.sample)

@@ -24,7 +24,7 @@ PROGRAM = "func.func @f(%x: f32) -> f32 {\n  %y = arith.negf %x : f32\n  return 
         ("tile_using_for %tile tile_sizes [4]", "`%tile = match"),
     ],
 )
-def test_a_slip_in_a_script(script, hint):
+def test_a_mistake_in_a_script(script, hint):
     with pytest.raises(tfn.Error) as caught:
         tfn.parse(PROGRAM).transform(script)
     assert hint in caught.value.hint
@@ -43,7 +43,7 @@ def test_a_slip_in_a_script(script, hint):
         (f"```mlir\n{PROGRAM}\n```", "fences"),
     ],
 )
-def test_a_slip_in_a_program(text, hint):
+def test_a_mistake_in_a_program(text, hint):
     with pytest.raises(tfn.Error) as caught:
         tfn.parse(text)
     assert hint in caught.value.hint

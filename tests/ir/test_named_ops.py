@@ -7,9 +7,10 @@ from ir_support import GENERIC, assert_mlir_reads_alike, read, reprint
 from support import mlir_each
 
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects import OPS
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.named_ops import ELEMENTWISE, NAMED_OPS
-from tilefuse_nb.ir.legacy import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
 
 ELEMENTS = [("f32", "f32"), ("i32", "i32"), ("i8", "i32"), ("i32", "f16"), ("f32", "i8"), ("f16", "f32")]
@@ -77,7 +78,7 @@ def generalized(text):
         module = read(text)
     except Error:
         return None
-    op = next(op for op in module.walk() if op.name in STRUCTURED_OPS)
+    op = module.find(LinalgOp)[0]
     structure = op.structure
     op.become(GenericOp).regions = []
     op.attributes = {"indexing_maps": structure.maps, "iterator_types": structure.iterators}
@@ -93,7 +94,7 @@ def accepted():
 
 def test_every_named_op_is_among_the_cases():
     names = {re.search(r"linalg\.\w+", text)[0] for text in accepted()}
-    assert names == STRUCTURED_OPS - {"linalg.generic"}
+    assert names == {name for name, kind in OPS.items() if issubclass(kind, LinalgOp)} - {"linalg.generic"}
 
 
 def test_named_ops_mean_what_mlir_generalizes_them_to():

@@ -1,4 +1,4 @@
-"""An error points at the line that has the slip, and its hint is part of the repair. `‸` marks the place."""
+"""An error points at the line that has the mistake, and its hint is part of the repair. `‸` marks the place."""
 
 import pytest
 from deleted_tokens import NOTEBOOKS, described, end_of_a_line, measure, one_token
@@ -61,7 +61,7 @@ MATCH = '%op = match ops{["linalg.generic"]} in %root\n'
         ("tensor<4x", "‸tensor<${N}x", ["Only a cell or a sweep"]),
     ],
 )
-def test_a_slip_in_a_program(right, wrong, words):
+def test_a_mistake_in_a_program(right, wrong, words):
     assert right in PROGRAM
     assert_refused(tfn.parse, PROGRAM.replace(right, wrong, 1), words)
 
@@ -84,7 +84,7 @@ def test_a_slip_in_a_program(right, wrong, words):
         ("‸unroll %op {factor = {T}}", ["`${T}`"]),
     ],
 )
-def test_a_slip_in_a_script(script, words):
+def test_a_mistake_in_a_script(script, words):
     assert_refused(tfn.parse(PROGRAM).transform, MATCH + script, words)
 
 
@@ -112,9 +112,9 @@ def test_a_suggestion_is_near_in_more_than_its_prefix(word, nearest):
     assert did_you_mean(word, known) == (nearest and f"Did you mean `{nearest}`?")
 
 
-@pytest.mark.parametrize("slips_of", [one_token, end_of_a_line])
-def test_a_sample_of_slips_in_the_course(slips_of):
-    tally, failures = measure(slips_of, NOTEBOOKS[:7], sample=0.1, seed=1)
+@pytest.mark.parametrize("deletions_of", [one_token, end_of_a_line])
+def test_a_sample_of_deletions_in_the_course(deletions_of):
+    tally, failures = measure(deletions_of, NOTEBOOKS[:7], sample=0.1, seed=1)
     report = "\n".join(described(*failure) for failure in failures)
     assert tally["errors"] > 300
     assert tally["on that line"] >= 0.95 * tally["errors"] and not tally["misleading hints"], report

@@ -101,8 +101,7 @@ def test_the_verdict_covers_the_scripts_of_earlier_cells(shell, broken):
 
 def test_each_step_is_checked_against_the_original(broken):
     more = broken.transform(GO_ON + "tile_using_for %row tile_sizes [0, 1]")
-    book = tfn.explore(more, against=more._original)._page.book
-    stages = book.history.stages[1:]
+    stages = tfn.explore(more, against=more._original)._page.history.stages[1:]
     assert [stage.checked().status for stage in stages] == ["same"] * 3 + ["differs"] * 3
     assert [stage.remark for stage in stages] == ["", "", "", "breaks it", "", ""]
     assert "An earlier script broke it: number 1 of 2." in repr(tfn.explore(more, "steps", step=0))
@@ -336,7 +335,7 @@ def test_a_picture_that_came_before_the_check_gets_its_verdict(shell, monkeypatc
 
 
 def test_a_failure_to_draw_is_reported_and_keeps_the_result(shell, monkeypatch):
-    monkeypatch.setattr("tilefuse_nb.viz.views.tiles.draw", None)
+    monkeypatch.setattr("tilefuse_nb.viz.views.tiles.levels_of", None)
     assert "No picture: drawing failed with TypeError" in run(shell, "%%transform layer -o tiled\n" + TILE).text
     assert "tiled" in shell.user_ns
 

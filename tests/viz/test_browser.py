@@ -13,7 +13,7 @@ from picture_programs import BLOCKS, gpu_layer, matmul
 from playwright.sync_api import expect
 
 import tilefuse_nb as tfn
-from tilefuse_nb.viz import album
+from tilefuse_nb.viz import archive
 from tilefuse_nb.viz.choice import NEW_VIEW
 from tilefuse_nb.viz.explorer import WIDGET_VIEW
 from tilefuse_nb.viz.pages import Page
@@ -291,7 +291,7 @@ def test_pictures_outlive_their_kernel(server, folder):
 
 @pytest.fixture
 def little_room(monkeypatch):
-    monkeypatch.setattr(album, "_ROOM", {True: 5_000_000, False: 2_000_000})
+    monkeypatch.setattr(archive, "_BUDGET", {True: 5_000_000, False: 2_000_000})
 
 
 def saved_explorer(server, explorer, file):
@@ -324,7 +324,7 @@ def test_a_saved_explorer_answers_clicks_as_a_kernel_would(server, tmp_path, lit
             picks = [(n, spot.pick) for n, spot in enumerate(shown.scene.spots) if spot.pick and spot.pick["at"]]
             number, patch = chance.choice(picks)
             target = explorer.root.locator("[data-says]").nth(number)
-        shown = Page(shown.book, shown.choice._replace(**patch))
+        shown = Page(shown.history, shown.choice._replace(**patch))
         scene = shown.scene
         time = next((f"{each.value} of 0…{each.most}" for each in scene.controls if each.kind == "player"), None)
         assert target.evaluate(CLICK) == ["", "", scene.rest.says, time, [spot.says for spot in scene.spots]]

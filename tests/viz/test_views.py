@@ -23,11 +23,12 @@ from picture_programs import (
 
 import tilefuse_nb as tfn
 from tilefuse_nb.viz import styles, web
-from tilefuse_nb.viz.choice import VIEWS
 from tilefuse_nb.viz.layout import overlap
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.scene import Box, Label
-from tilefuse_nb.viz.views import memory
+from tilefuse_nb.viz.views import VIEWS, memory
+
+PICTURES = [name for name, view in VIEWS.items() if not view.is_listing]
 
 
 def page(program, view="tiles", **options):
@@ -35,7 +36,7 @@ def page(program, view="tiles", **options):
 
 
 def turned(page, patch):
-    return Page(page.book, page.choice._replace(**patch))
+    return Page(page.history, page.choice._replace(**patch))
 
 
 def spots(page, zone):
@@ -71,7 +72,7 @@ def test_a_matmul_has_a_left_of_c_and_b_above_it():
 
 def test_a_million_threads_make_small_pages_and_zooming_reaches_the_last():
     shown = page(gpu_layer(4096, 4096, 4096, block=64, step=8, threads=16))
-    for view in VIEWS[1:]:
+    for view in PICTURES:
         assert len(web.to_json(turned(shown, {"view": view}).data())) < 500_000
     assert spots(shown, "blocks")[-1].says.endswith("compute m 3840:4096, n 3840:4096, k 0:4096")
     for zone in ("blocks", "blocks", "steps", "steps", "threads"):
@@ -270,7 +271,9 @@ def test_each_lane_owns_the_element_that_the_generated_kernel_stores_first(scrip
         one_op("exp", "8x24x", "8x24x"), f"%t, %b = tile_using_forall %op tile_sizes [8, 24] {BLOCKS}\n{script}"
     )
     shown = page(program, "threads")
-    store = next(access for access in shown.book.accesses(shown.subject, shown.subject.functions[0]) if access.is_write)
+    store = next(
+        access for access in shown.history.accesses(shown.subject, shown.subject.functions[0]) if access.is_write
+    )
     addresses = [address for warp in range(store.warps) for address in store.addresses(warp)]
     corners = [re.search(r"%r\[(\d+)\S* (\d+)", spot.says) for spot in spots(shown, "threads")]
     assert [corner and 4 * (24 * int(corner[1]) + int(corner[2])) for corner in corners] == addresses[: len(corners)]
@@ -314,7 +317,7 @@ def test_broadcasts_and_wide_accesses(stride, width, sectors, ways):
 )
 def test_a_tensor_has_the_same_name_in_memory_as_in_tiles(program):
     shown = page(program, "memory")
-    accesses = shown.book.accesses(shown.subject, shown.subject.functions[0])
+    accesses = shown.history.accesses(shown.subject, shown.subject.functions[0])
     for access in (access for access in accesses if access.op in shown.subject.ops):
         tiles = turned(shown, {"view": "tiles", "op": shown.subject.ops.index(access.op)})
         *read, written = (spot.says.split()[0] for spot in spots(tiles, "tensors"))
@@ -458,7 +461,7 @@ def test_bad_options_are_refused(options, message):
     "program",
     [gpu_layer(50, 37, 21, 20, 8, 8), gpu_layer(2**17, 64, 64, 32, 8, 4), staged_matmul(32), unaligned_unpack()],
 )
-@pytest.mark.parametrize("view", VIEWS[1:])
+@pytest.mark.parametrize("view", PICTURES)
 def test_each_mark_lies_in_one_of_the_parts_that_a_narrow_page_moves(program, view):
     scene = page(program, view).scene
     parts = [part for group in scene.groups for part in group.parts]

@@ -9,12 +9,12 @@ from functools import cached_property
 
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import Wanted
-from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, function_of, functions_of
+from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, functions_of
 from tilefuse_nb.api import Program, Step
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error
 from tilefuse_nb.exploring import explore
-from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.script.programs import Script
 from tilefuse_nb.viz.choice import CLOSED
@@ -49,14 +49,13 @@ class Answer:
         return _InOneScript(**parts, _real=self._checked, _scripts=self.scripts)
 
     @cached_property
-    def function(self) -> Op:
+    def function(self) -> FuncOp:
         chosen, module = choose_function(self._task._module, self._function), self._checked._module
         return _counterparts(self._task._module, module).get(chosen) or choose_function(module, self._function)
 
     @cached_property
     def page(self) -> Page:
-        name = self.function.attributes["sym_name"]
-        return explore(self._checked, CLOSED, function=name, sizes=self._sizes)._page
+        return explore(self._checked, CLOSED, function=self.function.sym_name, sizes=self._sizes)._page
 
     @property
     def subject(self) -> Subject:
@@ -70,7 +69,7 @@ class Answer:
     def ops(self, name: str | None) -> list[Op]:
         """With a name: each op that has it, and each part of one that had it in the task, however it was rewritten."""
         reached = _with_callees([self.function])
-        ops = [op for op in self.subject.ops if function_of(op) in reached]
+        ops = [op for op in self.subject.ops if op.enclosing(FuncOp) in reached]
         if name is None:
             return ops
         places = set()
@@ -112,15 +111,15 @@ class _InOneScript(Program):
         return self._real._run(script, force, pause_after)
 
 
-def _counterparts(task: Op, answer: Op) -> dict[Op, Op]:
+def _counterparts(task: Op, answer: Op) -> dict[FuncOp, FuncOp]:
     seconds = counterparts(task, answer)
     return {function: seconds[name] for name, function in entry_points(task).items() if name in seconds}
 
 
-def _with_callees(functions: Iterable[Op]) -> list[Op]:
+def _with_callees(functions: Iterable[FuncOp]) -> list[FuncOp]:
     reached = list(functions)
     for function in reached:
-        called = (op.function() for op in function.walk() if isinstance(op, CallOp))
+        called = (op.function() for op in function.find(CallOp))
         reached += [new for new in dict.fromkeys(called) if new not in reached]
     return reached
 
@@ -134,8 +133,8 @@ def _without_additions(task: Op, answer: Program) -> Program:
     copies: dict[Op, Op] = {}
     module, reached = answer._module.clone({}, copies), _with_callees(checked)
     for function in added:
-        if function in reached:
-            copies[function].attributes["sym_visibility"] = "private"
-        else:
+        if function not in reached:
             copies[function].detach()
+        elif isinstance(copy := copies[function], FuncOp):
+            copy.sym_visibility = "private"
     return Program(module)

@@ -7,21 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from tilefuse_nb.backends.cuda.accesses import WarpAccess
 from tilefuse_nb.costs.account import OpCost
 from tilefuse_nb.costs.traffic import LevelCost
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.exercises.answers import Answer
-from tilefuse_nb.exercises.unlike import unlike_blocks, unlike_warps
+from tilefuse_nb.exercises.representatives import distinct_blocks, distinct_warps
+from tilefuse_nb.ir.dialects.transform_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import is_forced
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.naming import tensor_named
 from tilefuse_nb.viz.pages import Page
-from tilefuse_nb.viz.views import memory
+from tilefuse_nb.viz.views import VIEWS
 
 _LISTED = 4  # ops or kernels that a miss names
-_OF_WARPS = {"sectors": ("global", memory.sectors), "conflict": ("shared", memory.conflict)}
 _Part = TypeVar("_Part", LevelCost, OpCost)
 
 
@@ -80,8 +79,8 @@ def _steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
     """Those within a block or a named sequence count too."""
     scripts = [made._record.script for made in answer.scripts if made._record]
     tops = [op for script in scripts for op in (*script.lines, *script.sequences.values())]
-    parts = ("transform.yield", "transform.named_sequence", "transform.apply_patterns.")
-    yield Reading(sum(not op.name.startswith(parts) for top in tops for op in top.walk()))
+    ops = (op for top in tops for op in top.walk() if not isinstance(op, (TransformYieldOp, NamedSequenceOp)))
+    yield Reading(sum(not (op.parent_op and None in op.parent_op.terminators) for op in ops))  # a pattern is no step
 
 
 def _forced_steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
@@ -108,13 +107,13 @@ def _work(figure: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
     yield Reading(sum(getattr(op, figure) for op in costs), list(map(source, _largest(costs, figure))))
 
 
-def _crew(op: OpCost) -> list[str]:
+def _thread_counts(op: OpCost) -> list[str]:
     return [f"{op.op} {op.name}: {count(op.threads, 'thread')}, {op.idle_threads:,} idle"]
 
 
 def _idle_threads(answer: Answer, scope: Scope) -> Iterator[Reading]:
     for op in sorted(_costs(answer, scope), key=lambda op: op.idle_threads)[-1:]:
-        yield Reading(op.idle_threads, _crew(op))
+        yield Reading(op.idle_threads, _thread_counts(op))
 
 
 def _threads(answer: Answer, scope: Scope) -> Iterator[Reading]:
@@ -128,7 +127,7 @@ def _threads(answer: Answer, scope: Scope) -> Iterator[Reading]:
     if chosen and not scope.op:
         heaviest = max(map(parts_of, costs), key=lambda parts: sum(part.arithmetic for part in parts))
         chosen = [*heaviest, max(chosen, key=lambda op: op.threads)]
-    return (Reading(op.threads, _crew(op)) for op in chosen)
+    return (Reading(op.threads, _thread_counts(op)) for op in chosen)
 
 
 def _tiles(answer: Answer, scope: Scope) -> Iterator[Reading]:
@@ -188,12 +187,12 @@ FIGURES: Mapping[str, Figure] = {
 
 
 def fact(view: str, name: str, answer: Answer, scope: Scope) -> list[Reading]:
-    if view == "memory" and name in _OF_WARPS:
-        return list(_in_each_warp(name, answer, scope))
+    if name in VIEWS[view].warp_facts:
+        return list(_in_each_warp(view, name, answer, scope))
 
     def read(op: Op) -> Iterator[Reading]:
-        is_in_all = view == "threads" and scope.at is None
-        for at in unlike_blocks(answer.subject.counts(op)) if is_in_all else [scope.at]:
+        is_in_all = VIEWS[view].is_of_block and scope.at is None
+        for at in distinct_blocks(answer.subject.counts(op)) if is_in_all else [scope.at]:
             scene = _page(answer, view, op, scope._replace(at=at)).scene
             if name not in scene.facts:
                 known = f"It has {', '.join(scene.facts)}." if scene.facts else str(scene)
@@ -204,15 +203,15 @@ def fact(view: str, name: str, answer: Answer, scope: Scope) -> list[Reading]:
 
 
 def _page(answer: Answer, view: str, op: Op, scope: Scope) -> Page:
-    page = Page(answer.page.book, Choice(view, op=answer.subject.ops.index(op), at=scope.at))
-    return Page(page.book, page.choice._replace(tensor=tensor_named(page, scope.tensor))) if scope.tensor else page
+    page = Page(answer.page.history, Choice(view, op=answer.subject.ops.index(op), at=scope.at))
+    return Page(page.history, page.choice._replace(tensor=tensor_named(page, scope.tensor))) if scope.tensor else page
 
 
-def _in_each_warp(name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
-    (space, figure), ops = _OF_WARPS[name], answer.ops(scope.op)
-    accesses = answer.page.book.accesses(answer.subject, answer.function)
+def _in_each_warp(view: str, name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
+    (space, figure), ops = VIEWS[view].warp_facts[name], answer.ops(scope.op)
+    accesses = answer.page.history.accesses(answer.subject, answer.function)
     if scope.tensor:
-        places = _in_each_op(answer, scope, lambda op: [Reading(_page(answer, "memory", op, scope).choice.tensor)])
+        places = _in_each_op(answer, scope, lambda op: [Reading(_page(answer, view, op, scope).choice.tensor)])
         buffers = {accesses[place.value].name for place in places if place.value is not None}
         accesses = [access for access in accesses if access.name in buffers]
     accesses = [access for access in accesses if access.space == space]
@@ -222,6 +221,5 @@ def _in_each_warp(name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
         raise Error(f"the kernel has no such load or store in {space} memory")
     for access in accesses:
         source = f"{access.text}: {'store to' if access.is_write else 'load from'} {scope.tensor or access.name}"
-        assert isinstance(access, WarpAccess)
-        for place, addresses in unlike_warps(access.site):
+        for place, addresses in distinct_warps(access.site):
             yield Reading(figure(addresses, access.width), [f"{source}, in {place}"])

@@ -14,8 +14,9 @@ from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.figures import FIGURES, Figure, Reading, Scope, fact
-from tilefuse_nb.viz.choice import VIEWS
+from tilefuse_nb.viz.views import VIEWS
 
+_VIEWS_ARE = f"`view` is one of {', '.join(VIEWS)}."
 _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "exactly": operator.eq}
 
 
@@ -51,9 +52,7 @@ class Goal:
         for option, value in self._scope._asdict().items():
             if value is not None and option not in self._figure.takes:
                 users = ", ".join(known for known, figure in FIGURES.items() if option in figure.takes)
-                remedy = f"`view` is one of {', '.join(VIEWS)}." + f" With none, `{option}=` is for {users}." * bool(
-                    users
-                )
+                remedy = _VIEWS_ARE + f" With none, `{option}=` is for {users}." * bool(users)
                 raise Error(f"with `{option}=`, the goal {name!r} needs a view or another figure", hint=remedy)
         if not (measure or self._bounds):
             raise Error(f"the goal {name!r} has no bound", hint="Give `at_most=`, `at_least=` or `equals=`.")
@@ -105,7 +104,7 @@ def _figure(name: str, measure: Callable[[Program], Any] | None, view: str | Non
         remedy = f'Give a bound by its name: `Goal("{name}", at_most={measure!r:.40})`.'
         raise Error("a goal's measure is a function of the answer", hint=remedy)
     if view not in (None, *VIEWS):
-        raise Error(f"the goal {name!r} needs a view to measure in", hint=f"`view` is one of {', '.join(VIEWS)}.")
+        raise Error(f"the goal {name!r} needs a view to measure in", hint=_VIEWS_ARE)
     if measure:
         return Figure(lambda answer, _: [Reading(measure(answer.program))])
     if view:

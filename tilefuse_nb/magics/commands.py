@@ -33,11 +33,12 @@ from tilefuse_nb.magics.outcomes import Cell, Outcome
 from tilefuse_nb.magics.running import Stopped, in_a_cell
 from tilefuse_nb.magics.sliders import Sliders, slider_values
 from tilefuse_nb.placeholders import substituted
-from tilefuse_nb.viz.choice import CLOSED, VIEWS, Choice
+from tilefuse_nb.viz.choice import CLOSED, Choice
 from tilefuse_nb.viz.history import Stage
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.report import Report
 from tilefuse_nb.viz.styles import THEMES
+from tilefuse_nb.viz.views import VIEWS
 
 _CELL_MAGIC = re.compile(r"^[ \t]*%%(?:tileir|transform)\b", re.M)
 

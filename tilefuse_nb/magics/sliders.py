@@ -68,11 +68,11 @@ class Sliders:
         try:
             self.show(waiting)
             outcome = self._start if values == self._start.values else self._start.at(values)
-            explorer.turn_to(outcome.page().book)  # first, since a check takes longer
+            explorer.turn_to(outcome.page().history)  # first, since a check takes longer
             explorer.layout.display = None
             if outcome.awaits_check:
                 outcome.check(only_if_quick=True)
-                explorer.turn_to(outcome.page().book)
+                explorer.turn_to(outcome.page().history)
             report = outcome.report(self._start)
         except (Exception, KeyboardInterrupt) as error:  # here it would only reach the log
             explorer.layout.display, report = "none", Report()

@@ -18,14 +18,7 @@ from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.sweeping.grid import Point
 from tilefuse_nb.sweeping.packing import unpack
-
-Row = dict[str, Any]
-COSTS = (
-    *("arithmetic", "recomputation", "bytes_moved", "working_set", "outer_bytes_moved", "outer_working_set"),
-    *("intensity", "threads", "idle_threads"),
-)
-COLUMNS = ("status", *COSTS, "seconds", "message")
-USABLE = ("same", "unchecked", "cannot tell")  # the schedule was made, and nothing speaks against it
+from tilefuse_nb.sweeping.rows import COSTS, Row
 
 
 @dataclass(frozen=True)

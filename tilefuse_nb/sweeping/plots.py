@@ -15,12 +15,11 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from tilefuse_nb.errors import count
-from tilefuse_nb.sweeping.job import COSTS, Row
-from tilefuse_nb.sweeping.table import badness, is_usable, point_of
+from tilefuse_nb.sweeping.rows import COSTS, Row, badness, is_usable, point_of
 from tilefuse_nb.viz.figure import Picture
 
 _UNITS = {"seconds": "s", **{name: "B" for name in COSTS if name.endswith(("bytes_moved", "working_set"))}}
-LABELLED_CELLS = 12  # along a side; more have no room for their numbers
+LABELLED_CELLS = 12  # along a side; more have no space for their numbers
 LABELLED_POINTS = 10
 TICKS = 20
 WIDE = 8  # a ratio of values past which a scale is logarithmic

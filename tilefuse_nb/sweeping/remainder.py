@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tilefuse_nb.placeholders import spelled
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.job import COLUMNS, Row
+from tilefuse_nb.sweeping.rows import COLUMNS, Row
 
 
 class Pending(NamedTuple):

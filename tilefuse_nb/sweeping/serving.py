@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from tilefuse_nb.sweeping.job import Job, Row
+from tilefuse_nb.sweeping.job import Job
 from tilefuse_nb.sweeping.packing import unpack
+from tilefuse_nb.sweeping.rows import Row
 
 
 def serve() -> None:

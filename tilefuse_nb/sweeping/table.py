@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.job import COLUMNS, COSTS, USABLE, Row
 from tilefuse_nb.sweeping.remainder import Pending, Remainder, joined
+from tilefuse_nb.sweeping.rows import COLUMNS, COSTS, Row, badness, is_usable, point_of
 from tilefuse_nb.viz.wording import listed, shortened
 
 if TYPE_CHECKING:
@@ -257,18 +257,6 @@ def _is_news(row: Row, column: str) -> bool:
     """With one level of tiling, the outer figures only repeat the others."""
     inner = column.removeprefix("outer_") if column in COSTS else column
     return row.get(column, "") != "" and (inner == column or _spelled(row[column]) != _spelled(row.get(inner)))
-
-
-def point_of(row: Row, names: Sequence[str]) -> str:
-    return " ".join(f"{name}={row[name]}" for name in names if name in row) or "the one point"
-
-
-def is_usable(row: Row, *columns: str) -> bool:
-    return row["status"] in USABLE and not any(math.isnan(row.get(column, math.nan)) for column in columns)
-
-
-def badness(row: Row, column: str) -> float:
-    return float(-row[column] if column == "intensity" else row[column])
 
 
 def _spelled(value: object) -> str:

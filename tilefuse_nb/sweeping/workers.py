@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.job import Row
+from tilefuse_nb.sweeping.rows import Row
 
 START_SECONDS = 120
 IDLE_SECONDS = 10  # nobody tells a remote machine that the sweep is over

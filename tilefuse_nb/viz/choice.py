@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tilefuse_nb.viz.scene import Patch
 
-VIEWS = ("steps", "tiles", "fusion", "threads", "memory", "cost")
 CLOSED = "none"  # only the tabs show
 
 
@@ -38,3 +37,9 @@ NEW_STEP: Patch = {**NEW_OP, "op": None, "rewrite": None}
 
 def within(value: int | None, count: int, default: int = 0) -> int:
     return max(0, min(default if value is None else value, count - 1))
+
+
+def window(count: int, focus: int, most: int, before: int | None = None) -> range:
+    """At most `most` places out of `count`, with `before` of them ahead of the focus, or else half."""
+    first = max(0, min(focus - (most // 2 if before is None else before), count - most))
+    return range(first, min(first + most, count))

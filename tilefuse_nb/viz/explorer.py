@@ -32,7 +32,7 @@ class Explorer:
 
     def __repr__(self) -> str:
         verdict = self._page.verdict
-        is_news = verdict is not None and self._page.choice.view != "steps"  # that view says it itself
+        is_news = verdict is not None and not self._page.view.is_listing  # which says it itself
         return str(self._page.scene) + (f"\n{verdict}" if is_news else "")
 
     def figure(self, theme: str = "light") -> Figure:
@@ -47,7 +47,7 @@ class Explorer:
 
         if (format := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
             raise Error(f"cannot save {path}", hint=f"End its name in .{', .'.join(FORMATS)}.")
-        data = contents(self._page.book, self._page.choice, format, _known(theme))
+        data = contents(self._page.history, self._page.choice, format, _known(theme))
         try:
             Path(path).expanduser().write_bytes(data)
         except OSError as error:

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from tilefuse_nb.checking.verdict import Verdict
-from tilefuse_nb.errors import Location
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.errors import Error, Location
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.viz.subject import Originals, Subject, originals_in
 
+if TYPE_CHECKING:
+    from tilefuse_nb.backends.cuda.accesses import WarpAccess
+
+_KEPT_PROGRAMS = 32
 _RESULTS_AND_PREFIXES = re.compile(r"^%[^=]*=\s*|(?<=fuse)_into_containing_op|(?<=tile)_using|tile_sizes |num_threads ")
 _PREFIXES_AND_TYPES = re.compile(r"(?<![\w.!\"])transform\.(?:structured\.)?|\s+:\s+\(?!(?:transform|pdl)\.[^{]*$")
 
@@ -49,35 +57,23 @@ class Stage:
         return self.verdict
 
 
-class WarpAccess(Protocol):
-    """One load or store of a generated kernel."""
+class History:
+    """The stages, and what their pages share."""
 
-    @property
-    def op(self) -> Op | None: ...
-    @property
-    def text(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def tensor(self) -> Value | None: ...
-    @property
-    def space(self) -> str: ...
-    @property
-    def is_write(self) -> bool: ...
-    @property
-    def is_from_data(self) -> bool: ...
-    @property
-    def width(self) -> int: ...
-    @property
-    def threads(self) -> int: ...
-    @property
-    def warps(self) -> int: ...
-    @property
-    def mapped_to(self) -> str: ...
-    def addresses(self, warp: int) -> Sequence[int | None]: ...
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        accesses: Callable[[Subject, FuncOp], Sequence[WarpAccess]],  # of the function's generated kernel
+        sizes: Mapping[str, int],
+        opens_at: int,
+        baseline: Stage | None,  # another schedule, to compare costs with
+    ) -> None:
+        self.stages, self.sizes, self.opens_at, self.baseline = stages, sizes, opens_at % len(stages), baseline
+        originals: Originals = {}
+        with suppress(Error):
+            originals = originals_in(stages[0].module())
+        self._subject = lru_cache(_KEPT_PROGRAMS)(lambda stage, sizes: Subject(stage.module(), dict(sizes), originals))
+        self.accesses = lru_cache(2)(accesses)
 
-
-class History(NamedTuple):
-    stages: Sequence[Stage]
-    accesses: Callable[[Op, Op, Mapping[str, int]], Sequence[WarpAccess]]  # of a module's function, at some sizes
-    rival: Stage | None = None  # another schedule, to compare costs with
+    def subject(self, stage: Stage, sizes: Mapping[str, int]) -> Subject:
+        return self._subject(stage, tuple(sizes.items()))

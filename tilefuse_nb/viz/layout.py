@@ -82,7 +82,7 @@ class Frame(NamedTuple):
     rect: Rect
 
     @property
-    def room(self) -> Rect:
+    def outer_rect(self) -> Rect:
         """With its labels."""
         (x, y, _, _), panel = self.rect, self.panel
         return x - panel.margin, y - _HEAD, panel.margin + panel.width, panel.height
@@ -113,7 +113,7 @@ class Frame(NamedTuple):
         return Label(style, (x, y + height + self.panel.overhang[1] + LINE), text)
 
     def element_lines(self) -> list[Mark]:
-        """Lines between the elements, where there is room for them."""
+        """Lines between the elements, where they fit."""
         (x, y, width, height), rows, columns = self.rect, self.panel.rows, self.panel.columns
         if any(ruler.scale < _SMALLEST_ELEMENT for ruler in self.panel.rulers):
             return []
@@ -149,9 +149,7 @@ def centred(text: str, rect: Rect, style: str = "label") -> list[Mark]:
 
 def runs(flags: Sequence[object]) -> list[tuple[int, int]]:
     """The stretches that are true."""
-    stretches = [
-        [place for place, _ in group] for flag, group in groupby(enumerate(flags), lambda pair: bool(pair[1])) if flag
-    ]
+    stretches = [list(places) for flag, places in groupby(range(len(flags)), lambda n: bool(flags[n])) if flag]
     return [(stretch[0], stretch[-1] + 1) for stretch in stretches]
 
 
@@ -164,7 +162,7 @@ def _sample_rects(entries: Sequence[Entry], x: float, y: float) -> list[Rect]:
 
 
 def samples(scene: Scene, entries: Sequence[Entry], left: float, top: float) -> list[Rect]:
-    """Returns the room that each takes."""
+    """Returns where each lies."""
     rects = _sample_rects(entries, left, top)
     for (style, fill, meaning), (x, y, _, _) in zip(entries, rects):
         box = x, y + 2, 12, 12
@@ -178,7 +176,7 @@ def overlap(one: Rect, other: Rect) -> bool:
 
 
 def legend(scene: Scene, entries: Sequence[Entry], left: float = _LEFT, top: float = 0) -> None:
-    """A row of samples, at `top` if there is room, and else under all that is drawn."""
+    """A row of samples, at `top` if it fits there, and else under all that is drawn."""
     taken = [part for group in scene.groups for part in group.parts]
     if not top or any(overlap(rect, part) for rect in _sample_rects(entries, left, top) for part in taken):
         top = scene.height
@@ -186,14 +184,14 @@ def legend(scene: Scene, entries: Sequence[Entry], left: float = _LEFT, top: flo
         scene.add_group(*samples(scene, entries, left, top), is_row=True)
 
 
-class Shelf:
+class FlowLayout:
     """Puts groups of panels on a scene from left to right, and begins a new row when the page is full."""
 
     def __init__(self, scene: Scene, left: float = 0) -> None:
         self.scene, self.margin = scene, left
         self._left, self._top, self._bottom = left, 0.0, 0.0
 
-    def has_room(self, row: Sequence[Panel]) -> bool:
+    def fits(self, row: Sequence[Panel]) -> bool:
         return self._left + sum(panel.margin + panel.width for panel in row) <= _USUAL_WIDTH
 
     def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]] = ((0, 0),)) -> list[Frame]:
@@ -205,14 +203,11 @@ class Shelf:
         heights = [max(panel.height for panel, cell in zip(panels, cells) if cell[0] == row) for row in rows]
         if self._left > self.margin and self._left + sum(widths) > PAGE_WIDTH:
             self._left, self._top = self.margin, self._bottom
-        frames = [
-            self._draw(
-                panel, round(self._left + sum(widths[:column]) + margins[column]), self._top + sum(heights[:row])
-            )
-            for panel, (row, column) in zip(panels, cells)
-        ]
+        lefts = [round(self._left + sum(widths[:column]) + margins[column]) for column in columns]
+        tops = [self._top + sum(heights[:row]) for row in rows]
+        frames = [self._draw(panel, lefts[column], tops[row]) for panel, (row, column) in zip(panels, cells)]
         self._left, self._bottom = self._left + sum(widths), max(self._bottom, self._top + sum(heights))
-        self.scene.add_group(*(frame.room for frame in frames))
+        self.scene.add_group(*(frame.outer_rect for frame in frames))
         self.scene.reach(self._left, self._bottom)
         return frames
 
@@ -229,10 +224,8 @@ class Shelf:
             labels.append(Label("tick", (x + width, y - 5), stop, "end"))
             # In a narrow panel the name takes the place of the first tick.
             if (len(columns.name) + 2 * len(stop) + 1) * CHARACTER <= width:
-                labels += [
-                    Label("tick", (x, y - 5), start),
-                    Label("name", (x + width / 2, y - 5), columns.name, "middle"),
-                ]
+                labels.append(Label("tick", (x, y - 5), start))
+                labels.append(Label("name", (x + width / 2, y - 5), columns.name, "middle"))
             else:
                 labels.append(Label("name", (x + width - (len(stop) + 1) * CHARACTER, y - 5), columns.name, "end"))
         if (rows := panel.rows) and rows.name:
@@ -241,8 +234,7 @@ class Shelf:
             if len(rows.name) <= 2:
                 labels += [Label("name", (x - 5, y + height / 2 + 4), rows.name, "end")] * (height >= 36)
             else:
-                labels.append(
-                    Label("upright", (x - 7 - DIGIT * len(str(rows.stop)), y + height / 2), rows.name, "middle")
-                )
+                beside = x - 7 - DIGIT * len(str(rows.stop)), y + height / 2
+                labels.append(Label("upright", beside, rows.name, "middle"))
         self.scene.marks += [Box("frame", frame.rect), *(label for label in labels if label.text)]
         return frame

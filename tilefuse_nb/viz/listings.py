@@ -14,10 +14,11 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import IfOp
+from tilefuse_nb.ir.dialects.tensor import SliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.viz.choice import NEW_OP, NEW_STEP
+from tilefuse_nb.viz.choice import NEW_OP, NEW_STEP, window
 from tilefuse_nb.viz.history import Stage
 from tilefuse_nb.viz.scene import Patch
 from tilefuse_nb.viz.subject import Subject
@@ -43,7 +44,7 @@ def _more(number: int, noun: str) -> list[Row]:
 
 
 def _window(rows: list[Row], focus: int, most: int, before: int) -> list[Row]:
-    first = max(0, min(focus - before, len(rows) - most))
+    first = window(len(rows), focus, most, before).start
     shown = [row._replace(text=shortened(row.text, _LONGEST_LINE)) for row in rows[first : first + most]]
     return [*_more(first, "line"), *shown, *_more(len(rows) - first - most, "line")]
 
@@ -87,16 +88,15 @@ def _effects(stage: Stage) -> Iterator[str]:
 
 
 def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
-    first = max(0, min((subject.ops.index(chosen) if chosen else 0) - _SHOWN_ROWS // 2, len(subject.ops) - _SHOWN_ROWS))
-    numbers = {op: number for number, op in enumerate(subject.ops[first : first + _SHOWN_ROWS], first)}
-    rows = _more(first, "op")
+    shown = window(len(subject.ops), subject.ops.index(chosen) if chosen else 0, _SHOWN_ROWS)
+    rows, numbers = _more(shown.start, "op"), {subject.ops[number]: number for number in shown}
     for function in subject.functions:
         ops = [op for op in function.walk() if op in numbers]
-        account, opened, indent = None, list[Op](), len(subject.functions) > 1
+        account, opened, indent = None, list[LoopLike | IfOp](), len(subject.functions) > 1
         if len(subject.ops) <= _COSTED_OPS:
             with suppress(Error):
                 account = subject.account(function)
-        rows += [Row(f"@{function.attributes['sym_name']}:", links=[subject.link(function)])] * (indent and bool(ops))
+        rows += [Row(f"@{function.sym_name}:", links=[subject.link(function)])] * (indent and bool(ops))
         for op in ops:
             around = [outer for outer in op.ancestors() if isinstance(outer, LoopLike | IfOp)][::-1]
             for depth, outer in enumerate(around):
@@ -104,16 +104,13 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
                     text = "  " * (indent + depth) + _header(subject, outer)
                     rows.append(Row(text, aside=_bytes(account, outer), links=[subject.link(outer)]))
             opened = around
-            text, aside = (
-                "  " * (indent + len(around)) + shortened(subject.notation(op), _LONGEST_LINE),
-                _bytes(account, op) or _tile(subject, op),
-            )
-            pick = {**NEW_OP, "op": numbers[op]}
+            text = "  " * (indent + len(around)) + shortened(subject.notation(op), _LONGEST_LINE)
+            aside, pick = _bytes(account, op) or _tile(subject, op), {**NEW_OP, "op": numbers[op]}
             rows.append(Row(text, "chosen" * (op is chosen), "", aside, subject.links(op), pick))
-    return rows + _more(len(subject.ops) - first - _SHOWN_ROWS, "op")
+    return rows + _more(len(subject.ops) - shown.stop, "op")
 
 
-def _header(subject: Subject, op: Op) -> str:
+def _header(subject: Subject, op: LoopLike | IfOp) -> str:
     def spelled(expression: Index) -> str:
         return shortened(index.spell(expression, str), 40)
 
@@ -121,12 +118,12 @@ def _header(subject: Subject, op: Op) -> str:
         return f"{spelled(loop.lower)}:{spelled(loop.upper)}" + f":{spelled(loop.step)}" * (loop.step != 1)
 
     if isinstance(op, IfOp):
-        return f"if {subject.name(op.operand('condition'))} / else"
+        return f"if {subject.name(op.condition)} / else"
     ranges, owner = ranges_of(op), owner_of(op)
     variables = ", ".join(subject.name(loop.variable) for loop in ranges)
     if owner and all(loop.lower == 0 and loop.step == 1 for loop in ranges):
         return f"forall {variables} in {by(spelled(loop.upper) for loop in ranges)} {owner}s"
-    return f"{op.name.removeprefix('scf.')} {variables} in {', '.join(map(extent, ranges))}"
+    return f"{op.name.partition('.')[2]} {variables} in {', '.join(map(extent, ranges))}"
 
 
 def _bytes(account: Account | None, op: Op) -> str:
@@ -160,11 +157,12 @@ def ir_rows(subject: Subject, earlier: Subject | None) -> list[Row]:
 def _links(subject: Subject, op: Op) -> list[str]:
     """A line of an op's body belongs to the op, and so does a slice that it reads or that takes its result."""
     whole = next((outer for outer in op.ancestors() if is_compute_op(outer)), op)
-    if is_compute_op(whole) or isinstance(whole, LoopLike):
+    if isinstance(whole, LoopLike) or is_compute_op(whole):
         return subject.links(whole)
-    near = [user for result in op.results for user in result.users] + [value.op for value in op.values("source")]
-    owners = [other for other in near if "offsets" in op.groups and other and is_compute_op(other)]
-    return [link for owner in owners for link in subject.links(owner)]
+    if not isinstance(op, SliceOp):
+        return []
+    near = [*(user for result in op.results for user in result.users), op.operands[0].op]
+    return [link for other in near if other and is_compute_op(other) for link in subject.links(other)]
 
 
 def _with_changes(rows: list[Row], earlier: Sequence[str]) -> list[Row]:

@@ -113,11 +113,11 @@ def display_bundle(module: Op) -> dict[str, str]:
     return {"text/plain": text, "text/html": _page(f"<pre>{_highlighted(text)}</pre>")}
 
 
-def _cut(text: str, room: int = _SHOWN_CHARACTERS) -> str:
+def _cut(text: str, budget: int = _SHOWN_CHARACTERS) -> str:
     lines, shown = text.splitlines(), []
     for line in lines:
         shown.append(shortened(line, _LONGEST_LINE))
-        if (room := room - len(shown[-1]) - 1) < 0:
+        if (budget := budget - len(shown[-1]) - 1) < 0:
             break
     rest = len(lines) - len(shown)
     return "\n".join(shown) + f"\n… and {count(rest, 'more line')}" * (rest > 0)

@@ -9,26 +9,27 @@ from PIL import Image
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.viz import web
-from tilefuse_nb.viz.album import Album, moments
+from tilefuse_nb.viz.archive import Archive, moments
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.figure import figure_of, pixels, rendered
-from tilefuse_nb.viz.pages import Book, Page
+from tilefuse_nb.viz.history import History
+from tilefuse_nb.viz.pages import Page
 
 
-def contents(book: Book, choice: Choice, format: str, theme: str) -> bytes:
+def contents(history: History, choice: Choice, format: str, theme: str) -> bytes:
     if format == "html":
-        return _html(book, choice).encode()
+        return _html(history, choice).encode()
     if format == "gif":
-        return _gif(book, choice._replace(view="tiles"), theme)
-    return rendered(figure_of(Page(book, choice).scene, theme), format)
+        return _gif(history, choice._replace(view="tiles"), theme)
+    return rendered(figure_of(Page(history, choice).scene, theme), format)
 
 
-def _gif(book: Book, choice: Choice, theme: str) -> bytes:
-    controls = Page(book, choice).scene.controls
+def _gif(history: History, choice: Choice, theme: str) -> bytes:
+    controls = Page(history, choice).scene.controls
     if not (times := moments(next((control.most for control in controls if control.kind == "player"), 0))):
         hint = "Pick an op that is inside an scf.for, or save a PNG."
         raise Error("there is nothing to animate: the op has no loop that runs in order", hint=hint)
-    figures = (figure_of(Page(book, choice._replace(time=time)).scene, theme) for time in times)
+    figures = (figure_of(Page(history, choice._replace(time=time)).scene, theme) for time in times)
     drawn = [pixels(figure) for figure in figures]
     size = max(image.width for image in drawn), max(image.height for image in drawn)
     frames, file = [Image.new("RGB", size, drawn[0].getpixel((0, 0))) for _ in drawn], io.BytesIO()
@@ -38,20 +39,20 @@ def _gif(book: Book, choice: Choice, theme: str) -> bytes:
     return file.getvalue()
 
 
-def _html(book: Book, opening: Choice) -> str:
-    saved = web.to_json(Album(book, opening).data()).replace("<", "\\u003c")
+def _html(history: History, opening: Choice) -> str:
+    saved = web.to_json(Archive(history, opening).data()).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
 <meta name="color-scheme" content="light dark">
-<title>{escape(Page(book, opening).scene.title)}</title>
+<title>{escape(Page(history, opening).scene.title)}</title>
 <link rel="icon" href="data:,">
 <style>body {{ max-width: 1120px; margin: 16px auto; padding: 0 12px; }}
 {web.stylesheet()}</style>
 <main></main>
 <script type="application/json" id="saved">{saved}</script>
-<script type="module">{web.script("album.js", "saved.js")}
+<script type="module">{web.script("archive.js", "saved.js")}
 showSaved(document.querySelector("main"), JSON.parse(document.getElementById("saved").textContent));
 </script>
 </html>

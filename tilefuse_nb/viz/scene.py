@@ -64,8 +64,8 @@ class Group(NamedTuple):
     is_row: bool = False  # nothing stands beside it
 
 
-class Stand(NamedTuple):
-    """Where a picture stands in one level of the nest. A saved file finds its pictures by this."""
+class Position(NamedTuple):
+    """Where a picture is in one level of the nest. A saved file finds its pictures by this."""
 
     first: int  # the level's first induction variable
     zoom: int
@@ -104,7 +104,7 @@ class Scene:
     hint: str = ""  # for those who can point
     words: list[str] = field(default_factory=list)  # what it shows, for terminals, screen readers and nbval
     facts: dict[str, Any] = field(default_factory=dict)
-    stands: list[Stand] = field(default_factory=list)
+    positions: list[Position] = field(default_factory=list)
     marker: Marker | None = None
     width: float = 0
     height: float = 0

@@ -10,27 +10,31 @@ from tilefuse_nb.analysis.loop_levels import bands_of, compute_ops, loops_around
 from tilefuse_nb.analysis.open_sizes import settle
 from tilefuse_nb.analysis.operand_boxes import Access, assembled, whole_of
 from tilefuse_nb.analysis.summary import equation
-from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.account import Account, account_of
 from tilefuse_nb.costs.dataflow import makers
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Location
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.linalg import ContractionOp, NamedOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.viz.wording import ARROW, shortened
 
 _MARKER = re.compile("\0(\\d+)\0")
-_HEAVY = ("mat", "conv", "contract", "mmt", "pool")
-
-
-Originals = Mapping[tuple[Location | None, str], Sequence[Value]]
+Originals = Mapping[tuple[Location | None, type[Op]], Sequence[Value]]
 
 
 def originals_in(module: Op) -> Originals:
     """Each untiled op's results, under a key that its tiles and copies share."""
-    return {(op.location, op.name): op.results for op in compute_ops(module) if op.location and not loops_around(op)}
+    return {(op.location, type(op)): op.results for op in compute_ops(module) if op.location and not loops_around(op)}
+
+
+def short_title(op: Op) -> str:
+    """Without its dialect, where that goes without saying."""
+    dialect, _, rest = op.title.partition(".")
+    return rest if rest and dialect in ("linalg", "tensor") else op.title
 
 
 class _MarkingPrinter(Printer):
@@ -52,8 +56,8 @@ class Subject:
         self._text = "\n".join(map(printer.op, [module] if module.location else module.body))
         self._printed, self._names = printer.ops, printer.names  # the printer renames values that clash
         self._numbers = {op: number for number, op in enumerate(printer.ops)}
-        self._traces: dict[Op | None, Traces] = {}
-        self._free: dict[Op | None, dict[str, int]] = {}
+        self._traces: dict[FuncOp | None, Traces] = {}
+        self._free: dict[FuncOp | None, dict[str, int]] = {}
         self._all_counts: dict[Op, AccessCounts] = {}
         self._accounts: dict[Op, Account] = {}
 
@@ -69,7 +73,7 @@ class Subject:
         return lines
 
     @cached_property
-    def functions(self) -> list[Op]:
+    def functions(self) -> list[FuncOp]:
         return [op for op in self._printed if isinstance(op, FuncOp) and op.regions]
 
     def link(self, op: Op) -> str:
@@ -86,7 +90,7 @@ class Subject:
         return shortened(self._names.get(value) or str(value))
 
     def original_results(self, op: Op) -> Sequence[Value]:
-        results = self._originals.get((op.location, op.name), ())
+        results = self._originals.get((op.location, type(op)), ())
         return results if len(results) == len(op.results) else ()
 
     def result_name(self, op: Op, number: int = 0) -> str:
@@ -109,8 +113,8 @@ class Subject:
         return self.tensor_name(access.value) if access.role == "reads" else self.result_name(op, access.value.number)
 
     def label(self, op: Op) -> str:
-        function = function_of(op)
-        label = f"@{function.attributes['sym_name']}: " if function and len(self.functions) > 1 else ""
+        function = op.enclosing(FuncOp)
+        label = f"@{function.sym_name}: " if function and len(self.functions) > 1 else ""
         label += f"{op.title} {ARROW} {self.result_name(op)}" if op.results else op.title
         levels = " / ".join(f"{noun_for(band[0])}s" for band in bands_of(loops_around(op)))
         is_unused = not any(result.users for result in op.results)
@@ -120,19 +124,20 @@ class Subject:
         """The op to show first is the most deeply tiled, and then the one that does the real work."""
 
         def interest(op: Op) -> tuple[int, ...]:
-            is_heavy = any(word in op.name for word in _HEAVY)
+            is_nest = isinstance(op, NamedOp) and len(op.definition.loops.split()) > 1
+            is_heavy = is_nest or isinstance(op, ContractionOp | MaterializeInDestinationOp)
             return op.location in preferred, len(loops_around(op)), is_heavy, len(op.operands)
 
         return max(among or self.ops, key=interest)
 
-    def _traces_in(self, function: Op | None) -> Traces:
+    def _traces_in(self, function: FuncOp | None) -> Traces:
         if function not in self._traces:
             self._free[function], every = settle(function, self.sizes) if function else ({}, dict(self.sizes))
             self._traces[function] = Traces(every)
         return self._traces[function]
 
     def traces(self, op: Op) -> Traces:
-        return self._traces_in(function_of(op))
+        return self._traces_in(op.enclosing(FuncOp))
 
     def trace(self, op: Op) -> Trace:
         return self.traces(op)[op]
@@ -142,7 +147,7 @@ class Subject:
             self._all_counts[op] = AccessCounts(self.trace(op))
         return self._all_counts[op]
 
-    def account(self, function: Op) -> Account:
+    def account(self, function: FuncOp) -> Account:
         if function not in self._accounts:
             self._accounts[function] = account_of(function, self.sizes, self._traces_in(function))
         return self._accounts[function]
@@ -151,7 +156,7 @@ class Subject:
         """What the user may choose for this op's function, and the values in use."""
         trace, traces = self.trace(op), self.traces(op)
         others = {name: size for name, size in trace.sizes.items() if name not in traces.sizes or name in self.sizes}
-        return self._free[function_of(op)] | {name: size for name, size in others.items() if "(" not in name}
+        return self._free[op.enclosing(FuncOp)] | {name: size for name, size in others.items() if "(" not in name}
 
     def notation(self, op: Op) -> str:
         """The op in index notation, on whole tensors."""

@@ -11,7 +11,8 @@ import traitlets
 from tilefuse_nb.errors import Error
 from tilefuse_nb.viz import web
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.pages import Book, Page
+from tilefuse_nb.viz.history import History
+from tilefuse_nb.viz.pages import Page
 
 
 def failure(error: Exception) -> str:
@@ -29,20 +30,20 @@ class ExplorerWidget(anywidget.AnyWidget):
     def __init__(self, page: Page, shows_verdict: bool) -> None:
         id = uuid.uuid4().hex
         super().__init__(model_id=id, own_id=id, page=web.to_json(page.data()), shows_verdict=shows_verdict)
-        self._book, self._choice = page.book, page.choice
+        self._history, self._choice = page.history, page.choice
         self.on_msg(self._answer)
 
     def show_page(self, page: Page) -> None:
-        self._book = page.book
+        self._history = page.history
         self._show(page.choice)
 
-    def turn_to(self, book: Book) -> None:
+    def turn_to(self, history: History) -> None:
         """Show another history, and keep the user's place."""
-        self._book = book
+        self._history = history
         self._show(self._choice)
 
     def _show(self, choice: Choice) -> None:
-        self.page, self._choice = web.to_json(Page(self._book, choice).data()), choice
+        self.page, self._choice = web.to_json(Page(self._history, choice).data()), choice
 
     def _answer(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
         """Every request gets one reply, or the browser would wait for ever."""
@@ -51,7 +52,7 @@ class ExplorerWidget(anywidget.AnyWidget):
             if format := request.get("save"):
                 from tilefuse_nb.viz.saving import contents
 
-                files.append(contents(self._book, Choice(**request["choice"]), format, request["theme"]))
+                files.append(contents(self._history, Choice(**request["choice"]), format, request["theme"]))
             else:
                 self._show(Choice(**request["choice"]))
             reply["error"] = ""

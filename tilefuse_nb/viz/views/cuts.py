@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilefuse_nb.viz.choice import window
 from tilefuse_nb.viz.wording import Bounds
 
 
@@ -29,5 +30,5 @@ def around(boxes: Sequence[Bounds]) -> Bounds:
 
 def nearest(edges: list[int], focus: int, most: int) -> tuple[int, list[int]]:
     """The number of the first of `most` cells around `focus`, and their edges."""
-    first = max(0, min(bisect.bisect_left(edges, focus) - most // 2, len(edges) - 1 - most))
+    first = window(len(edges) - 1, bisect.bisect_left(edges, focus), most).start
     return first, edges[first : first + most + 1]

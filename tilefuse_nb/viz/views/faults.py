@@ -9,16 +9,16 @@ import numpy as np
 from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
 from tilefuse_nb.analysis.loop_levels import by, loops_around
 from tilefuse_nb.analysis.operand_boxes import assembled
-from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.costs.dataflow import makers, shared_loops
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.dialects.tensor import SliceOp
 from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.legacy import BOX_GROUPS
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Shelf, rulers_for, runs
+from tilefuse_nb.viz.layout import SMALLEST_MARK, FlowLayout, Frame, Panel, rulers_for, runs
 from tilefuse_nb.viz.scene import Box, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.views.cuts import around
@@ -31,7 +31,7 @@ _SIDE = 190
 
 def sizes_of(module: Op, finding: Finding) -> dict[str, int]:
     """The `?` sizes and integer arguments of the inputs that failed."""
-    function = next((op for op in module.walk() if op.attributes.get("sym_name") == finding.function), None)
+    function = next((op for op in module.find(FuncOp) if op.sym_name == finding.function), None)
     sizes: dict[str, int] = {}
     for argument, given in zip(function.body.arguments if function and function.regions else (), finding.inputs):
         shape = zip(argument.type.shape, np.shape(given))
@@ -50,10 +50,10 @@ class Fault:
         def likelihood(op: Op) -> tuple[bool, ...]:
             """Inserts have no name of their own, but the message names their tensor."""
             variables = {str(loop.variable) for loop in ranges_of(*loops_around(op))}
-            function = function_of(op)
-            is_here = bool(function and function.attributes["sym_name"] == finding.function)
+            function, rank = op.enclosing(FuncOp), len(op.offsets) if isinstance(op, SliceOp) else 0
+            is_here = bool(function and function.sym_name == finding.function)
             is_named = any(f" {operand}[" in finding.message for operand in op.operands)
-            return is_here, len(op.mixed("offsets")) == len(finding.element or ()), is_named, variables == names
+            return is_here, rank == len(finding.element or ()), is_named, variables == names
 
         self.culprit = max(inside, key=likelihood, default=None)
         self.op = self._nearest_compute_op(self.culprit) if self.culprit else subject.most_telling()
@@ -63,7 +63,7 @@ class Fault:
             self.selections = []
 
     def _nearest_compute_op(self, culprit: Op) -> Op:
-        sources = [maker for source in culprit.values("source") for maker in makers(source)]
+        sources = [maker for source in culprit.operands[:1] if source.type.is_tensor for maker in makers(source)]
         users = [user for result in culprit.results for user in result.users]
 
         def nearness(op: Op) -> tuple[int, ...]:
@@ -86,21 +86,23 @@ class Fault:
                 cells = (cell for cell in grid.level.cells if cell.holds(guilty))
                 scene.marks += [Box("guilty", grid.rect(frame, cell)) for cell in cells]
 
-    def draw(self, shelf: Shelf) -> None:
-        finding, scene = self.finding, shelf.scene
+    def draw(self, flow: FlowLayout) -> None:
+        finding, scene = self.finding, flow.scene
         if finding.wrong is not None and finding.element is not None:
-            self._draw_mask(shelf, np.asarray(finding.wrong), finding.element)
-        elif finding.element is not None and self.culprit and "offsets" in self.culprit.groups:
-            self._draw_slices(shelf, self.culprit, finding.element)
+            self._draw_mask(flow, np.asarray(finding.wrong), finding.element)
+        elif finding.element is not None and isinstance(self.culprit, SliceOp):
+            self._draw_slices(flow, self.culprit, finding.element)
         scene.facts["element"] = finding.element
         if self.selections and self.selections[0]:
             who = "iterations are" if len(self.selections) > 1 else "iteration is"
             scene.notes.append(f"The guilty {who} outlined in red.")
 
-    def _frame(self, shelf: Shelf, title: str, caption: str, footer: str, window: Bounds, axes: Sequence[int]) -> Frame:
+    def _frame(
+        self, flow: FlowLayout, title: str, caption: str, footer: str, window: Bounds, axes: Sequence[int]
+    ) -> Frame:
         rulers = rulers_for([f"dim {axis}" for axis in axes], axes, window, _SIDE)
-        shelf.scene.words.append(f"{title} of {caption}: {footer}")
-        return shelf.add([Panel(title, caption, rulers, footer)])[0]
+        flow.scene.words.append(f"{title} of {caption}: {footer}")
+        return flow.add([Panel(title, caption, rulers, footer)])[0]
 
     def _mark_element(self, scene: Scene, frame: Frame, element: Sequence[int]) -> None:
         scene.marks += frame.element_lines()
@@ -108,12 +110,12 @@ class Fault:
         links = [self.subject.link(self.culprit)] if self.culprit else []
         scene.add_zone("counterexample", [Spot(frame.rect, self.finding.message, links=links)])
 
-    def _draw_mask(self, shelf: Shelf, wrong: np.ndarray, element: Sequence[int]) -> None:
+    def _draw_mask(self, flow: FlowLayout, wrong: np.ndarray, element: Sequence[int]) -> None:
         axes = sorted(sorted(range(wrong.ndim), key=lambda axis: (wrong.shape[axis], axis))[-2:])
         title = "undefined elements" if self.finding.kind == "undefined" else "wrong elements"
         footer = f"{int(wrong.sum()):,} of {wrong.size:,}, first {list(element)}"
         caption = f"result {self.finding.result}, {by(wrong.shape) or 'a scalar'}"
-        frame = self._frame(shelf, title, caption, footer, [[0, size] for size in wrong.shape], axes)
+        frame = self._frame(flow, title, caption, footer, [[0, size] for size in wrong.shape], axes)
         plane = np.atleast_2d(wrong[tuple(slice(None) if axis in axes else at for axis, at in enumerate(element))])
         rows, columns = ([*range(0, size, -(-size // _CELLS)), size] for size in plane.shape)
         cells = np.logical_or.reduceat(np.logical_or.reduceat(plane, rows[:-1], 0), columns[:-1], 1).tolist()
@@ -123,27 +125,27 @@ class Fault:
                 for start, stop in runs(flags):
                     ends = dict(zip(reversed(axes), ([columns[start], columns[stop]], [rows[top], rows[row]])))
                     bounds = [ends.get(axis, [0, 0]) for axis in range(wrong.ndim)]
-                    shelf.scene.marks.append(Box("flat", frame.place(bounds, 2), styles.WRONG))
+                    flow.scene.marks.append(Box("flat", frame.place(bounds, 2), styles.WRONG))
                 top = row
-        self._mark_element(shelf.scene, frame, element)
-        shelf.scene.facts["wrong"] = int(wrong.sum())
+        self._mark_element(flow.scene, frame, element)
+        flow.scene.facts["wrong"] = int(wrong.sum())
 
-    def _box(self, slice: Op, selection: Sequence[int]) -> tuple[Bounds, bool]:
+    def _box(self, slice: SliceOp, selection: Sequence[int]) -> tuple[Bounds, bool]:
         """The bounds of a slice, and whether it holds all the elements between them."""
         trace, bounds, is_solid = self.subject.trace(self.op), [], True
-        for parts in zip(*(slice.mixed(group) for group in BOX_GROUPS)):
+        for parts in zip(slice.offsets, slice.sizes, slice.strides):
             offset, size, stride = (trace.value(expression(part), selection) for part in parts)
             last = offset + (size - 1) * stride
             bounds.append([min(offset, last), max(offset, last) + 1])
             is_solid &= abs(stride) == 1
         return bounds, is_solid
 
-    def _draw_slices(self, shelf: Shelf, slice: Op, element: Sequence[int]) -> None:
+    def _draw_slices(self, flow: FlowLayout, slice: SliceOp, element: Sequence[int]) -> None:
         if not self.selections or shared_loops(slice, self.op) != loops_around(slice):
             return
-        tensor = slice.operand("dest" if "dest" in slice.groups else "source")
+        tensor = slice.whole
         shape = [self.subject.trace(self.op).value(size, self.selections[0]) for size in shape_of(tensor)]
-        boxes, solid = zip(*map(self._box, [slice, _writer(slice, tensor)], self.selections))
+        boxes, solid = zip(*map(self._box, [slice, _writer(slice)], self.selections))
         spot = [[at, at + 1] for at in element]
         hull = around([*boxes, spot])
         window = [_window(low, high, size) for (low, high), size in zip(hull, shape)]
@@ -154,26 +156,25 @@ class Fault:
             both = [[max(a[0], b[0]), min(a[1], b[1])] for a, b in zip(boxes[0], boxes[-1])]
             is_known = all(solid) and all(low <= at < high for at, (low, high) in zip(element, both))
             marked: list[Bounds] = [both if is_known else spot]
-            frame = self._frame(
-                shelf, "racing elements", caption, f"both touch {elements_text(marked[0])}", window, axes
-            )
+            footer = f"both touch {elements_text(marked[0])}"
+            frame = self._frame(flow, "racing elements", caption, footer, window, axes)
         else:
             marked = _outside(boxes[0], shape)
             footer = f"the slice is {slice_text(boxes[0])}"
-            frame = self._frame(shelf, "elements out of bounds", caption, footer, window, axes)
-            shelf.scene.marks.append(Box("outside", frame.rect))
-            shelf.scene.marks.append(Box("frame", frame.place([[0, size] for size in shape], 1)))
+            frame = self._frame(flow, "elements out of bounds", caption, footer, window, axes)
+            flow.scene.marks.append(Box("outside", frame.rect))
+            flow.scene.marks.append(Box("frame", frame.place([[0, size] for size in shape], 1)))
         colours = (styles.BLUE, styles.YELLOW)
-        shelf.scene.marks += [Box("around", frame.place(box, SMALLEST_MARK), fill) for box, fill in zip(boxes, colours)]
-        shelf.scene.marks += [Box("flat", frame.place(box, SMALLEST_MARK), styles.WRONG) for box in marked]
-        self._mark_element(shelf.scene, frame, element)
-        shelf.scene.facts["marked"] = marked
+        flow.scene.marks += [Box("around", frame.place(box, SMALLEST_MARK), fill) for box, fill in zip(boxes, colours)]
+        flow.scene.marks += [Box("flat", frame.place(box, SMALLEST_MARK), styles.WRONG) for box in marked]
+        self._mark_element(flow.scene, frame, element)
+        flow.scene.facts["marked"] = marked
 
 
 def _window(low: int, high: int, size: int) -> list[int]:
-    """Part of a dimension, with some room around the slice and all of what sticks out."""
-    room = size if size <= 2 * _CELLS else max(high - low, _CELLS // 2)
-    return [max(low - room, min(low, 0)), min(high + room, max(high, size))]
+    """Part of a dimension, with a margin around the slice and all of what sticks out."""
+    margin = size if size <= 2 * _CELLS else max(high - low, _CELLS // 2)
+    return [max(low - margin, min(low, 0)), min(high + margin, max(high, size))]
 
 
 def _finished(tensor: Value) -> Value:
@@ -183,10 +184,10 @@ def _finished(tensor: Value) -> Value:
     return whole if whole.type == tensor.type else tensor
 
 
-def _writer(slice: Op, tensor: Value) -> Op:
+def _writer(slice: SliceOp) -> SliceOp:
     """The other party to a race: the same insert in another iteration, or the insert that a read collides with."""
-    loop = loop_of(tensor)
-    inserts = loop.inserts(tensor) if loop and isinstance(loop, ForallOp) else []
+    loop = loop_of(slice.whole)
+    inserts = loop.inserts(slice.whole) if isinstance(loop, ForallOp) else []
     return inserts[0] if inserts and slice not in inserts else slice
 
 

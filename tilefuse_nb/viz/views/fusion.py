@@ -10,20 +10,21 @@ import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, loops_around
-from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.costs.dataflow import input_of, makers, producers_of, shared_loops
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.layout import CHARACTER, SMALLEST_MARK, Frame, Panel, Shelf, centred, legend, rulers_for
+from tilefuse_nb.viz.layout import CHARACTER, SMALLEST_MARK, FlowLayout, Frame, Panel, centred, legend, rulers_for
 from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.views.cuts import around
 from tilefuse_nb.viz.views.graph import draw_graph
 from tilefuse_nb.viz.views.grids import Grid
 from tilefuse_nb.viz.views.heat import Producer
+from tilefuse_nb.viz.views.interface import View, ViewState
 from tilefuse_nb.viz.views.levels import Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, slice_text
 
@@ -31,16 +32,11 @@ _NODES, _MAPS = 12, 5
 _SIDE = 170
 
 
-def last_consumer(subject: Subject, op: Op) -> Op:
+def _last_consumer(subject: Subject, op: Op) -> Op:
     """The op to open on: the last in the same loop nest that has a producer, or else in the function."""
-    function, nest = function_of(op), loops_around(op)[:1]
-    later = [other for other in reversed(subject.ops) if function_of(other) is function]
-    fed = (
-        other
-        for other in sorted(later, key=lambda other: loops_around(other)[:1] != nest)
-        if any(map(makers, other.operands))
-    )
-    return next(fed, op)
+    function, nest = op.enclosing(FuncOp), loops_around(op)[:1]
+    later = [other for other in reversed(subject.ops) if other.enclosing(FuncOp) is function]
+    return next(filter(_makers_of, sorted(later, key=lambda other: loops_around(other)[:1] != nest)), op)
 
 
 def _upstream(subject: Subject, consumer: Op) -> list[Op]:
@@ -52,7 +48,8 @@ def _upstream(subject: Subject, consumer: Op) -> list[Op]:
     return upstream
 
 
-def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
+def draw(scene: Scene, state: ViewState) -> None:
+    subject, consumer, _ = state.target()
     upstream = _upstream(subject, consumer)
     later = [op for op in subject.ops[subject.ops.index(consumer) + 1 :][:50] if consumer in _makers_of(op)]
     ops = sorted({*upstream, *later[:2]}, key=subject.ops.index)
@@ -72,9 +69,12 @@ def draw(scene: Scene, subject: Subject, consumer: Op, choice: Choice) -> None:
 
     depth = max([1, *(len(bands_of(shared_loops(op, consumer))) for op in near)])
     mapped = [producer for producer in producers if not isinstance(producer.op, FillOp)] or producers
-    _draw_panels(scene, subject, consumer, mapped[:_MAPS], depth, choice)
+    _draw_panels(scene, subject, consumer, mapped[:_MAPS], depth, state.choice)
     _explain(scene, consumer, producers)
     scene.notes += [f"The nearest {_MAPS} producers have heat maps."] * (len(mapped) > _MAPS)
+
+
+VIEW = View(draw, opening_op=_last_consumer)
 
 
 def _draw_panels(
@@ -87,11 +87,14 @@ def _draw_panels(
     levels = levels_of(trace, bands, selection, choice.zoom or (), None)
     if not levels:
         raise Error("its outermost loop has no iterations")
-    shelf, grids = Shelf(scene, scene.width), [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)]
+    flow, grids = (
+        FlowLayout(scene, scene.width),
+        [Grid(trace, levels, n, selection, choice) for n, _ in enumerate(levels)],
+    )
     side = _SIDE + (len(grids) + len(producers) <= 2) * (170 if len(trace.axes) == 1 else 50)
-    frames = [shelf.add([_panel(subject, grid, side)])[0] for grid in grids]
+    frames = [flow.add([_panel(subject, grid, side)])[0] for grid in grids]
     needs = _Needs(subject, grids, producers)
-    counts = needs.add_heat_maps(shelf, side)
+    counts = needs.add_heat_maps(flow, side)
     for grid, frame in zip(grids, frames):
         grid.draw(scene, frame, needs.pointing_at(grid), grid.depth == len(bands) - 1 and needs.shows_all)
     scene.rest = needs.pointing_at(grids[-1])(levels[-1].selected)._replace(links=())
@@ -100,7 +103,7 @@ def _draw_panels(
     heat = [("tile" if n else "frame", _heat(n, max(counts)), _how_often(n)) for n in shown]
     has_extra = any(mark.style == "made" for spot in scene.spots for mark in spot.marks)
     outlines = [("selected", "", "needed by the tile"), *[("made", "", "computed with it")] * has_extra]
-    legend(scene, heat and heat + outlines, shelf.margin + 34)
+    legend(scene, heat and heat + outlines, flow.margin + 34)
 
 
 def _explain(scene: Scene, consumer: Op, producers: Sequence[Producer]) -> None:
@@ -179,7 +182,6 @@ class _Needs:
     def pointing_at(self, grid: Grid) -> Callable[[Tile], Spot]:
         tiles = [*grid.level.cells, grid.level.selected]
         regions = [self._regions(producer, grid, tiles) for producer in self.producers]
-        owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[: grid.depth]]
 
         def spot(tile: Tile) -> Spot:
             marks, needs, number = list[Mark](), list[str](), tiles.index(tile)
@@ -191,13 +193,12 @@ class _Needs:
                     marks.append(frame.below(slice_text(needed)))
                     extra = f" (of {slice_text(made)} computed)" if made else ""
                     needs.append(producer.result.name + slice_text(needed) + extra)
-            owner = " / ".join([*owners, grid.level.band.owner(tile)])
-            says = f"{owner} need{'s' * (not tile.is_group)} {', '.join(needs) or 'nothing'}"
+            says = f"{grid.path(tile)} need{'s' * (not tile.is_group)} {', '.join(needs) or 'nothing'}"
             return Spot(NOWHERE, says, marks, links=grid.links(self.subject))
 
         return spot
 
-    def add_heat_maps(self, shelf: Shelf, side: int) -> set[int]:
+    def add_heat_maps(self, flow: FlowLayout, side: int) -> set[int]:
         """Returns the counts that occur."""
         last = self.grids[-1]
         focus = [self._regions(p, last, [last.level.selected])[0].needed or p.result.whole for p in self.producers]
@@ -210,22 +211,21 @@ class _Needs:
             self.shows_all &= not is_part
             title = result.name + (elements_text(window) if is_part else "")
             widest = len(slice_text([[size, size] for size in result.shape])) * CHARACTER
-            (frame,) = shelf.add([Panel(title, _tally(producer), rulers, least_width=widest)])
+            (frame,) = flow.add([Panel(title, _tally(producer), rulers, least_width=widest)])
             self.frames.append(frame)
             scale = max((ruler.scale for ruler in rulers), default=0)
             spots, links = [], [self.subject.link(op) for op in producer.copies]
             for bounds, times in cells:
                 rect = frame.place(bounds)
-                shelf.scene.marks += [Box("flat", rect, _heat(times, max(counts)))] * bool(times)
+                flow.scene.marks += [Box("flat", rect, _heat(times, max(counts)))] * bool(times)
                 how = _how_often(times) if times < 2 else f"computed {_how_often(times)}"
                 spots.append(Spot(rect, f"{result.name}{elements_text(bounds)} is {how}"))
-            shelf.scene.marks += frame.element_lines()
+            flow.scene.marks += frame.element_lines()
             for bounds, times in cells:
                 x, y, width, height = frame.place(bounds)  # in a corner, where no outline strikes it through
                 corner = x, y, min(width, max(scale, 24)), min(height, max(scale, 18))
-                shelf.scene.marks += centred(str(times), corner) * bool(times and len(cells) > 1)
+                flow.scene.marks += centred(str(times), corner) * bool(times and len(cells) > 1)
             x, y, width, _ = frame.rect
-            shelf.scene.add_zone(
-                title, [*spots, Spot((x - 4, y - 52, width + 8, 35), self.subject.label(producer.op), links=links)]
-            )
+            heading = Spot((x - 4, y - 52, width + 8, 35), self.subject.label(producer.op), links=links)
+            flow.scene.add_zone(title, [*spots, heading])
         return counts

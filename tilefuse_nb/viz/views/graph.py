@@ -13,7 +13,7 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import NEW_OP
 from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Rect, Scene, Spot
-from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.subject import Subject, short_title
 from tilefuse_nb.viz.wording import ARROW, shortened
 
 _NODE, _WIDTH, _INDENT, _HEADER, _GAP, _LANE = 22, 190, 8, 18, 13, 7
@@ -90,7 +90,7 @@ def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:
 
 def _node(subject: Subject, op: Op, rect: Rect, aside: str) -> list[Mark]:
     x, top, width, _ = rect
-    name, result = op.title.removeprefix("linalg.").removeprefix("tensor."), shortened(subject.result_name(op), 14)
+    name, result = short_title(op), shortened(subject.result_name(op), 14)
     text = f"{shortened(name, max(25 - len(result) - len(aside), 7))} {ARROW} {result}"
     marks: list[Mark] = [Box("node", rect), Label("text", (x + 6, top + 15), text)]
     return [*marks, Label("title", (x + width - 5, top + 15), aside, "end")] if aside else marks

@@ -10,10 +10,10 @@ from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Panel, Ruler, centred, lengths
-from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Marker, Patch, Rect, Scene, Spot, Stand, replaced
+from tilefuse_nb.viz.scene import VALUE, Box, Control, Mark, Marker, Patch, Position, Rect, Scene, Spot, replaced
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.views.cuts import around
-from tilefuse_nb.viz.views.levels import Level, Tile
+from tilefuse_nb.viz.views.levels import Level, Tile, linearized
 from tilefuse_nb.viz.wording import Bounds
 
 _WIDE_TILE = 26  # pixels: enough for a label
@@ -24,7 +24,7 @@ class Grid:
         self, trace: Trace, levels: Sequence[Level], depth: int, selection: Sequence[int], choice: Choice
     ) -> None:
         self.trace, self.level, self.depth, self.selection = trace, levels[depth], depth, selection
-        self._outer = levels[depth - 1].band.noun if depth else ""
+        self._outer = levels[:depth]
         self._zoom = [*(choice.zoom or ()), *[0] * len(levels)][: len(levels)]
         self._is_playing = choice.time is not None
         self._places = [self._place(cell) for cell in self.level.cells]
@@ -63,7 +63,7 @@ class Grid:
         # Nothing that sets the panel's width may change with the selection, or panels would move under the pointer.
         return Panel(
             title=counted(level.trips, level.band.noun) if level.band.names else "not tiled",
-            caption=f"in the marked {self._outer}" if self._outer else space,
+            caption=f"in the marked {self._outer[-1].band.noun}" if self._outer else space,
             rulers=rulers,
             footer=level.size_text,
             overhang=(overhangs[-1], overhangs[-2]),
@@ -79,6 +79,10 @@ class Grid:
         if self._is_playing and tile.holds(level.selected):
             return styles.YELLOW
         return styles.blend(styles.FIRST_STEP, styles.LAST_STEP, self._turn(tile) / max(math.prod(level.trips) - 1, 1))
+
+    def path(self, tile: Tile) -> str:
+        """Who runs the tile, from the outermost level in."""
+        return " / ".join([*(level.band.owner(level.selected) for level in self._outer), self.level.band.owner(tile)])
 
     def links(self, subject: Subject) -> list[str]:
         return [*map(subject.link, self.level.band.loops), subject.tile_link(self.trace.op)]
@@ -99,34 +103,27 @@ class Grid:
 
     def draw(self, scene: Scene, frame: Frame, spot: Callable[[Tile], Spot], is_last: bool = False) -> None:
         """`spot` says what pointing at a tile shows. With `is_last`, no other panel follows this one's selection."""
-        level, rects = (
-            self.level,
-            [self._staggered(frame, frame.place(place), n) for n, place in enumerate(self._places)],
-        )
-        labels: list[Mark] = []
+        level, labels = self.level, list[Mark]()
+        rects = [self._staggered(frame, frame.place(place), n) for n, place in enumerate(self._places)]
         is_labelled = bool(level.band.loops) and not (self._overlaps and frame.panel.rows)  # or labels would collide
         for number, (cell, rect) in enumerate(zip(level.cells, rects)):
             is_later = self._is_playing and not level.band.is_parallel and number > self._now
             style = "empty" if cell.is_empty else "later" if is_later else "tile"
-            is_see_through = style == "tile" and self._overlaps and frame.panel.rows
-            scene.marks.append(
-                Box("overlap" if is_see_through else style, rect, self.colour(cell) if style == "tile" else "")
-            )
+            fill = self.colour(cell) if style == "tile" else ""
+            scene.marks.append(Box("overlap" if fill and self._overlaps and frame.panel.rows else style, rect, fill))
             label = centred(",".join(map(str, level.band.ids(cell))), rect, "label" if style == "tile" else "tick")
             is_labelled &= not cell.is_group and bool(label or cell.is_empty or self.is_short(cell))
             labels += label
         scene.marks += [Box("short", rect) for cell, rect in zip(level.cells, rects) if self.is_short(cell)]
         scene.marks += labels * is_labelled
-        is_all_lit = self._is_playing and level.band.is_parallel
-        scene.marks.append(
-            Box("selected", frame.rect if is_all_lit and not self.depth else self.rect(frame, level.selected))
-        )
+        is_all_lit = self._is_playing and level.band.is_parallel and not self.depth
+        scene.marks.append(Box("selected", frame.rect if is_all_lit else self.rect(frame, level.selected)))
         spots = (spot(cell)._replace(rect=rect, pick=self._pick(cell)) for cell, rect in zip(level.cells, rects))
         scene.add_zone(frame.panel.title, spots, self._now)
         self._add_controls(scene)
-        self._add_stand(scene, is_last)
+        self._add_position(scene, is_last)
 
-    def _add_stand(self, scene: Scene, is_last: bool) -> None:
+    def _add_position(self, scene: Scene, is_last: bool) -> None:
         level, cells = self.level, self.level.cells
         shown = around([list(zip(cell.iterations, cell.last)) for cell in cells])
         is_full = len(cells) == math.prod(last - first + 1 for first, last in shown)
@@ -137,19 +134,13 @@ class Grid:
             times = [self._turn(cell) - self._turn(cells[0]) for cell in cells] * is_in_order
             scene.marker = Marker(len(scene.zones) - 1, len(scene.marks) - 1, times)
         at = shown if marks else [[at, at] for at in level.selected.iterations]
-        scene.stands.append(Stand(level.first_variable, self._zoom[self.depth], at, shown, is_timed))
+        scene.positions.append(Position(level.first_variable, self._zoom[self.depth], at, shown, is_timed))
 
     def _turn(self, tile: Tile) -> int:
-        time = 0
-        for at, trips in zip(tile.iterations, self.level.trips):
-            time = time * trips + at
-        return time
+        return linearized(tile.iterations, self.level.trips)
 
     def _pick(self, cell: Tile) -> Patch:
-        pick: dict[str, object] = {
-            "at": replaced(self.selection, self.level.first_variable, *cell.iterations),
-            "time": None,
-        }
+        pick = {"at": replaced(self.selection, self.level.first_variable, *cell.iterations), "time": None}
         if cell.is_group:
             pick["zoom"] = replaced(self._zoom, self.depth, self._zoom[self.depth] + 1)
         return pick

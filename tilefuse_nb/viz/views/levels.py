@@ -104,8 +104,8 @@ def bands_for(trace: Trace, name: Callable[[Value], str]) -> list[Band]:
     bands = []
     for loops in bands_of(trace.loops):
         names = [name(loop.variable) for loop in ranges_of(*loops)]
-        if owner_of(loops[0]):
-            ids = [str(entry).partition("<")[2].rstrip(">") for entry in loops[0].attributes["mapping"]]
+        if isinstance(loops[0], ForallOp) and owner_of(loops[0]):
+            ids = [str(entry).partition("<")[2].rstrip(">") for entry in loops[0].mapping]
             names = [id.replace("linear_dim_", "dim") if id[:1].isalpha() else own for id, own in zip(ids, names)]
         bands.append(Band(noun_for(loops[0]), names, loops))
     return bands
@@ -174,20 +174,8 @@ def _level(
     on_show = [len({cell.iterations[n] for cell in cells}) for n in range(len(trips))]
     hidden = [n for n, count in enumerate(trips) if on_show[n] < count and not (is_grid and n in shown)]
     is_even = all(each[0] == each[-1] for each in sizes)
-    return Level(
-        band,
-        first,
-        trips,
-        movers,
-        axes,
-        cells,
-        selected,
-        parent,
-        [*map(mode, sizes)],
-        [*map(max, sizes)],
-        is_even,
-        hidden,
-    )
+    full, largest = [*map(mode, sizes)], [*map(max, sizes)]
+    return Level(band, first, trips, movers, axes, cells, selected, parent, full, largest, is_even, hidden)
 
 
 def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[range]:
@@ -206,7 +194,7 @@ def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[rang
 
 
 def grouped(windows: Sequence[range]) -> list[range]:
-    """With steps so long that a panel has room for them."""
+    """With steps so long that they fit a panel."""
     groups = list(windows)
     while math.prod(map(len, groups)) > IN_A_GRID or max(map(len, groups), default=0) > ALONG_A_SIDE:
         widest = max(range(len(groups)), key=lambda n: len(groups[n]))
@@ -214,16 +202,20 @@ def grouped(windows: Sequence[range]) -> list[range]:
     return groups
 
 
+def linearized(iterations: Sequence[int], trips: Sequence[int]) -> int:
+    return sum(at * math.prod(trips[n + 1 :]) for n, at in enumerate(iterations))
+
+
 def only(iteration: int) -> range:
     return range(iteration, iteration + 1)
 
 
 def _page(trips: Sequence[int], chosen: Sequence[int]) -> list[range]:
-    windows, room = {}, IN_A_PAGE
+    windows, left = {}, IN_A_PAGE
     for done, n in enumerate(sorted(range(len(trips)), key=trips.__getitem__)):
-        length = min(trips[n], max(1, round(room ** (1 / (len(trips) - done)))))
+        length = min(trips[n], max(1, round(left ** (1 / (len(trips) - done)))))
         start = chosen[n] // length * length
-        windows[n], room = range(start, min(start + length, trips[n])), room // length
+        windows[n], left = range(start, min(start + length, trips[n])), left // length
     return [windows[n] for n in range(len(trips))]
 
 

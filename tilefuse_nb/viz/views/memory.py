@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilefuse_nb.analysis.loop_levels import is_compute_op
 from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
 from tilefuse_nb.ir.dialects.tensor import InsertSliceLike
-from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.choice import Choice, within
-from tilefuse_nb.viz.history import WarpAccess
-from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, samples
+from tilefuse_nb.viz.choice import window, within
+from tilefuse_nb.viz.layout import FlowLayout, Frame, Panel, Ruler, centred, legend, samples
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.interface import View, ViewState
 from tilefuse_nb.viz.wording import ARROW, listed, shortened
+
+if TYPE_CHECKING:
+    from tilefuse_nb.backends.cuda.accesses import WarpAccess
 
 SECTOR, LINE, BANKS, WORD = 32, 128, 32, 4  # bytes, but for the banks
 _LISTED, _ROW, _LIST_WIDTH, _COLUMN = 14, 22, 330, 15
+_WIDTH = WARP * _COLUMN
 _GRADES = ((styles.ONCE, "near the best"), (styles.TWICE, "twice that"), (styles.OFTEN, "4 times or more"))
 
 Addresses = Sequence[int | None]  # for each lane, in bytes; None if it is idle
@@ -96,8 +99,16 @@ def _describe(subject: Subject, access: WarpAccess) -> str:
     return f"{'store to' if access.is_write else 'load from'} {tensor_name(subject, access)}"
 
 
-def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Sequence[WarpAccess]) -> None:
-    if not accesses:
+def _tensor_names(state: ViewState) -> dict[int, list[str]]:
+    """The kernel's accesses, the op's own first. They go by their buffers' names too."""
+    subject, op, function = state.target()
+    accesses = sorted(enumerate(state.history.accesses(subject, function)), key=lambda pair: pair[1].op is not op)
+    return {number: [tensor_name(subject, access), access.name] for number, access in accesses}
+
+
+def draw(scene: Scene, state: ViewState) -> None:
+    (subject, op, function), choice = state.target(), state.choice
+    if not (accesses := state.history.accesses(subject, function)):
         raise Error("its kernel neither loads nor stores")
     own = [n for n, access in enumerate(accesses) if access.op is op] or range(len(accesses))
     chosen = within(choice.tensor, len(accesses), max(own, key=lambda n: _verdict(accesses[n], 0)[1]))
@@ -108,16 +119,12 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
         scene.controls.append(Control("slider", "warp", warp, access.warps - 1, {"warp": VALUE}))
     _draw_list(scene, subject, accesses, chosen, warp)
 
-    addresses, shelf = access.addresses(warp), Shelf(scene, _LIST_WIDTH + 25)
+    addresses, flow = access.addresses(warp), FlowLayout(scene, _LIST_WIDTH + 25)
     links = [subject.link(access.op)] if access.op else []
     pieces, memory = (_banks if access.space == "shared" else _sectors)(addresses, access.width)
-    ruler = Ruler("lane", 0, 0, WARP, WARP * _COLUMN)
-    warp_panel = Panel(
-        f"warp {warp}: {_describe(subject, access)}",
-        f"{access.space} memory, {count(access.width, 'byte')} for each lane",
-        [ruler],
-    )
-    lanes, frame = shelf.add([warp_panel, memory], [(0, 0), (1, 0)])
+    caption = f"{access.space} memory, {count(access.width, 'byte')} for each lane"
+    warp_panel = Panel(f"warp {warp}: {_describe(subject, access)}", caption, [Ruler("lane", 0, 0, WARP, _WIDTH)])
+    lanes, frame = flow.add([warp_panel, memory], [(0, 0), (1, 0)])
     first_lane = len(scene.spots)
     spots = []
     for lane, address in enumerate(addresses):
@@ -125,29 +132,29 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, accesses: Seque
         scene.marks += [Box("empty", rect) if address is None else Box("tile", rect, _colour(lane))]
         scene.marks += centred(str(lane), rect, "tick" if address is None else "label") * (lane < 10 or lane % 2 == 0)
         held = [n for n, piece in enumerate(pieces) if lane in piece.lanes]
-        says = (
-            f"lane {lane} is idle"
-            if address is None
-            else f"lane {lane}: bytes {address}:{address + access.width}, {pieces[held[0]].place}"
-        )
-        spots.append(Spot(rect, says, lit=[first_lane + WARP + n for n in held], links=links))
+        says = " is idle" if address is None else f": bytes {address}:{address + access.width}, {pieces[held[0]].place}"
+        spots.append(Spot(rect, f"lane {lane}{says}", lit=[first_lane + WARP + n for n in held], links=links))
     scene.add_zone("lanes", spots)
     (_decorate_banks if access.space == "shared" else _decorate_sectors)(scene, frame, addresses, access.width)
     _draw_pieces(scene, frame, pieces, first_lane)
 
     scene.rest = Spot(NOWHERE, f"{memory.title}: {memory.caption}")
-    scene.words += [f"warp {warp}, {access.space} memory, {count(access.width, 'byte')} for each lane", scene.rest.says]
+    scene.words += [f"warp {warp}, {caption}", scene.rest.says]
     scene.words += [
         f"{_maker(subject, other)}, {_describe(subject, other)}: {_verdict(other, warp)[0]}"
         for other in accesses[:_LISTED]
     ]
-    figure = ("conflict", conflict) if access.space == "shared" else ("sectors", sectors)
-    scene.facts[figure[0]] = figure[1](addresses, access.width)
+    name = "conflict" if access.space == "shared" else "sectors"
+    scene.facts[name] = _FACTS[name][1](addresses, access.width)
     if THREADS_OF.get(access.mapped_to) != 1:
         scene.notes.append(_chosen_by_backend(access))
     scene.notes.append("Addresses are those of the first block, at the first turn of each loop.")
     scene.notes += ["The address is read from a tensor, and is drawn as if 0 were read."] * access.is_from_data
     scene.hint = "Point at a lane to see its bytes. Click an access to draw it."
+
+
+_FACTS = {"sectors": ("global", sectors), "conflict": ("shared", conflict)}
+VIEW = View(draw, settings=("op", "tensor", "warp"), tensor_names=_tensor_names, warp_facts=_FACTS)
 
 
 def _chosen_by_backend(access: WarpAccess) -> str:
@@ -161,9 +168,8 @@ def _colour(lane: int) -> str:
 
 
 def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], chosen: int, warp: int) -> None:
-    first = max(0, min(chosen - _LISTED // 2, len(accesses) - _LISTED))
-    shown, spots, y, heading = range(len(accesses))[first : first + _LISTED], [], 20, None
-    part = f" {first + 1} to {shown.stop} of {len(accesses)}" * (len(accesses) > _LISTED)
+    shown, spots, y, heading = window(len(accesses), chosen, _LISTED), [], 20, None
+    part = f" {shown.start + 1} to {shown.stop} of {len(accesses)}" * (len(accesses) > _LISTED)
     scene.marks.append(Label("title", (4, 13), f"loads and stores{part}"))
     for number in shown:
         access = accesses[number]
@@ -178,7 +184,7 @@ def _draw_list(scene: Scene, subject: Subject, accesses: Sequence[WarpAccess], c
         says = f"{heading}, {_describe(subject, access)} in {access.space} memory: {words}"
         spots.append(Spot(rect, says, links=[subject.link(access.op)] if access.op else [], pick={"tensor": number}))
         y += _ROW
-    scene.add_zone("loads and stores", spots, chosen - first)
+    scene.add_zone("loads and stores", spots, chosen - shown.start)
     samples(scene, [("flat", fill, meaning) for fill, meaning in _GRADES], 4, y + 4)
     scene.add_group((0, 0, _LIST_WIDTH + 25, y + 28))
 
@@ -198,20 +204,13 @@ def _rows(name: str, rows: int) -> Ruler:
 
 
 def _sectors(addresses: Addresses, width: int) -> tuple[list[_Piece], Panel]:
-    lines = list(_units(addresses, width, LINE))
-    pieces = [
-        _Piece(
-            lines.index(at * width // LINE),
-            at * width % LINE,
-            at * width % LINE + width,
-            lanes,
-            f"sector {at * width // SECTOR}",
-        )
-        for at, lanes in _units(addresses, width, width).items()
-    ]
+    lines, pieces = list(_units(addresses, width, LINE)), []
+    for at, lanes in _units(addresses, width, width).items():
+        line, start = divmod(at * width, LINE)
+        pieces.append(_Piece(lines.index(line), start, start + width, lanes, f"sector {at * width // SECTOR}"))
     touched, used = sectors(addresses, width), len(_units(addresses, width, 1))
     caption = f"{used:,} of the {touched * SECTOR:,} bytes fetched are used"
-    rulers = [_rows("", len(lines)), Ruler("byte of a 128-byte line", 1, 0, LINE, WARP * _COLUMN)]
+    rulers = [_rows("", len(lines)), Ruler("byte of a 128-byte line", 1, 0, LINE, _WIDTH)]
     return pieces, Panel(f"{count(touched, 'sector')} of 32 bytes", caption, rulers, overhang=(70, 0))
 
 
@@ -220,18 +219,13 @@ def _decorate_sectors(scene: Scene, frame: Frame, addresses: Addresses, width: i
     for row, line in enumerate(lines):
         for start in range(0, LINE, SECTOR):
             rect = frame.place([[row, row + 1], [start, start + SECTOR]])
-            scene.marks.append(
-                Box("sector", rect, styles.ORANGE if (line * LINE + start) // SECTOR in touched else "paper")
-            )
+            is_fetched = (line * LINE + start) // SECTOR in touched
+            scene.marks.append(Box("sector", rect, styles.ORANGE if is_fetched else "paper"))
         if len(lines) <= 16 or row % 4 == 0:
-            scene.marks.append(
-                Label("tick", (rect[0] + rect[2] + 5, rect[1] + rect[3] / 2 + 3.5), f"at {line * LINE:,}")
-            )
-    entries = [
-        ("tile", _colour(WARP // 2), "bytes that a lane asks for"),
-        ("sector", styles.ORANGE, "fetched and not used"),
-    ]
-    legend(scene, [*entries, ("sector", "paper", "not fetched")], frame.rect[0])
+            beside = rect[0] + rect[2] + 5, rect[1] + rect[3] / 2 + 3.5
+            scene.marks.append(Label("tick", beside, f"at {line * LINE:,}"))
+    unused = [("sector", styles.ORANGE, "fetched and not used"), ("sector", "paper", "not fetched")]
+    legend(scene, [("tile", _colour(WARP // 2), "bytes that a lane asks for"), *unused], frame.rect[0])
 
 
 def _banks(addresses: Addresses, width: int) -> tuple[list[_Piece], Panel]:
@@ -244,17 +238,14 @@ def _banks(addresses: Addresses, width: int) -> tuple[list[_Piece], Panel]:
     ways = conflict(addresses, width)
     title = f"{ways}-way bank conflict" if ways > 1 else "no bank conflict"
     caption = f"the warp takes {count(turns, 'turn')}" + f", where {len(phases)} would do" * (ways > 1)
-    return pieces, Panel(title, caption, [_rows("turn", turns), Ruler("bank", 1, 0, BANKS, WARP * _COLUMN)])
+    return pieces, Panel(title, caption, [_rows("turn", turns), Ruler("bank", 1, 0, BANKS, _WIDTH)])
 
 
 def _decorate_banks(scene: Scene, frame: Frame, addresses: Addresses, width: int) -> None:
     x, y, _, height = frame.rect
     scene.marks += [Line("grid", [(x + n * _COLUMN, y), (x + n * _COLUMN, y + height)]) for n in range(1, BANKS)]
-    legend(
-        scene,
-        [("tile", _colour(WARP // 2), "a 4-byte word, with its lane; lanes that share a word cost nothing more")],
-        x,
-    )
+    meaning = "a 4-byte word, with its lane; lanes that share a word cost nothing more"
+    legend(scene, [("tile", _colour(WARP // 2), meaning)], x)
 
 
 def _draw_pieces(scene: Scene, frame: Frame, pieces: Sequence[_Piece], first_lane: int) -> None:

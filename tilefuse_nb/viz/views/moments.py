@@ -12,7 +12,7 @@ import numpy as np
 
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.viz.scene import replaced
-from tilefuse_nb.viz.views.levels import Band, cells_of, grouped, only
+from tilefuse_nb.viz.views.levels import Band, cells_of, grouped, linearized, only
 from tilefuse_nb.viz.wording import Bounds
 
 _LISTED = 2**18  # moments of a ragged nest; with more, a short loop's last moment is shown again
@@ -50,10 +50,8 @@ class Clock:
     def now(self) -> int:
         if self._listed is not None:
             return int((self._listed == self.selection).all(1).argmax())
-        time = 0
-        for number, trips in zip(self.sequential, self._trips):
-            time = time * trips + min(self.selection[number], trips - 1)
-        return time
+        at = [min(self.selection[number], trips - 1) for number, trips in zip(self.sequential, self._trips)]
+        return linearized(at, self._trips)
 
     def selection_at(self, time: int) -> list[int]:
         time, selection = max(0, min(time, self.length - 1)), list(self.selection)

@@ -10,7 +10,7 @@ from tilefuse_nb.analysis.operand_boxes import Access
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dims_in
-from tilefuse_nb.viz.layout import CHARACTER, Frame, Panel, Shelf, rulers_for
+from tilefuse_nb.viz.layout import CHARACTER, FlowLayout, Frame, Panel, rulers_for
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds, slice_text
 
@@ -24,6 +24,10 @@ class Operand(NamedTuple):
     strides: list[int]
     axes: list[int]  # the one or two on show
     subscripts: list[str]  # of those
+
+    @property
+    def title(self) -> str:
+        return f"{self.access.role} {self.name}"
 
     @property
     def whole(self) -> Bounds:
@@ -72,7 +76,7 @@ def _panels(operands: Sequence[Operand], longest: int) -> list[Panel]:
     largest = max((operand.shape[axis] for operand in operands for axis in operand.axes), default=1)
     return [
         Panel(
-            f"{operand.access.role} {operand.name}",
+            operand.title,
             operand.type + ", never whole" * operand.is_never_whole,
             rulers_for(operand.subscripts, operand.axes, operand.whole, longest, largest),
             least_width=len(operand.text([[size, size] for size in operand.shape])) * CHARACTER,
@@ -81,15 +85,15 @@ def _panels(operands: Sequence[Operand], longest: int) -> list[Panel]:
     ]
 
 
-def draw_operands(shelf: Shelf, operands: Sequence[Operand]) -> list[Frame]:
+def draw_operands(flow: FlowLayout, operands: Sequence[Operand]) -> list[Frame]:
     large, small = _panels(operands, 170), _panels(operands, 132)
     if cells := _product_layout(operands):
-        fits = shelf.has_room(large[:2]) and large[0].height + large[1].height <= _TALLEST
-        return shelf.add(large if fits else small, cells)
-    panels = large if shelf.has_room(large) else small
-    if len(panels) in (3, 4) and not shelf.has_room(panels):
-        return shelf.add(panels, [divmod(n, 2) for n, _ in enumerate(panels)])
-    return [frame for panel in panels for frame in shelf.add([panel])]
+        fits = flow.fits(large[:2]) and large[0].height + large[1].height <= _TALLEST
+        return flow.add(large if fits else small, cells)
+    panels = large if flow.fits(large) else small
+    if len(panels) in (3, 4) and not flow.fits(panels):
+        return flow.add(panels, [divmod(n, 2) for n, _ in enumerate(panels)])
+    return [frame for panel in panels for frame in flow.add([panel])]
 
 
 def _product_layout(operands: Sequence[Operand]) -> list[tuple[int, int]] | None:

@@ -6,11 +6,11 @@ import copy
 from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.analysis.indices import Range, Span, expression
-from tilefuse_nb.analysis.operand_boxes import Access, Axis, image
+from tilefuse_nb.analysis.operand_boxes import Access, Axis
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import Dim, dims_in, is_linear
-from tilefuse_nb.ir.dialects.packing import PackOp
+from tilefuse_nb.ir.affine import Dim, dims_in, is_linear, subscript_range
+from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
 from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op
@@ -48,8 +48,8 @@ def _spans(op: Op, access: Access, space: Sequence[Axis]) -> dict[int, Span]:
     for number, subscript in access.subscripts.items():
         offset, loops = index.substitute(subscript, starts), dims_in(subscript)
         if loops and is_linear(subscript):
-            first, size = image(subscript - index.constant_of(subscript), [axis.size for axis in space])
-            spans[number] = Span(offset + first, size)
+            first, last = subscript_range(subscript - index.constant_of(subscript), [axis.size for axis in space])
+            spans[number] = Span(offset + first, last - first + 1)
         elif loops and all(space[n].size == 1 for n in loops):
             spans[number] = Span(offset, 1)
     return spans
@@ -58,8 +58,10 @@ def _spans(op: Op, access: Access, space: Sequence[Axis]) -> dict[int, Span]:
 def _source_spans(op: Op, point: Sequence[Index], shape: Sequence[Index]) -> list[Span]:
     """For the ops that have no indexing map for their source."""
     if isinstance(op, PadOp):
-        offsets = [at - expression(low) for at, low in zip(point, op.mixed("low"))]
+        offsets = [at - expression(low) for at, low in zip(point, op.low)]
         return [Span(offset, index.minimum(1, offset + 1, size - offset)) for offset, size in zip(offsets, shape)]
+    if not isinstance(op, RelayoutOp):
+        return []
     layout = op.layout
     tiles = [expression(layout.tiles.get(axis, 1)) for axis in range(len(point))]
     if isinstance(op, PackOp):

@@ -6,15 +6,20 @@ import textwrap
 from collections.abc import Sequence
 
 from tilefuse_nb.viz import styles
+from tilefuse_nb.viz.choice import window
 from tilefuse_nb.viz.layout import CHARACTER, LINE
 from tilefuse_nb.viz.listings import Row
 from tilefuse_nb.viz.scene import Box, Label, Scene
+from tilefuse_nb.viz.views.interface import View, ViewState
 
 _LINES = 32
 _FILLS = {"chosen": styles.BLUE, "added": styles.MINT, "removed": styles.ORANGE}
 
 
-def draw(scene: Scene, script: Sequence[Row], nest: Sequence[Row], ir: Sequence[Row]) -> None:
+def draw(scene: Scene, state: ViewState) -> None:
+    if state.unreadable:
+        raise state.unreadable
+    script, nest, ir = state.script, state.nest, state.ir
     columns = 72 if ir else 130
     below = _pane(scene, (4, 0), "script", script, columns, _LINES // 2) if script else 0
     _pane(scene, (4, below), "loops and ops", nest, columns, _LINES // 2 if script else _LINES)
@@ -25,15 +30,19 @@ def draw(scene: Scene, script: Sequence[Row], nest: Sequence[Row], ir: Sequence[
     scene.facts |= {kind: sum(row.kind == kind for row in ir) for kind in ("added", "removed")}
     if any(scene.facts.values()):
         scene.words.append(f"lines of IR: {scene.facts['added']} added, {scene.facts['removed']} removed")
+    scene.words += [state.verdict.headline] if state.verdict is not None else []
+
+
+VIEW = View(draw, settings=(), is_of_op=False, is_listing=True)
 
 
 def _pane(scene: Scene, corner: tuple[float, float], title: str, rows: Sequence[Row], columns: int, most: int) -> float:
     """Returns where it ends."""
     gutter = max((len(row.gutter) + 1 for row in rows if row.gutter), default=0)
     focus = next((number for number, row in enumerate(rows) if row.kind in _FILLS), 0)
-    first = max(0, min(focus - most // 4, len(rows) - most))
-    (x, y), shown, width = corner, rows[first : first + most], columns * CHARACTER + 12
-    title += f", lines {first + 1} to {first + len(shown)} of {len(rows)}" * (len(rows) > most)
+    part = window(len(rows), focus, most, most // 4)
+    (x, y), shown, width = corner, rows[part.start : part.stop], columns * CHARACTER + 12
+    title += f", lines {part.start + 1} to {part.stop} of {len(rows)}" * (len(rows) > most)
     wrapped = [_wrapped(row, gutter, columns - len(row.aside)) for row in shown]
     height, top = sum(map(len, wrapped)) * LINE + 6, y + 23
     scene.marks += [Label("title", (x, y + 13), title), Box("frame", (x, y + 20, width, height))]

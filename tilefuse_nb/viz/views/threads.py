@@ -17,14 +17,14 @@ from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.thread_assignment import Turns, is_mapped, turns_by_thread, variables_by_loop
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
-from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import Choice, within
-from tilefuse_nb.viz.layout import Frame, Panel, Ruler, Shelf, centred, legend, rulers_for
+from tilefuse_nb.viz.layout import FlowLayout, Frame, Panel, Ruler, centred, legend, rulers_for
 from tilefuse_nb.viz.scene import NOWHERE, Box, Mark, Marker, Patch, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
-from tilefuse_nb.viz.views.cuts import cuts_around
+from tilefuse_nb.viz.views.cuts import around, cuts_around
 from tilefuse_nb.viz.views.grids import Grid
+from tilefuse_nb.viz.views.interface import View, ViewState
 from tilefuse_nb.viz.views.levels import Band, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.views.operands import Operand, operands_of
 from tilefuse_nb.viz.wording import TIMES, Bounds, elements_text, listed
@@ -55,7 +55,8 @@ class _Shares(NamedTuple):
         return np.asarray((turn >= 0) & (turn < size) & (rest == 0) & self.runs[..., None])
 
 
-def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
+def draw(scene: Scene, state: ViewState) -> None:
+    (subject, op, _), choice = state.target(), state.choice
     counts = subject.counts(op)
     if not is_mapped(counts):
         raise Error(
@@ -69,13 +70,13 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
     selection = selection_in(trace, choice.at)
     operands = operands_of(subject, trace, selection)
     operand = operands[shown := within(choice.tensor, len(operands), len(operands))]
-    options = [(f"{other.access.role} {other.name}", {"tensor": n}) for n, other in enumerate(operands)]
+    options = [(other.title, {"tensor": n}) for n, other in enumerate(operands)]
     scene.controls.append(menu("tensor", options, shown))
 
-    shelf = Shelf(scene)
-    block_name = _draw_grid(shelf, subject, counts, selection, choice)
+    flow = FlowLayout(scene)
+    block_name = _draw_grid(flow, subject, counts, selection, choice)
     block = _Block(subject, counts, shape, turns, selection, operand)
-    block.draw(shelf, block_name)
+    block.draw(flow, block_name)
     blocks = math.prod(
         trips for trips, loop in zip(counts.trips, variables_by_loop(counts)) if owner_of(loop) == "block"
     )
@@ -88,6 +89,14 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice) -> None:
     ]
     scene.notes += _notes(counts, turns)
     scene.hint = "Point at a thread to see its elements, or at an element to see its threads."
+
+
+VIEW = View(draw, settings=("op", "tensor"), is_of_block=True)
+
+
+def block_depth(counts: AccessCounts) -> int:
+    """How many induction variables there are down to the last that is mapped to blocks."""
+    return max((n + 1 for n, loop in enumerate(variables_by_loop(counts)) if owner_of(loop) == "block"), default=0)
 
 
 def _notes(counts: AccessCounts, turns: Turns) -> Iterator[str]:
@@ -103,18 +112,17 @@ def _block_spot(band: Band, links: Sequence[str], tile: Tile) -> Spot:
     return Spot(NOWHERE, band.owner(tile), links=links)
 
 
-def _draw_grid(shelf: Shelf, subject: Subject, counts: AccessCounts, selection: Sequence[int], choice: Choice) -> str:
+def _draw_grid(
+    flow: FlowLayout, subject: Subject, counts: AccessCounts, selection: Sequence[int], choice: Choice
+) -> str:
     """Returns the name of the selected block."""
     bands = bands_for(counts.trace, subject.name)
     depth = max((n + 1 for n, band in enumerate(bands) if band.noun == "block"), default=0)
     levels, names = levels_of(counts.trace, bands[:depth], selection, choice.zoom or (), None), []
     for n, level in enumerate(levels):
-        grid, links = (
-            Grid(counts.trace, levels, n, selection, choice),
-            [subject.link(loop) for loop in level.band.loops],
-        )
-        (frame,) = shelf.add([grid.panel(150)])
-        grid.draw(shelf.scene, frame, partial(_block_spot, level.band, links))
+        grid, links = Grid(counts.trace, levels, n, selection, choice), [*map(subject.link, level.band.loops)]
+        (frame,) = flow.add([grid.panel(150)])
+        grid.draw(flow.scene, frame, partial(_block_spot, level.band, links))
         names.append(level.band.owner(level.selected))
     return " / ".join(names) or "the only block"
 
@@ -126,15 +134,11 @@ def _shares(counts: AccessCounts, own: Turns, selection: Sequence[int], operand:
     moving = trace.movers(
         *(part for each in parts for part in each), *(axis.size for axis in trace.axes), *dict(trace.guards)
     )
-    outside = max((n + 1 for n, loop in enumerate(variables_by_loop(counts)) if owner_of(loop) == "block"), default=0)
-    free = [n for n in moving if n >= outside and n not in mapped]
+    free = [n for n in moving if n >= block_depth(counts) and n not in mapped]
     while free and runs.size * math.prod(counts.trips[n] for n in free) > _MOST_TURNS:
         free.remove(max(free, key=counts.trips.__getitem__))  # it stays at its selected turn
-    turns = (
-        dict(zip(free, np.indices([max(counts.trips[n], 1) for n in free]).reshape(len(free), 1, 1, -1)))
-        if free
-        else {}
-    )
+    trips = [max(counts.trips[n], 1) for n in free]
+    turns = dict(zip(free, np.indices(trips).reshape(len(free), 1, 1, math.prod(trips))))
     known, running = trace.at([]), runs[..., None]
     for n, at in enumerate(selection):
         iteration = mapped[n][..., None] if n in mapped else turns.get(n, at)
@@ -143,7 +147,7 @@ def _shares(counts: AccessCounts, own: Turns, selection: Sequence[int], operand:
     for axis in trace.axes:
         running = running & (trace.evaluate(axis.size, known) > 0)
     running = running & trace.passes_guards(known)
-    full = (*runs.shape, math.prod(max(counts.trips[n], 1) for n in free))
+    full = (*runs.shape, math.prod(trips))
     arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
     offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, len(runs), math.prod(full[1:])), 1, 0)
     return _Shares(offsets, sizes, strides, np.broadcast_to(running, full).reshape(len(runs), -1))
@@ -159,8 +163,7 @@ class _Block:
         selection: Sequence[int],
         operand: Operand,
     ) -> None:
-        self.shape, self.selection, self.operand = shape, selection, operand
-        self.turns = turns
+        self.shape, self.turns, self.selection, self.operand = shape, turns, selection, operand
         shares = _shares(counts, turns, selection, operand)
         self.busy = [bool(own.any()) for own in shares.runs]
         self.warps, self.bounds = -(-len(self.busy) // WARP), shares.bounds().tolist()
@@ -175,20 +178,14 @@ class _Block:
         """Boxes of elements that have the same owners, in the selected thread's first plane; and those owners."""
         if not any(self.busy):
             return [], []
-        focus, axes = (
-            self.bounds[self.selected if self.busy[self.selected] else self.busy.index(True)],
-            self.operand.axes,
-        )
-        busy, edges, inside = np.array(self.bounds)[self.busy], [], shares.runs[..., None]
+        focus = self.bounds[self.selected if self.busy[self.selected] else self.busy.index(True)]
+        busy, axes, edges, inside = np.array(self.bounds)[self.busy], self.operand.axes, [], shares.runs[..., None]
         for axis, (start, _) in enumerate(focus):
-            span, parts = (
-                (busy[:, axis, 0].min(), busy[:, axis, 1].max()),
-                [part[axis][shares.runs] for part in shares[:3]],
-            )
+            span = busy[:, axis, 0].min(), busy[:, axis, 1].max()
+            offsets, sizes, strides = (part[axis][shares.runs] for part in shares[:3])
             most = _CELLS if len(axes) == 2 else 2 * _CELLS
-            edges.append(
-                cuts_around(start, span, parts[0], parts[1], parts[2], most) if axis in axes else [start, start + 1]
-            )
+            cuts = cuts_around(start, span, offsets, sizes, strides, most) if axis in axes else [start, start + 1]
+            edges.append(cuts)
             inside = inside if axis in axes else inside & shares.holds(axis, [start])
         rows, columns = [inside, inside, *(shares.holds(axis, edges[axis][:-1]) & inside for axis in axes)][-2:]
         owned = np.matmul(rows.transpose(0, 2, 1), columns, dtype=np.float32) > 0
@@ -199,9 +196,8 @@ class _Block:
         rest, x = divmod(thread, self.shape[0])
         z, y = divmod(rest, self.shape[1])
         ids = [f"{name}={id}" for name, id, size in zip("zyx", (z, y, x), self.shape[::-1]) if size > 1]
-        return (
-            f"thread {thread} ({', '.join([*ids * (len(ids) > 1), f'warp {thread // WARP}', f'lane {thread % WARP}'])})"
-        )
+        place = [*ids * (len(ids) > 1), f"warp {thread // WARP}", f"lane {thread % WARP}"]
+        return f"thread {thread} ({', '.join(place)})"
 
     def colour(self, thread: int) -> str:
         return styles.owner_colour([thread // WARP if self.warps > 1 else thread])
@@ -211,32 +207,27 @@ class _Block:
         at = [int(mapped[n][thread, runs.argmax()]) if n in mapped else at for n, at in enumerate(self.selection)]
         return {"at": at, "time": None} if runs.any() else None
 
-    def draw(self, shelf: Shelf, block_name: str) -> None:
-        scene, operand, threads = shelf.scene, self.operand, len(self.busy)
+    def draw(self, flow: FlowLayout, block_name: str) -> None:
+        scene, operand, threads = flow.scene, self.operand, len(self.busy)
         sizes = by([size for size in self.shape[::-1] if size > 1] or [1])
         rulers = [
             Ruler("warp", 0, 0, self.warps, self.warps * min(26, 330 // self.warps)),
             Ruler("lane", 1, 0, WARP, WARP * 12),
         ]
         footer = f"{self.busy.count(False):,} of {threads:,} idle"
-        (lanes,) = shelf.add([Panel(f"{sizes} threads", f"of {block_name}", rulers[self.warps == 1 :], footer)])
-        window = (
-            [[first[0], last[1]] for first, last in zip(self.cells[0], self.cells[-1])] if self.cells else operand.whole
-        )
+        (lanes,) = flow.add([Panel(f"{sizes} threads", f"of {block_name}", rulers[self.warps == 1 :], footer)])
+        window = around(self.cells) if self.cells else operand.whole
         rulers = rulers_for(operand.subscripts, operand.axes, window, 288)
-        (elements,) = shelf.add(
-            [Panel(f"{operand.access.role} {operand.name}", f"{elements_text(window)} of {operand.type}", rulers)]
-        )
+        (elements,) = flow.add([Panel(operand.title, f"{elements_text(window)} of {operand.type}", rulers)])
 
         first_thread = len(scene.spots)
         owned: list[list[int]] = [[] for _ in range(threads)]
         for cell, owners in enumerate(self.owners):
             for thread in owners:
                 owned[thread].append(first_thread + threads + cell)
-        scene.add_zone(
-            "threads", [self._thread(scene, lanes, thread, owned[thread]) for thread in range(threads)], self.selected
-        )
-        selected = scene.spots[first_thread + self.selected]
+        spots = [self._thread(scene, lanes, thread, owned[thread]) for thread in range(threads)]
+        scene.add_zone("threads", spots, self.selected)
+        selected = spots[self.selected]
         scene.marker = Marker(len(scene.zones) - 1, len(scene.marks))
         scene.marks.append(Box("selected", selected.rect))
         scene.rest = selected._replace(links=(), pick=None)
@@ -278,9 +269,8 @@ class _Block:
             who = self.name(owners[0]) if len(owners) == 1 else f"{len(owners)} threads: {listed(owners, 8)}"
             pick = self._pick(owners[0]) if owners else None
             lit = [first_thread + thread for thread in owners]
-            spots.append(
-                Spot(rect, f"{name} belongs to {who if owners else 'no thread of this block'}", lit=lit, pick=pick)
-            )
+            says = f"{name} belongs to {who if owners else 'no thread of this block'}"
+            spots.append(Spot(rect, says, lit=lit, pick=pick))
             if owners:
                 scene.marks.append(Box("tile", rect, self._fill(owners)))
                 labels.append(centred(str(owners[0]) if len(owners) == 1 else f"{TIMES}{len(owners)}", rect))

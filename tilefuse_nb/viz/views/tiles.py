@@ -13,12 +13,12 @@ from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
-from tilefuse_nb.viz.choice import NEW_OP, Choice
-from tilefuse_nb.viz.layout import SMALLEST_MARK, Frame, Shelf, legend
+from tilefuse_nb.viz.choice import NEW_OP
+from tilefuse_nb.viz.layout import SMALLEST_MARK, FlowLayout, Frame, legend
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
-from tilefuse_nb.viz.views.faults import Fault
 from tilefuse_nb.viz.views.grids import Grid
+from tilefuse_nb.viz.views.interface import View, ViewState
 from tilefuse_nb.viz.views.levels import Level, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.views.moments import Clock, Running, together
 from tilefuse_nb.viz.views.operands import Operand, draw_operands, operands_of
@@ -28,7 +28,11 @@ from tilefuse_nb.viz.wording import elements_text
 _SHOWN_OPERANDS, _SHOWN_PARTS = 12, 8
 
 
-def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | None = None) -> None:
+def draw(scene: Scene, state: ViewState) -> None:
+    (subject, op, _), choice = state.target(), state.choice
+    fault = state.fault if state.fault and state.fault.op is op else None
+    if fault and fault.selections and choice.at is None:
+        choice = choice._replace(at=fault.selections[0])
     trace = subject.trace(op)
     trace = trace if trace.loops else by_points(trace)
     bands = bands_for(trace, subject.name)
@@ -44,34 +48,37 @@ def draw(scene: Scene, subject: Subject, op: Op, choice: Choice, fault: Fault | 
     if len(levels) > 1:
         scene.hint = "Click a tile to look inside it."
 
-    shelf, grids = Shelf(scene), [Grid(trace, levels, depth, selection, choice) for depth, _ in enumerate(levels)]
+    flow, grids = FlowLayout(scene), [Grid(trace, levels, depth, selection, choice) for depth, _ in enumerate(levels)]
     if fault:
-        fault.draw(shelf)
-    frames = _add_levels(shelf, grids, crowded=bool(fault))
+        fault.draw(flow)
+    frames = _add_levels(flow, grids, crowded=bool(fault))
     free = scene.height  # under the levels, unless the operands go there
     operands = operands_of(subject, trace, selection, axes or ())[-_SHOWN_OPERANDS:]
-    lights = _Lights(subject, grids, operands, draw_operands(shelf, operands))
+    highlights = _Highlights(subject, grids, operands, draw_operands(flow, operands))
     for grid, frame in zip(grids, frames):
-        grid.draw(scene, frame, partial(lights.spot, grid.depth), grid.depth == len(bands) - 1)
+        grid.draw(scene, frame, partial(highlights.spot, grid.depth), grid.depth == len(bands) - 1)
         if fault:
             fault.mark_iterations(scene, grid, frame)
-    scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, lights.frames))
-    if lights.frames:
-        _draw_other_parts(scene, subject, trace, operands[-1], lights.frames[-1])
-    scene.marks += [line for frame in lights.frames for line in frame.element_lines()]
-    scene.rest = lights.spot(len(levels) - 1, levels[-1].selected)._replace(links=())
+    scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, highlights.frames))
+    if highlights.frames:
+        _draw_other_parts(scene, subject, trace, operands[-1], highlights.frames[-1])
+    scene.marks += [line for frame in highlights.frames for line in frame.element_lines()]
+    scene.rest = highlights.spot(len(levels) - 1, levels[-1].selected)._replace(links=())
     if choice.time is not None and any(band.is_parallel for band in bands):
         running, crowd = together(trace, bands, selection)
-        scene.rest = lights.moment(running, clock)
+        scene.rest = highlights.moment(running, clock)
         scene.notes += [f"On the tensors, one box is drawn around up to {crowd:,} parallel tiles."] * (crowd > 1)
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
     _explain(scene, grids, operands, free)
 
 
+VIEW = View(draw, settings=("op", "time", "axes"))
+
+
 def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Operand, frame: Frame) -> None:
     """Splitting and peeling leave several ops that fill one result. Their tiles are drawn on it together."""
-    parts = [op for op in subject.ops if (op.name, op.location) == (trace.op.name, trace.op.location)]
+    parts = [op for op in subject.ops if type(op) is type(trace.op) and op.location == trace.op.location]
     if not (trace.op.location and 1 < len(parts) <= _SHOWN_PARTS):
         return
     spots = []
@@ -98,14 +105,14 @@ def _tensor_spot(subject: Subject, op: Op, operand: Operand, frame: Frame) -> Sp
     return Spot(frame.rect, says, links=[subject.link(source) for source in sources], pick=pick)
 
 
-def _add_levels(shelf: Shelf, grids: Sequence[Grid], crowded: bool) -> list[Frame]:
+def _add_levels(flow: FlowLayout, grids: Sequence[Grid], crowded: bool) -> list[Frame]:
     is_line = len(grids[0].trace.axes) == 1  # then each level is a bar, and they stand one below the other
     longest = 400 if is_line else {1: 260, 2: 210}.get(len(grids) + crowded, 160)
     across = 1 if is_line else len(grids) if len(grids) + crowded <= 3 else -(-len(grids) // 2)
-    return shelf.add([grid.panel(longest) for grid in grids], [divmod(n, across) for n, _ in enumerate(grids)])
+    return flow.add([grid.panel(longest) for grid in grids], [divmod(n, across) for n, _ in enumerate(grids)])
 
 
-class _Lights:
+class _Highlights:
     """What pointing at a tile shows."""
 
     def __init__(
@@ -125,9 +132,7 @@ class _Lights:
 
     def spot(self, depth: int, tile: Tile) -> Spot:
         grid, marks = self.grids[depth], list(self._around[depth])
-        owners = [outer.level.band.owner(outer.level.selected) for outer in self.grids[:depth]]
-        owner = " / ".join([*owners, grid.level.band.owner(tile)])
-        links = grid.links(self.subject)
+        owner, links = grid.path(tile), grid.links(self.subject)
         if tile.is_empty:
             return Spot(NOWHERE, f"{owner} has nothing to do", marks, links=links)
         marks += self._slices(grid, tile, "slice")
@@ -186,7 +191,7 @@ def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], l
     slices = {} if tile.is_empty else dict(enumerate(tile.slices[-len(operands) :]))
     scene.words += [f"{counted(level.trips, level.band.noun)}: {level.size_text}" for level in levels]
     scene.words.append(scene.rest.says)
-    scene.words += [f"  {o.access.role} {o.name}{o.text(slices[n])}" for n, o in enumerate(operands) if n in slices]
+    scene.words += [f"  {o.title}{o.text(slices[n])}" for n, o in enumerate(operands) if n in slices]
     scene.words += [f"Some tiles are {kind}." for kind, has in (("short", has_short), ("empty", has_empty)) if has]
     scene.facts["tiles"] = [math.prod(level.trips) for level in levels]
     scene.facts["slices"] = {operand.name: slices[n] for n, operand in enumerate(operands) if n in slices}

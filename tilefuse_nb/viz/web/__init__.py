@@ -6,16 +6,19 @@ import json
 import re
 from importlib.resources import files
 
-from tilefuse_nb.viz.choice import NEW_VIEW, VIEWS
+from tilefuse_nb.viz.choice import NEW_VIEW
 from tilefuse_nb.viz.styles import STYLES, THEMES
+from tilefuse_nb.viz.views import VIEWS
 from tilefuse_nb.viz.wording import MARKS, TOKENS
 
 # Each imports only those before it.
 _MODULES = ("dom.js", "flow.js", "scene.js", "panes.js", "controls.js", "explorer.js")
 
 FORMATS = ("svg", "png", "pdf", "gif", "html")
+LISTINGS = [name for name, view in VIEWS.items() if view.is_listing]
 LOOKS = {
-    "views": VIEWS,
+    "views": list(VIEWS),
+    "listings": LISTINGS,
     "newView": NEW_VIEW,
     "formats": FORMATS,
     "styles": STYLES,

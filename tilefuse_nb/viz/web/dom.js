@@ -5,8 +5,8 @@
 /** @typedef {{size?: number, fill?: string, stroke?: string, width?: number, opacity?: number, round?: number,
  *   bold?: boolean, italic?: boolean, upright?: boolean, mono?: boolean, dashed?: boolean, hatch?: boolean,
  *   halo?: boolean}} Style */
-/** @typedef {{views: string[], newView: Patch, formats: string[], styles: Record<string, Style>, colours: string[],
- *   marks: Record<string, string>, tokens: string}} Looks */
+/** @typedef {{views: string[], listings: string[], newView: Patch, formats: string[], styles: Record<string, Style>,
+ *   colours: string[], marks: Record<string, string>, tokens: string}} Looks */
 /** @typedef {{looks: Looks, choose(patch: Patch): Promise<boolean>, say(text: string): void,
  *   link(source: Element, links: string[]): void}} Host What a part of the explorer may ask of the whole. */
 

@@ -151,22 +151,22 @@ export function explorer(root, source) {
 
   /** @type {import("./scene.js").Scene | null} */
   let current = null;
-  let room = 0;
+  let available = 0;
   const zones = () => [...canvas.querySelectorAll("g")].filter((group) => group.tabIndex === 0);
 
   /** @param {import("./scene.js").Scene} scene */
   function paint(scene) {
     const focused = zones().findIndex((zone) => zone.matches(":focus"));
-    room = root.clientWidth;
+    available = root.clientWidth;
     drawn?.retire();
     drawn = null;
     status.replaceChildren();
-    drawn = scene.marks.length ? picture(scene, flow(scene, room || Infinity), host) : null;
+    drawn = scene.marks.length ? picture(scene, flow(scene, available || Infinity), host) : null;
     canvas.replaceChildren(drawn?.element ?? "");
     zones()[focused]?.focus({ preventScroll: true });
   }
   // In the next frame, since painting changes the size that is being watched.
-  const repaint = () => current && root.clientWidth && root.clientWidth !== room && paint(current);
+  const repaint = () => current && root.clientWidth && root.clientWidth !== available && paint(current);
   new ResizeObserver(() => requestAnimationFrame(repaint)).observe(root);
 
   /** @param {Page} page */
@@ -175,10 +175,11 @@ export function explorer(root, source) {
     choice = page.choice;
     linked = {};
     root.dataset.view = String(choice.view);
+    const isListing = root.classList.toggle("tf-listing", source.looks.listings.includes(root.dataset.view));
     tabs.show(choice.view);
     showsIr.ariaPressed = String(page.panes.ir.length > 0);
     const [outcome, text] = page.verdict ?? ["", ""];
-    const isNews = choice.view === "steps" || ("step" in choice && outcome === "differs");
+    const isNews = isListing || ("step" in choice && outcome === "differs");
     verdict.hidden = !outcome || !(source.showsVerdict || isNews);
     verdict.className = `tf-verdict tf-${outcome.replace(" ", "-")}`;
     const parts = `${source.looks.marks[outcome]} ${text.split("\n")[0]}`.split(/`(.*?)`/);
@@ -188,7 +189,7 @@ export function explorer(root, source) {
     for (const each of Object.values(panes)) each.settle();
 
     paint((current = scene));
-    title.textContent = choice.view === "steps" ? "" : scene.title;
+    title.textContent = isListing ? "" : scene.title;
     controls.show(scene.controls);
     notes.textContent = [...scene.notes, scene.hint].join(" ").trim();
     if (focus && !root.querySelector(":focus")?.checkVisibility()) {

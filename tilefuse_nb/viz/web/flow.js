@@ -10,16 +10,16 @@ export function around(boxes) {
   return [x, y, right - x, bottom - y];
 }
 
-/** How far each part moves. @param {Group[]} groups @param {number} room */
-function shifts(groups, room) {
+/** How far each part moves. @param {Group[]} groups @param {number} available */
+function shifts(groups, available) {
   /** @type {Map<Box, number[]>} */
   const moves = new Map();
   let [x, y, width, height] = [0, 0, 0, 0];
   for (const [parts, isRow] of groups) {
     if (isRow) x = Infinity;
-    for (const unit of around(parts)[2] <= room ? [parts] : parts.map((part) => [part])) {
+    for (const unit of around(parts)[2] <= available ? [parts] : parts.map((part) => [part])) {
       const [left, top, wide, tall] = around(unit);
-      if (x + wide > room) [x, y] = [isRow ? 4 : 0, height];
+      if (x + wide > available) [x, y] = [isRow ? 4 : 0, height];
       for (const part of unit) moves.set(part, [x - left, y - top]);
       x += wide;
       [width, height] = [Math.max(width, x), Math.max(height, y + tall)];
@@ -29,12 +29,12 @@ function shifts(groups, room) {
   return { moves, width, height };
 }
 
-/** A scene's size in this much room, and a function that takes a point or a box to its place there.
- *  @param {{groups: Group[], width: number, height: number}} scene @param {number} room */
-export function flow({ groups, ...size }, room) {
-  if (size.width <= room || !groups.length)
+/** A scene's size at this width, and a function that takes a point or a box to its place there.
+ *  @param {{groups: Group[], width: number, height: number}} scene @param {number} available */
+export function flow({ groups, ...size }, available) {
+  if (size.width <= available || !groups.length)
     return { width: size.width, height: size.height, moved: (/** @type {number[]} */ place) => place };
-  const { moves, width, height } = shifts(groups, room);
+  const { moves, width, height } = shifts(groups, available);
   const parts = [...moves.keys()];
 
   /** @param {number[]} place */

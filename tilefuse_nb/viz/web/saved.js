@@ -1,8 +1,8 @@
 // The explorer of an HTML file. It offers only the clicks that the file can answer.
-import { find, settled, sheetOf } from "./album.js";
+import { find, settled, sidebarOf } from "./archive.js";
 import { explorer, patched } from "./explorer.js";
 
-/** @import {Album as SavedAlbum, Found as SavedPicture, Wish as SavedWish} from "./album.js" */
+/** @import {Archive as SavedArchive, Found as SavedPicture, Wish as SavedWish} from "./archive.js" */
 /** @import {Scene as SavedScene} from "./scene.js" */
 /** @typedef {[zone: number, mark: number, times: number[]]} Marker As in scene.py. */
 /** @typedef {(patch: SavedWish) => SavedPicture | null} Finder */
@@ -84,8 +84,8 @@ function offerControls(scene, choice, finds) {
   });
 }
 
-/** @param {HTMLElement} root @param {SavedAlbum} album */
-export async function showSaved(root, album) {
+/** @param {HTMLElement} root @param {SavedArchive} archive */
+export async function showSaved(root, archive) {
   /** @type {SavedPicture} */
   let shown;
   let shut = new Set();
@@ -94,24 +94,25 @@ export async function showSaved(root, album) {
   async function turn(wanted, patch) {
     const from = shown;
     // Quick clicks come as one patch. If no picture honours them all, the nearest is still better than none.
-    const found = find(album, from?.held, wanted, patch) ?? find(album, null, wanted, { view: wanted.view }) ?? from;
-    const [choice, sheet] = [settled(found), album.sheets[sheetOf(album, found.choice)]];
-    const parts = [found.held[2], ...sheet.panes].map((number) => unpacked(album.packed[number]));
+    const found =
+      find(archive, from?.held, wanted, patch) ?? find(archive, null, wanted, { view: wanted.view }) ?? from;
+    const [choice, sidebar] = [settled(found), archive.sidebars[sidebarOf(archive, found.choice)]];
+    const parts = [found.held[2], ...sidebar.panes].map((number) => unpacked(archive.packed[number]));
     const [[scene, marker], script, nest, ir] = await Promise.all(parts);
 
     /** @type {Finder} */
-    const finds = (next) => find(album, found.held, patched(choice, next), next);
+    const finds = (next) => find(archive, found.held, patched(choice, next), next);
     if (marker) mark(scene, marker, choice);
     shut = offerSpots(scene, choice, finds);
     offerControls(scene, choice, finds);
     for (const row of [...script, ...nest]) row[5] = row[5] && finds(row[5]) && row[5];
-    const panes = { script, nest, ir: (choice.shows_ir ?? sheet.showsIr) ? ir : [] };
+    const panes = { script, nest, ir: (choice.shows_ir ?? sidebar.showsIr) ? ir : [] };
     shown = found;
-    show({ choice, verdict: sheet.verdict, scene, panes });
+    show({ choice, verdict: sidebar.verdict, scene, panes });
     tell(found.isExact && found !== from ? "" : NEAREST);
   }
 
-  const { show, tell } = explorer(root, { looks: album.looks, showsVerdict: true, turn });
+  const { show, tell } = explorer(root, { looks: archive.looks, showsVerdict: true, turn });
   root.onclick = ({ target }) => void (target instanceof SVGElement && shut.has(target.dataset.says) && tell(SHUT));
-  await turn(patched({}, album.opening), {});
+  await turn(patched({}, archive.opening), {});
 }

@@ -16,42 +16,34 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tilefuse_nb.viz import web
-from tilefuse_nb.viz.choice import CLOSED, NEW_STEP, NEW_VIEW, VIEWS, Choice
-from tilefuse_nb.viz.pages import Book, Page
-from tilefuse_nb.viz.scene import VALUE, Control, Patch, Stand
+from tilefuse_nb.viz.choice import NEW_STEP, NEW_VIEW, Choice
+from tilefuse_nb.viz.history import History
+from tilefuse_nb.viz.pages import TABS, Page
+from tilefuse_nb.viz.scene import VALUE, Control, Patch, Position
+from tilefuse_nb.viz.views import VIEWS
 
 FRAMES = 64  # of a slider; a longer one is held at even intervals
-# For the nest that the file opens on, and for other ops, steps and axes. Room is in characters of JSON, which
-# compress to a tenth. A picture is charged for the time that it takes, too.
-_ROOM, _CHARGE = {True: 42_000_000, False: 20_000_000}, 70_000
+# For the nest that the file opens on, and for other ops, steps and axes. A budget is in characters of JSON,
+# which compress to a tenth. A picture is charged for the time that it takes, too.
+_BUDGET, _CHARGE = {True: 42_000_000, False: 20_000_000}, 70_000
 _CHECKED_STEPS = 75
-# What a view's picture depends on, besides the program and the place in the nest.
-_SETTINGS = {
-    "tiles": ("op", "time", "axes"),
-    "fusion": ("op",),
-    "threads": ("op", "tensor"),
-    "memory": ("op", "tensor", "warp"),
-    "cost": ("op", "beside"),
-    "steps": (),
-    CLOSED: (),
-}
 _OF_THE_NEST = {"at", "zoom", "time", "tensor", "warp", "view"}
 
 
 class _Picture(NamedTuple):
     at: Sequence[int] | None  # as it was asked for
-    stands: Sequence[Stand]
+    positions: Sequence[Position]
     packed: int
 
     def shows(self, choice: Choice, is_near_enough: bool) -> bool:
         """With `is_near_enough`, a zoomed panel need only have the tile in it."""
-        if choice.at is None and self.stands:
-            return self.at is None and not any(stand.zoom for stand in self.stands)
+        if choice.at is None and self.positions:
+            return self.at is None and not any(position.zoom for position in self.positions)
         at, zooms = dict(enumerate(choice.at or ())), dict(enumerate(choice.zoom or ()))
-        for depth, stand in enumerate(self.stands):
-            spans = stand.shown if is_near_enough and stand.zoom else stand.at
-            is_inside = all(low <= at.get(n, 0) <= high for n, (low, high) in enumerate(spans, stand.first))
-            if stand.zoom != zooms.get(depth, 0) or not (is_inside or stand.is_timed):
+        for depth, position in enumerate(self.positions):
+            spans = position.shown if is_near_enough and position.zoom else position.at
+            is_inside = all(low <= at.get(n, 0) <= high for n, (low, high) in enumerate(spans, position.first))
+            if position.zoom != zooms.get(depth, 0) or not (is_inside or position.is_timed):
                 return False
         return True
 
@@ -87,7 +79,7 @@ def _set_to(control: Control, value: int) -> Patch:
 
 
 def _spread(items: Sequence[Any]) -> list[Any]:
-    """Both ends first and then coarse to fine, in case the room runs out."""
+    """Both ends first and then coarse to fine, in case the budget runs out."""
     order = sorted(range(len(items)), key=lambda n: (0 < n < len(items) - 1, f"{n:020b}"[::-1]))
     return [items[n] for n in order]
 
@@ -117,37 +109,37 @@ def _clicks(page: Page, rarity: float) -> Iterator[_Clicks]:
             yield _Clicks(aside, [patch for _, patch in control.options])
 
 
-class Album:
-    def __init__(self, book: Book, opening: Choice) -> None:
-        self._book, self._opening = book, opening
+class Archive:
+    def __init__(self, history: History, opening: Choice) -> None:
+        self._history, self._opening = history, opening
         self._packed: dict[str, int] = {}
-        self._sheets: dict[str, dict[str, Any]] = {}  # the panes, for each view of each op of each program
-        self._aliases: dict[str, str] = {}  # from a sheet's name with its defaults left open
+        self._sidebars: dict[str, dict[str, Any]] = {}  # the panes, for each view of each op of each program
+        self._aliases: dict[str, str] = {}  # from a sidebar's name with its defaults left open
         self._pictures: dict[str, list[_Picture]] = defaultdict(list)
         self._queues: dict[bool, list[_Waiting]] = {True: [], False: []}  # by whether they stay in that nest
         self._spent, self._order = {True: 0, False: 0}, itertools.count()
 
         plain = Choice(step=opening.step, sizes=opening.sizes, roofline=opening.roofline)
-        steps = range(len(book.history.stages))[-_CHECKED_STEPS:]
-        for step in steps:  # first, since their verdicts show in every other picture
-            Page(book, plain._replace(view="steps", step=step))
+        steps = range(len(history.stages))[-_CHECKED_STEPS:]
+        for step in steps:  # first, since their verdicts show in every picture
+            history.stages[step].checked()
         for start in (opening, *(each._replace(view=view) for each in (opening, plain) for view in VIEWS)):
             if not self._holds(start := start if start.view == opening.view else _patched(start, NEW_VIEW)):
                 self._add(start, 1 if start is opening else 2, is_home=True)
-        for step in steps:
-            if not self._holds(start := _patched(plain, {**NEW_STEP, "view": "steps", "step": step})):
+        for step, view in itertools.product(steps, web.LISTINGS):
+            if not self._holds(start := _patched(plain, {**NEW_STEP, "view": view, "step": step})):
                 self._add(start, 3, is_home=False)
         for is_home, queue in self._queues.items():
-            while queue and self._spent[is_home] < _ROOM[is_home]:
+            while queue and self._spent[is_home] < _BUDGET[is_home]:
                 self._follow(is_home)
 
     def data(self) -> dict[str, Any]:
         """web/saved.js repeats the type."""
         return {
             "looks": web.LOOKS,
-            "settings": _SETTINGS,
+            "settings": {name: view.settings for name, view in TABS.items()},
             "opening": self._opening._asdict(),
-            "sheets": self._sheets,
+            "sidebars": self._sidebars,
             "aliases": self._aliases,
             "pictures": self._pictures,
             "packed": [b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode() for text in self._packed],
@@ -159,17 +151,18 @@ class Album:
             self._add(choice, max(clicks.rarity * (taken + 2) / 2, 3), is_home)
             heapq.heappush(queue, _Waiting(turn * (taken + 3) / (taken + 2), order, taken + 1, clicks, choices))
 
-    def _sheet(self, choice: Choice) -> str:
-        alias = web.to_json([*choice[:3], choice.op if "op" in _SETTINGS[choice.view] else None])
+    def _sidebar(self, choice: Choice) -> str:
+        has_op = "op" in TABS[choice.view].settings
+        alias = web.to_json([*choice[:3], choice.op if has_op else None])
         if alias not in self._aliases:
-            page = Page(self._book, choice)
-            has_op = page.subject and page.op and "op" in _SETTINGS[choice.view]
+            page = Page(self._history, choice)
             op = page.subject.ops.index(page.op) if page.subject and page.op and has_op else None
             self._aliases[alias] = web.to_json([choice.view, page.step, page.rewrite, op])
         return self._aliases[alias]
 
     def _key(self, choice: Choice) -> str:
-        return self._sheet(choice) + web.to_json([getattr(choice, name) for name in _SETTINGS[choice.view][1:]])
+        settings = [getattr(choice, name) for name in TABS[choice.view].settings if name != "op"]
+        return self._sidebar(choice) + web.to_json(settings)
 
     def _holds(self, choice: Choice, is_near_enough: bool = False) -> bool:
         return any(picture.shows(choice, is_near_enough) for picture in self._pictures.get(self._key(choice), ()))
@@ -180,10 +173,10 @@ class Album:
         return self._packed.setdefault(text, len(self._packed))
 
     def _add(self, choice: Choice, rarity: float, is_home: bool) -> None:
-        page = Page(self._book, choice)
+        page = Page(self._history, choice)
         data, scene = page.data(), page.scene
-        if (name := self._sheet(choice)) not in self._sheets:
-            self._add_sheet(name, page, data, is_home)
+        if (name := self._sidebar(choice)) not in self._sidebars:
+            self._add_sidebar(name, page, data, is_home)
         controls = [
             control._replace(options=[(str(value), {}) for value in moments(control.most)])
             if control.kind in ("slider", "player")
@@ -192,24 +185,24 @@ class Album:
             if not control.kind.endswith("number")  # no file holds every size
         ]
         packed = self._pack([{**data["scene"], "controls": controls}, scene.marker], is_home)
-        self._pictures[self._key(choice)].append(_Picture(choice.at, scene.stands, packed))
+        self._pictures[self._key(choice)].append(_Picture(choice.at, scene.positions, packed))
         self._spent[is_home] += _CHARGE
         for clicks in _clicks(page, rarity):
             turn = clicks.rarity / clicks.haste ** max(3 - rarity, 0)  # the opening's rarity is 1, another view's 2
             waiting = _Waiting(turn, next(self._order), 0, clicks, map(partial(_patched, choice), clicks.patches))
             heapq.heappush(self._queues[is_home and _stays_in_the_nest(clicks.patches)], waiting)
 
-    def _add_sheet(self, name: str, page: Page, data: dict[str, Any], is_home: bool) -> None:
+    def _add_sidebar(self, name: str, page: Page, data: dict[str, Any], is_home: bool) -> None:
         choice, panes = page.choice, data["panes"]
-        listing = Page(self._book, choice._replace(shows_ir=True)).ir
-        self._sheets[name] = {
+        listing = Page(self._history, choice._replace(shows_ir=True)).ir
+        self._sidebars[name] = {
             "verdict": data["verdict"],
             "panes": [self._pack(rows, is_home) for rows in (panes["script"], panes["nest"], listing)],
-            "showsIr": bool(Page(self._book, choice._replace(shows_ir=None)).ir),
+            "showsIr": bool(Page(self._history, choice._replace(shows_ir=None)).ir),
         }
         for step, op in itertools.product((page.step, None), (json.loads(name)[-1], None)):
-            if step is not None or page.step == self._book.opens_at:
-                self._sheet(choice._replace(step=step, op=op))
+            if step is not None or page.step == self._history.opens_at:
+                self._sidebar(choice._replace(step=step, op=op))
 
 
 def _stays_in_the_nest(patches: Iterable[Patch]) -> bool:

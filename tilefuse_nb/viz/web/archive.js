@@ -1,10 +1,10 @@
-// Finds a picture among those that an HTML file holds. album.py gathers them, and scene.py defines a stand.
+// Finds a picture among those that an HTML file holds. archive.py gathers them, and scene.py defines a position.
 
-/** @typedef {[first: number, zoom: number, at: number[][], shown: number[][], isTimed: boolean]} Stand */
-/** @typedef {[at: number[] | null, stands: Stand[], packed: number]} Held */
+/** @typedef {[first: number, zoom: number, at: number[][], shown: number[][], isTimed: boolean]} Position */
+/** @typedef {[at: number[] | null, positions: Position[], packed: number]} Held */
 /** @typedef {{looks: import("./dom.js").Looks, settings: Record<string, string[]>, opening: Wish, packed: string[],
  *   aliases: Record<string, string>, pictures: Record<string, Held[]>,
- *   sheets: Record<string, {verdict: [string, string] | null, panes: number[], showsIr: boolean}>}} Album */
+ *   sidebars: Record<string, {verdict: [string, string] | null, panes: number[], showsIr: boolean}>}} Archive */
 /** @typedef {import("./dom.js").Patch & {at?: number[], zoom?: number[]}} Wish A choice, or a patch to one. */
 /** @typedef {{held: Held, choice: Wish, isExact: boolean}} Found */
 
@@ -13,21 +13,21 @@ const [ELSEWHERE, IN_PANEL, THERE] = [0, 1, 2];
 const SETTINGS = [[], ["time"], ["axes", "tensor", "warp", "beside"]];
 const SUBJECT = [["op"], ["rewrite"], ["step"]]; // only for a tab: other clicks mean nothing to another op
 
-/** @param {Album} album @param {Wish} choice */
-export function sheetOf({ aliases, settings }, choice) {
+/** @param {Archive} archive @param {Wish} choice */
+export function sidebarOf({ aliases, settings }, choice) {
   const op = settings[String(choice.view)].includes("op") ? choice.op : null;
   return aliases[JSON.stringify([choice.view, choice.step, choice.rewrite, op])];
 }
 
-/** @param {Album} album @param {Wish} choice */
-function candidates(album, choice) {
-  const settings = album.settings[String(choice.view)].slice(1).map((name) => choice[name]);
-  return album.pictures[sheetOf(album, choice) + JSON.stringify(settings)] ?? [];
+/** @param {Archive} archive @param {Wish} choice */
+function candidates(archive, choice) {
+  const settings = archive.settings[String(choice.view)].flatMap((name) => (name === "op" ? [] : [choice[name]]));
+  return archive.pictures[sidebarOf(archive, choice) + JSON.stringify(settings)] ?? [];
 }
 
 /** How near a picture comes to a choice, at each level of the nest. @param {Held} held @param {Wish} choice */
-function nearness([asked, stands], { at, zoom }) {
-  return stands.map(([first, own, spans, shown, isTimed], depth) => {
+function nearness([asked, positions], { at, zoom }) {
+  return positions.map(([first, own, spans, shown, isTimed], depth) => {
     /** @param {number[][]} ends */
     const has = (ends) => ends.every(([low, high], n) => low <= (at?.[first + n] ?? 0) && (at?.[first + n] ?? 0) <= high);
     if (own !== (zoom?.[depth] ?? 0)) return ELSEWHERE;
@@ -47,8 +47,9 @@ function demands(from, choice, patch) {
 }
 
 /** The very picture, or else the nearest that honours the click.
- *  @param {Album} album @param {Held | null} from @param {Wish} wanted @param {Wish} patch @returns {Found | null} */
-export function find(album, from, wanted, patch) {
+ *  @param {Archive} archive @param {Held | null} from @param {Wish} wanted @param {Wish} patch
+ *  @returns {Found | null} */
+export function find(archive, from, wanted, patch) {
   const [choice, least] = [{ ...wanted }, from ? demands(from, wanted, patch) : []];
   let isWhole = true;
   for (const names of patch.view ? [...SETTINGS, ...SUBJECT] : SETTINGS) {
@@ -58,7 +59,7 @@ export function find(album, from, wanted, patch) {
     }
     /** @type {{held: Held, near: number[]} | undefined} */
     let best;
-    for (const held of candidates(album, choice)) {
+    for (const held of candidates(archive, choice)) {
       const near = nearness(held, choice);
       if (least.some((demand, depth) => near[depth] < demand)) continue;
       if (!best || near.join("") > best.near.join("")) best = { held, near };
@@ -68,11 +69,11 @@ export function find(album, from, wanted, patch) {
   return null;
 }
 
-/** The choice, moved to where the picture stands. @param {Found} found @returns {Wish} */
-export function settled({ held: [asked, stands], choice }) {
-  if (!stands.length || !(asked || choice.at)) return choice;
+/** The choice, moved to where the picture is. @param {Found} found @returns {Wish} */
+export function settled({ held: [asked, positions], choice }) {
+  if (!positions.length || !(asked || choice.at)) return choice;
   const at = [...(choice.at ?? asked ?? [])];
-  for (const [first, , spans] of stands)
+  for (const [first, , spans] of positions)
     spans.forEach(([low, high], n) => (at[first + n] = Math.max(low, Math.min(at[first + n] ?? 0, high))));
-  return { ...choice, at, zoom: stands.map(([, zoom]) => zoom) };
+  return { ...choice, at, zoom: positions.map(([, zoom]) => zoom) };
 }

@@ -17,34 +17,23 @@ from numpy.typing import NDArray
 
 from tilefuse_nb.analysis.bounds import Counter
 from tilefuse_nb.backends.cuda.accesses import Site
-from tilefuse_nb.backends.lowering.statements import (
-    Allocate,
-    Assign,
-    Bind,
-    Buffer,
-    Compute,
-    If,
-    Launch,
-    Loop,
-    accesses_in,
-    walk,
-)
+from tilefuse_nb.backends.lowering import statements
+from tilefuse_nb.backends.lowering.statements import Allocate, Assign, Bind, Buffer, Compute, If, Launch, Loop
 from tilefuse_nb.costs.access_counts import LARGEST_FACTOR, AccessCounts
-from tilefuse_nb.costs.thread_assignment import variables_by_loop
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.interpreter.one_op import results_of
-from tilefuse_nb.interpreter.scalars import evaluate
+from tilefuse_nb.interpreter.scalars import call_on_arrays
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import dim
-from tilefuse_nb.ir.dialects.gpu import WARP, owner_of
-from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.dialects.gpu import WARP
+from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.viz.views.memory import LINE, Addresses
+from tilefuse_nb.viz.views.threads import block_depth
 
 Array = NDArray[Any]
 
 
-def _unlike(arrays: Sequence[Array], axis: int) -> list[int]:
+def _distinct(arrays: Sequence[Array], axis: int) -> list[int]:
     """The first iteration of each kind."""
     rows = [np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1) for array in arrays if array.shape[axis] > 1]
     return _firsts(np.hstack(rows)) if rows else [0]
@@ -57,24 +46,23 @@ def _firsts(rows: Array) -> list[int]:
     return list(numbers.values())
 
 
-def unlike_blocks(counts: AccessCounts) -> Iterator[Sequence[int]]:
+def distinct_blocks(counts: AccessCounts) -> Iterator[Sequence[int]]:
     """Iterations of the loops down to the blocks. They differ in which tiles run, or in their slices' layout."""
-    depth = max((n + 1 for n, loop in enumerate(variables_by_loop(counts)) if owner_of(loop) == "block"), default=0)
-    arrays = counts.busy(counts.loops)
+    depth, arrays = block_depth(counts), counts.busy(counts.loops)
     for axis in (axis for access in counts.trace.accesses for axis in access.axes):
         offset, size, stride = map(counts.values, axis[:3])
         arrays += [offset - offset.min(tuple(counts.loops[depth:]), keepdims=True), size, stride]
-    return itertools.product(*(_unlike(arrays, loop) for loop in range(depth)))
+    return itertools.product(*(_distinct(arrays, loop) for loop in range(depth)))
 
 
-def unlike_warps(site: Site) -> Iterator[tuple[str, Addresses]]:
+def distinct_warps(site: Site) -> Iterator[tuple[str, Addresses]]:
     """Where each is, and its lanes' addresses. Those that lie whole lines apart have the same sectors and banks."""
     every = _EveryTurn(site)
     conditions, parts = every.conditions(), every.parts_of_address()
-    kept = [_unlike([*conditions, *parts], axis) for axis in range(len(every.loops))]
+    kept = [_distinct([*conditions, *parts], axis) for axis in range(len(every.loops))]
     threads = range(every.kernel.block_size)
     shape = (*map(len, kept), len(threads))
-    _expect_room(math.prod(shape))
+    _expect_countable(math.prod(shape))
 
     def thinned(array: Array) -> Array:
         return array[np.ix_(*(own if size > 1 else [0] for own, size in zip([*kept, threads], array.shape)))]
@@ -93,9 +81,16 @@ def unlike_warps(site: Site) -> Iterator[tuple[str, Addresses]]:
             yield ", ".join([*places, f"warp {warp}"]), [None if at < 0 else at for at in addresses[number].tolist()]
 
 
-def _expect_room(elements: int) -> None:
+def _expect_countable(elements: int) -> None:
     if elements > LARGEST_FACTOR:
         raise Error("the kernel has too many unlike warps to count", hint="Use tiles that divide their loops.")
+
+
+def _call_in_kernel(function: str, arguments: list[Any]) -> Any:
+    """There a divisor is at least 1."""
+    if function in index.DIVISIONS:
+        arguments = [arguments[0], np.maximum(arguments[1], 1)]
+    return call_on_arrays(function, arguments)
 
 
 class _FromData(Error):
@@ -106,8 +101,8 @@ class _EveryTurn:
     """Values at a load or store: an axis for each dimension of the grid and each loop around it, and the threads."""
 
     def __init__(self, site: Site) -> None:
-        self._access, self._statements = site.access, list(walk(site.host))
-        self._around = next(around for access, around in accesses_in(site.host) if access is site.access)
+        self._access, self._statements = site.access, list(statements.walk(site.host))
+        self._around = next(around for access, around in statements.accesses_in(site.host) if access is site.access)
         self.kernel = next(outer for outer in self._around if isinstance(outer, Launch))
         self.loops = [*self.kernel.blocks, *(outer.counter for outer in self._around if isinstance(outer, Loop))]
         self._bound = {id: at for outer in self._around if isinstance(outer, Bind) for id, at in outer.values.items()}
@@ -136,7 +131,7 @@ class _EveryTurn:
     def parts_of_address(self) -> list[Array]:
         """In bytes. A part that all threads share matters only within a line."""
         address = self._start(self._access.buffer) + self._access.address * self._access.buffer.itemsize
-        terms = [self._atom(atom) * factor for atom, factor in index.terms_of(address).items()]
+        terms = [self._of(index.variable(atom) * factor) for atom, factor in index.terms_of(address).items()]
         parts = [self._array(index.constant_of(address)), *terms]
         return [part if part.shape[-1] > 1 else part % LINE for part in parts]
 
@@ -151,25 +146,18 @@ class _EveryTurn:
         return np.reshape(value, (1,) * len(self.loops) + (-1,))
 
     def _of(self, expression: Index) -> Array:
-        terms = [self._atom(atom) * factor for atom, factor in index.terms_of(expression).items()]
-        _expect_room(math.prod(np.broadcast_shapes(*(term.shape for term in terms))))
-        return sum(terms, self._array(index.in_64_bits(index.constant_of(expression))))
-
-    def _atom(self, atom: Atom) -> Array:
-        if atom not in self._known:
-            self._known[atom] = self._computed(atom).astype(np.int64)
-        return self._known[atom]
+        for atom in (variables := index.variables(expression)):
+            if atom not in self._known:
+                self._known[atom] = self._computed(atom).astype(np.int64)
+        _expect_countable(math.prod(np.broadcast_shapes(*(self._known[atom].shape for atom in variables))))
+        value = index.evaluate(expression, self._known, call=_call_in_kernel)
+        return self._array(value) if np.ndim(value) == 0 else np.asarray(value)
 
     def _computed(self, atom: Atom) -> Array:
-        if isinstance(atom, Call):
-            arguments = [self._of(argument) for argument in atom.arguments]
-            if atom.function in index.DIVISIONS:
-                arguments[1] = arguments[1].clip(1)  # as in the kernel
-            return evaluate(index.variable(Call(atom.function, tuple(map(dim, range(len(arguments)))))), arguments)
         if isinstance(atom, Counter) and atom in self._bound:
             return self._of(self._bound[atom])
         if isinstance(atom, Counter):
-            _expect_room(trips := max(int(self._of(atom.trips).max()), 1))
+            _expect_countable(trips := max(int(self._of(atom.trips).max()), 1))
             turns = np.moveaxis(self._array(np.arange(trips)), -1, self.loops.index(atom))
             return np.asarray(self._of(atom.lower) + turns * self._of(atom.step))
         for statement in self._statements:
