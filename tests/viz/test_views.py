@@ -422,21 +422,34 @@ def test_a_view_that_does_not_apply_says_why(text, view, reason):
     assert reason in repr(explorer) and explorer.facts == {}
 
 
+OPEN_LAYER = layer(3, "?", 5).replace("()", "(%n)").replace("%b: ", "%n: index, %b: ")
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("text", "equation", "tile", "computed", "sectors", "elements_moved"),
     [
-        one_op("exp", "", ""),
-        one_op("exp", "?x", "?x"),
-        PAD,
-        PACK,
-        layer(3, "?", 5).replace("()", "(%n)").replace("%b: ", "%n: index, %b: "),
+        (one_op("exp", "", ""), "%r = exp(%a)", [], None, 1, 1 + 1),
+        (one_op("exp", "?x", "?x"), "%r[i] = exp(%a[i])", [[99, 100]], None, 4, 100 + 100),
+        (PAD, "%r[i] = %x[i - 3], or %v outside it", [[8, 9]], None, 2, 5 + 9),  # it pads bytes 0:12 and 32:36
+        (PACK, "%r = pack(%x, %c, 2, 4)", [[1, 2], [0, 1], [0, 2], [0, 4]], None, 4, 48 + 48),
+        (OPEN_LAYER, "%r[i, j] = tanh(%product[i, j])", [[2, 3], [0, 1]], {"%product": 300}, 4, 15 + 500 + 5 * 300),
     ],
 )
-def test_every_view_answers_for_odd_programs(text):
+def test_odd_programs_are_drawn_by_each_view_that_applies(text, equation, tile, computed, sectors, elements_moved):
+    """A `?` is 100. Choices past the end mean the last op, point and access; a missing iteration is the first."""
     shown = page(tfn.parse(text))
-    for view in VIEWS:
-        scene = turned(shown, {"view": view, "at": [99], "op": 7, "tensor": 99, "time": 10**6}).scene
-        assert scene.marks or scene.notes[0].startswith(f"No {view} view here: ")
+    far = {"at": [99], "op": 7, "tensor": 99}
+    scenes = {view: turned(shown, {"view": view, **far}).scene for view in VIEWS}
+    refusing = {"threads"} if computed else {"threads", "fusion"}  # nothing is mapped, and most have one op
+    assert {view for view, scene in scenes.items() if not scene.marks} == refusing
+    assert all(scenes[view].notes[0].startswith(f"No {view} view here: ") for view in refusing)
+    assert scenes["steps"].words[-1] == equation
+    assert scenes["tiles"].facts["slices"]["%r"] == tile
+    assert scenes["fusion"].facts.get("computed") == computed
+    assert scenes["memory"].facts == {"sectors": sectors}
+    assert scenes["cost"].facts["bytes_moved"] == 4 * elements_moved
+    last = turned(shown, {**far, "time": 10**6}).scene.facts["slices"]["%r"]
+    assert [stop for _, stop in last] == [size or 100 for size in shown.subject.ops[-1].result.type.shape]
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def _laid_out(subject: Subject, ops: Sequence[Op]) -> _Layout:
     nodes: dict[Op, Rect] = {}
     loop_spots: list[Spot] = []
     boxes: list[Mark] = []
-    opened: list[tuple[list[Op], float, str]] = []
+    opened: list[tuple[Sequence[Op], float, str]] = []
     y = 4.0
 
     def close(depth: int) -> None:

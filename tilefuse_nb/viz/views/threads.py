@@ -15,6 +15,7 @@ from tilefuse_nb.analysis.launch import block_shape, kernel_around, why_no_launc
 from tilefuse_nb.analysis.loop_levels import by
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.thread_assignment import Turns, is_mapped, turns_by_thread, variables_by_loop
+from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.viz import styles
@@ -74,7 +75,7 @@ def draw(scene: Scene, state: ViewState) -> None:
     scene.controls.append(menu("tensor", options, shown))
 
     flow = FlowLayout(scene)
-    block_name = _draw_grid(flow, subject, counts, selection, choice)
+    block_name = _draw_grid(flow, subject, trace, selection, choice)
     block = _Block(subject, counts, shape, turns, selection, operand)
     block.draw(flow, block_name)
     blocks = math.prod(
@@ -112,15 +113,13 @@ def _block_spot(band: Band, links: Sequence[str], tile: Tile) -> Spot:
     return Spot(NOWHERE, band.owner(tile), links=links)
 
 
-def _draw_grid(
-    flow: FlowLayout, subject: Subject, counts: AccessCounts, selection: Sequence[int], choice: Choice
-) -> str:
+def _draw_grid(flow: FlowLayout, subject: Subject, trace: Trace, selection: Sequence[int], choice: Choice) -> str:
     """Returns the name of the selected block."""
-    bands = bands_for(counts.trace, subject.name)
+    bands = bands_for(trace, subject.name)
     depth = max((n + 1 for n, band in enumerate(bands) if band.noun == "block"), default=0)
-    levels, names = levels_of(counts.trace, bands[:depth], selection, choice.zoom or (), None), []
+    levels, names = levels_of(trace, bands[:depth], selection, choice.zoom or (), None), []
     for n, level in enumerate(levels):
-        grid, links = Grid(counts.trace, levels, n, selection, choice), [*map(subject.link, level.band.loops)]
+        grid, links = Grid(trace, levels, n, selection, choice), [*map(subject.link, level.band.loops)]
         (frame,) = flow.add([grid.panel(150)])
         grid.draw(flow.scene, frame, partial(_block_spot, level.band, links))
         names.append(level.band.owner(level.selected))
