@@ -7,12 +7,9 @@ from pathlib import Path
 import pytest
 
 from tilefuse_nb.analysis.symbol_table import module_of
-from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.interpreter import kernel
-from tilefuse_nb.ir.legacy import KINDS, RENAMED
+from tilefuse_nb.ir import new_context
 from tilefuse_nb.ir.text.printer import print_op
-from tilefuse_nb.passes.cleanup import PATTERNS
-from tilefuse_nb.script.interpreter import TRANSFORMS
 
 # A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -33,11 +30,8 @@ def fresh_shell(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def definitions_end_with_the_test():
-    saved = [(table, dict(table)) for table in (DEFINITIONS, KINDS, RENAMED, PATTERNS, TRANSFORMS)]
-    yield
-    for table, entries in saved:
-        table.clear()
-        table.update(entries)
+    with new_context():
+        yield
 
 
 def pytest_addoption(parser):
@@ -52,7 +46,7 @@ def recording(request, monkeypatch):
     def call_and_save(machine, function, data):
         arguments = [each.array.astype(kernel.dtype_of(to.type)) for each, to in zip(data, function.body.arguments)]
         results, text = call(machine, function, data), print_op(module_of(function))
-        name = function.attributes["sym_name"]
+        name = function.sym_name
         path = folder / hashlib.sha256(f"{name} {text}".encode()).hexdigest()[:16]
         if not path.exists() and sum(array.size for array in arguments) < 10**6:
             path.write_bytes(pickle.dumps((text, name, arguments)))

@@ -14,6 +14,7 @@ from tilefuse_nb.errors import Error, Note, stops_in_one_line
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
+from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
@@ -21,6 +22,7 @@ from tilefuse_nb.script.export import Record, export
 from tilefuse_nb.script.handles import describe_entry
 from tilefuse_nb.script.listener import Paused
 from tilefuse_nb.script.programs import Named, Run, Script, take_script
+from tilefuse_nb.script.step_table import example_of
 
 if TYPE_CHECKING:
     from tilefuse_nb.checking.verdict import Verdict
@@ -41,7 +43,7 @@ def parse(text: str, *, name: str = "<string>", line: int = 1) -> Program:
     """
     notes: list[Note] = []
     with _within_python_limits():
-        module = ir.read_module(ir.source(text, name, line), notes=notes)
+        module = ir.read_module(ir.source(text, name, line), notes=notes, example_of=example_of)
     script = take_script(module)
     only = module.body.first
     if only and only is module.body.last and isinstance(only, ModuleOp):
@@ -62,13 +64,13 @@ class _Effects(NamedTuple):
 class Program:
     """Functions on tensors. A program never changes; make one with `parse`, or from another with `transform`."""
 
-    _module: Op
+    _module: ModuleOp
     _script: Script | None = None
     _parent: Program | None = None
     _record: Record | None = None
     _force: bool = False
     _named: Mapping[str, Named] = field(default_factory=dict)
-    _sequences: Mapping[str, Op] = field(default_factory=dict)
+    _sequences: Mapping[str, NamedSequenceOp] = field(default_factory=dict)
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
     _text: str = ""  # that it was read from
@@ -80,7 +82,7 @@ class Program:
         return print_op(self._module)
 
     def __repr__(self) -> str:
-        names = [f"@{op.attributes['sym_name']}" for op in self._module.walk() if isinstance(op, FuncOp)]
+        names = [f"@{function.sym_name}" for function in self._module.find(FuncOp)]
         return f"<Program {', '.join(names)}>"
 
     def _repr_mimebundle_(self, **options: object) -> Any:
@@ -121,7 +123,7 @@ class Program:
 
     def _read_script(self, text: str, name: str, line: int) -> Script:
         handles = {"root": ANY_OP, **{handle: named.type for handle, named in self._named.items()}}
-        module = ir.read_module(ir.source(text, name, line), handles)
+        module = ir.read_module(ir.source(text, name, line), handles, example_of=example_of)
         script = take_script(module)
         if module.body.first:
             raise Error(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
-from tilefuse_nb.ir.dialects.transform_ops import PATTERNS
+from tilefuse_nb.ir.dialects.transform.loop_ops import PATTERN_SET_OPS
 from tilefuse_nb.ir.legacy import STRUCTURED_OPS
 from tilefuse_nb.passes.tiling import is_tileable
 
@@ -290,7 +290,7 @@ def fuse_sibling(s):
 
 
 def apply_patterns(s):
-    patterns = "canonicalization" if s.chance(0.6) else s.choose(PATTERNS)
+    patterns = "canonicalization" if s.chance(0.6) else s.choose(list(PATTERN_SET_OPS))
     return s.loops and f"apply_patterns to %root {{ transform.apply_patterns.{patterns} }}"
 
 

@@ -14,7 +14,8 @@ from pygments.lexers import get_lexer_by_name
 from traitlets.config import Config
 
 import tilefuse_nb as tfn
-from tilefuse_nb.magics.reference import pattern_names, step_names
+from tilefuse_nb.magics.tilehelp import step_names
+from tilefuse_nb.script.pattern_sets import pattern_names
 
 LAYER = """#map = affine_map<(d0) -> (d0)>
 func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> { // a "comment"
@@ -76,7 +77,7 @@ def test_tab_offers_what_can_stand_there(shell, cell, expected):
 
 
 def helped(shell, name):
-    with patch("tilefuse_nb.magics.reference.display") as display:
+    with patch("tilefuse_nb.magics.tilehelp.display") as display:
         shell.run_line_magic("tilehelp", name)
     return display.call_args.args[0]["text/markdown"]
 

@@ -22,7 +22,7 @@ from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right
 from support import mlir_each, mlir_opt
 
 import tilefuse_nb as tfn
-from tilefuse_nb.script.interpreter import TRANSFORMS
+from tilefuse_nb.script.step_table import TRANSFORMS
 
 BLOCKS = "%t, %l = tile_using_forall $out tile_sizes [4, 4]"
 MM_BLOCKS = "%t, %l = tile_using_forall $mm tile_sizes [4, 4]"
@@ -239,7 +239,7 @@ def test_every_transform_has_a_case():
     used = set()
     for payload, script in CASES.values():
         used.update(op.name for line in apply(payload, script)._record.script.lines for op in line.walk())
-    assert set(TRANSFORMS) - used == set(TESTED_ELSEWHERE)
+    assert {kind.name for kind in TRANSFORMS} - used == set(TESTED_ELSEWHERE)
 
 
 def test_the_comparison_sees_sizes_order_and_mappings():

@@ -19,7 +19,7 @@ from support import require
 import tilefuse_nb as tfn
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.sweeping import job
-from tilefuse_nb.sweeping.packing import pack, unpack
+from tilefuse_nb.sweeping.pickling import pack, unpack
 from tilefuse_nb.sweeping.table import Table
 
 ext = tfn.extending

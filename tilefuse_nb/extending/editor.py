@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 from tilefuse_nb import ir
 from tilefuse_nb.analysis.indices import Size
-from tilefuse_nb.analysis.symbol_table import function_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.extending.views import (
     Op,
@@ -17,22 +16,24 @@ from tilefuse_nb.extending.views import (
     described,
     iterations,
     live_op,
+    live_op_of,
     live_tensor,
     live_value,
     part_of,
 )
 from tilefuse_nb.ir import index, nodes
 from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.legacy import LOOPS
+from tilefuse_nb.ir.interfaces import LoopLike, loop_of
 from tilefuse_nb.ir.types import shapes_agree
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import nests
 from tilefuse_nb.passes.tiling.tiling import check_mapping
 from tilefuse_nb.script.interpreter import Interpreter
+from tilefuse_nb.script.step_table import TRANSFORMS, example_of
 
 
 class Editor:
@@ -54,7 +55,7 @@ class Editor:
 
     def inside(self, loop: Op) -> None:
         """Move the point to the end of a loop's body."""
-        self._point = live_op(loop, *LOOPS).body.terminator
+        self._point = live_op_of(loop, LoopLike).body.terminator
 
     # Making ops
 
@@ -75,7 +76,7 @@ class Editor:
 
         Ops that make the tensor after the loop move up before it, if they can.
         """
-        outer, start = live_op(loop, *LOOPS), live_tensor(tensor)
+        outer, start = live_op_of(loop, LoopLike), live_tensor(tensor)
         _make_earlier(start, outer)
         return self._value(nests.add_output(self._builder([start], at=outer), [outer], start, stem(start)))
 
@@ -95,8 +96,7 @@ class Editor:
         sizes = tuple(span.size if isinstance(span.size, int) else None for span in spans)
         if not shapes_agree(source.type.shape, sizes) or source.type.element != tensor.type.element:
             raise Error(f"{source} is {source.type}, which does not fill that box of {tensor} ({tensor.type})")
-        end = loop.body.terminator
-        latest = end.operands[tensor.number - 1] if isinstance(loop, ForOp) else tensor
+        latest = loop.body.yielded[tensor.number - 1] if isinstance(loop, ForOp) else tensor
         nests.write_tile(rewriter, loop, latest, source, spans)
 
     def tile(
@@ -132,7 +132,7 @@ class Editor:
         """Any ops, written in MLIR over the named values. Returns the results of the last."""
         given = list(map(live_value, values.values()))
         arguments = ", ".join(f"%{name}: {value.type}" for name, value in zip(values, given))
-        wrapped = f"func.func @insert({arguments}) {{\n{text}\nreturn\n}}"
+        wrapped = f"{FuncOp.name} @insert({arguments}) {{\n{text}\nreturn\n}}"
         body = ir.read_module(ir.source(wrapped, "<insert>", 0)).body.terminator.body
         rewriter, copies = self._builder(given), dict(zip(body.arguments, given))
         made = [rewriter.clone(op, values=copies) for op in list(body)[:-1]]
@@ -142,9 +142,9 @@ class Editor:
     def run(self, script: str, /, **handles: Op | Sequence[Op]) -> tuple[list[Op], ...]:
         """Other steps, as a script over the named handles. Returns the handles that its last line names."""
         payloads = [[live_op(ops)] if isinstance(ops, Op) else list(map(live_op, ops)) for ops in handles.values()]
-        block = ir.read_module(ir.source(script, "<run>"), dict.fromkeys(handles, ANY_OP)).body
+        block = ir.read_module(ir.source(script, "<run>"), dict.fromkeys(handles, ANY_OP), example_of=example_of).body
         self._adopt(block)
-        inner, subject = Interpreter(self._root, self._rewriter.force, {}), self._rewriter.listener.subject
+        inner, subject = Interpreter(self._root, self._rewriter.force, {}, TRANSFORMS), self._rewriter.listener.subject
         inner.rewriter, self._has_edited = self._rewriter, True
         inner.run_block(block, payloads)
         self._rewriter.listener.subject = subject
@@ -192,7 +192,7 @@ class Editor:
     ) -> Rewriter:
         """The rewriter, ready to build from these values and indices."""
         point = at or self._point
-        if not point or not function_of(point):
+        if not point or not point.enclosing(FuncOp):
             hint = "Say where with `before`, `after` or `inside`, given an op of a function."
             raise Error("there is no place for new ops", hint=hint)
         atoms = (atom.tensor if isinstance(atom, Size) else atom for atom in index.variables(*indices))

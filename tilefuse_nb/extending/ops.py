@@ -5,19 +5,22 @@ from __future__ import annotations
 import inspect
 import numbers
 import re
-from collections.abc import Callable, Sequence
-from functools import partial, partialmethod
-from typing import Any
+from collections.abc import Callable
+from functools import partialmethod
+from typing import Any, ClassVar
 
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.extending.definitions import DEFINITIONS
-from tilefuse_nb.extending.steps import Function
+from tilefuse_nb.extending.user_steps import Function, define
+from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.affine import AffineMap, dims_in, parse_map
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.linalg_bodies import ScalarBody
+from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp, ScalarBody
 from tilefuse_nb.ir.dialects.linalg_text import NAMED
-from tilefuse_nb.ir.legacy import KINDS, RENAMED, OpKind, define, legacy_op, verify_structured
-from tilefuse_nb.ir.nodes import USER_OP, Block, Op, Value
+from tilefuse_nb.ir.dialects.scalar import ConstantOp
+from tilefuse_nb.ir.nodes import USER_OP, Block, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.verifier import invalid
 
 _SUBSCRIPTS = re.compile(r"\[([^\[\]]*)\]")
@@ -39,14 +42,17 @@ def structured_op(name: str, subscripts: str) -> Callable[[Function], Function]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", name, re.ASCII):
         raise Error(f"{name!r} cannot name an op", hint="Give it a dialect of your own, as in `my.distance`.")
     dialect = name.partition(".")[0]
-    built_in = [*RENAMED, *(other for other, kind in KINDS.items() if not kind.is_users)]
+    built_in = (other for other, kind in current_context().ops.items() if not issubclass(kind, UserDefined))
     if any(other.startswith(f"{dialect}.") for other in built_in):
         hint = f"Use a dialect of your own, as in `my.{name.partition('.')[2]}`."
         raise Error(f"the {dialect} dialect is built in, and its ops cannot be replaced or added to", hint=hint)
-    _read_subscripts(subscripts)
+    maps, _ = _read_subscripts(subscripts)
 
     def decorate(function: Function) -> Function:
-        _define_op(name, subscripts, function)
+        if (taken := len(inspect.signature(function).parameters)) != len(maps):
+            message = f"`{function.__name__}` takes {count(taken, 'element')}, for {count(len(maps), 'operand')}"
+            raise Error(message, hint="It takes one for each input, and then one for each output.")
+        define(_UsersLinalgOp.row(name, function=function, subscripts=subscripts))
         return function
 
     return decorate
@@ -62,45 +68,44 @@ def _read_subscripts(text: str) -> tuple[tuple[AffineMap, ...], int]:
     return tuple(parse_map(f"affine_map<({loops}) -> ({operand})>") for operand in inputs + outputs), len(inputs)
 
 
-def _define_op(name: str, subscripts: str, function: Callable[..., Any]) -> None:
-    maps, inputs = _read_subscripts(subscripts)
-    parameters = list(inspect.signature(function).parameters)
-    if len(parameters) != len(maps):
-        message = f"`{function.__name__}` takes {count(len(parameters), 'element')}, for {count(len(maps), 'operand')}"
-        raise Error(message, hint="It takes one for each input, and then one for each output.")
-    written = [dims_in(*output.results) for output in maps[inputs:]]
-    iterators = tuple("parallel" if all(n in loops for loops in written) else "reduction" for n in range(maps[0].dims))
+class _UsersLinalgOp(UserDefined, LinalgOp):
+    format = NAMED
+    subscripts: ClassVar[str]
 
-    def expand(op: Op) -> None:
-        if (len(op.values("ins")), len(op.operands)) != (inputs, len(maps)):
-            raise invalid(op, f"takes {count(inputs, 'input')} and {count(len(maps) - inputs, 'output')}")
-        if "indexing_maps" in op.attributes:
-            raise invalid(op, "takes no `indexing_maps`", f"Its subscripts are {subscripts}.")
-        op.add_region(_traced(function, parameters, op))
-        op.name = "linalg.generic"
-        op.attributes.update({"indexing_maps": maps, "iterator_types": iterators, USER_OP: name})
+    def normalize(self) -> None:
+        name, (maps, inputs) = self.name, _read_subscripts(self.subscripts)
+        if (len(self.ins), len(self.operands)) != (inputs, len(maps)):
+            raise invalid(self, f"takes {count(inputs, 'input')} and {count(len(maps) - inputs, 'output')}")
+        if "indexing_maps" in self.attributes:
+            raise invalid(self, "takes no `indexing_maps`", f"Its subscripts are {self.subscripts}.")
+        self.add_region(_traced(type(self).function, self))
+        generic, written = self.become(GenericOp), [dims_in(*output.results) for output in maps[inputs:]]
+        generic.indexing_maps = maps
+        generic.iterator_types = tuple(
+            "parallel" if all(loop in loops for loops in written) else "reduction" for loop in range(maps[0].dims)
+        )
+        generic.attributes[USER_OP] = name
         try:
-            verify_structured(op)
+            generic.verify()
         except Error as error:
-            raise Error(error.message.replace(op.name, name, 1), error._location, error.hint) from None
-
-    define(OpKind(name, "ins* outs*", NAMED, results=None, normalize=expand, is_users=True))
-    DEFINITIONS[name] = partial(_define_op, name, subscripts, function)
+            raise Error(error.message.replace(generic.name, name, 1), error._location, error.hint) from None
 
 
-def _traced(function: Callable[..., Any], parameters: Sequence[str], op: Op) -> Block:
+def _traced(function: Callable[..., Any], op: LinalgOp) -> Block:
     """Run the function on stand-ins that record what it does. As in linalg's own ops, all is in the output's type."""
-    types, outputs = [operand.type.element for operand in op.operands], len(op.values("outs"))
+    types, outputs = [operand.type.element for operand in op.operands], len(op.outs)
     if len(set(types[-outputs:])) > 1:
         raise invalid(op, "needs one element type in all its outputs")
     body = ScalarBody(types, unsigned=False)
-    body.block = Block(zip(types, (name if name.isascii() else "in" for name in parameters)))
+    body.block = Block(
+        zip(types, (name if name.isascii() else "in" for name in inspect.signature(function).parameters))
+    )
     try:
         returned = function(*(_Element(body, body.cast(argument)) for argument in body.block.arguments))
         elements = returned if isinstance(returned, tuple) else (returned,)
         if len(elements) != outputs:
             raise Error(f"has {count(outputs, 'output')}, but `{function.__name__}` returns {len(elements)}")
-        body.block.insert(legacy_op("linalg.yield", {"yielded": [_value_of(element, body) for element in elements]}))
+        body.block.insert(LinalgYieldOp(yielded=[_value_of(element, body) for element in elements]))
     except Error as error:
         raise invalid(op, error.message, error.hint) from None
     return body.block
@@ -112,7 +117,7 @@ def _value_of(element: object, body: ScalarBody) -> Value:
     if not isinstance(element, numbers.Real) or not (body.type.is_float or isinstance(element, numbers.Integral)):
         raise Error(f"computes in {body.type}, and its body gives it {element!r}")
     number = Number.of(float(element) if body.type.is_float else int(element), body.type)  # type: ignore[call-overload]
-    return body.block.insert(legacy_op("arith.constant", {}, {"value": number}, [body.type])).result
+    return body.block.insert(ConstantOp(value=number, result_types=[body.type])).result
 
 
 class _Element:

@@ -10,8 +10,11 @@ from typing import Any
 from tilefuse_nb.analysis.indices import Span, box_of, describe_box, has_unit_strides, shape_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index, nodes
+from tilefuse_nb.ir.dialects import OPS
+from tilefuse_nb.ir.dialects.func import ModuleOp
+from tilefuse_nb.ir.dialects.tensor import SliceOp
 from tilefuse_nb.ir.index import Expr, Index
-from tilefuse_nb.ir.legacy import INSERTS, LOOPS, induction_variables
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter
@@ -107,12 +110,12 @@ class Op:
     @property
     def variables(self) -> list[Index]:
         """A loop's induction variables."""
-        return [index.variable(variable) for variable in induction_variables(live_op(self, *LOOPS))]
+        return [index.variable(variable) for variable in live_op_of(self, LoopLike).induction_variables]
 
     @property
     def box(self) -> Box:
         """Where a slice op reads or writes, in the coordinates of its own source or destination."""
-        slice = live_op(self, "tensor.extract_slice", *INSERTS)
+        slice = live_op_of(self, SliceOp)
         if not has_unit_strides(slice):
             raise Error(f"{self} has strides, so it is not a box")
         return Box(box_of(slice, self._rewriter.known))
@@ -173,15 +176,20 @@ def maximum(first: Any, *others: Any) -> Index:
 # From what a user passes to what the passes take. Each says what is wrong, where the passes would only assert.
 
 
-def live_op(op: object, *names: str) -> nodes.Op:
+def live_op(op: object) -> nodes.Op:
     if not isinstance(op, Op):
         hint = "The op that makes a value is `value.op`." if isinstance(op, Value) else ""
         raise Error(f"expected an op, not {op!r}", hint=hint)
-    if not op._node.parent and op._node.name != "builtin.module":
+    if not op._node.parent and not isinstance(op._node, ModuleOp):
         raise Error(f"{op} is no longer in the program: it has been erased or replaced")
-    if names and op._node.name not in names:
-        raise Error(f"expected {' or '.join(names)}, not {op}")
     return op._node
+
+
+def live_op_of(op: object, kind: type[nodes.OpT]) -> nodes.OpT:
+    if not isinstance(node := live_op(op), kind):
+        names = (name for name, other in OPS.items() if issubclass(other, kind))
+        raise Error(f"expected {' or '.join(names)}, not {op}")
+    return node
 
 
 def live_value(value: object) -> nodes.Value:

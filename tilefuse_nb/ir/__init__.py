@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -79,29 +79,37 @@ def _pieces(text: Source, in_script: bool) -> list[Token]:
         raise
 
 
-def read_module(text: Source, handles: Mapping[str, Type] | None = None, notes: list[Note] | None = None) -> ModuleOp:
+def read_module(
+    text: Source,
+    handles: Mapping[str, Type] | None = None,
+    notes: list[Note] | None = None,
+    example_of: Callable[[str], str] = lambda name: "",
+) -> ModuleOp:
     """All the text's ops, verified, in one module. With `handles` it is a script that may use those names.
 
-    What the user should know of how it was read is added to `notes`.
+    What the user should know of how it was read is added to `notes`. A syntax error shows `example_of` its op.
     """
 
     def is_valid(other: str) -> bool:
         try:
-            _read(text._replace(text=other), handles, [])
+            _read(text._replace(text=other), handles, [], example_of)
         except Error:
             return False
         return True
 
     try:
-        return _read(text, handles, [] if notes is None else notes)
+        return _read(text, handles, [] if notes is None else notes, example_of)
     except Unbalanced as error:
         find_repair(current_context(), error, is_valid)
         raise
 
 
-def _read(text: Source, handles: Mapping[str, Type] | None, notes: list[Note]) -> ModuleOp:
+def _read(
+    text: Source, handles: Mapping[str, Type] | None, notes: list[Note], example_of: Callable[[str], str]
+) -> ModuleOp:
     with collector_paused():
-        names, block = Names(text, current_context()), Block((type, name) for name, type in (handles or {}).items())
+        names = Names(text, current_context(), example_of)
+        block = Block((type, name) for name, type in (handles or {}).items())
         names.in_script = handles is not None
         names.values = {argument.name: argument for argument in block.arguments}
         module = ModuleOp(regions=[block])

@@ -101,8 +101,6 @@ class Op(_HasFields):
     has_implicit_terminator: ClassVar[bool] = False
     has_optional_region: ClassVar[bool] = False  # its last, which the generic form then prints empty
     is_isolated: ClassVar[bool] = False  # its regions use nothing from outside
-    example: ClassVar[str] = ""  # shown with a syntax error
-    is_users: ClassVar[bool] = False  # defined through tfn.extending, so MLIR lacks it
     # What its fields declare.
     arities: ClassVar[dict[str, str]] = {}
     attribute_kinds: ClassVar[dict[str, type | tuple[type, ...]]] = {}

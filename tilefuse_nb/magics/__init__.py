@@ -8,7 +8,7 @@ from tilefuse_nb.magics.backends import BackendMagics
 from tilefuse_nb.magics.commands import TileMagics
 from tilefuse_nb.magics.completion import add_completion
 from tilefuse_nb.magics.misplaced import MisplacedCells
-from tilefuse_nb.magics.reference import ReferenceMagics
+from tilefuse_nb.magics.tilehelp import ReferenceMagics
 
 
 def load(ipython: Any) -> None:

@@ -13,7 +13,7 @@ from IPython.display import display
 
 from tilefuse_nb.backends.registry import BACKENDS
 from tilefuse_nb.errors import Error
-from tilefuse_nb.magics.inputs import magic_arguments_of, program_named, value_named, variable_name
+from tilefuse_nb.magics.magic_line import magic_arguments_of, program_named, value_named, variable_name
 from tilefuse_nb.magics.running import in_a_cell
 from tilefuse_nb.viz.report import Report
 

@@ -28,7 +28,7 @@ from tilefuse_nb.files import file_text
 from tilefuse_nb.lineage import Check, Lineage
 from tilefuse_nb.logs import Log, is_log, read_log
 from tilefuse_nb.magics.drawing import Drawing
-from tilefuse_nb.magics.inputs import magic_arguments_of, names_of_programs, program_named, variable_name
+from tilefuse_nb.magics.magic_line import magic_arguments_of, names_of_programs, program_named, variable_name
 from tilefuse_nb.magics.outcomes import Cell, Outcome
 from tilefuse_nb.magics.running import Stopped, in_a_cell
 from tilefuse_nb.magics.sliders import Sliders, slider_values

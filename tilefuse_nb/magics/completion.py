@@ -14,11 +14,14 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, context_
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Source
-from tilefuse_nb.ir.legacy import KINDS, kind_named
+from tilefuse_nb.ir import current_context
+from tilefuse_nb.ir.dialects.transform import TransformOp
 from tilefuse_nb.ir.text.lexer import without_comments
 from tilefuse_nb.magics.calls import call_names
-from tilefuse_nb.magics.reference import pattern_names, step_names
+from tilefuse_nb.magics.tilehelp import step_names
 from tilefuse_nb.placeholders import substituted
+from tilefuse_nb.script.pattern_sets import pattern_names
+from tilefuse_nb.script.step_table import example_of
 
 _MATCHER = "tilefuse_nb.matcher"
 _RESULTS = r"%[\w$.#:]+(?:\s*,\s*%[\w$.#:]+)*\s*="
@@ -93,8 +96,8 @@ def _in_payload(body: str, word: str) -> Offer:
         return Offer("keyword", _KEYWORDS)
     keywords = _KEYWORDS if word and not line.rstrip().endswith("=") else ()  # an op may go on from the line above
     in_script = word.startswith("transform")
-    kinds = (kind for name, kind in KINDS.items() if name.startswith("transform.") == in_script and not kind.is_old)
-    return Offer("function", ["return", *(kind.name for kind in kinds if not (in_script and kind.is_users)), *keywords])
+    names = (name for name, kind in current_context().current_ops.items() if issubclass(kind, TransformOp) == in_script)
+    return Offer("function", ["return", *names, *keywords])
 
 
 def _in_script(body: str, word: str, program: Program | None, namespace: Mapping[str, Any]) -> Offer:
@@ -112,10 +115,8 @@ def _in_script(body: str, word: str, program: Program | None, namespace: Mapping
         return Offer("function", pattern_names())
     if _AT_AN_OP.search(line) and not line.endswith("{"):
         return _in_payload(body, word) if word.startswith("transform") else Offer("function", step_names())
-    if (step := _STEP.match(line)) and (kind := kind_named(step[1], in_script=True)):
-        words = re.findall(r'(?<![\w%."#])[a-z_]{2,}\b', kind.example)
-        return Offer("keyword", (word for word in words if not kind_named(word, in_script=True)))
-    return Offer("keyword", ())
+    words = re.findall(r'(?<![\w%."#])[a-z_]{2,}\b', example_of(step[1])) if (step := _STEP.match(line)) else []
+    return Offer("keyword", (word for word in words if not current_context().op_named(word, in_script=True)))
 
 
 def _so_far(program: Program, above: str, namespace: Mapping[str, Any]) -> Program:

@@ -7,7 +7,8 @@ import re
 from itertools import pairwise
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.legacy import kind_named
+from tilefuse_nb.ir import current_context
+from tilefuse_nb.ir.dialects.transform import TransformOp
 
 _PREAMBLE = re.compile(r"\s*(?:#|//|%load_ext |```|$)")
 _CELL_MAGIC = re.compile(r"\s*(%%(?:tileir|transform))\b")
@@ -61,8 +62,8 @@ def _language_of(line: str) -> str:
 
 
 def _is_step(name: str) -> bool:
-    kind = kind_named(name, in_script=True)
-    return bool(kind and kind.name.startswith("transform."))
+    kind = current_context().op_named(name, in_script=True)
+    return bool(kind and issubclass(kind, TransformOp))
 
 
 def _is_python(line: str) -> bool:

@@ -185,11 +185,3 @@ def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
 
 
 CANONICALIZATION: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
-PATTERNS: dict[str, list[Pattern]] = {
-    "canonicalization": CANONICALIZATION,
-    "linalg.tiling_canonicalization": CANONICALIZATION,
-    "scf.for_loop_canonicalization": [fold_index],
-    "tensor.merge_consecutive_insert_extract_slice": [fold_slice_of_slice],
-    "tensor.fold_tensor_subset_ops": [fold_slice_of_slice],
-    "tensor.fold_tensor_empty": [fold_slice_of_empty],
-}

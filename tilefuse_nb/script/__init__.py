@@ -1,3 +1,1 @@
-"""Running transform scripts. Importing a module of steps registers them."""
-
-from tilefuse_nb.script import control_steps, handle_steps, loop_steps, op_steps, pass_steps, tiling_steps  # noqa: F401
+"""Running transform scripts. step_table.py says how to add a step."""

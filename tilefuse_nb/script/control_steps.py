@@ -6,22 +6,17 @@ from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
-from tilefuse_nb.ir.legacy import KINDS
-from tilefuse_nb.ir.nodes import Block
+from tilefuse_nb.ir.dialects.transform.control_ops import AlternativesOp, ForeachOp, IncludeOp, ScopeOp, SequenceOp
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
 
-def _arguments(line: Line) -> Payloads:
-    return [line.read(handle) for handle in line.op.operands] or [[line.interpreter.handles.root]]
+def _arguments(op: ScopeOp, line: Line) -> Payloads:
+    return [line.read(handle) for handle in op.targets] or [[line.interpreter.handles.root]]
 
 
-def _run(line: Line, block: Block, arguments: Payloads) -> Payloads:
-    return line.interpreter.run_block(block, arguments, suppress=line.attributes.get("failures") == "suppress")
-
-
-@transform("sequence")
-def sequence(line: Line) -> Payloads:
+@transform(SequenceOp)
+def sequence(op: SequenceOp, line: Line) -> Payloads:
     """Runs steps in order. With `failures(suppress)`, one that does not apply is skipped; a refusal never is.
 
     sequence %root failures(suppress) {
@@ -30,11 +25,11 @@ def sequence(line: Line) -> Payloads:
       peel %loops
     }
     """
-    return _run(line, line.op.body, _arguments(line))
+    return line.interpreter.run_block(op.body, _arguments(op, line), op.suppresses)
 
 
-@transform("include")
-def include(line: Line) -> Payloads:
+@transform(IncludeOp)
+def include(op: IncludeOp, line: Line) -> Payloads:
     """Calls a `named_sequence`.
 
     named_sequence @tile(%op: !transform.any_op {transform.consumed}) -> !transform.any_op {
@@ -43,30 +38,30 @@ def include(line: Line) -> Payloads:
     }
     %small = include @tile failures(propagate) (%matmul)
     """
-    interpreter, name = line.interpreter, line.attributes["target"].name
+    interpreter, name = line.interpreter, op.callee.name
     callee = interpreter.sequences.get(name)
     if not callee or not callee.regions:
         raise Error(f"the sequence @{name} is not defined", hint=did_you_mean(name, interpreter.sequences))
-    if len(callee.body.arguments) != len(line.op.operands):
-        raise Error(f"@{name} takes {count(len(callee.body.arguments), 'handle')}, not {len(line.op.operands)}")
+    if len(callee.body.arguments) != len(op.arguments):
+        raise Error(f"@{name} takes {count(len(callee.body.arguments), 'handle')}, not {len(op.arguments)}")
     if name in interpreter.calls:
         raise Error(f"@{name} includes itself", hint="A sequence cannot be recursive. Use `foreach` to repeat steps.")
     if len(interpreter.calls) >= limits.CALL_DEPTH:
         raise Error(f"sequences include one another deeper than the limit of {limits.CALL_DEPTH}")
-    declared = zip(line.op.operands, callee.attributes.get("arg_attrs", ()))
+    declared = zip(op.arguments, callee.arg_attrs or ())
     consumed = {handle: interpreter.handles.holders(handle) for handle, use in declared if "transform.consumed" in use}
     interpreter.calls.append(name)
     try:
-        results = _run(line, callee.body, [line.read(handle) for handle in line.op.operands])
+        results = interpreter.run_block(callee.body, [line.read(handle) for handle in op.arguments], op.suppresses)
     finally:
         interpreter.calls.pop()
     for handle, holders in consumed.items():
-        interpreter.handles.consume(handle, holders, line.op, results)
+        interpreter.handles.consume(handle, holders, op, results)
     return results
 
 
-@transform("foreach")
-def foreach(line: Line) -> Payloads:
+@transform(ForeachOp)
+def foreach(op: ForeachOp, line: Line) -> Payloads:
     """Runs its body once for each entry of its handles, and joins what that yields.
 
     foreach %matmuls {
@@ -74,19 +69,19 @@ def foreach(line: Line) -> Payloads:
       tile_using_for %one tile_sizes [8]
     }
     """
-    payloads = _arguments(line)
-    if len({len(payload) for payload in payloads}) > 1 and not line.flag("with_zip_shortest"):
+    payloads = _arguments(op, line)
+    if len({len(payload) for payload in payloads}) > 1 and not op.with_zip_shortest:
         lengths = " and ".join(str(len(payload)) for payload in payloads)
         raise Failure(f"the handles hold {lengths} entries", hint="Make them equal, or add `with_zip_shortest`.")
-    results: list[list[Any]] = [[] for _ in line.op.body.yielded]
+    results: list[list[Any]] = [[] for _ in op.body.yielded]
     for items in zip(*payloads):
-        for result, yielded in zip(results, _run(line, line.op.body, [[item] for item in items])):
+        for result, yielded in zip(results, line.interpreter.run_block(op.body, [[item] for item in items])):
             result += yielded
     return results
 
 
-@transform("alternatives")
-def alternatives(line: Line) -> Payloads:
+@transform(AlternativesOp)
+def alternatives(op: AlternativesOp, line: Line) -> Payloads:
     """Tries each region on a copy of a function, and keeps the first whose steps all apply.
 
     alternatives %function {
@@ -99,23 +94,23 @@ def alternatives(line: Line) -> Payloads:
       unroll %loop {factor = 2}
     }
     """
-    interpreter, scopes = line.interpreter, line.ops("targets")
-    if not line.op.operands or any(not KINDS[scope.name].is_isolated or not scope.parent for scope in scopes):
+    interpreter, scopes = line.interpreter, line.ops(*op.targets)
+    if not op.targets or any(not scope.is_isolated or not scope.parent for scope in scopes):
         raise Error(
             "alternatives needs a handle to functions", hint='Get one with `match ops{["func.func"]} in %root`.'
         )
     reasons = []
-    for region in line.op.regions:
+    for region in op.regions:
         copies = [scope.block.insert(scope.clone({}), scope) for scope in scopes]
         try:
-            results = _run(line, region, [copies])
+            results = interpreter.run_block(region, [copies])
         except Failure as failure:
             reasons.append(f"line {failure.line}: {failure.message}")
             for copy in copies:
                 copy.erase()
         else:
-            handle = line.op.operands[0]
-            interpreter.handles.consume(handle, interpreter.handles.holders(handle), line.op, results)
+            handle = op.targets[0]
+            interpreter.handles.consume(handle, interpreter.handles.holders(handle), op, results)
             for scope in scopes:
                 scope.erase()
             return results

@@ -10,6 +10,9 @@ from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.func import ModuleOp
+from tilefuse_nb.ir.dialects.transform import TransformOp
+from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyRegisteredPassOp
 from tilefuse_nb.ir.nodes import Op, Value
 
 ENTRY_POINT = "__transform_main"
@@ -18,7 +21,7 @@ ENTRY_POINT = "__transform_main"
 @dataclass(eq=False)
 class Handle:
     payload: list[Any]  # ops, values, or attributes
-    consumed_by: Op | None = None  # the script's op
+    consumed_by: TransformOp | None = None  # the script's op
     consumed_as: str = ""  # the name that it gave the ops, which may be another handle's
     successor: str = ""  # the result of that op to go on with
 
@@ -75,7 +78,7 @@ class Handles:
             else:
                 hint = "Match the op again."
             raise Error(
-                f"the handle {name} is no longer valid: `{consumer.name.rpartition('.')[2]}` at "
+                f"the handle {name} is no longer valid: `{consumer.short_name()}` at "
                 f"{consumer.location.source.name}, line {consumer.location.line}, consumed {how}",
                 hint=hint,
             )
@@ -93,11 +96,11 @@ class Handles:
         newer = self._bindings[self._consumed_at[op] :]
         return [handle for handle in newer if any(_is_part_of(item, op) for item in handle.payload)]
 
-    def consume(self, name: Value, holders: list[Handle], line: Op, results: Sequence[Sequence[Any]]) -> None:
+    def consume(self, name: Value, holders: list[Handle], line: TransformOp, results: Sequence[Sequence[Any]]) -> None:
         consumed = self.by_value[name]
         self._consumed_at.update((op, len(self._bindings)) for op in consumed.payload if isinstance(op, Op))
         for holder in holders:
-            outlives = line.name == "transform.apply_registered_pass" and holder.payload == [self.root]
+            outlives = isinstance(line, ApplyRegisteredPassOp) and holder.payload == [self.root]
             if not holder.consumed_by and not outlives:  # %root is still the program
                 holder.consumed_by, holder.consumed_as = line, str(name)
                 is_alias = holder.payload == consumed.payload and not _is_in_region(line)
@@ -112,13 +115,14 @@ def _is_part_of(item: object, op: Op) -> bool:
 def _is_in_region(line: Op) -> bool:
     """The results of such a line cannot be named from outside."""
     scope = line.parent_op
-    return bool(scope and not isinstance(scope, ModuleOp) and scope.attributes.get("sym_name") != ENTRY_POINT)
+    is_entry_point = isinstance(scope, NamedSequenceOp) and scope.sym_name == ENTRY_POINT
+    return bool(scope and not isinstance(scope, ModuleOp) and not is_entry_point)
 
 
 def _successor(consumed: Handle, line: Op, results: Sequence[Sequence[Any]]) -> str:
     """The named result that holds the same ops, or else ops of their kind, or else any of them."""
     named = [(str(result), payload) for result, payload in zip(line.results, results) if result.name]
-    kinds = {op.name for op in consumed.payload if isinstance(op, Op)}
+    kinds = {type(op) for op in consumed.payload if isinstance(op, Op)}
     same = [name for name, payload in named if payload and list(payload) == consumed.payload]
-    alike = [name for name, payload in named if any(isinstance(op, Op) and op.name in kinds for op in payload)]
+    alike = [name for name, payload in named if any(type(op) in kinds for op in payload)]
     return " or ".join(same[:1] or alike[:1] or [name for name, _ in named])

@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, count, did_you_mean
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER
+from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER, TransformOp
+from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import KINDS
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX, Type, parse_type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
-from tilefuse_nb.script.docstrings import docstring_of
 from tilefuse_nb.script.handles import Handle, Handles, describe_entry
 from tilefuse_nb.script.listener import ScriptListener
 
 Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
 _WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
+OpT = TypeVar("OpT", bound=TransformOp)
 
 
 class Transform(NamedTuple):
-    apply: Callable[[Line], Payloads]
-    consumes: Sequence[str]  # groups of operands
-    allows_repeats: bool
-    gives: Type  # what its results are, where the script does not say
+    kinds: Sequence[type[TransformOp]]
+    apply: Callable[[Any, Line], Payloads]  # takes an op of one of those classes
+
+
+def transform(*kinds: type[OpT]) -> Callable[[Callable[[OpT, Line], Payloads]], Transform]:
+    """Mark a function as the step for ops of these classes, for step_table.py to find."""
+    return lambda apply: Transform(kinds, apply)
+
+
+class UsersTransformOp(UserDefined, TransformOp):
+    """It is in no table, and brings its step along."""
+
+    def apply(self, line: Line) -> Payloads:
+        raise NotImplementedError
 
 
 class Pick(NamedTuple):
@@ -39,72 +50,50 @@ class Pick(NamedTuple):
     among: int
 
 
-TRANSFORMS: dict[str, Transform] = {}
-
-
-def transform(
-    *names: str, consumes: Sequence[str] = (), allows_repeats: bool = False, gives: Type = ANY_OP
-) -> Callable[[Callable[[Line], Payloads]], Callable[[Line], Payloads]]:
-    """Register a step. Its docstring goes into docs/transforms.md."""
-
-    def register(apply: Callable[[Line], Payloads]) -> Callable[[Line], Payloads]:
-        for name in names:
-            TRANSFORMS[f"transform.{name}"] = Transform(apply, consumes, allows_repeats, gives)
-            KINDS[f"transform.{name}"].example = docstring_of(apply).script
-        return apply
-
-    return register
+def by_result(rows: Iterable[Sequence[object]], results: int) -> Payloads:
+    """From a row of ops for each target, to a handle for each column."""
+    rows = list(rows)
+    return [[row[column] for row in rows if column < len(row) and row[column] is not None] for column in range(results)]
 
 
 class Line:
-    """One op of the script, as a step sees it."""
+    """What a step has besides its op: what the handles hold, and the rewriter."""
 
-    def __init__(self, op: Op, interpreter: Interpreter) -> None:
+    def __init__(self, op: TransformOp, interpreter: Interpreter) -> None:
         self.op = op
-        self.attributes = op.attributes
         self.interpreter = interpreter
         self.rewriter = interpreter.rewriter
 
-    def read(self, handle: Value) -> list[Any]:
-        return self.interpreter.handles.read(handle)
+    def read(self, *handles: Value) -> list[Any]:
+        return [item for handle in handles for item in self.interpreter.handles.read(handle)]
 
-    def ops(self, group: str = "target") -> list[Op]:
-        payload = [item for handle in self.op.values(group) for item in self.read(handle)]
-        if not all(isinstance(item, Op) for item in payload):
-            raise Error(f"{self.op.values(group)[0]} must hold ops, but holds values or numbers")
-        return payload
+    def ops(self, *handles: Value) -> list[Op]:
+        for handle in handles:
+            if not all(isinstance(item, Op) for item in self.read(handle)):
+                raise Error(f"{handle} must hold ops, but holds values or numbers")
+        return self.read(*handles)
 
-    def one(self, group: str = "target") -> Op:
-        ops = self.ops(group)
+    def one(self, handle: Value) -> Op:
+        ops = self.ops(handle)
         if len(ops) != 1:
             hint = 'Pick one with `match value "%name"` or with split_handle.' if ops else _WHY_EMPTY
-            raise Error(f"{self.op.values(group)[0]} must hold one op, but holds {len(ops)}", hint=hint)
+            raise Error(f"{handle} must hold one op, but holds {len(ops)}", hint=hint)
         return ops[0]
 
-    def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.attributes.get(name, default))
+    @property
+    def _targets(self) -> list[Any]:
+        """What the first operand held before this step replaced any of it."""
+        return self.interpreter.handles.by_value[self.op.operands[0]].payload
 
-    def integers(self, name: str) -> list[int]:
-        values = self.attributes.get(name, ())
-        if not isinstance(values, tuple) or not all(isinstance(value, int) for value in values):
-            raise Error(f"`{name}` must be a list of integers")
-        return list(values)
-
-    def sizes(self, group: str, target: int) -> list[Index]:
+    def sizes(self, given: Sequence[OpFoldResult], target: int) -> list[Index]:
         """The sizes for one target. A handle among them has an entry for each target."""
-        if packed := self.op.values(f"packed_{group}"):
-            return [self.size_from(item, target) for item in self.read(packed[0])]
-        sizes: list[Index] = []
-        for size in self.op.mixed(group):
-            if isinstance(size, Value):
-                payload, targets = self.read(size), self.interpreter.handles.by_value[self.op.operand("target")].payload
-                if len(payload) != len(targets):
-                    raise Failure(
-                        f"{size} holds {count(len(payload), 'size')}, for {count(len(targets), 'op')}",
-                        hint="Give one size for each op; `replicate` repeats a handle.",
-                    )
-            sizes.append(size if isinstance(size, int) else self.size_from(payload[target], target))
-        return sizes
+        for handle in values_in(given):
+            if (held := len(self.read(handle))) != len(self._targets):
+                raise Failure(
+                    f"{handle} holds {count(held, 'size')}, for {count(len(self._targets), 'op')}",
+                    hint="Give one size for each op; `replicate` repeats a handle.",
+                )
+        return [size if isinstance(size, int) else self.size_from(self.read(size)[target], target) for size in given]
 
     def size_from(self, item: object, target: int) -> Index:
         """A size that an op computes stays a `?` in types, even if the op is a constant. MLIR does the same."""
@@ -118,7 +107,7 @@ class Line:
                 f"{describe_entry(item)} is not a size",
                 hint="A size is an integer parameter, or an op with one index result.",
             )
-        user = self.interpreter.handles.by_value[self.op.operand("target")].payload[target]
+        user = self._targets[target]
         if not values[0].is_visible_at(user):
             raise Failure(f"the size {values[0]} is not computed before {user}, which needs it")
         return index.variable(values[0])
@@ -137,7 +126,10 @@ class Line:
 
 
 class Interpreter:
-    def __init__(self, root: Op, force: bool, sequences: dict[str, Op]) -> None:
+    def __init__(
+        self, root: Op, force: bool, sequences: dict[str, NamedSequenceOp], transforms: Mapping[type[Op], Transform]
+    ) -> None:
+        self.transforms = transforms
         self.handles = Handles(root)
         self.rewriter = Rewriter(force, ScriptListener(self.handles.is_held))
         self.sequences = sequences
@@ -161,11 +153,11 @@ class Interpreter:
             self.handles.bind(argument, Handle(list(payload)))
         for op in block:
             self.run_line(op, suppress)
-        yields = block.last and block.last.name == "transform.yield"
-        return [self.handles.read(handle) for handle in block.yielded] if yields else []
+        yielded = block.yielded if isinstance(block.last, TransformYieldOp) else []
+        return [self.handles.read(handle) for handle in yielded]
 
     def run_line(self, op: Op, suppress: bool = False) -> None:
-        if op.name in ("transform.yield", "transform.named_sequence", "pdl.pattern"):
+        if isinstance(op, TransformYieldOp | NamedSequenceOp):
             return
         try:
             self._apply(op)
@@ -182,14 +174,14 @@ class Interpreter:
         self.steps_run += 1
         if self.steps_run > limits.SCRIPT_STEPS:
             raise Error(f"the script runs more than the limit of {limits.SCRIPT_STEPS:,} steps")
-        if op.name not in TRANSFORMS:
+        if not isinstance(op, TransformOp) or not (type(op) in self.transforms or isinstance(op, UsersTransformOp)):
             raise Error(f"`{op.name}` cannot stand here", hint="Patterns go inside `apply_patterns to %handle { … }`.")
-        step, consumed = TRANSFORMS[op.name], []
+        consumed = []
         for handle in op.operands:
             self.handles.read(handle)
-        for handle in (handle for group in step.consumes for handle in op.values(group)):
+        for handle in op.consumed:
             payload = self.handles.read(handle)
-            if not step.allows_repeats and len(set(map(id, payload))) < len(payload):
+            if not op.allows_repeats and len(set(map(id, payload))) < len(payload):
                 raise Error(
                     f"{handle} holds an op twice, and this step consumes it", hint="Use `merge_handles deduplicate`."
                 )
@@ -198,17 +190,17 @@ class Interpreter:
         self.rewriter.location, self.listener.subject = op.location, str(op.operands[0]) if op.operands else ""
         line = Line(op, self)
         _warn_of_unknown_attributes(line)
-        results = step.apply(line)
+        results = op.apply(line) if isinstance(op, UsersTransformOp) else self.transforms[type(op)].apply(op, line)
         while self.listener.crossings:
             self.crossings[op] = self.listener.crossings.pop() and self.crossings.get(op, True)
         line.expect_results(len(results), "")
         for handle, holders in consumed:
             self.handles.consume(handle, holders, op, results)
-        self._bind_results(op, results, step.gives)
+        self._bind_results(op, results)
         self.rewriter.finish_step()
 
-    def _bind_results(self, op: Op, results: Payloads, default: Type) -> None:
-        types = [_type_for(payload, default) for payload in results]
+    def _bind_results(self, op: TransformOp, results: Payloads) -> None:
+        types = [_type_for(payload, op.gives) for payload in results]
         for number, (result, payload) in enumerate(zip(op.results, results)):
             if result.type != UNTYPED:
                 types[number] = result.type
@@ -219,9 +211,8 @@ class Interpreter:
 
 def _warn_of_unknown_attributes(line: Line) -> None:
     """MLIR lets any attribute through, so a misspelt option would do nothing, silently."""
-    kind = KINDS[line.op.name]
-    known = [*kind.attribute_kinds, *kind.format.whole.shows]
-    for name in line.attributes:
+    known = [*line.op.attribute_kinds, *line.op.format.whole.shows]
+    for name in line.op.attributes:
         if name not in known and "." not in name:
             line.note("warning", f"this step has no option `{name}`, and ignores it", did_you_mean(name, known))
 

@@ -10,13 +10,16 @@ from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import ModuleOp
+from tilefuse_nb.ir.dialects.transform import TransformOp
+from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, SequenceOp, TransformYieldOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
 from tilefuse_nb.script.handles import ENTRY_POINT, Handle
 from tilefuse_nb.script.interpreter import Interpreter
+from tilefuse_nb.script.step_table import TRANSFORMS
 
-_MARKER = "transform.with_named_sequence"
+HAS_NAMED_SEQUENCES = "transform.with_named_sequence"
 
 
 @dataclass
@@ -25,7 +28,7 @@ class Script:
 
     main: Block  # its arguments are the handles that it starts from
     lines: list[Op]
-    sequences: dict[str, Op]
+    sequences: dict[str, NamedSequenceOp]
     suppresses: bool = False
     is_wrapped: bool = False  # its one argument is the program, whatever it is called
 
@@ -39,15 +42,10 @@ class Named(NamedTuple):
 
 def take_script(module: Op) -> Script | None:
     """Remove the transform ops from a module, and return them as a script."""
-    tops = [
-        op
-        for outer in list(module.walk())
-        if isinstance(outer, ModuleOp)
-        for op in outer.body
-        if op.name.startswith("transform.")
-    ]
-    sequences = {op.attributes["sym_name"]: op for op in tops if op.name == "transform.named_sequence"}
-    lines = [op for op in tops if op.name != "transform.named_sequence"]
+    modules = module.find(ModuleOp)
+    tops = [op for outer in modules for op in outer.body if isinstance(op, TransformOp)]
+    sequences = {op.sym_name: op for op in tops if isinstance(op, NamedSequenceOp)}
+    lines: list[Op] = [op for op in tops if not isinstance(op, NamedSequenceOp)]
     holders = [op.parent_op for op in tops]
     for op in tops:
         op.detach()
@@ -55,23 +53,22 @@ def take_script(module: Op) -> Script | None:
         while holder and holder.parent and not holder.body.first:
             emptied, holder = holder, holder.parent_op
             emptied.detach()
-    for outer in module.walk():
-        if isinstance(outer, ModuleOp):
-            outer.attributes.pop(_MARKER, None)
+    for outer in modules:
+        outer.attributes.pop(HAS_NAMED_SEQUENCES, None)
 
-    entry = sequences.pop(ENTRY_POINT, None)
+    entry: Op | None = sequences.pop(ENTRY_POINT, None)
     if entry and lines:
         raise Error(f"this step is outside @{ENTRY_POINT}, so it would not run", lines[0].location, "Move it inside.")
-    if not entry and len(lines) == 1 and lines[0].name == "transform.sequence" and not lines[0].operands:
+    if not entry and len(lines) == 1 and isinstance(lines[0], SequenceOp) and not lines[0].operands:
         entry = lines[0]
-        inner = [op for op in entry.body if op.name not in ("pdl.pattern", "transform.yield")]
-        if len(inner) == 1 and inner[0].name == "transform.sequence":  # as inside with_pdl_patterns
+        inner = [op for op in entry.body if not isinstance(op, TransformYieldOp)]
+        if len(inner) == 1 and isinstance(inner[0], SequenceOp):  # as inside with_pdl_patterns
             entry = inner[0]
     if entry:
         if not entry.regions or len(entry.body.arguments) != 1:
             raise Error("the script must take one handle, to the program", entry.location)
-        lines = [op for op in entry.body if op.name != "transform.yield"]
-        return Script(entry.body, lines, sequences, entry.attributes.get("failures") == "suppress", is_wrapped=True)
+        lines = [op for op in entry.body if not isinstance(op, TransformYieldOp)]
+        return Script(entry.body, lines, sequences, isinstance(entry, SequenceOp) and entry.suppresses, is_wrapped=True)
     return Script(module.body, lines, sequences) if tops else None
 
 
@@ -79,13 +76,18 @@ class Run:
     """A script at work on a private copy of a payload."""
 
     def __init__(
-        self, script: Script, module: Op, named: Mapping[str, Named], sequences: Mapping[str, Op], force: bool
+        self,
+        script: Script,
+        module: ModuleOp,
+        named: Mapping[str, Named],
+        sequences: Mapping[str, NamedSequenceOp],
+        force: bool,
     ) -> None:
         values: dict[Value, Value] = {}
         self.copies: dict[Op, Op] = {}
         self.script, self._values = script, values
         self.module = module.clone(values, self.copies)
-        self.interpreter = Interpreter(self.module, force, {**sequences, **script.sequences})
+        self.interpreter = Interpreter(self.module, force, {**sequences, **script.sequences}, TRANSFORMS)
         self.names: dict[str, Value] = {}
 
         def copied(handle: Handle) -> Handle:

@@ -22,7 +22,7 @@ from tilefuse_nb.errors import Error, Source, count
 from tilefuse_nb.placeholders import names_in, spelled
 from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
 from tilefuse_nb.sweeping.job import Job
-from tilefuse_nb.sweeping.packing import pack, packed_definitions
+from tilefuse_nb.sweeping.pickling import pack, packed_definitions
 from tilefuse_nb.sweeping.remainder import Pending, Remainder
 from tilefuse_nb.sweeping.rows import COLUMNS, COSTS, USABLE, Row
 from tilefuse_nb.sweeping.table import Table, announced

@@ -17,7 +17,7 @@ from tilefuse_nb.interpreter.machine import Fault
 from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.packing import unpack
+from tilefuse_nb.sweeping.pickling import unpack
 from tilefuse_nb.sweeping.rows import COSTS, Row
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from tilefuse_nb.sweeping.job import Job
-from tilefuse_nb.sweeping.packing import unpack
+from tilefuse_nb.sweeping.pickling import unpack
 from tilefuse_nb.sweeping.rows import Row
 
 

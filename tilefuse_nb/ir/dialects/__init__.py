@@ -12,14 +12,15 @@ from tilefuse_nb.ir.dialects import (
     scalar,
     scf,
     tensor,
-    transform_ops,
 )
+from tilefuse_nb.ir.dialects.transform import control_ops, handle_ops, loop_ops, rewriting_ops, tiling_ops
 from tilefuse_nb.ir.nodes import Op
 
+_TRANSFORM = (control_ops, handle_ops, tiling_ops, rewriting_ops, loop_ops)
 # An op is a class with a name, which its module holds either directly or in a list called ROWS.
 OPS: dict[str, type[Op]] = {
     kind.name: kind
-    for dialect in (func, scalar, affine, scf, iree_gpu, linalg, packing, tensor, bufferization, transform_ops)
+    for dialect in (func, scalar, affine, scf, iree_gpu, linalg, packing, tensor, bufferization, *_TRANSFORM)
     for kind in (*vars(dialect).get("ROWS", ()), *vars(dialect).values())
     if isinstance(kind, type) and issubclass(kind, Op) and kind.name
 }

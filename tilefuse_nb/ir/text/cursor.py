@@ -45,8 +45,8 @@ _SUGGESTIONS = 1_000  # how many of the latest names a misspelt one is compared 
 class Names:
     """The values and aliases that a text has defined so far."""
 
-    def __init__(self, source: Source, context: Context) -> None:
-        self.source, self.context = source, context
+    def __init__(self, source: Source, context: Context, example_of: Callable[[str], str]) -> None:
+        self.source, self.context, self.example_of = source, context, example_of
         self.in_script = False
         self.values: MutableMapping[str, Value] = {}
         self.aliases: dict[str, Attribute] = {}

@@ -124,7 +124,7 @@ def _read_op(cursor: Cursor, block: Block) -> None:
         ):  # on memrefs an op may have other text
             refuse_memrefs_and_vectors(op)
         if not error.hint and not op.regions and error.message.startswith("expected"):
-            error.hint = _how_to_write(op, error.message)
+            error.hint = _how_to_write(op, error.message, cursor.names.example_of(op.name))
         error._place(at)
         raise
 
@@ -133,9 +133,9 @@ def _read_name(cursor: Cursor) -> Token:
     return cursor.take("VALUE", "a name, such as `%x`")
 
 
-def _how_to_write(op: Op, message: str) -> str:
-    if op.example:
-        return "For example:\n  " + op.example.replace("\n", "\n  ")
+def _how_to_write(op: Op, message: str, example: str) -> str:
+    if example:
+        return "For example:\n  " + example.replace("\n", "\n  ")
     if op.operands and message.startswith(("expected `:`, found the end", "expected a type")):
         types = ", ".join(f"{value} is {value.type}" for value in list(dict.fromkeys(op.operands))[:3])
         return f"An op spells out its types: {types}."

@@ -12,15 +12,20 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
 from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.ir.legacy import KINDS, OpKind, kind_named
+from tilefuse_nb.hints import list_of_steps
+from tilefuse_nb.ir import current_context
+from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.transform import TransformOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyPatternsOp, PatternSetOp
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.text.op_names import unknown_op
 from tilefuse_nb.magics.calls import OWNERS, call_entry, call_names, calls_named, owner_entry
-from tilefuse_nb.magics.inputs import without_comment
+from tilefuse_nb.magics.magic_line import without_comment
 from tilefuse_nb.magics.running import in_a_cell
-from tilefuse_nb.passes.cleanup import PATTERNS
-from tilefuse_nb.script.interpreter import TRANSFORMS
-from tilefuse_nb.script.reference import reference, short_name
-
-PATTERN_PREFIX = "transform.apply_patterns."
+from tilefuse_nb.script.interpreter import UsersTransformOp
+from tilefuse_nb.script.pattern_sets import pattern_names
+from tilefuse_nb.script.step_table import TRANSFORMS
+from tilefuse_nb.script.transforms_page import entry, what_it_consumes
 
 
 @magics_class
@@ -45,23 +50,19 @@ class ReferenceMagics(Magics):
 
 def step_names() -> list[str]:
     """As a cell writes them. The user's own are among them."""
-    return sorted({_as_written(name) for name in TRANSFORMS if not KINDS[name].is_old})
+    own = (kind for kind in current_context().definitions if issubclass(kind, UsersTransformOp))
+    return sorted({_as_written(kind) for kind in (*TRANSFORMS, *own)})
 
 
-def pattern_names() -> list[str]:
-    kinds = (kind for name, kind in KINDS.items() if name.startswith(PATTERN_PREFIX) and not kind.is_old)
-    return sorted(short_name(kind.name) if kind.is_users else kind.name.removeprefix(PATTERN_PREFIX) for kind in kinds)
-
-
-def _as_written(name: str) -> str:
+def _as_written(kind: type[Op]) -> str:
     """The shortest ending that a script may use for it."""
-    endings = (name.split(".", cut)[-1] for cut in range(name.count("."), -1, -1))
-    return next(ending for ending in endings if kind_named(ending, in_script=True) is KINDS[name])
+    endings = (kind.name.split(".", cut)[-1] for cut in range(kind.name.count("."), -1, -1))
+    return next(ending for ending in endings if current_context().meaning_of(ending, in_script=True) is kind)
 
 
 def _index() -> str:
     steps, patterns = (
-        textwrap.fill(", ".join(f"`{name}`" for name in names)) for names in (step_names(), pattern_names())
+        textwrap.fill(", ".join(f"`{name}`" for name in names)) for names in (step_names(), sorted(pattern_names()))
     )
     calls = textwrap.fill(", ".join(f"`{name}`" for name in call_names("edit")))
     return (
@@ -72,12 +73,18 @@ def _index() -> str:
 
 
 def _entry(name: str) -> str:
-    kind = kind_named(name, in_script=True)
-    if not kind and (entry := _on_calls(name)):
-        return entry
-    if kind and kind.is_users and kind.name.startswith("transform."):
-        return _users_entry(kind)
-    return reference("apply_patterns" if kind and kind.name.startswith(PATTERN_PREFIX) else name)
+    """The name may be any that a script could use."""
+    kind = current_context().meaning_of(name, in_script=True)
+    if not kind:
+        if calls := _on_calls(name):
+            return calls
+        raise unknown_op(current_context(), name, True, None)
+    if issubclass(kind, UserDefined) and issubclass(kind, TransformOp):
+        blocks = [f"### {kind.short_name()}", inspect.getdoc(kind.function), f"```mlir\n{kind.example}\n```"]
+        return "\n\n".join(filter(None, [*blocks, f"Defined with `tfn.extending`.{what_it_consumes(kind)}"]))
+    if step := TRANSFORMS.get(ApplyPatternsOp if issubclass(kind, PatternSetOp) else kind):
+        return entry(step)
+    raise Error(f"`{name}` is not a step of its own", hint=f"{list_of_steps()} lists the steps.")
 
 
 def _on_calls(name: str) -> str:
@@ -94,11 +101,3 @@ def _on_calls(name: str) -> str:
         hint = f"{did_you_mean(name, call_names() if '.' in name else members)} `%tilehelp edit` lists the edits."
         raise Error(f"there is no call `{name}`", hint=hint.strip())
     return ""
-
-
-def _users_entry(kind: OpKind) -> str:
-    step = TRANSFORMS.get(kind.name)
-    function = step.apply if step else PATTERNS[kind.name.removeprefix(PATTERN_PREFIX)][0]
-    consumes = f" Consumes its {' and its '.join(step.consumes)}." if step and step.consumes else ""
-    blocks = [f"### {short_name(kind.name)}", inspect.getdoc(function), f"```mlir\n{kind.example}\n```"]
-    return "\n\n".join(filter(None, [*blocks, f"Defined with `tfn.extending`.{consumes}"]))

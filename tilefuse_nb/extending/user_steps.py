@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import re
 import traceback
 import typing
@@ -11,24 +10,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar, TypeVar
 
 from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.errors import Error, did_you_mean
-from tilefuse_nb.extending.definitions import DEFINITIONS
 from tilefuse_nb.extending.editor import Editor
 from tilefuse_nb.extending.views import Op, Value, live_op, live_value
-from tilefuse_nb.ir import nodes
-from tilefuse_nb.ir.attributes import UNIT, Number, spell
-from tilefuse_nb.ir.dialects.transform import ANY_OP, SIGNATURE
+from tilefuse_nb.ir import current_context, nodes
+from tilefuse_nb.ir.attributes import UNIT, Attribute, Number, spell
+from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.transform import step_format
+from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyPatternsOp
 from tilefuse_nb.ir.index import Expr
-from tilefuse_nb.ir.legacy import KINDS, RENAMED, define_transform, kind_named, unknown_op
+from tilefuse_nb.ir.text.op_names import unknown_op
 from tilefuse_nb.ir.verifier import verify
-from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
-from tilefuse_nb.script.interpreter import TRANSFORMS, Line, Payloads, Transform
+from tilefuse_nb.script.interpreter import Line, Payloads, UsersTransformOp
+from tilefuse_nb.script.pattern_sets import UsersPatternOp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = str(Path(__file__).parents[1])
@@ -37,7 +37,6 @@ _FOR_INDICES = (
     "For `min`, `max` or a comparison, use `ext.minimum` and `ext.maximum`. Divide with `//`, and for `range` use "
     "`edit.for_loop`."
 )
-_versions = itertools.count(1)
 
 
 def transform(consumes: Sequence[str] = ()) -> Callable[[Function], Function]:
@@ -51,7 +50,7 @@ def transform(consumes: Sequence[str] = ()) -> Callable[[Function], Function]:
         raise Error("`consumes` is a list of parameter names", hint=hint)
 
     def decorate(function: Function) -> Function:
-        _define_step(function, consumes)
+        define(_step_class(function, consumes))
         return function
 
     return decorate
@@ -69,84 +68,98 @@ def rewrite(*op_names: str, limit: int = 200) -> Callable[[Function], Function]:
         raise Error(f"`limit` must be a positive integer, not {limit!r}")
 
     def decorate(function: Function) -> Function:
-        _define_pattern(function, op_names, limit)
+        define(_rewrite_class(function, op_names, limit))
         return function
 
     return decorate
 
 
-def _define_step(function: Callable[..., Any], consumes: Sequence[str]) -> None:
+def define(kind: type[UserDefined]) -> None:
+    """Text that is read from now on has this op. A step and a rewrite share their names, so one replaces the other."""
+    context = current_context()
+    if issubclass(kind, _StepOp | _RewriteOp) and (earlier := context.op_named(kind.short_name(), in_script=True)):
+        if not issubclass(earlier, UserDefined):
+            short = kind.short_name()
+            raise Error(f"`{short}` is built in, and cannot be replaced", hint=f"Call yours `my_{short}`.")
+        del context.ops[earlier.name]
+    context.ops[kind.name] = kind
+
+
+class _StepOp(UsersTransformOp):
+    allows_repeats = True
+    handles: ClassVar[Sequence[inspect.Parameter]]  # each has a group of operands
+    options: ClassVar[Sequence[inspect.Parameter]]
+
+    def apply(self, line: Line) -> Payloads:
+        arguments = [_handle(line, parameter, handle) for parameter, handle in zip(self.handles, self.operands)]
+        function, first = type(self).function, next(iter(line.ops(*self.operands)), None)
+        edit, chosen = Editor(line.rewriter, line.interpreter.handles.root, first), _options(self)
+        with _running(function, edit):
+            returned = function(edit, *arguments, **chosen)
+        return _payloads(function, returned)
+
+
+def _step_class(function: Callable[..., Any], consumes: Sequence[str]) -> type[_StepOp]:
     handles, options = _parameters(function)
     names = [handle.name for handle in handles]
     for name in set(consumes) - set(names):
         raise Error(f"`{function.__name__}` has no handle `{name}` to consume", hint=did_you_mean(name, names))
-
-    def apply(line: Line) -> Payloads:
-        rewriter = line.rewriter
-        given = [_handle(line, handle) for handle in handles]
-        first = next((op for name in names for op in line.ops(name)), None)
-        edit, chosen = Editor(rewriter, line.interpreter.handles.root, first), _options(line, options)
-        with _running(function, edit):
-            returned = function(edit, *given, **chosen)
-        return _payloads(function, returned)
-
-    text = ", ".join(f"%{name}" for name in names)
-    settings = ", ".join(f"{option.name} = …" for option in options)
-    name = _declare(function, "", " ".join(names), text, " ".join(option.name for option in options))
-    KINDS[name].example = f"{function.__name__} {text}" + (settings and f" {{{settings}}}")
-    apply.__doc__ = inspect.getdoc(function)
-    TRANSFORMS[name] = Transform(apply, consumes, allows_repeats=True, gives=ANY_OP)
-    DEFINITIONS[function.__name__] = partial(_define_step, function, consumes)
+    text, settings = ", ".join(f"%{name}" for name in names), ", ".join(f"{option.name} = …" for option in options)
+    return _StepOp.row(
+        f"transform.{_name_of(function)}",
+        format=step_format(text),
+        arities=dict.fromkeys(names, ""),
+        attribute_kinds={option.name: object for option in options},
+        consumes=tuple(consumes),
+        example=f"{function.__name__} {text}" + (settings and f" {{{settings}}}"),
+        function=function,
+        handles=handles,
+        options=options,
+    )
 
 
-def _define_pattern(function: Callable[..., Any], op_names: Sequence[str], limit: int) -> None:
-    for name in op_names:
-        if name not in KINDS:
-            raise unknown_op(name, False, None)
-    if len(_parameters(function)[0]) != 1:
-        raise Error("a rewrite takes the editor and one op", hint=f"Write `def {function.__name__}(edit, op):`.")
-    applications = WeakKeyDictionary[Rewriter, int]()  # each script has a rewriter of its own
+class _RewriteOp(UsersPatternOp):
+    op_names: ClassVar[Sequence[str]]
+    limit: ClassVar[int]
 
-    def pattern(rewriter: Rewriter, op: nodes.Op) -> bool:
-        if op.name not in op_names and op.title not in op_names:
+    def pattern(self, line: Line) -> Pattern:
+        return partial(self._rewrite, line.interpreter.listener.rewrites)
+
+    def _rewrite(self, done: list[str], rewriter: Rewriter, op: nodes.Op) -> bool:
+        if op.name not in self.op_names and op.title not in self.op_names:
             return False
-        applied = applications.get(rewriter, 0)
-        if applied == limit:
+        function, prefix = type(self).function, f"{self.short_name()} on "
+        applied = sum(text.startswith(prefix) for text in done)
+        if applied == self.limit:
             return False
-        edit, text = Editor(rewriter, module_of(op), op), f"{function.__name__} on {op}"
+        edit, text = Editor(rewriter, module_of(op), op), f"{prefix}{op}"
         with _running(function, edit):
             function(edit, Op(op, rewriter))
         if edit._has_edited:
-            applications[rewriter] = applied + 1
             rewriter.did(text)
-            if applied + 1 == limit:
+            if applied + 1 == self.limit:
                 rewriter.refuse(
-                    f"`{function.__name__}` has applied {limit} times, which is its limit, and may never stop",
+                    f"`{self.short_name()}` has applied {self.limit} times, which is its limit, and may never stop",
                     "Each rewrite must leave less to do. If this one does, raise `limit`.",
                 )
         return edit._has_edited
 
-    name = _declare(function, "apply_patterns.", "", "", "")
-    KINDS[name].example = f"apply_patterns to %root {{ {function.__name__} }}"
-    pattern.__doc__ = inspect.getdoc(function)
-    cleanup.PATTERNS[name.removeprefix("transform.apply_patterns.")] = [pattern]
-    DEFINITIONS[function.__name__] = partial(_define_pattern, function, op_names, limit)
+
+def _rewrite_class(function: Callable[..., Any], op_names: Sequence[str], limit: int) -> type[_RewriteOp]:
+    for name in op_names:
+        if name not in current_context().current_ops:
+            raise unknown_op(current_context(), name, False, None)
+    if len(_parameters(function)[0]) != 1:
+        raise Error("a rewrite takes the editor and one op", hint=f"Write `def {function.__name__}(edit, op):`.")
+    name, example = f"{ApplyPatternsOp.name}.{_name_of(function)}", f"apply_patterns to %root {{ {function.__name__} }}"
+    return _RewriteOp.row(name, function=function, example=example, op_names=op_names, limit=limit)
 
 
-def _declare(function: Callable[..., Any], family: str, operands: str, text: str, options: str) -> str:
-    """Each definition is an op of its own, so that `steps` replays an older program with the function that made it."""
-    short = function.__name__
-    if not (short.isidentifier() and short.isascii()):
-        raise Error(f"`{short}` cannot be written in a script", hint="Define it with `def` and a name in ASCII.")
-    if earlier := kind_named(short, in_script=True):
-        if not earlier.is_users:
-            raise Error(f"`{short}` is built in, and cannot be replaced", hint=f"Call yours `my_{short}`.")
-        earlier.is_old = True
-    name = f"{family}user{next(_versions)}.{short}"
-    define_transform(name, operands, text, types=SIGNATURE, flags=options)
-    KINDS[f"transform.{name}"].is_users = True
-    RENAMED[f"transform.{short}"] = RENAMED[f"transform.{family}{short}"] = f"transform.{name}"
-    return f"transform.{name}"
+def _name_of(function: Callable[..., Any]) -> str:
+    name = function.__name__
+    if not (name.isidentifier() and name.isascii()):
+        raise Error(f"`{name}` cannot be written in a script", hint="Define it with `def` and a name in ASCII.")
+    return name
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], list[inspect.Parameter]]:
@@ -166,27 +179,27 @@ def _annotated_type(parameter: inspect.Parameter) -> object:
     return typing.get_origin(parameter.annotation) or parameter.annotation
 
 
-def _handle(line: Line, parameter: inspect.Parameter) -> Op | list[Op]:
+def _handle(line: Line, parameter: inspect.Parameter, handle: nodes.Value) -> Op | list[Op]:
     if _annotated_type(parameter) is list:
-        return [Op(op, line.rewriter) for op in line.ops(parameter.name)]
-    return Op(line.one(parameter.name), line.rewriter)
+        return [Op(op, line.rewriter) for op in line.ops(handle)]
+    return Op(line.one(handle), line.rewriter)
 
 
-def _options(line: Line, options: Sequence[inspect.Parameter]) -> dict[str, Any]:
+def _options(op: _StepOp) -> dict[str, Any]:
     chosen = {}
-    for option in options:
-        if option.name in line.attributes:
-            chosen[option.name] = _in_python(line.attributes[option.name])
+    for option in op.options:
+        if option.name in op.attributes:
+            chosen[option.name] = _in_python(op.attributes[option.name])
             wanted = _annotated_type(option)
             if wanted in (int, bool, str, list) and type(chosen[option.name]) is not wanted:
-                written = spell(line.attributes[option.name])
+                written = spell(op.attributes[option.name])
                 raise Error(f"`{option.name}` must be a Python {wanted.__name__}, not {written}")
         elif option.default is option.empty:
-            raise Error(f"this step needs the option `{option.name}`", hint=f"Write `{KINDS[line.op.name].example}`.")
+            raise Error(f"this step needs the option `{option.name}`", hint=f"Write `{op.example}`.")
     return chosen
 
 
-def _in_python(attribute: object) -> object:
+def _in_python(attribute: Attribute) -> object:
     if isinstance(attribute, tuple):
         return list(map(_in_python, attribute))
     if isinstance(attribute, Number):

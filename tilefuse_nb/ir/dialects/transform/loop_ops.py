@@ -1,0 +1,107 @@
+"""Transform ops on loops and on whole functions."""
+
+from __future__ import annotations
+
+from tilefuse_nb.ir.dialects.transform import (
+    OPERAND_TYPES,
+    ConsumingOp,
+    InPlaceOp,
+    Switch,
+    TargetOp,
+    TransformOp,
+    step_format,
+)
+from tilefuse_nb.ir.fields import Attr, Flag, Operand
+from tilefuse_nb.ir.text.formats import Format
+
+_TO_TARGET = step_format("to %target", types=OPERAND_TYPES)
+
+
+class HoistLoopInvariantSubsetsOp(InPlaceOp):
+    name = "transform.loop.hoist_loop_invariant_subsets"
+
+
+class PeelOp(ConsumingOp):
+    name = "transform.loop.peel"
+    returns = 2
+    peel_front: Switch
+    fail_if_already_divisible: Switch
+
+
+class UnrollOp(InPlaceOp, ConsumingOp):
+    name = "transform.loop.unroll"
+    factor: Attr[int]
+
+
+class FuseSiblingOp(TargetOp):
+    name = "transform.loop.fuse_sibling"
+    format = step_format("%target into %source")
+    consumes = ("target", "source")
+    source: Operand
+
+
+class FuseAndHoistOp(InPlaceOp):
+    name = "transform.fuse_and_hoist"
+    workgroup_size: Attr[int | None] = Attr(None)
+
+
+class PassLikeOp(TargetOp):
+    """It rewrites all that is inside its targets."""
+
+
+class ApplyCseOp(InPlaceOp, PassLikeOp):
+    name = "transform.apply_cse"
+    format = _TO_TARGET
+
+
+class ApplyDceOp(InPlaceOp, PassLikeOp):
+    name = "transform.apply_dce"
+    format = _TO_TARGET
+
+
+class ApplyLicmOp(InPlaceOp):
+    name = "transform.apply_licm"
+    format = _TO_TARGET
+
+
+class ApplyRegisteredPassOp(ConsumingOp, PassLikeOp):
+    name = "transform.apply_registered_pass"
+    format = step_format("$pass_name <with options = $options> to %target")
+    pass_name: Attr[str]
+    options: Attr[object] = Attr(None)
+
+
+class ApplyPatternsOp(InPlaceOp, PassLikeOp):
+    name = "transform.apply_patterns"
+    format = step_format("to %target region", types=OPERAND_TYPES)
+    terminators = (None,)
+    apply_cse: Flag = Flag()
+    max_iterations: Attr[object] = Attr(None)
+    max_num_rewrites: Attr[object] = Attr(None)
+
+
+class PatternSetOp(TransformOp):
+    """It stands in the region of an `apply_patterns`."""
+
+    format = Format("attributes")
+    returns = 0
+
+    @classmethod
+    def short_name(cls) -> str:
+        return cls.name.removeprefix(f"{ApplyPatternsOp.name}.")
+
+
+PATTERN_SET_OPS = {
+    name: PatternSetOp.row(f"{ApplyPatternsOp.name}.{name}")
+    for name in (
+        "canonicalization",
+        "linalg.tiling_canonicalization",
+        "linalg.fold_unit_extent_dims_via_reshapes",
+        "scf.for_loop_canonicalization",
+        "tensor.merge_consecutive_insert_extract_slice",
+        "tensor.fold_tensor_subset_ops",
+        "tensor.fold_tensor_empty",
+        "tensor.bubble_up_extract_slice",
+    )
+}
+ROWS = list(PATTERN_SET_OPS.values())

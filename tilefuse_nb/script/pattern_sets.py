@@ -1,0 +1,42 @@
+"""What each op in the region of an `apply_patterns` stands for."""
+
+from __future__ import annotations
+
+from tilefuse_nb.errors import Error
+from tilefuse_nb.ir import current_context
+from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.cleanup import Pattern
+from tilefuse_nb.passes.fusion import reshapes
+from tilefuse_nb.passes.layout import unit_dims
+from tilefuse_nb.script.interpreter import Line
+
+PATTERN_SETS: dict[str, list[Pattern]] = {
+    "canonicalization": cleanup.CANONICALIZATION,
+    "linalg.tiling_canonicalization": cleanup.CANONICALIZATION,
+    "scf.for_loop_canonicalization": [cleanup.fold_index],
+    "tensor.merge_consecutive_insert_extract_slice": [cleanup.fold_slice_of_slice],
+    "tensor.fold_tensor_subset_ops": [cleanup.fold_slice_of_slice],
+    "tensor.fold_tensor_empty": [cleanup.fold_slice_of_empty],
+    "linalg.fold_unit_extent_dims_via_reshapes": unit_dims.RULES,
+    "tensor.bubble_up_extract_slice": [reshapes.slice_before_reshape],
+}
+
+
+class UsersPatternOp(UserDefined, PatternSetOp):
+    def pattern(self, line: Line) -> Pattern:
+        raise NotImplementedError
+
+
+def pattern_names() -> list[str]:
+    """The user's own are among them."""
+    own = (kind.short_name() for kind in current_context().definitions if issubclass(kind, PatternSetOp))
+    return [*PATTERN_SETS, *own]
+
+
+def patterns_of(op: Op, line: Line) -> list[Pattern]:
+    if not isinstance(op, PatternSetOp):
+        raise Error(f"`{op.name}` is not a set of patterns", op.location, f"They are: {', '.join(pattern_names())}.")
+    return [op.pattern(line)] if isinstance(op, UsersPatternOp) else PATTERN_SETS[op.short_name()]
