@@ -8,7 +8,7 @@ from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.attributes import spell
+from tilefuse_nb.ir.attributes import Attribute, spell
 from tilefuse_nb.ir.dialects.func import ModuleOp
 from tilefuse_nb.ir.dialects.transform import TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
@@ -32,7 +32,7 @@ def op_of(item: object) -> Op | None:
     return item if isinstance(item, Op) else None
 
 
-def describe_entry(item: object) -> str:
+def describe_entry(item: Op | Value | Attribute) -> str:
     return str(item) if isinstance(item, Op | Value) else spell(item)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, count, did_you_mean
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.attributes import Attribute, Number
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
@@ -95,7 +95,7 @@ class Line:
                 )
         return [size if isinstance(size, int) else self.size_from(self.read(size)[target], target) for size in given]
 
-    def size_from(self, item: object, target: int) -> Index:
+    def size_from(self, item: Op | Value | Attribute, target: int) -> Index:
         """A size that an op computes stays a `?` in types, even if the op is a constant. MLIR does the same."""
         if isinstance(item, Number) and not item.type.is_float:
             return int(item.value)

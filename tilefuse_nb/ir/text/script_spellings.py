@@ -60,14 +60,19 @@ def _old_forall(op: Op) -> None:
     _mark_old(op)
 
 
+def _integers(op: Op, name: str) -> IntArray:
+    given = op.attributes[name]
+    if not isinstance(given, tuple) or not all(isinstance(item, int) for item in given):
+        raise invalid(op, f"needs a list of integers for `{name}`")
+    return IntArray(item for item in given if isinstance(item, int))
+
+
 def _lists_from_attributes(*groups: str) -> Callable[[Op], None]:
     def upgrade(op: Op) -> None:
         for group in groups:
-            sizes = op.attributes.pop(group, None)
-            if sizes is not None:
-                if not isinstance(sizes, tuple) or not all(isinstance(size, int) for size in sizes):
-                    raise invalid(op, f"needs a list of integers for `{group}`")
-                op.set(group, sizes)
+            if group in op.attributes:
+                op.set(group, _integers(op, group))
+                del op.attributes[group]
 
     return upgrade
 
@@ -108,10 +113,8 @@ def _read_old_fuse_consumer(cursor: Cursor, op: Op) -> None:
 
 def _interchange_as_array(op: Op) -> None:
     for name in ("interchange", "iterator_interchange"):
-        if isinstance(order := op.attributes.get(name), tuple):
-            if not all(isinstance(position, int) for position in order):
-                raise invalid(op, f"needs a list of integers for `{name}`")
-            op.attributes[name] = IntArray(order)
+        if isinstance(op.attributes.get(name), tuple):
+            op.attributes[name] = _integers(op, name)
 
 
 def _read_pattern(cursor: Cursor, op: PdlPatternOp) -> None:

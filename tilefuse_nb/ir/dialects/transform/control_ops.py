@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import Symbol
 from tilefuse_nb.ir.dialects.func import FunctionLike
 from tilefuse_nb.ir.dialects.transform import OPERAND_TYPES, TransformOp, operand_types, step_format, types_part
 from tilefuse_nb.ir.fields import Attr, Flag, Operands
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.formats import ARROW, KEYWORD_ATTRIBUTES, Format, Part
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import read_block
@@ -39,7 +43,7 @@ class NamedSequenceOp(FunctionLike, TransformOp):
     name = "transform.named_sequence"
     terminators = (TransformYieldOp,)
     has_implicit_terminator = True
-    returns = 0
+    result_count = returns = 0
 
 
 class _WithFailures(TransformOp):
@@ -65,7 +69,7 @@ class IncludeOp(_WithFailures):
 class ScopeOp(TransformOp):
     """Its regions take its targets, or with none the program."""
 
-    terminators = (TransformYieldOp,)
+    terminators: ClassVar[Sequence[type[Op]]] = (TransformYieldOp,)
     has_implicit_terminator = True
     targets: Operands
 
