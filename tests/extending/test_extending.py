@@ -5,6 +5,7 @@ import pytest
 from support import mlir_opt
 
 import tilefuse_nb as tfn
+from tilefuse_nb.ir import new_context
 
 ext = tfn.extending
 PROGRAM = """func.func @f(%x: tensor<?xf32>, %y: tensor<?xf32>, %other: tensor<3xf32>) -> tensor<?xf32> {
@@ -35,6 +36,24 @@ def test_a_new_definition_replaces_the_old_and_older_programs_keep_theirs():
     define_swap("linalg.negf")
     assert np.array_equal(result_of(program.transform(script)), X)
     assert np.array_equal(result_of(first.steps[2].program), X * X)  # replayed only now
+
+
+def test_a_step_and_a_rewrite_replace_each_other_and_end_with_their_context():
+    program = tfn.parse(PROGRAM)
+    with new_context():
+        define_swap("linalg.square")
+
+        @ext.rewrite("linalg.negf")
+        def swap(edit, op):
+            edit.replace(op, op.operands[:1])
+
+        made = program.transform("apply_patterns to %root { swap }\napply_cse to %root")
+        define_swap("linalg.square")
+        with pytest.raises(tfn.Error, match="expected"):
+            program.transform("apply_patterns to %root { swap }")
+    with pytest.raises(tfn.Error, match="`swap` is not supported"):
+        program.transform(MATCH + "swap %b")
+    assert "linalg.negf" not in str(made.steps[0].program)
 
 
 def test_a_sequential_tiling_of_a_dynamic_op_is_mlir_and_is_right():

@@ -1,5 +1,6 @@
 """Sweeps: their rows, what they survive, and where they run."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -337,6 +338,28 @@ def test_a_sweep_goes_on_from_live_handles_with_the_users_ops():
     rows = sweep(program, "fuse %blur tile_sizes ${T}", [{"T": [2]}, {"T": (4,)}])
     assert column(rows, "status") == ["same", "same"]
     assert column(rows, "recomputation") == [4 * 4 - 10, 2 * 6 - 10]
+
+
+def define_mark(label, lock=None):
+    @ext.transform()
+    def mark(edit, op):
+        with lock or contextlib.nullcontext():
+            edit.run('%f = match ops{["linalg.matmul"]} in %op\nannotate %f "NAME"'.replace("NAME", label), op=op)
+
+
+def test_a_packed_program_replays_with_the_function_that_made_it():
+    define_mark("first")
+    program = MATMUL.transform("mark %root\napply_cse to %root")
+    define_mark("second")
+    assert "{first}" in str(unpack(pack(program)).steps[0].program)
+
+
+def test_a_program_is_packed_without_a_function_that_cannot_be():
+    define_mark("first", threading.Lock())
+    program = unpack(pack(MATMUL.transform("mark %root\napply_cse to %root")))
+    assert "{first}" in str(program)
+    with pytest.raises(tfn.Error, match="`mark` cannot be sent"):
+        str(program.steps[0].program)
 
 
 def test_a_long_program_survives_packing():

@@ -12,7 +12,7 @@ from tilefuse_nb.costs.traffic import LevelCost
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.representatives import distinct_blocks, distinct_warps
-from tilefuse_nb.ir.dialects.transform_ops import NamedSequenceOp, TransformYieldOp
+from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import is_forced
 from tilefuse_nb.viz.choice import Choice

@@ -115,7 +115,7 @@ def split_reduction(op: SplitReductionOp, line: Line) -> Payloads:
     """
     options = op.split_factor, op.insert_split_dimension, op.inner_parallel, op.use_scaling_algorithm, op.use_alloc
     done = [split_reductions.split_reduction(line.rewriter, target, *options) for target in line.ops(op.target)]
-    return by_result(([fills[0].outs[0].op, *fills, partial, *merges] for fills, partial, merges, _ in done), 4)
+    return by_result(([fills[0].operands[-1].op, *fills, partial, *merges] for fills, partial, merges, _ in done), 4)
 
 
 def _tile_reduction(op: TileReductionOp, line: Line) -> Payloads:

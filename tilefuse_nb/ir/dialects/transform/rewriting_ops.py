@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.attributes import Attribute
+from tilefuse_nb.ir.attributes import Attribute, Number, Opaque
 from tilefuse_nb.ir.dialects.transform import (
     ANY_VALUE,
     OPERAND_TYPES,
@@ -114,7 +114,7 @@ class PromoteTensorOp(TargetOp):
     name = "transform.structured.promote_tensor"
     format = step_format("<to $memory_space> %target", types=OPERAND_TYPES)
     gives = ANY_VALUE
-    memory_space: Attr[object] = Attr(None)
+    memory_space: Attr[Opaque | Number | int | str | dict[str, Attribute] | None] = Attr(None)
 
     def normalize(self) -> None:
         self.type_results_like([self.target] * len(self.results))
