@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilefuse_nb.analysis.indices import box_of, has_unit_strides, shape_of
-from tilefuse_nb.analysis.tiles import Band, band_writing, covers
+from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ShapeQuery
 from tilefuse_nb.ir.interfaces import DestinationStyle, destination_of
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import LinalgOp
 
 
-def _is_shown_to_fill(band: Band) -> bool:
-    return has_unit_strides(band.insert) and covers(box_of(band.insert), band.ranges, shape_of(band.tensors[0]))
-
-
-def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
+def needs_destination(result: Value, fills: Callable[[Band], bool] = Band.covers) -> bool:
     """Whether the elements that the op's destination starts with can matter."""
     op = result.op
     if isinstance(op, LinalgOp):
@@ -29,7 +24,7 @@ def needs_destination(result: Value, fills: Callable[[Band], bool] = _is_shown_t
     return not (isinstance(op, DestinationStyle) and op.overwrites_all)
 
 
-def is_read(tensor: Value, fills: Callable[[Band], bool] = _is_shown_to_fill) -> bool:
+def is_read(tensor: Value, fills: Callable[[Band], bool] = Band.covers) -> bool:
     """A tensor that ops only overwrite or ignore gives them nothing but its shape.
 
     `fills` says whether the tiles of a loop nest leave no gap.

@@ -4,11 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, equal, last_value
-from tilefuse_nb.analysis.indices import Box, Range, Span, box_of, expression, ranges_of, spelt_alike
+from tilefuse_nb.analysis.bounds import Variable, at_most, equal
+from tilefuse_nb.analysis.indices import (
+    Box,
+    Range,
+    Size,
+    Span,
+    box_of,
+    expression,
+    has_unit_strides,
+    init_of,
+    ranges_of,
+    shape_of,
+    spelt_alike,
+)
+from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, ShapeQuery, SliceOp
@@ -53,6 +66,17 @@ class Band(NamedTuple):
 
     def reads_only_its_tile(self) -> bool:
         return all(isinstance(read, ExtractSliceOp) and same_slice(read, self.insert) for read in self.reads)
+
+    def overlapping_range(self) -> Range | None:
+        """A strided tile counts as the box around it. A dimension that may run backwards tells no tiles apart."""
+        spans = zip(box_of(self.insert), map(expression, self.insert.strides))
+        box = [Span(offset, (size - 1) * stride + 1) for (offset, size), stride in spans if at_most(1, stride)]
+        return overlapping_range(box, self.ranges)
+
+    def covers(self, shape: Sequence[Index] | None = None) -> bool:
+        """Whether its tiles are shown to leave no gap in the tensor, or in one of this shape."""
+        shape = shape_of(self.tensors[0]) if shape is None else shape
+        return has_unit_strides(self.insert) and covers(box_of(self.insert), self.ranges, shape)
 
 
 def band_writing(result: Value) -> Band | None:
@@ -105,43 +129,56 @@ def _next(expression: Index, range: Range) -> Index:
     return _at(expression, range, index.variable(range.variable) + range.step)
 
 
+def _runs_once(range: Range) -> bool:
+    return at_most(range.upper, range.lower + range.step)
+
+
+def _may_change(atoms: Iterable[Atom], moving: Sequence[Range], nest: Sequence[Range]) -> bool:
+    """Whether any is computed from a moving variable or from an iter_arg, by ops that no expression shows."""
+    if not (values := [atom.tensor if isinstance(atom, Size) else atom for atom in atoms]):
+        return False
+    variables = [range.variable for range in moving]
+    arguments = (argument for range in nest for argument in range.variable.block.arguments)
+    sources = [argument for argument in arguments if argument in variables or init_of(argument)]
+    return any(isinstance(value, Value) and depends_on(value, sources) for value in values)
+
+
 def overlapping_range(box: Box, ranges: Sequence[Range]) -> Range | None:
     """A variable in which two iterations may differ and yet share an element; None if the tiles are disjoint."""
-    undecided = [range for range in ranges if not at_most(range.upper, range.lower + range.step)]
+    undecided = [
+        range for range in ranges if not _runs_once(range) or _may_change(index.variables(range.lower), ranges, ranges)
+    ]
+    both_ways = [each for span in box for each in (span, Span(-span.end, span.size))]
     while undecided:
-        for range in undecided:
-            others = [other for other in undecided if other is not range]
-            if any(
-                _separates(span, range, others) or _separates(Span(-span.end, span.size), range, others) for span in box
-            ):
-                undecided = others
-                break
-        else:
+        decided = (range for range in undecided for span in both_ways if _separates(span, range, undecided, ranges))
+        if not (range := next(decided, None)):
             tiles = _grid(box, ranges)
             return None if tiles is not None and len(set(tiles)) == len(tiles) else undecided[0]
+        undecided = [other for other in undecided if other is not range]
     return None
 
 
-def _separates(span: Span, range: Range, others: Sequence[Range]) -> bool:
-    """Whether this span ends before any span of a later value of the variable begins."""
+def _separates(span: Span, range: Range, moving: Sequence[Range], nest: Sequence[Range]) -> bool:
+    """Whether this span ends before any span of a later value of the variable begins, however the others move."""
     if not varies_with([span], range):
         return False
     first = span.offset
-    for other in reversed(others):
-        first = _at(first, other, other.lower)
-    return (
-        at_most(first, span.offset) and at_most(span.end, _next(first, range)) and at_most(first, _next(first, range))
-    )
+    for other in reversed(moving):
+        first = first if other is range else _at(first, other, other.lower)
+    if _may_change({*index.variables(first, range.lower, range.step)} - {range.variable}, moving, nest):
+        return False
+    following = _next(first, range)
+    return at_most(first, span.offset) and at_most(span.end, following) and at_most(first, following)
 
 
 def covers(box: Box, ranges: Sequence[Range], shape: Sequence[Index]) -> bool:
     """Whether every element of the shape is in the tile of some iteration."""
     spans = list(box)
-    for range in reversed(ranges):
+    for depth, range in reversed(list(enumerate(ranges))):
         moving = [axis for axis, span in enumerate(spans) if varies_with([span], range)]
-        if at_most(range.lower + 1, range.upper) and (not moving or at_most(range.upper, range.lower + range.step)):
+        if at_most(range.lower + 1, range.upper) and (not moving or _runs_once(range)):
             spans = [Span(_at(span.offset, range, range.lower), _at(span.size, range, range.lower)) for span in spans]
-        elif len(moving) == 1 and (union := _union(spans[moving[0]], range)):
+        elif len(moving) == 1 and (union := _union(spans[moving[0]], ranges, depth)):
             spans[moving[0]] = union
         else:
             break
@@ -161,18 +198,26 @@ def covers(box: Box, ranges: Sequence[Range], shape: Sequence[Index]) -> bool:
     return full and len(set(tiles)) == math.prod(map(len, rows))
 
 
-def _union(span: Span, range: Range) -> Span | None:
-    """A span that the iterations cover together: each must reach the next one's offset, or a fixed end."""
-    following = _next(span.offset, range)
-    if not at_most(span.offset, following):
+def _union(span: Span, nest: Sequence[Range], depth: int) -> Span | None:
+    """A span that one loop's iterations cover together: each must reach the next one's offset, or a fixed end."""
+    range = nest[depth]
+    if _may_change({*index.variables(span.offset)} - {range.variable}, nest[depth:], nest):
         return None
+    following = _next(span.offset, range)
     ends = [end for end in _lower_bounds(span.end) if not at_most(following, end)]
     if range.variable in index.variables(*ends):
         return None
-    exact = isinstance(range.step, int) and isinstance(range.upper - range.lower, int)
-    beyond = _at(span.offset, range, last_value(range) + range.step if exact else range.upper)
+    anywhere = index.variable(Variable("anywhere"))
+    if isinstance(range.step, int) and isinstance(trips := range.trips, int):
+        beyond = _at(span.offset, range, range.lower + max(trips, 0) * range.step)
+    elif at_most(_at(span.offset, range, anywhere), _at(span.offset, range, anywhere + 1)):
+        beyond = _at(span.offset, range, range.upper)  # which may be short of the next step, so no offset may fall
+    else:
+        return None
     start = _at(span.offset, range, range.lower)
-    return Span(start, index.minimum(beyond, *ends) - start)
+    if not ends or not at_most(index.minimum(*ends), beyond):
+        ends.insert(0, beyond)
+    return Span(start, index.minimum(*ends) - start)
 
 
 def _lower_bounds(expression: Index) -> list[Index]:
@@ -206,4 +251,6 @@ def _grid(box: Box, ranges: Sequence[Range]) -> list[tuple[tuple[int, int], ...]
         if all(size > 0 for _, size in static):
             tiles.append(static)
     rows = (sorted({tile[axis] for tile in tiles}) for axis, _ in enumerate(box))
-    return tiles if all(sum(a) <= b[0] for row in rows for a, b in itertools.pairwise(row)) else None
+    return (
+        None if any(may_overlap([Span(*a)], [Span(*b)]) for row in rows for a, b in itertools.pairwise(row)) else tiles
+    )

@@ -193,7 +193,7 @@ def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tup
         op, computed = counts.trace.op, counts.points()
         distinct = math.prod(int(counts.length(axis, 0).item()) for axis in counts.trace.axes)
         distinct *= math.prod(counts.trips[number] for number in advancing_loops(counts.trace, traces))
-        earlier = copies.setdefault((type(op), op.location and op.location.offset, counts.trace.iterators), [])
+        earlier = copies.setdefault((op.name, op.location and op.location.offset, counts.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)
         earlier.append(counts)
         each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
