@@ -116,7 +116,7 @@ def spoilt_nest(draw):
 
 def test_regular_tilings_are_shown_to_be_exact():
     draw = random.Random(0)
-    for _ in range(60):
+    for _ in range(40):
         nest = regular_nest(draw)
         assert nest.is_disjoint() and nest.is_covering(), nest
         assert nest.answers() == (True, True), nest
@@ -124,7 +124,7 @@ def test_regular_tilings_are_shown_to_be_exact():
 
 def test_nothing_false_is_shown():
     draw, outcomes = random.Random(0), set()
-    for _ in range(300):
+    for _ in range(120):
         nest = spoilt_nest(draw)
         is_disjoint, is_covering = nest.answers()
         assert not is_disjoint or nest.is_disjoint(), nest

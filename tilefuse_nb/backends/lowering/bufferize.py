@@ -8,9 +8,9 @@ import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Counter, Variable, equal, outer_bound, simplify
-from tilefuse_nb.analysis.indices import ARITHMETIC, box_of, has_unit_strides
+from tilefuse_nb.analysis.indices import ARITHMETIC, has_unit_strides
 from tilefuse_nb.analysis.symbol_table import inline_call
-from tilefuse_nb.analysis.tiles import band_writing, overlapping_range
+from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.backends.lowering import tensor_ops
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.builder import Builder, Rules, cannot_compile, zero
@@ -267,7 +267,7 @@ def _keeps_to_own_tile(result: Value) -> bool:
     band = band_writing(result)
     if not band or not has_unit_strides(band.insert) or not band.reads_only_its_tile():
         return False
-    return not overlapping_range(box_of(band.insert), band.ranges)
+    return not band.overlapping_range()
 
 
 @RULES.add(IfOp)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
-from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box, varies_with
+from tilefuse_nb.analysis.tiles import Band, band_writing, covers, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceOp, is_undefined
 from tilefuse_nb.ir.interfaces import LoopLike, loop_of
@@ -177,7 +177,7 @@ def fault_of(plan: Plan) -> Fault | None:
                 )
     for position, band in plan.bands.items():
         is_sequential = any(isinstance(level, ForOp) for level in band.loops)
-        again = overlapping_range(box_of(band.insert), band.ranges) if is_sequential else None
+        again = band.overlapping_range() if is_sequential else None
         adds = again and target.reads_destination() and not _starts_from_tile(plan)
         if again and (adds or target.can_fail_on(position)):
             harm = (

@@ -9,7 +9,7 @@ for %i (%carried = %init) {            ->         matmul outs(fill outs(%carried
 from __future__ import annotations
 
 from tilefuse_nb.analysis.indices import box_of
-from tilefuse_nb.analysis.tiles import Band, band_writing, overlapping_range, same_box
+from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
@@ -91,7 +91,7 @@ def _above_the_accumulation(rewriter: Rewriter, band: Band, producer: Op, must_f
 
 
 def _resets_accumulator(band: Band, producer: Op) -> str:
-    range = overlapping_range(box_of(band.insert), band.ranges)
+    range = band.overlapping_range()
     if not range:
         return f"an iteration of {band.loops[0]} reads what earlier ones wrote, and {producer} would run in their place"
     return (

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
-from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, shape_of, whole
-from tilefuse_nb.analysis.tiles import Band, band_writing, covers, overlapping_range, same_box
+from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
+from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ParallelInsertSliceOp
@@ -93,14 +93,14 @@ def shape_by_loops(rewriter: Rewriter, band: Band) -> list[Index]:
 
 def writes_everything(rewriter: Rewriter, band: Band) -> bool:
     shapes = dict.fromkeys(map(tuple, (shape_of(band.tensors[0]), shape_by_loops(rewriter, band))))
-    return has_unit_strides(band.insert) and any(covers(box_of(band.insert), band.ranges, shape) for shape in shapes)
+    return any(map(band.covers, shapes))
 
 
 def visits_each_tile_once(band: Band) -> bool:
     """Whether every read in the band sees the tensor as it was before the band. In a forall that is the rule."""
     if all(isinstance(loop, ForallOp) for loop in band.loops):
         return True
-    return band.reads_only_its_tile() and not overlapping_range(box_of(band.insert), band.ranges)
+    return band.reads_only_its_tile() and not band.overlapping_range()
 
 
 def drop_if_unused(rewriter: Rewriter, result: Value) -> None:
