@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tilefuse_nb.analysis.symbol_table import module_of
-from tilefuse_nb.interpreter import kernel
+from tilefuse_nb.interpreter import execution
 from tilefuse_nb.ir import new_context
 from tilefuse_nb.ir.text.printer import print_op
 
@@ -41,10 +41,10 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def recording(request, monkeypatch):
     """Saves each program that runs on NumPy, with the first small inputs that it ran on."""
-    folder, call = request.config.getoption("record_programs", None), kernel.call
+    folder, call = request.config.getoption("record_programs", None), execution.call
 
     def call_and_save(machine, function, data):
-        arguments = [each.array.astype(kernel.dtype_of(to.type)) for each, to in zip(data, function.body.arguments)]
+        arguments = [each.array.astype(execution.dtype_of(to.type)) for each, to in zip(data, function.body.arguments)]
         results, text = call(machine, function, data), print_op(module_of(function))
         name = function.sym_name
         path = folder / hashlib.sha256(f"{name} {text}".encode()).hexdigest()[:16]
@@ -54,4 +54,4 @@ def recording(request, monkeypatch):
 
     if folder:
         folder.mkdir(exist_ok=True)
-        monkeypatch.setattr(kernel, "call", call_and_save)
+        monkeypatch.setattr(execution, "call", call_and_save)

@@ -19,13 +19,13 @@ from tilefuse_nb.api import Program, check
 from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.registry import backend_named
-from tilefuse_nb.checking.reference import Reference
+from tilefuse_nb.checking.kernels import Reference
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import account_of
 from tilefuse_nb.errors import Error, stops_in_one_line
-from tilefuse_nb.interpreter.barriers import runnable
+from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.data import Array, dtype_of
-from tilefuse_nb.interpreter.kernel import NumpyKernel, as_tuple, check_limits
+from tilefuse_nb.interpreter.execution import NumpyKernel, as_tuple, check_limits
 from tilefuse_nb.interpreter.machine import Fault
 from tilefuse_nb.lineage import Lineage, forced_steps
 from tilefuse_nb.viz.wording import listed

@@ -18,15 +18,16 @@ from random_steps import random_schedule
 import tilefuse_nb as tfn
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp, MulFOp, SubFOp
+from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineMapOp
+from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp, ExtFOp, MulFOp, SubFOp, TruncFOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp, SliceOp
 from tilefuse_nb.ir.index import floordiv
-from tilefuse_nb.ir.legacy import legacy_op
+from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.nodes import values_in
 from tilefuse_nb.ir.types import INDEX, parse_type
 
 F32 = parse_type("f32")
-INSERTS = ("tensor.insert_slice", "tensor.parallel_insert_slice")
 
 
 def scheduled(seed):
@@ -47,27 +48,27 @@ def scheduled(seed):
 
 def change(op, group, axis, function, *others):
     """Replace one entry of a group by an affine function of it."""
-    entries = list(op.mixed(group))
+    entries = list(getattr(op, group))
     given = [entries[axis], *others]
     inputs = [item for item in given if not isinstance(item, int)]
     new = function(*(item if isinstance(item, int) else dim(inputs.index(item)) for item in given))
     if inputs or isinstance(op, ForOp):
-        apply = legacy_op("affine.apply", {"inputs": inputs}, {"map": AffineMap(len(inputs), (new,))}, [INDEX])
+        apply = AffineApplyOp(inputs=inputs, map=AffineMap(len(inputs), (new,)), result_types=[INDEX])
         anchor = op.parent_op if isinstance(op, ParallelInsertSliceOp) else op
         new = anchor.block.insert(apply, anchor).result
         new.name = "planted"
-    op.set(group, [*entries[:axis], new, *entries[axis + 1 :]])
+    setattr(op, group, [*entries[:axis], new, *entries[axis + 1 :]])
 
 
 def offset_off_by_one(source, ops):
-    op = source.choice([op for op in ops if op.mixed("offsets")])
-    change(op, "offsets", source.randrange(len(op.mixed("offsets"))), lambda offset: offset + source.choice([1, -1]))
+    op = source.choice([op for op in ops if isinstance(op, SliceOp) and op.offsets])
+    change(op, "offsets", source.randrange(len(op.offsets)), lambda offset: offset + source.choice([1, -1]))
 
 
 def dropped_last_tile(source, ops):
-    loop = source.choice([op for op in ops if op.mixed("upper")])
-    axis = source.randrange(len(loop.mixed("upper")))
-    change(loop, "upper", axis, lambda upper, step: upper - step, loop.mixed("step")[axis])
+    loop = source.choice([op for op in ops if isinstance(op, LoopLike) and op.upper])
+    axis = source.randrange(len(loop.upper))
+    change(loop, "upper", axis, lambda upper, step: upper - step, loop.step[axis])
 
 
 def swapped_inserts(source, ops):
@@ -77,24 +78,24 @@ def swapped_inserts(source, ops):
     pairs = [(a, b) for a, b in pairs if a.source.type == b.source.type]
     if pairs := [(a, b) for a, b in pairs if b.source.is_visible_at(a)]:
         one, other = source.choice(pairs)
-        first, second = one.values("source"), other.values("source")
-        one.set("source", second)
-        other.set("source", first)
+        one.source, other.source = other.source, one.source
     else:
-        insert = source.choice([op for op in inserts if len(set(op.mixed("offsets"))) > 1])
-        insert.set("offsets", [*insert.mixed("offsets")[1:], insert.mixed("offsets")[0]])
+        insert = source.choice([op for op in inserts if len(set(op.offsets)) > 1])
+        insert.offsets = [*insert.offsets[1:], insert.offsets[0]]
 
 
 def overlapping_tiles(source, ops):
     """Every slice at some moving offset is put at half of it."""
-    offset = source.choice([offset for op in ops if isinstance(op, InsertSliceLike) for offset in op.values("offsets")])
-    for op in [op for op in ops if offset in op.values("offsets")]:
-        change(op, "offsets", op.mixed("offsets").index(offset), lambda offset: floordiv(offset, 2))
+    offset = source.choice(
+        [offset for op in ops if isinstance(op, InsertSliceLike) for offset in values_in(op.offsets)]
+    )
+    for op in [op for op in ops if isinstance(op, SliceOp) and offset in op.offsets]:
+        change(op, "offsets", op.offsets.index(offset), lambda offset: floordiv(offset, 2))
 
 
 def bounds_swapped(source, ops):
     """Two loops trade their upper bounds."""
-    bounds = [(op, axis, upper) for op in ops for axis, upper in enumerate(op.mixed("upper"))]
+    bounds = [(op, axis, upper) for op in ops if isinstance(op, LoopLike) for axis, upper in enumerate(op.upper)]
 
     def fits(loop, bound):
         return isinstance(loop, ForallOp) if isinstance(bound, int) else bound.is_visible_at(loop)
@@ -102,7 +103,7 @@ def bounds_swapped(source, ops):
     pairs = [(a, b) for a in bounds for b in bounds if a[2] != b[2] and fits(a[0], b[2]) and fits(b[0], a[2])]
     one, other = source.choice(pairs)
     for (loop, axis, _), (*_, bound) in ((one, other), (other, one)):
-        loop.set("upper", [*loop.mixed("upper")[:axis], bound, *loop.mixed("upper")[axis + 1 :]])
+        loop.upper = [*loop.upper[:axis], bound, *loop.upper[axis + 1 :]]
 
 
 def type_narrowed(source, ops):
@@ -110,8 +111,8 @@ def type_narrowed(source, ops):
     op = source.choice([op for op in ops if isinstance(op, AddFOp | MulFOp | SubFOp)])
     if op.result.type.is_tensor:
         raise IndexError
-    short = legacy_op("arith.truncf", {"inputs": [op.result]}, {}, [parse_type(source.choice(["f16", "bf16"]))])
-    back = legacy_op("arith.extf", {"inputs": [short.result]}, {}, [op.result.type])
+    short = TruncFOp(inputs=[op.result], result_types=[parse_type(source.choice(["f16", "bf16"]))])
+    back = ExtFOp(inputs=[short.result], result_types=[op.result.type])
     op.result.replace_with(back.result, lambda user: user is not short)
     op.block.insert(short, op.block.insert(back, op.next))
     short.result.name, back.result.name = "short", "planted"
@@ -122,8 +123,8 @@ def guard_dropped(source, ops):
     op = source.choice(
         [op for op in ops if op.name.startswith(("arith.m", "arith.select", "affine.m")) and "mul" not in op.name]
     )
-    if "map" in op.attributes:
-        op.attributes["map"] = op.attributes["map"].with_results([source.choice(op.attributes["map"].results)])
+    if isinstance(op, AffineMapOp):
+        op.map = op.map.with_results([source.choice(op.map.results)])
     else:
         op.result.replace_with(source.choice(op.operands[-2:]))
 
@@ -131,8 +132,8 @@ def guard_dropped(source, ops):
 def constant_changed(source, ops):
     """In its fourth digit."""
     op = source.choice([op for op in ops if isinstance(op, ConstantOp) and op.result.type == F32 and op.result.users])
-    old = op.attributes["value"].value
-    op.attributes["value"] = Number.of(old * 1.001 if 0 < abs(old) < np.inf else np.clip(old, -1e4, 1e4) + 1e-3, F32)
+    old = op.value.value
+    op.value = Number.of(old * 1.001 if 0 < abs(old) < np.inf else np.clip(old, -1e4, 1e4) + 1e-3, F32)
 
 
 FAULTS = [offset_off_by_one, dropped_last_tile, swapped_inserts, overlapping_tiles]

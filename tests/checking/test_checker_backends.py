@@ -10,7 +10,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.checking.checker import Settings, compare
-from tilefuse_nb.interpreter.kernel import check_as_it_is
+from tilefuse_nb.interpreter.execution import check_as_it_is
 
 
 def judged(text, kernel):

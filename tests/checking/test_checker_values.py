@@ -269,7 +269,7 @@ def test_given_inputs_run_in_the_declared_types():
     assert "all NaN" in check(texts[1], texts[1], inputs=[x, x, x]).headline
 
 
-def test_a_narrowed_sum_of_many_results_is_not_shaken_for_ever(monkeypatch):
+def test_a_narrowed_sum_of_many_results_is_not_perturbed_for_ever(monkeypatch):
     def matmul(total, result):
         lines = f"%zero = arith.constant dense<0.0> : <96x96x{total}>\n"
         lines += f"%c = linalg.matmul ins(%a, %b : <96x512xbf16>, <512x96xbf16>) outs(%zero : <96x96x{total}>)"

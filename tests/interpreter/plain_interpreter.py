@@ -11,8 +11,9 @@ import ml_dtypes
 import numpy as np
 
 from tilefuse_nb.ir.attributes import Dense
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.legacy import AFFINE_OPS, STRUCTURED_OPS, meaning
+from tilefuse_nb.ir.structured import LinalgOp
 
 SCALAR = {
     **dict.fromkeys(["addf", "addi"], operator.add),
@@ -50,16 +51,16 @@ class Interpreter:
         self.values, self.point, self.passed = {}, (), iter(())
 
     def get(self, op, group):
-        return [item if isinstance(item, int) else self.values[item] for item in op.mixed(group)]
+        return [item if isinstance(item, int) else self.values[item] for item in op.groups[group]]
 
     def block(self, block, arguments):
         self.values.update(zip(block.arguments, arguments))
         for op in list(block)[:-1]:
             name, operands = op.name.rpartition(".")[2], [self.values[value] for value in op.operands]
-            if op.name in STRUCTURED_OPS:
+            if isinstance(op, LinalgOp):
                 results = self.structured(op, operands)
-            elif op.name in AFFINE_OPS:
-                results = meaning(op, [int(item) for group in op.groups for item in self.get(op, group)])
+            elif isinstance(op, AffineIndexOp):
+                results = op.meaning([int(item) for group in op.groups for item in self.get(op, group)])
             else:
                 results = SCALAR[name](*operands) if name in SCALAR else getattr(self, f"on_{name}")(op, *operands)
             self.values.update(zip(op.results, results if isinstance(results, list) else [results]))
@@ -165,7 +166,7 @@ class Interpreter:
         return self.block(op.regions[not condition], [])
 
     def on_constant(self, op):
-        value = op.attributes["value"]
+        value = op.value
         if isinstance(value, Dense):
             return np.resize(np.array(value.elements(), float), op.result.type.shape)
         return constant_value(op.result)
@@ -180,7 +181,7 @@ class Interpreter:
         return getattr(operator, op.predicate[-2:])(left, right)
 
     def on_index(self, op):
-        return self.point[op.attributes["dim"]]
+        return self.point[op.dim]
 
     def on_dim(self, op, tensor, axis):
         return tensor.shape[axis]
@@ -194,7 +195,7 @@ class Interpreter:
         return np.full([next(sizes) if size is None else size for size in op.result.type.shape], np.nan)
 
     def on_alloc_tensor(self, op, *operands):
-        return operands[0] if op.mixed("copy") else self.on_empty(op, *operands)
+        return operands[0] if op.copy else self.on_empty(op, *operands)
 
     def on_generate(self, op, *sizes):
         tensor = self.on_empty(op, *sizes)
@@ -215,7 +216,7 @@ class Interpreter:
         return source.reshape(self.get(op, "output_shape"))
 
     def on_collapse_shape(self, op, source):
-        return source.reshape([math.prod(source.shape[n] for n in group) for group in op.attributes["reassociation"]])
+        return source.reshape([math.prod(source.shape[n] for n in group) for group in op.reassociation])
 
     def on_materialize_in_destination(self, op, source, dest):
         need(source.shape == dest.shape)
@@ -223,12 +224,12 @@ class Interpreter:
 
     def on_softmax(self, op, source, dest):
         need(source.shape == dest.shape)
-        powers = np.exp(source - source.max(op.attributes["dimension"], keepdims=True, initial=-np.inf))
-        return powers / powers.sum(op.attributes["dimension"], keepdims=True)
+        powers = np.exp(source - source.max(op.dimension, keepdims=True, initial=-np.inf))
+        return powers / powers.sum(op.dimension, keepdims=True)
 
     def packed_places(self, op, plain, packed):
-        tiles = dict(zip(op.attributes["inner_dims_pos"], self.get(op, "inner_tiles")))
-        order = op.attributes.get("outer_dims_perm") or range(plain.ndim)
+        tiles = dict(zip(op.inner_dims_pos, self.get(op, "inner_tiles")))
+        order = op.outer_dims_perm or range(plain.ndim)
         for at in np.ndindex(plain.shape):
             place = (*(at[axis] // tiles.get(axis, 1) for axis in order), *(at[n] % tile for n, tile in tiles.items()))
             need(all(i < size for i, size in zip(place, packed.shape)))

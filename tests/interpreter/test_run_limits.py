@@ -11,7 +11,7 @@ from interpreter_support import check, function
 import tilefuse_nb as tfn
 from tilefuse_nb import cli, limits
 from tilefuse_nb.analysis.symbol_table import functions_of
-from tilefuse_nb.checking import inputs, progress
+from tilefuse_nb.checking import input_kinds, progress
 from tilefuse_nb.checking.pairs import Pair
 from tilefuse_nb.interpreter import piecewise
 from tilefuse_nb.interpreter.machine import Machine
@@ -84,7 +84,7 @@ def test_a_refusal_comes_before_the_work_and_the_memory(text, words, monkeypatch
 
 
 def test_sizes_for_a_question_mark_are_refused_before_inputs_are_made(monkeypatch):
-    monkeypatch.setattr(inputs, "drawn", None)
+    monkeypatch.setattr(input_kinds, "drawn", None)
     for size, words in ((8000, "operations"), (10**30, "memory")):
         assert words in check(squared("?"), squared("?"), sizes=[size]).headline
 
@@ -133,7 +133,7 @@ def test_a_check_past_its_budget_says_so_first_with_a_value_that_does(text, scri
     after = before.transform(f'%op = match value "%r1" in %root\n{script}')
     with monkeypatch.context() as nothing_runs:
         nothing_runs.setattr(Machine, "run_block", None)
-        nothing_runs.setattr(inputs, "drawn", None)
+        nothing_runs.setattr(input_kinds, "drawn", None)
         headline = tfn.check(before, after, work=1e5, memory=1e5).headline
         wanted = {name: float(value) for name, value in re.findall(r"`(\w+)=(\de\d+)`", headline)}
         assert "operations" in tfn.check(before, after, **wanted | {"work": wanted["work"] / 2.1}).headline

@@ -9,11 +9,6 @@ import pytest
 from interpreter_support import assert_like_mlir, function, run
 from mlir_runner import FLOATS, dtype_for
 
-from tilefuse_nb.interpreter import kernel  # noqa: F401  (defines the rules)
-from tilefuse_nb.interpreter.machine import RULES
-from tilefuse_nb.ir.legacy import KINDS, TERMINATORS
-from tilefuse_nb.ir.text.spellings import successor_of
-
 WIDTHS = {"i1": 1, "i3": 3, "i8": 8, "i13": 13, "i32": 32, "i33": 33, "i64": 64, "index": 64}
 ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
@@ -210,10 +205,3 @@ def test_constants_and_index_arithmetic_as_in_mlir():
     names = [f"%r{n}" for n in range(len(lines))] + ["%d#0", "%d#1", "%d#2"]
     results = f"{', '.join(names)} : {', '.join(type for _, type in lines)}, index, index, index"
     assert_like_mlir(function("%a: index, %b: index", body, results), [np.int64(-7), np.int64(11)])
-
-
-def test_every_op_that_parses_has_a_rule():
-    not_run = ("transform.", "complex.", "builtin.", "func.func", "tensor.parallel_insert_slice", *TERMINATORS)
-    not_run += ("iree_gpu.barrier_region",)  # it becomes a forall first
-    names = {successor_of(name) for name in KINDS}
-    assert [name for name in names - RULES.keys() if not name.startswith((*not_run, "pdl."))] == []

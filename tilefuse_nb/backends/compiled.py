@@ -16,7 +16,7 @@ from tilefuse_nb.backends.registry import Request
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
-from tilefuse_nb.interpreter.kernel import as_argument, as_results, check_as_it_is, with_parameters
+from tilefuse_nb.interpreter.execution import as_argument, as_results, check_as_it_is, with_parameters
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op
 

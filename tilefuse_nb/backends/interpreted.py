@@ -3,6 +3,6 @@
 import numpy as np
 
 from tilefuse_nb.backends.registry import Backend
-from tilefuse_nb.interpreter.kernel import NumpyKernel
+from tilefuse_nb.interpreter.execution import NumpyKernel
 
 BACKEND = Backend(lambda request: NumpyKernel(*request), lambda: f"NumPy {np.__version__}", "mlir")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.interpreter.agreement import Agreement
-from tilefuse_nb.interpreter.kernel import check_limits
+from tilefuse_nb.interpreter.execution import check_limits
 from tilefuse_nb.ir.nodes import Op
 
 _MODULES = {  # each loads on first use

@@ -3,78 +3,99 @@
 Tiling and fusion change where elements go, and never which op takes which op's result. So two programs with the same
 edges between their ops round, overflow and treat NaN alike, and a check need not spend trials on that. This only
 decides which inputs are tried. No verdict rests on it.
+
+An op that is known neither to compute nor to move data may do anything, so with one, every kind of input is tried.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.reductions import ASSOCIATIVE, Reduction, promises
 from tilefuse_nb.analysis.symbol_table import module_of
+from tilefuse_nb.analysis.reductions import Reduction
 from tilefuse_nb.checking.closeness import ROUNDING
 from tilefuse_nb.interpreter.scalars import constant_array
-from tilefuse_nb.ir.legacy import (
-    BOUND_GROUPS,
-    BOX_GROUPS,
-    LOOPS,
-    PREDICATES,
-    STRUCTURED_OPS,
-    TERMINATORS,
-)
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.dialects import affine, scalar, tensor
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.func import AssertOp, CallOp, ReturnOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, AssociativeOp, CmpOp, ScalarOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp
+from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, Terminator, ViewLike
+from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
-_ADDRESS_GROUPS = (*BOX_GROUPS, *BOUND_GROUPS, "indices", "low", "high", "output_shape", "inner_tiles", "shape")
-_COMPUTING = ("arith.", "math.", "affine.", "linalg.softmax", "func.call")
 _FEW = 32  # numbers in a dense constant that are worth trying one by one
-
-
-def _ops(arith: str, math: str = "") -> tuple[str, ...]:
-    """By how their names begin."""
-    return (*(f"arith.{name}" for name in arith.split()), *(f"math.{name}" for name in math.split()))
-
-
-_EXTREMES = (*_ops("max min", "clampf"), "affine.m")
-_TESTS = (*_ops("cmp", "is"), "scf.if")
-_STEPS = _ops(
-    "fpto rem bitcast trunci index_cast sh divs divu ceil floor andi ori xori muls mulu addu",
-    "floor ceil round trunc copysign ct",
-)
-_SATURATING = (*_ops("", "exp tanh erf pow sinh cosh"), "linalg.softmax")
-_READING_SIGNS = _ops("bitcast", "copysign atan2")
 _PROMISES = ("nsw", "nuw", "nnan", "ninf", "nsz")
-_POLYNOMIAL = _ops("addf addi sub mulf muli neg ext truncf sitofp uitofp")
+Kinds = tuple[type[Op], ...]
+
+
+def scalar_ops(arith: str = "", math: str = "") -> Kinds:
+    names = (*(f"arith.{name}" for name in arith.split()), *(f"math.{name}" for name in math.split()))
+    return tuple(SCALAR_OPS[name] for name in names)
+
+
+_COMPUTING = (ScalarOp, ConstantLike, affine.AffineIndexOp, SoftmaxOp, CallOp)
+_MOVING: Kinds = (ViewLike, tensor.SliceOp, tensor.SizedOp, tensor.ExtractOp, tensor.InsertOp, tensor.FromElementsOp)
+_MOVING += (tensor.PadOp, tensor.ConcatOp, RelayoutOp, MaterializeInDestinationOp)
+_EXTREMES = (scalar.MaxOp, scalar.MinOp, scalar.ClampFOp, affine.AffineMinOp, affine.AffineMaxOp)
+_TESTS = (CmpOp, scalar.ClassifyOp, IfOp)
+_STEPS = scalar_ops(
+    "fptosi fptoui bitcast trunci index_cast index_castui remf remsi remui divsi divui ceildivsi ceildivui floordivsi "
+    "mulsi_extended mului_extended addui_extended",
+    "floor ceil round roundeven trunc copysign ctlz cttz ctpop",
+)
+_STEPS += (scalar.ShiftOp, scalar.BitwiseOp)
+_SATURATING = (*scalar_ops(math="exp exp2 expm1 tanh erf erfc powf sinh cosh"), SoftmaxOp)
+_READING_SIGNS = scalar_ops("bitcast", "copysign atan2")
+_WIDENING = scalar_ops("extf extsi extui sitofp uitofp")
+_POLYNOMIAL = (scalar.AddOp, scalar.SubOp, scalar.MulOp, scalar.NegFOp, scalar.TruncFOp, *_WIDENING, ReturnOp)
 
 
 class Node(NamedTuple):
-    """An op, as far as it decides what is computed. Or an argument, or some index."""
+    """An op, as far as it decides what is computed. Or an argument, whose kind is `Value`."""
 
-    name: str
-    type: str = ""
+    kind: type[Op] | type[Value]
+    types: str = ""
     detail: str = ""
     numbers: tuple[float, ...] = ()  # of a constant, if they are few
 
+    def is_a(self, *kinds: type[Op]) -> bool:
+        return issubclass(self.kind, kinds)
 
-_SOME_INDEX = Node("index")
+
+_SOME_INDEX = Node(IndexOp)
 _Edge = tuple[Node, object, Node]  # the user, what tells its operands and its namesakes apart, and an operand's source
 
 
 def node_of(op: Op) -> Node:
-    types = " ".join(value.type.element.text for value in (*op.operands[:1], *op.results[:1]))
-    if op.name != "arith.constant":
+    kind, types = type(op), " ".join(value.type.element.text for value in (*op.operands[:1], *op.results[:1]))
+    if not isinstance(op, ConstantLike):
         flags = (str(value) for name, value in op.attributes.items() if name not in ("predicate", "dimension"))
-        return Node(op.name, types, " ".join([*([op.predicate] if op.name in PREDICATES else []), *flags]))
+        return Node(kind, types, " ".join([*([op.predicate] if isinstance(op, CmpOp) else []), *flags]))
     array = constant_array(op).ravel()
     if array.size <= 1024:
         with np.errstate(invalid="ignore"):
             distinct = np.unique(array.astype(np.float64) if op.result.type.element.is_float else array).tolist()
         if len(distinct) <= _FEW:
-            return Node(op.name, types, str(distinct), tuple(number for number in distinct if number == number))
-    return Node(op.name, types, str(array.view(f"u{array.itemsize}").sum(dtype=np.uint64)))  # the same in any layout
+            return Node(kind, types, str(distinct), tuple(number for number in distinct if number == number))
+    return Node(kind, types, str(array.view(f"u{array.itemsize}").sum(dtype=np.uint64)))  # the same in any layout
+
+
+def _addresses_of(op: Op) -> list[Value]:
+    """The operands that say where elements are, or how many, and are not moved themselves."""
+    if isinstance(op, tensor.ExtractOp | tensor.InsertOp):
+        return op.indices
+    if isinstance(op, tensor.SizedOp | tensor.ReshapeOp):
+        return op.sizes if isinstance(op, tensor.SizedOp) else [op.shape]
+    return values_in(entry for group, entries in op.groups.items() if op.arities[group] == "#" for entry in entries)
 
 
 class _Origins(NamedTuple):
@@ -92,7 +113,7 @@ class _Origins(NamedTuple):
 
 def _as_destination(origins: _Origins) -> _Origins:
     """An argument that tiles are put into is most often all overwritten."""
-    sure = frozenset(node for node in origins.sure if node.name != "argument")
+    sure = frozenset(node for node in origins.sure if node.kind is not Value)
     return origins._replace(sure=sure, inputs=origins.inputs if sure else frozenset())
 
 
@@ -109,18 +130,19 @@ class Arithmetic:
         self.addresses: set[int] = set()  # the arguments from which an index, an offset or a size is computed
         self.on_data: set[Node] = set()  # the ops that see an argument's elements
         self.is_complete = True  # unless a call could not be written out
+        self.has_unknown_op = False
         self._origins: dict[Value, _Origins] = {}
         self._nodes: dict[Op, Node] = {}
         for number, argument in enumerate(function.body.arguments):
-            own = _Origins.of(Node("argument", detail=str(number)), [number], [number])
+            own = _Origins.of(Node(Value, detail=str(number)), [number], [number])
             self._origins[argument] = _Origins.of(_SOME_INDEX) if argument.type == INDEX else own
         self._has_grown = True
         while self._has_grown:  # what a loop yields comes round again
             self._has_grown = False
             results = self._visit(function.body)
-        self._use(Node("return"), results)
+        self._use(Node(ReturnOp), results)
         if not self.is_complete:
-            ops = (op for op in module_of(function).walk() if op.name.startswith(_COMPUTING))
+            ops = (op for op in module_of(function).walk() if isinstance(op, _COMPUTING))
             self.on_data |= set(map(node_of, ops))
             self.addresses |= set(range(len(function.body.arguments)))
 
@@ -128,45 +150,51 @@ class Arithmetic:
         return [self._origins.get(value, _Origins.of(_SOME_INDEX)) for value in values]
 
     def _visit(self, block: Block) -> list[_Origins]:
-        for op in (op for op in block if op.name not in TERMINATORS):
+        for op in (op for op in block if not isinstance(op, Terminator)):
             self._origins.update(zip(op.results, self._results_of(op)))
         return self._of(block.yielded)
 
     def _results_of(self, op: Op) -> Sequence[_Origins]:
-        if op.name in STRUCTURED_OPS:
+        if isinstance(op, LinalgOp):
             return self._of_structured(op)
-        if op.name.startswith(_COMPUTING):
-            return [self._computed(op)] * len(op.results)
-        if op.name in ("tensor.dim", "tensor.rank", "linalg.index"):
+        if isinstance(op, tensor.ShapeQuery | IndexOp):
             return [_Origins.of(_SOME_INDEX)]
-        where = _union(self._of(value for group in _ADDRESS_GROUPS for value in op.values(group)))
-        self.addresses |= where.arguments
-        if op.name in LOOPS:
+        if isinstance(op, LoopLike):
             return self._of_loop(op)
-        if op.name in ("scf.if", "cf.assert"):
-            (condition,) = self._of(op.values("condition"))
+        if isinstance(op, IfOp | AssertOp):
+            (condition,) = self._of([op.condition])
             if condition.arguments:
-                self._use(Node("scf.if"), [condition])
+                self._use(Node(IfOp), [condition])
             decided = _Origins(arguments=condition.arguments)
             return [_union([decided, *column]) for column in zip(*map(self._visit, op.regions))]
+        return [self._moved(op) if isinstance(op, _MOVING) else self._computed(op)] * len(op.results)
+
+    def _located(self, addresses: Iterable[Value]) -> _Origins:
+        where = _union(self._of(addresses))
+        self.addresses |= where.arguments
+        return where
+
+    def _moved(self, op: Op) -> _Origins:
+        where = self._located(addresses := _addresses_of(op))
         if where.arguments:
-            self._use(Node("gather"), [where])
-        moved = self._of(value for group in op.groups if group not in _ADDRESS_GROUPS for value in op.values(group))
-        if op.name == "tensor.insert_slice" and not op.dest.op:
-            moved = [*self._of(op.values("source")), *map(_as_destination, self._of(op.values("dest")))]
+            self._use(Node(tensor.ExtractOp), [where])  # a gather
+        moved = self._of(Counter(op.operands) - Counter(addresses))
+        if isinstance(op, tensor.InsertSliceOp) and not op.dest.op:
+            moved = [*self._of([op.source]), *map(_as_destination, self._of([op.dest]))]
         moved += [origins for region in op.regions for origins in self._visit(region)]
-        return [_union([_Origins(arguments=where.arguments), *moved])] * len(op.results)
+        return _union([_Origins(arguments=where.arguments), *moved])
 
     def _computed(self, op: Op) -> _Origins:
-        operands = self._of(op.values("ins") or op.operands)
+        self.has_unknown_op |= not isinstance(op, _COMPUTING)
+        operands = self._of(op.ins if isinstance(op, SoftmaxOp) else op.needs() if op.regions else op.operands)
         arguments = _union(operands).arguments
         if op.operands and not arguments and all(value.type.is_integer for value in (*op.operands, *op.results)):
             return _Origins.of(_SOME_INDEX)
-        if op.name == "func.call" and op.function().regions:
+        if isinstance(op, CallOp) and op.function().regions:
             self.is_complete = False
         if op not in self._nodes:
             self._nodes[op] = node_of(op)
-        if op.name in ASSOCIATIVE and not op.result.type.is_tensor:  # a sum in parts starts each of them from 0
+        if isinstance(op, AssociativeOp) and not op.result.type.is_tensor:  # a sum in parts starts each from 0
             identity = Reduction(op, op.result).identity.value
             operands = [each._replace(sure=frozenset(_other_than(identity, each.sure))) for each in operands]
         self._use(self._nodes[op], operands)
@@ -174,16 +202,16 @@ class Arithmetic:
 
     def _use(self, user: Node, operands: Sequence[_Origins]) -> None:
         for number, origins in enumerate(operands):
-            place: object = None if user.name in ASSOCIATIVE else number
-            if user.name in ("arith.mulf", "arith.divf"):  # how a product is grouped decides where it overflows
+            place: object = None if user.is_a(AssociativeOp) else number
+            if user.is_a(scalar.MulFOp, scalar.DivFOp):  # how a product is grouped decides where it overflows
                 place = place, _union(operands).inputs, operands[0].inputs == operands[1].inputs
             self.edges |= {(user, place, source) for source in origins.sure}
             self.possible_edges |= {(user, place, source) for source in origins.possible}
             if origins.arguments:
                 self.on_data.add(user)
 
-    def _of_structured(self, op: Op) -> list[_Origins]:
-        structure, outs = op.structure, self._of(op.values("outs"))
+    def _of_structured(self, op: LinalgOp) -> list[_Origins]:
+        structure, outs = op.structure, self._of(op.outs)
         self._origins.update(zip(structure.body.arguments, self._of(op.operands)))
         yielded = self._visit(structure.body)
         if any(accumulator.users for accumulator in structure.accumulators):
@@ -194,13 +222,13 @@ class Arithmetic:
             for new, old, accumulator in zip(yielded, outs, structure.accumulators)
         ]
 
-    def _of_loop(self, loop: Op) -> list[_Origins]:
-        starts = self._of(loop.values("inits"))
-        if loop.name == "scf.forall":
+    def _of_loop(self, loop: LoopLike) -> list[_Origins]:
+        self._located(loop.bound_values)
+        starts = self._of(loop.inits)
+        if isinstance(loop, ForallOp):
             self._origins.update(zip(loop.iter_args, starts))
             self._visit(loop.body)
-            inserts = (loop.inserts(shared) for shared in loop.iter_args)
-            ends = [_union(map(self._inserted_by, own)) for own in inserts]
+            ends = [_union(map(self._inserted_by, loop.inserts(shared))) for shared in loop.iter_args]
         else:
             for argument, start in zip(loop.iter_args, starts):
                 self._origins[argument] = _union([start, self._origins.get(argument, start)])
@@ -210,9 +238,9 @@ class Arithmetic:
                 self._origins[argument] = grown
         return [_union([_as_destination(start), end]) for start, end in zip(starts, ends)]
 
-    def _inserted_by(self, insert: Op) -> _Origins:
-        self.addresses |= _union(self._of(value for group in BOX_GROUPS for value in insert.values(group))).arguments
-        return self._of(insert.values("source"))[0]
+    def _inserted_by(self, insert: tensor.InsertSliceLike) -> _Origins:
+        self._located(_addresses_of(insert))
+        return self._of([insert.source])[0]
 
     @cached_property
     def nodes(self) -> set[Node]:
@@ -221,21 +249,20 @@ class Arithmetic:
     @cached_property
     def counts(self) -> bool:
         """Whether a test may decide what a sum gets: its terms are selected, or a truth is cast to a number."""
-        terms = (source for user, _, source in self.edges if user.name.startswith("arith.add"))
-        casts = (node for node in self.on_data if node.name.startswith(_ops("ext sitofp uitofp")))
-        return any(node.type.startswith("i1 ") for node in (*terms, *casts))
+        terms = (source for user, _, source in self.edges if user.is_a(scalar.AddOp))
+        casts = (node for node in self.on_data if node.is_a(*_WIDENING))
+        return any(node.types.startswith("i1 ") for node in (*terms, *casts))
 
     @cached_property
     def promises(self) -> set[str]:
         """The flags by which ops on data rule out some numbers."""
-        return {
-            flag for op, node in self._nodes.items() if node in self.on_data for flag in _PROMISES if promises(op, flag)
-        }
+        ops = (op for op, node in self._nodes.items() if isinstance(op, ScalarOp) and node in self.on_data)
+        return {flag for op in ops for flag in _PROMISES if op.promises(flag)}
 
     @cached_property
     def guards(self) -> set[tuple[Node, tuple[float, ...]]]:
         """Each kind of comparison or clamp, and then each with the constants that it meets."""
-        tests = {node for node in self.on_data if node.name.startswith(_TESTS + _EXTREMES)}
+        tests = {node for node in self.on_data if node.is_a(*_TESTS, *_EXTREMES)}
         return {(user, source.numbers) for user, _, source in self.edges if user in tests} | {(n, ()) for n in tests}
 
 
@@ -249,16 +276,13 @@ class Contrast:
     def __init__(self, first: Arithmetic, second: Arithmetic) -> None:
         self.first, self.second = first, second
         on_data, nodes = first.on_data | second.on_data, first.nodes | second.nodes
+        is_unknown = first.has_unknown_op or second.has_unknown_op
 
-        def has(names: tuple[str, ...]) -> bool:
-            return any(node.name.startswith(names) for node in on_data)
+        def has(*kinds: type[Op]) -> bool:
+            return is_unknown or any(node.is_a(*kinds) for node in on_data)
 
-        self.differs = not (
-            first.edges <= second.possible_edges
-            and second.edges <= first.possible_edges
-            and first.is_complete
-            and second.is_complete
-        )
+        has_same_edges = first.edges <= second.possible_edges and second.edges <= first.possible_edges
+        self.differs = is_unknown or not (has_same_edges and first.is_complete and second.is_complete)
         self.changed = first.nodes ^ second.nodes if self.differs else set()
         self.drops_a_guard = self.differs and not first.guards <= second.guards
         self.narrows = _coarsest(second.nodes) > _coarsest(first.nodes)
@@ -266,22 +290,22 @@ class Contrast:
         self.has_short_sums = any("16" in type for type in _sums(nodes))
 
         # The changed ones first, since there may be too many to try. A huge one stands for infinity.
-        in_order = sorted(nodes, key=lambda node: (node not in self.changed, node))
+        in_order = sorted(nodes, key=lambda node: (node not in self.changed, node[1:]))
         numbers = (number for node in in_order for number in node.numbers if 0 < abs(number) <= 2**64)
         self.numbers = list(dict.fromkeys(numbers))[:_FEW]
         clamps = any(0 < abs(number) <= 2**64 for _, bounds in first.guards | second.guards for number in bounds)
-        self.has_steps = has(_TESTS + _STEPS)  # where the least change to a number may change a result a lot
+        self.has_steps = has(*_TESTS, *_STEPS)  # where the least change to a number may change a result a lot
         self.has_thresholds = self.has_steps or clamps
-        self.tests_for_nan = has(("math.is",)) or any(node.detail.startswith(("uno", "une", "ord")) for node in on_data)
-        self.reads_signs = has(_READING_SIGNS) and "nsz" not in first.promises | second.promises
+        self.tests_for_nan = has(scalar.ClassifyOp) or any(n.detail.startswith(("uno", "une", "ord")) for n in on_data)
+        self.reads_signs = has(*_READING_SIGNS) and "nsz" not in first.promises | second.promises
         self.new_promises = sorted(second.promises - first.promises - {"nsz"})
-        self.saturates = has(_SATURATING)
-        self.is_polynomial = all(node.name.startswith((*_POLYNOMIAL, "return")) for node in on_data)
+        self.saturates = has(*_SATURATING)
+        self.is_polynomial = all(node.is_a(*_POLYNOMIAL) for node in on_data)
 
 
 def _coarsest(nodes: Iterable[Node]) -> float:
-    return max((ROUNDING.get(type, 0) for node in nodes for type in node.type.split()), default=0)
+    return max((ROUNDING.get(type, 0) for node in nodes for type in node.types.split()), default=0)
 
 
 def _sums(nodes: Iterable[Node]) -> set[str]:
-    return {node.type for node in nodes if node.name == "arith.addf"}
+    return {node.types for node in nodes if node.kind is scalar.AddFOp}

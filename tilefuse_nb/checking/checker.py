@@ -13,9 +13,10 @@ from tilefuse_nb.checking.comparison import Comparison, Settings
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error
-from tilefuse_nb.interpreter.barriers import runnable
+from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.data import CannotRun
-from tilefuse_nb.interpreter.kernel import check_limits
+from tilefuse_nb.interpreter.execution import check_limits
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op
 
 __all__ = ["Settings", "compare"]
@@ -79,7 +80,7 @@ def _validated(settings: Settings) -> Settings:
     return settings._replace(sizes=[int(size) for size in sizes])
 
 
-def _pairs(before: Op, after: Op, settings: Settings) -> list[tuple[str, Op, Op | None]]:
+def _pairs(before: Op, after: Op, settings: Settings) -> list[tuple[str, FuncOp, FuncOp | None]]:
     firsts, seconds = entry_points(before), counterparts(before, after)
     if settings.function or settings.inputs is not None:
         chosen = choose_function(before, settings.function)

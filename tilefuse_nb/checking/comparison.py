@@ -16,7 +16,7 @@ from tilefuse_nb.analysis.symbol_table import functions_of, module_of
 from tilefuse_nb.checking import kernels
 from tilefuse_nb.checking.closeness import are_identical, is_float
 from tilefuse_nb.checking.coverage import Coverage
-from tilefuse_nb.checking.inputs import WHOLE
+from tilefuse_nb.checking.input_kinds import WHOLE
 from tilefuse_nb.checking.judging import Difference, Judge, is_plain
 from tilefuse_nb.checking.pairs import FIRST, SECOND, Pair, Precision, Trial
 from tilefuse_nb.checking.progress import Progress
@@ -26,11 +26,13 @@ from tilefuse_nb.checking.writers import writer_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.budget import Extent
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data
-from tilefuse_nb.interpreter.kernel import as_arguments
+from tilefuse_nb.interpreter.execution import as_arguments
 from tilefuse_nb.interpreter.lanes import describe, first_where
 from tilefuse_nb.interpreter.machine import Fault
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.tensor import EmptyOp
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.ir.verifier import listed
 
 _GIVEN = "given"
@@ -51,7 +53,7 @@ class Settings(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, name: str, before: Op, after: Op, settings: Settings, progress: Progress) -> None:
+    def __init__(self, name: str, before: FuncOp, after: FuncOp, settings: Settings, progress: Progress) -> None:
         self.name, self.before, self.after, self.settings, self.progress = name, before, after, settings, progress
         self.random = np.random.default_rng(settings.seed)
         self.judge, self.coverage = Judge(self.random), Coverage()
@@ -140,7 +142,7 @@ class Comparison:
             )
 
     def _compare_signatures(self) -> Finding | None:
-        first, second = (function.attributes["function_type"] for function in (self.before, self.after))
+        first, second = self.before.function_type, self.after.function_type
         for verb, types, others in (("takes", first.inputs, second.inputs), ("returns", first.results, second.results)):
             if [(type.element, type.rank) for type in types] != [(type.element, type.rank) for type in others]:
                 message = f"@{self.name} {verb} ({listed(types)}) at first, and then ({listed(others)})"
@@ -301,7 +303,7 @@ class Comparison:
         return ", ".join(
             f"{parameter} = {extent}" if isinstance(extent, int) else f"{parameter} {_shape_in_words(extent)}"
             for parameter, extent in zip(self.before.body.arguments, extents)
-            if None in parameter.type.shape or parameter.type.text == "index"
+            if None in parameter.type.shape or parameter.type == INDEX
         )
 
     # The report

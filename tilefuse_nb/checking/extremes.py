@@ -15,15 +15,16 @@ import numpy as np
 
 from tilefuse_nb.analysis.reductions import accumulating_loops
 from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
-from tilefuse_nb.checking.inputs import exactly
+from tilefuse_nb.checking.input_kinds import exactly
 from tilefuse_nb.interpreter.data import Array, Data, Sizes
 from tilefuse_nb.interpreter.lanes import first_where
+from tilefuse_nb.ir.dialects.scalar import AddOp, AndIOp, CmpOp, MaxOp, MinOp, MulOp, OrIOp, SelectOp
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX, Type
 
-_CHOOSERS = ("arith.max", "arith.min", "arith.select", "arith.cmp", "arith.andi", "arith.ori", "arith.mul")
+_CHOOSERS = (MaxOp, MinOp, SelectOp, CmpOp, AndIOp, OrIOp, MulOp)
 _FEW = 4  # constants
 Weights = Sequence[Array | None]
 RunBoth = Callable[[Weights], tuple[list[Data], list[Data]]]
@@ -31,14 +32,11 @@ RunBoth = Callable[[Weights], tuple[list[Data], list[Data]]]
 
 def may_hide_a_term(module: Op, arithmetic: Arithmetic) -> bool:
     """Whether a running value is chosen from its terms, or adds up terms that may be 0, or is a product, which may."""
-    running: list[Value] = []
-    for op in module.walk():
-        if isinstance(op, ForOp):
-            running += op.iter_args
-        elif isinstance(op, LinalgOp) and accumulating_loops(op.structure):
-            running += op.structure.accumulators
-    users = {user.name for value in running for user in value.users}
-    return any(name.startswith(_CHOOSERS) or (name.startswith("arith.add") and arithmetic.counts) for name in users)
+    structures = (op.structure for op in module.find(LinalgOp))
+    running = [value for each in structures if accumulating_loops(each) for value in each.accumulators]
+    running += [value for loop in module.find(ForOp) for value in loop.iter_args]
+    users = (user for value in running for user in value.users)
+    return any(isinstance(user, _CHOOSERS) or (isinstance(user, AddOp) and arithmetic.counts) for user in users)
 
 
 def suspects(

@@ -15,14 +15,15 @@ import numpy as np
 
 from tilefuse_nb.checking.closeness import ROUNDING, are_identical, distance, is_float, magnitude, typical
 from tilefuse_nb.checking.pairs import FIRST, SECOND, Precision, Trial
-from tilefuse_nb.checking.shaking import Shaker, by_one_place, in_f64, in_its_type
+from tilefuse_nb.checking.perturbation import Perturbation, by_one_place, in_f64, in_its_type
 from tilefuse_nb.interpreter.data import Array, Data, Sizes
-from tilefuse_nb.interpreter.kernel import execute
+from tilefuse_nb.interpreter.execution import execute
 from tilefuse_nb.interpreter.lanes import first_where
 from tilefuse_nb.interpreter.machine import Fault
-from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
+from tilefuse_nb.ir.interfaces import ConstantLike
+from tilefuse_nb.ir.types import FLOAT_FORMATS
 
-_PATIENCE = 20  # shaken runs that explain nothing more. One takes a number across a near threshold half the time.
+_PATIENCE = 20  # perturbed runs that explain nothing more. One takes a number across a near threshold half the time.
 _HARDLY_ANY = 50  # one suspect in this many: among thousands, every run explains a few by luck
 _MARGIN = 1.25
 
@@ -45,7 +46,7 @@ def is_plain(want: Data, got: Data) -> Array:
 
 
 class Suspects:
-    """The elements of each result that are further apart than a first tolerance, and how far shaking has moved them."""
+    """The elements of each result that are further apart than a first tolerance, and how far noise has moved them."""
 
     def __init__(self, trial: Trial, gaps: Sequence[Array], tolerances: Sequence[Array]) -> None:
         self.trial, self.places = trial, [np.asarray(gap > tolerance) for gap, tolerance in zip(gaps, tolerances)]
@@ -67,25 +68,25 @@ class Suspects:
             mask[np.array(mask)] = part
         return masks
 
-    def shake(self, shakers: dict[int, Shaker], is_smooth: bool) -> None:
+    def perturb(self, noises: dict[int, Perturbation], is_smooth: bool) -> None:
         """Until none is left, or it is clear that some will be. `is_smooth`: a small change has a small effect."""
         left, idle, rounds = len(self.gaps), 0, 0
         while left and idle < _PATIENCE:
-            for program, shaker in shakers.items():
+            for program, noise in noises.items():
                 with suppress(Fault):  # the noise may have reached an index
-                    self.moved[program] = np.maximum(self.moved[program], self._movement(program, shaker))
+                    self.moved[program] = np.maximum(self.moved[program], self._movement(program, noise))
             earlier, left = left, int((self.gaps > self.allowed).sum())
             idle, rounds = (idle + 1) * (earlier - left <= earlier // _HARDLY_ANY), rounds + 1
-            shakers = {program: shaker for program, shaker in shakers.items() if shaker.has_moved}
+            noises = {program: noise for program, noise in noises.items() if noise.has_moved}
             is_gross = np.isfinite(self.gaps) & (self.gaps > 100 * self.allowed) & self.moved.any(0)
-            if not shakers or (is_smooth and rounds > 2 and is_gross.any()):
+            if not noises or (is_smooth and rounds > 2 and is_gross.any()):
                 return
 
-    def _movement(self, program: int, shaker: Shaker) -> Array:
+    def _movement(self, program: int, noise: Perturbation) -> Array:
         trial = self.trial
-        shaken = execute(shaker.install(trial.machine()), trial.pair.functions[program], trial.arguments)
+        perturbed = execute(noise.install(trial.machine()), trial.pair.functions[program], trial.arguments)
         parts = []
-        for still, moved, at in zip(trial.results(program), shaken, self.places):
+        for still, moved, at in zip(trial.results(program), perturbed, self.places):
             if moved.array.shape != at.shape:
                 return np.zeros(len(self.gaps))
             is_marked = np.broadcast_to(moved.mask() & ~still.mask(), at.shape)[at]
@@ -109,12 +110,12 @@ class Judge:
                 gap[((np.isnan(a) & np.isinf(b)) | (np.isinf(a) & np.isnan(b))) & ~got.mask()] = 0
         return np.where(want.mask(), 0, gap)
 
-    def _second_shaker(self, trial: Trial, shaker: Shaker) -> Shaker:
+    def _for_second(self, trial: Trial, noise: Perturbation) -> Perturbation:
         """Its promises excuse it only from inputs that are NaN or infinite, and not from making such numbers."""
         with np.errstate(invalid="ignore"):
-            shaker.keeps_promises = not all(np.isfinite(array).all() for array in trial.arguments)
-        shaker.is_reference = False
-        return shaker
+            noise.keeps_promises = not all(np.isfinite(array).all() for array in trial.arguments)
+        noise.is_reference = False
+        return noise
 
     def in_exact_arithmetic(self, trial: Trial) -> tuple[list[Array], list[Array]] | None:
         """The elements that differ in f64, and those that are far apart but excused."""
@@ -127,9 +128,9 @@ class Judge:
         sizes = [magnitude(want.array) + typical(want.array) / 10 for want in wanted]
         gaps = [self._gap(trial, want, got) for want, got in zip(wanted, found)]
         suspects = Suspects(trial, gaps, [share * size for size in sizes])
-        first, second = (Shaker(self.random, in_f64, contrast.changed) for _ in range(2))
+        first, second = (Perturbation(self.random, in_f64, contrast.changed) for _ in range(2))
         is_smooth = not (contrast.has_steps and contrast.differs)
-        suspects.shake({FIRST: first, SECOND: self._second_shaker(trial, second)}, is_smooth)
+        suspects.perturb({FIRST: first, SECOND: self._for_second(trial, second)}, is_smooth)
         wrong = suspects.masks()
         return wrong, [(gap > size / 16) & ~mask for gap, size, mask in zip(gaps, sizes, wrong)]
 
@@ -154,18 +155,18 @@ class Judge:
         if are_identical(wanted, found) or [e.array.shape for e in exact] != [w.array.shape for w in wanted]:
             return None
         error_of = by_one_place if contrast.narrows else in_its_type
-        gaps, tolerances = [], []
-        for want, got, truth, usual, value in zip(wanted, found, exact, self._usual, _yielded(trial)):
+        gaps, tolerances, types = [], [], trial.pair.functions[FIRST].function_type.results
+        for want, got, truth, usual, value in zip(wanted, found, exact, self._usual, types):
             gaps.append(np.minimum(self._gap(trial, want, got), self._gap(trial, truth, got)))
             tolerances.append(distance(want.array, truth.array))
             if (type := value.element).is_float and not contrast.narrows:
                 floor = error_of(type) * max(typical(truth.array), usual * floors)
                 tolerances[-1] = tolerances[-1] * (error_of(type) / ROUNDING[type.text]) + floor
             gaps[-1] = np.where(np.isinf(tolerances[-1]) | truth.mask(), 0, gaps[-1])
-        suspects, first = Suspects(trial, gaps, tolerances), Shaker(self.random, error_of, contrast.changed)
-        folded = {node for node in contrast.changed if node.name == "arith.constant"}
-        second = Shaker(self.random, None, folded, longest_sums=first.longest_sums)
-        suspects.shake({SECOND: self._second_shaker(trial, second), FIRST: first}, not contrast.has_steps)
+        suspects, first = Suspects(trial, gaps, tolerances), Perturbation(self.random, error_of, contrast.changed)
+        folded = {node for node in contrast.changed if node.is_a(ConstantLike)}
+        second = Perturbation(self.random, None, folded, longest_sums=first.longest_sums)
+        suspects.perturb({SECOND: self._for_second(trial, second), FIRST: first}, not contrast.has_steps)
         for number, wrong in enumerate(suspects.masks()):
             if wrong.any() and precision is Precision.HURRIED:
                 return self.lost_accuracy(trial, Precision.DECLARED, floors)
@@ -178,7 +179,3 @@ class Judge:
                 )
                 return Difference(number, worst, wrong, wanted[number], found[number], cause * bool(is_alike))
         return None
-
-
-def _yielded(trial: Trial) -> list[Type]:
-    return [value.type for value in trial.pair.functions[FIRST].body.yielded]

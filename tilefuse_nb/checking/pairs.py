@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from collections.abc import Callable, Sequence
 from enum import Enum
 
+import numpy as np
+
 from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
-from tilefuse_nb.checking.externals import stand_in
 from tilefuse_nb.interpreter.budget import Budget, Extent, extents_of
-from tilefuse_nb.interpreter.data import Array, Data
-from tilefuse_nb.interpreter.kernel import execute
+from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, either, either_along, over_tensor
+from tilefuse_nb.interpreter.execution import execute
 from tilefuse_nb.interpreter.machine import Fault, Machine, Needs
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.interpreter.rules import run_op
+from tilefuse_nb.interpreter.scalars import converted
+from tilefuse_nb.ir.dialects.func import FuncOp
 
 FIRST, SECOND = 0, 1
 
@@ -23,7 +28,9 @@ class Precision(Enum):
 
 
 class Pair:
-    def __init__(self, before: Op, after: Op, memory: int, work: int, tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, before: FuncOp, after: FuncOp, memory: int, work: int, tick: Callable[[], None] = lambda: None
+    ) -> None:
         self.functions, self._limits, self._tick = (before, after), (memory, work), tick
         self._budgets = Budget(before), Budget(after)
         self.inlined = self._budgets[FIRST].function, self._budgets[SECOND].function
@@ -32,8 +39,8 @@ class Pair:
         self._overrun = 1.0  # of the work that runs took over their counts, as when lanes split into many groups
 
     def _blank(self, precision: Precision) -> Machine:
-        machine = Machine(*self._limits, precision is Precision.WIDE, self._tick)
-        machine.external, machine.is_hurried = stand_in, precision is Precision.HURRIED
+        machine = Machine(run_op, *self._limits, precision is Precision.WIDE, self._tick)
+        machine.external, machine.is_hurried = _stand_in, precision is Precision.HURRIED
         return machine
 
     @property
@@ -100,3 +107,33 @@ class Trial:
     def fault(self) -> Fault | None:
         """Why the first program has no results."""
         return outcome if isinstance(outcome := self.outcome(FIRST), Fault) else None
+
+
+def _stand_in(machine: Machine, function: FuncOp, arguments: Sequence[Data]) -> list[Data]:
+    """A function with no body is some fixed pure function of its arguments. This one is smooth, and uses them all."""
+    type, seed = function.function_type, zlib.crc32(function.sym_name.encode(errors="replace"))
+    phase, undefined = np.asarray(seed / 2**29), None
+    for number, (argument, argument_type) in enumerate(zip(arguments, type.inputs)):
+        shape, axes = argument.shape(argument_type.rank), tuple(range(-argument_type.rank, 0))
+        machine.reserve(argument.array.shape, len(shape))
+        phase = phase + (argument.array * np.cos(_numbered(shape) + 0.7 * number + 0.3)).sum(axes)
+        if argument.undefined is not None:
+            undefined = either(undefined, either_along(argument.undefined, axes).squeeze(axes))
+    results = []
+    for number, result in enumerate(type.results):
+        alike = [data.shape(result.rank) for data, other in zip(arguments, type.inputs) if other.rank == result.rank]
+        if None in result.shape and not alike:
+            raise CannotRun(
+                f"we cannot tell the shape that {function} returns", hint="Give it a body, or a static result type."
+            )
+        shape = tuple(alike[0][axis] if size is None else size for axis, size in enumerate(result.shape))
+        machine.reserve(phase.shape + shape, len(shape))
+        spread = over_tensor(Data(phase, undefined), shape)
+        wave = np.sin(spread.array + _numbered(shape) + number)
+        numbers = wave if result.element.is_float else (wave * 3.99 + 5).astype(int)
+        results.append(Data(converted(machine, numbers, result), spread.undefined))
+    return results
+
+
+def _numbered(shape: Sizes) -> Array:
+    return np.arange(math.prod(shape)).reshape(shape)

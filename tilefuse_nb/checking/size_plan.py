@@ -4,15 +4,35 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Size
 from tilefuse_nb.analysis.loop_levels import compute_ops, loops_around
 from tilefuse_nb.analysis.size_constraints import Choice, SizeChooser
-from tilefuse_nb.checking.landmarks import Landmarks
 from tilefuse_nb.interpreter.budget import Extent
-from tilefuse_nb.ir.index import Atom
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp, AffineMapOp, AffineMaxOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.scalar import (
+    AddIOp,
+    CmpIOp,
+    ConstantOp,
+    DivisionOp,
+    MathOp,
+    MaxOp,
+    MulIOp,
+    ScalarOp,
+    ShiftOp,
+    SubIOp,
+)
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, PadOp, SliceOp
+from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
+from tilefuse_nb.ir.structured import LinalgOp
+from tilefuse_nb.ir.types import INDEX
 
 Extents = tuple[Extent, ...]
 _PRIMES = (7, 11, 5, 13, 3, 17, 19, 23)
@@ -20,7 +40,11 @@ _SMALL_INDICES = (3, 1, 2, 5, 0)
 _COMFORTABLE = 2**18  # the product of all sizes, past which only one of them is made large at a time
 _LONG = 4099  # a sum of this many terms outgrows 16 bits
 _FARTHEST = 2**16
-_SIDES = ((1, -1), (1, 0), (1, 1), (2, 0), (2, 1))  # a multiple of a landmark, and a step from there
+_SIDES = ((1, -1), (1, 0), (1, 1), (2, 0), (2, 1))  # a multiple of a boundary, and a step from there
+_BEYOND_MEMORY = 2**30  # a constant from here on stands for "no limit"
+_WHOLE_UP_TO = {"f16": 2048, "bf16": 256}
+_SIGN_AWARE = (CmpIOp, MaxOp, DivisionOp, AffineMaxOp, MathOp)
+_FOLDED: dict[type[Op], Callable[[int, int], int]] = {MulIOp: operator.mul, AddIOp: operator.add, SubIOp: operator.sub}
 
 
 class SizePlan:
@@ -31,15 +55,14 @@ class SizePlan:
         self._chooser = SizeChooser(before)
         self._chooser.agree_with_tiles(op for op in compute_ops(before) if loops_around(op))
         scalars = (argument for number, argument in enumerate(self._arguments) if number in addresses)
-        self._scalars = [
-            each for each in scalars if each.type.is_integer and each.type.bits > 1 and each.type.text != "index"
-        ]
+        self._scalars = [each for each in scalars if each.type.is_integer and each.type.bits > 1 and each.type != INDEX]
         self._sizes: list[Atom] = [unknown for unknown in self._chooser.free if isinstance(unknown, Size)]
         self._indices: list[Atom] = [unknown for unknown in self._chooser.free if unknown not in self._sizes]
         self._indices += self._scalars
         self.is_open = bool(self._chooser.unknowns or self._scalars)
-        self._numbers = Landmarks(before, after).numbers if self.is_open else []
-        self._minds_signs = self.is_open and Landmarks(before).minds_signs
+        boundaries = [_Boundaries(before), _Boundaries(after)] if self.is_open else []
+        self._numbers = sorted({number for each in boundaries for number in each.found if 1 < number < _BEYOND_MEMORY})
+        self._minds_signs = self.is_open and boundaries[0].minds_signs
         self._primes: Choice = dict(zip(self._sizes, itertools.cycle(_PRIMES)))
         self._base: Choice = {**self._primes, **dict.fromkeys(self._indices, _SMALL_INDICES[0])}
         self._starts: dict[Extents, Choice] = {}
@@ -93,8 +116,8 @@ class SizePlan:
         values += [-value for value in values if value] * self._minds_signs
         yield from self._fitted({index: value} for index in self._indices for value in values)
 
-    def around_landmarks(self, is_cheap: Callable[[Extents], bool]) -> Iterator[Extents]:
-        """Each dimension at each size beside a landmark. They share trials, where that keeps the tensors small."""
+    def around_boundaries(self, is_cheap: Callable[[Extents], bool]) -> Iterator[Extents]:
+        """Each dimension at each size beside a boundary. They share trials, where that keeps the tensors small."""
         tile, largest = math.lcm(*self._numbers[:8]), self._largest_comfortable()
         is_small = (2 * tile) ** len(self._sizes) <= _COMFORTABLE
         if not (is_small and all(map(is_cheap, self._fitted([dict.fromkeys(self._sizes, 2 * tile)])))):
@@ -143,3 +166,85 @@ class SizePlan:
         tile = self._largest_comfortable()
         sizes = {size: tile + prime + ((tile + prime) % tile == 0) for size, prime in self._primes.items()}
         yield from self._fitted([sizes | dict.fromkeys(self._indices, tile + 1), sizes, dict.fromkeys(sizes, tile + 1)])
+
+
+class _Scalar(NamedTuple):
+    is_open: bool = False  # it depends on a `?` or an index argument
+    numbers: frozenset[int] = frozenset()  # that went into it, if it is not
+
+
+class _Boundaries:
+    """The constants at which a function may begin to treat its sizes differently: tiles, caps, grids, masks, moduli."""
+
+    def __init__(self, inlined: Op) -> None:
+        self.found: set[int] = set()
+        self._scalars: dict[Value, _Scalar] = {}
+        self.minds_signs = False  # so that a negative index may be meant
+        for op in inlined.walk():
+            self._visit(op)
+
+    def _visit(self, op: Op) -> None:
+        if isinstance(op, (ScalarOp, ConstantOp, AffineIndexOp)):
+            scalar = self._meet([entry for group in op.groups.values() for entry in group], _numbers_in(op))
+            self._scalars |= dict.fromkeys(op.results, scalar)
+            self.minds_signs |= scalar.is_open and (isinstance(op, _SIGN_AWARE) or _divides(op))
+        elif isinstance(op, LoopLike):
+            for variable, *bounds in zip(op.induction_variables, op.lower, op.upper, op.step):
+                self._scalars[variable] = self._meet(bounds)
+        elif isinstance(op, DimOp):
+            shape, axis = op.source.type.shape, constant_value(op.index)
+            if axis in range(len(shape)) and (size := shape[int(axis or 0)]) is not None:
+                self._scalars[op.result] = _Scalar(False, frozenset([size]))
+        elif isinstance(op, LinalgOp) and op.regions:  # elements are no sizes
+            self._scalars |= dict.fromkeys(op.body.arguments, _Scalar())
+        elif isinstance(op, ExtractOp):
+            self._scalars[op.result] = _Scalar()
+            for at, size in zip(op.indices, op.source.type.shape):
+                self._meet([at, size or 0], is_open=size is None)
+        elif isinstance(op, SliceOp):
+            for size, *box in zip(op.whole.type.shape, op.offsets, op.sizes, op.strides):
+                self._meet([*box, size or 0], is_open=size is None)
+        elif isinstance(op, PadOp | RelayoutOp) and any(None in value.type.shape for value in op.operands):
+            self._meet(op.low + op.high if isinstance(op, PadOp) else op.inner_tiles, is_open=True)
+
+    def _meet(self, operands: Iterable[OpFoldResult], numbers: Iterable[int] = (), is_open: bool = False) -> _Scalar:
+        found = set(numbers)
+        for operand in operands:
+            if isinstance(operand, int):
+                found.add(abs(operand))
+            else:
+                scalar = self._scalars.get(operand, _Scalar(operand.type.is_integer))
+                is_open |= scalar.is_open
+                found |= scalar.numbers
+        if not is_open:
+            return _Scalar(False, frozenset(sorted(found)[-16:]))
+        self.found |= found
+        return _Scalar(True)
+
+
+def _numbers_in(op: Op) -> Iterator[int]:
+    if isinstance(op, ConstantOp):
+        if (number := constant_value(op.result) or 0) and math.isfinite(number) and number == int(number):
+            yield abs(int(number))
+    elif isinstance(op, AffineMapOp):
+        for result in op.map.results:
+            yield from _numbers_of(result)
+    elif isinstance(op, ShiftOp) and (count := constant_value(op.operands[1])) in range(64):
+        yield 2 ** int(count or 0)
+    elif (fold := _FOLDED.get(op.__class__)) and None not in (both := list(map(constant_value, op.operands))):
+        yield abs(fold(*(int(number or 0) for number in both)))
+    if op.operands and (type := op.results[0].type) != op.operands[0].type:  # a cast, which may wrap or round
+        yield from (2 ** (type.bits - 1), 2**type.bits) if type.is_integer else [_WHOLE_UP_TO.get(type.text, 0)]
+
+
+def _numbers_of(expression: Index) -> Iterator[int]:
+    yield abs(index.constant_of(expression))
+    for atom, factor in index.terms_of(expression).items():
+        yield abs(factor)
+        for argument in atom.arguments if isinstance(atom, Call) else ():
+            yield from _numbers_of(argument)
+
+
+def _divides(op: Op) -> bool:
+    atoms = index.atoms(*op.map.results) if isinstance(op, AffineMapOp) else ()
+    return any(isinstance(atom, Call) and atom.function in ("mod", "floordiv") for atom in atoms)

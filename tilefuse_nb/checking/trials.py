@@ -9,15 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tilefuse_nb.analysis.symbol_table import module_of
-from tilefuse_nb.checking import extremes, inputs
-from tilefuse_nb.checking.inputs import Kind
+from tilefuse_nb.checking import extremes, input_kinds
+from tilefuse_nb.checking.input_kinds import Kind
 from tilefuse_nb.checking.pairs import FIRST, Pair, Trial
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.size_plan import Extents, SizePlan
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data
-from tilefuse_nb.interpreter.kernel import execute
+from tilefuse_nb.interpreter.execution import execute
 from tilefuse_nb.interpreter.machine import Fault, Machine
 from tilefuse_nb.interpreter.scalars import wrapped
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp
 
 _CHEAP = 10**8  # the work of a run that nobody waits for
 _EFFORT = 2 * 10**8  # for all the trials that only add to the evidence
@@ -42,15 +43,15 @@ class Trials:
         self._typical: Extents | None = None
 
     def chosen(self, sizes: Sequence[int], has_kernel: bool) -> Iterator[Trial]:
-        contrast, whole = self.pair.contrast, [inputs.WHOLE] * has_kernel
-        few = [*whole, inputs.MIXED, *[inputs.POSITIVE] * (not contrast.is_polynomial)]
-        every = [*whole, inputs.MIXED, inputs.POSITIVE, inputs.NEGATIVE]
+        contrast, whole = self.pair.contrast, [input_kinds.WHOLE] * has_kernel
+        few = [*whole, input_kinds.MIXED, *[input_kinds.POSITIVE] * (not contrast.is_polynomial)]
+        every = [*whole, input_kinds.MIXED, input_kinds.POSITIVE, input_kinds.NEGATIVE]
         small = list(self.plan.small(sizes))
         for extents in small if sizes else small[:1]:
             self.pair.machine(extents)  # to refuse before anything runs
         others = [self.plan.indices()]
         if not sizes:
-            others += [self.plan.around_landmarks(self._is_cheap), self.plan.far(self._is_cheap)]
+            others += [self.plan.around_boundaries(self._is_cheap), self.plan.far(self._is_cheap)]
         for extents in itertools.chain(small, *others if self.plan.is_open else ()):
             yield from self._at(extents, few if self._typical is not None else every, extents in small)
             if self._typical is None and self._works.get(extents):
@@ -83,7 +84,7 @@ class Trials:
             trial.is_needed = is_needed
             yield trial
             self._works[extents] |= not trial.fault
-            if self.follows_terms and kind == inputs.POSITIVE and not trial.fault:
+            if self.follows_terms and kind == input_kinds.POSITIVE and not trial.fault:
                 yield from self._with_one_term_standing_out(trial)
 
     def _unusual(self, extents: Extents, tries_long_sums: bool) -> Iterator[Trial]:
@@ -91,27 +92,26 @@ class Trials:
         yield from self._with_every_flag(extents)
         if contrast.differs and tries_long_sums:
             for long in self.plan.far(self._is_cheap, is_long=True):
-                yield from self._edges(long, inputs.LONG_SUMS)
-        yield from self._edges(extents, inputs.for_structure(contrast))
+                yield from self._edges(long, input_kinds.LONG_SUMS)
+        yield from self._edges(extents, input_kinds.for_structure(contrast))
         if contrast.differs or contrast.has_thresholds:
             yield from self._with_stray_indices(extents)
         if contrast.differs:
-            yield from self._edges(extents, inputs.for_arithmetic(contrast))
+            yield from self._edges(extents, input_kinds.for_arithmetic(contrast))
             free = [number for number, extent in enumerate(extents) if not isinstance(extent, int)]
-            yield from self._edges(extents, self._affordable(extents, inputs.in_turn(contrast, free, self.random)))
+            yield from self._edges(extents, self._affordable(extents, input_kinds.in_turn(contrast, free, self.random)))
 
     def at_other_scales(self) -> Iterator[Trial]:
         """For elements that have been NaN, or have overflowed, on all inputs so far."""
         if self._typical is not None:
-            kinds = inputs.for_more_numbers(self.pair.contrast)
+            kinds = input_kinds.for_more_numbers(self.pair.contrast)
             for kind in self._affordable(self._typical, kinds, least=4):
                 yield self.drawn(self._typical, kind, is_edge=True)
 
     def _affordable(self, extents: Extents, kinds: Iterable[Kind], least: int = 0) -> list[Kind]:
         elements = sum(math.prod(extent) for extent in extents if not isinstance(extent, int))
-        return list(
-            itertools.islice(kinds, max(least, int(_EFFORT / (self.pair.likely_work(extents) + 8 * elements + 1))))
-        )
+        most = int(_EFFORT / (self.pair.likely_work(extents) + 8 * elements + 1))
+        return list(itertools.islice(kinds, max(least, most)))
 
     def _edges(self, extents: Extents, kinds: Sequence[Kind]) -> Iterator[Trial]:
         self.progress.total += len(kinds)
@@ -126,7 +126,7 @@ class Trials:
         if len(flags) > _MOST_FLAGS:
             settings = self.random.integers(2, size=(2**_MOST_FLAGS, len(flags))).tolist()
         for setting in settings:
-            arguments = self._arguments(extents, inputs.MIXED, self._ranges[extents])
+            arguments = self._arguments(extents, input_kinds.MIXED, self._ranges[extents])
             for number, flag in zip(flags, setting):
                 arguments[number] = np.full(shapes[number], bool(flag))
             yield Trial(self.pair, "every setting of the flags", arguments)
@@ -145,15 +145,15 @@ class Trials:
             if isinstance(extent, int):
                 arguments.append(wrapped(extent, type))
             elif number in ranges:
-                arguments.append(inputs.indices(self.random, type, extent, ranges[number]))
+                arguments.append(input_kinds.indices(self.random, type, extent, ranges[number]))
             else:
                 arguments.append(kind.draw(self.random, number, type, extent))
         return arguments
 
     def _has_a_meaning(self, arguments: list[Array], extents: Extents) -> bool:
         """Indices may be loop bounds too, so this gives up early."""
-        own = self.pair.machine(extents)
-        machine = Machine(own.memory, min(own.work, max(_CHEAP, 8 * self.pair.needs(extents).work)), True, own.tick)
+        own, work = self.pair.machine(extents), max(_CHEAP, 8 * self.pair.needs(extents).work)
+        machine = Machine(own.run_op, own.memory, min(own.work, work), True, own.tick)
         machine.external = own.external
         try:
             execute(machine, self.before, arguments)
@@ -168,7 +168,7 @@ class Trials:
         numbers = [number for number in self.addresses if not isinstance(extents[number], int)]
         if not numbers:
             return {}
-        tables = [op.operands[0] for op in module_of(self.before).walk() if op.name.startswith("tensor.extract")]
+        tables = [op.source for op in module_of(self.before).walk() if isinstance(op, ExtractOp | ExtractSliceOp)]
         shapes = [*(table.type.shape for table in tables), *(shape for shape in extents if not isinstance(shape, int))]
         sizes = sorted({size for shape in shapes for size in shape if size} | {1, 2, 4, 8, 16, 32}, reverse=True)
         candidates = [range(first, first + size) for first in (0, 1) for size in sizes]
@@ -187,10 +187,10 @@ class Trials:
         ranges = self._ranges[extents]
         for number in self.addresses:
             end = ranges[number].stop if number in ranges else 0
-            for pool in inputs.strays(self.pair.contrast, end, self.types[number]):
-                arguments = self._arguments(extents, inputs.MIXED, ranges)
+            for pool in input_kinds.strays(self.pair.contrast, end, self.types[number]):
+                arguments = self._arguments(extents, input_kinds.MIXED, ranges)
                 for share in (0.5, 0):
-                    arguments[number] = inputs.sprinkled(self.random, np.array(arguments[number]), pool, share)
+                    arguments[number] = input_kinds.sprinkled(self.random, np.array(arguments[number]), pool, share)
                 if self._has_a_meaning(arguments, extents):
                     yield Trial(self.pair, "unusual indices", arguments, is_edge=True)
 

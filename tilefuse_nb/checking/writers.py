@@ -13,13 +13,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, over_tensor
-from tilefuse_nb.interpreter.kernel import execute
+from tilefuse_nb.interpreter.execution import execute
 from tilefuse_nb.interpreter.lanes import Iteration, Snapshot
-from tilefuse_nb.interpreter.machine import RULES, Machine
+from tilefuse_nb.interpreter.machine import Machine
+from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.scf import IfOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, InsertOp, ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 
-_MOVERS = ("scf.", "tensor.extract_slice", "tensor.insert", "tensor.cast", "tensor.expand", "tensor.collapse")
+_MOVERS = (LoopLike, IfOp, SliceOp, InsertOp, CastOp, ReassociativeReshapeOp)
 
 
 def writer_of(
@@ -41,8 +45,7 @@ class _Tagger:
         self.machine = machine
         self.firsts = [1]
         self.runs: list[tuple[Op, Snapshot]] = []
-        machine.rules = {name: run if name.startswith(_MOVERS) else self._compute for name, run in RULES.items()}
-        machine.on_insert = self._insert
+        machine.run_op, machine.on_insert = self._run, self._insert
 
     def owner_of(self, tag: int) -> tuple[Op, Iteration]:
         number = bisect.bisect_right(self.firsts, tag) - 1
@@ -58,24 +61,24 @@ class _Tagger:
         self.firsts.append(self.firsts[-1] + math.prod(when.shape))
         return over_tensor(Data(np.arange(*self.firsts[-2:]).reshape(when.shape)), shape).array
 
-    def _compute(self, machine: Machine, op: Op) -> Sequence[Data]:
-        if isinstance(op, CallOp) and op.function().regions:
-            return RULES[op.name](machine, op)
+    def _run(self, machine: Machine, op: Op) -> Sequence[Data]:
+        if isinstance(op, _MOVERS) or (isinstance(op, CallOp) and op.function().regions):
+            return run_op(machine, op)
         tagged = {operand: data for operand in op.needs() if isinstance(data := machine.values[operand], Data)}
         machine.values.update({operand: Data(data.array) for operand, data in tagged.items()})
-        rules, machine.rules = machine.rules, RULES
+        machine.run_op = run_op
         try:
-            results = RULES[op.name](machine, op)
+            results = run_op(machine, op)
         finally:
             machine.values.update(tagged)
-            machine.rules = rules
+            machine.run_op = self._run
         return [
             Data(data.array, self._new_tags(op, data.shape(value.type.rank)) if value.type.is_tensor else None)
             for data, value in zip(results, op.results)
         ]
 
     def _insert(self, op: Op, tile: Data, rank: int) -> Data:
-        is_inside_an_op = self.machine.rules is RULES
+        is_inside_an_op = self.machine.run_op is run_op
         if is_inside_an_op or tile.mask().all():
             return tile
         return Data(tile.array, np.where(tile.mask(), tile.mask(), self._new_tags(op, tile.shape(rank))))

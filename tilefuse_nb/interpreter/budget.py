@@ -15,16 +15,19 @@ from tilefuse_nb.analysis.indices import Size, domain_of, ranges_of, shape_of
 from tilefuse_nb.analysis.symbol_table import inlined
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import Array, Sizes, dtype_of
-from tilefuse_nb.interpreter.loops import goes_step_by_step
+from tilefuse_nb.interpreter.linalg_rules import plan_of, product_summed_by
 from tilefuse_nb.interpreter.machine import STEP_COST, Machine, Needs, last_uses
 from tilefuse_nb.interpreter.reducing import MATMUL_SPEED, goes_in_order
 from tilefuse_nb.interpreter.scalars import cost_of
-from tilefuse_nb.interpreter.structured import plan_of, product_summed_by
+from tilefuse_nb.interpreter.scf_rules import goes_step_by_step
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dims_in
-from tilefuse_nb.ir.dialects.func import CallOp
-from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
+from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.scalar import IndexCastOp, IndexCastUIOp, ScalarOp
 from tilefuse_nb.ir.dialects.scf import IfOp
+from tilefuse_nb.ir.dialects.tensor import ConcatOp, GenerateOp, PadOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike, Terminator
 from tilefuse_nb.ir.nodes import Block, Op, Value
@@ -33,8 +36,8 @@ from tilefuse_nb.ir.types import INDEX
 
 Extent = Sizes | int  # an argument's shape, or its value if it is an `index`
 _Loops = frozenset[Hashable]  # induction variables, and the loops of a linalg op by their numbers
-_COMPUTED = ("arith.", "math.", "linalg.softmax")
-_COPIED = ("tensor.pad", "tensor.concat", "tensor.generate", "linalg.pack", "linalg.unpack")
+_COMPUTED = (ScalarOp, SoftmaxOp)
+_COPIED = (PadOp, ConcatOp, GenerateOp, RelayoutOp)
 _MOST = 10**300
 
 
@@ -46,7 +49,7 @@ def extents_of(function: Op, arguments: Sequence[Array]) -> list[Extent]:
 class Budget:
     """Of one function, for any sizes."""
 
-    def __init__(self, function: Op) -> None:
+    def __init__(self, function: FuncOp) -> None:
         self.function = inlined(function)
         self.shape_of, self.domain_of, self.ranges_of = cache(shape_of), cache(domain_of), cache(ranges_of)
         self.plan_of, self.last_uses, self.is_stepped = cache(plan_of), cache(last_uses), cache(goes_step_by_step)
@@ -94,7 +97,7 @@ class _Count:
         if isinstance(op, LinalgOp):
             body = self.budget.plan_of(op).structure.body
             return body.first is not body.last
-        return op.name.startswith(_COMPUTED) and bool(op.operands)
+        return isinstance(op, _COMPUTED)
 
     def _of_op(self, op: Op, loops: _Loops) -> Needs:
         if isinstance(op, CallOp) and (function := op.function()).regions:  # too many to write out, or recursive
@@ -102,7 +105,7 @@ class _Count:
                 self.callees[function] = Needs(0, 0)
                 self.callees[function] = self.of_block(function.body)
             return self.callees[function]
-        if op.name.startswith("arith.index_cast") and op.operands[0] in self.values:  # a count that comes as an i32
+        if isinstance(op, IndexCastOp | IndexCastUIOp) and op.operands[0] in self.values:  # a count given as an i32
             self.values[op.result] = self.values[op.operands[0]]
         if isinstance(op, LoopLike):
             return self._of_loop(op)
@@ -110,11 +113,11 @@ class _Count:
             return min(map(self.of_block, op.regions)) if len(op.regions) == 2 else Needs(0, 0)
         if isinstance(op, LinalgOp):
             return Needs(self._of_structured(op), 0)
-        if op.name.startswith(_COMPUTED + _COPIED) and op.operands:
+        if isinstance(op, _COMPUTED + _COPIED) and op.operands:
             return Needs(self._lanes(loops) * self.elements_in(op.results[0]) * cost_of(op), 0)
         return Needs(0, 0)
 
-    def _of_loop(self, loop: Op) -> Needs:
+    def _of_loop(self, loop: LoopLike) -> Needs:
         steps = 1
         for variable, *bounds in self.budget.ranges_of(loop):
             lower, upper, step = map(self._number, bounds)
@@ -129,7 +132,7 @@ class _Count:
         body = self.of_block(loop.body) if steps else Needs(0, 0)
         return Needs((body.work + STEP_COST) * steps + sum(map(self.elements_in, loop.results)), body.memory)
 
-    def _of_structured(self, op: Op) -> int:
+    def _of_structured(self, op: LinalgOp) -> int:
         structure, lanes, reductions = self.budget.plan_of(op)
         domain = list(map(self._size, self.budget.domain_of(op)))
         self.trips |= {loop: size if loop in lanes else 1 for loop, size in enumerate(domain)}
@@ -138,7 +141,7 @@ class _Count:
         products = {product_summed_by(reduction) for reduction in reductions.values()}
         work = STEP_COST
         for inner in (inner for inner in structure.body if not isinstance(inner, Terminator)):
-            own = [inner.attributes["dim"]] if isinstance(inner, IndexOp) else []
+            own = [inner.dim] if isinstance(inner, IndexOp) else []
             self.varies |= dict.fromkeys(inner.results, loops := self._loops_of(inner.needs()).union(own))
             if inner in products:
                 points, operands = self._lanes(loops), sum(self._lanes(self._loops_of([v])) for v in inner.operands)

@@ -10,39 +10,34 @@ import numpy as np
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.hints import setting
-from tilefuse_nb.interpreter.barriers import Meetings
+from tilefuse_nb.interpreter.barrier_regions import BarrierResults
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, dtype_of
 from tilefuse_nb.interpreter.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
-from tilefuse_nb.ir.interfaces import Terminator
-from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
+from tilefuse_nb.ir import index, interfaces
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scalar import AssociativeOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, InsertOp, SliceOp
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import InferShape, LoopLike, Terminator
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value
 from tilefuse_nb.ir.types import Type
 
 T = TypeVar("T")
-Rule = Callable[["Machine", Op], Sequence[Any]]
-RULES: dict[str, Rule] = {}
+Rule = Callable[["Machine", Any], Sequence[Any]]  # from an op of the class that it is for, to the op's results
 STEP_COST = 20_000  # what Python's own time for one op is worth, in scalar operations
 _LEEWAY = 4
 _SCRATCH = 2**28  # bytes for the lanes that are worked on at one time, however small the tensors are
 _RAISE = "Try the schedule on smaller shapes, or raise the limit with {}."
 
 # Ops that either keep nothing of an operand's memory, or see to its ownership themselves.
-_CAREFUL = {
-    "tensor.extract_slice",
-    "tensor.insert_slice",
-    "tensor.extract",
-    "tensor.insert",
-    "tensor.dim",
-    "scf.for",
-    "scf.forall",
-}
+_CAREFUL = (SliceOp, LoopLike, DimOp, ExtractOp, InsertOp)
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
+class Rules(dict[type[Op], Rule]):
+    """What some ops mean. rules.py joins the modules' tables."""
 
-    return register
+    def of(self, *kinds: type[OpT]) -> Callable[[Callable[[Machine, OpT], Sequence[Any]]], None]:
+        return lambda rule: self.update(dict.fromkeys(kinds, rule))
 
 
 class Fault(Error):
@@ -64,7 +59,10 @@ class Needs(NamedTuple):
 class Machine:
     """One run. `wide` computes every float in f64, and `tick` is called often, for a progress bar."""
 
-    def __init__(self, memory: int, work: int, wide: bool = False, tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, run_op: Rule, memory: int, work: int, wide: bool = False, tick: Callable[[], None] = lambda: None
+    ) -> None:
+        self.run_op = run_op  # rules.py's, or a check's, which watches or perturbs that one
         self.memory, self.work, self.wide, self.tick = memory, work, wide, tick
         self.spent, self._allowed = 0.0, work
         self.lanes = Lanes()
@@ -73,11 +71,10 @@ class Machine:
         self.loop_indices: list[list[Array]] = []  # of the linalg ops that are running
         self.folded: dict[Op, int] = {}  # an op that also reduces along a lane axis of the loop around it
         self.watched: dict[Op, list[list[Any]]] = {}  # an op that may race, and where each forall notes its reads
-        self.meetings: list[Meetings] = []  # of the foralls that are running
-        self.external: Callable[[Machine, Op, list[Data]], list[Data]] | None = None
+        self.barrier_results: list[BarrierResults] = []  # of the foralls that are running
+        self.external: Callable[[Machine, FuncOp, list[Data]], list[Data]] | None = None
         self.on_insert: Callable[[Op, Data, int], Data] = lambda op, tile, rank: tile
-        self.rules = RULES
-        self.reduce: Callable[[Machine, Op, Data, list[Data], tuple[int, ...]], Data] | None = None  # as reducing.py's
+        self.reduce: Callable[[Machine, AssociativeOp, Data, list[Data], Sizes], Data] | None = None  # as reducing.py's
         self.unreadable: set[Op] = set()  # slices that come out undefined, to see whether anything depends on them
         self.is_hurried = False  # a large sum of f16 or bf16 products is rounded once, at its end
         self._uncounted = 0  # elements made since memory was last added up
@@ -132,13 +129,11 @@ class Machine:
             if isinstance(op, Terminator) or op in skip:
                 continue
             self.spend(STEP_COST)
-            if op.name not in self.rules:
-                raise CannotRun(f"cannot run {op}", op.location)
-            if op.name not in _CAREFUL:
+            if not isinstance(op, _CAREFUL):
                 for operand in op.operands:
                     values[operand].is_owned = False
             try:
-                values.update(zip(op.results, self.rules[op.name](self, op)))
+                values.update(zip(op.results, self.run_op(self, op)))
             except Error as error:
                 error._place(op.location)
                 raise
@@ -224,6 +219,32 @@ class Machine:
             arrays = (_owner(data.array) for data in live if isinstance(data, Data))
             if (needed := 8 * elements + sum({id(array): array.nbytes for array in arrays}.values())) > self.memory:
                 raise self._refusal(Needs(0, needed))
+
+
+class RunTimeSizes(interfaces.Sizes):
+    """The numbers for an op's shape rules, just before it runs."""
+
+    def __init__(self, machine: Machine, op: InferShape) -> None:
+        self.machine, self.op = machine, op
+
+    def index(self, operand: OpFoldResult) -> int:
+        return self.machine.integers([operand], self.op)[0]
+
+    def size(self, tensor: Value, axis: int) -> Index:
+        if tensor.owner is not self.op:
+            return self.machine.shape(tensor)[axis]
+        return index.variable((tensor, axis)) if (size := self.op.result_size(axis, self)) is None else size
+
+    def shape(self, tensor: Value) -> list[Index]:
+        return [self.size(tensor, axis) for axis in range(tensor.type.rank)]
+
+    def of_result(self) -> list[int]:
+        return list(map(index.constant_of, self.op.result_shape(self)))
+
+    def fit(self) -> bool:
+        """Whether the operands meet the op's constraints."""
+        known = (each for each in self.op.size_constraints(self) if isinstance(each.slack, int))
+        return all(slack == 0 if is_equation else index.constant_of(slack) >= 0 for slack, is_equation in known)
 
 
 def _owner(array: Array) -> Array:

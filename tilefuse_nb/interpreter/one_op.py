@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilefuse_nb import limits
-from tilefuse_nb.interpreter import scalars  # noqa: F401  (importing it defines the rules)
 from tilefuse_nb.interpreter.data import Array, Data, Sizes
 from tilefuse_nb.interpreter.machine import Machine
+from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.ir.nodes import Op
 
 
@@ -20,7 +20,7 @@ class _Unbounded(Machine):
 
 def results_of(op: Op, operands: Sequence[Array]) -> list[Array]:
     """The operands have their declared types, and broadcast against each other."""
-    machine = _Unbounded(limits.RUN_MEMORY, limits.RUN_WORK)
+    machine = _Unbounded(run_op, limits.RUN_MEMORY, limits.RUN_WORK)
     machine.values.update(zip(op.operands, map(Data, operands)))
     with np.errstate(all="ignore"):
-        return [result.array for result in machine.rules[op.name](machine, op)]
+        return [result.array for result in run_op(machine, op)]

@@ -11,7 +11,7 @@ import numpy as np
 from tilefuse_nb.interpreter.data import Array, Sizes, broadcast, with_axes
 from tilefuse_nb.interpreter.lanes import Iteration, Snapshot, at_lane, first_where
 from tilefuse_nb.interpreter.machine import Machine
-from tilefuse_nb.interpreter.slices import Access, Place, windows, with_lanes
+from tilefuse_nb.interpreter.slicing import Access, Place, windows, with_lanes
 
 
 class Group(NamedTuple):

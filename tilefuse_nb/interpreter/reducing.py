@@ -12,25 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.reductions import ROUNDING_COMBINERS
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, either_along, with_axes
 from tilefuse_nb.interpreter.lanes import CHUNK, keep_small
 from tilefuse_nb.interpreter.machine import Machine
+from tilefuse_nb.ir.dialects.scalar import AddOp, AssociativeOp, MaximumFOp, MinimumFOp, MulOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import Type
 
 MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
 _FEW_PRODUCTS = 2**22
 _IN_CACHE = 2**15  # running totals
-_IS_MINUS_ZERO: dict[str, Any] = {"arith.maximumf": np.all, "arith.minimumf": np.any}  # of the terms' signs
-_UFUNCS: dict[str, Any] = {
-    **scalars.ON_FLOATS,
-    **scalars.ON_SIGNED,
-    **scalars.ON_UNSIGNED,
-    "arith.maximumf": np.maximum,
-    "arith.minimumf": np.minimum,
-}
+_IS_MINUS_ZERO: dict[type[Op], Any] = {MaximumFOp: np.all, MinimumFOp: np.any}  # of the terms' signs
+_UFUNCS: dict[type[Op], Any] = {**scalars.FUNCTIONS, MaximumFOp: np.maximum, MinimumFOp: np.minimum}
 
 
 def goes_in_order(machine: Machine, type: Type, products: int, operands: int) -> bool:
@@ -43,7 +37,7 @@ def goes_in_order(machine: Machine, type: Type, products: int, operands: int) ->
     return products <= max(_FEW_PRODUCTS, 8 * operands) or (type.bits < 32 and not machine.is_hurried)
 
 
-def reduce_lanes(machine: Machine, combiner: Op, start: Data, factors: list[Data], axes: tuple[int, ...]) -> Data:
+def reduce_lanes(machine: Machine, combiner: AssociativeOp, start: Data, factors: list[Data], axes: Sizes) -> Data:
     """Combine `start` with a term, or the product of two, along some lanes. Those keep their place, with length 1."""
     type = combiner.result.type
     along = tuple(length if axis in axes else 1 for axis, length in enumerate(machine.lanes.shape))
@@ -53,25 +47,24 @@ def reduce_lanes(machine: Machine, combiner: Op, start: Data, factors: list[Data
 
     terms = [spread(factor.array) for factor in factors]
     points = math.prod(broadcast(*(term.shape for term in terms)))
-    if combiner.name in ROUNDING_COMBINERS and goes_in_order(machine, type, points, sum(term.size for term in terms)):
-        total = _in_order(machine, _UFUNCS[combiner.name], with_axes(start.array, len(along)), terms, axes)
+    if isinstance(combiner, (AddOp, MulOp)) and goes_in_order(machine, type, points, sum(term.size for term in terms)):
+        total = _in_order(machine, _UFUNCS[combiner.__class__], with_axes(start.array, len(along)), terms, axes)
     else:
         own = Data(scalars.converted(machine, _in_any_order(machine, combiner, terms, axes), type))
-        total = scalars.apply(machine, combiner.name, [Data(start.array), own], type, type)[0].array
+        total = scalars.apply(machine, combiner, [Data(start.array), own], type, type)[0].array
     masks = (either_along(spread(factor.undefined), axes) for factor in factors if factor.undefined is not None)
     return Data(total, either(start.undefined, *masks))
 
 
-def _in_any_order(machine: Machine, combiner: Op, terms: list[Array], axes: tuple[int, ...]) -> Array:
+def _in_any_order(machine: Machine, combiner: AssociativeOp, terms: list[Array], axes: Sizes) -> Array:
     if len(terms) == 2:
         return _sum_of_products(machine, terms[0], terms[1], axes)
     type = combiner.result.type
     machine.reserve(terms[0].shape, 0)
-    read = scalars.unsigned if combiner.name in scalars.ON_UNSIGNED else scalars.signed
-    term = _at_least_f32(terms[0]) if type.is_float else read(terms[0], type.bits)
-    total = np.asarray(_UFUNCS[combiner.name].reduce(term, axis=axes, keepdims=True))
-    if combiner.name in _IS_MINUS_ZERO and not total.all():  # NumPy takes 0 and -0 for equal
-        is_minus = _IS_MINUS_ZERO[combiner.name](np.signbit(term), axis=axes, keepdims=True)
+    term = _at_least_f32(terms[0]) if type.is_float else scalars.as_read_by(combiner, terms[0], type.bits)
+    total = np.asarray(_UFUNCS[combiner.__class__].reduce(term, axis=axes, keepdims=True))
+    if combiner.__class__ in _IS_MINUS_ZERO and not total.all():  # NumPy takes 0 and -0 for equal
+        is_minus = _IS_MINUS_ZERO[combiner.__class__](np.signbit(term), axis=axes, keepdims=True)
         return np.where(total == 0, np.where(is_minus, -abs(total), abs(total)), total)
     return total
 
@@ -81,11 +74,11 @@ def _at_least_f32(array: Array) -> Array:
     return array.astype(np.float32) if array.itemsize < 4 else array
 
 
-def _kept(shape: Sizes, axes: tuple[int, ...]) -> Sizes:
+def _kept(shape: Sizes, axes: Sizes) -> Sizes:
     return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
 
 
-def _sum_of_products(machine: Machine, left: Array, right: Array, axes: tuple[int, ...]) -> Array:
+def _sum_of_products(machine: Machine, left: Array, right: Array, axes: Sizes) -> Array:
     shape, terms = _kept(broadcast(left.shape, right.shape), axes), math.prod(left.shape[axis] for axis in axes)
     keep_small(shape, 1 + terms // 1024)  # one call of BLAS cannot be interrupted
     _make_room_for_matrices(machine, left, right)
@@ -154,7 +147,7 @@ def _matmul(left: Array, right: Array, summed: Sequence[int], shape: Sizes) -> A
 # Term by term
 
 
-def _in_order(machine: Machine, combine: Any, start: Array, terms: list[Array], axes: tuple[int, ...]) -> Array:
+def _in_order(machine: Machine, combine: Any, start: Array, terms: list[Array], axes: Sizes) -> Array:
     every = broadcast(start.shape, *(term.shape for term in terms))
     shape, summed = _kept(every, axes), sorted(axes, reverse=True)  # an inner loop's axis is in front of an outer one's
     start = np.broadcast_to(start, shape)

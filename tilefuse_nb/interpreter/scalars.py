@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -10,19 +11,32 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.interpreter.data import Array, Data, broadcast, dtype_of, either, over_tensor
-from tilefuse_nb.interpreter.machine import Machine, rule
+from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.piecewise import as_type, piecewise
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim
 from tilefuse_nb.ir.attributes import Dense, Number
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.dialects.scalar import CmpFOp, CmpIOp, FPToSIOp
+from tilefuse_nb.ir.dialects.scalar import (
+    SCALAR_OPS,
+    BitcastOp,
+    CmpOp,
+    ConstantOp,
+    DivisionOp,
+    FPToSIOp,
+    FPToUIOp,
+    ScalarOp,
+    SelectOp,
+    ShiftOp,
+)
 from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.legacy import AFFINE_OPS, meaning
+from tilefuse_nb.ir.interfaces import ConstantLike, SameShape
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 Function = Callable[..., Any]
+RULES = Rules()
 
 
 def signed(array: Array, bits: int) -> Array:
@@ -32,6 +46,10 @@ def signed(array: Array, bits: int) -> Array:
 
 def unsigned(array: Array, bits: int) -> Array:
     return array.astype(np.uint64) & np.uint64((1 << bits) - 1)
+
+
+def as_read_by(op: ScalarOp, array: Array, bits: int) -> Array:
+    return unsigned(array, bits) if op.is_unsigned else signed(array, bits)
 
 
 def wrapped(array: Any, type: Type) -> Array:
@@ -95,119 +113,89 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     )
 
 
-def _math(**functions: Function) -> dict[str, Function]:
-    return {f"math.{name}": function for name, function in functions.items()}
+def _ceildiv(a: Array, b: Array) -> Any:
+    return a // b + (a % b != 0)
 
 
-def _arith(**functions: Function) -> dict[str, Function]:
-    return {f"arith.{name}": function for name, function in functions.items()}
+def _math(**functions: Function) -> dict[type[ScalarOp], Function]:
+    return {SCALAR_OPS[f"math.{name}"]: function for name, function in functions.items()}
+
+
+def _arith(**functions: Function) -> dict[type[ScalarOp], Function]:
+    return {SCALAR_OPS[f"arith.{name}"]: function for name, function in functions.items()}
 
 
 _SAME_NAME = "cbrt ceil copysign cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc"
-ON_FLOATS: dict[str, Function] = {
+_SAME_NUMBER = "extf truncf extsi extui trunci index_cast index_castui sitofp uitofp"
+FUNCTIONS = {
+    **_arith(**dict.fromkeys(_SAME_NUMBER.split(), np.asarray)),
+    # On floats.
     **_arith(addf=np.add, subf=np.subtract, mulf=np.multiply, divf=np.divide, remf=np.fmod, negf=np.negative),
     **_arith(maximumf=_maximum, minimumf=_minimum, maxnumf=np.fmax, minnumf=np.fmin),
-    **_arith(extf=np.asarray, truncf=np.asarray),
-    **_math(isnan=np.isnan, isinf=np.isinf, isfinite=np.isfinite),
     **_math(**{name: getattr(np, name) for name in _SAME_NAME.split()}),
-    **_math(
-        **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2")}
-    ),
-    **_math(
-        absf=np.abs,
-        powf=np.power,
-        fpowi=lambda x, n: x.astype(np.float64) ** (-1 * n if n.dtype == bool else n),
-        round=_round_half_away,
-        roundeven=np.rint,
-    ),
+    **_math(acos=np.acos, acosh=np.acosh, asin=np.asin, asinh=np.asinh, atan=np.atan, atanh=np.atanh, atan2=np.atan2),
+    **_math(absf=np.abs, round=_round_half_away, roundeven=np.rint, isnan=np.isnan, isinf=np.isinf),
+    **_math(powf=np.power, fpowi=lambda x, n: x.astype(np.float64) ** (-1 * n if n.dtype == bool else n)),
     **_math(erf=_by_element(math.erf), erfc=_by_element(math.erfc), rsqrt=lambda x: 1 / np.sqrt(x)),
-    **_math(fma=_multiply_add, sincos=lambda x: (np.sin(x), np.cos(x))),
+    **_math(fma=_multiply_add, sincos=lambda x: (np.sin(x), np.cos(x)), isfinite=np.isfinite),
     **_math(clampf=lambda x, low, high: _minimum(_maximum(x, low), high)),
-}
-ON_SIGNED: dict[str, Function] = {
-    **_arith(
-        addi=np.add, subi=np.subtract, muli=np.multiply, andi=np.bitwise_and, ori=np.bitwise_or, xori=np.bitwise_xor
-    ),
-    **_arith(
-        divsi=_divide_towards_zero,
-        floordivsi=np.floor_divide,
-        ceildivsi=lambda a, b: a // b + (a % b != 0),
-        remsi=np.fmod,
-    ),
-    **_arith(maxsi=np.maximum, minsi=np.minimum, shli=np.left_shift, shrsi=np.right_shift),
-    **_arith(extsi=np.asarray, trunci=np.asarray, index_cast=np.asarray, sitofp=np.asarray),
+    # On integers, read with or without a sign as the op says.
+    **_arith(addi=np.add, subi=np.subtract, muli=np.multiply, remsi=np.fmod, remui=np.remainder),
+    **_arith(divsi=_divide_towards_zero, divui=np.floor_divide),
+    **_arith(floordivsi=np.floor_divide, ceildivsi=_ceildiv, ceildivui=_ceildiv),
+    **_arith(maxsi=np.maximum, maxui=np.maximum, minsi=np.minimum, minui=np.minimum),
+    **_arith(andi=np.bitwise_and, ori=np.bitwise_or, xori=np.bitwise_xor),
+    **_arith(shli=np.left_shift, shrsi=np.right_shift, shrui=np.right_shift),
     **_math(absi=np.abs, ipowi=_integer_power),
 }
-ON_UNSIGNED: dict[str, Function] = {
-    **_arith(
-        divui=np.floor_divide, ceildivui=lambda a, b: a // b + (a % b != 0), remui=np.remainder, shrui=np.right_shift
-    ),
-    **_arith(maxui=np.maximum, minui=np.minimum, extui=np.asarray, index_castui=np.asarray, uitofp=np.asarray),
-    **_math(ctpop=np.bitwise_count),
-}
-_ORDERS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-_DIVISIONS = {f"arith.{name}" for name in ("divsi", "divui", "floordivsi", "ceildivsi", "ceildivui", "remsi", "remui")}
-_SHIFTS = {"arith.shli", "arith.shrsi", "arith.shrui"}
-_SLOW = 200  # what a function that Python applies element by element costs
+_EXTENDED = _arith(addui_extended=np.add, mulsi_extended=np.multiply, mului_extended=np.multiply)
+_CTLZ, _CTTZ, _CTPOP = (SCALAR_OPS[f"math.{name}"] for name in ("ctlz", "cttz", "ctpop"))
+_SLOW = {SCALAR_OPS["math.erf"], SCALAR_OPS["math.erfc"], _CTLZ, _CTTZ, *_EXTENDED}  # Python applies them by element
+_ORDERS = {word: getattr(operator, word) for word in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
-def apply(machine: Machine, name: str, operands: list[Data], source: Type, target: Type) -> list[Data]:
+def apply(machine: Machine, op: ScalarOp, operands: list[Data], source: Type, target: Type) -> list[Data]:
     arrays, bits = [operand.array for operand in operands], source.element.bits
     undefined = either(*(operand.undefined for operand in operands))
-    if name in ON_FLOATS:
-        results = piecewise(ON_FLOATS[name], *arrays)
-    else:
-        arrays = [(signed if name in ON_SIGNED else unsigned)(array, bits) for array in arrays]
-        if name in _DIVISIONS or name in _SHIFTS:
-            poison = arrays[1] == 0 if name in _DIVISIONS else unsigned(arrays[1], bits) >= bits
+    if not source.element.is_float:
+        arrays = [as_read_by(op, array, bits) for array in arrays]
+        if isinstance(op, (DivisionOp, ShiftOp)):
+            poison = arrays[1] == 0 if isinstance(op, DivisionOp) else unsigned(arrays[1], bits) >= bits
             if poison.any():
                 undefined, arrays[1] = either(undefined, poison), np.where(poison, np.ones_like(arrays[1]), arrays[1])
-        results = piecewise(ON_SIGNED.get(name) or ON_UNSIGNED[name], *arrays)
-    return [
-        Data(converted(machine, result, target), undefined)
-        for result in (results if isinstance(results, tuple) else [results])
-    ]
+    made = piecewise(FUNCTIONS[type(op)], *arrays)
+    return [Data(converted(machine, each, target), undefined) for each in (made if isinstance(made, tuple) else [made])]
 
 
 def converted(machine: Machine, array: Any, type: Type) -> Array:
     return as_type(np.asarray(array), machine.dtype(type)) if type.element.is_float else wrapped(array, type)
 
 
-def _check_shapes(machine: Machine, op: Op) -> None:
-    if op.results[0].type.rank and len({machine.shape(value) for value in op.operands if value.type.is_tensor}) > 1:
+def expect_one_shape(machine: Machine, op: SameShape) -> None:
+    if op.results[0].type.rank and not RunTimeSizes(machine, op).fit():
         raise machine.fault("shape", f"{op} has operands of different shapes", op)
 
 
 def cost_of(op: Op) -> int:
     """For each element."""
-    return _SLOW if op.name.endswith(("erf", "erfc", "ctlz", "cttz", "_extended")) else 1
+    return 200 if type(op) in _SLOW else 1
 
 
-def _operands(machine: Machine, op: Op) -> list[Data]:
+def _operands(machine: Machine, op: ScalarOp) -> list[Data]:
     operands = [machine[operand] for operand in op.operands]
-    rank = op.results[0].type.rank
-    _check_shapes(machine, op)
+    expect_one_shape(machine, op)
     shape = broadcast(*(operand.array.shape for operand in operands))
-    machine.reserve(shape, rank)
+    machine.reserve(shape, op.results[0].type.rank)
     machine.spend(math.prod(shape) * (cost_of(op) - 1))
     return operands
 
 
-@rule(*ON_FLOATS, *ON_SIGNED, *ON_UNSIGNED)
-def _from_table(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(*FUNCTIONS)
+def _from_table(machine: Machine, op: ScalarOp) -> list[Data]:
     operands = _operands(machine, op)
-    results = apply(machine, op.name, operands, op.operands[0].type, op.results[0].type)
-    if "roundingmode" in op.attributes and not machine.wide:
-        results[0].array = _rounded(
-            operands[0].array, results[0].array, ROUNDING_MODES[op.attributes["roundingmode"].value]
-        )
+    results = apply(machine, op, operands, op.operands[0].type, op.results[0].type)
+    if isinstance(mode := op.attributes.get("roundingmode"), Number) and not machine.wide:
+        results[0].array = _rounded(operands[0].array, results[0].array, ROUNDING_MODES[int(mode.value)])
     return results
 
 
@@ -225,11 +213,11 @@ def _rounded(exact: Array, nearest: Array, mode: str) -> Array:
     return np.where(wrong, other, nearest)
 
 
-@rule("arith.cmpi", "arith.cmpf")
-def _compare(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(CmpOp)
+def _compare(machine: Machine, op: CmpOp) -> list[Data]:
     left, right = _operands(machine, op)
     a, b, word = left.array, right.array, op.predicate
-    if isinstance(op, CmpIOp):
+    if not op.on_floats:
         view, bits = unsigned if word[0] == "u" else signed, op.operands[0].type.element.bits
         truth = _ORDERS[word[-2:]](view(a, bits), view(b, bits))
     else:
@@ -239,93 +227,89 @@ def _compare(machine: Machine, op: Op) -> list[Data]:
     return [Data(truth, either(left.undefined, right.undefined))]
 
 
-@rule("arith.select")
-def _select(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(SelectOp)
+def _select(machine: Machine, op: SelectOp) -> list[Data]:
     condition, yes, no = (machine[operand] for operand in op.operands)
-    _check_shapes(machine, op)
+    expect_one_shape(machine, op)
     if not op.operands[0].type.is_tensor:
         condition = over_tensor(condition, yes.shape(op.result.type.rank))
     machine.reserve(broadcast(condition.array.shape, yes.array.shape, no.array.shape), op.result.type.rank)
-    chosen, comparison = None, op.operands[0].made_by(CmpFOp, CmpIOp)
+    chosen, comparison = None, op.operands[0].made_by(CmpOp)
     is_extreme = comparison and set(comparison.operands) == set(op.operands[1:])  # the condition's mask has both
     if not is_extreme and (yes.undefined is not None or no.undefined is not None):
         chosen = np.where(condition.array, yes.mask(), no.mask())
     return [Data(piecewise(np.where, condition.array, yes.array, no.array), either(condition.undefined, chosen))]
 
 
-@rule("arith.fptosi", "arith.fptoui")
-def _to_integer(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(FPToSIOp, FPToUIOp)
+def _to_integer(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,), bits = _operands(machine, op), op.result.type.element.bits
-    low, high = (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1)) if isinstance(op, FPToSIOp) else (0.0, 2.0**bits)
+    low, high = (0.0, 2.0**bits) if op.is_unsigned else (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1))
     whole = np.trunc(source.array.astype(np.float64))
     fits = (low <= whole) & (whole < high)
     integers = np.where(fits, whole, 0).astype(np.int64 if low else np.uint64)
     return [Data(wrapped(integers, op.result.type), either(source.undefined, None if fits.all() else ~fits))]
 
 
-@rule("arith.bitcast")
-def _bitcast(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(BitcastOp)
+def _bitcast(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,) = _operands(machine, op)
     bits = source.array.astype(dtype_of(op.operands[0].type)).view(dtype_of(op.result.type))
     return [Data(bits.astype(machine.dtype(op.result.type)), source.undefined)]
 
 
-@rule("math.isnormal")
-def _is_normal(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(SCALAR_OPS["math.isnormal"])
+def _is_normal(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,) = _operands(machine, op)
     smallest = FLOAT_FORMATS[op.operands[0].type.element.text].least_normal
     return [Data(np.isfinite(source.array) & (np.abs(source.array.astype(np.float64)) >= smallest), source.undefined)]
 
 
-@rule("math.ctlz", "math.cttz")
-def _count_zeros(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(_CTLZ, _CTTZ, _CTPOP)
+def _count_bits(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,), bits = _operands(machine, op), op.result.type.element.bits
 
     def count(element: Any) -> int:
         value = int(element)
-        return bits - value.bit_length() if op.name == "math.ctlz" or not value else (value & -value).bit_length() - 1
+        return bits - value.bit_length() if type(op) is _CTLZ or not value else (value & -value).bit_length() - 1
 
-    return [Data(wrapped(_by_element(count, np.int64)(unsigned(source.array, bits)), op.result.type), source.undefined)]
+    function = np.bitwise_count if type(op) is _CTPOP else _by_element(count, np.int64)
+    return [Data(wrapped(piecewise(function, unsigned(source.array, bits)), op.result.type), source.undefined)]
 
 
-@rule("arith.addui_extended", "arith.mulsi_extended", "arith.mului_extended")
-def _extended(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(*_EXTENDED)
+def _extended(machine: Machine, op: ScalarOp) -> list[Data]:
     operands, bits = _operands(machine, op), op.operands[0].type.element.bits
-    a, b = ((signed if "si" in op.name else unsigned)(operand.array, bits).astype(object) for operand in operands)
-    exact, undefined = a + b if "add" in op.name else a * b, either(*(operand.undefined for operand in operands))
+    a, b = (as_read_by(op, operand.array, bits).astype(object) for operand in operands)
+    exact, undefined = _EXTENDED[type(op)](a, b), either(*(operand.undefined for operand in operands))
     halves = (np.asarray(half & (2**bits - 1), dtype=np.uint64) for half in (exact, exact >> bits))
     return [Data(wrapped(half, result.type), undefined) for half, result in zip(halves, op.results)]
 
 
-def constant_array(op: Op) -> Array:
-    value, type = op.attributes["value"], op.result.type
+def constant_array(op: ConstantLike) -> Array:
+    value, type = op.value, op.result.type
     dtype, shape = dtype_of(type), tuple(size or 0 for size in type.shape)
     elements = value.elements() if isinstance(value, Dense) else [value.value if isinstance(value, Number) else value]
-    if not isinstance(elements, bytes):
-        is_float = type.element.is_float
+    if type.element.is_float:
         array = (
-            np.array(elements, np.float64).astype(dtype)
-            if is_float
-            else wrapped(np.array([int(e) % 2**64 for e in elements], np.uint64), type)
+            np.frombuffer(elements, dtype) if isinstance(elements, bytes) else np.array(elements, float).astype(dtype)
         )
+    elif not isinstance(elements, bytes):
+        array = wrapped(np.array([int(element) % 2**64 for element in elements], np.uint64), type)
     elif dtype.kind == "b" and len(elements) == (math.prod(shape) + 7) // 8:
         array = np.unpackbits(np.frombuffer(elements, np.uint8), count=math.prod(shape), bitorder="little").astype(bool)
-    elif type.element.is_float:
-        array = np.frombuffer(elements, dtype)
     else:
         digits = np.frombuffer(elements, np.uint8).reshape(-1, (type.element.bits + 7) // 8)
-        array = wrapped(
-            np.pad(digits, ((0, 0), (0, dtype.itemsize - digits.shape[1]))).view(f"<u{dtype.itemsize}").ravel(), type
-        )
+        words = np.pad(digits, ((0, 0), (0, dtype.itemsize - digits.shape[1]))).view(f"<u{dtype.itemsize}")
+        array = wrapped(words.ravel(), type)
     return array.reshape(shape if array.size == math.prod(shape) else ())
 
 
-@rule("arith.constant")
-def _constant(machine: Machine, op: Op) -> list[Data]:
-    array = machine.fact(constant_array, op).astype(machine.dtype(op.result.type), copy=False)
-    return [
-        Data(np.broadcast_to(array, [size or 0 for size in op.result.type.shape]) if op.result.type.rank else array)
-    ]
+@RULES.of(ConstantOp)
+def _constant(machine: Machine, op: ConstantOp) -> list[Data]:
+    type = op.result.type
+    array = machine.fact(constant_array, op).astype(machine.dtype(type), copy=False)
+    return [Data(np.broadcast_to(array, [size or 0 for size in type.shape]) if type.rank else array)]
 
 
 _INDEX_FUNCTIONS: dict[str, Function] = {
@@ -351,13 +335,13 @@ def evaluate(expression: Index, inputs: list[Array]) -> Array:
     return np.asarray(index.evaluate(expression, known, call=call_on_arrays))
 
 
-def _expressions(op: Op) -> list[Index]:
-    return meaning(op, [dim(position) for position in range(sum(map(len, op.groups.values())))])
+def _expressions(op: AffineIndexOp) -> list[Index]:
+    return op.meaning([dim(position) for position in range(len(op.entries))])
 
 
-@rule(*AFFINE_OPS)
-def _affine(machine: Machine, op: Op) -> list[Data]:
-    inputs = [np.asarray(x) if isinstance(x, int) else machine[x].array for group in op.groups.values() for x in group]
+@RULES.of(AffineIndexOp)
+def _affine(machine: Machine, op: AffineIndexOp) -> list[Data]:
+    inputs = [np.asarray(entry) if isinstance(entry, int) else machine[entry].array for entry in op.entries]
     machine.reserve(broadcast(*(array.shape for array in inputs)), 0)
     undefined = either(*(machine[operand].undefined for operand in op.operands))
     try:

@@ -10,13 +10,31 @@ import numpy as np
 
 from tilefuse_nb.interpreter.data import Data, Sizes, dtype_of, either_along, over_tensor
 from tilefuse_nb.interpreter.lanes import uniform
-from tilefuse_nb.interpreter.machine import Machine, rule
+from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.piecewise import PIECE, copied, pieces
-from tilefuse_nb.interpreter.slices import Place, write
-from tilefuse_nb.ir.dialects.packing import UnPackOp
-from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, ExpandShapeOp
+from tilefuse_nb.interpreter.scalars import expect_one_shape
+from tilefuse_nb.interpreter.slicing import Place, write
+from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
+from tilefuse_nb.ir.dialects.tensor import (
+    CastOp,
+    ConcatOp,
+    DimOp,
+    EmptyLike,
+    FromElementsOp,
+    GenerateOp,
+    PadOp,
+    RankOp,
+    ReassociativeReshapeOp,
+    ReshapeOp,
+    SplatOp,
+)
+from tilefuse_nb.ir.interfaces import InferShape, SameShape, ViewLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import shapes_agree
+
+RULES = Rules()
 
 
 def _fitting(machine: Machine, op: Op, shape: Sequence[int]) -> Sizes:
@@ -29,13 +47,8 @@ def _fitting(machine: Machine, op: Op, shape: Sequence[int]) -> Sizes:
     return tuple(shape)
 
 
-def _given_shape(machine: Machine, op: Op) -> Sizes:
-    dynamic = iter(machine.integers(op.mixed("sizes"), op))
-    return _fitting(machine, op, [next(dynamic) if size is None else size for size in op.result.type.shape])
-
-
-def _box(offsets: Sequence[int], sizes: Sizes) -> Place:
-    return Place([np.asarray(offset) for offset in offsets], sizes, (1,) * len(sizes))
+def _result_shape(machine: Machine, op: InferShape) -> Sizes:
+    return _fitting(machine, op, RunTimeSizes(machine, op).of_result())
 
 
 def _undefined(machine: Machine, op: Op, shape: Sizes) -> Data:
@@ -54,72 +67,72 @@ def _transpose(data: Data, order: Sequence[int]) -> Data:
     return data.moved(lambda array: np.moveaxis(array, [axis - len(order) for axis in order], range(-len(order), 0)))
 
 
-@rule("tensor.empty", "bufferization.alloc_tensor")
-def _empty(machine: Machine, op: Op) -> list[Data]:
-    return [machine[op.operand("copy")] if op.mixed("copy") else _undefined(machine, op, _given_shape(machine, op))]
+@RULES.of(EmptyLike)
+def _empty(machine: Machine, op: EmptyLike) -> list[Data]:
+    copy = op.copy if isinstance(op, AllocTensorOp) else None
+    return [machine[copy] if copy else _undefined(machine, op, _result_shape(machine, op))]
 
 
-@rule("tensor.splat")
-def _splat(machine: Machine, op: Op) -> list[Data]:
-    return [over_tensor(machine[op.value], _given_shape(machine, op))]
+@RULES.of(SplatOp)
+def _splat(machine: Machine, op: SplatOp) -> list[Data]:
+    return [over_tensor(machine[op.value], _result_shape(machine, op))]
 
 
-@rule("tensor.dim")
-def _dim(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(DimOp)
+def _dim(machine: Machine, op: DimOp) -> list[Data]:
     shape, axis = machine.shape(op.source), uniform(machine[op.index].array)
     if not 0 <= axis < len(shape):
         raise machine.fault("bounds", f"{op} asks for dimension {axis} of a tensor of rank {len(shape)}", op)
     return [Data(shape[axis])]
 
 
-@rule("tensor.rank")
-def _rank(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(RankOp)
+def _rank(machine: Machine, op: RankOp) -> list[Data]:
     return [Data(op.source.type.rank)]
 
 
-@rule("tensor.cast", "bufferization.materialize_in_destination")
-def _same_elements(machine: Machine, op: Op) -> list[Data]:
-    shape = _fitting(machine, op, machine.shape(op.source))
-    if op.mixed("dest") and shape != machine.shape(op.dest):
+@RULES.of(CastOp, MaterializeInDestinationOp)
+def _same_elements(machine: Machine, op: SameShape) -> list[Data]:
+    source = op.operands[0]
+    _fitting(machine, op, machine.shape(source))
+    if isinstance(op, MaterializeInDestinationOp) and not RunTimeSizes(machine, op).fit():
         raise machine.fault("shape", f"{op} has a source and a destination of different shapes", op)
-    return [machine[op.source]]
+    return [machine[source]]
 
 
-@rule("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape")
-def _regroup(machine: Machine, op: Op) -> list[Data]:
-    source = op.source
-    old, groups = machine.shape(source), op.attributes.get("reassociation", ())
-    if isinstance(op, CollapseShapeOp):
-        new = tuple(math.prod(old[axis] for axis in group) for group in groups)
-    elif isinstance(op, ExpandShapeOp):
-        new = machine.integers(op.mixed("output_shape"), op)
-    else:
-        new = tuple(uniform(machine[op.shape].array[..., axis]) for axis in range(op.result.type.rank))
-    keeps_groups = not isinstance(op, ExpandShapeOp) or old == tuple(
-        math.prod(new[axis] for axis in group) for group in groups
-    )
-    if math.prod(old) != math.prod(new) or not keeps_groups:
-        raise machine.fault("shape", f"{op} cannot make the shape {list(new)} of {list(old)}", op)
-    return [_reshape(machine, machine[source], len(old), _fitting(machine, op, new))]
+def _reshaped(machine: Machine, op: ViewLike, new: list[int], fits: bool = True) -> list[Data]:
+    old = machine.shape(op.viewed)
+    if math.prod(old) != math.prod(new) or not fits:
+        raise machine.fault("shape", f"{op} cannot make the shape {new} of {list(old)}", op)
+    return [_reshape(machine, machine[op.viewed], len(old), _fitting(machine, op, new))]
 
 
-@rule("tensor.concat")
-def _concat(machine: Machine, op: Op) -> list[Data]:
-    axis, shapes = op.attributes["dim"], [machine.shape(tensor) for tensor in op.operands]
-    if len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) > 1:
+@RULES.of(ReassociativeReshapeOp)
+def _regroup(machine: Machine, op: ReassociativeReshapeOp) -> list[Data]:
+    sizes = RunTimeSizes(machine, op)
+    return _reshaped(machine, op, sizes.of_result(), sizes.fit())
+
+
+@RULES.of(ReshapeOp)
+def _reshape_freely(machine: Machine, op: ReshapeOp) -> list[Data]:
+    return _reshaped(machine, op, [uniform(machine[op.shape].array[..., axis]) for axis in range(op.result.type.rank)])
+
+
+@RULES.of(ConcatOp)
+def _concat(machine: Machine, op: ConcatOp) -> list[Data]:
+    if not RunTimeSizes(machine, op).fit():
         raise machine.fault("shape", f"{op} joins tensors whose other sizes differ", op)
-    tiles, offsets = [], [0] * len(shapes[0])
-    for tensor, shape in zip(op.operands, shapes):
-        tiles.append((_box(offsets, shape), machine[tensor]))
-        offsets[axis] += shape[axis]
-    whole = _fitting(machine, op, [*shapes[0][:axis], offsets[axis], *shapes[0][axis + 1 :]])
-    return [write(machine, _undefined(machine, op, whole), tiles, len(whole))]
+    tiles, offsets = [], [0] * op.result.type.rank
+    for tensor in op.inputs:
+        tiles.append((Place.of_box(offsets, machine.shape(tensor)), machine[tensor]))
+        offsets[op.dim] += machine.shape(tensor)[op.dim]
+    return [write(machine, _undefined(machine, op, _result_shape(machine, op)), tiles, len(offsets))]
 
 
-@rule("tensor.from_elements")
-def _from_elements(machine: Machine, op: Op) -> list[Data]:
-    shape = _given_shape(machine, op)
-    tiles = [(_box([n], (1,)), over_tensor(machine[element], (1,))) for n, element in enumerate(op.operands)]
+@RULES.of(FromElementsOp)
+def _from_elements(machine: Machine, op: FromElementsOp) -> list[Data]:
+    shape = [size or 0 for size in op.result.type.shape]
+    tiles = [(Place.of_box([n], (1,)), over_tensor(machine[element], (1,))) for n, element in enumerate(op.operands)]
     return [_reshape(machine, write(machine, _undefined(machine, op, (len(tiles),)), tiles, 1), 1, shape)]
 
 
@@ -131,7 +144,7 @@ def _generated(machine: Machine, op: Op, box: Place) -> list[tuple[Place, Data]]
         point = [machine.lanes.variable(depth + axis) for axis in range(rank)]
         machine.reserve(machine.lanes.shape[:rank] + (1,) * depth, 0)
         (element,) = machine.run_region(op.body, [Data(at) for at in point])
-        return Place(point, (1,) * rank, (1,) * rank), over_tensor(element, (1,) * rank)
+        return Place.of_element(point), over_tensor(element, (1,) * rank)
 
     bounds = zip(op.body.arguments, map(int, box.offsets), box.sizes)
     return machine.in_lanes([machine.counting(str(name), start, start + size) for name, start, size in bounds], body)
@@ -146,38 +159,37 @@ def _filled(machine: Machine, op: Op, shape: Sizes, boxes: Sequence[Place]) -> D
     return write(machine, _undefined(machine, op, shape), tiles, len(shape))
 
 
-@rule("tensor.generate")
-def _generate(machine: Machine, op: Op) -> list[Data]:
-    shape = _given_shape(machine, op)
-    return [_filled(machine, op, shape, [_box([0] * len(shape), shape)])]
+@RULES.of(GenerateOp)
+def _generate(machine: Machine, op: GenerateOp) -> list[Data]:
+    shape = _result_shape(machine, op)
+    return [_filled(machine, op, shape, [Place.of_box([0] * len(shape), shape)])]
 
 
-@rule("tensor.pad")
-def _pad(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(PadOp)
+def _pad(machine: Machine, op: PadOp) -> list[Data]:
     source, inner = machine[op.source], machine.shape(op.source)
-    low, high = machine.integers(op.mixed("low"), op), machine.integers(op.mixed("high"), op)
+    low, high = machine.integers(op.low, op), machine.integers(op.high, op)
     if min(low + high, default=0) < 0:
         raise machine.fault("bounds", f"{op} has a negative padding", op)
-    shape = _fitting(machine, op, [sum(parts) for parts in zip(low, inner, high)])
+    shape = _result_shape(machine, op)
     borders = [
-        _box([*low[:axis], start, *[0] * len(shape[axis + 1 :])], (*inner[:axis], size, *shape[axis + 1 :]))
+        Place.of_box([*low[:axis], start, *[0] * len(shape[axis + 1 :])], (*inner[:axis], size, *shape[axis + 1 :]))
         for axis in range(len(shape))
         for start, size in ((0, low[axis]), (low[axis] + inner[axis], high[axis]))
     ]
-    return [write(machine, _filled(machine, op, shape, borders), [(_box(low, inner), source)], len(shape))]
+    return [write(machine, _filled(machine, op, shape, borders), [(Place.of_box(low, inner), source)], len(shape))]
 
 
-@rule("linalg.pack", "linalg.unpack")
-def _packing(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(RelayoutOp)
+def _packing(machine: Machine, op: RelayoutOp) -> list[Data]:
     """Pad to whole tiles, split each dimension in two, and transpose; or the reverse."""
     layout, source = op.layout, machine[op.source]
     plain, packed, rank = machine.shape(layout.plain), machine.shape(layout.packed), layout.plain.type.rank
     tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()), op)))
     outer = layout.to_plain_order(packed[:rank])
     rounded = tuple(count * tiles.get(axis, 1) for axis, count in enumerate(outer))
-    may_round = isinstance(op, UnPackOp) or op.mixed("padding_value")
     fits = all(
-        whole >= size if may_round and axis in tiles else whole == size
+        whole >= size if op.may_be_ragged and axis in tiles else whole == size
         for axis, (whole, size) in enumerate(zip(rounded, plain))
     )
     if not fits or packed[rank:] != tuple(tiles.values()):
@@ -188,24 +200,23 @@ def _packing(machine: Machine, op: Op) -> list[Data]:
         for axis in range(rank)
         for place in (layout.order.index(axis), *([rank + list(tiles).index(axis)] if axis in tiles else []))
     ]
-    if isinstance(op, UnPackOp):
+    if not isinstance(op, PackOp):
         whole = _reshape(machine, _transpose(source, split), len(split), rounded)
         corner: tuple[Any, ...] = (..., *map(slice, plain))
         return [whole.moved(lambda array: array[corner])]
-    if rounded != plain:
-        padding = over_tensor(machine[op.operand("padding_value")], rounded)
-        source = write(machine, padding, [(_box([0] * rank, plain), source)], rank)
+    if op.padding_value and rounded != plain:
+        padding = over_tensor(machine[op.padding_value], rounded)
+        source = write(machine, padding, [(Place.of_box([0] * rank, plain), source)], rank)
     in_tiles = _reshape(machine, source, rank, [packed[place] for place in split])
     return [_transpose(in_tiles, [split.index(n) for n in range(len(split))])]
 
 
-@rule("linalg.softmax")
-def _softmax(machine: Machine, op: Op) -> list[Data]:
-    source, rank = machine[op.operand("ins")], op.result.type.rank
-    if source.shape(rank) != machine.shape(op.operand("outs")):
-        raise machine.fault("shape", f"{op} has operands of different shapes", op)
+@RULES.of(SoftmaxOp)
+def _softmax(machine: Machine, op: SoftmaxOp) -> list[Data]:
+    source, rank = machine[op.ins[0]], op.result.type.rank
+    expect_one_shape(machine, op)
     machine.reserve(source.array.shape, rank)
-    axis, mask = op.attributes["dimension"] - rank, source.undefined
+    axis, mask = op.dimension - rank, source.undefined
     result = np.empty(source.array.shape, source.array.dtype)
     rows, shares = np.moveaxis(source.array, axis, -1), np.moveaxis(result, axis, -1)
     for box in pieces(rows.shape[:-1], rows.shape[-1]):

@@ -17,14 +17,17 @@ from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, broadcast, with_axes
 from tilefuse_nb.interpreter.lanes import positions
-from tilefuse_nb.interpreter.machine import STEP_COST, Machine, rule
+from tilefuse_nb.interpreter.machine import STEP_COST, Machine, Rules
 from tilefuse_nb.interpreter.piecewise import copied
 from tilefuse_nb.interpreter.reducing import reduce_lanes
-from tilefuse_nb.interpreter.slices import Place, read
+from tilefuse_nb.interpreter.slicing import Place, read
 from tilefuse_nb.ir.affine import AffineMap, dims_in
-from tilefuse_nb.ir.legacy import STRUCTURED_OPS
+from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.scalar import AddOp, MulOp
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.structured import Structure
+from tilefuse_nb.ir.structured import LinalgOp, Structure
+
+RULES = Rules()
 
 
 class _Plan(NamedTuple):
@@ -33,7 +36,7 @@ class _Plan(NamedTuple):
     reductions: dict[int, Reduction]  # by output, where NumPy does the reducing
 
 
-def plan_of(op: Op, folded: bool = False) -> _Plan:
+def plan_of(op: LinalgOp, folded: bool = False) -> _Plan:
     structure = op.structure
     loops, outputs = range(len(structure.iterators)), structure.output_maps
     if all(map.is_projected_permutation for map in outputs):
@@ -48,11 +51,11 @@ def plan_of(op: Op, folded: bool = False) -> _Plan:
     return _Plan(structure, [loop for loop in loops if all(is_free(loop, map) for map in outputs)], {})
 
 
-def _folded_plan(op: Op) -> _Plan:
+def _folded_plan(op: LinalgOp) -> _Plan:
     return plan_of(op, folded=True)
 
 
-def domain_at_run_time(machine: Machine, op: Op, structure: Structure) -> list[int]:
+def domain_at_run_time(machine: Machine, op: LinalgOp, structure: Structure) -> list[int]:
     sizes: dict[int, tuple[int, Value]] = {}
     for map, operand in zip(structure.maps, op.operands):
         for loop, size in zip(map.positions, machine.shape(operand)):
@@ -66,14 +69,14 @@ def domain_at_run_time(machine: Machine, op: Op, structure: Structure) -> list[i
 class _Execution:
     """One run of one op. Inside its body, arrays have the op's own lanes, then those of the loops around it."""
 
-    def __init__(self, machine: Machine, op: Op) -> None:
+    def __init__(self, machine: Machine, op: LinalgOp) -> None:
         self.machine, self.op = machine, op
         self.folded = machine.folded.get(op)
         self.structure, self.lanes, self.reductions = machine.fact(plan_of if self.folded is None else _folded_plan, op)
         self.domain = domain_at_run_time(machine, op, self.structure)
         self.depth = len(machine.lanes)
-        self.inputs = [machine[value] for value in op.values("ins")]
-        self.outputs = [Data(machine[value].array, machine[value].undefined) for value in op.values("outs")]
+        self.inputs = [machine[value] for value in op.ins]
+        self.outputs = [Data(machine[value].array, machine[value].undefined) for value in op.outs]
 
     def run(self) -> list[Data]:
         if all(self.domain):
@@ -172,7 +175,7 @@ class _Execution:
                 at = subscript.min() if subscript.min() < 0 else subscript.max()
                 message = f"{self.op} reaches index {at} in dimension {axis} of {self.op.operands[position]}"
                 raise self.machine.fault("bounds", f"{message}, whose size is {extent}", self.op)
-        elements = read(self.machine, operand, Place(subscripts, (1,) * rank, (1,) * rank))
+        elements = read(self.machine, operand, Place.of_element(subscripts))
         return elements.moved(lambda array: array.reshape(array.shape[: array.ndim - rank]))
 
     def _turn_into_body(self, array: Array, map: AffineMap) -> Array:
@@ -230,18 +233,16 @@ def _points(sizes: Sequence[int]) -> Iterator[tuple[int, ...]]:
 
 
 def product_summed_by(reduction: Reduction) -> Op | None:
-    product = reduction.term.made_by(
-        {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}.get(reduction.combiner.name, "")
-    )
+    product = reduction.term.made_by(MulOp) if isinstance(reduction.combiner, AddOp) else None
     is_private = sum(reduction.term.users.values()) == 1 and reduction.term.block is reduction.combiner.block
     return product if is_private and reduction.term.type.bits > 1 else None
 
 
-@rule(*STRUCTURED_OPS)
-def _structured(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(LinalgOp)
+def _structured(machine: Machine, op: LinalgOp) -> list[Data]:
     return _Execution(machine, op).run()
 
 
-@rule("linalg.index")
-def _index(machine: Machine, op: Op) -> list[Data]:
-    return [Data(machine.loop_indices[-1][op.attributes["dim"]])]
+@RULES.of(IndexOp)
+def _index(machine: Machine, op: IndexOp) -> list[Data]:
+    return [Data(machine.loop_indices[-1][op.dim])]

@@ -23,38 +23,36 @@ from tilefuse_nb.analysis.indices import spelt_alike
 from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.analysis.reductions import depends_on, reduction_into
 from tilefuse_nb.analysis.tiles import band_writing
-from tilefuse_nb.interpreter.barriers import Meetings
+from tilefuse_nb.interpreter.barrier_regions import BarrierResults
 from tilefuse_nb.interpreter.data import CannotRun, Data, Sizes, either, over_tensor
 from tilefuse_nb.interpreter.lanes import Lane, first_where, uniform
-from tilefuse_nb.interpreter.machine import STEP_COST, Fault, Machine, rule
+from tilefuse_nb.interpreter.machine import STEP_COST, Fault, Machine, Rules
 from tilefuse_nb.interpreter.races import Clash, Group, find_clash
 from tilefuse_nb.interpreter.scalars import wrapped
-from tilefuse_nb.interpreter.slices import Access, Pending, Place, access_of, write
-from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, YieldOp
+from tilefuse_nb.interpreter.slicing import Access, Pending, Place, access_of, write
+from tilefuse_nb.ir.dialects.func import AssertOp, CallOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp, YieldOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, InsertSliceOp, ParallelInsertSliceOp
-from tilefuse_nb.ir.legacy import (
-    BARRIER_REGION,
-    BOUND_GROUPS,
-    BOX_GROUPS,
-    callee,
-)
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
+RULES = Rules()
 _ROOM_FOR_LANES = 14  # past this many open lanes, an scf.for leaves the remaining axes to what is inside it
 
 
-def loop_ranges(machine: Machine, loop: Op) -> list[range]:
-    bounds = [machine.integers(loop.mixed(group), loop) for group in BOUND_GROUPS]
-    if "unsignedCmp" in loop.attributes:
+def loop_ranges(machine: Machine, loop: LoopLike) -> list[range]:
+    bounds = [machine.integers(group, loop) for group in (loop.lower, loop.upper, loop.step)]
+    if isinstance(loop, ForOp) and loop.is_unsigned:
         bounds = [tuple(bound % 2 ** loop.operands[0].type.bits for bound in group) for group in bounds]
     if min(bounds[2], default=1) <= 0:
         raise machine.fault("undefined", f"{loop} has a step that is not positive", loop)
     return [range(*triple) for triple in zip(*bounds)]
 
 
-def _lanes(machine: Machine, loop: Op, is_summed: bool = False) -> list[Lane]:
+def _lanes(machine: Machine, loop: LoopLike, is_summed: bool = False) -> list[Lane]:
     variables = zip(loop.induction_variables, loop_ranges(machine, loop))
     return [machine.counting(str(name), steps.start, steps.stop, steps.step, is_summed) for name, steps in variables]
 
@@ -74,25 +72,23 @@ def _elements_in(writes: Iterable[Access]) -> int:
 # scf.forall
 
 
-def _foreign_reads(shared: Value) -> list[Op]:
+def _foreign_reads(loop: ForallOp) -> list[list[Op]]:
+    return [_readers_of(shared, loop.inserts(shared)) for shared in loop.iter_args]
+
+
+def _readers_of(shared: Value, inserts: Sequence[ParallelInsertSliceOp]) -> list[Op]:
     """The ops that may read what another iteration writes: all but the slices of an iteration's own tile."""
-    assert shared.block.parent
-    inserts, reads, names = shared.block.parent.inserts(shared), [], [shared]
-    seen = set[Value]()
+    reads, names, seen = list[Op](), [shared], set[Value]()
     for name in (name for name in names if name not in seen):
         seen.add(name)
         for user in name.users:
-            if isinstance(user, ForOp | ForallOp):
-                passed = zip(user.values("inits"), user.iter_args, user.results)
+            if isinstance(user, LoopLike):
+                passed = zip(user.inits, user.iter_args, user.results)
                 names += [alias for init, *aliases in passed if init is name for alias in aliases]
             elif isinstance(user, InsertSliceOp) and user.source is not name:
                 names.append(user.result)
-            elif isinstance(user, YieldOp):
-                assert user.parent_op
-                aliases = [
-                    *user.parent_op.results,
-                    *(user.parent_op.iter_args if user.parent_op.mixed("inits") else ()),
-                ]
+            elif isinstance(user, YieldOp) and (outer := user.parent_op):
+                aliases = [*outer.results, *(outer.iter_args if isinstance(outer, LoopLike) else ())]
                 names += [alias for alias, value in zip(aliases, cycle(user.operands)) if value is name]
             elif isinstance(user, ExtractSliceOp):
                 if not any(spelt_alike(user, insert) for insert in inserts) and is_read(user.result, lambda _: False):
@@ -102,20 +98,20 @@ def _foreign_reads(shared: Value) -> list[Op]:
     return reads
 
 
-@rule("scf.forall")
-def _forall(machine: Machine, op: Op) -> list[Data]:
-    if ONCE_PER_BLOCK in op.attributes and machine.meetings and not machine.watched:
-        return machine.meetings[-1].result_of(op, lambda: _in_parallel(machine, op))
+@RULES.of(ForallOp)
+def _forall(machine: Machine, op: ForallOp) -> list[Data]:
+    if ONCE_PER_BLOCK in op.attributes and machine.barrier_results and not machine.watched:
+        return machine.barrier_results[-1].result_of(op, lambda: _in_parallel(machine, op))
     return _in_parallel(machine, op)
 
 
-def _in_parallel(machine: Machine, op: Op) -> list[Data]:
-    lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.values("inits")]
+def _in_parallel(machine: Machine, op: ForallOp) -> list[Data]:
+    lanes, starts = _lanes(machine, op), [machine.take(init, op) for init in op.inits]
     shapes = [start.shape(shared.type.rank) for start, shared in zip(starts, op.iter_args)]
     machine.check_room(sum(map(math.prod, shapes)))
 
     def run_all() -> list[list[Group]]:
-        machine.meetings.append(Meetings(machine.lanes, len(lanes)))
+        machine.barrier_results.append(BarrierResults(machine.lanes, len(lanes)))
         try:
             return machine.in_lanes(
                 lanes,
@@ -123,7 +119,7 @@ def _in_parallel(machine: Machine, op: Op) -> list[Data]:
                 lambda touched: _elements_in(access for group in touched for access in group.writes),
             )
         finally:
-            machine.meetings.pop()
+            machine.barrier_results.pop()
 
     groups, writes = run_all(), []
     for number, (shape, shared) in enumerate(zip(shapes, op.iter_args)):
@@ -134,7 +130,7 @@ def _in_parallel(machine: Machine, op: Op) -> list[Data]:
             ]
         if clash:
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
-            who = "threads in" if op.title == BARRIER_REGION else "iterations of"
+            who = "threads in" if op.title == BarrierRegionOp.name else "iterations of"
             message = f"two {who} {op} {does} {shared}{list(clash.element)}"
             raise Fault("race", message, clash.access.op, [clash.iteration, clash.writer], clash.element)
         writes.append([access for group in own for access in group.writes])
@@ -166,16 +162,16 @@ def _undefined_in(groups: list[list[Group]]) -> int:
     return int(sum(map(np.count_nonzero, masks)))
 
 
-def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
+def _run_iterations(machine: Machine, op: ForallOp, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
     """What the open lanes of a forall read and write in each shared tensor."""
     when, reads = machine.lanes.snapshot(), [list[Access]() for _ in starts]
     watched_outside = dict(machine.watched)
-    for shared, shape, seen in zip(op.iter_args, shapes, reads):
-        for reader in machine.fact(_foreign_reads, shared):
+    for readers, shape, seen in zip(machine.fact(_foreign_reads, op), shapes, reads):
+        for reader in readers:
             if isinstance(reader, ExtractSliceOp | ExtractOp):
                 machine.watched[reader] = [*machine.watched.get(reader, ()), seen]
             else:
-                seen.append(Access(reader, Place([np.asarray(0)] * len(shape), shape, (1,) * len(shape)), when))
+                seen.append(Access(reader, Place.of_box([0] * len(shape), shape), when))
     variables = _variables(machine, len(op.induction_variables))
     try:
         machine.run_block(op.body, [*variables, *(Data(start.array, start.undefined) for start in starts)])
@@ -194,11 +190,11 @@ def _run_iterations(machine: Machine, op: Op, starts: list[Data], shapes: list[S
 class _Tiling:
     """Nested loops that read and write one tile in each trip. The outer ones move it, and the inner ones do not."""
 
-    moving: list[Op]
+    moving: list[LoopLike]
     overlaps: bool = False  # found out by running
 
 
-def _tiling(loop: Op) -> _Tiling | None:
+def _tiling(loop: ForOp) -> _Tiling | None:
     bands = [band for result in loop.results if (band := band_writing(result))]
     if not bands or len(bands) < len(loop.results):
         return None
@@ -214,13 +210,15 @@ def _tiling(loop: Op) -> _Tiling | None:
         for inner in loops
     ):
         return None
-    box = [value for band in bands for group in BOX_GROUPS for value in band.insert.values(group)]
+    box = [
+        value for band in bands for value in values_in(band.insert.offsets + band.insert.sizes + band.insert.strides)
+    ]
     moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
     from_data = any(depends_on(value, inner.iter_args) for value in box for inner in loops)
     return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None
 
 
-def _accumulation(loop: Op) -> Op | None:
+def _accumulation(loop: ForOp) -> LinalgOp | None:
     """The op, if all that the loop does to its one tensor is to let a reduction add into it, or into a fixed tile."""
     if len(loop.results) != 1 or loop.operands[0].type != INDEX:
         return None
@@ -232,21 +230,21 @@ def _accumulation(loop: Op) -> Op | None:
             return None
         start, end, users = read.result, insert.source, set(read.result.users)
     op = end.made_by(LinalgOp)
-    if not op or op.parent is not loop.body or op.values("outs") != [start] or users != {op} or start.users[op] > 1:
+    if not op or op.parent is not loop.body or op.outs != [start] or users != {op} or start.users[op] > 1:
         return None
     structure = op.structure
     is_plain = structure.output_maps[0].is_projected_permutation and sum(end.users.values()) == 1
     return op if is_plain and reduction_into(structure, 0) else None
 
 
-def goes_step_by_step(loop: Op) -> bool:
+def goes_step_by_step(loop: LoopLike) -> bool:
     """Whether that is certain before it runs."""
     return isinstance(loop, ForOp) and not _tiling(loop) and not _accumulation(loop)
 
 
-@rule("scf.for")
-def _for(machine: Machine, op: Op) -> list[Any]:
-    values: list[Any] = [machine.take(init, op) for init in op.values("inits")]
+@RULES.of(ForOp)
+def _for(machine: Machine, op: ForOp) -> list[Any]:
+    values: list[Any] = [machine.take(init, op) for init in op.inits]
     tiling = machine.fact(_tiling, op)
     if tiling and values and isinstance(values[0], Pending):  # an inner loop of a tiling that has begun
         return _side_by_side(machine, op, values) if op in tiling.moving else _in_order(machine, op, values)
@@ -265,7 +263,7 @@ def _for(machine: Machine, op: Op) -> list[Any]:
     return _step_by_step(machine, op, values)
 
 
-def _side_by_side(machine: Machine, loop: Op, starts: list[Pending]) -> list[Pending]:
+def _side_by_side(machine: Machine, loop: ForOp, starts: list[Pending]) -> list[Pending]:
     groups = machine.in_lanes(
         _lanes(machine, loop),
         lambda: machine.run_region(loop.body, [*_variables(machine, 1), *starts]),
@@ -277,13 +275,13 @@ def _side_by_side(machine: Machine, loop: Op, starts: list[Pending]) -> list[Pen
     ]
 
 
-def _in_order(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
+def _in_order(machine: Machine, loop: ForOp, values: list[Any]) -> list[Any]:
     """A loop that stays on one tile."""
     op = machine.fact(_accumulation, loop)
     return _all_at_once(machine, loop, op, values) if op else _step_by_step(machine, loop, values)
 
 
-def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[Any]:
+def _all_at_once(machine: Machine, loop: ForOp, op: Op, values: list[Any]) -> list[Any]:
     """The loop's steps become lanes, and the op reduces along them as it does along its own loops."""
     outside = machine.lanes.snapshot()
 
@@ -299,10 +297,10 @@ def _all_at_once(machine: Machine, loop: Op, op: Op, values: list[Any]) -> list[
     return values
 
 
-def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
-    (steps,), (variable,), start = loop_ranges(machine, loop), loop.induction_variables, machine.spent
+def _step_by_step(machine: Machine, loop: ForOp, values: list[Any]) -> list[Any]:
+    (steps,), variable, start = loop_ranges(machine, loop), loop.variable, machine.spent
     op = machine.fact(_accumulation, loop)
-    if op and op.values("outs") == loop.iter_args and len(machine.lanes) < _ROOM_FOR_LANES:
+    if op and op.outs == loop.iter_args and len(machine.lanes) < _ROOM_FOR_LANES:
         return _all_at_once(machine, loop, op, values)
     trips = max(0, -((steps.start - steps.stop) // steps.step))
     try:
@@ -323,8 +321,8 @@ def _step_by_step(machine: Machine, loop: Op, values: list[Any]) -> list[Any]:
 # Branches and calls
 
 
-@rule("scf.if")
-def _if(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(IfOp)
+def _if(machine: Machine, op: IfOp) -> list[Data]:
     condition = machine[op.condition]
     branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
     results: list[Data] = machine.run_region(branch[0], []) if branch else []
@@ -337,17 +335,17 @@ def _if(machine: Machine, op: Op) -> list[Data]:
     return [Data(data.array, either(data.undefined, mask)) for data, mask in zip(results, unknown)]
 
 
-@rule("cf.assert")
-def _assert(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(AssertOp)
+def _assert(machine: Machine, op: AssertOp) -> list[Data]:
     failed = ~machine[op.condition].array
     if failed.any():
-        raise machine.fault("assertion", f"an assertion fails: {op.attributes['msg']}", op, first_where(failed))
+        raise machine.fault("assertion", f"an assertion fails: {op.msg}", op, first_where(failed))
     return []
 
 
-@rule("func.call")
-def _call(machine: Machine, op: Op) -> list[Data]:
-    function, arguments = machine.fact(callee, op), [machine[argument] for argument in op.operands]
+@RULES.of(CallOp)
+def _call(machine: Machine, op: CallOp) -> list[Data]:
+    function, arguments = machine.fact(CallOp.function, op), [machine[argument] for argument in op.operands]
     if function.regions:
         return call(machine, function, arguments)
     if not machine.external:

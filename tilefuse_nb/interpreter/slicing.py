@@ -6,7 +6,8 @@ Evenly spaced tiles are one strided view of the tensor. Any others are picked fr
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, over_tensor
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
-from tilefuse_nb.interpreter.machine import Machine, rule
+from tilefuse_nb.interpreter.machine import Machine, Rules
 from tilefuse_nb.interpreter.piecewise import assign, copied
-from tilefuse_nb.ir.legacy import slice_dimensions
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp, InsertOp, InsertSliceLike, InsertSliceOp, SliceOp
 from tilefuse_nb.ir.nodes import Op
+
+RULES = Rules()
+_kept_dimensions: Callable[[SliceOp], list[int]] = attrgetter("kept_dimensions")
 
 
 class Place(NamedTuple):
@@ -26,6 +30,14 @@ class Place(NamedTuple):
     offsets: Sequence[Array]
     sizes: Sizes
     strides: Sizes
+
+    @staticmethod
+    def of_element(indices: Sequence[Array]) -> Place:
+        return Place(indices, (1,) * len(indices), (1,) * len(indices))
+
+    @staticmethod
+    def of_box(offsets: Sequence[int], sizes: Sizes) -> Place:
+        return Place([np.asarray(offset) for offset in offsets], sizes, (1,) * len(sizes))
 
     @property
     def lanes(self) -> Sizes:
@@ -42,7 +54,7 @@ class Access(NamedTuple):
 
 
 class Pending:
-    """A tensor that loops are updating tile by tile: how it began, and the tiles to put in. See loops.py."""
+    """A tensor that loops are updating tile by tile: how it began, and the tiles to put in. See scf_rules.py."""
 
     is_owned = False
 
@@ -53,14 +65,14 @@ class Pending:
         return self.start.shape(rank)
 
 
-def place_of(machine: Machine, op: Op, shape: Sizes) -> Place:
+def place_of(machine: Machine, op: SliceOp | ExtractOp | InsertOp, shape: Sizes) -> Place:
     """Where a slice op or an element op points. A slice with no elements is in bounds wherever it is."""
-    if "indices" in op.groups:
-        place = Place([machine[at].array for at in op.values("indices")], (1,) * len(shape), (1,) * len(shape))
+    if isinstance(op, SliceOp):
+        tensor, offsets = op.whole, [machine.index(offset, op) for offset in op.offsets]
+        place = Place(offsets, machine.integers(op.sizes, op), machine.integers(op.strides, op))
     else:
-        offsets = [machine.index(offset, op) for offset in op.mixed("offsets")]
-        place = Place(offsets, machine.integers(op.mixed("sizes"), op), machine.integers(op.mixed("strides"), op))
-    tensor = op.operand("dest" if "dest" in op.groups else "source")
+        tensor = op.dest if isinstance(op, InsertOp) else op.source
+        place = Place.of_element([machine[at].array for at in op.indices])
     if min(place.sizes, default=0) < 0:
         raise machine.fault("bounds", f"{op} takes a slice of {tensor} with the negative sizes {list(place.sizes)}", op)
     for axis, (offset, size, stride, extent) in enumerate(zip(*place, shape) if all(place.sizes) else ()):
@@ -179,9 +191,9 @@ def note_read(machine: Machine, op: Op, place: Place) -> None:
         reads.append(Access(op, place, machine.lanes.snapshot()))
 
 
-@rule("tensor.extract_slice")
-def _extract_slice(machine: Machine, op: Op) -> list[Data]:
-    source, rank = machine.values[op.source], len(op.mixed("sizes"))
+@RULES.of(ExtractSliceOp)
+def _extract_slice(machine: Machine, op: ExtractSliceOp) -> list[Data]:
+    source, rank = machine.values[op.source], len(op.sizes)
     place = place_of(machine, op, source.shape(rank))
     note_read(machine, op, place)
     if isinstance(source, Pending):  # the loop writes just what it reads, so an earlier write is this very tile
@@ -191,14 +203,14 @@ def _extract_slice(machine: Machine, op: Op) -> list[Data]:
     assert tile
     if op in machine.unreadable:
         tile = Data(tile.array, np.broadcast_to(True, place.sizes))
-    return [_reshaped(tile, rank, tuple(place.sizes[axis] for axis in machine.fact(slice_dimensions, op)))]
+    return [_reshaped(tile, rank, tuple(place.sizes[axis] for axis in machine.fact(_kept_dimensions, op)))]
 
 
-def access_of(machine: Machine, insert: Op, shape: Sizes) -> Access:
+def access_of(machine: Machine, insert: InsertSliceLike, shape: Sizes) -> Access:
     place, source = place_of(machine, insert, shape), insert.source
     tile, rank = machine[source], source.type.rank
     tile.is_owned = False
-    if tile.shape(rank) != tuple(place.sizes[axis] for axis in machine.fact(slice_dimensions, insert)):
+    if tile.shape(rank) != tuple(place.sizes[axis] for axis in machine.fact(_kept_dimensions, insert)):
         raise machine.fault(
             "shape", f"{insert} has the sizes {list(place.sizes)}, but {source} has {list(tile.shape(rank))}", insert
         )
@@ -207,8 +219,8 @@ def access_of(machine: Machine, insert: Op, shape: Sizes) -> Access:
     )
 
 
-@rule("tensor.insert_slice")
-def _insert_slice(machine: Machine, op: Op) -> list[Data | Pending]:
+@RULES.of(InsertSliceOp)
+def _insert_slice(machine: Machine, op: InsertSliceOp) -> list[Data | Pending]:
     dest: Data | Pending = machine.take(op.dest, op)
     rank = op.result.type.rank
     access = access_of(machine, op, dest.shape(rank))
@@ -218,10 +230,10 @@ def _insert_slice(machine: Machine, op: Op) -> list[Data | Pending]:
     return [write(machine, dest, [(access.place, access.tile)], rank)]
 
 
-@rule("tensor.extract")
-def _extract(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(ExtractOp)
+def _extract(machine: Machine, op: ExtractOp) -> list[Data]:
     source, rank = machine[op.source], op.source.type.rank
-    unknown = [mask for at in op.values("indices") if (mask := machine[at].undefined) is not None]
+    unknown = [mask for at in op.indices if (mask := machine[at].undefined) is not None]
     place = place_of(machine, op, source.shape(rank))
     note_read(machine, op, place)
     machine.reserve(broadcast(source.lanes(rank), place.lanes), 0)
@@ -231,10 +243,10 @@ def _extract(machine: Machine, op: Op) -> list[Data]:
     return [Data(element.array, either(element.undefined, *unknown))]
 
 
-@rule("tensor.insert")
-def _insert(machine: Machine, op: Op) -> list[Data]:
+@RULES.of(InsertOp)
+def _insert(machine: Machine, op: InsertOp) -> list[Data]:
     dest, rank = machine.take(op.dest, op), op.result.type.rank
-    for at in op.values("indices"):
+    for at in op.indices:
         machine.index(at, op)
     place, value = place_of(machine, op, dest.shape(rank)), machine.on_insert(op, machine[op.value], 0)
     return [write(machine, dest, [(place, over_tensor(value, place.sizes))], rank)]

@@ -13,15 +13,15 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, count, stops_in_one_line
 from tilefuse_nb.hints import setting
-from tilefuse_nb.interpreter import structured, tensors  # noqa: F401  (importing them defines the rules)
 from tilefuse_nb.interpreter.agreement import Agreement
-from tilefuse_nb.interpreter.barriers import runnable
+from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.budget import Budget, extents_of
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, dtype_of
-from tilefuse_nb.interpreter.loops import call
 from tilefuse_nb.interpreter.machine import Machine
 from tilefuse_nb.interpreter.piecewise import as_type, copied
+from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.interpreter.scalars import wrapped
+from tilefuse_nb.interpreter.scf_rules import call
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
@@ -140,7 +140,7 @@ class NumpyKernel:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)
         self._agreement.expect(inputs)
-        machine = Machine(*self._limits)
+        machine = Machine(run_op, *self._limits)
         machine.admit(self._budget.needs(machine, extents_of(self._function, inputs)))
         results = execute(machine, self._function, inputs)
         arrays = []

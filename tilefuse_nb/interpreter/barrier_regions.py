@@ -1,4 +1,4 @@
-"""A barrier region runs as a forall over the threads that meet there; analysis/barriers.py says why that is right.
+"""A barrier region runs as a forall over the threads that meet there; see analysis/barriers_as_foralls.py.
 
 So races are judged between barriers: inside the region as in any forall, while after it all may read everything.
 """
@@ -13,7 +13,7 @@ from tilefuse_nb.interpreter.data import CannotRun, Data
 from tilefuse_nb.interpreter.lanes import CHUNK, Lanes
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.legacy import BARRIER_REGION
+from tilefuse_nb.ir.dialects.tensor import InsertSliceOp
 from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 
 
@@ -23,12 +23,12 @@ def runnable(module: Op) -> Op:
         plain = without_barriers(module)
     except Error as error:
         raise CannotRun(error.message, error._location, error.hint) from None
-    regions = {_identity(op.results[0]) for op in module.walk() if isinstance(op, BarrierRegionOp) and op.results}
-    for op in plain.walk() if regions else ():
-        if isinstance(op, ForallOp) and op.results and _identity(op.results[0]) in regions:
-            op.attributes[USER_OP] = BARRIER_REGION
-            for insert in (insert for shared in op.iter_args for insert in op.inserts(shared)):
-                insert.attributes[USER_OP] = "tensor.insert_slice"
+    regions = {_identity(op.results[0]) for op in module.find(BarrierRegionOp) if op.results}
+    for op in plain.find(ForallOp) if regions else ():
+        if op.results and _identity(op.results[0]) in regions:
+            op.attributes[USER_OP] = BarrierRegionOp.name
+            for insert in op.inserts():
+                insert.attributes[USER_OP] = InsertSliceOp.name
     return plain
 
 
@@ -37,7 +37,7 @@ def _identity(result: Value) -> tuple[object, ...]:
     return result.op and result.op.location, result.name
 
 
-class Meetings:
+class BarrierResults:
     """What the barrier regions gave in one run of a thread loop. Threads that run in groups need it once for all."""
 
     def __init__(self, lanes: Lanes, dimensions: int) -> None:
