@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.analysis.reductions import Reduction
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.checking.closeness import ROUNDING
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir.dialects import affine, scalar, tensor
@@ -56,7 +56,7 @@ _STEPS += (scalar.ShiftOp, scalar.BitwiseOp)
 _SATURATING = (*scalar_ops(math="exp exp2 expm1 tanh erf erfc powf sinh cosh"), SoftmaxOp)
 _READING_SIGNS = scalar_ops("bitcast", "copysign atan2")
 _WIDENING = scalar_ops("extf extsi extui sitofp uitofp")
-_POLYNOMIAL = (scalar.AddOp, scalar.SubOp, scalar.MulOp, scalar.NegFOp, scalar.TruncFOp, *_WIDENING, ReturnOp)
+_POLYNOMIAL: Kinds = (scalar.AddOp, scalar.SubOp, scalar.MulOp, scalar.NegFOp, scalar.TruncFOp, *_WIDENING, ReturnOp)
 
 
 class Node(NamedTuple):

@@ -181,10 +181,9 @@ class Comparison:
         """Of the second program, where the first has none."""
         if isinstance(wanted := trial.outcome(FIRST, precision), Fault):
             return None
-        found = trial.outcome(SECOND, precision)
-        return (
-            self._from_fault(found, trial) if isinstance(found, Fault) else self._compare_shapes(trial, wanted, found)
-        )
+        if isinstance(found := trial.outcome(SECOND, precision), Fault):
+            return self._from_fault(found, trial)
+        return self._compare_shapes(trial, wanted, found)
 
     def _judge_values(self, trial: Trial) -> Finding | None:
         wrong, excused = self.judge.in_exact_arithmetic(trial) or ([], [])
@@ -244,9 +243,8 @@ class Comparison:
             for number, wrong in enumerate(masks):
                 if wrong.any() and not finding:
                     want = trial.results(SECOND, Precision.DECLARED)[number]
-                    finding = self._counterexample(
-                        trial, Difference(number, first_where(wrong), wrong, want, results[number])
-                    )
+                    difference = Difference(number, first_where(wrong), wrong, want, results[number])
+                    finding = self._counterexample(trial, difference)
         blame = f"The program is right on NumPy, so the fault is in the {self.settings.backend} backend."
         return finding and replace(finding, message=f"{str(finding).removesuffix('.')}. {blame}")
 

@@ -60,11 +60,10 @@ class Suspects:
     def allowed(self) -> Array:
         return np.asarray(self.tolerances + _MARGIN * self.moved.sum(0))
 
-    def masks(self, chosen: Array | None = None) -> list[Array]:
-        """For each result, the suspects that are left, or else these."""
-        chosen = self.gaps > self.allowed if chosen is None else chosen
-        masks = [np.array(at) for at in self.places]
-        for mask, part in zip(masks, np.split(chosen, np.cumsum([at.sum() for at in self.places])[:-1])):
+    def masks(self) -> list[Array]:
+        """For each result, the suspects that are left."""
+        left, masks = self.gaps > self.allowed, [np.array(at) for at in self.places]
+        for mask, part in zip(masks, np.split(left, np.cumsum([at.sum() for at in self.places])[:-1])):
             mask[np.array(mask)] = part
         return masks
 
@@ -174,8 +173,7 @@ class Judge:
                 worst = first_where(np.where(wrong, gaps[number], 0) == gaps[number][wrong].max())
                 how = "overflows or makes a NaN" if np.isinf(gaps[number][worst]) else "loses accuracy"
                 cause = f"They agree in exact arithmetic, but in its own types the second program {how}."
-                is_alike = (
-                    self._gap(trial, exact[number], trial.results(SECOND)[number])[worst] < gaps[number][worst] / 2
-                )
+                exact_gap = self._gap(trial, exact[number], trial.results(SECOND)[number])
+                is_alike = exact_gap[worst] < gaps[number][worst] / 2
                 return Difference(number, worst, wrong, wanted[number], found[number], cause * bool(is_alike))
         return None

@@ -60,12 +60,10 @@ def _judge(trial: Trial, results: list[Data], precision: Precision) -> tuple[lis
     rounded, exact, function = trial.results(SECOND, precision), trial.results(SECOND), trial.pair.functions[SECOND]
     if are_identical(rounded, results):
         return [], 0
-    gaps = [
-        np.where(
-            own.mask() | wide.mask(), 0, np.minimum(distance(own.array, got.array), distance(wide.array, got.array))
-        )
-        for own, wide, got in zip(rounded, exact, results)
-    ]
+    gaps = []
+    for own, wide, got in zip(rounded, exact, results):
+        to_nearer = np.minimum(distance(own.array, got.array), distance(wide.array, got.array))
+        gaps.append(np.where(own.mask() | wide.mask(), 0, to_nearer))
     if are_identical(exact, rounded) and _Watcher(trial.machine()).sees_no_rounding(function, trial.arguments):
         return [gap > 0 for gap in gaps], 0
     types = [value.type.element for value in function.body.yielded]

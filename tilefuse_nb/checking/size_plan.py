@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Size
@@ -13,20 +13,10 @@ from tilefuse_nb.analysis.loop_levels import compute_ops, loops_around
 from tilefuse_nb.analysis.size_constraints import Choice, SizeChooser
 from tilefuse_nb.interpreter.budget import Extent
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp, AffineMapOp, AffineMaxOp
 from tilefuse_nb.ir.dialects.packing import RelayoutOp
-from tilefuse_nb.ir.dialects.scalar import (
-    AddIOp,
-    CmpIOp,
-    ConstantOp,
-    DivisionOp,
-    MathOp,
-    MaxOp,
-    MulIOp,
-    ScalarOp,
-    ShiftOp,
-    SubIOp,
-)
+from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, PadOp, SliceOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value
@@ -43,19 +33,22 @@ _FARTHEST = 2**16
 _SIDES = ((1, -1), (1, 0), (1, 1), (2, 0), (2, 1))  # a multiple of a boundary, and a step from there
 _BEYOND_MEMORY = 2**30  # a constant from here on stands for "no limit"
 _WHOLE_UP_TO = {"f16": 2048, "bf16": 256}
-_SIGN_AWARE = (CmpIOp, MaxOp, DivisionOp, AffineMaxOp, MathOp)
-_FOLDED: dict[type[Op], Callable[[int, int], int]] = {MulIOp: operator.mul, AddIOp: operator.add, SubIOp: operator.sub}
+_SIGN_AWARE = (scalar.CmpIOp, scalar.MaxOp, scalar.DivisionOp, AffineMaxOp, scalar.MathOp)
+_FOLDED: dict[type[Op], Callable[[int, int], int]] = {
+    scalar.MulIOp: operator.mul,
+    scalar.AddIOp: operator.add,
+    scalar.SubIOp: operator.sub,
+}
 
 
 class SizePlan:
     """Every start is moved until the first function's ops agree on their shapes, and then given as `Extents`."""
 
-    def __init__(self, before: Op, after: Op, addresses: Collection[int]) -> None:
+    def __init__(self, before: Op, after: Op, addresses: Sequence[int]) -> None:
         self._arguments = before.body.arguments
         self._chooser = SizeChooser(before)
         self._chooser.agree_with_tiles(op for op in compute_ops(before) if loops_around(op))
-        scalars = (argument for number, argument in enumerate(self._arguments) if number in addresses)
-        self._scalars = [each for each in scalars if each.type.is_integer and each.type.bits > 1 and each.type != INDEX]
+        self._scalars = [each for n in addresses if (each := self._arguments[n]).type.is_integer and each.type != INDEX]
         self._sizes: list[Atom] = [unknown for unknown in self._chooser.free if isinstance(unknown, Size)]
         self._indices: list[Atom] = [unknown for unknown in self._chooser.free if unknown not in self._sizes]
         self._indices += self._scalars
@@ -185,9 +178,9 @@ class _Boundaries:
 
     def _visit(self, op: Op) -> None:
         if isinstance(op, (ScalarOp, ConstantOp, AffineIndexOp)):
-            scalar = self._meet([entry for group in op.groups.values() for entry in group], _numbers_in(op))
-            self._scalars |= dict.fromkeys(op.results, scalar)
-            self.minds_signs |= scalar.is_open and (isinstance(op, _SIGN_AWARE) or _divides(op))
+            known = self._meet([entry for group in op.groups.values() for entry in group], _numbers_in(op))
+            self._scalars |= dict.fromkeys(op.results, known)
+            self.minds_signs |= known.is_open and (isinstance(op, _SIGN_AWARE) or _divides(op))
         elif isinstance(op, LoopLike):
             for variable, *bounds in zip(op.induction_variables, op.lower, op.upper, op.step):
                 self._scalars[variable] = self._meet(bounds)
@@ -213,9 +206,9 @@ class _Boundaries:
             if isinstance(operand, int):
                 found.add(abs(operand))
             else:
-                scalar = self._scalars.get(operand, _Scalar(operand.type.is_integer))
-                is_open |= scalar.is_open
-                found |= scalar.numbers
+                known = self._scalars.get(operand, _Scalar(operand.type.is_integer))
+                is_open |= known.is_open
+                found |= known.numbers
         if not is_open:
             return _Scalar(False, frozenset(sorted(found)[-16:]))
         self.found |= found
@@ -229,7 +222,7 @@ def _numbers_in(op: Op) -> Iterator[int]:
     elif isinstance(op, AffineMapOp):
         for result in op.map.results:
             yield from _numbers_of(result)
-    elif isinstance(op, ShiftOp) and (count := constant_value(op.operands[1])) in range(64):
+    elif isinstance(op, scalar.ShiftOp) and (count := constant_value(op.operands[1])) in range(64):
         yield 2 ** int(count or 0)
     elif (fold := _FOLDED.get(op.__class__)) and None not in (both := list(map(constant_value, op.operands))):
         yield abs(fold(*(int(number or 0) for number in both)))

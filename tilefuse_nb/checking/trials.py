@@ -31,10 +31,8 @@ class Trials:
         self.pair, self.random, self.progress = pair, random, progress
         self.before = pair.functions[FIRST]
         self.types = [argument.type.element for argument in self.before.body.arguments]
-        addresses = pair.contrast.first.addresses
-        self.addresses = [
-            n for n, type in enumerate(self.types) if n in addresses and type.is_integer and type.bits > 1
-        ]
+        addresses = sorted(pair.contrast.first.addresses)
+        self.addresses = [n for n in addresses if self.types[n].is_integer and self.types[n].bits > 1]
         self.plan = SizePlan(*pair.inlined, self.addresses)
         self.follows_terms = extremes.may_hide_a_term(module_of(self.before), pair.contrast.first)
         self.too_large: list[Extents] = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.errors import Error
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Sizes = tuple[int, ...]
@@ -37,6 +37,10 @@ class Data:
         """Rearrange the elements."""
         return Data(move(self.array), None if self.undefined is None else move(self.undefined))
 
+    def reshaped(self, rank: int, shape: Sequence[int]) -> Data:
+        """The lanes stay."""
+        return self.moved(lambda array: array.reshape((*array.shape[: array.ndim - rank], *shape)))
+
     def shape(self, rank: int) -> Sizes:
         return tuple(self.array.shape[self.array.ndim - rank :])
 
@@ -51,8 +55,7 @@ class Data:
 @lru_cache(maxsize=4096)
 def broadcast(*shapes: Sizes) -> Sizes:
     """NumPy's own stops at 32 axes. Lanes always agree, so this need not check."""
-    longest = max(shapes, key=len, default=())
-    result = list(longest)
+    result = list(max(shapes, key=len, default=()))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size != 1:
@@ -64,6 +67,11 @@ def with_axes(array: Array, ndim: int) -> Array:
     return array.reshape((1,) * (ndim - array.ndim) + array.shape)
 
 
+def last_axes(array: Array, count: int) -> Array:
+    """Drop leading axes of length 1, such as a reduction leaves."""
+    return array.reshape(array.shape[max(0, array.ndim - count) :])
+
+
 def without_copies(array: Array) -> Array:
     """One element along each axis on which a view repeats it."""
     return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
@@ -71,9 +79,7 @@ def without_copies(array: Array) -> Array:
 
 def over_tensor(scalar: Data, shape: Sequence[int]) -> Data:
     """A tensor that holds a scalar, or each lane's scalar, everywhere. It takes no memory."""
-    return scalar.moved(
-        lambda array: np.broadcast_to(array.reshape(array.shape + (1,) * len(shape)), (*array.shape, *shape))
-    )
+    return scalar.moved(lambda array: np.broadcast_to(array[(..., *[None] * len(shape))], (*array.shape, *shape)))
 
 
 def either(*masks: Array | None) -> Array | None:
@@ -95,10 +101,9 @@ def dtype_of(type: Type, wide: bool = False) -> np.dtype[Any]:
     """`wide` computes every float in f64, so that rounding cannot hide a fault."""
     element = type.element
     if not type.is_ranked:
-        raise CannotRun(
-            f"cannot run on {type}: its rank is unknown", hint="Give the tensor a rank, as in tensor<?x?xf32>."
-        )
-    if element.text in ("f16", "bf16", "f32", "f64"):
+        hint = "Give the tensor a rank, as in tensor<?x?xf32>."
+        raise CannotRun(f"cannot run on {type}: its rank is unknown", hint=hint)
+    if element.text in FLOAT_FORMATS:
         if element.text == "bf16" and not wide:
             import ml_dtypes
 

@@ -27,6 +27,7 @@ from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
 
 _THREAD_POOLS = ThreadpoolController()
+_CONVERT = "Convert the array with `.astype('{}')`."
 
 
 def with_parameters(function: Op, given: Sequence[Any]) -> list[tuple[Value, Any]]:
@@ -52,10 +53,8 @@ def check_as_it_is(parameter: Value, array: Any) -> None:
     """For an array that is not NumPy's to convert, such as one on a GPU. Only its shape and dtype are looked at."""
     _check_shape(parameter, tuple(array.shape))
     if array.dtype != (dtype := dtype_of(parameter.type)):
-        raise Error(
-            f"{parameter} is a {parameter.type}, but the array given holds {array.dtype}",
-            hint=f"Convert the array with `.astype('{dtype}')`.",
-        )
+        message = f"{parameter} is a {parameter.type}, but the array given holds {array.dtype}"
+        raise Error(message, hint=_CONVERT.format(dtype))
 
 
 def as_argument(parameter: Value, value: Any) -> Array:
@@ -75,10 +74,7 @@ def as_argument(parameter: Value, value: Any) -> Array:
     if array.dtype.kind not in "biu" or (
         array.size and not -(2 ** (bits - 1)) <= int(array.min()) <= int(array.max()) < 2**bits
     ):
-        raise Error(
-            f"{parameter} needs integers that fit in {type.element}",
-            hint=f"Convert the array with `.astype('{dtype}')`.",
-        )
+        raise Error(f"{parameter} needs integers that fit in {type.element}", hint=_CONVERT.format(dtype))
     return wrapped(array, type)
 
 

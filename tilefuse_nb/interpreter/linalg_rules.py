@@ -15,7 +15,7 @@ import numpy as np
 
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.interpreter import scalars
-from tilefuse_nb.interpreter.data import Array, Data, broadcast, with_axes
+from tilefuse_nb.interpreter.data import Array, Data, broadcast, last_axes, with_axes
 from tilefuse_nb.interpreter.lanes import positions
 from tilefuse_nb.interpreter.machine import STEP_COST, Machine, Rules
 from tilefuse_nb.interpreter.piecewise import copied
@@ -175,8 +175,7 @@ class _Execution:
                 at = subscript.min() if subscript.min() < 0 else subscript.max()
                 message = f"{self.op} reaches index {at} in dimension {axis} of {self.op.operands[position]}"
                 raise self.machine.fault("bounds", f"{message}, whose size is {extent}", self.op)
-        elements = read(self.machine, operand, Place.of_element(subscripts))
-        return elements.moved(lambda array: array.reshape(array.shape[: array.ndim - rank]))
+        return read(self.machine, operand, Place.of_element(subscripts)).reshaped(rank, ())
 
     def _turn_into_body(self, array: Array, map: AffineMap) -> Array:
         """A view, with no copy, wherever the group's lanes lie side by side."""
@@ -197,7 +196,7 @@ class _Execution:
             def turn_out_of_body(array: Array) -> Array:
                 sources = self._axes_in_body(map)
                 array = np.moveaxis(with_axes(array, total), sources, range(total - len(sources), total))
-                array = array.reshape(array.shape[total - depth - rank :])
+                array = last_axes(array, depth + rank)
                 return np.broadcast_to(array, array.shape[:depth] + shape)
 
             return elements[0][1].moved(turn_out_of_body)
@@ -209,7 +208,7 @@ class _Execution:
             output = output.moved(lambda array: copied(np.broadcast_to(array, lanes + shape)))
         for point, data in elements:
             at = (*positions(lanes), *(scalars.evaluate(result, point) for result in map.results))
-            fitted = data.moved(partial(_last_axes, count=max((part.ndim for part in at), default=0)))
+            fitted = data.moved(partial(last_axes, count=max((part.ndim for part in at), default=0)))
             output.array[at] = fitted.array
             if data.undefined is not None and (output.undefined is None or output.undefined.dtype == bool):
                 output.undefined = output.mask().astype(data.undefined.dtype, copy=output.undefined is None)
@@ -217,11 +216,6 @@ class _Execution:
                 output.undefined[at] = fitted.mask()
         output.is_owned = True
         return output
-
-
-def _last_axes(array: Array, count: int) -> Array:
-    """Drop the leading axes of length 1 that a reduction leaves."""
-    return array.reshape(array.shape[max(0, array.ndim - count) :])
 
 
 def _points(sizes: Sequence[int]) -> Iterator[tuple[int, ...]]:

@@ -11,7 +11,7 @@ import numpy as np
 from tilefuse_nb.interpreter.data import Array, Sizes, broadcast, with_axes
 from tilefuse_nb.interpreter.lanes import Iteration, Snapshot, at_lane, first_where
 from tilefuse_nb.interpreter.machine import Machine
-from tilefuse_nb.interpreter.slicing import Access, Place, windows, with_lanes
+from tilefuse_nb.interpreter.slicing import Access, windows, with_lanes
 
 
 class Group(NamedTuple):
@@ -68,19 +68,10 @@ def find_clash(machine: Machine, groups: Sequence[Group], shape: Sizes) -> Clash
                 number = at_lane(found, where)
                 other, theirs = next(pair for pair in zip(groups, numbered) if pair[1].max() >= number)
                 their_lane = (*first_where(theirs == number)[: theirs.ndim - depth], *lane[len(lane) - depth :])
-                return Clash(
-                    access,
-                    _element(access.place, lane, within),
-                    access.when.iteration(lane),
-                    other.when.iteration(their_lane),
-                )
+                offsets, _, strides = access.place
+                element = tuple(at_lane(offset, lane) + n * step for offset, n, step in zip(offsets, within, strides))
+                return Clash(access, element, access.when.iteration(lane), other.when.iteration(their_lane))
     return None
-
-
-def _element(place: Place, lane: Sizes, within: Sizes) -> Sizes:
-    return tuple(
-        at_lane(offset, lane) + at * stride for offset, at, stride in zip(place.offsets, within, place.strides)
-    )
 
 
 def _plainly_apart(access: Access, depth: int) -> bool:

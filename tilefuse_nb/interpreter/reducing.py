@@ -16,15 +16,14 @@ from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, either_along, with_axes
 from tilefuse_nb.interpreter.lanes import CHUNK, keep_small
 from tilefuse_nb.interpreter.machine import Machine
-from tilefuse_nb.ir.dialects.scalar import AddOp, AssociativeOp, MaximumFOp, MinimumFOp, MulOp
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.dialects.scalar import AddOp, AssociativeOp, MaximumFOp, MinimumFOp, MulOp, ScalarOp
 from tilefuse_nb.ir.types import Type
 
 MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
 _FEW_PRODUCTS = 2**22
 _IN_CACHE = 2**15  # running totals
-_IS_MINUS_ZERO: dict[type[Op], Any] = {MaximumFOp: np.all, MinimumFOp: np.any}  # of the terms' signs
-_UFUNCS: dict[type[Op], Any] = {**scalars.FUNCTIONS, MaximumFOp: np.maximum, MinimumFOp: np.minimum}
+_IS_MINUS_ZERO: dict[type[ScalarOp], Any] = {MaximumFOp: np.all, MinimumFOp: np.any}  # of the terms' signs
+_UFUNCS: dict[type[ScalarOp], Any] = {**scalars.FUNCTIONS, MaximumFOp: np.maximum, MinimumFOp: np.minimum}
 
 
 def goes_in_order(machine: Machine, type: Type, products: int, operands: int) -> bool:

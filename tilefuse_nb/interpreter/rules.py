@@ -20,6 +20,7 @@ def rule_for(kind: type) -> Rule | None:
 
 
 def run_op(machine: Machine, op: Op) -> Sequence[Any]:
-    if not (rule := rule_for(op.__class__)):
+    kind: type = type(op)
+    if not (rule := rule_for(kind)):
         raise CannotRun(f"cannot run {op}", op.location)
     return rule(machine, op)

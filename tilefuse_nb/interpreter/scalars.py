@@ -16,20 +16,10 @@ from tilefuse_nb.interpreter.piecewise import as_type, piecewise
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim
 from tilefuse_nb.ir.attributes import Dense, Number
+from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.flags import ROUNDING_MODES
-from tilefuse_nb.ir.dialects.scalar import (
-    SCALAR_OPS,
-    BitcastOp,
-    CmpOp,
-    ConstantOp,
-    DivisionOp,
-    FPToSIOp,
-    FPToUIOp,
-    ScalarOp,
-    SelectOp,
-    ShiftOp,
-)
+from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, CmpOp, DivisionOp, ScalarOp, ShiftOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import ConstantLike, SameShape
 from tilefuse_nb.ir.nodes import Op
@@ -227,8 +217,8 @@ def _compare(machine: Machine, op: CmpOp) -> list[Data]:
     return [Data(truth, either(left.undefined, right.undefined))]
 
 
-@RULES.of(SelectOp)
-def _select(machine: Machine, op: SelectOp) -> list[Data]:
+@RULES.of(scalar.SelectOp)
+def _select(machine: Machine, op: scalar.SelectOp) -> list[Data]:
     condition, yes, no = (machine[operand] for operand in op.operands)
     expect_one_shape(machine, op)
     if not op.operands[0].type.is_tensor:
@@ -241,7 +231,7 @@ def _select(machine: Machine, op: SelectOp) -> list[Data]:
     return [Data(piecewise(np.where, condition.array, yes.array, no.array), either(condition.undefined, chosen))]
 
 
-@RULES.of(FPToSIOp, FPToUIOp)
+@RULES.of(scalar.FPToSIOp, scalar.FPToUIOp)
 def _to_integer(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,), bits = _operands(machine, op), op.result.type.element.bits
     low, high = (0.0, 2.0**bits) if op.is_unsigned else (-(2.0 ** (bits - 1)), 2.0 ** (bits - 1))
@@ -251,7 +241,7 @@ def _to_integer(machine: Machine, op: ScalarOp) -> list[Data]:
     return [Data(wrapped(integers, op.result.type), either(source.undefined, None if fits.all() else ~fits))]
 
 
-@RULES.of(BitcastOp)
+@RULES.of(scalar.BitcastOp)
 def _bitcast(machine: Machine, op: ScalarOp) -> list[Data]:
     (source,) = _operands(machine, op)
     bits = source.array.astype(dtype_of(op.operands[0].type)).view(dtype_of(op.result.type))
@@ -291,9 +281,8 @@ def constant_array(op: ConstantLike) -> Array:
     dtype, shape = dtype_of(type), tuple(size or 0 for size in type.shape)
     elements = value.elements() if isinstance(value, Dense) else [value.value if isinstance(value, Number) else value]
     if type.element.is_float:
-        array = (
-            np.frombuffer(elements, dtype) if isinstance(elements, bytes) else np.array(elements, float).astype(dtype)
-        )
+        numbers = np.frombuffer(elements, dtype) if isinstance(elements, bytes) else np.array(elements, np.float64)
+        array = numbers.astype(dtype, copy=False)
     elif not isinstance(elements, bytes):
         array = wrapped(np.array([int(element) % 2**64 for element in elements], np.uint64), type)
     elif dtype.kind == "b" and len(elements) == (math.prod(shape) + 7) // 8:
@@ -305,8 +294,8 @@ def constant_array(op: ConstantLike) -> Array:
     return array.reshape(shape if array.size == math.prod(shape) else ())
 
 
-@RULES.of(ConstantOp)
-def _constant(machine: Machine, op: ConstantOp) -> list[Data]:
+@RULES.of(scalar.ConstantOp)
+def _constant(machine: Machine, op: scalar.ConstantOp) -> list[Data]:
     type = op.result.type
     array = machine.fact(constant_array, op).astype(machine.dtype(type), copy=False)
     return [Data(np.broadcast_to(array, [size or 0 for size in type.shape]) if type.rank else array)]

@@ -210,9 +210,7 @@ def _tiling(loop: ForOp) -> _Tiling | None:
         for inner in loops
     ):
         return None
-    box = [
-        value for band in bands for value in values_in(band.insert.offsets + band.insert.sizes + band.insert.strides)
-    ]
+    box = values_in(at for band in bands for at in band.insert.offsets + band.insert.sizes + band.insert.strides)
     moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
     from_data = any(depends_on(value, inner.iter_args) for value in box for inner in loops)
     return _Tiling(moving) if moving == loops[: len(moving)] and not from_data else None

@@ -6,14 +6,13 @@ Evenly spaced tiles are one strided view of the tensor. Any others are picked fr
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, over_tensor
+from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, last_axes, over_tensor
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.interpreter.machine import Machine, Rules
 from tilefuse_nb.interpreter.piecewise import assign, copied
@@ -21,7 +20,6 @@ from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp, InsertOp, 
 from tilefuse_nb.ir.nodes import Op
 
 RULES = Rules()
-_kept_dimensions: Callable[[SliceOp], list[int]] = attrgetter("kept_dimensions")
 
 
 class Place(NamedTuple):
@@ -156,7 +154,7 @@ def write(machine: Machine, dest: Data, tiles: Sequence[tuple[Place, Data]], ran
     lanes = every[max(0, len(every) - depth) :]
     place, tile = tiles[0]
     if len(tiles) == 1 and place.sizes == shape and set(place.strides) <= {1} and math.prod(every) == math.prod(lanes):
-        return tile.moved(lambda array: array.reshape(array.shape[max(0, array.ndim - depth - rank) :]))
+        return tile.moved(lambda array: last_axes(array, depth + rank))
 
     def updated(array: Array, parts: list[Array]) -> Array:
         dtype = np.result_type(array.dtype, *{part.dtype for part in parts})
@@ -182,8 +180,9 @@ def write(machine: Machine, dest: Data, tiles: Sequence[tuple[Place, Data]], ran
     return Data(array, undefined, is_owned=True)
 
 
-def _reshaped(data: Data, old_rank: int, shape: Sizes) -> Data:
-    return data.moved(lambda array: array.reshape(array.shape[: array.ndim - old_rank] + shape))
+def _tile_shape(op: SliceOp, place: Place) -> Sizes:
+    is_rank_reducing = op.tile.type.rank < len(place.sizes)
+    return tuple(place.sizes[axis] for axis in op.kept_dimensions) if is_rank_reducing else place.sizes
 
 
 def note_read(machine: Machine, op: Op, place: Place) -> None:
@@ -203,20 +202,18 @@ def _extract_slice(machine: Machine, op: ExtractSliceOp) -> list[Data]:
     assert tile
     if op in machine.unreadable:
         tile = Data(tile.array, np.broadcast_to(True, place.sizes))
-    return [_reshaped(tile, rank, tuple(place.sizes[axis] for axis in machine.fact(_kept_dimensions, op)))]
+    return [tile.reshaped(rank, _tile_shape(op, place))]
 
 
 def access_of(machine: Machine, insert: InsertSliceLike, shape: Sizes) -> Access:
     place, source = place_of(machine, insert, shape), insert.source
     tile, rank = machine[source], source.type.rank
     tile.is_owned = False
-    if tile.shape(rank) != tuple(place.sizes[axis] for axis in machine.fact(_kept_dimensions, insert)):
-        raise machine.fault(
-            "shape", f"{insert} has the sizes {list(place.sizes)}, but {source} has {list(tile.shape(rank))}", insert
-        )
-    return Access(
-        insert, place, machine.lanes.snapshot(), _reshaped(machine.on_insert(insert, tile, rank), rank, place.sizes)
-    )
+    if tile.shape(rank) != _tile_shape(insert, place):
+        message = f"{insert} has the sizes {list(place.sizes)}, but {source} has {list(tile.shape(rank))}"
+        raise machine.fault("shape", message, insert)
+    tile = machine.on_insert(insert, tile, rank).reshaped(rank, place.sizes)
+    return Access(insert, place, machine.lanes.snapshot(), tile)
 
 
 @RULES.of(InsertSliceOp)

@@ -14,22 +14,10 @@ from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.piecewise import PIECE, copied, pieces
 from tilefuse_nb.interpreter.scalars import expect_one_shape
 from tilefuse_nb.interpreter.slicing import Place, write
+from tilefuse_nb.ir.dialects import tensor
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
-from tilefuse_nb.ir.dialects.tensor import (
-    CastOp,
-    ConcatOp,
-    DimOp,
-    EmptyLike,
-    FromElementsOp,
-    GenerateOp,
-    PadOp,
-    RankOp,
-    ReassociativeReshapeOp,
-    ReshapeOp,
-    SplatOp,
-)
 from tilefuse_nb.ir.interfaces import InferShape, SameShape, ViewLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import shapes_agree
@@ -60,38 +48,38 @@ def _reshape(machine: Machine, data: Data, rank: int, shape: Sequence[int]) -> D
         machine.reserve(data.array.shape, rank)
         if data.array.size > PIECE and not data.array.flags.c_contiguous:
             data = data.moved(copied)
-    return data.moved(lambda array: array.reshape((*array.shape[: array.ndim - rank], *shape)))
+    return data.reshaped(rank, shape)
 
 
 def _transpose(data: Data, order: Sequence[int]) -> Data:
     return data.moved(lambda array: np.moveaxis(array, [axis - len(order) for axis in order], range(-len(order), 0)))
 
 
-@RULES.of(EmptyLike)
-def _empty(machine: Machine, op: EmptyLike) -> list[Data]:
+@RULES.of(tensor.EmptyLike)
+def _empty(machine: Machine, op: tensor.EmptyLike) -> list[Data]:
     copy = op.copy if isinstance(op, AllocTensorOp) else None
     return [machine[copy] if copy else _undefined(machine, op, _result_shape(machine, op))]
 
 
-@RULES.of(SplatOp)
-def _splat(machine: Machine, op: SplatOp) -> list[Data]:
+@RULES.of(tensor.SplatOp)
+def _splat(machine: Machine, op: tensor.SplatOp) -> list[Data]:
     return [over_tensor(machine[op.value], _result_shape(machine, op))]
 
 
-@RULES.of(DimOp)
-def _dim(machine: Machine, op: DimOp) -> list[Data]:
+@RULES.of(tensor.DimOp)
+def _dim(machine: Machine, op: tensor.DimOp) -> list[Data]:
     shape, axis = machine.shape(op.source), uniform(machine[op.index].array)
     if not 0 <= axis < len(shape):
         raise machine.fault("bounds", f"{op} asks for dimension {axis} of a tensor of rank {len(shape)}", op)
     return [Data(shape[axis])]
 
 
-@RULES.of(RankOp)
-def _rank(machine: Machine, op: RankOp) -> list[Data]:
+@RULES.of(tensor.RankOp)
+def _rank(machine: Machine, op: tensor.RankOp) -> list[Data]:
     return [Data(op.source.type.rank)]
 
 
-@RULES.of(CastOp, MaterializeInDestinationOp)
+@RULES.of(tensor.CastOp, MaterializeInDestinationOp)
 def _same_elements(machine: Machine, op: SameShape) -> list[Data]:
     source = op.operands[0]
     _fitting(machine, op, machine.shape(source))
@@ -107,30 +95,30 @@ def _reshaped(machine: Machine, op: ViewLike, new: list[int], fits: bool = True)
     return [_reshape(machine, machine[op.viewed], len(old), _fitting(machine, op, new))]
 
 
-@RULES.of(ReassociativeReshapeOp)
-def _regroup(machine: Machine, op: ReassociativeReshapeOp) -> list[Data]:
+@RULES.of(tensor.ReassociativeReshapeOp)
+def _regroup(machine: Machine, op: tensor.ReassociativeReshapeOp) -> list[Data]:
     sizes = RunTimeSizes(machine, op)
     return _reshaped(machine, op, sizes.of_result(), sizes.fit())
 
 
-@RULES.of(ReshapeOp)
-def _reshape_freely(machine: Machine, op: ReshapeOp) -> list[Data]:
+@RULES.of(tensor.ReshapeOp)
+def _reshape_freely(machine: Machine, op: tensor.ReshapeOp) -> list[Data]:
     return _reshaped(machine, op, [uniform(machine[op.shape].array[..., axis]) for axis in range(op.result.type.rank)])
 
 
-@RULES.of(ConcatOp)
-def _concat(machine: Machine, op: ConcatOp) -> list[Data]:
+@RULES.of(tensor.ConcatOp)
+def _concat(machine: Machine, op: tensor.ConcatOp) -> list[Data]:
     if not RunTimeSizes(machine, op).fit():
         raise machine.fault("shape", f"{op} joins tensors whose other sizes differ", op)
     tiles, offsets = [], [0] * op.result.type.rank
-    for tensor in op.inputs:
-        tiles.append((Place.of_box(offsets, machine.shape(tensor)), machine[tensor]))
-        offsets[op.dim] += machine.shape(tensor)[op.dim]
+    for part in op.inputs:
+        tiles.append((Place.of_box(offsets, machine.shape(part)), machine[part]))
+        offsets[op.dim] += machine.shape(part)[op.dim]
     return [write(machine, _undefined(machine, op, _result_shape(machine, op)), tiles, len(offsets))]
 
 
-@RULES.of(FromElementsOp)
-def _from_elements(machine: Machine, op: FromElementsOp) -> list[Data]:
+@RULES.of(tensor.FromElementsOp)
+def _from_elements(machine: Machine, op: tensor.FromElementsOp) -> list[Data]:
     shape = [size or 0 for size in op.result.type.shape]
     tiles = [(Place.of_box([n], (1,)), over_tensor(machine[element], (1,))) for n, element in enumerate(op.operands)]
     return [_reshape(machine, write(machine, _undefined(machine, op, (len(tiles),)), tiles, 1), 1, shape)]
@@ -159,14 +147,14 @@ def _filled(machine: Machine, op: Op, shape: Sizes, boxes: Sequence[Place]) -> D
     return write(machine, _undefined(machine, op, shape), tiles, len(shape))
 
 
-@RULES.of(GenerateOp)
-def _generate(machine: Machine, op: GenerateOp) -> list[Data]:
+@RULES.of(tensor.GenerateOp)
+def _generate(machine: Machine, op: tensor.GenerateOp) -> list[Data]:
     shape = _result_shape(machine, op)
     return [_filled(machine, op, shape, [Place.of_box([0] * len(shape), shape)])]
 
 
-@RULES.of(PadOp)
-def _pad(machine: Machine, op: PadOp) -> list[Data]:
+@RULES.of(tensor.PadOp)
+def _pad(machine: Machine, op: tensor.PadOp) -> list[Data]:
     source, inner = machine[op.source], machine.shape(op.source)
     low, high = machine.integers(op.low, op), machine.integers(op.high, op)
     if min(low + high, default=0) < 0:
