@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tilefuse_nb.analysis.reductions import is_rounding
 from tilefuse_nb.checking.arithmetic import Node, node_of, scalar_ops
 from tilefuse_nb.checking.closeness import ROUNDING, is_float, magnitude
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, either, either_along, without_copies
@@ -24,7 +25,7 @@ from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.interpreter.scalars import as_read_by, signed, unsigned
 from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
-from tilefuse_nb.ir.dialects.scalar import AddFOp, AddOp, AssociativeOp, ConstantOp, MulOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AddOp, AssociativeOp, ConstantOp, ScalarOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import F64, FLOAT_FORMATS, Type
 
@@ -157,7 +158,7 @@ class Perturbation:
 
         if not type.is_float:
             marks += [self._wraps_on_the_way(combiner, factors, over)]
-        elif isinstance(combiner, AddOp | MulOp):
+        elif is_rounding(combiner):
             terms = self._terms(type, math.prod(machine.lanes.shape[axis] for axis in axes))
             size = magnitude(result.array)
             if isinstance(combiner, AddOp):

@@ -55,7 +55,7 @@ class Data:
 @lru_cache(maxsize=4096)
 def broadcast(*shapes: Sizes) -> Sizes:
     """NumPy's own stops at 32 axes. Lanes always agree, so this need not check."""
-    result = list(max(shapes, key=len, default=()))
+    result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size != 1:

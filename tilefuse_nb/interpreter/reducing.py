@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilefuse_nb.analysis.reductions import is_rounding
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, either_along, with_axes
 from tilefuse_nb.interpreter.lanes import CHUNK, keep_small
 from tilefuse_nb.interpreter.machine import Machine
-from tilefuse_nb.ir.dialects.scalar import AddOp, AssociativeOp, MaximumFOp, MinimumFOp, MulOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import AssociativeOp, MaximumFOp, MinimumFOp, ScalarOp
 from tilefuse_nb.ir.types import Type
 
 MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
@@ -46,7 +47,7 @@ def reduce_lanes(machine: Machine, combiner: AssociativeOp, start: Data, factors
 
     terms = [spread(factor.array) for factor in factors]
     points = math.prod(broadcast(*(term.shape for term in terms)))
-    if isinstance(combiner, (AddOp, MulOp)) and goes_in_order(machine, type, points, sum(term.size for term in terms)):
+    if is_rounding(combiner) and goes_in_order(machine, type, points, sum(term.size for term in terms)):
         total = _in_order(machine, _UFUNCS[combiner.__class__], with_axes(start.array, len(along)), terms, axes)
     else:
         own = Data(scalars.converted(machine, _in_any_order(machine, combiner, terms, axes), type))
