@@ -138,7 +138,7 @@ FUNCTIONS = {
     **_arith(shli=np.left_shift, shrsi=np.right_shift, shrui=np.right_shift),
     **_math(absi=np.abs, ipowi=_integer_power),
 }
-_EXTENDED = _arith(addui_extended=np.add, mulsi_extended=np.multiply, mului_extended=np.multiply)
+_EXTENDED = _arith(addui_extended=operator.add, mulsi_extended=operator.mul, mului_extended=operator.mul)
 _CTLZ, _CTTZ, _CTPOP = (SCALAR_OPS[f"math.{name}"] for name in ("ctlz", "cttz", "ctpop"))
 _SLOW = {SCALAR_OPS["math.erf"], SCALAR_OPS["math.erfc"], _CTLZ, _CTTZ, *_EXTENDED}  # Python applies them by element
 _ORDERS = {word: getattr(operator, word) for word in ("eq", "ne", "lt", "le", "gt", "ge")}
