@@ -6,18 +6,15 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable
 
 from tilefuse_nb.analysis.bounds import simplify
-from tilefuse_nb.analysis.failures import can_fail
 from tilefuse_nb.analysis.indices import expression, ranges_of
 from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
-from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
-from tilefuse_nb.ir.interfaces import LoopLike, constant_value, is_pure
-from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS, KINDS
+from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, constant_value, destination_of, is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
@@ -48,15 +45,15 @@ def _fingerprint(op: Op, inner: dict[Value, int]) -> Hashable:
     attributes = frozenset(
         (name, value if name in ("map", "indexing_maps") else spell(value)) for name, value in op.attributes.items()
     )
-    return op.name, frozenset(groups), attributes, tuple(result.type for result in op.results), tuple(regions)
+    return type(op), frozenset(groups), attributes, tuple(result.type for result in op.results), tuple(regions)
 
 
 def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:
     def visit(block: Block, seen: ChainMap[Hashable, Op]) -> None:
         for op in list(block):
             for region in op.regions:
-                visit(region, ChainMap() if KINDS[op.name].is_isolated else seen.new_child())
-            if op.results and is_pure(op) and not isinstance(op, AllocTensorOp):
+                visit(region, ChainMap() if op.is_isolated else seen.new_child())
+            if op.results and is_pure(op) and not isinstance(op, MemoryEffects):
                 owner = op.parent if isinstance(op, IndexOp) else None  # an op within an op has its own loops
                 earlier = seen.setdefault((_fingerprint(op, {}), owner), op)
                 if earlier is not op:
@@ -67,13 +64,13 @@ def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:
 
 
 def move_loop_invariant_code(loop: Op) -> None:
-    """An op that can fail moves only out of a loop that is sure to run."""
+    """An op that may trap moves only out of a loop that is sure to run."""
     if not isinstance(loop, LoopLike):
         raise Failure(f"{loop} is not a loop")
     runs = all(isinstance(range.trips, int) and range.trips > 0 for range in ranges_of(loop))
     for op in list(loop.body):
-        cannot_fail = isinstance(op, DimOp | FillOp) or not (op.regions or can_fail(op))
-        if is_pure(op) and (runs or cannot_fail) and all(value.is_visible_at(loop) for value in op.needs()):
+        is_speculatable = isinstance(op, DimOp | FillOp) or not (op.regions or op.may_trap())
+        if is_pure(op) and (runs or is_speculatable) and all(value.is_visible_at(loop) for value in op.needs()):
             move_before([op], loop)
 
 
@@ -108,20 +105,20 @@ def make_static(rewriter: Rewriter, op: Op) -> bool:
     """Constant sizes become part of the type. A cast gives the users the type that they had."""
     if not isinstance(op, ExtractSliceOp | EmptyOp | InsertSliceLike):
         return False
-    known = {v: int(c) for v in op.values("sizes") if (c := constant_value(v)) is not None and c > 0}
+    known = {v: int(c) for v in values_in(op.sizes) if (c := constant_value(v)) is not None and c > 0}
     if not known:
         return False
     if isinstance(op, EmptyOp):
-        dynamic = iter(op.values("sizes"))
+        dynamic = iter(op.sizes)
         shape = [known.get(next(dynamic)) if size is None else size for size in op.result.type.shape]
-        op.set("sizes", [size for size in op.values("sizes") if size not in known])
+        op.sizes = [size for size in op.sizes if size not in known]
     else:
         kept = op.kept_dimensions
-        op.set("sizes", [known.get(size, size) if isinstance(size, Value) else size for size in op.mixed("sizes")])
-        shape = [static_shape(op.mixed("sizes"))[axis] for axis in kept]
+        op.sizes = [known.get(size, size) if isinstance(size, Value) else size for size in op.sizes]
+        shape = [static_shape(op.sizes)[axis] for axis in kept]
     if isinstance(op, InsertSliceLike):
         rewriter.before(op if op.results else op.parent_op or op)
-        op.set("source", [rewriter.cast(op.source, op.source.type.with_shape(shape))])
+        op.source = rewriter.cast(op.source, op.source.type.with_shape(shape))
     else:
         _retype(rewriter, op.result, shape)
     return True
@@ -153,19 +150,20 @@ def fold_casts(rewriter: Rewriter, op: Op) -> bool:
         if source.type == op.result.type:
             rewriter.replace(op, [source])
         return not op.parent
-    takes_any_shape = isinstance(op, LinalgOp) and op.name not in EXACT_SHAPE_OPS
+    takes_any_shape = isinstance(op, LinalgOp) and not op.needs_exact_shapes
     sources = {operand: source for operand in op.operands if (source := _before_widening(operand)) is not operand}
     if not sources or not (takes_any_shape or isinstance(op, DimOp)):
         return False
     op.replace_operands(sources)
-    for result, output in zip(op.results, op.values("outs")):
-        _retype(rewriter, result, list(output.type.shape))
+    for result in op.results:
+        if output := destination_of(result):
+            _retype(rewriter, result, list(output.type.shape))
     return True
 
 
 def fold_whole_slice(rewriter: Rewriter, op: Op) -> bool:
     if isinstance(op, ExtractSliceOp | InsertSliceOp) and is_whole(op):
-        rewriter.replace(op, op.values("source"))
+        rewriter.replace(op, [op.source])
     return not op.parent
 
 

@@ -8,7 +8,6 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in
 from tilefuse_nb.ir.dialects.linalg import GenericOp, IndexOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import structured_parent
 from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.types import INDEX
@@ -17,25 +16,26 @@ from tilefuse_nb.passes.rewriter import Failure, Rewriter
 _GIVEN_BY_THE_NAME = ("cast", "strides", "dilations", "kind", "permutation", "dimensions")
 
 
-def structured(op: Op) -> Structure:
+def expect_structured(op: Op) -> LinalgOp:
     if not isinstance(op, LinalgOp):
         raise Failure(f"{op} is not a structured op", hint="This step works on linalg.generic and linalg's named ops.")
-    return op.structure
+    return op
 
 
-def set_structure(op: Op, old: Structure, maps: Sequence[AffineMap], iterators: Sequence[str]) -> None:
+def set_structure(op: LinalgOp, old: Structure, maps: Sequence[AffineMap], iterators: Sequence[str]) -> None:
     """Make the op a linalg.generic with these maps and the body that it had."""
     if not op.regions:
         op.add_region(old.body.clone({}))
     if not isinstance(op, GenericOp):
-        op.become(GenericOp)
+        op = op.become(GenericOp)
         op.attributes = {name: value for name, value in op.attributes.items() if name not in _GIVEN_BY_THE_NAME}
     op.attributes.pop(USER_OP, None)
-    op.attributes.update(indexing_maps=tuple(maps), iterator_types=tuple(iterators))
+    op.indexing_maps, op.iterator_types = tuple(maps), tuple(iterators)
 
 
 def generalize(op: Op) -> None:
-    structure = structured(op)
+    op = expect_structured(op)
+    structure = op.structure
     set_structure(op, structure, structure.maps, structure.iterators)
 
 
@@ -50,12 +50,12 @@ def redefine(rewriter: Rewriter, value: Value, meaning: Index) -> None:
         rewriter.before(outside)
 
 
-def rewrite_indices(rewriter: Rewriter, op: Op, old_loops: Sequence[Index]) -> None:
+def rewrite_indices(rewriter: Rewriter, op: LinalgOp, old_loops: Sequence[Index]) -> None:
     """`old_loops[n]` says what loop n was, in terms of the op's loops now."""
     outside = rewriter.point
-    for old in [inner for inner in op.walk() if isinstance(inner, IndexOp) and structured_parent(inner) is op]:
-        meaning = old_loops[old.attributes["dim"]]
-        if meaning != dim(old.attributes["dim"]):
+    for old in [inner for inner in op.find(IndexOp) if inner.enclosing(LinalgOp) is op]:
+        meaning = old_loops[old.dim]
+        if meaning != dim(old.dim):
             rewriter.before(old)
             new = {n: rewriter.make(IndexOp(dim=n), INDEX, "local") for n in dims_in(meaning)}
             meaning = index.substitute(meaning, {Dim(n): index.variable(value) for n, value in new.items()})
@@ -76,7 +76,8 @@ def names_of(structure: Structure, loops: Sequence[int]) -> tuple[str, ...]:
 
 def interchange(rewriter: Rewriter, op: Op, order: Sequence[int]) -> None:
     """Loop `order[n]` becomes loop n."""
-    structure = structured(op)
+    op = expect_structured(op)
+    structure = op.structure
     rewriter.before(op)
     old_loops = [dim(order.index(loop)) for loop in range(len(order))]
     names = names_of(structure, order)

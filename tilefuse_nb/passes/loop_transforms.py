@@ -13,25 +13,29 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AffineMaxOp, AffineMinOp
 from tilefuse_nb.ir.dialects.func import FuncOp
-from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole, set_yielded
 from tilefuse_nb.passes.tiling.nests import hoist_tile, move_before, ops_to_move
 
 
-def _range_of_for(rewriter: Rewriter, loop: Op) -> Range:
-    if not isinstance(loop, ForOp) or loop.operands[0].type != INDEX or "unsignedCmp" in loop.attributes:
-        raise Failure(
-            f"{loop} is not an scf.for over an index", hint="tile_using_for returns such loops, after the tile."
-        )
+def _counts_in_indices(loop: ForOp) -> bool:
+    return loop.variable.type == INDEX and not loop.is_unsigned
+
+
+def _expect_for(rewriter: Rewriter, loop: Op) -> tuple[ForOp, Range]:
+    if not isinstance(loop, ForOp) or not _counts_in_indices(loop):
+        hint = "tile_using_for returns such loops, after the tile."
+        raise Failure(f"{loop} is not an scf.for over an index", hint=hint)
     rewriter.before(loop)
-    return ranges_of(loop, seen=rewriter.known)[0]
+    return loop, ranges_of(loop, seen=rewriter.known)[0]
 
 
-def _cut(rewriter: Rewriter, loop: Op, first_ends: Index, second_starts: Index) -> Op:
+def _cut(rewriter: Rewriter, loop: ForOp, first_ends: Index, second_starts: Index) -> ForOp:
     """Let a copy of the loop run the first iterations. Returns the copy; the loop runs the rest."""
     if shares_out_rounds(loop):
         raise Failure(
@@ -41,15 +45,13 @@ def _cut(rewriter: Rewriter, loop: Op, first_ends: Index, second_starts: Index) 
     upper, lower = rewriter.value(simplify(first_ends), "split"), rewriter.value(simplify(second_starts), "split")
     first = rewriter.clone(loop, "_first")
     rewriter.release(loop.operands)
-    first.set("upper", [upper])
-    loop.set("lower", [lower])
-    loop.set("inits", first.results)
+    first.upper, loop.lower, loop.inits = [upper], [lower], first.results
     return first
 
 
 def peel(rewriter: Rewriter, loop: Op, front: bool) -> tuple[Op, Op]:
     """Returns the main loop, and a loop of at most one iteration: the first, or the last if that is short."""
-    _, lower, upper, step = _range_of_for(rewriter, loop)
+    loop, (_, lower, upper, step) = _expect_for(rewriter, loop)
     if front:
         if at_most(upper, lower + step):
             raise Failure(f"{loop} has at most one iteration, so there is nothing to peel")
@@ -82,12 +84,12 @@ def _copy_body(
 
 
 def unroll(rewriter: Rewriter, loop: Op, factor: int) -> None:
-    range_ = variable, lower, _, step = _range_of_for(rewriter, loop)
+    loop, range_ = _expect_for(rewriter, loop)
     if factor < 1:
         raise Failure("the factor must be 1 or more")
     if isinstance(range_.trips, int) and range_.trips < factor:
         return
-    function = next(op for op in loop.ancestors() if isinstance(op, FuncOp))
+    function, lower, step = loop.enclosing(FuncOp) or loop, range_.lower, range_.step
     size = sum(1 for _ in loop.walk()) * (factor - 1) + sum(1 for _ in function.walk())
     if size > limits.UNROLLED_OPS:
         raise Error(
@@ -97,34 +99,28 @@ def unroll(rewriter: Rewriter, loop: Op, factor: int) -> None:
     if not is_multiple(range_.trips, factor):
         end = lower + index.floordiv(index.maximum(range_.trips, 0), factor) * factor * step
         main = _cut(rewriter, loop, end, end)
-        variable = main.body.arguments[0]
         inline_if_single(rewriter, loop)
     rewriter.before(main)
     rewriter.release(main.operands)
-    main.set("step", [rewriter.value(step * factor, "step")])
+    main.step = [rewriter.value(step * factor, "step")]
     *ops, end_of_body = main.body
     yielded = values = main.body.yielded
     for copy in range(1, factor):
         rewriter.before(end_of_body)
-        counter = rewriter.value(index.variable(variable) + step * copy, variable.name or "i")
+        counter = rewriter.value(index.variable(main.variable) + step * copy, main.variable.name or "i")
         values = _copy_body(rewriter, main, ops, yielded, [counter, *values])
-    end_of_body.set("yielded", values)
+    set_yielded(main.body, values)
     inline_if_single(rewriter, main)
 
 
-def inline_if_single(rewriter: Rewriter, loop: Op) -> bool:
+def inline_if_single(rewriter: Rewriter, loop: ForOp) -> bool:
     """An scf.for that is known to run once, or never, needs no loop."""
     (range_,) = ranges_of(loop)
-    if (
-        loop.operands[0].type != INDEX
-        or "unsignedCmp" in loop.attributes
-        or not isinstance(range_.trips, int)
-        or range_.trips > 1
-    ):
+    if not _counts_in_indices(loop) or not isinstance(range_.trips, int) or range_.trips > 1:
         return False
-    results = loop.values("inits")
+    results = loop.inits
     if range_.trips == 1:
-        for argument, value in zip(loop.body.arguments, loop.values("lower") + results):
+        for argument, value in zip(loop.body.arguments, values_in(loop.lower) + results):
             argument.replace_with(value)
         results = loop.body.yielded
         move_before(list(loop.body)[:-1], loop)
@@ -148,9 +144,9 @@ def hoist_subset(rewriter: Rewriter, band: Band) -> bool:
     if not _may_slice_early(band) or not hoist_tile(rewriter, band):
         return False
     result = insert.source
-    for slice in (loop.values("inits")[result.number].op, insert):
+    for slice in (loop.inits[result.number].made_by(ExtractSliceOp), insert):
         if slice and is_whole(slice):
-            rewriter.replace(slice, slice.values("source"), rename=slice is insert)
+            rewriter.replace(slice, [slice.source], rename=slice is insert)
     return True
 
 
@@ -167,20 +163,16 @@ def _may_slice_early(band: Band) -> bool:
 def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
     """One loop that runs both bodies. Its results are the target's, then the source's."""
     if (
-        target is source
-        or target.name != source.name
-        or not isinstance(target, LoopLike)
+        not (isinstance(target, LoopLike) and isinstance(source, LoopLike) and type(target) is type(source))
+        or target is source
         or target.block is not source.block
     ):
         raise Failure(f"{target} and {source} must be two loops of one kind, side by side in one block")
-    if ("unsignedCmp" in target.attributes) != ("unsignedCmp" in source.attributes):
+    if isinstance(target, ForOp) and isinstance(source, ForOp) and target.is_unsigned != source.is_unsigned:
         raise Failure(f"only one of {target} and {source} is `unsigned`, so they may not run equally often")
     bounds = [[bound for range_ in ranges_of(loop) for bound in range_[1:]] for loop in (target, source)]
-    if (
-        len(bounds[0]) != len(bounds[1])
-        or not all(map(equal, *bounds))
-        or target.attributes.get("mapping") != source.attributes.get("mapping")
-    ):
+    mappings = {loop.mapping for loop in (target, source) if isinstance(loop, ForallOp)}
+    if len(bounds[0]) != len(bounds[1]) or not all(map(equal, *bounds)) or len(mappings) > 1:
         described = " and ".join(f"({', '.join(map(describe, own))})" for own in bounds)
         raise Failure(
             f"the two loops need the same bounds, steps and mapping, but have {described}",
@@ -199,12 +191,11 @@ def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
     own = len(first.results)
     for argument in second.iter_args:
         argument.replace_with(first.body.add_argument(argument.type, argument.name))
-    first.set("inits", first.values("inits") + second.values("inits"))
+    first.inits = first.inits + second.inits
     results = [first.add_result(result.type, result.name) for result in second.results]
     *ops, end = second.body
     move_before(ops, first.body.terminator)
-    if isinstance(first, ForOp):
-        first.body.terminator.set("yielded", first.body.yielded + end.operands)
+    set_yielded(first.body, first.body.yielded + end.operands)
     for insert in list(end.body) if end.regions else ():
         first.body.terminator.body.insert(insert.detach())
     if second is target:
@@ -213,11 +204,10 @@ def fuse_siblings(rewriter: Rewriter, target: Op, source: Op) -> Op:
     return first
 
 
-def _rotate_outputs(loop: Op, count: int) -> None:
-    """Move the first `count` carried values to the end."""
+def _rotate_outputs(loop: LoopLike, count: int) -> None:
+    """Move the first `count` iter_args to the end."""
     tensors = loop.iter_args
     loop.body.arguments[len(loop.body.arguments) - len(tensors) :] = tensors[count:] + tensors[:count]
     loop.results = loop.results[count:] + loop.results[:count]
-    for op, group in ((loop, "inits"), (loop.body.terminator, "yielded")):
-        if group in op.groups:
-            op.set(group, op.mixed(group)[count:] + op.mixed(group)[:count])
+    loop.inits = loop.inits[count:] + loop.inits[:count]
+    set_yielded(loop.body, loop.body.yielded[count:] + loop.body.yielded[:count])

@@ -28,8 +28,8 @@ from tilefuse_nb.ir.dialects.tensor import (
     SliceOp,
 )
 from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.ir.interfaces import loop_of
-from tilefuse_nb.ir.nodes import Op, OpFoldResult, OpT, Value, values_in
+from tilefuse_nb.ir.interfaces import ReturnLike, loop_of
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value, values_in
 from tilefuse_nb.ir.types import INDEX, Type, static_shape, tensor_type
 
 _PLUMBING = (
@@ -84,6 +84,12 @@ def box_operands_of(slice: SliceOp) -> SliceBox:
     return SliceBox(offsets=slice.offsets, sizes=slice.sizes, strides=slice.strides)
 
 
+def set_yielded(body: Block, values: Sequence[Value]) -> None:
+    """An scf.forall yields nothing, and is left as it is."""
+    if isinstance(end := body.terminator, ReturnLike):
+        end.yielded = values
+
+
 def is_plumbing(op: Op) -> bool:
     """Whether it only names part of a tensor, or computes as indices do. Such an op goes when its last user goes."""
     return isinstance(op, _PLUMBING) and not isinstance(op, (MathOp, ComplexOp))
@@ -102,8 +108,8 @@ class Rewriter:
         self.notes: list[Note] = []
         self.location: Location | None = None  # the script line at work, which new loops remember
         self.known: dict[Index, Value] = {}
-        # A tiled op's operands had equal sizes, which its loops no longer show. For each tensor that such loops
-        # carry, this is its shape in terms of the sizes that they run over.
+        # A tiled op's operands had equal sizes, which its loops no longer show. For each iter_arg of such
+        # loops, this is its shape in terms of the sizes that they run over.
         self.shapes_by_loops: dict[Value, list[Index]] = {}
         self._point: Op | None = None
         self._suspects: list[Op] = []

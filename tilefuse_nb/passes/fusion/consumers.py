@@ -17,8 +17,8 @@ from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceOp, is_undefined
-from tilefuse_nb.ir.interfaces import LoopLike, loop_of
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, is_undefined
+from tilefuse_nb.ir.interfaces import LoopLike, loop_of, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import tileable
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     moving: list[Op]  # what the consumer needs from after the loop
 
     @property
-    def loops(self) -> list[Op]:
+    def loops(self) -> list[LoopLike]:
         return next(iter(self.bands.values())).loops
 
 
@@ -106,7 +106,7 @@ def _after_the_reduction(rewriter: Rewriter, plan: Plan, results: list[Value]) -
     return plan
 
 
-def _can_fuse(rewriter: Rewriter, consumer: Op, loop: Op) -> bool:
+def _can_fuse(rewriter: Rewriter, consumer: Op, loop: LoopLike) -> bool:
     """Whether going deeper is right, and computes nothing twice."""
     try:
         plan = plan_fusion(rewriter, consumer, loop)
@@ -131,7 +131,7 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
         raise Failure(f"{loop} does not make what {consumer} reads by inserting one tile in each iteration")
     if not all(has_unit_strides(band.insert) for band in bands.values()):
         raise Failure(f"{loop} inserts its tiles with a stride, so they are not tiles of {consumer}")
-    box = _box_reading(target, bands)
+    box = _iterations_reading(target, bands)
     if isinstance(box, str):
         raise Failure(f"{consumer} cannot go into {loop}: {box}", hint=_TILE_THE_CONSUMER)
     used_inside = [value for region in consumer.regions for op in region for value in op.needs() if value.op is loop]
@@ -142,7 +142,7 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
     return Plan(target, bands, box, moving)
 
 
-def _box_reading(target: TilingInterface, bands: dict[int, Band]) -> Box | str:
+def _iterations_reading(target: TilingInterface, bands: dict[int, Band]) -> Box | str:
     slices = {position: box_of(band.insert, target.rewriter.known) for position, band in bands.items()}
     box = target.iteration_tile_from_operands(slices)
     if isinstance(box, str) or len(slices) == 1:
@@ -207,15 +207,10 @@ def _starts_from_tile(plan: Plan) -> bool:
 
 
 def _starts_undefined(band: Band) -> bool:
-    tensor = band.start
-    while not is_undefined(tensor):
-        if slice := tensor.made_by(ExtractSliceOp):
-            tensor = slice.source
-        elif (loop := loop_of(tensor)) and isinstance(loop, ForallOp):
-            tensor = loop.values("inits")[loop.iter_args.index(tensor)]
-        else:
-            return False
-    return True
+    tensor = source_of(band.start, ExtractSliceOp)
+    while isinstance(loop := loop_of(tensor), ForallOp):
+        tensor = source_of(loop.inits[loop.iter_args.index(tensor)], ExtractSliceOp)
+    return is_undefined(tensor)
 
 
 def apply_fusion(plan: Plan) -> Op:
@@ -247,7 +242,7 @@ def apply_fusion(plan: Plan) -> Op:
     return tile.op
 
 
-def _inserted_tile(rewriter: Rewriter, insert: Op) -> Value:
+def _inserted_tile(rewriter: Rewriter, insert: InsertSliceLike) -> Value:
     """The tile, with any dimensions that a rank-reducing insert leaves out put back."""
     tile, sizes = insert.source, [span.size for span in box_of(insert, rewriter.known)]
     if tile.type.rank == len(sizes):

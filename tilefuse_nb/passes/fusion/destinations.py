@@ -1,8 +1,8 @@
 """Fusing the producer that a loop starts from, such as the fill before a matmul.
 
-%init = fill outs(%empty)                       for %i (%carried = %empty) {
-for %i (%carried = %init) {            ->         matmul outs(fill outs(%carried[%i]))
-  matmul outs(%carried[%i])                     }
+%init = fill outs(%empty)                       for %i (%iter_arg = %empty) {
+for %i (%iter_arg = %init) {           ->         matmul outs(fill outs(%iter_arg[%i]))
+  matmul outs(%iter_arg[%i])                    }
 }
 """
 
@@ -28,9 +28,7 @@ from tilefuse_nb.passes.tiling.nests import (
 def bands_starting_from(producer: Op, container: Op) -> list[Band]:
     """The bands through the container whose tensor starts as a result of the producer."""
     loops = [loop for loop in (container, *container.ancestors()) if isinstance(loop, LoopLike)]
-    starts = [
-        result for loop in loops for init, result in zip(loop.values("inits"), loop.results) if init.op is producer
-    ]
+    starts = [result for loop in loops for init, result in zip(loop.inits, loop.results) if init.op is producer]
     return [band for result in starts if (band := band_writing(result)) and container in band.loops]
 
 
@@ -47,7 +45,8 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
         if not (shorter := _above_the_accumulation(rewriter, band, producer, must_fuse)):
             return []
         band = shorter
-    if any(not isinstance(read, ExtractSliceOp) for read in band.reads):
+    slices = [read for read in band.reads if isinstance(read, ExtractSliceOp)]
+    if slices != band.reads:
         if must_fuse:
             raise Failure(f"{outer} reads all of its destination at once, so no tile of {producer} can start it")
         return []
@@ -56,7 +55,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
     is_replaced = writes_everything(rewriter, band) or not rewriter.avoids(gaps, stays)
 
     target, copies = tileable(producer, rewriter), []
-    for read in band.reads:
+    for read in slices:
         tensor = read.source
         box = target.iteration_tile_from_result(init.number, bounding_box(rewriter, read))
         place = target.result_tile_position(init.number, box)

@@ -26,20 +26,18 @@ from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import is_pure
+from tilefuse_nb.ir.interfaces import is_pure, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
 from tilefuse_nb.passes.fusion.reshapes import (
     RESHAPE_RULES,
-    before_reshapes,
     keeps_extents,
     kept_axes,
-    sides_of,
     split_loops,
 )
 from tilefuse_nb.passes.generics import rewrite_indices
-from tilefuse_nb.passes.rewriter import Rewriter, stem
+from tilefuse_nb.passes.rewriter import Rewriter, set_yielded, stem
 
 Input = tuple[Value, AffineMap]
 MOST_INPUTS = 128  # of a fused op. Each rule looks at all of them, so with no bound a chain would take quadratic time.
@@ -53,17 +51,18 @@ def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
         changed = False
         remove_dead_code(rewriter, scope)
         for op in reversed(list(scope.walk())[1:]):
-            rules = _GENERIC_RULES if isinstance(op, GenericOp) else _VIEW_RULES
-            while op.parent and any(rule(rewriter, op) for rule in rules):
+            while op.parent and _apply_a_rule(rewriter, op):
                 changed = True
 
 
-def _maps(op: Op) -> list[AffineMap]:
-    return list(op.structure.maps)
+def _apply_a_rule(rewriter: Rewriter, op: Op) -> bool:
+    if isinstance(op, GenericOp):
+        return any(rule(rewriter, op) for rule in _GENERIC_RULES)
+    return any(rule(rewriter, op) for rule in _VIEW_RULES)
 
 
-def _inputs(op: Op) -> list[Input]:
-    return list(zip(op.values("ins"), _maps(op)))
+def _inputs(op: GenericOp) -> list[Input]:
+    return list(zip(op.ins, op.indexing_maps))
 
 
 def _gives_extents(maps: Sequence[AffineMap], loops: int) -> bool:
@@ -71,23 +70,22 @@ def _gives_extents(maps: Sequence[AffineMap], loops: int) -> bool:
     return {loop for map in maps for loop in map.positions} >= set(range(loops))
 
 
-def _can_spare(op: Op, position: int, instead: Sequence[AffineMap] = ()) -> bool:
-    maps = _maps(op)
+def _can_spare(op: GenericOp, position: int, instead: Sequence[AffineMap] = ()) -> bool:
+    maps = op.indexing_maps
     return _gives_extents([*maps[:position], *instead, *maps[position + 1 :]], maps[position].dims)
 
 
 def _replace_input(
-    rewriter: Rewriter, op: Op, position: int, inputs: Sequence[Input], arguments: Sequence[Value]
+    rewriter: Rewriter, op: GenericOp, position: int, inputs: Sequence[Input], arguments: Sequence[Value]
 ) -> None:
     """Put any number of inputs, each with its argument of the body, in the place of one."""
-    tensors, maps, place = op.values("ins"), _maps(op), slice(position, position + 1)
+    tensors, maps, place = list(op.ins), list(op.indexing_maps), slice(position, position + 1)
     rewriter.release(tensors[place])
     tensors[place], maps[place] = [tensor for tensor, _ in inputs], [map for _, map in inputs]
     op.body.arguments[place] = arguments
     for argument in arguments:
         argument.owner = op.body
-    op.set("ins", tensors)
-    op.attributes["indexing_maps"] = tuple(maps)
+    op.ins, op.indexing_maps = tensors, tuple(maps)
 
 
 def _sole_reader(op: Op) -> Op | None:
@@ -97,17 +95,17 @@ def _sole_reader(op: Op) -> Op | None:
     return uses[0][0] if len(uses) == 1 and uses[0][1] == 1 and uses[0][0].block is op.block else None
 
 
-def _is_elementwise(op: Op) -> bool:
+def _is_elementwise(op: GenericOp) -> bool:
     """Whether each iteration makes one element of each result, and each element comes from one iteration."""
-    return isinstance(op, GenericOp) and all(map.is_permutation for map in op.structure.output_maps) and is_pure(op)
+    return all(map.is_permutation for map in op.structure.output_maps) and is_pure(op)
 
 
 # Fusion
 
 
-def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
+def _fuse_producer(rewriter: Rewriter, consumer: GenericOp) -> bool:
     for position, (tensor, map) in enumerate(_inputs(consumer)):
-        producer = tensor.op
+        producer = tensor.made_by(GenericOp)
         if not producer or _sole_reader(producer) is not consumer or not _is_elementwise(producer):
             continue
         # The iteration of the producer that makes the element which the consumer reads.
@@ -115,12 +113,12 @@ def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
         loops = [map.results[written.index(loop)] for loop in range(len(written))]
         read = _operands_read(producer)
         inputs = [(operand, map.with_results(old(loops))) for operand, old in read.values()]
-        if len(inputs) > 1 and len(consumer.mixed("ins")) + len(inputs) - 1 > MOST_INPUTS:
+        if len(inputs) > 1 and len(consumer.ins) + len(inputs) - 1 > MOST_INPUTS:
             continue
         if _can_spare(consumer, position, [new for _, new in inputs]) and all(
             keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
         ):
-            arguments = _inline(rewriter, tensor, loops, consumer.body.arguments[position])
+            arguments = _inline(rewriter, producer, tensor, loops, consumer.body.arguments[position])
             _replace_input(rewriter, consumer, position, inputs, [arguments[n] for n in read])
             rewriter.erase_if_unused(producer)
             rewriter.did(f"fuse {producer} into {consumer}")
@@ -128,16 +126,17 @@ def _fuse_producer(rewriter: Rewriter, consumer: Op) -> bool:
     return False
 
 
-def _operands_read(op: Op) -> dict[int, Input]:
+def _operands_read(op: GenericOp) -> dict[int, Input]:
     """By position: the inputs, and the destinations whose elements the body reads."""
-    operands = enumerate(zip(op.operands, _maps(op), op.body.arguments))
-    return {n: (operand, map) for n, (operand, map, element) in operands if n < len(op.mixed("ins")) or element.users}
+    operands = enumerate(zip(op.operands, op.indexing_maps, op.body.arguments))
+    return {n: (operand, map) for n, (operand, map, element) in operands if n < len(op.ins) or element.users}
 
 
-def _inline(rewriter: Rewriter, tensor: Value, loops: Sequence[Index], element: Value) -> list[Value]:
+def _inline(
+    rewriter: Rewriter, producer: GenericOp, tensor: Value, loops: Sequence[Index], element: Value
+) -> list[Value]:
     """Compute `element` of the tensor at the start of its block. Returns the arguments that the new ops read."""
-    assert tensor.op
-    copy, first = tensor.op.block.insert(tensor.op.clone({}), tensor.op), element.block.first
+    copy, first = producer.block.insert(producer.clone({}), producer), element.block.first
     rewriter.before(copy)
     rewrite_indices(rewriter, copy, loops)
     computed = copy.body.yielded[tensor.number]
@@ -153,7 +152,7 @@ def _inline(rewriter: Rewriter, tensor: Value, loops: Sequence[Index], element: 
 # Operands that stand in the way of fusion
 
 
-def _drop_input(rewriter: Rewriter, op: Op) -> bool:
+def _drop_input(rewriter: Rewriter, op: GenericOp) -> bool:
     """One that is not read, that is there twice, or that holds the same number everywhere."""
     first: dict[Input, Value] = {}
     for position, ((tensor, map), element) in enumerate(zip(_inputs(op), op.body.arguments)):
@@ -177,28 +176,28 @@ def _drop_input(rewriter: Rewriter, op: Op) -> bool:
 def _everywhere(tensor: Value) -> Value | Number | None:
     """The one scalar that fills the tensor."""
     if fill := tensor.made_by(FillOp):
-        return fill.operand("ins")
-    value = constant.attributes["value"] if (constant := tensor.made_by(ConstantOp)) else None
+        return fill.ins[0]
+    value = constant.value if (constant := tensor.made_by(ConstantOp)) else None
     if isinstance(value, Dense) and _SPLAT.fullmatch(value.text):
         return Number(value.text, tensor.type.element)
     return None
 
 
-def _drop_result(rewriter: Rewriter, op: Op) -> bool:
+def _drop_result(rewriter: Rewriter, op: GenericOp) -> bool:
     """One that nothing uses, such as the position that comes with a maximum."""
     structure = op.structure
     for number, result in enumerate(op.results):
-        position, outputs, others = len(op.mixed("ins")) + number, op.values("outs"), op.body.yielded
+        position, outputs, others = len(op.ins) + number, list(op.outs), op.body.yielded
         del outputs[number], others[number]
         if result.users or not others or not _can_spare(op, position):
             continue
         if any(depends_on(other, [structure.accumulators[number]]) for other in others) or not is_pure(op):
             continue
-        rewriter.release(op.values("outs"))
-        op.set("outs", outputs)
-        op.body.terminator.set("yielded", others)
+        rewriter.release(op.outs)
+        op.outs = outputs
+        set_yielded(op.body, others)
         remove_dead_code(rewriter, op)
-        op.attributes["indexing_maps"] = structure.maps[:position] + structure.maps[position + 1 :]
+        op.indexing_maps = structure.maps[:position] + structure.maps[position + 1 :]
         del op.body.arguments[position], op.results[number]
         for n, other in enumerate(op.results):
             if "#" in other.name:
@@ -208,15 +207,15 @@ def _drop_result(rewriter: Rewriter, op: Op) -> bool:
     return False
 
 
-def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
+def _forget_destination(rewriter: Rewriter, op: GenericOp) -> bool:
     """A destination that is overwritten whole, and never read, need not be computed."""
-    structure, outputs = op.structure, op.values("outs")
+    structure, outputs = op.structure, list(op.outs)
     for number, (output, map, element) in enumerate(zip(outputs, structure.output_maps, structure.accumulators)):
         if (earlier := output.made_by(LinalgOp)) and map.is_permutation and not element.users:
             rewriter.before(op)
             empty = rewriter.empty(shape_of(output, rewriter.known), output.type.element, f"{stem(output)}_empty")
             outputs[number] = rewriter.cast(empty, output.type)
-            op.set("outs", outputs)
+            op.outs = outputs
             if is_pure(earlier):
                 rewriter.erase_if_unused(earlier)
             rewriter.did(f"let {op} write to an empty tensor, not over {output}")
@@ -224,10 +223,10 @@ def _forget_destination(rewriter: Rewriter, op: Op) -> bool:
     return False
 
 
-def _forward_copy(rewriter: Rewriter, op: Op) -> bool:
+def _forward_copy(rewriter: Rewriter, op: GenericOp) -> bool:
     """A generic that only copies an input is that input."""
     for (tensor, map), element in zip(_inputs(op), op.body.arguments):
-        is_copy = op.body.yielded == [element] and map == _maps(op)[-1] and tensor.type == op.result.type
+        is_copy = op.body.yielded == [element] and map == op.indexing_maps[-1] and tensor.type == op.result.type
         if is_copy and _is_elementwise(op):
             rewriter.replace(op, [tensor])
             rewriter.did(f"use {tensor} in place of its copy, {op}")
@@ -238,19 +237,20 @@ def _forward_copy(rewriter: Rewriter, op: Op) -> bool:
 # Reshapes between a producer and its consumer
 
 
-def _read_past_unit_reshape(rewriter: Rewriter, op: Op) -> bool:
+def _read_past_unit_reshape(rewriter: Rewriter, op: GenericOp) -> bool:
     """Where a reshape only adds or drops dimensions of size 1, the map can do that: `x[i, 0]`."""
     for position, (tensor, map) in enumerate(_inputs(op)):
         reshape = tensor.made_by(ReassociativeReshapeOp)
-        if not reshape or not before_reshapes(tensor).made_by(GenericOp):
+        if not reshape or not source_of(tensor, ReassociativeReshapeOp).made_by(GenericOp):
             continue
-        flat, expanded = sides_of(reshape)
-        if (kept := kept_axes(shape_of(expanded), shape_of(flat))) is None:
+        if (kept := kept_axes(shape_of(reshape.expanded), shape_of(reshape.flat))) is None:
             continue
         if isinstance(reshape, ExpandShapeOp):
             new = map.with_results(map.results[axis] for axis in kept)
         else:
-            new = map.with_results(dict(zip(kept, map.results)).get(axis, 0) for axis in range(expanded.type.rank))
+            new = map.with_results(
+                dict(zip(kept, map.results)).get(axis, 0) for axis in range(reshape.source.type.rank)
+            )
         if _can_spare(op, position, [new]):
             _replace_input(rewriter, op, position, [(reshape.source, new)], [op.body.arguments[position]])
             rewriter.erase_if_unused(reshape)
@@ -259,7 +259,7 @@ def _read_past_unit_reshape(rewriter: Rewriter, op: Op) -> bool:
     return False
 
 
-def _expand_consumer(rewriter: Rewriter, op: Op) -> bool:
+def _expand_consumer(rewriter: Rewriter, op: GenericOp) -> bool:
     """producer; collapse; consumer      ->      producer; consumer with more loops; collapse"""
     for tensor, map in _inputs(op):
         reshape = tensor.made_by(CollapseShapeOp)
@@ -270,37 +270,38 @@ def _expand_consumer(rewriter: Rewriter, op: Op) -> bool:
     return False
 
 
-def _expand_producer(rewriter: Rewriter, op: Op) -> bool:
+def _expand_producer(rewriter: Rewriter, op: GenericOp) -> bool:
     """producer; expand; consumer      ->      expand; producer with more loops; consumer"""
     reshape = reader = _sole_reader(op)
-    if not reshape or not isinstance(reshape, ExpandShapeOp) or len(op.results) > 1:
+    if not isinstance(reshape, ExpandShapeOp) or len(op.results) > 1:
         return False
     tensor = op.result
-    while reader and isinstance(reader, ReassociativeReshapeOp):
+    while isinstance(reader, ReassociativeReshapeOp):
         tensor, reader = reader.result, _sole_reader(reader)
-    if not reader or not isinstance(reader, GenericOp) or not _has_one_producer(reader, tensor):
+    if not isinstance(reader, GenericOp) or not _has_one_producer(reader, tensor):
         return False
-    if not split_loops(rewriter, op, _maps(op)[-1], reshape):
+    if not split_loops(rewriter, op, op.indexing_maps[-1], reshape):
         return False
     rewriter.replace(reshape, [op.result])
     rewriter.did(f"move {reshape} up past {op}")
     return True
 
 
-def _has_one_producer(reader: Op, tensor: Value) -> bool:
+def _has_one_producer(consumer: GenericOp, tensor: Value) -> bool:
     """Whether an elementwise op makes this input, and it gets here through reshapes that nothing else uses."""
-    if tensor not in reader.values("ins"):
+    if tensor not in consumer.ins:
         return False
+    reader: Op = consumer
     while (op := tensor.op) and _sole_reader(op) is reader:
         if not isinstance(op, ReassociativeReshapeOp):
-            return _is_elementwise(op)
+            return isinstance(op, GenericOp) and _is_elementwise(op)
         reader, tensor = op, op.source
     return False
 
 
 def _drop_whole_slice(rewriter: Rewriter, op: Op) -> bool:
     """A slice that takes all of a generic's result only hides it from the consumer."""
-    hides = isinstance(op, ExtractSliceOp) and before_reshapes(op.source).made_by(GenericOp)
+    hides = isinstance(op, ExtractSliceOp) and source_of(op.source, ReassociativeReshapeOp).made_by(GenericOp)
     if not hides or not fold_whole_slice(rewriter, op):
         return False
     rewriter.did(f"drop {op}, which takes all of its source")

@@ -12,6 +12,7 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.interfaces import LoopLike, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion.destinations import bands_starting_from, fuse_destination
 from tilefuse_nb.passes.fusion.fusion_notes import (
@@ -28,7 +29,7 @@ from tilefuse_nb.passes.fusion.producers import (
     worth_fusing,
     yield_for_later_users,
 )
-from tilefuse_nb.passes.fusion.reshapes import Reshape, before_reshapes, hides_producer
+from tilefuse_nb.passes.fusion.reshapes import Reshape, hides_producer
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling import is_tileable
@@ -48,7 +49,7 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
             raise Failure(f"{producer} is already part of {container}", hint="Fuse it into a loop that comes after it.")
         made, is_destination = [], False
         obstacle = _fuse_reshapes_after(rewriter, producer, container)
-        if hides_producer(producer):
+        if isinstance(producer, ReassociativeReshapeOp) and hides_producer(producer):
             made = _fuse_named_reshape(rewriter, producer, container)
         elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
@@ -72,7 +73,9 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
     return copies
 
 
-def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: bool, yields: bool = False) -> None:
+def fuse_all(
+    rewriter: Rewriter, tiled: Op, loops: Sequence[LoopLike], through_views: bool, yields: bool = False
+) -> None:
     """Fuse every producer that the new loops read, and the producers of those, latest first."""
     container = loops[0]
     pending: list[tuple[list[float], Op]] = []
@@ -83,27 +86,23 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
     def enqueue(values: Iterable[Value]) -> None:
         for value in values:
             op = value.op
-            if op and container.encloses(op) and isinstance(op, ExtractSliceOp):
-                while (
-                    through_views and not container.encloses(op.source.op or op) and (up := look_through(rewriter, op))
-                ):
-                    op = up
-                op = op.source.op
+            if isinstance(op, ExtractSliceOp) and container.encloses(op):
+                op = (_past_views(rewriter, op, container) if through_views else op).source.op
             if op and op not in queued and (is_tileable(op) or hides_producer(op)) and not container.encloses(op):
                 queued.add(op)
                 heapq.heappush(pending, ([-order for order in position_of(op)] + [float("inf")], op))
 
-    enqueue([*tiled.operands, *container.values("inits")])
+    enqueue([*tiled.operands, *container.inits])
     while pending:
         _, producer = heapq.heappop(pending)
         if isinstance(producer, ReassociativeReshapeOp):
             tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
-            if obstacle and (hidden := before_reshapes(producer.result).op):
+            if obstacle and (hidden := source_of(producer.result, ReassociativeReshapeOp).op):
                 _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
                 explained.add(hidden)
             if tiles:
                 rewriter.listener.notify_fused_through(producer, is_sliced=True)
-            enqueue(tile.source for tile in tiles)
+            enqueue(tile.operands[0] for tile in tiles)
             rewriter.erase_if_unused(producer)
             continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, direct_slices(producer, container)))
@@ -115,12 +114,18 @@ def fuse_all(rewriter: Rewriter, tiled: Op, loops: Sequence[Op], through_views: 
             made += fuse_destination(rewriter, band, must_fuse=False)
         if len(rewriter.notes) > notes:
             explained.add(producer)
-        enqueue([*(operand for op in made for operand in op.operands), *container.values("inits")])
+        enqueue([*(operand for op in made for operand in op.operands), *container.inits])
         rewriter.sweep_unused()
         rewriter.erase_if_unused(producer)
     rewriter.sweep_unused()
     note_whole_tiles(rewriter, whole)
     note_stops(rewriter, container, explained, through_views)
+
+
+def _past_views(rewriter: Rewriter, slice: ExtractSliceOp, container: Op) -> ExtractSliceOp:
+    while not container.encloses(slice.source.op or slice) and (earlier := look_through(rewriter, slice)):
+        slice = earlier
+    return slice
 
 
 def _clone_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
@@ -151,7 +156,9 @@ def _nothing_to_fuse(producer: Op, container: Op) -> Failure:
 # A producer behind reshapes
 
 
-def _fuse_reshape(rewriter: Rewriter, reshape: Op, slices: Sequence[Op]) -> tuple[list[Op], Failure | None]:
+def _fuse_reshape(
+    rewriter: Rewriter, reshape: ReassociativeReshapeOp, slices: Sequence[ExtractSliceOp]
+) -> tuple[list[Op], Failure | None]:
     """Take the slices before the reshape. Returns the small reshapes, and why a slice stayed, if one did."""
     target = Reshape(reshape, rewriter)
     obstacles = {slice: target.obstacle(bounding_box(rewriter, slice)) for slice in slices}
@@ -159,7 +166,7 @@ def _fuse_reshape(rewriter: Rewriter, reshape: Op, slices: Sequence[Op]) -> tupl
     return [tile.op for _, tile in fused], next(filter(None, obstacles.values()), None)
 
 
-def _fuse_named_reshape(rewriter: Rewriter, reshape: Op, container: Op) -> list[Op]:
+def _fuse_named_reshape(rewriter: Rewriter, reshape: ReassociativeReshapeOp, container: Op) -> list[Op]:
     """MLIR copies it whole, after which its producer can only be copied whole too."""
     slices, target = slices_within(rewriter, reshape, container), Reshape(reshape, rewriter)
     for slice in slices:

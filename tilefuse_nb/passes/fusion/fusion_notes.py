@@ -7,27 +7,32 @@ from collections.abc import Collection, Sequence
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.errors import count
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.packing import PackOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, ReassociativeReshapeOp, ReshapeOp
-from tilefuse_nb.ir.interfaces import LoopLike, ViewLike
-from tilefuse_nb.ir.legacy import BARRIER_REGION, EMPTIES, VIEWS
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.dialects.tensor import (
+    DimOp,
+    EmptyLike,
+    ExtractOp,
+    ExtractSliceOp,
+    ReassociativeReshapeOp,
+    ReshapeOp,
+)
+from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, ViewLike, source_of, views_to
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion.producers import Fused
 from tilefuse_nb.passes.rewriter import Rewriter
-from tilefuse_nb.passes.tiling import is_tileable, tileable
+from tilefuse_nb.passes.tiling import is_tileable, other_tileable_ops, tileable
 
-_NO_WORK = (*EMPTIES, *VIEWS, "arith.constant")
-_PLACED_ON_PURPOSE = ("bufferization.materialize_in_destination", BARRIER_REGION)
-_TILEABLE = "Only linalg's ops and tensor.pad have tiles."
+_PLACED_ON_PURPOSE = (MaterializeInDestinationOp, BarrierRegionOp)
 
 
 def note_stops(rewriter: Rewriter, loop: Op, explained: Collection[Op], through_views: bool) -> None:
     """For each op that `fuse` left outside the loop, though the loop reads its result."""
     told = set(explained)
     for tensor in loop.needs():
-        source, views = _behind_views(tensor)
-        producer = source.op
-        if not producer or producer in told or not _does_work(producer) or producer.name in _PLACED_ON_PURPOSE:
+        producer, views = source_of(tensor).op, list(views_to(tensor))
+        if not producer or producer in told or not _does_work(producer) or isinstance(producer, _PLACED_ON_PURPOSE):
             continue
         readers = [user for user in tensor.users if _is_within(user, loop) and not isinstance(user, DimOp)]
         if readers and (is_tileable(producer) or readers != [loop]):  # any op may make what a loop starts from
@@ -40,7 +45,7 @@ def _why_outside(producer: Op, views: Sequence[Op], readers: Sequence[Op], throu
     if isinstance(producer, LoopLike):
         return "it is a loop already", "Fuse before you tile it, or move its reader into it with `fuse_consumer`."
     if not is_tileable(producer):
-        return "it cannot be tiled", _TILEABLE
+        return "it cannot be tiled", _which_have_tiles()
     if not any(result.type.rank for result in producer.results):
         return "its result is one element, which all the tiles share", ""
     if reshape := next((view for view in views if isinstance(view, ReshapeOp)), None):
@@ -77,7 +82,7 @@ def note_whole_copies(rewriter: Rewriter, producer: Op, copies: Sequence[Op], lo
     copy = next((copy for copy in copies if _repeats(copy, loop)), None)
     if not copy or not _does_work(producer):
         return
-    cause, hint = "it cannot be tiled", f"{_TILEABLE} Leave it out of the handle, and it runs once."
+    cause, hint = "it cannot be tiled", f"{_which_have_tiles()} Leave it out of the handle, and it runs once."
     if is_tileable(producer):
         reader = next(user for result in copy.results for user in result.users)
         cause = f"{_named(reader)} reads its result whole, and takes no slice"
@@ -86,7 +91,9 @@ def note_whole_copies(rewriter: Rewriter, producer: Op, copies: Sequence[Op], lo
 
 
 def _does_work(op: Op) -> bool:
-    return op.name not in _NO_WORK and any(result.type.is_tensor for result in op.results)
+    return not isinstance(op, EmptyLike | ViewLike | ConstantLike) and any(
+        result.type.is_tensor for result in op.results
+    )
 
 
 def _repeats(op: Op, outermost: Op) -> bool:
@@ -98,12 +105,8 @@ def _is_within(op: Op, loop: Op) -> bool:
     return op is loop or loop.encloses(op)
 
 
-def _behind_views(tensor: Value) -> tuple[Value, list[Op]]:
-    views = []
-    while view := tensor.made_by(ViewLike):
-        views.append(view)
-        tensor = view.operands[0]
-    return tensor, views
+def _which_have_tiles() -> str:
+    return f"Only linalg's ops{other_tileable_ops()} have tiles."
 
 
 def _named(reader: Op) -> str:

@@ -15,8 +15,11 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import covers, overlapping_range, same_box
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.fusion.reshapes import Reshape
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -30,19 +33,19 @@ class Fused(NamedTuple):
     tile: TilingResult
 
 
-def direct_slices(producer: Op, container: Op) -> list[Op]:
+def direct_slices(producer: Op, container: Op) -> list[ExtractSliceOp]:
     users = (user for result in producer.results for user in result.users)
     return [
         user for user in users if isinstance(user, ExtractSliceOp) and user.result.users and container.encloses(user)
     ]
 
 
-def worth_fusing(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[Op]:
+def worth_fusing(rewriter: Rewriter, producer: Op, slices: Iterable[ExtractSliceOp]) -> list[ExtractSliceOp]:
     target = tileable(producer, rewriter)
     return [slice for slice in slices if target.is_worth_fusing(box_of(slice))]
 
 
-def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
+def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[ExtractSliceOp]:
     """The container's slices of the producer. Slices of slices are folded first."""
     views = list(producer.results)
     for view in views:
@@ -56,7 +59,7 @@ def slices_within(rewriter: Rewriter, producer: Op, container: Op) -> list[Op]:
     return direct_slices(producer, container)
 
 
-def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[Op]) -> list[Fused]:
+def fuse_slices(rewriter: Rewriter, producer: Op, slices: Iterable[ExtractSliceOp]) -> list[Fused]:
     """Replace each slice by a tile of the producer. Slices that need the same tile share it."""
     target = (
         Reshape(producer, rewriter) if isinstance(producer, ReassociativeReshapeOp) else tileable(producer, rewriter)
@@ -83,11 +86,11 @@ def output_tiles(target: TilingInterface, box: Box) -> list[Value]:
     ]
 
 
-def bounding_box(rewriter: Rewriter, slice: Op) -> Box:
+def bounding_box(rewriter: Rewriter, slice: ExtractSliceOp) -> Box:
     """A strided slice needs the elements between those that it picks too."""
     box = box_of(slice, rewriter.known)
     for axis, (span, extent) in enumerate(zip(box, shape_of(slice.source))):
-        stride = expression(slice.mixed("strides")[axis])
+        stride = expression(slice.strides[axis])
         if stride != 1:
             forwards = isinstance(stride, int) and stride > 0
             box[axis] = (
@@ -96,24 +99,22 @@ def bounding_box(rewriter: Rewriter, slice: Op) -> Box:
     return box
 
 
-def read_from_tile(rewriter: Rewriter, slice: Op, tile: Value, place: Box) -> None:
+def read_from_tile(rewriter: Rewriter, slice: ExtractSliceOp, tile: Value, place: Box) -> None:
     wanted = box_of(slice, rewriter.known)
     if has_unit_strides(slice) and slice.result.type.rank == len(place) and same_box(wanted, place):
         rewriter.replace(slice, [tile], rename=stem(slice.result) == stem(tile))
     else:
         rewriter.before(slice)
         rewriter.release(slice.operands)
-        slice.set(
-            "offsets", [rewriter.index(inner.offset - outer.offset, "offset") for inner, outer in zip(wanted, place)]
-        )
-        slice.set("source", [tile])
+        slice.offsets = [rewriter.index(inner.offset - outer.offset, "offset") for inner, outer in zip(wanted, place)]
+        slice.source = tile
 
 
 # A producer that ops after the loop use too
 
 
 def yield_for_later_users(
-    rewriter: Rewriter, producer: Op, fused: Fused, loops: Sequence[Op], also_unread: bool
+    rewriter: Rewriter, producer: Op, fused: Fused, loops: Sequence[LoopLike], also_unread: bool
 ) -> None:
     """Let the loop assemble the producer's result from its tiles, so that it need not be computed twice."""
     outer, target = loops[0], tileable(producer, rewriter)
@@ -136,11 +137,11 @@ def yield_for_later_users(
             continue
         rewriter.before(outer)
         tensor = add_output(rewriter, loops, target.destinations()[result.number], stem(result))
-        if outputs := fused.tile.op.values("outs"):
-            rewriter.before(fused.tile.op)
-            rewriter.release(outputs)
+        if isinstance(op := fused.tile.op, LinalgOp | SoftmaxOp):  # it can compute in place
+            rewriter.before(op)
+            rewriter.release(outputs := list(op.outs))
             outputs[result.number] = rewriter.cast(rewriter.extract(tensor, place), outputs[result.number].type)
-            fused.tile.op.set("outs", outputs)
+            op.outs = outputs
         write_tile(rewriter, loops[-1], tensor, tile, place)
         rewriter.after(outer)
         result.replace_with(rewriter.cast(outer.results[-1], result.type), is_later)

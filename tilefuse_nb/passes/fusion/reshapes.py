@@ -24,43 +24,36 @@ from tilefuse_nb.ir.dialects.tensor import (
     kept_dimensions,
 )
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import source_of, views_to
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.cleanup import Pattern
-from tilefuse_nb.passes.fusion.slice_propagation import collapse, collapse_box, expand, expand_box, look_through
+from tilefuse_nb.passes.fusion.slice_propagation import Groups, collapse, collapse_box, expand, expand_box, look_through
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult
 
-Groups = tuple[tuple[int, ...], ...]  # for each dimension of the flat tensor, those of the expanded one
-
-
-def sides_of(reshape: Op) -> tuple[Value, Value]:
-    """The flat tensor and the expanded one."""
-    source = reshape.source
-    return (source, reshape.result) if isinstance(reshape, ExpandShapeOp) else (reshape.result, source)
-
-
-def before_reshapes(tensor: Value) -> Value:
-    while reshape := tensor.made_by(ReassociativeReshapeOp):
-        tensor = reshape.source
-    return tensor
-
 
 def hides_producer(op: Op) -> bool:
     """Whether this is a reshape of the result of an op that can be tiled."""
-    producer = before_reshapes(op.result).op if isinstance(op, ReassociativeReshapeOp) else None
+    producer = source_of(op.result, ReassociativeReshapeOp).op if isinstance(op, ReassociativeReshapeOp) else None
     return bool(producer and is_tileable(producer))
 
 
 class Reshape(TilingInterface):
     """Only producer fusion asks for these tiles. A reshape computes nothing, so it gets no loops of its own."""
 
-    def __init__(self, op: Op, rewriter: Rewriter) -> None:
+    op: ReassociativeReshapeOp
+
+    def __init__(self, op: ReassociativeReshapeOp, rewriter: Rewriter) -> None:
         super().__init__(op, rewriter)
-        self.groups: Groups = op.attributes["reassociation"]
-        self.expanded_shape = self.shape(sides_of(op)[1])
+        self.groups = op.reassociation
+        self.expanded_shape = self.shape(op.expanded)
+
+    def destinations(self) -> list[Value]:
+        return []
 
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         source, earlier = self.op.source, self._source_box(box, self.groups)
@@ -132,7 +125,7 @@ def groups_keeping(kept: Sequence[int], rank: int) -> Groups:
 # Reshaping the operands of a structured op
 
 
-def keeps_extents(operand: Value, map: AffineMap, old_loops: Sequence[Index], op: Op) -> bool:
+def keeps_extents(operand: Value, map: AffineMap, old_loops: Sequence[Index], op: LinalgOp) -> bool:
     """A loop of `op` that stands alone as a subscript runs over all that dimension. Is it so where it newly would?"""
     return all(
         equal(size_of(operand, axis), domain_of(op)[loop])
@@ -141,25 +134,24 @@ def keeps_extents(operand: Value, map: AffineMap, old_loops: Sequence[Index], op
     )
 
 
-def set_operands(rewriter: Rewriter, op: Op, operands: Sequence[Value], restore: Callable[[Value], Value]) -> None:
+def set_operands(
+    rewriter: Rewriter, op: LinalgOp, operands: Sequence[Value], restore: Callable[[Value], Value]
+) -> None:
     """The op's results take the shapes of its new `outs`. `restore` makes of such a result what its users had."""
-    inputs = len(op.mixed("ins"))
-    if inputs:
-        op.set("ins", operands[:inputs])
-    op.set("outs", operands[inputs:])
+    op.ins, op.outs = operands[: len(op.ins)], operands[len(op.ins) :]
     rewriter.after(op)
-    for result, output in zip(op.results, operands[inputs:]):
+    for result, output in zip(op.results, op.outs):
         if result.type != output.type:
             users, old, result.type = set(result.users), result.type, output.type
             result.replace_with(rewriter.cast(restore(result), old), users.__contains__)
 
 
-def split_loops(rewriter: Rewriter, op: Op, map: AffineMap, reshape: Op) -> bool:
+def split_loops(rewriter: Rewriter, op: LinalgOp, map: AffineMap, reshape: ReassociativeReshapeOp) -> bool:
     """Split a generic's loops as the reshape splits the dimensions that `map` indexes with them, if that can be done.
 
     for i in 12: y[i] = f(x[i])      ->      for i in 3, j in 4: y[i, j] = f(x[i, j])
     """
-    structure, (flat, expanded) = op.structure, sides_of(reshape)
+    structure, flat, expanded = op.structure, reshape.flat, reshape.expanded
     splits = _splits(op, map, reshape, shape_of(expanded, rewriter.known))
     if not splits:
         return False
@@ -182,18 +174,20 @@ def split_loops(rewriter: Rewriter, op: Op, map: AffineMap, reshape: Op) -> bool
             shape = [part for loop, size in sizes for part in ([size] if loop is None else splits.get(loop, [size]))]
             operand = expand(rewriter, operand, shape, groups[-1])
         operands.append(operand)
-    del groups[: len(op.mixed("ins"))]
+    del groups[: len(op.ins)]
     set_operands(rewriter, op, operands, lambda result: collapse(rewriter, result, groups[result.number]))
     set_structure(op, structure, maps, iterators)
     rewrite_indices(rewriter, op, old_loops)
     return True
 
 
-def _splits(op: Op, map: AffineMap, reshape: Op, shape: Sequence[Index]) -> dict[int, list[Index]]:
+def _splits(
+    op: LinalgOp, map: AffineMap, reshape: ReassociativeReshapeOp, shape: Sequence[Index]
+) -> dict[int, list[Index]]:
     """The sizes of each loop's parts. A loop must stand alone wherever it is a subscript, and the sizes be known."""
     in_sums = dims_in(*(result for each in op.structure.maps for result in each.results if sole_dim(result) is None))
     splits = {}
-    for loop, group in zip(map.positions, reshape.attributes["reassociation"]):
+    for loop, group in zip(map.positions, reshape.reassociation):
         if len(group) > 1:
             if loop is None or loop in in_sums or map.positions.count(loop) > 1:
                 return {}
@@ -220,10 +214,9 @@ def fold_reshape_of_reshape(rewriter: Rewriter, op: Op) -> bool:
     """Reshapes that together change nothing, or only add or only drop dimensions of size 1, become at most one."""
     if not isinstance(op, ReassociativeReshapeOp):
         return False
-    shape, earlier = shape_of(op.result, rewriter.known), op.source
-    while reshape := earlier.made_by(ReassociativeReshapeOp):
-        earlier = reshape.source
-        earlier_shape = shape_of(earlier)
+    shape = shape_of(op.result, rewriter.known)
+    for reshape in views_to(op.source, ReassociativeReshapeOp):
+        earlier, earlier_shape = reshape.viewed, shape_of(reshape.viewed)
         rewriter.before(op)
         if earlier_shape == shape:
             rewriter.replace(op, [earlier])
@@ -240,15 +233,15 @@ def fold_reshape_of_reshape(rewriter: Rewriter, op: Op) -> bool:
 
 def fold_reshape_of_fill(rewriter: Rewriter, op: Op) -> bool:
     """An empty or a filled tensor can be made in the new shape at once."""
-    maker = op.source.made_by(EmptyOp, FillOp) if isinstance(op, ReassociativeReshapeOp) else None
-    if not maker:
+    maker = op.source.op if isinstance(op, ReassociativeReshapeOp) else None
+    if not isinstance(maker, EmptyOp | FillOp):
         return False
     rewriter.before(op)
     if isinstance(maker, EmptyOp):
         made = rewriter.empty(shape_of(op.result, rewriter.known), op.result.type.element, stem(maker.result))
     else:
-        destination = rewriter.clone(op, values={maker.result: maker.operand("outs")}).result
-        made = rewriter.clone(maker, values={maker.operand("outs"): destination}).result
+        destination = rewriter.clone(op, values={maker.result: maker.outs[0]}).result
+        made = rewriter.clone(maker, values={maker.outs[0]: destination}).result
         made.type = destination.type
     rewriter.replace(op, [made])
     rewriter.erase_if_unused(maker)
@@ -260,8 +253,9 @@ def fold_reshape_of_fill(rewriter: Rewriter, op: Op) -> bool:
 
 def slice_before_reshape(rewriter: Rewriter, op: Op) -> bool:
     """Slice, then reshape the tile. This is the step that MLIR needs before it can fuse through a reshape."""
-    is_of_reshape = isinstance(op, ExtractSliceOp) and op.source.made_by(ReassociativeReshapeOp)
-    return bool(is_of_reshape and look_through(rewriter, op))
+    return isinstance(op, ExtractSliceOp) and bool(
+        op.source.made_by(ReassociativeReshapeOp) and look_through(rewriter, op)
+    )
 
 
 RESHAPE_RULES: list[Pattern] = [fold_reshape_of_reshape, fold_reshape_of_fill]

@@ -13,61 +13,57 @@ from tilefuse_nb.ir.dialects.tensor import (
     CollapseShapeOp,
     ExpandShapeOp,
     ExtractSliceOp,
-    InsertSliceLike,
     ReassociativeReshapeOp,
+    SliceOp,
 )
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import BOX_GROUPS, tile_and_whole
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 from tilefuse_nb.passes.tiling.interface import spans_all
 
+Groups = tuple[tuple[int, ...], ...]  # a reassociation: for each dimension of the flat tensor, those of the expanded
 
-def look_through(rewriter: Rewriter, slice: Op) -> Op | None:
+
+def look_through(rewriter: Rewriter, slice: ExtractSliceOp) -> ExtractSliceOp | None:
     """Returns the slice that now reads the op's own source, or None if the op is in the way."""
-    source = slice.source
-    if not source.op:
+    if not (view := slice.source.op):
         return None
     rewriter.before(slice)
-    rewriter.release([source])
-    if isinstance(source.op, ExtractSliceOp):
-        compose(rewriter, slice, source.op)
-        slice.set("source", source.op.values("source"))
-        return slice
-    if isinstance(source.op, CastOp) and source.op.source.type.is_ranked:
-        slice.set("source", source.op.values("source"))
-        return slice
-    if isinstance(source.op, ReassociativeReshapeOp) and has_unit_strides(slice):
-        return _swap_with_reshape(rewriter, slice, source.op) if slice.result.type.rank == source.type.rank else None
-    return None
+    rewriter.release([slice.source])
+    if isinstance(view, ReassociativeReshapeOp):
+        is_plain = has_unit_strides(slice) and slice.result.type.rank == slice.source.type.rank
+        return _swap_with_reshape(rewriter, slice, view) if is_plain else None
+    if isinstance(view, ExtractSliceOp):
+        compose(rewriter, slice, view)
+    elif not (isinstance(view, CastOp) and view.source.type.is_ranked):
+        return None
+    slice.source = view.source
+    return slice
 
 
-def compose(rewriter: Rewriter, inner: Op, outer: Op) -> None:
+def compose(rewriter: Rewriter, inner: SliceOp, outer: SliceOp) -> None:
     """`inner` works within the slice `outer`. Give it the box that means the same in the whole tensor."""
-    groups = {group: list(outer.mixed(group)) for group in BOX_GROUPS}
-    for axis, offset, size, stride in zip(outer.kept_dimensions, *(inner.mixed(group) for group in groups)):
-        start, step = (expression(groups[group][axis], rewriter.known) for group in ("offsets", "strides"))
-        groups["offsets"][axis] = rewriter.index(start + expression(offset, rewriter.known) * step, "offset")
-        groups["strides"][axis] = rewriter.index(expression(stride, rewriter.known) * step, "stride")
-        groups["sizes"][axis] = size
+    offsets, sizes, strides, known = list(outer.offsets), list(outer.sizes), list(outer.strides), rewriter.known
+    for axis, offset, size, stride in zip(outer.kept_dimensions, inner.offsets, inner.sizes, inner.strides):
+        start, step = expression(offsets[axis], known), expression(strides[axis], known)
+        offsets[axis] = rewriter.index(start + expression(offset, known) * step, "offset")
+        strides[axis] = rewriter.index(expression(stride, known) * step, "stride")
+        sizes[axis] = size
     rewriter.release(inner.operands)
-    for group, operands in groups.items():
-        inner.set(group, operands)
+    inner.offsets, inner.sizes, inner.strides = offsets, sizes, strides
 
 
 def keep_empty_slices_valid(rewriter: Rewriter, module: Op) -> None:
     """An empty tile may start outside its tensor. MLIR allows that only where the offset is a value."""
-    for op in [op for op in module.walk() if isinstance(op, ExtractSliceOp | InsertSliceLike)]:
-        offsets = list(op.mixed("offsets"))
-        for axis, (offset, extent) in enumerate(zip(offsets, tile_and_whole(op)[1].type.shape)):
+    for slice in module.find(SliceOp):
+        for axis, (offset, extent) in enumerate(zip(slice.offsets, slice.whole.type.shape)):
             if isinstance(offset, int) and (offset < 0 or (extent is not None and offset >= extent)):
-                rewriter.before(op)
-                offsets[axis] = rewriter.value(offset)
-                op.set("offsets", offsets)
+                rewriter.before(slice)
+                slice.offsets = [*slice.offsets[:axis], rewriter.value(offset), *slice.offsets[axis + 1 :]]
 
 
-def collapse_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
+def collapse_box(box: Box, shape: Sequence[Index], groups: Groups) -> Box | None:
     """The same elements in the collapsed tensor, if they lie side by side there."""
     collapsed = []
     for group in groups:
@@ -81,7 +77,7 @@ def collapse_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int
     return collapsed
 
 
-def expand_box(box: Box, shape: Sequence[Index], groups: Sequence[Sequence[int]]) -> Box | None:
+def expand_box(box: Box, shape: Sequence[Index], groups: Groups) -> Box | None:
     """The same elements in the expanded tensor, if they form a box there."""
     expanded = [Span(0, size) for size in shape]
     for (offset, size), group in zip(box, groups):
@@ -111,10 +107,12 @@ def _as_divisor(size: Index) -> Index:
     return simplify(index.maximum(size, 1))
 
 
-def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
-    source, groups, box = reshape.source, reshape.attributes["reassociation"], box_of(slice, rewriter.known)
+def _swap_with_reshape(
+    rewriter: Rewriter, slice: ExtractSliceOp, reshape: ReassociativeReshapeOp
+) -> ExtractSliceOp | None:
+    source, groups, box = reshape.source, reshape.reassociation, box_of(slice, rewriter.known)
     expands = isinstance(reshape, ExpandShapeOp)
-    shape = shape_of(reshape.result if expands else source, rewriter.known)
+    shape = shape_of(reshape.expanded, rewriter.known)
     earlier = (collapse_box if expands else expand_box)(box, shape, groups)
     if earlier is None or not groups:
         return None
@@ -123,20 +121,20 @@ def _swap_with_reshape(rewriter: Rewriter, slice: Op, reshape: Op) -> Op | None:
         expand(rewriter, tile, [span.size for span in box], groups) if expands else collapse(rewriter, tile, groups)
     )
     rewriter.replace(slice, [reshaped], rename=True)
-    return tile.op
+    return tile.made_by(ExtractSliceOp)
 
 
-def _collapsed_shape(shape: Sequence[int | None], groups: Sequence[Sequence[int]]) -> list[int | None]:
+def _collapsed_shape(shape: Sequence[int | None], groups: Groups) -> list[int | None]:
     sizes = [[shape[axis] for axis in group] for group in groups]
     return [None if None in group else math.prod(size or 0 for size in group) for group in sizes]
 
 
-def collapse(rewriter: Rewriter, tensor: Value, groups: Sequence[Sequence[int]]) -> Value:
+def collapse(rewriter: Rewriter, tensor: Value, groups: Groups) -> Value:
     type = tensor.type.with_shape(_collapsed_shape(tensor.type.shape, groups))
     return rewriter.make(CollapseShapeOp(source=tensor, reassociation=groups), type, f"{stem(tensor)}_flat")
 
 
-def expand(rewriter: Rewriter, tensor: Value, sizes: Sequence[Index], groups: Sequence[Sequence[int]]) -> Value:
+def expand(rewriter: Rewriter, tensor: Value, sizes: Sequence[Index], groups: Groups) -> Value:
     shape = [rewriter.index(size, "size") for size in sizes]
     type = tensor.type.with_shape(static_shape(shape))
     tensor = rewriter.cast(tensor, type.with_shape(_collapsed_shape(type.shape, groups)))

@@ -25,10 +25,10 @@ from functools import partial
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import band_writing
-from tilefuse_nb.errors import Note
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExtractSliceOp, PadOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.interfaces import ViewLike, source_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion import consumers, producers
 from tilefuse_nb.passes.fusion.destinations import fuse_destination
@@ -52,17 +52,16 @@ def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = N
             while loop.parent and rewrites[position](rewriter, loop):
                 changed = True
         position = 0 if changed else position + 1
-    for loop in (op for op in scope.walk() if isinstance(op, ForallOp)):
+    for loop in scope.find(ForallOp):
         _note_if_kept_apart(rewriter, loop, workgroup_size)
 
 
-def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
+def _fuse_producer(rewriter: Rewriter, forall: ForallOp) -> bool:
     """Compute a slice of an op's result where it is taken, unless the op is in the slice's loop already."""
-    changed, slices = False, [op for op in forall.walk() if isinstance(op, ExtractSliceOp)]
+    changed, slices = False, forall.find(ExtractSliceOp)
     while slices:
         slice = slices.pop()
-        around = next((op for op in slice.ancestors() if isinstance(op, ForallOp)), None)
-        producer = slice.source.op if around is forall and slice.result.users else None
+        producer = slice.source.op if slice.enclosing(ForallOp) is forall and slice.result.users else None
         if not producer or forall.encloses(producer):
             continue
         if is_tileable(producer):
@@ -81,18 +80,17 @@ def _fuse_producer(rewriter: Rewriter, forall: Op) -> bool:
     return changed
 
 
-def _is_view_of_tileable(op: Op | None) -> bool:
-    while op and isinstance(op, ExtractSliceOp | CastOp | ReassociativeReshapeOp):
-        if isinstance(op, ReassociativeReshapeOp):
-            return True
-        op = op.source.op
-    return bool(op and is_tileable(op))
+def _is_view_of_tileable(op: Op) -> bool:
+    if not isinstance(op, ViewLike):
+        return False
+    earlier = source_of(op.result, ExtractSliceOp, CastOp).op
+    return isinstance(earlier, ReassociativeReshapeOp) or bool(earlier and is_tileable(earlier))
 
 
-def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
+def _fuse_destination(rewriter: Rewriter, forall: ForallOp) -> bool:
     """Start each tile from a tile of the op that the loop starts from."""
-    for init, result in zip(forall.values("inits"), forall.results):
-        if init.op and _skip_unused_padding(rewriter, init.op):
+    for init, result in zip(forall.inits, forall.results):
+        if isinstance(init.op, ExtractSliceOp) and _skip_unused_padding(rewriter, init.op):
             return True
         if init.op and is_tileable(init.op) and (band := band_writing(result)) and writes_everything(rewriter, band):
             slice_whole_reads(rewriter, band)
@@ -104,23 +102,22 @@ def _fuse_destination(rewriter: Rewriter, forall: Op) -> bool:
     return False
 
 
-def _skip_unused_padding(rewriter: Rewriter, slice: Op) -> bool:
+def _skip_unused_padding(rewriter: Rewriter, slice: ExtractSliceOp) -> bool:
     """A slice of a pad that holds none of the padding is a slice of the pad's source."""
-    pad = slice.source.made_by(PadOp) if isinstance(slice, ExtractSliceOp) else None
-    if not pad or "nofold" in pad.attributes or not has_unit_strides(slice):
+    pad = slice.source.made_by(PadOp)
+    if not pad or pad.nofold or not has_unit_strides(slice):
         return False
-    box = [Span(span.offset - expression(low), span.size) for span, low in zip(box_of(slice), pad.mixed("low"))]
+    box = [Span(span.offset - expression(low), span.size) for span, low in zip(box_of(slice), pad.low)]
     if not all(at_most(0, span.offset) and at_most(span.end, size) for span, size in zip(box, shape_of(pad.source))):
         return False
     rewriter.before(slice)
-    slice.set("offsets", rewriter.box_operands(box)["offsets"])
-    slice.set("source", pad.values("source"))
+    slice.offsets, slice.source = rewriter.box_operands(box)["offsets"], pad.source
     rewriter.erase_if_unused(pad)
     rewriter.did(f"read past {pad}, whose padding is not used")
     return True
 
 
-def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
+def _fuse_consumer(rewriter: Rewriter, forall: ForallOp) -> bool:
     """Run an op that comes after the loop on each tile, where that is right."""
     users = {user for result in forall.results for user in result.users if user.parent is forall.parent}
     for user in sorted(users, key=lambda user: user.order):
@@ -145,9 +142,9 @@ def _fuse_consumer(rewriter: Rewriter, forall: Op) -> bool:
     return False
 
 
-def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
+def _fuse_collapse(rewriter: Rewriter, forall: ForallOp, reshape: CollapseShapeOp) -> bool:
     """Collapse each tile, where its elements lie side by side in the collapsed tensor."""
-    result, groups = reshape.source, reshape.attributes["reassociation"]
+    result, groups = reshape.source, reshape.reassociation
     band = band_writing(result)
     if not band or not groups or not has_unit_strides(band.insert) or band.insert.source.type.rank < result.type.rank:
         return False
@@ -155,7 +152,7 @@ def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     if box is None:
         return False
     rewriter.before(forall)
-    start = collapse(rewriter, forall.values("inits")[result.number], groups)
+    start = collapse(rewriter, band.start, groups)
     tensor = add_output(rewriter, [forall], start, stem(reshape.result))
     rewriter.before(forall.body.terminator)
     write_tile(rewriter, forall, tensor, collapse(rewriter, band.insert.source, groups), box)
@@ -163,7 +160,7 @@ def _fuse_collapse(rewriter: Rewriter, forall: Op, reshape: Op) -> bool:
     return True
 
 
-def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> bool:
+def _fuse_into_consuming_threads(rewriter: Rewriter, producer: ForallOp, workgroup_size: int | None) -> bool:
     """forall { produce }; forall { consume }   ->   forall { barrier_region { produce }; consume }"""
     size = workgroup_size or _declared_workgroup_size(producer)
     consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
@@ -176,22 +173,22 @@ def _fuse_into_consuming_threads(rewriter: Rewriter, producer: Op, workgroup_siz
     return True
 
 
-def _note_if_kept_apart(rewriter: Rewriter, producer: Op, workgroup_size: int | None) -> None:
+def _note_if_kept_apart(rewriter: Rewriter, producer: ForallOp, workgroup_size: int | None) -> None:
     size = workgroup_size or _declared_workgroup_size(producer)
     consumer = shared_memory.consumer_of(rewriter, producer, size) if size else None
     if consumer and (why := shared_memory.why_no_barrier(consumer)):
         message = f"{producer} is not fused into {consumer}: a barrier waits for a whole block, but {why}"
         hint = "Put both loops directly in the forall over blocks, and give the second all of a block's threads."
-        rewriter.notes.append(Note("note", message, rewriter.location, hint))
+        rewriter.note(message, hint)
 
 
 def _declared_workgroup_size(op: Op) -> int | None:
-    info = next((outer.attributes.get("translation_info") for outer in op.ancestors() if isinstance(outer, FuncOp)), "")
+    info = (op.enclosing(FuncOp) or op).attributes.get("translation_info")
     sizes = re.search(r"\bworkgroup_size\s*=\s*\[([\d\s,]+)\]", str(info))
     return math.prod(map(int, re.findall(r"\d+", sizes[1]))) if sizes else None
 
 
-_REWRITES: list[Callable[[Rewriter, Op], bool]] = [
+_REWRITES: list[Callable[[Rewriter, ForallOp], bool]] = [
     carry_only_the_tile,
     hoist_out_of_for,
     _fuse_consumer,

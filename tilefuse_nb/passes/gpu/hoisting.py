@@ -10,14 +10,14 @@ from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.loop_transforms import hoist_subset
-from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, stem
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import box_values, hoist_tile, move_before, ops_to_move, slice_whole_reads
 
 
-def carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
+def carry_only_the_tile(rewriter: Rewriter, forall: ForallOp) -> bool:
     """for k { insert(forall(slice)) }   ->   insert(for k (slice) { forall }), from which the forall can be hoisted"""
     loop = forall.parent_op
-    for result in loop.results if loop and isinstance(loop, ForOp) else ():
+    for result in loop.results if isinstance(loop, ForOp) else ():
         band = band_writing(result)
         if band and band.insert.source.op is forall and hoist_subset(rewriter, band):
             rewriter.did(f"let the loop over {band.loops[0].body.arguments[0]} carry only the tile of {forall}")
@@ -25,20 +25,20 @@ def carry_only_the_tile(rewriter: Rewriter, forall: Op) -> bool:
     return False
 
 
-def hoist_out_of_for(rewriter: Rewriter, forall: Op) -> bool:
+def hoist_out_of_for(rewriter: Rewriter, forall: ForallOp) -> bool:
     """for k { forall t { tile[t] = f(tile[t]) } }   ->   forall t { for k { tile[t] = f(tile[t]) } }"""
     loop = forall.parent_op
-    if not loop or not isinstance(loop, ForOp) or not forall.results or loop.body.yielded != forall.results:
+    if not isinstance(loop, ForOp) or not forall.results or loop.body.yielded != forall.results:
         return False
     bands = [band for result in loop.results if (band := band_writing(result))]
-    if len(bands) < len(loop.results) or _has_other_parallel_work(loop, forall) or _shares_carried_tiles(loop):
+    if len(bands) < len(loop.results) or _has_other_parallel_work(loop, forall) or _shares_iter_args(loop):
         return False
     for band in bands:
         slice_whole_reads(rewriter, band)
         if not _each_thread_keeps_its_tile(band, loop, forall):
             return False
     _exchange(rewriter, loop, forall, bands)
-    rewriter.did(f"hoist {forall} out of the loop over {loop.body.arguments[0]}")
+    rewriter.did(f"hoist {forall} out of the loop over {loop.variable}")
     return True
 
 
@@ -47,7 +47,7 @@ def _has_other_parallel_work(loop: Op, forall: Op) -> bool:
     return any(isinstance(inner, ForallOp | BarrierRegionOp) for op in others for inner in op.walk())
 
 
-def _each_thread_keeps_its_tile(band: Band, loop: Op, forall: Op) -> bool:
+def _each_thread_keeps_its_tile(band: Band, loop: Op, forall: ForallOp) -> bool:
     """Whether a thread reads only the tile that it writes, and has the same one in every step."""
     rank = band.insert.source.type.rank
     if not all(forall.encloses(read) and read.results and read.results[0].type.rank == rank for read in band.reads):
@@ -56,34 +56,34 @@ def _each_thread_keeps_its_tile(band: Band, loop: Op, forall: Op) -> bool:
     return band.reads_only_its_tile() and not any(depends_on(value, loop.body.arguments) for value in deciding)
 
 
-def _shares_carried_tiles(loop: Op) -> bool:
-    """After hoisting, a thread has only its own tile of what the loop carries."""
-    needs = [value for op in loop.walk() if isinstance(op, BarrierRegionOp) for value in op.needs()]
+def _shares_iter_args(loop: ForOp) -> bool:
+    """After hoisting, a thread has only its own tile of each iter_arg."""
+    needs = [value for op in loop.find(BarrierRegionOp) for value in op.needs()]
     return bool(needs and varying(loop, loop.iter_args).intersection(needs))
 
 
-def _exchange(rewriter: Rewriter, loop: Op, forall: Op, bands: list[Band]) -> None:
+def _exchange(rewriter: Rewriter, loop: ForOp, forall: ForallOp, bands: list[Band]) -> None:
     """Put the loop inside the forall, and then let it carry just the thread's tiles."""
-    for tensor, init in zip(loop.iter_args, loop.values("inits")):
+    for tensor, init in zip(loop.iter_args, loop.inits):
         tensor.replace_with(init, lambda user: isinstance(user, DimOp))
-    forall.set("inits", loop.values("inits"))
+    forall.inits = loop.inits
     move_before(ops_to_move(forall.bound_values, loop) or [], loop)
     move_before([forall], loop)
     move_before(list(forall.body)[:-1], loop.body.terminator)
     move_before([loop], forall.body.terminator)
-    written = []
+    inserts = []
     for band, inner, outer in zip(bands, loop.results, forall.results):
         inner.replace_with(outer)
         inner.name, outer.name = outer.name, inner.name
         band.tensors[1].replace_with(band.tensors[0], loop.encloses)
         rewriter.before(loop.body.terminator)
         insert = InsertSliceOp(source=band.insert.source, dest=band.tensors[0], **box_operands_of(band.insert))
-        written.append(rewriter.make(insert, inner.type, f"{stem(inner)}_written"))
-    loop.set("inits", forall.iter_args)
-    loop.body.terminator.set("yielded", written)
-    for band, value, result in zip(bands, written, loop.results):
-        assert value.op
-        hoisted = hoist_tile(rewriter, Band([loop], band.tensors[:1], value.op))
+        rewriter.make(insert, inner.type, f"{stem(inner)}_written")
+        inserts.append(insert)
+    loop.inits = forall.iter_args
+    set_yielded(loop.body, [insert.result for insert in inserts])
+    for band, insert, result in zip(bands, inserts, loop.results):
+        hoisted = hoist_tile(rewriter, Band([loop], band.tensors[:1], insert))
         assert hoisted
-        band.insert.set("source", [result])
-        rewriter.erase(value.op)
+        band.insert.source = result
+        rewriter.erase(insert)

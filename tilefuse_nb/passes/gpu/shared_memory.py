@@ -17,25 +17,26 @@ from tilefuse_nb.analysis.rounds import reads_own_tile, thread_count, thread_id,
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, is_mapped_to, owner_of
-from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import InsertSliceOp, is_undefined
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import BARRIER_REGION, legacy_op
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.passes.layout.promotion import allocate
-from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, is_plumbing, stem
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, is_plumbing, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import add_output, move_before, open_for, position_of, writes_everything
 
 _SHARED_MEMORY = Opaque("#gpu.address_space<workgroup>")
 
 
-def trip_count(forall: Op) -> Index:
+def trip_count(forall: ForallOp) -> Index:
     return simplify(index.product(index.maximum(range.trips, 0) for range in ranges_of(forall)))
 
 
-def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | None:
+def consumer_of(rewriter: Rewriter, producer: ForallOp, workgroup_size: int) -> ForallOp | None:
     """The loop to fuse into. Every thread of the block must reach a barrier, so it must use them all."""
     can_share = (_can_share(rewriter, band_writing(result)) for result in producer.results)
     if not is_mapped_to(producer, "#gpu.thread<") or holds_barrier(producer) or not all(can_share):
@@ -43,12 +44,12 @@ def consumer_of(rewriter: Rewriter, producer: Op, workgroup_size: int) -> Op | N
     _, users = _views_and_users(producer)
     beside = {user.ancestor_in(producer.block) for user in users}
     consumer = beside.pop() if len(beside) == 1 else None
-    if not consumer or consumer in users or not is_mapped_to(consumer, "#gpu.thread<"):
+    if not isinstance(consumer, ForallOp) or consumer in users or not is_mapped_to(consumer, "#gpu.thread<"):
         return None
     return consumer if thread_count(consumer) == workgroup_size else None
 
 
-def why_no_barrier(consumer: Op) -> str | None:
+def why_no_barrier(consumer: ForallOp) -> str | None:
     """A barrier waits for a whole block. This is what shows that the loop's threads are not one, if anything does."""
     around, size = list(consumer.ancestors()), thread_count(consumer)
     if part := next((outer for outer in around if owner_of(outer) in THREADS_OF), None):
@@ -58,7 +59,12 @@ def why_no_barrier(consumer: Op) -> str | None:
     for other in kernel.walk():
         if (team := THREADS_OF.get(owner_of(other), 1)) > 1 and not at_most(team, size):
             return f"{other} needs a block of {team} threads or more"
-        if is_mapped_to(other, "#gpu.thread<") and holds_barrier(other) and thread_count(other) != size:
+        if (
+            isinstance(other, ForallOp)
+            and is_mapped_to(other, "#gpu.thread<")
+            and holds_barrier(other)
+            and thread_count(other) != size
+        ):
             return f"the barrier in {other} waits for another number of threads"
     return None
 
@@ -77,7 +83,7 @@ def _views_and_users(producer: Op) -> tuple[list[Op], list[Op]]:
     return sorted(views[1:], key=position_of), users
 
 
-def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -> None:
+def fuse_through_shared_memory(rewriter: Rewriter, producer: ForallOp, consumer: ForallOp) -> None:
     for result in producer.results:
         rewriter.resolve_sizes(result)
     bands = [band for result in producer.results if (band := band_writing(result))]
@@ -87,17 +93,17 @@ def fuse_through_shared_memory(rewriter: Rewriter, producer: Op, consumer: Op) -
 
     # Regions stand together at the top, where they can share their barriers.
     readers = {user.ancestor_in(consumer.body) for user in users}
-    point = next(op for op in consumer.body if op in readers or not op.name.startswith((BARRIER_REGION, "affine.")))
+    point = next(op for op in consumer.body if op in readers or not isinstance(op, BarrierRegionOp | AffineIndexOp))
     rewriter.before(point)
     body = Block((buffer.type, rewriter.fresh(f"{stem(old)}_shared")) for buffer, old in zip(buffers, producer.results))
     region = rewriter.insert(
-        legacy_op(BARRIER_REGION, {"ins": buffers}, {}, [buffer.type for buffer in buffers], [body])
+        BarrierRegionOp(ins=buffers, result_types=[buffer.type for buffer in buffers], regions=[body])
     )
-    rewriter.before(body.insert(legacy_op("iree_gpu.yield", {"yielded": body.arguments})))
+    rewriter.before(body.insert(BarrierYieldOp(yielded=body.arguments)))
     loops, iteration = _share_out(rewriter, trip_count(producer), consumer)
     tensors = [add_output(rewriter, loops, argument, stem(argument)) for argument in body.arguments]
     for loop in loops:
-        body.terminator.set("yielded", loop.results)
+        set_yielded(body, loop.results)
     _run_iteration(rewriter, producer, iteration, bands, tensors)
     move_before(views, point)
     rewriter.replace(producer, region.results, rename=True)
@@ -111,14 +117,14 @@ def _buffer_for(rewriter: Rewriter, init: Value, name: str) -> Value:
     else:
         buffer = allocate(rewriter, init, name, _SHARED_MEMORY)
     assert buffer.op
-    while (loop := buffer.op.parent_op) and isinstance(loop, ForOp):
+    while isinstance(loop := buffer.op.parent_op, ForOp):
         if not all(size.is_visible_at(loop) for size in buffer.op.operands):
             break
         move_before([buffer.op], loop)
     return buffer
 
 
-def _share_out(rewriter: Rewriter, iterations: Index, consumer: Op) -> tuple[list[Op], Index]:
+def _share_out(rewriter: Rewriter, iterations: Index, consumer: ForallOp) -> tuple[list[ForOp], Index]:
     """Thread t takes iterations t, t + threads and so on. Returns its loop, if it needs one, and the iteration."""
     thread, threads = thread_id(consumer), thread_count(consumer)
     if iterations == threads:
@@ -126,12 +132,14 @@ def _share_out(rewriter: Rewriter, iterations: Index, consumer: Op) -> tuple[lis
     is_even = is_multiple(iterations, threads)
     lower = rewriter.value(0 if is_even else thread, "thread")
     loop = open_for(rewriter, "round" if is_even else "share", iterations, threads)
-    rewriter.release(loop.values("lower"))
-    loop.set("lower", [lower])
-    return [loop], index.variable(loop.body.arguments[0]) + (thread if is_even else 0)
+    rewriter.release(values_in(loop.lower))
+    loop.lower = [lower]
+    return [loop], index.variable(loop.variable) + (thread if is_even else 0)
 
 
-def _run_iteration(rewriter: Rewriter, producer: Op, iteration: Index, bands: list[Band], tensors: list[Value]) -> None:
+def _run_iteration(
+    rewriter: Rewriter, producer: ForallOp, iteration: Index, bands: list[Band], tensors: list[Value]
+) -> None:
     """Move the producer's body to the end of the block that is being built."""
     end = rewriter.point
     *inner, outermost = thread_ranges(producer)

@@ -9,15 +9,16 @@ from __future__ import annotations
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from tilefuse_nb.analysis.reductions import Reduction, promises
-from tilefuse_nb.ir.dialects.linalg import FillOp
-from tilefuse_nb.ir.dialects.scalar import AndIOp, ExtUIOp, MulIOp, SelectOp, UIToFPOp
-from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.analysis.reductions import Reduction
+from tilefuse_nb.ir.dialects import scalar
+from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
+from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, ScalarOp
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, ExtractSliceOp, InsertSliceOp
-from tilefuse_nb.ir.interfaces import LoopLike, constant_value, loop_of
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
 
@@ -33,25 +34,24 @@ def _extreme(pick: Callable[..., float]) -> Callable[[float, float], float]:
     )
 
 
-_ROWS: list[tuple[str, Callable[..., float]]] = [
-    ("arith.addf arith.addi", operator.add),
-    ("arith.subf arith.subi", operator.sub),
-    ("arith.mulf arith.muli", operator.mul),
-    ("arith.andi", operator.and_),
-    ("arith.divf", _divide),
-    ("arith.maximumf arith.maxsi", _extreme(max)),
-    ("arith.minimumf arith.minsi", _extreme(min)),
-    ("arith.extf arith.truncf arith.extsi arith.trunci arith.sitofp", operator.pos),
-    ("arith.extui arith.uitofp", operator.pos),
-    ("arith.negf", operator.neg),
-    ("math.absf math.absi", abs),
-    ("math.log", lambda x: math.log(x) if x else -math.inf),
-    ("math.rsqrt", lambda x: _divide(1.0, math.sqrt(x))),
-    ("math.powf", math.pow),
-    *((f"math.{name}", getattr(math, name)) for name in ("exp", "sqrt", "tanh", "erf")),
+_ROWS: list[tuple[Iterable[type[Op]], Callable[..., float]]] = [
+    ((scalar.AddFOp, scalar.AddIOp), operator.add),
+    ((scalar.SubFOp, scalar.SubIOp), operator.sub),
+    ((scalar.MulFOp, scalar.MulIOp), operator.mul),
+    ((scalar.AndIOp,), operator.and_),
+    ((scalar.DivFOp,), _divide),
+    ((scalar.MaximumFOp, scalar.MaxSIOp), _extreme(max)),
+    ((scalar.MinimumFOp, scalar.MinSIOp), _extreme(min)),
+    ((scalar.ExtFOp, scalar.TruncFOp, scalar.ExtSIOp, scalar.TruncIOp, scalar.SIToFPOp), operator.pos),
+    ((scalar.ExtUIOp, scalar.UIToFPOp), operator.pos),
+    ((scalar.NegFOp,), operator.neg),
+    ((SCALAR_OPS["math.absf"], SCALAR_OPS["math.absi"]), abs),
+    ((scalar.LogOp,), lambda x: math.log(x) if x else -math.inf),
+    ((SCALAR_OPS["math.rsqrt"],), lambda x: _divide(1.0, math.sqrt(x))),
 ]
-_FOLDS = {name: function for names, function in _ROWS for name in names.split()}
-_PICKS = {"maximumf": max, "maxnumf": max, "maxsi": max, "minimumf": min, "minnumf": min, "minsi": min}
+_FOLDS = {kind: function for kinds, function in _ROWS for kind in kinds}
+_FOLDS |= {SCALAR_OPS["math.powf"]: math.pow, SCALAR_OPS["math.sqrt"]: math.sqrt}
+_FOLDS |= {scalar.ExpOp: math.exp, scalar.TanhOp: math.tanh, scalar.ErfOp: math.erf}
 
 
 def fold(body: Block, arguments: Mapping[Value, float], term: Value) -> float | None:
@@ -64,27 +64,27 @@ def fold(body: Block, arguments: Mapping[Value, float], term: Value) -> float | 
 
     for op in body:
         operands, is_sound = [number_of(operand) for operand in op.operands], doubtful.isdisjoint(op.operands)
-        if isinstance(op, SelectOp) and is_sound and repr(operands[1]) == repr(operands[2]):  # -0.0 is not 0.0
+        if isinstance(op, scalar.SelectOp) and is_sound and repr(operands[1]) == repr(operands[2]):  # -0.0 is not 0.0
             known[op.result] = operands[1]
-        elif isinstance(op, MulIOp | AndIOp) and is_sound and 0 in operands:
+        elif isinstance(op, scalar.MulIOp | scalar.AndIOp) and is_sound and 0 in operands:
             known[op.result] = 0
-        elif op.name in _FOLDS and None not in operands:
+        elif isinstance(op, ScalarOp) and type(op) in _FOLDS and None not in operands:
             known[op.result] = _apply(op, [number for number in operands if number is not None])
-        is_total = op.name in (*_FOLDS, "arith.cmpi", "arith.cmpf", "arith.select", "linalg.index")
+        is_total = type(op) in _FOLDS or isinstance(op, scalar.CmpOp | scalar.SelectOp | IndexOp)
         if not is_sound or not is_total or _has_flags(op):
             doubtful.update(result for result in op.results if number_of(result) is None)
     return number_of(term)
 
 
 def _has_flags(op: Op) -> bool:
-    return promises(op, "nnan") or promises(op, "ninf") or promises(op, "nsw") or promises(op, "nuw")
+    return isinstance(op, ScalarOp) and any(map(op.promises, ("nnan", "ninf", "nsw", "nuw")))
 
 
-def _apply(op: Op, operands: list[float]) -> float | None:
-    if isinstance(op, ExtUIOp | UIToFPOp):
+def _apply(op: ScalarOp, operands: list[float]) -> float | None:
+    if isinstance(op, scalar.ExtUIOp | scalar.UIToFPOp):
         operands = [operands[0] % 2 ** op.operands[0].type.bits]
     with suppress(ValueError, OverflowError):
-        exact = _FOLDS[op.name](*operands)
+        exact = _FOLDS[type(op)](*operands)
         result = _in_type(exact, op.result.type)
         if result is None or ("roundingmode" in op.attributes and result != exact):
             return None
@@ -93,9 +93,9 @@ def _apply(op: Op, operands: list[float]) -> float | None:
     return None
 
 
-def _breaks_promise(op: Op, *numbers: float) -> bool:
+def _breaks_promise(op: ScalarOp, *numbers: float) -> bool:
     is_nan, is_infinite = any(map(math.isnan, numbers)), any(map(math.isinf, numbers))
-    return (is_nan and promises(op, "nnan")) or (is_infinite and promises(op, "ninf"))
+    return (is_nan and op.promises("nnan")) or (is_infinite and op.promises("ninf"))
 
 
 def _in_type(number: float | None, type: Type) -> float | None:
@@ -126,28 +126,27 @@ def is_neutral(term: float | None, reduction: Reduction, result: Value) -> bool:
     if term == identity or (math.isnan(term) and math.isnan(reduction.identity.value)):
         return True
     # A maximum that starts from a constant is not changed by a term up to that constant. Likewise a minimum.
-    pick = _PICKS.get(reduction.combiner.name.removeprefix("arith."))
-    if not pick or math.isnan(term):
+    combiner = reduction.combiner
+    if not isinstance(combiner, scalar.MaxOp | scalar.MinOp) or combiner.is_unsigned or math.isnan(term):
         return False
-    starts = list(_starts(result))
+    starts, pick = list(_starts(result)), max if isinstance(combiner, scalar.MaxOp) else min
     return bool(starts) and all(start is not None and pick(start, term) == start for start in starts)
 
 
 def _starts(result: Value) -> Iterator[float | None]:
     """The constants that a reduction starts from, in whatever loops it has been tiled into. None for any other data."""
-    assert result.op
-    tensors = [result.op.values("outs")[result.number]]
+    tensors = list(filter(None, [destination_of(result)]))
     for tensor in tensors:
         sources = []
         if view := tensor.made_by(ExtractSliceOp, CastOp, InsertSliceOp):
-            sources = view.values("source") + view.values("dest")
+            sources = [operand for operand in view.operands if operand.type.is_tensor]
         elif loop := loop_of(tensor) or tensor.made_by(LoopLike):
             number = tensor.number if tensor.op else loop.iter_args.index(tensor)
-            sources = [loop.values("inits")[number]]
-            if isinstance(loop, ForOp):
-                sources.append(loop.body.yielded[number])
-            else:
+            sources = [loop.inits[number]]
+            if isinstance(loop, ForallOp):
                 sources += [insert.source for insert in loop.inserts(loop.iter_args[number])]
+            else:
+                sources.append(loop.body.yielded[number])
         elif (fill := tensor.made_by(FillOp)) and fill.operands[0].type == tensor.type.element:
             yield _in_type(constant_value(fill.operands[0]), tensor.type.element)
         elif tensor is not result:

@@ -15,16 +15,17 @@ from tilefuse_nb.analysis.reductions import Reduction, number_in, reduction_into
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
-from tilefuse_nb.ir.attributes import UNIT, Number
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import CmpIOp, SelectOp
+from tilefuse_nb.ir.dialects.tensor import PadOp, TensorYieldOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.legacy import legacy_op
 from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import I1, INDEX
-from tilefuse_nb.passes.generics import generalize, structured
+from tilefuse_nb.passes.generics import expect_structured, generalize
 from tilefuse_nb.passes.layout.padded_terms import fold, is_neutral
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling.structured import Structured
@@ -47,8 +48,8 @@ def pad(
     copy_back: CopyBack,
 ) -> Padded:
     """`multiples` says which loops to pad, and to a multiple of what. `values` has one number for each operand."""
-    maps = structured(op).maps
-    target = Structured(op, rewriter)
+    target = Structured(op := expect_structured(op), rewriter)
+    maps = target.structure.maps
     extents = _padded_domain(target, multiples)
     grown = [loop for loop in multiples if not at_most(extents[loop], target.domain[loop])]
     _check_subscripts(maps, grown)
@@ -65,12 +66,10 @@ def pad(
             pads.append(_pad_to(rewriter, operand, shape, sizes, value, keeps))
             operand = pads[-1].result
         operands.append(operand)
-    padded = target.copy(ins=operands[: target.inputs], outs=operands[target.inputs :])
+    padded = target.with_operands(operands[: target.inputs], operands[target.inputs :])
     if harms:
         _mask(target, padded, harms)
-    results = [
-        _cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.values("outs"))
-    ]
+    results = [_cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.outs)]
     rewriter.replace(op, results, rename=True)
     return Padded(padded, pads, [copy for result in results if copy_back and (copy := result.op)])
 
@@ -124,15 +123,10 @@ def _pad_to(
     rewriter: Rewriter, tensor: Value, shape: Sequence[Index], sizes: Sequence[Index], value: Number, nofold: bool
 ) -> Op:
     body = Block((INDEX, f"i{axis}") for axis, _ in enumerate(shape))
-    body.insert(legacy_op("tensor.yield", {"yielded": [rewriter.constant(value, "padding")]}))
+    body.insert(TensorYieldOp(yielded=[rewriter.constant(value, "padding")]))
     highs = [rewriter.index(simplify(size - old), "high") for size, old in zip(sizes, shape)]
-    pad = legacy_op(
-        "tensor.pad",
-        {"source": [tensor], "low": [0] * len(shape), "high": highs},
-        {"nofold": UNIT} if nofold else {},
-        regions=[body],
-    )
-    rewriter.insert(pad).add_result(rewriter.sized(sizes, value.type)[1], rewriter.fresh(f"{stem(tensor)}_padded"))
+    pad = PadOp(source=tensor, low=[0] * len(shape), high=highs, nofold=nofold, regions=[body])
+    rewriter.make(pad, rewriter.sized(sizes, value.type)[1], f"{stem(tensor)}_padded")
     return pad
 
 
@@ -170,7 +164,7 @@ def _harms(target: Structured, grown: Sequence[int], values: Sequence[Number]) -
         if loop in output.positions or not (reduction := reduction_into(structure, number)):
             continue
         known = {}  # under a subscript such as `i + k`, an added step still reads real elements
-        for argument, operand, map, value in zip(structure.body.arguments, op.values("ins"), structure.maps, values):
+        for argument, operand, map, value in zip(structure.body.arguments, op.ins, structure.maps, values):
             if (element := value.value if loop in map.positions else constant_value(operand)) is not None:
                 known[argument] = element
         term = fold(structure.body, known, reduction.term)
@@ -205,14 +199,14 @@ def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Nu
     return []
 
 
-def _mask(target: Structured, padded: Op, harms: Sequence[_Harm]) -> None:
+def _mask(target: Structured, padded: LinalgOp, harms: Sequence[_Harm]) -> None:
     """`out + term` becomes `out + (k < size ? term : 0)`."""
     rewriter, outside = target.rewriter, target.rewriter.point
     sizes = {harm.loop: rewriter.value(target.domain[harm.loop], "size") for harm in harms}
     generalize(padded)
     less = CmpIOp.predicates.index("slt")
     for harm in harms:
-        reduction, name = reduction_into(structured(padded), harm.result), target.loop_names[harm.loop]
+        reduction, name = reduction_into(padded.structure, harm.result), target.loop_names[harm.loop]
         assert reduction
         rewriter.before(reduction.combiner)
         step = rewriter.make(IndexOp(dim=harm.loop), INDEX, name)

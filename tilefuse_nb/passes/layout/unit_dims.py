@@ -45,7 +45,7 @@ def drop_unit_dims(rewriter: Rewriter, op: Op) -> bool:
     return True
 
 
-def _loops_to_keep(op: Op, structure: Structure, domain: Sequence[Index]) -> list[int]:
+def _loops_to_keep(op: GenericOp, structure: Structure, domain: Sequence[Index]) -> list[int]:
     """Without j, `x[i + j]` would say that i runs over all of x. If it may not, the loops of such sums stay."""
     every = range(len(domain))
     at_zero = [0 if size == 1 else dim(loop) for loop, size in enumerate(domain)]
@@ -59,11 +59,11 @@ def _axes_to_keep(operand: Value, subscripts: Sequence[Index]) -> list[int]:
     return [axis for axis, subscript in enumerate(subscripts) if subscript != 0 or operand.type.shape[axis] != 1]
 
 
-def _collapse_operands(rewriter: Rewriter, op: Op, axes: Sequence[Sequence[int]]) -> None:
+def _collapse_operands(rewriter: Rewriter, op: GenericOp, axes: Sequence[Sequence[int]]) -> None:
     rewriter.before(op)
     groups = [groups_keeping(kept, operand.type.rank) for operand, kept in zip(op.operands, axes)]
-    shapes = [shape_of(output, rewriter.known) for output in op.values("outs")]
-    output_groups = groups[len(op.mixed("ins")) :]
+    shapes = [shape_of(output, rewriter.known) for output in op.outs]
+    output_groups = groups[len(op.ins) :]
     operands = [
         collapse(rewriter, operand, joined) if len(joined) < operand.type.rank else operand
         for operand, joined in zip(op.operands, groups)

@@ -9,12 +9,14 @@ from tilefuse_nb.analysis.indices import Box, Span, ranges_of
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim, dims_in
-from tilefuse_nb.ir.attributes import Attribute, IntArray
-from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
+from tilefuse_nb.ir.attributes import IntArray, Opaque
+from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp, ReduceOp
+from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import legacy_op
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.passes.generics import set_structure, structured
+from tilefuse_nb.ir.structured import LinalgOp
+from tilefuse_nb.passes.generics import expect_structured, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import tiling
 from tilefuse_nb.passes.tiling.nests import add_output, write_tile
@@ -25,7 +27,7 @@ class Parts(NamedTuple):
     fills: list[Op]
     partial: Op
     merges: list[Op]
-    loops: list[Op]
+    loops: list[LoopLike]
 
 
 def reductions_of(target: Structured) -> list[Reduction]:
@@ -51,19 +53,15 @@ def identities(rewriter: Rewriter, reduction: Reduction, sizes: Sequence[Index],
     return fill
 
 
-def merge_parts(rewriter: Rewriter, reduction: Reduction, parts: Value, output: Value, axes: Sequence[int]) -> Op:
-    combiner, type = reduction.combiner, reduction.term.type
-    body = Block([(type, "part"), (type, "total")])
-    combine = body.insert(legacy_op(combiner.name, {"inputs": body.arguments}, combiner.attributes))
-    body.insert(legacy_op("linalg.yield", {"yielded": [combine.add_result(type, "combined")]}))
+def merge_parts(rewriter: Rewriter, reduction: Reduction, parts: Value, output: Value, axes: Sequence[int]) -> ReduceOp:
+    combiner, element = reduction.combiner, reduction.term.type
+    body = Block([(element, "part"), (element, "total")])
+    combine = body.insert(type(combiner)(inputs=body.arguments, attributes=combiner.attributes))
+    body.insert(LinalgYieldOp(yielded=[combine.add_result(element, "combined")]))
     kept = [size for axis, size in enumerate(parts.type.shape) if axis not in axes]
-    merge = legacy_op(
-        "linalg.reduce",
-        {"ins": [parts], "outs": [rewriter.cast(output, output.type.with_shape(kept))]},
-        {"dimensions": IntArray(axes)},
-        regions=[body],
-    )
-    rewriter.insert(merge).add_result(merge.operand("outs").type, rewriter.fresh(f"{stem(parts)}_merged"))
+    output = rewriter.cast(output, output.type.with_shape(kept))
+    merge = ReduceOp(ins=[parts], outs=[output], dimensions=IntArray(axes), regions=[body])
+    rewriter.make(merge, output.type, f"{stem(parts)}_merged")
     return merge
 
 
@@ -84,7 +82,7 @@ def tile_reduction_using_forall(
     sizes: Sequence[int],
     chosen: Sequence[int],
     are_thread_counts: bool,
-    mapping: Sequence[Attribute],
+    mapping: Sequence[Opaque],
 ) -> Parts:
     """Each tile has a part of its own."""
     target, cuts, split, reductions = _plan(rewriter, op, sizes, chosen)
@@ -114,9 +112,8 @@ class _Plan(NamedTuple):
 
 def _plan(rewriter: Rewriter, op: Op, sizes: Sequence[int], chosen: Sequence[int]) -> _Plan:
     """With no loops chosen, every reduction loop that is cut gets parts."""
-    outputs = structured(op).output_maps
-    target = Structured(op, rewriter)
-    cuts = tiling.cuts_of(target, sizes)
+    target = Structured(expect_structured(op), rewriter)
+    cuts, outputs = tiling.cuts_of(target, sizes), target.structure.output_maps
     reducing = [loop for loop, _ in enumerate(target.domain) if all(loop not in map.positions for map in outputs)]
     split = list(chosen) or [loop for loop in cuts if loop in reducing]
     if not split or len(set(split) & set(cuts) & set(reducing)) < len(split):
@@ -134,13 +131,13 @@ def _start_parts(target: Structured, reductions: Sequence[Reduction], counts: Se
     ]
 
 
-def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own: Box, is_one_part: bool) -> Op:
+def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own: Box, is_one_part: bool) -> LinalgOp:
     """Put the op's tile in the loops, adding into the parts at `own`. A single part needs no dimensions."""
     rewriter, dropped = target.rewriter, len(own) if is_one_part else 0
     tensors = [add_output(rewriter, nest.loops, fill.result, stem(fill.result)) for fill in fills]
     places = [target.result_tile_position(number, nest.box) + own for number, _ in enumerate(tensors)]
     outputs = [rewriter.extract(tensor, place, len(place) - dropped) for tensor, place in zip(tensors, places)]
-    tile = target.tiled_implementation(nest.box, outputs, {}).op
+    tile = expect_structured(target.tiled_implementation(nest.box, outputs, {}).op)
     for tensor, result, place in zip(tensors, tile.results, places):
         write_tile(rewriter, nest.loops[-1], tensor, result, place)
     return tile
@@ -151,14 +148,14 @@ def _merge_after(target: Structured, reductions: Sequence[Reduction], loop: Op) 
     rewriter.before(op)
     merges = [
         merge_parts(rewriter, reduction, parts, output, range(output.type.rank, parts.type.rank))
-        for reduction, parts, output in zip(reductions, loop.results, op.values("outs"))
+        for reduction, parts, output in zip(reductions, loop.results, op.outs)
     ]
     rewriter.replace(op, [merge.result for merge in merges], rename=True)
     return merges
 
 
-def _keep_loops_in_outputs(tile: Op, target: Structured, loops: Sequence[int]) -> None:
-    maps = tile.attributes["indexing_maps"] if isinstance(tile, GenericOp) else target.structure.maps
+def _keep_loops_in_outputs(tile: LinalgOp, target: Structured, loops: Sequence[int]) -> None:
+    maps = tile.indexing_maps if isinstance(tile, GenericOp) else target.structure.maps
     outputs = [map.with_results([*map.results, *(dim(loop) for loop in loops)]) for map in target.structure.output_maps]
     iterators = ["parallel" if loop in loops else kind for loop, kind in enumerate(target.structure.iterators)]
     set_structure(tile, target.structure, [*maps[: target.inputs], *outputs], iterators)

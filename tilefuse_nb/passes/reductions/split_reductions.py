@@ -14,7 +14,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes.fusion.slice_propagation import expand
-from tilefuse_nb.passes.generics import generalize, interchange, rewrite_indices, set_structure, structured
+from tilefuse_nb.passes.generics import expect_structured, generalize, interchange, rewrite_indices, set_structure
 from tilefuse_nb.passes.reductions.partial_reductions import Parts, identities, merge_parts, reductions_of
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling.structured import Structured
@@ -27,10 +27,9 @@ def split_reduction(
 
     The operands get a dimension for each, or with `scaling` keep their shape and are indexed by that sum.
     """
-    structure = structured(op)
-    target = Structured(op, rewriter)
-    loop = _loop_to_split(target, scaling)
-    (reduction,), output = reductions_of(target), op.operand("outs")
+    target = Structured(op := expect_structured(op), rewriter)
+    structure, loop = target.structure, _loop_to_split(target, scaling)
+    (reduction,), output = reductions_of(target), op.outs[0]
     rest = _check_split(target, loop, factor, position, scaling) // factor
     split = _Split(loop, (rest, factor) if inner_parallel or scaling else (factor, rest), structure.loop_names)
     parallel = loop + 1 if inner_parallel and not scaling else loop
@@ -41,10 +40,10 @@ def split_reduction(
     subscripts.insert(position, dim(parallel))
     shape.insert(position, split.sizes[parallel - loop])
     fill = identities(rewriter, reduction, shape, stem(op.result))
-    if use_alloc and (empty := fill.operand("outs").op):
+    if use_alloc and (empty := fill.outs[0].op):
         empty.become(AllocTensorOp)
 
-    partial = target.copy(ins=inputs, outs=fill.results)
+    partial = target.with_operands(inputs, fill.results)
     iterators = [*structure.iterators[:loop], "reduction", *structure.iterators[loop:]]
     iterators[parallel] = "parallel"
     set_structure(partial, structure, [*maps, split.both.with_results(subscripts)], iterators)
@@ -75,7 +74,7 @@ def _loop_to_split(target: Structured, scaling: bool) -> int:
 
 def _check_split(target: Structured, loop: int, factor: int, position: int, scaling: bool) -> int:
     """Returns the loop's size, which is static if the split can be made."""
-    maps, output = target.structure.maps, target.op.operand("outs")
+    maps, output = target.structure.maps, target.op.outs[0]
     extent, name = target.domain[loop], target.structure.loop_names[loop]
     if not isinstance(extent, int) or factor <= 1 or extent % factor or loop in maps[-1].positions:
         raise Failure(
@@ -106,7 +105,7 @@ class _Split:
 def _expanded_inputs(target: Structured, split: _Split) -> tuple[list[Value], list[AffineMap]]:
     """x[k] becomes x[outer, inner]."""
     inputs, maps = [], []
-    for operand, map in zip(target.op.values("ins"), target.structure.maps):
+    for operand, map in zip(target.op.ins, target.structure.maps):
         subscripts, shape, groups = list[Index](), list[Index](), list[tuple[int, ...]]()
         for old, new, size in zip(map.results, map(split.old_loops), target.shape(operand)):
             is_split = old == dim(split.loop)
@@ -121,4 +120,4 @@ def _expanded_inputs(target: Structured, split: _Split) -> tuple[list[Value], li
 def _scaled_inputs(target: Structured, split: _Split) -> tuple[list[Value], list[AffineMap]]:
     """x[k] becomes x[outer * size + inner]. One more input, never read, tells the two loops how far to run."""
     maps = [split.both.with_results(map(split.old_loops)) for map in target.structure.maps[: target.inputs]]
-    return [*target.op.values("ins"), target.rewriter.empty(split.sizes, I1, "loop_sizes")], [*maps, split.both]
+    return [*target.op.ins, target.rewriter.empty(split.sizes, I1, "loop_sizes")], [*maps, split.both]

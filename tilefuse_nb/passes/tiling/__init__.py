@@ -1,9 +1,12 @@
-"""Which ops can be tiled, and by which implementation of the interface."""
+"""Which ops can be tiled. To add one, implement interface.py in a module of its own, and give it a line here."""
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.legacy import STRUCTURED_OPS
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
+from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp, UnPackOp
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling.interface import TilingInterface
 from tilefuse_nb.passes.tiling.pack_unpack import Pack, Unpack
@@ -11,20 +14,30 @@ from tilefuse_nb.passes.tiling.pad import Pad
 from tilefuse_nb.passes.tiling.softmax import Softmax
 from tilefuse_nb.passes.tiling.structured import Structured
 
-IMPLEMENTATIONS: dict[str, type[TilingInterface]] = {
-    **dict.fromkeys(STRUCTURED_OPS, Structured),
-    "linalg.softmax": Softmax,
-    "linalg.pack": Pack,
-    "linalg.unpack": Unpack,
-    "tensor.pad": Pad,
+IMPLEMENTATIONS: dict[type[Op], type[TilingInterface]] = {
+    LinalgOp: Structured,
+    SoftmaxOp: Softmax,
+    PackOp: Pack,
+    UnPackOp: Unpack,
+    PadOp: Pad,
 }
 
 
+def _implementation_for(op: Op) -> type[TilingInterface] | None:
+    return next((IMPLEMENTATIONS[kind] for kind in type(op).__mro__ if kind in IMPLEMENTATIONS), None)
+
+
 def is_tileable(op: Op) -> bool:
-    return op.name in IMPLEMENTATIONS
+    return _implementation_for(op) is not None
 
 
 def tileable(op: Op, rewriter: Rewriter) -> TilingInterface:
-    if not is_tileable(op):
-        raise Failure(f"{op} cannot be tiled", hint="The ops that can are linalg's and tensor.pad.")
-    return IMPLEMENTATIONS[op.name](op, rewriter)
+    if not (implementation := _implementation_for(op)):
+        raise Failure(f"{op} cannot be tiled", hint=f"The ops that can are linalg's{other_tileable_ops()}.")
+    return implementation(op, rewriter)
+
+
+def other_tileable_ops() -> str:
+    """How a list that begins with linalg's ops goes on."""
+    *names, last = (kind.name for kind in IMPLEMENTATIONS if not issubclass(kind, LinalgOp | SoftmaxOp | RelayoutOp))
+    return "".join(f", {name}" for name in names) + f" and {last}"

@@ -1,6 +1,7 @@
-"""The tiling interface: an op describes its tiles, and the drivers build the loops.
+"""MLIR's TilingInterface: an op describes its tiles, and the drivers build the loops.
 
-Tiling, producer fusion and consumer fusion ask only the questions below, and know no op's name.
+Tiling asks the first three questions below. Producer fusion adds 4a, and consumer fusion 4b. MLIR leaves it to the
+user to tile only where that is right; here an op also says what decides that.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.bounds import equal
 from tilefuse_nb.analysis.indices import Box, Span, shape_of, whole
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes.rewriter import Rewriter
+from tilefuse_nb.ir.interfaces import DestinationStyle
+from tilefuse_nb.ir.nodes import Op, OpT, Value
+from tilefuse_nb.passes.rewriter import Rewriter, stem
 
 
 class TilingResult(NamedTuple):
@@ -26,7 +28,10 @@ def spans_all(span: Span, size: Index) -> bool:
 
 
 class TilingInterface(ABC):
-    """The defaults suit an op whose loops run over the elements of its one result."""
+    """The defaults suit an op whose loops run over the elements of its one result.
+
+    An implementation narrows `op` to its own class, and needs only the two abstract methods.
+    """
 
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         self.op = op
@@ -51,16 +56,25 @@ class TilingInterface(ABC):
         return box
 
     def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
-        """4a. Which iterations make this slice of a result? They may make more."""
+        """4a. Which iterations make this slice of a result? They may make more.
+
+        In MLIR, getIterationDomainTileFromResultTile.
+        """
         return slice
 
     @abstractmethod
     def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
-        """4b. Which iterations read just these slices of the operands? If there are none such, why not."""
+        """4b. Which iterations read just these slices of the operands? If there are none such, why not.
+
+        In MLIR, getIterationDomainTileFromOperandTiles.
+        """
 
     def destinations(self) -> list[Value]:
-        """What each result starts as."""
-        return self.op.values("outs") or self.op.values("dest")
+        """What each result starts as. An op that names no destination gets an empty tensor."""
+        if isinstance(self.op, DestinationStyle):
+            return self.op.destinations
+        result = self.op.result
+        return [self.rewriter.empty(self.domain, result.type.element, f"{stem(result)}_empty")]
 
     def is_worth_fusing(self, slice: Box) -> bool:
         """Whether a step that picks producers by itself should take this slice."""
@@ -114,11 +128,9 @@ class TilingInterface(ABC):
     def cut_loops(self, box: Box) -> list[int]:
         return [loop for loop, (span, size) in enumerate(zip(box, self.domain)) if not spans_all(span, size)]
 
-    def copy(self, **groups: Sequence[Value]) -> Op:
-        """The op on other operands, the last group of which gives the results their types."""
-        copy = self.rewriter.clone(self.op, "_tile")
-        for group, operands in groups.items():
-            copy.set(group, operands)
-        for result, output in zip(copy.results, list(groups.values())[-1]):
+    def clone_onto(self, op: OpT, outputs: Sequence[Value]) -> OpT:
+        """A copy whose results have the types of these tiles. Its operands are still to be replaced."""
+        copy = self.rewriter.clone(op, "_tile")
+        for result, output in zip(copy.results, outputs):
             result.type = output.type
         return copy

@@ -7,64 +7,55 @@ from collections.abc import Iterable, Sequence
 from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
 from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
-from tilefuse_nb.ir.attributes import Attribute
-from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ParallelInsertSliceOp
+from tilefuse_nb.ir.attributes import Opaque
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, InParallelOp, YieldOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ParallelInsertSliceOp, SliceOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import BOX_GROUPS, legacy_op
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, stem
+from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem
 
 
-def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> Op:
+def open_for(rewriter: Rewriter, name: str, upper: Index, step: Index) -> ForOp:
     """Make a loop from 0, and go on building inside it."""
-    bounds = {"lower": 0, "upper": upper, "step": step}
-    groups = {group: [rewriter.value(bound, f"{name}_{group}")] for group, bound in bounds.items()}
+    bounds = rewriter.value(0), rewriter.value(upper, f"{name}_upper"), rewriter.value(step, f"{name}_step")
     body = Block([(INDEX, rewriter.fresh(name))])
-    loop = rewriter.insert(legacy_op("scf.for", {**groups, "inits": []}, regions=[body]))
-    rewriter.before(body.insert(legacy_op("scf.yield", {"yielded": []})))
+    loop = rewriter.insert(ForOp(lower=bounds[:1], upper=bounds[1:2], step=bounds[2:], regions=[body]))
+    rewriter.before(body.insert(YieldOp()))
     return loop
 
 
 def open_forall(
-    rewriter: Rewriter,
-    names: Sequence[str],
-    uppers: Sequence[Index],
-    steps: Sequence[Index],
-    mapping: Sequence[Attribute],
-) -> Op:
-    groups = {
-        "lower": [0] * len(names),
-        "upper": [rewriter.index(upper, f"{name}_count") for name, upper in zip(names, uppers)],
-        "step": [rewriter.index(step, f"{name}_step") for name, step in zip(names, steps)],
-        "inits": [],
-    }
-    body = Block((INDEX, rewriter.fresh(name)) for name in names)
-    loop = rewriter.insert(
-        legacy_op("scf.forall", groups, {"mapping": tuple(mapping)} if mapping else {}, regions=[body])
-    )  # type: ignore[arg-type]
-    rewriter.before(body.insert(legacy_op("scf.forall.in_parallel", regions=[Block()])))
+    rewriter: Rewriter, names: Sequence[str], uppers: Sequence[Index], steps: Sequence[Index], mapping: Sequence[Opaque]
+) -> ForallOp:
+    loop = ForallOp(
+        lower=[0] * len(names),
+        upper=[rewriter.index(upper, f"{name}_count") for name, upper in zip(names, uppers)],
+        step=[rewriter.index(step, f"{name}_step") for name, step in zip(names, steps)],
+        mapping=tuple(mapping),
+        regions=[Block((INDEX, rewriter.fresh(name)) for name in names)],
+    )
+    rewriter.before(rewriter.insert(loop).body.insert(InParallelOp(regions=[Block()])))
     return loop
 
 
-def add_output(rewriter: Rewriter, loops: Sequence[Op], destination: Value, name: str) -> Value:
-    """Hand one more tensor down through the loops and back. Returns its name in the innermost body."""
+def add_output(rewriter: Rewriter, loops: Sequence[LoopLike], destination: Value, name: str) -> Value:
+    """Hand one more tensor down through the loops and back. Returns the innermost loop's iter_arg for it."""
     tensor, outer = destination, None
     for loop in loops:
-        loop.set("inits", [*loop.mixed("inits"), tensor])
+        loop.inits = [*loop.inits, tensor]
         result = loop.add_result(tensor.type, rewriter.fresh(f"{name}_written"))
         if outer:
-            outer.body.terminator.set("yielded", [*outer.body.yielded[:-1], result])
+            set_yielded(outer.body, [*outer.body.yielded[:-1], result])
         role = "shared" if isinstance(loop, ForallOp) else "carried"
         tensor, outer = loop.body.add_argument(tensor.type, rewriter.fresh(f"{name}_{role}")), loop
-        if isinstance(loop, ForOp):
-            loop.body.terminator.set("yielded", [*loop.body.yielded, tensor])
+        set_yielded(loop.body, [*loop.body.yielded, tensor])
     return tensor
 
 
-def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Box) -> None:
-    """End each iteration by putting the tile into a tensor that the loop carries."""
+def write_tile(rewriter: Rewriter, loop: LoopLike, tensor: Value, tile: Value, box: Box) -> None:
+    """End each iteration by putting the tile into one of the loop's iter_args."""
     end = loop.body.terminator
     rewriter.before(end)
     if isinstance(loop, ForOp):
@@ -73,18 +64,17 @@ def write_tile(rewriter: Rewriter, loop: Op, tensor: Value, tile: Value, box: Bo
         end.body.insert(rewriter.inserting(ParallelInsertSliceOp, tile, tensor, box)).location = rewriter.location
 
 
-def start_from(loop: Op, number: int, tensor: Value) -> None:
-    loop.set("inits", [tensor if n == number else old for n, old in enumerate(loop.values("inits"))])
+def start_from(loop: LoopLike, number: int, tensor: Value) -> None:
+    loop.inits = [*loop.inits[:number], tensor, *loop.inits[number + 1 :]]
 
 
-def remove_output(rewriter: Rewriter, loop: Op, number: int) -> None:
-    """Stop carrying a value that nothing reads any more."""
-    rewriter.release(loop.values("inits")[number : number + 1])
+def remove_output(rewriter: Rewriter, loop: LoopLike, number: int) -> None:
+    """Drop an iter_arg that nothing reads any more."""
+    rewriter.release([loop.inits[number]])
     loop.body.arguments.remove(loop.iter_args[number])
     del loop.results[number]
-    for op, group in ((loop, "inits"), (loop.body.terminator, "yielded")):
-        if group in op.groups:
-            op.set(group, op.mixed(group)[:number] + op.mixed(group)[number + 1 :])
+    loop.inits = loop.inits[:number] + loop.inits[number + 1 :]
+    set_yielded(loop.body, loop.body.yielded[:number] + loop.body.yielded[number + 1 :])
 
 
 def shape_by_loops(rewriter: Rewriter, band: Band) -> list[Index]:
@@ -109,7 +99,7 @@ def drop_if_unused(rewriter: Rewriter, result: Value) -> None:
     band = None if result.users else band_writing(result)
     if not band or (band.reads and not visits_each_tile_once(band)):
         return
-    init = band.loops[0].values("inits")[result.number]
+    init = band.start
     numbers = [loop.iter_args.index(tensor) for loop, tensor in zip(band.loops, band.tensors)]
     for tensor in band.tensors:
         tensor.replace_with(init)
@@ -154,8 +144,8 @@ def move_before(ops: Iterable[Op], point: Op) -> None:
         point.block.insert(op.detach(), point)
 
 
-def box_values(slice: Op) -> list[Value]:
-    return [value for group in BOX_GROUPS for value in slice.values(group)]
+def box_values(slice: SliceOp) -> list[Value]:
+    return values_in(slice.offsets + slice.sizes + slice.strides)
 
 
 def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
@@ -173,7 +163,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
         return False
     move_before(moving, loop)
     number = loop.iter_args.index(tensor)
-    init, result = loop.values("inits")[number], loop.results[number]
+    init, result = loop.inits[number], loop.results[number]
     tensor.replace_with(init, lambda user: isinstance(user, DimOp))
 
     rewriter.before(loop)
@@ -188,6 +178,5 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     loop.block.insert(insert.detach(), loop.next)
     result.replace_with(insert.result)
     result.name, insert.result.name = insert.result.name, result.name
-    insert.set("source", [result])
-    insert.set("dest", [init])
+    insert.source, insert.dest = result, init
     return True

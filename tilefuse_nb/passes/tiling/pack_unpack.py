@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, expression, whole
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.packing import UnPackOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
 from tilefuse_nb.ir.index import Call, Index
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
@@ -22,14 +22,21 @@ def _possible_sizes(size: Index) -> list[Index]:
     return [size]
 
 
-class _Packing(TilingInterface):
-    def __init__(self, op: Op, rewriter: Rewriter) -> None:
+class _Relayout(TilingInterface):
+    op: RelayoutOp
+
+    def __init__(self, op: RelayoutOp, rewriter: Rewriter) -> None:
         self.layout = op.layout
         super().__init__(op, rewriter)
         self.rank = self.layout.plain.type.rank
         self.plain_shape = self.shape(self.layout.plain)
         self.inner = whole(self.shape(self.layout.packed)[self.rank :])
         self.tiles = [expression(self.layout.tiles.get(axis, 1), rewriter.known) for axis in range(self.rank)]
+
+    def _tile(self, source: Value, dest: Value) -> TilingResult:
+        tiled = self.clone_onto(self.op, [dest])
+        tiled.source, tiled.dest = source, dest
+        return TilingResult(tiled, tiled.results)
 
     def plain_box(self, outer: Box) -> Box:
         """The plain elements in these outer tiles. The last tile may hang over the end."""
@@ -39,14 +46,14 @@ class _Packing(TilingInterface):
             offset, size = span.offset * tile, span.size * tile
             if spans_all(span, tiles):
                 size = extent
-            elif tile != 1 and (isinstance(self.op, UnPackOp) or self.op.mixed("padding_value")):
+            elif tile != 1 and self.op.may_be_ragged:
                 size = index.minimum(size, extent - offset)
                 size = size if at_most(1, span.size) else index.maximum(size, 0)
             box.append(Span(offset, size))
         return box
 
 
-class Pack(_Packing):
+class Pack(_Relayout):
     """The loops run over the outer dimensions of the result."""
 
     def iteration_domain(self) -> list[Index]:
@@ -54,8 +61,7 @@ class Pack(_Packing):
 
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         source = inputs.get(0) or self.rewriter.extract(self.layout.plain, self.plain_box(box))
-        tiled = self.copy(source=[source], dest=outputs)
-        return TilingResult(tiled, tiled.results)
+        return self._tile(source, *outputs)
 
     def result_tile_position(self, result: int, box: Box) -> Box:
         return box + self.inner
@@ -83,14 +89,13 @@ class Pack(_Packing):
         return self.layout.to_packed_order(outer)
 
 
-class Unpack(_Packing):
+class Unpack(_Relayout):
     """The loops run over the result. A tile that starts inside an inner tile unpacks more, and slices that."""
 
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         if 0 in inputs:
             shape = inputs[0].type.shape[: self.rank] + self.layout.packed.type.shape[self.rank :]
-            tiled = self.copy(source=[self.rewriter.cast(inputs[0], inputs[0].type.with_shape(shape))], dest=outputs)
-            return TilingResult(tiled, tiled.results)
+            return self._tile(self.rewriter.cast(inputs[0], inputs[0].type.with_shape(shape)), *outputs)
         rewriter, cut = self.rewriter, self.cut_loops(box)
         outer = self.layout.to_plain_order(whole(self.shape(self.layout.packed)))
         sizes, wanted, aligned = [span.size for span in box], whole([span.size for span in box]), True
@@ -112,10 +117,10 @@ class Unpack(_Packing):
                 outer[axis], aligned = Span(first, count), False
                 sizes[axis], wanted[axis] = count * tile, Span(index.mod(span.offset, tile), span.size)
         source = rewriter.extract(self.layout.packed, self.layout.to_packed_order(outer) + self.inner)
-        if not aligned:
-            outputs = [rewriter.empty(sizes, source.type.element, f"{stem(self.op.result)}_rounded")]
-        tiled = self.copy(source=[source], dest=outputs)
-        return TilingResult(tiled, tiled.results if aligned else [rewriter.extract(tiled.result, wanted)])
+        if aligned:
+            return self._tile(source, *outputs)
+        tiled, _ = self._tile(source, rewriter.empty(sizes, source.type.element, f"{stem(self.op.result)}_rounded"))
+        return TilingResult(tiled, [rewriter.extract(tiled.result, wanted)])
 
     def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
         if list(slices) != [0]:

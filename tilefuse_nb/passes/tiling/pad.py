@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.analysis.indices import Box, Span, expression
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.generics import redefine
-from tilefuse_nb.passes.rewriter import stem
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
@@ -18,15 +18,11 @@ def _clamp(value: Index, limit: Index) -> Index:
 
 
 class Pad(TilingInterface):
+    op: PadOp
+
     def _padding(self) -> list[tuple[Index, Index]]:
         known = self.rewriter.known
-        return [
-            (expression(low, known), expression(high, known))
-            for low, high in zip(self.op.mixed("low"), self.op.mixed("high"))
-        ]
-
-    def destinations(self) -> list[Value]:
-        return [self.rewriter.empty(self.domain, self.op.result.type.element, f"{stem(self.op.result)}_empty")]
+        return [(expression(low, known), expression(high, known)) for low, high in zip(self.op.low, self.op.high)]
 
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
         rewriter, source, cut = self.rewriter, self.op.source, self.cut_loops(box)
@@ -44,14 +40,11 @@ class Pad(TilingInterface):
             lows.append(rewriter.index(low, "low"))
             highs.append(rewriter.index(high, "high"))
         _, type = rewriter.sized([span.size for span in box], source.type.element)
-        tiled = self.copy(source=[inputs.get(0) or rewriter.extract(source, inside)])
-        tiled.set("low", lows)
-        tiled.set("high", highs)
-        parts = zip(lows, tiled.source.type.shape, highs, type.shape)
-        tiled.result.type = type.with_shape(
-            low + size + high if isinstance(low, int) and isinstance(size, int) and isinstance(high, int) else wanted
-            for low, size, high, wanted in parts
-        )
+        source = inputs.get(0) or rewriter.extract(source, inside)
+        tiled = rewriter.clone(self.op, "_tile")
+        tiled.source, tiled.low, tiled.high = source, lows, highs
+        inferred = zip(tiled.static_result_shape(), type.shape)
+        tiled.result.type = type.with_shape(wanted if size is None else size for size, wanted in inferred)
         for position, span in zip(tiled.body.arguments, box):
             redefine(rewriter, position, index.variable(position) + span.offset)
         return TilingResult(tiled, tiled.results)

@@ -6,29 +6,31 @@ from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.analysis.indices import Box
 from tilefuse_nb.analysis.tiles import same_box
+from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
 class Softmax(TilingInterface):
-    @property
-    def row(self) -> int:
-        return int(self.op.attributes["dimension"])
+    op: SoftmaxOp
 
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
-        tiled = self.copy(ins=[inputs.get(0) or self.rewriter.extract(self.op.operand("ins"), box)], outs=outputs)
+        source = inputs.get(0) or self.rewriter.extract(self.op.ins[0], box)
+        tiled = self.clone_onto(self.op, outputs)
+        tiled.ins, tiled.outs = [source], outputs
         return TilingResult(tiled, tiled.results)
 
     def iteration_tile_from_result(self, result: int, slice: Box) -> Box:
-        return [*slice[: self.row], self.whole()[self.row], *slice[self.row + 1 :]]
+        row = self.op.dimension
+        return [*slice[:row], self.whole()[row], *slice[row + 1 :]]
 
     def iteration_tile_from_operands(self, slices: Mapping[int, Box]) -> Box | str:
-        (position, slice), *others = slices.items()
-        if not spans_all(slice[self.row], self.shape(self.op.operands[position])[self.row]):
-            return self.why_whole(self.row)
+        row, ((position, slice), *others) = self.op.dimension, slices.items()
+        if not spans_all(slice[row], self.shape(self.op.operands[position])[row]):
+            return self.why_whole(row)
         if not all(same_box(slice, other) for _, other in others):
             return "its input and its output come in different tiles"
         return self.iteration_tile_from_result(0, slice)
 
     def why_whole(self, loop: int) -> str:
-        return f"each element is divided by a sum over all of dimension {loop}" if loop == self.row else ""
+        return f"each element is divided by a sum over all of dimension {loop}" if loop == self.op.dimension else ""

@@ -15,8 +15,8 @@ from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, is_linear, sole_
 from tilefuse_nb.ir.dialects.scalar import SelectOp
 from tilefuse_nb.ir.dialects.tensor import ExtractOp, GenerateOp, TensorYieldOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.legacy import EXACT_SHAPE_OPS
-from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.nodes import Block, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
@@ -31,11 +31,13 @@ class Window(NamedTuple):
 
 
 class Structured(TilingInterface):
-    def __init__(self, op: Op, rewriter: Rewriter) -> None:
+    op: LinalgOp
+
+    def __init__(self, op: LinalgOp, rewriter: Rewriter) -> None:
         super().__init__(op, rewriter)
         self.structure = op.structure
         self.loop_names = self.structure.loop_names
-        self.inputs = len(op.mixed("ins"))
+        self.inputs = len(op.ins)
 
     def iteration_domain(self) -> list[Index]:
         return domain_of(self.op, self.rewriter.known)
@@ -56,9 +58,9 @@ class Structured(TilingInterface):
                 tiles.append(inputs.get(position, operand))
             else:
                 tiles.append(self.rewriter.extract(operand, [window.span for window in windows]))
-        if self.op.name in EXACT_SHAPE_OPS:
+        if self.op.needs_exact_shapes:
             tiles[: self.inputs] = self._inputs_typed_alike(tiles)
-        tiled = self.copy(ins=tiles[: self.inputs], outs=tiles[self.inputs :])
+        tiled = self.with_operands(tiles[: self.inputs], tiles[self.inputs :])
         if tuple(maps) != self.structure.maps:
             set_structure(tiled, self.structure, maps, self.structure.iterators)
         rewrite_indices(self.rewriter, tiled, [dim(loop) + span.offset for loop, span in enumerate(box)])
@@ -131,6 +133,11 @@ class Structured(TilingInterface):
             sizes.update((loop, size) for loop, size in pairs if loop is not None and loop in sizes)
         own = zip(self.structure.output_maps[result].positions, self.shape(self.op.results[result]))
         return [size if loop is None else sizes.get(loop, size) for loop, size in own]
+
+    def with_operands(self, ins: Sequence[Value], outs: Sequence[Value]) -> LinalgOp:
+        copy = self.clone_onto(self.op, outs)
+        copy.ins, copy.outs = ins, outs
+        return copy
 
     def _inputs_typed_alike(self, tiles: list[Value]) -> list[Value]:
         """A tile that is at hand may have a `?` where the others have a number. The output decides."""

@@ -1,8 +1,8 @@
 """Tiling: replace an op by loops that each time run it on one tile.
 
-%c = op ins(%a) outs(%init)      ->      %c = for %i (%carried = %init) {
-                                           %tile = op ins(%a[%i]) outs(%carried[%i])
-                                           yield %carried with [%i] = %tile
+%c = op ins(%a) outs(%init)      ->      %c = for %i (%iter_arg = %init) {
+                                           %tile = op ins(%a[%i]) outs(%iter_arg[%i])
+                                           yield %iter_arg with [%i] = %tile
                                          }
 """
 
@@ -16,10 +16,11 @@ from tilefuse_nb.analysis.indices import Box, Span, describe, ranges_of
 from tilefuse_nb.analysis.tiles import overlapping_range
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.attributes import Attribute, Opaque
+from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.gpu import is_axis
 from tilefuse_nb.ir.dialects.scalar import CmpFOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.generics import reorders_updates
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
@@ -30,13 +31,13 @@ from tilefuse_nb.passes.tiling.nests import add_output, open_for, open_forall, w
 
 class Tiled(NamedTuple):
     op: Op
-    loops: list[Op]  # from the outside in
+    loops: list[LoopLike]  # from the outside in
 
 
 class Nest(NamedTuple):
     """Empty loops, and the iterations of the op that one trip through them stands for."""
 
-    loops: list[Op]
+    loops: list[LoopLike]
     box: Box
 
 
@@ -56,7 +57,7 @@ def tile_using_forall(
     op: Op,
     sizes: Sequence[Index],
     are_thread_counts: bool = False,
-    mapping: Sequence[Attribute] = (),
+    mapping: Sequence[Opaque] = (),
     normalized: bool = True,
     interchange: Sequence[int] = (),
 ) -> Tiled:
@@ -90,10 +91,10 @@ def _fill_in(target: TilingInterface, destinations: list[Value], nest: Nest) -> 
 
 
 def for_nest(target: TilingInterface, cuts: dict[int, Index]) -> Nest:
-    loops, box = [], target.whole()
+    loops, box = list[LoopLike](), target.whole()
     for loop, size in cuts.items():
         loops.append(open_for(target.rewriter, target.loop_names[loop], simplify(target.domain[loop]), size))
-        offset = index.variable(loops[-1].body.arguments[0])
+        offset = index.variable(loops[-1].induction_variables[0])
         box[loop] = _span(target, loop, offset, index.minimum(size, target.domain[loop] - offset))
     return Nest(loops, box)
 
@@ -102,7 +103,7 @@ def forall_nest(
     target: TilingInterface,
     cuts: dict[int, Index],
     are_thread_counts: bool,
-    mapping: Sequence[Attribute],
+    mapping: Sequence[Opaque],
     normalized: bool,
 ) -> Nest:
     """A normalized loop counts tiles. Any other counts elements, in steps of a tile."""
@@ -129,7 +130,7 @@ def _span(target: TilingInterface, loop: int, offset: Index, size: Index) -> Spa
     return span
 
 
-def _mapped_name(attribute: Attribute) -> str:
+def _mapped_name(attribute: Opaque) -> str:
     """`block_x` for #gpu.block<x>, `thread_0` for #gpu.thread<linear_dim_0>."""
     name = f"{attribute.text.partition('<')[0].rpartition('.')[2]}_{attribute.inner.removeprefix('linear_dim_')}"
     return name if name.isidentifier() and name.isascii() else "id"
@@ -157,7 +158,7 @@ def loop_order(target: TilingInterface, interchange: Sequence[int]) -> list[int]
     return order
 
 
-def check_mapping(mapping: Sequence[Attribute], loops: int) -> None:
+def check_mapping(mapping: Sequence[Opaque], loops: int) -> None:
     if mapping and len(mapping) != loops:
         message = f"the mapping has {len(mapping)} entries, but the forall has {count(loops, 'dimension')}"
         raise Failure(message, hint="Give one entry for each size that is not 0.")
@@ -199,7 +200,7 @@ def check_order(target: TilingInterface, cuts: dict[int, Index]) -> None:
 def refuse_reordering(target: TilingInterface) -> None:
     first, *others = (f"`{target.loop_names[loop]}`" for loop in target.accumulating_loops())
     hint = f"Keep those loops in their order, and cut only the first, {first}."
-    if any(isinstance(op, CmpFOp) for op in target.op.walk()):
+    if target.op.find(CmpFOp):
         hint += " A maximum by cmpf and select counts only if a NaN never replaces the output. Try arith.maximumf."
     target.rewriter.refuse(
         f"this changes the order of the loops {', '.join([first, *others])} of {target.op}, and its body depends on "
