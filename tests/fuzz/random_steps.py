@@ -11,7 +11,7 @@ from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
 from tilefuse_nb.ir.dialects.transform.loop_ops import PATTERN_SET_OPS
-from tilefuse_nb.ir.legacy import STRUCTURED_OPS
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.tiling import is_tileable
 
 LOOPS = ("scf.for", "scf.forall")
@@ -26,10 +26,10 @@ class Step(NamedTuple):
 
 
 def iterators(op):
-    if op.name in STRUCTURED_OPS:
+    if isinstance(op, LinalgOp):
         return op.structure.iterators
     rank = (op.operands[0] if op.name == "linalg.pack" else op.result).type.rank
-    whole = op.attributes.get("dimension") if op.name == "linalg.softmax" else None
+    whole = op.dimension if op.name == "linalg.softmax" else None
     return tuple("reduction" if loop == whole else "parallel" for loop in range(rank))
 
 
@@ -53,7 +53,7 @@ class Scene:
         self._names = (f"%{letter}{number}" for letter in "abcdefghijklmnopqrstuvwxyz")
         self.ops = [op for op in program._module.walk_inside_out() if op.results]
         self.tileable = [op for op in self.ops if is_tileable(op) and iterators(op)]
-        self.structured = [op for op in self.tileable if op.name in STRUCTURED_OPS]
+        self.structured = [op for op in self.tileable if isinstance(op, LinalgOp)]
         self.reductions = [op for op in self.structured if "reduction" in iterators(op)]
         self.loops = [op for op in self.ops if op.name in LOOPS]
         self.fors = [op for op in self.loops if op.name == "scf.for"]
@@ -307,13 +307,13 @@ def apply_licm(s):
 
 
 def fuse_and_hoist(s):
-    threads = [math.prod(op.mixed("upper")) for op in s.loops if is_over_threads(op)]
+    threads = [math.prod(op.upper) for op in s.loops if is_over_threads(op)]
     size = f" {{workgroup_size = {s.choose(threads)}}}" * bool(threads)
     return len(s.loops) > len(s.fors) and f"fuse_and_hoist %root{size}"
 
 
 def is_over_threads(loop):
-    return "thread" in str(loop.attributes.get("mapping")) and not loop.values("upper") and all(loop.mixed("upper"))
+    return "thread" in str(getattr(loop, "mapping", "")) and all(isinstance(n, int) and n for n in loop.upper)
 
 
 def through_shared_memory(s):

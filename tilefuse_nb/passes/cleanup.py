@@ -45,7 +45,7 @@ def _fingerprint(op: Op, inner: dict[Value, int]) -> Hashable:
     attributes = frozenset(
         (name, value if name in ("map", "indexing_maps") else spell(value)) for name, value in op.attributes.items()
     )
-    return type(op), frozenset(groups), attributes, tuple(result.type for result in op.results), tuple(regions)
+    return op.name, frozenset(groups), attributes, tuple(result.type for result in op.results), tuple(regions)
 
 
 def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:

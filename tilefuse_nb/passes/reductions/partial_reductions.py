@@ -146,7 +146,7 @@ def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own:
 def _merge_after(target: Structured, reductions: Sequence[Reduction], loop: Op) -> list[Op]:
     rewriter, op = target.rewriter, target.op
     rewriter.before(op)
-    merges = [
+    merges: list[Op] = [
         merge_parts(rewriter, reduction, parts, output, range(output.type.rank, parts.type.rank))
         for reduction, parts, output in zip(reductions, loop.results, op.outs)
     ]
