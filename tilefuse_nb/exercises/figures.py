@@ -13,6 +13,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.representatives import distinct_blocks, distinct_warps
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import is_forced
 from tilefuse_nb.viz.choice import Choice
@@ -79,8 +80,8 @@ def _steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
     """Those within a block or a named sequence count too."""
     scripts = [made._record.script for made in answer.scripts if made._record]
     tops = [op for script in scripts for op in (*script.lines, *script.sequences.values())]
-    ops = (op for top in tops for op in top.walk() if not isinstance(op, (TransformYieldOp, NamedSequenceOp)))
-    yield Reading(sum(not (op.parent_op and None in op.parent_op.terminators) for op in ops))  # a pattern is no step
+    parts = (TransformYieldOp, NamedSequenceOp, PatternSetOp)
+    yield Reading(sum(not isinstance(op, parts) for top in tops for op in top.walk()))
 
 
 def _forced_steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
