@@ -46,7 +46,7 @@ ONCE_PER_BLOCK = "tilefuse.once_per_block"  # on a forall that the threads aroun
 
 
 def holds_barrier(op: Op) -> bool:
-    return any(isinstance(inner, BarrierRegionOp) for inner in op.walk())
+    return bool(op.find(BarrierRegionOp))
 
 
 def meets_at_barrier(op: Op) -> bool:
@@ -96,14 +96,12 @@ def without_barriers(root: OpT, values: dict[Value, Value] | None = None, ops: d
     root = root.clone({} if values is None else values, ops)
     for region in [op for op in root.walk_inside_out() if isinstance(op, BarrierRegionOp)]:
         threads = region.enclosing(ForallOp)
-        if not threads or thread_count(threads) == 1:  # there is nobody to wait for
-            inline_region(region)
-            continue
-        region.ins = [_with_all_writes(operand, region, threads) for operand in region.ins]
-        if any(_is_written(argument) for argument in region.body.arguments):
-            _replace(region, _as_forall(region, threads))
-        else:
-            inline_region(region)
+        if threads and thread_count(threads) != 1:  # or there is nobody to wait for
+            region.ins = [_with_all_writes(operand, region, threads) for operand in region.ins]
+            if any(map(_is_written, region.body.arguments)):
+                _replace(region, _as_forall(region, threads))
+                continue
+        inline_region(region)
     return root
 
 

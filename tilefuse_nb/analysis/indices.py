@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,15 +13,15 @@ from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, CeilDivSIOp, FloorDivSIOp, MaxSIOp, MinSIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, SliceOp
-from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import ConstantLike, InferShape, LoopLike, Sizes, constant_value, loop_of
-from tilefuse_nb.ir.interfaces import destination_of as destination_of
+from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.interfaces import ConstantLike, InferShape, LoopLike, Sizes, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 
 _LOOK_THROUGH = 300  # ops for one expression: shared subexpressions could otherwise double it at every op
 _DEEPEST = 40
+_LISTED = 4096  # iterations: more than any GPU has threads in a block
 ARITHMETIC: dict[type[Op], Callable[[Index, Index], Index]] = {
     AddIOp: lambda a, b: a + b,
     SubIOp: lambda a, b: a - b,
@@ -147,6 +149,15 @@ def domain_of(op: LinalgOp, seen: dict[Index, Value] | None = None) -> list[Inde
 def ranges_of(*loops: LoopLike, seen: dict[Index, Value] | None = None) -> list[Range]:
     rows = (row for loop in loops for row in zip(loop.induction_variables, loop.lower, loop.upper, loop.step))
     return [Range(variable, *(expression(bound, seen) for bound in bounds)) for variable, *bounds in rows]
+
+
+def iterations_of(ranges: Sequence[Range]) -> list[dict[Atom, Index]] | None:
+    """The variables' values in each iteration, if there are few enough to list."""
+    trips = [max(count, 0) for range in ranges if isinstance(count := range.trips, int)]
+    if len(trips) < len(ranges) or max(math.prod(trips), *trips, 0) > _LISTED:
+        return None
+    points = itertools.product(*map(range, trips))
+    return [{loop.variable: loop.lower + loop.step * n for loop, n in zip(ranges, point)} for point in points]
 
 
 def box_of(slice: SliceOp, seen: dict[Index, Value] | None = None) -> Box:

@@ -89,11 +89,6 @@ def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
     return [(op.operands[0], identity if isinstance(op, SameShape) else ()), (op.result, identity)]
 
 
-def image(subscript: Index, sizes: Sequence[Index]) -> Span:  # TRANSITIONAL
-    low, high = subscript_range(subscript, sizes)
-    return Span(low, high - low + 1)
-
-
 def _reach(subscript: Index, loops: Sequence[Axis]) -> Index:
     """The extent that a subscript needs for all the tiles together."""
     return subscript_range(subscript, [axis.tiled_extent for axis in loops])[1] + 1

@@ -5,10 +5,9 @@ The checker depends on these answers, so they come from how the indices are writ
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
-from tilefuse_nb.analysis.indices import Range, Span, box_of, has_unit_strides, ranges_of
+from tilefuse_nb.analysis.indices import Range, Span, box_of, has_unit_strides, iterations_of, ranges_of
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.analysis.tiles import may_overlap
 from tilefuse_nb.ir import index
@@ -18,8 +17,6 @@ from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, SliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
-
-_LISTED_THREADS = 4096  # more than any GPU has in a block
 
 
 def thread_ranges(forall: ForallOp) -> list[Range]:
@@ -43,24 +40,14 @@ def thread_count(forall: ForallOp) -> Index:
 
 def taken_in_turns(rounds: Range, threads: ForallOp) -> tuple[int, int] | None:
     """The start and the step of one loop that takes each value that some thread takes, if no two take the same."""
-    count = thread_count(threads)
-    if rounds.lower == thread_id(threads) and rounds.step == count:
+    if rounds.lower == thread_id(threads) and rounds.step == thread_count(threads):
         return 0, 1
-    if not isinstance(count, int) or not 0 < count <= _LISTED_THREADS:
+    each = iterations_of(ranges_of(threads))
+    if not each or not isinstance(rounds.step, int) or rounds.step <= 0 or rounds.step % len(each):
         return None
-    if not isinstance(rounds.step, int) or rounds.step <= 0 or rounds.step % count:
-        return None
-    starts = {index.substitute(rounds.lower, thread) for thread in _each_thread(threads)}
-    first, gap = min(map(index.constant_of, starts)), rounds.step // count
+    starts = {index.substitute(rounds.lower, thread) for thread in each}
+    first, gap = min(map(index.constant_of, starts)), rounds.step // len(each)
     return (first, gap) if starts == set(range(first, first + rounds.step, gap)) else None
-
-
-def _each_thread(forall: ForallOp) -> list[dict[Atom, Index]]:
-    axes = [
-        [(variable, lower + step * n) for n in range(index.constant_of(index.ceildiv(upper - lower, step)))]
-        for variable, lower, upper, step in ranges_of(forall)
-    ]
-    return [dict(thread) for thread in itertools.product(*axes)]
 
 
 def overwrites(later: SliceOp, earlier: SliceOp, rounds: Range) -> bool:

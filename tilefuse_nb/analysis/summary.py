@@ -20,26 +20,12 @@ from tilefuse_nb.analysis.formulas import (
     of_operand,
     variables,
 )
+from tilefuse_nb.analysis.reductions import reduction_into
 from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ReturnOp
-from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
-from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
-from tilefuse_nb.ir.dialects.scalar import AddFOp, AddIOp, ConstantOp, MaximumFOp, MaxSIOp, MinimumFOp, MinSIOp
-from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp, InParallelOp
-from tilefuse_nb.ir.dialects.tensor import (
-    ConcatOp,
-    EmptyOp,
-    ExpandShapeOp,
-    ExtractSliceOp,
-    GenerateOp,
-    InsertSliceLike,
-    PadOp,
-    ReassociativeReshapeOp,
-    SliceOp,
-)
+from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, tensor
 from tilefuse_nb.ir.interfaces import LoopLike, ReturnLike, constant_value
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
@@ -49,8 +35,8 @@ from tilefuse_nb.ir.types import Type
 LARGE = 5  # structured ops
 _INLINED = 60  # characters of a scalar that is written out wherever it is used
 _LINE = 600  # characters
-_GATHERS: dict[type[Op], str] = {AddFOp: "sum", AddIOp: "sum"}
-_GATHERS |= {MaximumFOp: "max", MaxSIOp: "max", MinimumFOp: "min", MinSIOp: "min"}
+_GATHERS: dict[type[Op], str] = {scalar.AddFOp: "sum", scalar.AddIOp: "sum"}
+_GATHERS |= {scalar.MaximumFOp: "max", scalar.MaxSIOp: "max", scalar.MinimumFOp: "min", scalar.MinSIOp: "min"}
 
 
 class Summary(str):
@@ -81,7 +67,7 @@ def equation(op: Op, names: dict[Value, str]) -> str:
     """One op's line, with these names for the values that it uses and makes."""
     writer = _Writer(names)
     for value in op.needs():
-        if source := value.made_by(ConstantOp, EmptyOp):
+        if source := value.made_by(scalar.ConstantOp, tensor.EmptyOp):
             writer._inline(source)
     return writer._equation(op)
 
@@ -107,7 +93,7 @@ class _Writer:
         self.rows: list[_Row] = []
         self.indent = ""
 
-    def function(self, function: FuncOp) -> str:
+    def function(self, function: func.FuncOp) -> str:
         arguments = ", ".join(f"{self.names[value]}: {_shape(value.type)}" for value in function.body.arguments)
         self._block(function.body)
         op_width, shape_width = (max(len(row[column]) for row in self.rows) for column in (0, 1))
@@ -122,30 +108,30 @@ class _Writer:
     def _listed(self, values: Iterable[Value]) -> str:
         return ", ".join(self.known[value].text for value in values)
 
-    def _at(self, tensor: Value, subscripts: Sequence[Formula]) -> Formula:
-        formula = self.known[tensor]
-        return formula if tensor in self.uniform or not subscripts else element(formula.text, subscripts)
+    def _at(self, value: Value, subscripts: Sequence[Formula]) -> Formula:
+        formula = self.known[value]
+        return formula if value in self.uniform or not subscripts else element(formula.text, subscripts)
 
     def _block(self, block: Block) -> None:
         for op in block:
-            if isinstance(op, InParallelOp):
+            if isinstance(op, scf.InParallelOp):
                 self._block(op.body)
-            elif isinstance(op, LoopLike | IfOp | BarrierRegionOp):
+            elif isinstance(op, LoopLike | scf.IfOp | iree_gpu.BarrierRegionOp):
                 self._nest(op)
             elif isinstance(op, ReturnLike):
-                if op.operands or isinstance(op, ReturnOp):
+                if op.operands or isinstance(op, func.ReturnOp):
                     self._add(None, f"{mnemonic(op)} {self._listed(op.operands)}".strip())
             elif not self._inline(op):
                 self._add(op, self._equation(op))
 
     def _inline(self, op: Op) -> bool:
         """Scalars, empty tensors and constants of one number are written where they are used."""
-        formula = Formula("undefined") if isinstance(op, EmptyOp) else None
-        if formula := constant(op) if isinstance(op, ConstantOp) else formula:
+        formula = Formula("undefined") if isinstance(op, tensor.EmptyOp) else None
+        if formula := constant(op) if isinstance(op, scalar.ConstantOp) else formula:
             self.known[op.result] = formula
             self.uniform.add(op.result)
             return True
-        if isinstance(op, CallOp) or not op.results or any(result.type.is_tensor for result in op.results):
+        if isinstance(op, func.CallOp) or not op.results or any(result.type.is_tensor for result in op.results):
             return False
         formulas = formulas_of(op, self.known)
         if is_short := all(len(formula.text) <= _INLINED for formula in formulas):
@@ -162,9 +148,9 @@ class _Writer:
                 ranges.append(f"{self.names[variable]} in {':'.join(of_operand(n, self.known).text for n in shown)}")
             heading += f" {', '.join(ranges)}"
             inner, outer = op.iter_args, op.inits
-        elif isinstance(op, IfOp):
+        elif isinstance(op, scf.IfOp):
             heading += f" {self._listed(op.operands)}"
-        if isinstance(op, ForallOp) and op.mapping:
+        if isinstance(op, scf.ForallOp) and op.mapping:
             heading += f" on {spell(op.mapping)}"
         if inner:
             heading += f" with {', '.join(f'{self.names[a]} = {self.known[b].text}' for a, b in zip(inner, outer))}"
@@ -181,28 +167,28 @@ class _Writer:
         match op:
             case LinalgOp():
                 return self._structured(op)
-            case ExtractSliceOp():
+            case tensor.ExtractSliceOp():
                 return f"{results} = {self._at(op.source, self._box(op)).text}"
-            case InsertSliceLike():
+            case tensor.InsertSliceLike():
                 dest, source, box = self.known[op.dest].text, self.known[op.source].text, self._box(op)
                 if op.results:
                     return f"{results} = {dest} with {element('', box).text} = {source}"
                 return f"{element(dest, box).text} = {source}"
-            case ReassociativeReshapeOp() if equation := self._reshape(op):
+            case tensor.ReassociativeReshapeOp() if equation := self._reshape(op):
                 return equation
-            case PadOp() | GenerateOp():
+            case tensor.PadOp() | tensor.GenerateOp():
                 return self._generated(op)
-            case SoftmaxOp():
+            case linalg.SoftmaxOp():
                 at = _letters(op.result.type.rank)
                 return f"{element(results, at).text} = softmax_{at[op.dimension].text}({self._at(op.ins[0], at).text})"
-            case ConcatOp():
+            case tensor.ConcatOp():
                 return f"{results} = concat({self._listed(op.operands)}) along axis {op.dim}"
         if not op.results:
-            return f"{op.callee if isinstance(op, CallOp) else mnemonic(op)}({self._listed(op.operands)})"
+            return f"{op.callee if isinstance(op, func.CallOp) else mnemonic(op)}({self._listed(op.operands)})"
         formulas = formulas_of(op, self.known)
         return "; ".join(f"{self.names[result]} = {formula.text}" for result, formula in zip(op.results, formulas))
 
-    def _box(self, op: SliceOp) -> list[Formula]:
+    def _box(self, op: tensor.SliceOp) -> list[Formula]:
         """`8:+4` is the 4 elements from 8 on."""
         box = []
         for *bounds, extent in zip(op.offsets, op.sizes, op.strides, op.whole.type.shape):
@@ -211,7 +197,7 @@ class _Writer:
             box.append(Formula(":" if text == f"0:+{extent}" else text))
         return box
 
-    def _reshape(self, op: ReassociativeReshapeOp) -> str:
+    def _reshape(self, op: tensor.ReassociativeReshapeOp) -> str:
         shape = op.expanded.type.shape
         letters, flat = _letters(len(shape)), []
         for group in op.reassociation:
@@ -222,14 +208,14 @@ class _Writer:
                 position = position * (size or 1) + (0 if size == 1 else index.variable(axis))
             flat.append(of_index(position, letters))
         split = [Formula("0") if size == 1 else letter for size, letter in zip(shape, letters)]
-        written, read = (split, flat) if isinstance(op, ExpandShapeOp) else (flat, split)
+        written, read = (split, flat) if isinstance(op, tensor.ExpandShapeOp) else (flat, split)
         return f"{self._at(op.result, written).text} = {self._at(op.source, read).text}"
 
     def _generated(self, op: Op) -> str:
         at = _letters(op.result.type.rank)
         known, where = self._body(op.body, at, at)
         value = known[op.body.yielded[0]].text
-        if isinstance(op, PadOp):
+        if isinstance(op, tensor.PadOp):
             lows = [of_operand(low, self.known) for low in op.low]
             moved = [letter if low.text == "0" else infix(letter, "-", low, SUM) for letter, low in zip(at, lows)]
             value = f"{self._at(op.source, moved).text}, or {value} outside it"
@@ -241,11 +227,11 @@ class _Writer:
         """A formula for each value, and a `where` clause for those that are used twice or are too long."""
         known, named = ChainMap(dict(zip(body.arguments, arguments)), self.known), list[str]()
         for op in body:
-            if isinstance(op, IndexOp):
+            if isinstance(op, linalg.IndexOp):
                 known[op.result] = loops[op.dim]
             elif op.results:
                 for result, formula in zip(op.results, formulas_of(op, known)):
-                    is_shared = sum(result.users.values()) > 1 and not isinstance(op, ConstantOp)
+                    is_shared = sum(result.users.values()) > 1 and not isinstance(op, scalar.ConstantOp)
                     if is_shared or len(formula.text) > _LINE:
                         named.append(f"t{len(named) + 1} = {formula.text}")
                         formula = Formula(f"t{len(named)}")
@@ -256,8 +242,8 @@ class _Writer:
         structure = op.structure
         loops, body, inputs = _loop_names(structure), structure.body, len(op.ins)
 
-        def at(tensor: Value, map: AffineMap) -> Formula:
-            return self._at(tensor, [of_index(result, loops) for result in map(variables(len(loops)))])
+        def at(value: Value, map: AffineMap) -> Formula:
+            return self._at(value, [of_index(result, loops) for result in map(variables(len(loops)))])
 
         reads = [at(operand, map) for operand, map in zip(op.operands, structure.maps)]
         writes = [at(result, map) for result, map in zip(op.results, structure.output_maps)]
@@ -275,11 +261,8 @@ def _plain_reduction(
     structure: Structure, known: ChainMap[Value, Formula], start: Formula, over: list[str]
 ) -> Formula | None:
     """A sum, a maximum or a minimum of terms that do not depend on what has been gathered so far."""
-    combine, so_far = structure.body.yielded[0].op, structure.accumulators[0]
-    if len(structure.accumulators) > 1 or not combine or so_far.users != {combine: 1}:
+    reduction = reduction_into(structure, 0) if len(structure.accumulators) == 1 else None
+    if not reduction or not (function := _GATHERS.get(type(reduction.combiner))):
         return None
-    if not (function := _GATHERS.get(type(combine))):
-        return None
-    term = next(known[operand] for operand in combine.operands if operand is not so_far)
-    gathered = call(f"{function}_{','.join(over)}", [term])
+    gathered = call(f"{function}_{','.join(over)}", [known[reduction.term]])
     return infix(start, "+", gathered, SUM) if function == "sum" else call(function, [start, gathered])

@@ -9,10 +9,6 @@ from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, symbols
 from tilefuse_nb.ir.nodes import Op
 
 
-def function_of(op: Op) -> FuncOp | None:
-    return op.enclosing(FuncOp)
-
-
 def module_of(function: Op) -> Op:
     return [*function.ancestors()][-1]
 

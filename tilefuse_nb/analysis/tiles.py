@@ -17,6 +17,7 @@ from tilefuse_nb.analysis.indices import (
     expression,
     has_unit_strides,
     init_of,
+    iterations_of,
     ranges_of,
     shape_of,
     spelt_alike,
@@ -28,8 +29,6 @@ from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, Inse
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
-
-_ENUMERATED = 4096  # iterations that are worth listing one by one when no proof is found
 
 
 class Band(NamedTuple):
@@ -234,16 +233,10 @@ def _lower_bounds(expression: Index) -> list[Index]:
 
 def _grid(box: Box, ranges: Sequence[Range]) -> list[tuple[tuple[int, int], ...]] | None:
     """Each iteration's (offset, size) pairs, if there are few, all static, and they line up in rows and columns."""
-    steps = []
-    for _, lower, upper, step in ranges:
-        if not (isinstance(lower, int) and isinstance(upper, int) and isinstance(step, int)):
-            return None
-        steps.append(range(lower, upper, step))
-    if math.prod(map(len, steps)) > _ENUMERATED:
+    if (iterations := iterations_of(ranges)) is None:
         return None
     tiles = []
-    for point in itertools.product(*steps):
-        values: dict[Atom, Index] = {loop.variable: value for loop, value in zip(ranges, point)}
+    for values in iterations:
         pairs = [(index.substitute(span.offset, values), index.substitute(span.size, values)) for span in box]
         static = tuple((offset, size) for offset, size in pairs if isinstance(offset, int) and isinstance(size, int))
         if len(static) < len(box):
