@@ -8,24 +8,11 @@ from typing import NamedTuple
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.affine import dims_in, is_linear
 from tilefuse_nb.ir.attributes import Number
-from tilefuse_nb.ir.dialects.scalar import (
-    SCALAR_OPS,
-    AddFOp,
-    AddOp,
-    AssociativeOp,
-    CmpOp,
-    MaxOp,
-    MulFOp,
-    ScalarOp,
-    SelectOp,
-    SubOp,
-)
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AddOp, AssociativeOp, CmpOp, MaxOp, MulFOp, SelectOp, SubOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
-ASSOCIATIVE = {name for name, kind in SCALAR_OPS.items() if issubclass(kind, AssociativeOp)}  # TRANSITIONAL
-ROUNDING_COMBINERS = (AddFOp.name, MulFOp.name)  # TRANSITIONAL
 _ORDERS = ("gt", "ge", "lt", "le")
 
 
@@ -53,10 +40,6 @@ def number_in(type: Type, number: float) -> Number:
         raise Error(f"{number} is not a number of type {type}", hint="Reduce in f16, bf16, f32 or f64.")
     half = 1 << max(type.bits - 1, 0)
     return Number.of(number if type.is_float else (int(number) + half) % (2 * half) - half, type)
-
-
-def promises(op: Op, flag: str) -> bool:  # TRANSITIONAL
-    return isinstance(op, ScalarOp) and op.promises(flag)
 
 
 def is_rounding(combiner: Op) -> bool:
