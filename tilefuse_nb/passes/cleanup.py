@@ -120,15 +120,8 @@ def make_static(rewriter: Rewriter, op: Op) -> bool:
         rewriter.before(op if op.results else op.parent_op or op)
         op.source = rewriter.cast(op.source, op.source.type.with_shape(shape))
     else:
-        _retype(rewriter, op.result, shape)
+        rewriter.retype(op.result, op.result.type.with_shape(shape))
     return True
-
-
-def _retype(rewriter: Rewriter, value: Value, shape: list[int | None]) -> None:
-    assert value.op
-    old, value.type, users = value.type, value.type.with_shape(shape), set(value.users)
-    rewriter.after(value.op)
-    value.replace_with(rewriter.cast(value, old), users.__contains__)
 
 
 def _before_widening(value: Value) -> Value:
@@ -157,7 +150,7 @@ def fold_casts(rewriter: Rewriter, op: Op) -> bool:
     op.replace_operands(sources)
     for result in op.results:
         if output := destination_of(result):
-            _retype(rewriter, result, list(output.type.shape))
+            rewriter.retype(result, output.type)
     return True
 
 

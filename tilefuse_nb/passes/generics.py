@@ -43,9 +43,8 @@ def redefine(rewriter: Rewriter, value: Value, meaning: Index) -> None:
     """Give the value's users `meaning` instead, which may be computed from the value itself."""
     users = set(value.users)
     if users and meaning != index.variable(value):
-        outside, first = rewriter.point, value.op.next if value.op else value.block.first
-        assert first
-        rewriter.before(first)
+        outside = rewriter.point
+        rewriter.after(value)
         value.replace_with(rewriter.value(meaning, "position"), users.__contains__)
         rewriter.before(outside)
 

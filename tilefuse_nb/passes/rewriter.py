@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypedDict
 
 from tilefuse_nb.analysis.bounds import simplify
@@ -32,17 +32,8 @@ from tilefuse_nb.ir.interfaces import ReturnLike, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value, values_in
 from tilefuse_nb.ir.types import INDEX, Type, static_shape, tensor_type
 
-_PLUMBING = (
-    AffineIndexOp,
-    ExtractSliceOp,
-    ConstantOp,
-    DimOp,
-    EmptyOp,
-    CastOp,
-    ReassociativeReshapeOp,
-    IndexOp,
-    ScalarOp,
-)
+_VIEWS = (ExtractSliceOp, CastOp, ReassociativeReshapeOp)
+_PLUMBING = (*_VIEWS, EmptyOp, DimOp, AffineIndexOp, IndexOp, ConstantOp, ScalarOp)
 
 
 class Failure(Error):
@@ -151,8 +142,9 @@ class Rewriter:
     def before(self, op: Op) -> None:
         self._point = op
 
-    def after(self, op: Op) -> None:
-        self._point = op.next
+    def after(self, value: Value) -> None:
+        """Build at the first place that sees the value."""
+        self._point = value.op.next if value.op else value.block.first
 
     def fresh(self, name: str) -> str:
         """A name that no value of this function has."""
@@ -308,6 +300,12 @@ class Rewriter:
                 new.name = old.name
             old.replace_with(new)
         self.erase(op)
+
+    def retype(self, value: Value, type: Type, restore: Callable[[Value], Value] = lambda value: value) -> None:
+        """Change a value's type. Its users get what `restore` makes of it, cast to the type that they had."""
+        users, old, value.type = set(value.users), value.type, type
+        self.after(value)
+        value.replace_with(self.cast(restore(value), old), users.__contains__)
 
     def release(self, values: Iterable[Value]) -> None:
         """These values may have lost their last user."""

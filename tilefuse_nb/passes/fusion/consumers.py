@@ -21,18 +21,8 @@ from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, Inse
 from tilefuse_nb.ir.interfaces import LoopLike, loop_of, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
-from tilefuse_nb.passes.tiling import tileable
+from tilefuse_nb.passes.tiling import nests, tileable
 from tilefuse_nb.passes.tiling.interface import TilingInterface
-from tilefuse_nb.passes.tiling.nests import (
-    add_output,
-    drop_if_unused,
-    hoist_tile,
-    move_before,
-    ops_to_move,
-    shape_by_loops,
-    write_tile,
-    writes_everything,
-)
 
 _TILE_THE_CONSUMER = "Tile the consumer instead, and fuse the producer into its loop with fuse_into_containing_op."
 
@@ -72,7 +62,7 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
     fused = apply_fusion(plan)
     for result in results:
         if result in loop.results:
-            drop_if_unused(rewriter, result)
+            nests.drop_if_unused(rewriter, result)
     inner = tiles[0].made_by(LoopLike)
     if (
         inner
@@ -85,7 +75,7 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
 
 def _hoist_from_other_loops(rewriter: Rewriter, result: Value, wanted: Collection[Op]) -> None:
     while (band := band_writing(result)) and band.loops[-1] not in wanted:
-        if not hoist_tile(rewriter, band):
+        if not nests.hoist_tile(rewriter, band):
             raise Failure(
                 f"the tiles of {result} are made in {band.loops[-1]}, which is not among the loops to fuse into",
                 hint="List every loop of the nest, or write `fuse_consumer`, which finds them.",
@@ -96,7 +86,7 @@ def _after_the_reduction(rewriter: Rewriter, plan: Plan, results: list[Value]) -
     """The plan that stops above inner loops which only accumulate into the tile, if there are such."""
     hoisted = False
     for result in results:
-        while (band := band_writing(result)) and len(band.loops) > 1 and hoist_tile(rewriter, band):
+        while (band := band_writing(result)) and len(band.loops) > 1 and nests.hoist_tile(rewriter, band):
             hoisted = True
     if not hoisted:
         return None
@@ -135,7 +125,7 @@ def plan_fusion(rewriter: Rewriter, consumer: Op, loop: Op) -> Plan:
     if isinstance(box, str):
         raise Failure(f"{consumer} cannot go into {loop}: {box}", hint=_TILE_THE_CONSUMER)
     used_inside = [value for region in consumer.regions for op in region for value in op.needs() if value.op is loop]
-    moving = ops_to_move([value for value in consumer.needs() if value.op is not loop] + used_inside, loop)
+    moving = nests.ops_to_move([value for value in consumer.needs() if value.op is not loop] + used_inside, loop)
     if moving is None:
         message = f"{consumer} cannot go into {loop}: another of its operands needs the loop's finished result"
         raise Failure(message, hint="Fuse the op that makes that operand first.")
@@ -191,7 +181,7 @@ def fault_of(plan: Plan) -> Fault | None:
                 "Fuse into the loops over the parallel dimensions only, and leave the reduction inside them.",
             )
         gaps_are_harmless = _starts_undefined(band) and target.spreads_undefined(position) and not again
-        if not gaps_are_harmless and not writes_everything(target.rewriter, band):
+        if not gaps_are_harmless and not nests.writes_everything(target.rewriter, band):
             return Fault(
                 f"we cannot show that {loop} writes all of its result: it may leave gaps, or not "
                 f"run at all, and {consumer} would skip those elements",
@@ -216,20 +206,22 @@ def _starts_undefined(band: Band) -> bool:
 def apply_fusion(plan: Plan) -> Op:
     target, loops = plan.target, plan.loops
     rewriter, consumer = target.rewriter, target.op
-    move_before(plan.moving, loops[0])
+    nests.move_before(plan.moving, loops[0])
     rewriter.before(loops[0])
     destinations = target.destinations()
     own = {consumer.operands[position]: band for position, band in plan.bands.items()}
     starts = [own[dest].start if dest in own else dest for dest in destinations]
-    tensors = [add_output(rewriter, loops, start, stem(result)) for start, result in zip(starts, consumer.results)]
+    tensors = [
+        nests.add_output(rewriter, loops, start, stem(result)) for start, result in zip(starts, consumer.results)
+    ]
     results = loops[0].results[-len(tensors) :]
-    shapes = {position: shape_by_loops(rewriter, band) for position, band in plan.bands.items()}
+    shapes = {position: nests.shape_by_loops(rewriter, band) for position, band in plan.bands.items()}
     for number, tensor in enumerate(tensors):
         rewriter.shapes_by_loops[tensor] = target.result_shape(number, plan.box, shapes)
 
     rewriter.before(loops[-1].body.terminator)
     tiles = {result: _inserted_tile(rewriter, band.insert) for result, band in own.items()}
-    places = [target.result_tile_position(number, plan.box) for number, _ in enumerate(tensors)]
+    places = target.result_tile_positions(plan.box)
     outputs = [
         tiles.get(dest) or rewriter.extract(tensor, place) for dest, tensor, place in zip(destinations, tensors, places)
     ]
@@ -237,7 +229,7 @@ def apply_fusion(plan: Plan) -> Op:
         plan.box, outputs, {position: tiles[consumer.operands[position]] for position in plan.bands}
     )
     for tensor, result, place in zip(tensors, tile.results, places):
-        write_tile(rewriter, loops[-1], tensor, result, place)
+        nests.write_tile(rewriter, loops[-1], tensor, result, place)
     rewriter.replace(consumer, results, rename=True)
     return tile.op
 

@@ -15,14 +15,7 @@ from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion.producers import bounding_box, output_tiles, read_from_tile
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
-from tilefuse_nb.passes.tiling import tileable
-from tilefuse_nb.passes.tiling.nests import (
-    hoist_tile,
-    slice_whole_reads,
-    start_from,
-    visits_each_tile_once,
-    writes_everything,
-)
+from tilefuse_nb.passes.tiling import nests, tileable
 
 
 def bands_starting_from(producer: Op, container: Op) -> list[Band]:
@@ -40,8 +33,8 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
     outer, number, init = band.loops[0], band.number, band.start
     producer = init.op
     assert producer
-    slice_whole_reads(rewriter, band)
-    if not visits_each_tile_once(band):
+    nests.slice_whole_reads(rewriter, band)
+    if not nests.visits_each_tile_once(band):
         if not (shorter := _above_the_accumulation(rewriter, band, producer, must_fuse)):
             return []
         band = shorter
@@ -52,7 +45,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
         return []
     gaps = f"we cannot show that the tiles of {outer} cover all of {init}, and the rest would lose its values"
     stays = f"{producer} also stays before the loop"
-    is_replaced = writes_everything(rewriter, band) or not rewriter.avoids(gaps, stays)
+    is_replaced = nests.writes_everything(rewriter, band) or not rewriter.avoids(gaps, stays)
 
     target, copies = tileable(producer, rewriter), []
     for read in slices:
@@ -68,7 +61,7 @@ def fuse_destination(rewriter: Rewriter, band: Band, must_fuse: bool) -> list[Op
         copies.append(tile.op)
     if is_replaced:
         rewriter.before(outer)
-        start_from(outer, number, rewriter.cast(target.destinations()[init.number], init.type))
+        nests.start_from(outer, number, rewriter.cast(target.destinations()[init.number], init.type))
     return copies
 
 
@@ -78,9 +71,9 @@ def _above_the_accumulation(rewriter: Rewriter, band: Band, producer: Op, must_f
     if rewriter.force:
         rewriter.refuse(cause, "Tile the reduction in a later step, after the fusion.")
         return band
-    while len(band.loops) > 1 and hoist_tile(rewriter, band):
+    while len(band.loops) > 1 and nests.hoist_tile(rewriter, band):
         band = band_writing(result) or band
-    if visits_each_tile_once(band):
+    if nests.visits_each_tile_once(band):
         rewriter.avoids(cause, f"{producer} stays outside the loops that accumulate")
         return band
     if must_fuse:

@@ -30,12 +30,7 @@ from tilefuse_nb.ir.interfaces import is_pure, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
-from tilefuse_nb.passes.fusion.reshapes import (
-    RESHAPE_RULES,
-    keeps_extents,
-    kept_axes,
-    split_loops,
-)
+from tilefuse_nb.passes.fusion import reshapes
 from tilefuse_nb.passes.generics import rewrite_indices
 from tilefuse_nb.passes.rewriter import Rewriter, set_yielded, stem
 
@@ -116,7 +111,7 @@ def _fuse_producer(rewriter: Rewriter, consumer: GenericOp) -> bool:
         if len(inputs) > 1 and len(consumer.ins) + len(inputs) - 1 > MOST_INPUTS:
             continue
         if _can_spare(consumer, position, [new for _, new in inputs]) and all(
-            keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
+            reshapes.keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
         ):
             arguments = _inline(rewriter, producer, tensor, loops, consumer.body.arguments[position])
             _replace_input(rewriter, consumer, position, inputs, [arguments[n] for n in read])
@@ -243,7 +238,7 @@ def _read_past_unit_reshape(rewriter: Rewriter, op: GenericOp) -> bool:
         reshape = tensor.made_by(ReassociativeReshapeOp)
         if not reshape or not source_of(tensor, ReassociativeReshapeOp).made_by(GenericOp):
             continue
-        if (kept := kept_axes(shape_of(reshape.expanded), shape_of(reshape.flat))) is None:
+        if (kept := reshapes.kept_axes(shape_of(reshape.expanded), shape_of(reshape.flat))) is None:
             continue
         if isinstance(reshape, ExpandShapeOp):
             new = map.with_results(map.results[axis] for axis in kept)
@@ -263,7 +258,7 @@ def _expand_consumer(rewriter: Rewriter, op: GenericOp) -> bool:
     """producer; collapse; consumer      ->      producer; consumer with more loops; collapse"""
     for tensor, map in _inputs(op):
         reshape = tensor.made_by(CollapseShapeOp)
-        if reshape and _has_one_producer(op, tensor) and split_loops(rewriter, op, map, reshape):
+        if reshape and _has_one_producer(op, tensor) and reshapes.split_loops(rewriter, op, map, reshape):
             rewriter.erase_if_unused(reshape)
             rewriter.did(f"move {reshape} down past {op}")
             return True
@@ -280,7 +275,7 @@ def _expand_producer(rewriter: Rewriter, op: GenericOp) -> bool:
         tensor, reader = reader.result, _sole_reader(reader)
     if not isinstance(reader, GenericOp) or not _has_one_producer(reader, tensor):
         return False
-    if not split_loops(rewriter, op, op.indexing_maps[-1], reshape):
+    if not reshapes.split_loops(rewriter, op, op.indexing_maps[-1], reshape):
         return False
     rewriter.replace(reshape, [op.result])
     rewriter.did(f"move {reshape} up past {op}")
@@ -318,4 +313,4 @@ _GENERIC_RULES = (
     _expand_consumer,
     _expand_producer,
 )
-_VIEW_RULES = (*RESHAPE_RULES, _drop_whole_slice)
+_VIEW_RULES = (*reshapes.RESHAPE_RULES, _drop_whole_slice)

@@ -14,13 +14,8 @@ from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ReassociativeReshapeOp
 from tilefuse_nb.ir.interfaces import LoopLike, source_of
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.fusion import fusion_notes
 from tilefuse_nb.passes.fusion.destinations import bands_starting_from, fuse_destination
-from tilefuse_nb.passes.fusion.fusion_notes import (
-    is_whole_in_each_tile,
-    note_stops,
-    note_whole_copies,
-    note_whole_tiles,
-)
 from tilefuse_nb.passes.fusion.producers import (
     bounding_box,
     direct_slices,
@@ -53,7 +48,7 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
             made = _fuse_named_reshape(rewriter, producer, container)
         elif is_tileable(producer):
             fused = fuse_slices(rewriter, producer, slices_within(rewriter, producer, container))
-            whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
+            whole += [producer] * fusion_notes.is_whole_in_each_tile(rewriter, producer, fused, container)
             if fused and isinstance(producer, GenericOp) and isinstance(container, ForallOp):
                 yield_for_later_users(rewriter, producer, fused[0], [container], also_unread=False)
             made = [tile.op for _, tile in fused]
@@ -64,12 +59,12 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
         if not made and not is_destination:
             raise obstacle or _nothing_to_fuse(producer, container)
         if obstacle:
-            _note_obstacle(rewriter, obstacle, f"{producer} is also computed whole")
+            rewriter.note(f"{producer} is also computed whole: {obstacle.message}", obstacle.hint)
         else:
-            note_whole_copies(rewriter, producer, clones, container)
+            fusion_notes.note_whole_copies(rewriter, producer, clones, container)
         copies += made
         rewriter.erase_if_unused(producer)
-    note_whole_tiles(rewriter, whole)
+    fusion_notes.note_whole_tiles(rewriter, whole)
     return copies
 
 
@@ -98,7 +93,7 @@ def fuse_all(
         if isinstance(producer, ReassociativeReshapeOp):
             tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
             if obstacle and (hidden := source_of(producer.result, ReassociativeReshapeOp).op):
-                _note_obstacle(rewriter, obstacle, f"{hidden} stays outside the loops")
+                rewriter.note(f"{hidden} stays outside the loops: {obstacle.message}", obstacle.hint)
                 explained.add(hidden)
             if tiles:
                 rewriter.listener.notify_fused_through(producer, is_sliced=True)
@@ -106,7 +101,7 @@ def fuse_all(
             rewriter.erase_if_unused(producer)
             continue
         fused = fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, direct_slices(producer, container)))
-        whole += [producer] * is_whole_in_each_tile(rewriter, producer, fused, container)
+        whole += [producer] * fusion_notes.is_whole_in_each_tile(rewriter, producer, fused, container)
         if fused and yields:
             yield_for_later_users(rewriter, producer, fused[0], loops, also_unread=True)
         made, notes = [tile.op for _, tile in fused], len(rewriter.notes)
@@ -118,8 +113,8 @@ def fuse_all(
         rewriter.sweep_unused()
         rewriter.erase_if_unused(producer)
     rewriter.sweep_unused()
-    note_whole_tiles(rewriter, whole)
-    note_stops(rewriter, container, explained, through_views)
+    fusion_notes.note_whole_tiles(rewriter, whole)
+    fusion_notes.note_stops(rewriter, container, explained, through_views)
 
 
 def _past_views(rewriter: Rewriter, slice: ExtractSliceOp, container: Op) -> ExtractSliceOp:
@@ -197,7 +192,3 @@ def _fuse_reshapes_after(rewriter: Rewriter, producer: Op, container: Op) -> Fai
             rewriter.erase_if_unused(reshape)
         first = first or obstacle
     return first
-
-
-def _note_obstacle(rewriter: Rewriter, obstacle: Failure, outcome: str) -> None:
-    rewriter.note(f"{outcome}: {obstacle.message}", obstacle.hint)

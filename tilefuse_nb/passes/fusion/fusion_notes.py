@@ -11,12 +11,12 @@ from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.packing import PackOp
 from tilefuse_nb.ir.dialects.tensor import (
-    DimOp,
     EmptyLike,
     ExtractOp,
     ExtractSliceOp,
     ReassociativeReshapeOp,
     ReshapeOp,
+    ShapeQuery,
 )
 from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, ViewLike, source_of, views_to
 from tilefuse_nb.ir.nodes import Op
@@ -34,7 +34,7 @@ def note_stops(rewriter: Rewriter, loop: Op, explained: Collection[Op], through_
         producer, views = source_of(tensor).op, list(views_to(tensor))
         if not producer or producer in told or not _does_work(producer) or isinstance(producer, _PLACED_ON_PURPOSE):
             continue
-        readers = [user for user in tensor.users if _is_within(user, loop) and not isinstance(user, DimOp)]
+        readers = [user for user in tensor.users if _is_within(user, loop) and not isinstance(user, ShapeQuery)]
         if readers and (is_tileable(producer) or readers != [loop]):  # any op may make what a loop starts from
             told.add(producer)
             cause, hint = _why_outside(producer, views, readers, through_views)

@@ -143,5 +143,5 @@ def yield_for_later_users(
             outputs[result.number] = rewriter.cast(rewriter.extract(tensor, place), outputs[result.number].type)
             op.outs = outputs
         write_tile(rewriter, loops[-1], tensor, tile, place)
-        rewriter.after(outer)
+        rewriter.after(outer.results[-1])
         result.replace_with(rewriter.cast(outer.results[-1], result.type), is_later)

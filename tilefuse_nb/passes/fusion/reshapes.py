@@ -29,7 +29,15 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.cleanup import Pattern
-from tilefuse_nb.passes.fusion.slice_propagation import Groups, collapse, collapse_box, expand, expand_box, look_through
+from tilefuse_nb.passes.fusion.slice_propagation import (
+    Groups,
+    collapse,
+    collapse_box,
+    expand,
+    expand_box,
+    linearize,
+    look_through,
+)
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import is_tileable
@@ -139,11 +147,9 @@ def set_operands(
 ) -> None:
     """The op's results take the shapes of its new `outs`. `restore` makes of such a result what its users had."""
     op.ins, op.outs = operands[: len(op.ins)], operands[len(op.ins) :]
-    rewriter.after(op)
     for result, output in zip(op.results, op.outs):
         if result.type != output.type:
-            users, old, result.type = set(result.users), result.type, output.type
-            result.replace_with(rewriter.cast(restore(result), old), users.__contains__)
+            rewriter.retype(result, output.type, restore)
 
 
 def split_loops(rewriter: Rewriter, op: LinalgOp, map: AffineMap, reshape: ReassociativeReshapeOp) -> bool:
@@ -156,7 +162,7 @@ def split_loops(rewriter: Rewriter, op: LinalgOp, map: AffineMap, reshape: Reass
     if not splits:
         return False
     new_loops = _consecutive([len(splits.get(loop, [1])) for loop in range(map.dims)])
-    old_loops = [_flattened(group, splits.get(loop, [1])) for loop, group in enumerate(new_loops)]
+    old_loops = [linearize([dim(new) for new in group], splits.get(loop, [1])) for loop, group in enumerate(new_loops)]
     iterators = [kind for kind, group in zip(structure.iterators, new_loops) for _ in group]
     maps, operands, groups = [], [], list[Groups]()
     rewriter.before(op)
@@ -198,13 +204,6 @@ def _splits(
 
 def _consecutive(lengths: Sequence[int]) -> Groups:
     return tuple(tuple(range(end - length, end)) for length, end in zip(lengths, accumulate(lengths)))
-
-
-def _flattened(loops: Sequence[int], sizes: Sequence[Index]) -> Index:
-    position: Index = 0
-    for loop, size in zip(loops, sizes):
-        position = position * size + dim(loop)
-    return position
 
 
 # Rules. Each takes a reshape away, or moves it to an earlier tensor.

@@ -63,6 +63,14 @@ def keep_empty_slices_valid(rewriter: Rewriter, module: Op) -> None:
                 slice.offsets = [*slice.offsets[:axis], rewriter.value(offset), *slice.offsets[axis + 1 :]]
 
 
+def linearize(subscripts: Sequence[Index], shape: Sequence[Index]) -> Index:
+    """An element's position in row-major order."""
+    position: Index = 0
+    for subscript, size in zip(subscripts, shape):
+        position = position * size + subscript
+    return position
+
+
 def collapse_box(box: Box, shape: Sequence[Index], groups: Groups) -> Box | None:
     """The same elements in the collapsed tensor, if they lie side by side there."""
     collapsed = []
@@ -70,9 +78,7 @@ def collapse_box(box: Box, shape: Sequence[Index], groups: Groups) -> Box | None
         wide = [axis for axis in group if not equal(box[axis].size, 1)]
         if wide and not all(spans_all(box[axis], shape[axis]) for axis in group if axis > wide[0]):
             return None
-        offset: Index = 0
-        for axis in group:
-            offset = offset * shape[axis] + box[axis].offset
+        offset = linearize([box[axis].offset for axis in group], [shape[axis] for axis in group])
         collapsed.append(Span(offset, index.product(box[axis].size for axis in group)))
     return collapsed
 

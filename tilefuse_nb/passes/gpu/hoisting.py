@@ -7,7 +7,7 @@ from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceOp, ShapeQuery
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.loop_transforms import hoist_subset
 from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem
@@ -65,7 +65,7 @@ def _shares_iter_args(loop: ForOp) -> bool:
 def _exchange(rewriter: Rewriter, loop: ForOp, forall: ForallOp, bands: list[Band]) -> None:
     """Put the loop inside the forall, and then let it carry just the thread's tiles."""
     for tensor, init in zip(loop.iter_args, loop.inits):
-        tensor.replace_with(init, lambda user: isinstance(user, DimOp))
+        tensor.replace_with(init, lambda user: isinstance(user, ShapeQuery))
     forall.inits = loop.inits
     move_before(ops_to_move(forall.bound_values, loop) or [], loop)
     move_before([forall], loop)

@@ -25,9 +25,9 @@ def promote(rewriter: Rewriter, tensor: Value, space: Attribute | None, reader: 
     A `reader` is a tile that reads all of the tensor. It alone gets the copy, where its slice would stand.
     """
     users = {reader} if reader else {user for user in tensor.users if _can_use_a_copy(user, tensor)}
-    point = _place_of_slice(tensor, reader) if reader else tensor.op.next if tensor.op else tensor.block.first
-    assert point
-    rewriter.before(point)
+    rewriter.after(tensor)
+    if reader:
+        rewriter.before(_place_of_slice(tensor, reader))
     promoted = allocate(rewriter, tensor, stem(tensor), space)
     if any(_needs_elements(user, tensor) for user in users):
         copy = MaterializeInDestinationOp(source=tensor, dest=promoted)

@@ -135,7 +135,7 @@ def _accumulate(target: Structured, nest: tiling.Nest, fills: Sequence[Op], own:
     """Put the op's tile in the loops, adding into the parts at `own`. A single part needs no dimensions."""
     rewriter, dropped = target.rewriter, len(own) if is_one_part else 0
     tensors = [add_output(rewriter, nest.loops, fill.result, stem(fill.result)) for fill in fills]
-    places = [target.result_tile_position(number, nest.box) + own for number, _ in enumerate(tensors)]
+    places = [place + own for place in target.result_tile_positions(nest.box)]
     outputs = [rewriter.extract(tensor, place, len(place) - dropped) for tensor, place in zip(tensors, places)]
     tile = expect_structured(target.tiled_implementation(nest.box, outputs, {}).op)
     for tensor, result, place in zip(tensors, tile.results, places):

@@ -117,10 +117,13 @@ class TilingInterface(ABC):
         """The result's shape, with each size that `box` cuts taken from the domain, or from these operands' shapes."""
         return self.shape(self.op.results[result])
 
-    # For the implementations.
+    # For the drivers and the implementations.
 
     def shape(self, tensor: Value) -> list[Index]:
         return shape_of(tensor, self.rewriter.known)
+
+    def result_tile_positions(self, box: Box) -> list[Box]:
+        return [self.result_tile_position(result.number, box) for result in self.op.results]
 
     def whole(self) -> Box:
         return whole(self.domain)

@@ -9,7 +9,7 @@ from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, InParallelOp, YieldOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, ParallelInsertSliceOp, SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ShapeQuery, SliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
@@ -113,8 +113,7 @@ def slice_whole_reads(rewriter: Rewriter, band: Band) -> None:
     tensor = band.tensors[-1]
     direct = [read for read in band.reads if not isinstance(read, ExtractSliceOp) and tensor in read.operands]
     if direct and same_box(box_of(band.insert), whole(shape_of(tensor))):
-        assert tensor.block.first
-        rewriter.before(tensor.block.first)
+        rewriter.after(tensor)
         tile = rewriter.cast(rewriter.extract(tensor, whole(shape_of(tensor))), tensor.type)
         tensor.replace_with(tile, direct.__contains__)
 
@@ -164,7 +163,7 @@ def hoist_tile(rewriter: Rewriter, band: Band) -> bool:
     move_before(moving, loop)
     number = loop.iter_args.index(tensor)
     init, result = loop.inits[number], loop.results[number]
-    tensor.replace_with(init, lambda user: isinstance(user, DimOp))
+    tensor.replace_with(init, lambda user: isinstance(user, ShapeQuery))
 
     rewriter.before(loop)
     tile = rewriter.make(ExtractSliceOp(source=init, **box_operands_of(insert)), tile_type, f"{stem(init)}_tile")

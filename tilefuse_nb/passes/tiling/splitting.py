@@ -41,7 +41,7 @@ def split(rewriter: Rewriter, op: Op, loop: int, point: Index) -> tuple[Op | Non
     for span in (Span(0, point), Span(point, extent - point)):
         box = target.whole()
         box[loop] = span
-        places = [target.result_tile_position(number, box) for number, _ in enumerate(tensors)]
+        places = target.result_tile_positions(box)
         tile = target.tiled_implementation(
             box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {}
         )

@@ -78,7 +78,7 @@ def _fill_in(target: TilingInterface, destinations: list[Value], nest: Nest) -> 
     """Put the tile in the loops, and the loops in the op's place."""
     rewriter, op = target.rewriter, target.op
     tensors = [add_output(rewriter, nest.loops, dest, stem(result)) for dest, result in zip(destinations, op.results)]
-    places = [target.result_tile_position(number, nest.box) for number, _ in enumerate(tensors)]
+    places = target.result_tile_positions(nest.box)
     for number, tensor in enumerate(tensors):
         rewriter.shapes_by_loops[tensor] = target.result_shape(number, nest.box, {})
     tile = target.tiled_implementation(
