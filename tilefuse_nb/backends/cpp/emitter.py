@@ -29,7 +29,6 @@ from tilefuse_nb.backends.lowering.statements import (
     walk,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
@@ -38,6 +37,9 @@ _CONDITION_WIDTH = 100  # characters; a longer one gets a line for each part
 
 
 class Emitter:
+    failure: str  # the statement that reports a fault, with `{}` for its number
+    expressions = staticmethod(expressions)
+
     def __init__(self, function: Function, body: Sequence[Statement], index_type: str) -> None:
         self.function, self.spell = function, Speller(index_type)
         self.lines: list[str] = []
@@ -49,15 +51,9 @@ class Emitter:
     def allocate(self, temporary: Allocate) -> None:
         raise NotImplementedError
 
-    def failure(self, number: int) -> str:
-        raise NotImplementedError
-
     def loop(self, loop: Loop) -> None:
         with self.braces(self.loop_head(loop.counter)):
             self.body(loop.body)
-
-    def expressions(self, op: ScalarOp, operands: Sequence[str]) -> list[str]:
-        return expressions(op, operands)
 
     # Text
 
@@ -96,10 +92,8 @@ class Emitter:
         return f"for ({self.spell.index_type} {name} = {start}; {name} < {end}; {advance})"
 
     def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
-        self.line(f"{qualifier}{self.type_of(variable)} {self.spell.declare(variable, variable.name)} = {value};")
-
-    def type_of(self, variable: Variable) -> str:
-        return self.spell.index_type if isinstance(variable, Counter) else c_type(variable.type)
+        type = self.spell.index_type if isinstance(variable, Counter) else c_type(variable.type)
+        self.line(f"{qualifier}{type} {self.spell.declare(variable, variable.name)} = {value};")
 
     def element(self, access: Access) -> str:
         name = self.spell.names[access.buffer]
@@ -142,7 +136,7 @@ class Emitter:
                 self.line(f"{self.element(statement)} = {spell.value(statement.value, statement.buffer.element)};")
             case Require(condition, number):
                 cause = comment(self.function.errors[number - 1].message)
-                self.line(f"if (!({spell.condition(condition)})) {self.failure(number)}  {cause}")
+                self.line(f"if (!({spell.condition(condition)})) {self.failure.format(number)}  {cause}")
             case If():
                 self.branch(statement)
             case Loop():

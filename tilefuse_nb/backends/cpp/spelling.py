@@ -69,9 +69,6 @@ class Speller:
         self.names[thing], self.taken[name] = name, None
         return name
 
-    def type(self, type: Type) -> str:
-        return self.index_type if type == INDEX else c_type(type)
-
     def scalar(self, value: Index, type: Type) -> str:
         """Fit to be an operand of the given type."""
         atom = index.sole_atom(value)

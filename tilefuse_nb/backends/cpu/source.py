@@ -31,7 +31,6 @@ from tilefuse_nb.backends.lowering.statements import (
     holds,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.types import INDEX, Type
 
@@ -51,6 +50,8 @@ def _on_the_heap(body: Sequence[Statement]) -> list[Buffer]:
 
 
 class _CpuEmitter(Emitter):
+    failure, expressions = "throw {};", staticmethod(on_a_cpu)
+
     def __init__(self, function: Function, has_openmp: bool) -> None:
         super().__init__(function, function.body, "long long")
         self.has_openmp, self.typedefs = has_openmp, dict[str, str]()
@@ -79,12 +80,6 @@ class _CpuEmitter(Emitter):
         self.lines.pop()
         with self.braces("} catch (int failure)"):
             self.line(handler)
-
-    def failure(self, number: int) -> str:
-        return f"throw {number};"
-
-    def expressions(self, op: ScalarOp, operands: Sequence[str]) -> list[str]:
-        return on_a_cpu(op, operands)
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Parallel):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.analysis.launch import MAX_GRID
 from tilefuse_nb.backends.compiled import out_of_memory
 from tilefuse_nb.backends.cuda.device import Device
-from tilefuse_nb.backends.cuda.source import dynamic_shared, parameters_of
+from tilefuse_nb.backends.cuda.source import dynamic_shared
 from tilefuse_nb.backends.lowering.evaluation import Evaluator
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -24,7 +25,6 @@ from tilefuse_nb.backends.lowering.statements import (
     Loop,
     Require,
     Statement,
-    holds,
 )
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
 from tilefuse_nb.ir import index
@@ -53,11 +53,7 @@ class Failed(Exception):
     """A `Require` did not hold."""
 
 
-class Signature:
-    """What a launch needs to know, worked out once."""
-
-    def __init__(self, kernel: Launch) -> None:
-        self.parameters, self.may_fail = parameters_of(kernel), holds(kernel.body, Require)
+Signature = tuple[Sequence[Buffer | Variable], bool]  # a kernel's parameters, and whether it may fail a check
 
 
 class Host(Evaluator):
@@ -102,17 +98,15 @@ class Host(Evaluator):
                     self.body(body)
 
     def launch(self, kernel: Launch) -> None:
-        signature = self.signatures[kernel]
+        parameters, may_fail = self.signatures[kernel]
         sizes = index.variables(kernel.shared_bytes, *(id.upper for id in kernel.blocks))
         if sizes:
             check_limits(kernel, {size: int(self.values[size]) for size in sizes}, self.device.shared_limit)
         arguments = [
-            self.values[thing]
-            if isinstance(thing, Buffer)
-            else self.scalar(index.variable(thing), dtype_of(thing.type))
-            for thing in signature.parameters
+            self.values[each] if isinstance(each, Buffer) else self.scalar(index.variable(each), dtype_of(each.type))
+            for each in parameters
         ]
-        if signature.may_fail:
+        if may_fail:
             self.error = self.device.zeros([1], np.dtype(np.int32)) if self.error is None else self.error
             arguments.append(self.error)
         grid, block = (tuple(self.number(id.upper) for id in ids) for ids in (kernel.blocks, kernel.threads))

@@ -10,11 +10,11 @@ from tilefuse_nb.analysis.bounds import static_bound
 from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cpp.spelling import identifier
 from tilefuse_nb.backends.cuda.device import Device
-from tilefuse_nb.backends.cuda.host import Failed, Host, Signature, check_limits
+from tilefuse_nb.backends.cuda.host import Failed, Host, check_limits
 from tilefuse_nb.backends.cuda.placement import make_kernels
 from tilefuse_nb.backends.cuda.resources import Resources, resources
-from tilefuse_nb.backends.cuda.source import cuda_source, dynamic_shared
-from tilefuse_nb.backends.lowering.statements import Buffer
+from tilefuse_nb.backends.cuda.source import cuda_source, dynamic_shared, parameters_of
+from tilefuse_nb.backends.lowering.statements import Buffer, Require, holds
 from tilefuse_nb.backends.registry import Request
 from tilefuse_nb.interpreter.data import Array
 from tilefuse_nb.ir.index import Atom
@@ -27,7 +27,8 @@ class CudaKernel(CompiledKernel):
         for number, kernel in enumerate(kernels, 1):
             kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"
         self._source = cuda_source(self._lowered, kernels)
-        self._device, self._signatures = device(self._source), {kernel: Signature(kernel) for kernel in kernels}
+        self._device = device(self._source)
+        self._signatures = {kernel: (parameters_of(kernel), holds(kernel.body, Require)) for kernel in kernels}
         for kernel in kernels:
             check_limits(kernel, {}, self._device.shared_limit)
         self._constants = {

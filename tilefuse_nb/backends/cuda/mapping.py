@@ -29,6 +29,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, Mapping, mapping_of
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.index import Index
 
 
@@ -41,7 +42,7 @@ def _mapped_loops(body: Sequence[Statement]) -> list[MappedLoop]:
     found = []
     for statement in body:
         inner = [loop for part in bodies(statement) for loop in _mapped_loops(part)]
-        if isinstance(statement, Parallel) and (mapping := mapped(statement)):
+        if isinstance(statement, Parallel) and isinstance(statement.op, ForallOp) and (mapping := mapped(statement)):
             trips = [static_bound(counter.trips) for counter in statement.counters]
             inner = [MappedLoop(statement.op, mapping, trips, holds(statement.body, Region), inner)]
         found += inner

@@ -89,6 +89,8 @@ def cuda_source(function: Function, kernels: Sequence[Launch]) -> str:
 
 
 class _CudaEmitter(Emitter):
+    failure = "return note_fault(error, {});"
+
     def __init__(self, function: Function, kernel: Launch) -> None:
         super().__init__(function, kernel.body, _index_type(kernel))
         self.kernel, self.keeps_threads = kernel, waits_in_warpgroups(kernel.body)
@@ -141,9 +143,6 @@ class _CudaEmitter(Emitter):
             self.pointer(temporary.buffer, f"&{self.spell.names[pool]}[{self.spell.sum(start)}]")
         elif temporary.buffer.space == "local":
             self.array(temporary.buffer, static_bound(temporary.buffer.size) or 0, f"__align__({WIDEST})")
-
-    def failure(self, number: int) -> str:
-        return f"return note_fault(error, {number});"
 
     def loop(self, loop: Loop) -> None:
         counter = loop.counter

@@ -221,23 +221,13 @@ def _forall(builder: Builder, op: ForallOp) -> list[View]:
     return views
 
 
-def _mutable(builder: Builder, value: Value, start: Index) -> Index:
-    variable = Variable(value.name, value.type)
-    builder.body.append(Assign(variable, start, "first"))
-    return index.variable(variable)
-
-
-def _set(builder: Builder, target: Index, value: Index) -> None:
-    variable = index.sole_atom(target)
-    assert isinstance(variable, Variable)
-    builder.body.append(Assign(variable, value, "again"))
-
-
 @RULES.add(ForOp)
 def _for(builder: Builder, op: ForOp) -> list[View | Index]:
     iter_args = [
-        builder.destination(op, number) if init.type.is_tensor else _mutable(builder, name, builder.scalars[init])
-        for number, (name, init) in enumerate(zip(op.iter_args, op.inits))
+        builder.destination(op, number)
+        if init.type.is_tensor
+        else builder.mutable(name, init.type, builder.index(init))
+        for number, (name, init) in enumerate(zip((arg.name for arg in op.iter_args), op.inits))
     ]
     apart = [
         view.buffer
@@ -257,9 +247,9 @@ def _for(builder: Builder, op: ForOp) -> list[View | Index]:
         scalars = [(value, target) for value, target in pairs if not isinstance(target, View)]
         nexts = [builder.scalars[value] for value, _ in scalars]
         if len(scalars) > 1:  # one may be made from another
-            nexts = [_mutable(builder, value, next) for (value, _), next in zip(scalars, nexts)]
+            nexts = [builder.mutable(value.name, value.type, next) for (value, _), next in zip(scalars, nexts)]
         for (_, target), next in zip(scalars, nexts):
-            _set(builder, target, next)
+            builder.assign(target, next)
     return iter_args
 
 
@@ -282,10 +272,10 @@ def _if(builder: Builder, op: IfOp) -> list[View | Index]:
         if result.type.is_tensor:
             results.append(_either_tensor(builder, op, result, branch, values))
             continue
-        results.append(target := _mutable(builder, result, zero(result.type)))
+        results.append(target := builder.mutable(result.name, result.type, zero(result.type)))
         for body, value in zip(bodies, values):
             with builder.inside(body):
-                _set(builder, target, value)
+                builder.assign(target, value)
     builder.body.append(branch)
     return results
 

@@ -13,6 +13,7 @@ from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
+    Assign,
     Body,
     Buffer,
     Float,
@@ -141,6 +142,15 @@ class Builder(Sizes):
         self.body.append(loops)
         with self.inside(loops.body):
             yield [value_of(counter) for counter in counters]
+
+    def mutable(self, name: str, type: Type, start: Index) -> Index:
+        self.body.append(Assign(variable := Variable(name, type), start, "first"))
+        return index.variable(variable)
+
+    def assign(self, mutable: Index, value: Index) -> None:
+        variable = index.sole_atom(mutable)
+        assert isinstance(variable, Variable)
+        self.body.append(Assign(variable, value, "again"))
 
     def require(self, op: Op, message: str, *slacks: Index, unless_empty: Sequence[Index] = ()) -> None:
         """Check that each slack is 0 or more. `unless_empty` are sizes, any of which excuses it by being 0."""

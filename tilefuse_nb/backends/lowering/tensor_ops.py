@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.builder import LOOP_NAMES, MISFIT, Builder, Rules, may_be_huge, zero
-from tilefuse_nb.backends.lowering.statements import Assign, Body, Compute, Float, If, Loop, Parallel, value_of
+from tilefuse_nb.backends.lowering.statements import Body, Compute, Float, If, Loop, Parallel, value_of
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear, subscript_range
@@ -297,7 +297,6 @@ def _softmax(builder: Builder, op: SoftmaxOp) -> list[View]:
     source, result, axis = builder.views[op.ins[0]], builder.destination(op), op.dimension
     builder.require_equal(op, source.sizes, result.sizes)
     type = op.result.type.element
-    largest, total = Variable("largest", type), Variable("total", type)
 
     def apply(kind: Callable[..., ScalarOp], name: str, *operands: Index) -> Index:
         scalar = kind(inputs=Block([(type, "")] * len(operands)).arguments, result_types=[type])
@@ -305,11 +304,11 @@ def _softmax(builder: Builder, op: SoftmaxOp) -> list[View]:
         return index.variable(variable)
 
     def power(x: Index) -> Index:
-        return apply(ExpOp, "power", apply(SubFOp, "shifted", x, index.variable(largest)))
+        return apply(ExpOp, "power", apply(SubFOp, "shifted", x, largest))
 
     with builder.each(op, [1 if n == axis else size for n, size in enumerate(result.sizes)]) as at:
-        builder.body.append(Assign(largest, index.variable(Float(float("-inf"), type)), "first"))
-        builder.body.append(Assign(total, zero(type), "first"))
+        largest = builder.mutable("largest", type, index.variable(Float(float("-inf"), type)))
+        total = builder.mutable("total", type, zero(type))
         for sweep in ("maximum", "sum", "quotient"):
             builder.body.append(loop := Loop(Counter(LOOP_NAMES[axis], upper=result.sizes[axis]), []))
             loop.is_elementwise = sweep == "quotient"
@@ -317,9 +316,9 @@ def _softmax(builder: Builder, op: SoftmaxOp) -> list[View]:
             with builder.inside(loop.body):
                 x = builder.load(op, source, at, type, "x")
                 if sweep == "maximum":
-                    loop.body.append(Assign(largest, apply(MaximumFOp, "max", index.variable(largest), x), "again"))
+                    builder.assign(largest, apply(MaximumFOp, "max", largest, x))
                 elif sweep == "sum":
-                    loop.body.append(Assign(total, apply(AddFOp, "sum", index.variable(total), power(x)), "again"))
+                    builder.assign(total, apply(AddFOp, "sum", total, power(x)))
                 else:
-                    builder.store(op, result, at, apply(DivFOp, "share", power(x), index.variable(total)))
+                    builder.store(op, result, at, apply(DivFOp, "share", power(x), total))
     return [result]
