@@ -224,10 +224,8 @@ def _forall(builder: Builder, op: ForallOp) -> list[View]:
 @RULES.add(ForOp)
 def _for(builder: Builder, op: ForOp) -> list[View | Index]:
     iter_args = [
-        builder.destination(op, number)
-        if init.type.is_tensor
-        else builder.mutable(name, init.type, builder.index(init))
-        for number, (name, init) in enumerate(zip((arg.name for arg in op.iter_args), op.inits))
+        builder.destination(op, n) if arg.type.is_tensor else builder.mutable(arg.name, arg.type, builder.index(init))
+        for n, (arg, init) in enumerate(zip(op.iter_args, op.inits))
     ]
     apart = [
         view.buffer
