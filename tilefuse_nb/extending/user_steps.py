@@ -18,7 +18,7 @@ from tilefuse_nb.extending.editor import Editor
 from tilefuse_nb.extending.views import Op, Value, live_op, live_value
 from tilefuse_nb.ir import current_context, nodes
 from tilefuse_nb.ir.attributes import UNIT, Attribute, Number, spell
-from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.context import TRANSFORM_PREFIX, UserDefined
 from tilefuse_nb.ir.dialects.transform import step_format
 from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyPatternsOp
 from tilefuse_nb.ir.index import Expr
@@ -106,7 +106,7 @@ def _step_class(function: Callable[..., Any], consumes: Sequence[str]) -> type[_
         raise Error(f"`{function.__name__}` has no handle `{name}` to consume", hint=did_you_mean(name, names))
     text, settings = ", ".join(f"%{name}" for name in names), ", ".join(f"{option.name} = …" for option in options)
     return _StepOp.row(
-        f"transform.{_name_of(function)}",
+        TRANSFORM_PREFIX + _name_of(function),
         format=step_format(text),
         arities=dict.fromkeys(names, ""),
         attribute_kinds={option.name: object for option in options},

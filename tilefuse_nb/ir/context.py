@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from tilefuse_nb.ir.nodes import Op
 
+TRANSFORM_PREFIX = "transform."
 SCRIPT_PREFIXES = tuple(
-    f"transform.{family}"
+    TRANSFORM_PREFIX + family
     for family in ("", "structured.", "loop.", "test.", "structured.gpu.", "debug.", "apply_patterns.")
 )
 

@@ -24,9 +24,9 @@ from tilefuse_nb.ir.dialects.transform.control_ops import (
 )
 from tilefuse_nb.ir.dialects.transform.handle_ops import CastHandleOp, HandleListOp, MatchOp, SplitHandleOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import (
-    PATTERN_SET_OPS,
     ApplyPatternsOp,
     ApplyRegisteredPassOp,
+    BubbleUpExtractSliceOp,
     FuseAndHoistOp,
     PassLikeOp,
     PeelOp,
@@ -201,7 +201,7 @@ def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:
         if not mlir_can:
             raise _cannot_export(op, "mlir-opt cannot take this loop's tile through the reshape after the producer")
         patterns = op.block.insert(ApplyPatternsOp(target=op.container, regions=[Block()]), op)
-        patterns.body.insert(PATTERN_SET_OPS["tensor.bubble_up_extract_slice"]())
+        patterns.body.insert(BubbleUpExtractSliceOp())
 
 
 def _cannot_export(op: Op, why: str) -> Error:

@@ -8,30 +8,7 @@ from typing import Any, Literal
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.attributes import UNIT, spell
-from tilefuse_nb.ir.dialects.transform.handle_ops import (
-    AnnotateOp,
-    CastHandleOp,
-    EmitParamAsRemarkOp,
-    EmitRemarkAtOp,
-    GetConsumersOfResultOp,
-    GetDefiningOp,
-    GetOperandOp,
-    GetParentOp,
-    GetProducerOfOperandOp,
-    GetResultOp,
-    GetValueOp,
-    MatchOp,
-    MergeHandlesOp,
-    NumAssociationsOp,
-    ParamConstantOp,
-    PickingOp,
-    PrintOp,
-    RemarkOp,
-    ReplicateOp,
-    SelectByNameOp,
-    SplitHandleOp,
-    VerifyOp,
-)
+from tilefuse_nb.ir.dialects.transform import handle_ops as ops
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
@@ -59,7 +36,7 @@ def _iterators_as_words(value: Any) -> Any:
     return tuple(item.inner for item in value) if is_list else value
 
 
-def _filters(match: MatchOp) -> list[Callable[[Op], bool]]:
+def _filters(match: ops.MatchOp) -> list[Callable[[Op], bool]]:
     filters = list[Callable[[Op], bool]]()
     if match.ops is not None:
         filters.append(lambda op: any(answers_to(op, name) for name in match.op_names))
@@ -78,8 +55,8 @@ def _filters(match: MatchOp) -> list[Callable[[Op], bool]]:
     return filters
 
 
-@transform(MatchOp)
-def match(op: MatchOp, line: Line) -> Payloads:
+@transform(ops.MatchOp)
+def match(op: ops.MatchOp, line: Line) -> Payloads:
     """Finds the ops within one op, inner ones first. Where it finds none, it warns.
 
     `match value` is ours alone: it picks an op by the name of its result.
@@ -103,7 +80,7 @@ def match(op: MatchOp, line: Line) -> Payloads:
     return [found]
 
 
-def _record_for_export(match: MatchOp, interpreter: Interpreter, found: list[Op], candidates: list[Op]) -> None:
+def _record_for_export(match: ops.MatchOp, interpreter: Interpreter, found: list[Op], candidates: list[Op]) -> None:
     """MLIR can match neither by a result's name, nor just the part of an op that an old name meant."""
     names, picks = match.op_names, interpreter.picks
     successors = set(map(successor_of, names))
@@ -117,8 +94,8 @@ def _record_for_export(match: MatchOp, interpreter: Interpreter, found: list[Op]
             interpreter.beyond_mlir[match] = "MLIR 22 has no name for just the ops that this matches"
 
 
-@transform(SplitHandleOp)
-def split_handle(op: SplitHandleOp, line: Line) -> Payloads:
+@transform(ops.SplitHandleOp)
+def split_handle(op: ops.SplitHandleOp, line: Line) -> Payloads:
     """Gives each op of a handle a handle of its own. With `overflow_result`, one result takes the rest.
 
     %first, %second = split_handle %matmuls
@@ -131,8 +108,8 @@ def split_handle(op: SplitHandleOp, line: Line) -> Payloads:
     return [payload[n : n + 1] + (payload[parts:] if n == overflow else []) for n in range(parts)]
 
 
-@transform(MergeHandlesOp)
-def merge_handles(op: MergeHandlesOp, line: Line) -> Payloads:
+@transform(ops.MergeHandlesOp)
+def merge_handles(op: ops.MergeHandlesOp, line: Line) -> Payloads:
     """Joins handles end to end. `deduplicate` keeps the first of each op.
 
     %both = merge_handles deduplicate %fill, %matmul
@@ -143,8 +120,8 @@ def merge_handles(op: MergeHandlesOp, line: Line) -> Payloads:
     return [merged]
 
 
-@transform(ReplicateOp)
-def replicate(op: ReplicateOp, line: Line) -> Payloads:
+@transform(ops.ReplicateOp)
+def replicate(op: ops.ReplicateOp, line: Line) -> Payloads:
     """Repeats handles once for each op of another, so that a step has one size for each of its targets.
 
     %sizes = replicate num(%matmuls) %size
@@ -155,8 +132,8 @@ def replicate(op: ReplicateOp, line: Line) -> Payloads:
     return [payload * times for payload in payloads]
 
 
-@transform(CastHandleOp)
-def cast(op: CastHandleOp, line: Line) -> Payloads:
+@transform(ops.CastHandleOp)
+def cast(op: ops.CastHandleOp, line: Line) -> Payloads:
     """Gives a handle another type, and fails if its ops do not fit that.
 
     %loop = transform.cast %any : !transform.any_op to !transform.op<"scf.for">
@@ -164,8 +141,8 @@ def cast(op: CastHandleOp, line: Line) -> Payloads:
     return [line.ops(op.target)]
 
 
-@transform(SelectByNameOp)
-def select(op: SelectByNameOp, line: Line) -> Payloads:
+@transform(ops.SelectByNameOp)
+def select(op: ops.SelectByNameOp, line: Line) -> Payloads:
     """Keeps the ops of one name.
 
     %fills = select "linalg.fill" in %all
@@ -173,8 +150,8 @@ def select(op: SelectByNameOp, line: Line) -> Payloads:
     return [[target for target in line.ops(op.target) if answers_to(target, op.op_name)]]
 
 
-@transform(GetParentOp)
-def get_parent_op(op: GetParentOp, line: Line) -> Payloads:
+@transform(ops.GetParentOp)
+def get_parent_op(op: ops.GetParentOp, line: Line) -> Payloads:
     """Finds the op around each op. It takes `op_name`, `nth_parent`, `isolated_from_above` and `deduplicate`.
 
     %loop = get_parent_op %tile {op_name = "scf.for"}
@@ -193,14 +170,14 @@ def get_parent_op(op: GetParentOp, line: Line) -> Payloads:
     return [list(dict.fromkeys(parents)) if op.deduplicate else parents]
 
 
-def _picked(op: PickingOp, line: Line, noun: Literal["operand", "result"]) -> list[Value]:
+def _picked(op: ops.PickingOp, line: Line, noun: Literal["operand", "result"]) -> list[Value]:
     picked: list[Value] = []
     for target in line.ops(op.target):
         values, positions = target.results if noun == "result" else target.operands, list(op.positions)
         for position in positions:
             if not -len(values) <= position < len(values):
                 raise Failure(f"{target} has {count(len(values), noun)}, so none has the number {position}")
-        if isinstance(op, GetValueOp) and op.is_inverted:
+        if isinstance(op, ops.GetValueOp) and op.is_inverted:
             positions = [n for n in range(len(values)) if n not in positions and n - len(values) not in positions]
         picked += (values[position] for position in positions)
     return picked
@@ -215,8 +192,8 @@ def _defining_ops(values: list[Any]) -> list[Op]:
     return [value.op for value in values]
 
 
-@transform(GetProducerOfOperandOp)
-def get_producer_of_operand(op: GetProducerOfOperandOp, line: Line) -> Payloads:
+@transform(ops.GetProducerOfOperandOp)
+def get_producer_of_operand(op: ops.GetProducerOfOperandOp, line: Line) -> Payloads:
     """Finds the op that makes an operand.
 
     %fill = get_producer_of_operand %matmul[2]
@@ -224,8 +201,8 @@ def get_producer_of_operand(op: GetProducerOfOperandOp, line: Line) -> Payloads:
     return [_defining_ops(_picked(op, line, "operand"))]
 
 
-@transform(GetConsumersOfResultOp)
-def get_consumers_of_result(op: GetConsumersOfResultOp, line: Line) -> Payloads:
+@transform(ops.GetConsumersOfResultOp)
+def get_consumers_of_result(op: ops.GetConsumersOfResultOp, line: Line) -> Payloads:
     """Finds the ops that use a result.
 
     %relu = get_consumers_of_result %matmul[0]
@@ -235,20 +212,20 @@ def get_consumers_of_result(op: GetConsumersOfResultOp, line: Line) -> Payloads:
     return [[user for value in _picked(op, line, "result") for user in reversed(value.users)]]
 
 
-@transform(GetOperandOp, GetResultOp)
-def get_value(op: GetValueOp, line: Line) -> Payloads:
+@transform(ops.GetOperandOp, ops.GetResultOp)
+def get_value(op: ops.GetValueOp, line: Line) -> Payloads:
     """Makes a handle to operands or results, by their numbers, or `[all]`, or `[except(0)]`.
 
     %accumulator = get_operand %matmul[2]
     """
-    if isinstance(op, GetResultOp):
+    if isinstance(op, ops.GetResultOp):
         return [_picked(op, line, "result")]
     line.interpreter.readers.update(dict.fromkeys(op.results, line.ops(op.target)))
     return [_picked(op, line, "operand")]
 
 
-@transform(GetDefiningOp)
-def get_defining_op(op: GetDefiningOp, line: Line) -> Payloads:
+@transform(ops.GetDefiningOp)
+def get_defining_op(op: ops.GetDefiningOp, line: Line) -> Payloads:
     """Finds the op that makes each value of a handle.
 
     %fill = get_defining_op %accumulator
@@ -256,8 +233,8 @@ def get_defining_op(op: GetDefiningOp, line: Line) -> Payloads:
     return [_defining_ops(line.read(op.target))]
 
 
-@transform(ParamConstantOp)
-def constant(op: ParamConstantOp, line: Line) -> Payloads:
+@transform(ops.ParamConstantOp)
+def constant(op: ops.ParamConstantOp, line: Line) -> Payloads:
     """Makes a parameter, which can stand for a size.
 
     %size = param.constant 8 : i64
@@ -265,8 +242,8 @@ def constant(op: ParamConstantOp, line: Line) -> Payloads:
     return [[op.value]]
 
 
-@transform(NumAssociationsOp)
-def num_associations(op: NumAssociationsOp, line: Line) -> Payloads:
+@transform(ops.NumAssociationsOp)
+def num_associations(op: ops.NumAssociationsOp, line: Line) -> Payloads:
     """Counts a handle's entries.
 
     %how_many = num_associations %matmuls
@@ -274,8 +251,8 @@ def num_associations(op: NumAssociationsOp, line: Line) -> Payloads:
     return [[len(line.read(op.target))]]
 
 
-@transform(AnnotateOp)
-def annotate(op: AnnotateOp, line: Line) -> Payloads:
+@transform(ops.AnnotateOp)
+def annotate(op: ops.AnnotateOp, line: Line) -> Payloads:
     """Puts an attribute on ops, to match them by later.
 
     annotate %tile "inner"
@@ -290,8 +267,8 @@ def annotate(op: AnnotateOp, line: Line) -> Payloads:
     return []
 
 
-@transform(PrintOp)
-def print_ops(op: PrintOp, line: Line) -> Payloads:
+@transform(ops.PrintOp)
+def print_ops(op: ops.PrintOp, line: Line) -> Payloads:
     """Shows ops, or the whole program, as they are at this point.
 
     print %loop {name = "after tiling"}
@@ -301,8 +278,8 @@ def print_ops(op: PrintOp, line: Line) -> Payloads:
     return []
 
 
-@transform(EmitRemarkAtOp, EmitParamAsRemarkOp)
-def emit_remark(op: RemarkOp, line: Line) -> Payloads:
+@transform(ops.EmitRemarkAtOp, ops.EmitParamAsRemarkOp)
+def emit_remark(op: ops.RemarkOp, line: Line) -> Payloads:
     """Shows a message with what a handle holds.
 
     debug.emit_remark_at %tile, "tiled"
@@ -313,8 +290,8 @@ def emit_remark(op: RemarkOp, line: Line) -> Payloads:
     return []
 
 
-@transform(VerifyOp)
-def verify_ops(op: VerifyOp, line: Line) -> Payloads:
+@transform(ops.VerifyOp)
+def verify_ops(op: ops.VerifyOp, line: Line) -> Payloads:
     """Runs the verifier on ops.
 
     verify %root

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.transform.loop_ops import (
-    ApplyCseOp,
-    ApplyDceOp,
-    ApplyLicmOp,
-    ApplyPatternsOp,
-    FuseAndHoistOp,
-    FuseSiblingOp,
-    HoistLoopInvariantSubsetsOp,
-    PeelOp,
-    UnrollOp,
-)
+from tilefuse_nb.ir.dialects.transform import loop_ops as ops
 from tilefuse_nb.passes import cleanup, loop_transforms
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.script.interpreter import Line, Payloads, by_result, transform
 from tilefuse_nb.script.pattern_sets import patterns_of
 
 
-@transform(PeelOp)
-def peel(op: PeelOp, line: Line) -> Payloads:
+@transform(ops.PeelOp)
+def peel(op: ops.PeelOp, line: Line) -> Payloads:
     """Splits off a loop's short last iteration, or with `peel_front` its first. Returns the main loop, then that one.
 
     %main, %rest = peel %loop
@@ -31,8 +21,8 @@ def peel(op: PeelOp, line: Line) -> Payloads:
     return by_result((loop_transforms.peel(line.rewriter, loop, op.peel_front) for loop in line.ops(op.target)), 2)
 
 
-@transform(UnrollOp)
-def unroll(op: UnrollOp, line: Line) -> Payloads:
+@transform(ops.UnrollOp)
+def unroll(op: ops.UnrollOp, line: Line) -> Payloads:
     """Repeats a loop's body. Iterations that are left over get a loop of their own.
 
     unroll %loop {factor = 2}
@@ -44,8 +34,8 @@ def unroll(op: UnrollOp, line: Line) -> Payloads:
     return []
 
 
-@transform(FuseSiblingOp)
-def fuse_sibling(op: FuseSiblingOp, line: Line) -> Payloads:
+@transform(ops.FuseSiblingOp)
+def fuse_sibling(op: ops.FuseSiblingOp, line: Line) -> Payloads:
     """Joins two independent loops with the same bounds.
 
     %both = fuse_sibling %first into %second
@@ -55,8 +45,8 @@ def fuse_sibling(op: FuseSiblingOp, line: Line) -> Payloads:
     return [[loop_transforms.fuse_siblings(line.rewriter, line.one(op.target), line.one(op.source))]]
 
 
-@transform(HoistLoopInvariantSubsetsOp)
-def hoist_subsets(op: HoistLoopInvariantSubsetsOp, line: Line) -> Payloads:
+@transform(ops.HoistLoopInvariantSubsetsOp)
+def hoist_subsets(op: ops.HoistLoopInvariantSubsetsOp, line: Line) -> Payloads:
     """Where every iteration of a `for` updates the same tile, lets the loop carry just that tile.
 
     As in MLIR it stops at a `forall`. To keep each thread's tile across the loop, use `fuse_and_hoist`.
@@ -72,8 +62,8 @@ def hoist_subsets(op: HoistLoopInvariantSubsetsOp, line: Line) -> Payloads:
     return []
 
 
-@transform(FuseAndHoistOp)
-def fuse_and_hoist_step(op: FuseAndHoistOp, line: Line) -> Payloads:
+@transform(ops.FuseAndHoistOp)
+def fuse_and_hoist_step(op: ops.FuseAndHoistOp, line: Line) -> Payloads:
     """IREE's pass: fuses producers and consumers into every `forall`, and hoists it out of `for`.
 
     It also merges warps with their lanes. A loop over threads goes into the one that reads it, as an
@@ -89,8 +79,8 @@ def fuse_and_hoist_step(op: FuseAndHoistOp, line: Line) -> Payloads:
     return []
 
 
-@transform(ApplyPatternsOp)
-def apply_patterns(op: ApplyPatternsOp, line: Line) -> Payloads:
+@transform(ops.ApplyPatternsOp)
+def apply_patterns(op: ops.ApplyPatternsOp, line: Line) -> Payloads:
     """Simplifies what is inside an op. `canonicalization` folds indices, casts, whole slices and one-trip loops.
 
     apply_patterns to %root { transform.apply_patterns.canonicalization }
@@ -105,8 +95,8 @@ def apply_patterns(op: ApplyPatternsOp, line: Line) -> Payloads:
     return []
 
 
-@transform(ApplyCseOp)
-def apply_cse(op: ApplyCseOp, line: Line) -> Payloads:
+@transform(ops.ApplyCseOp)
+def apply_cse(op: ops.ApplyCseOp, line: Line) -> Payloads:
     """Computes equal ops once.
 
     apply_cse to %root
@@ -119,8 +109,8 @@ def apply_cse(op: ApplyCseOp, line: Line) -> Payloads:
     return []
 
 
-@transform(ApplyDceOp)
-def apply_dce(op: ApplyDceOp, line: Line) -> Payloads:
+@transform(ops.ApplyDceOp)
+def apply_dce(op: ops.ApplyDceOp, line: Line) -> Payloads:
     """Removes ops whose results nothing uses.
 
     apply_dce to %root
@@ -132,8 +122,8 @@ def apply_dce(op: ApplyDceOp, line: Line) -> Payloads:
     return []
 
 
-@transform(ApplyLicmOp)
-def apply_licm(op: ApplyLicmOp, line: Line) -> Payloads:
+@transform(ops.ApplyLicmOp)
+def apply_licm(op: ops.ApplyLicmOp, line: Line) -> Payloads:
     """Moves out of a loop what is the same in every iteration.
 
     apply_licm to %loop

@@ -9,20 +9,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp
-from tilefuse_nb.ir.dialects.transform.rewriting_ops import (
-    ContinuousTileSizesOp,
-    GeneralizeOp,
-    InterchangeOp,
-    MultitileSizesOp,
-    PadOperandsOp,
-    PromoteTensorOp,
-    SplitOp,
-    SplitReductionOp,
-    TileReductionOp,
-    TileReductionUsingForallOp,
-    TileReductionUsingForOp,
-    TileSizesOp,
-)
+from tilefuse_nb.ir.dialects.transform import rewriting_ops as ops
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.text.reader import UNTYPED
@@ -39,8 +26,8 @@ _COPIES: dict[str, padding.CopyBack] = {
 }
 
 
-@transform(SplitOp)
-def split(op: SplitOp, line: Line) -> Payloads:
+@transform(ops.SplitOp)
+def split(op: ops.SplitOp, line: Line) -> Payloads:
     """Cuts an op in two along a loop, or with `multiway` after each of a list of chunk sizes.
 
     Returns one handle with all the first parts and then all the second ones.
@@ -59,7 +46,7 @@ def split(op: SplitOp, line: Line) -> Payloads:
     return [firsts, seconds] if len(op.results) == 2 else [[*firsts, *seconds]]  # two results until MLIR 19
 
 
-def _as_payload(op: TileSizesOp, line: Line, target: Op, sizes: Sequence[Index], name: str) -> list[Any]:
+def _as_payload(op: ops.TileSizesOp, line: Line, target: Op, sizes: Sequence[Index], name: str) -> list[Any]:
     """Numbers where the script asks for parameters, and otherwise ops that compute the sizes."""
     types = {result.type for result in op.results} - {UNTYPED}
     is_static = isinstance(splitting.extent_of(line.rewriter, target, op.dimension), int)
@@ -74,8 +61,8 @@ def _as_payload(op: TileSizesOp, line: Line, target: Op, sizes: Sequence[Index],
     return [line.rewriter.held_value(size, name).op for size in sizes]
 
 
-@transform(MultitileSizesOp)
-def multitile_sizes(op: MultitileSizesOp, line: Line) -> Payloads:
+@transform(ops.MultitileSizesOp)
+def multitile_sizes(op: ops.MultitileSizesOp, line: Line) -> Payloads:
     """Finds two tile sizes near a target that together fill a loop with no short tile, and where to split it.
 
     %low, %high, %point = multitile_sizes %matmul {dimension = 0, target_size = 3}
@@ -89,8 +76,8 @@ def multitile_sizes(op: MultitileSizesOp, line: Line) -> Payloads:
     return by_result(rows, 3)
 
 
-@transform(ContinuousTileSizesOp)
-def continuous_tile_sizes(op: ContinuousTileSizesOp, line: Line) -> Payloads:
+@transform(ops.ContinuousTileSizesOp)
+def continuous_tile_sizes(op: ops.ContinuousTileSizesOp, line: Line) -> Payloads:
     """Finds tile sizes that fill a loop: the target, then falling powers of two. Also returns each size's share.
 
     %sizes, %chunks = continuous_tile_sizes %matmul {dimension = 0, target_size = 9}
@@ -102,8 +89,8 @@ def continuous_tile_sizes(op: ContinuousTileSizesOp, line: Line) -> Payloads:
     return [_as_payload(op, line, target, sizes, name) for sizes, name in zip(lists, ("tile_size", "chunk_size"))]
 
 
-@transform(SplitReductionOp)
-def split_reduction(op: SplitReductionOp, line: Line) -> Payloads:
+@transform(ops.SplitReductionOp)
+def split_reduction(op: ops.SplitReductionOp, line: Line) -> Payloads:
     """Makes a reduction partly parallel, with no loops.
 
     It takes `inner_parallel`, `use_scaling_algorithm` and `use_alloc`.
@@ -118,7 +105,7 @@ def split_reduction(op: SplitReductionOp, line: Line) -> Payloads:
     return by_result(([fills[0].operands[-1].op, *fills, partial, *merges] for fills, partial, merges, _ in done), 4)
 
 
-def _tile_reduction(op: TileReductionOp, line: Line) -> Payloads:
+def _tile_reduction(op: ops.TileReductionOp, line: Line) -> Payloads:
     if op.num_threads and any(op.tile_sizes):
         line.note("warning", "with `num_threads`, the `tile_sizes` are not used. MLIR 22 does the same.")
     sizes, chosen, targets = op.num_threads or op.tile_sizes, op.reduction_dims, line.ops(op.target)
@@ -126,7 +113,7 @@ def _tile_reduction(op: TileReductionOp, line: Line) -> Payloads:
     line.expect_results(results, "a fill for each result, the partial op, a merge for each result, and the loop")
     done = [
         partial_reductions.tile_reduction_using_for(line.rewriter, target, sizes, chosen)
-        if isinstance(op, TileReductionUsingForOp)
+        if isinstance(op, ops.TileReductionUsingForOp)
         else partial_reductions.tile_reduction_using_forall(
             line.rewriter, target, sizes, chosen, bool(op.num_threads), op.mapping
         )
@@ -135,8 +122,8 @@ def _tile_reduction(op: TileReductionOp, line: Line) -> Payloads:
     return by_result(([*fills, partial, *merges, loops[0]] for fills, partial, merges, loops in done), results)
 
 
-@transform(TileReductionUsingForOp)
-def tile_reduction_using_for(op: TileReductionUsingForOp, line: Line) -> Payloads:
+@transform(ops.TileReductionUsingForOp)
+def tile_reduction_using_for(op: ops.TileReductionUsingForOp, line: Line) -> Payloads:
     """Tiles a reduction so that the tile is parallel: each position in it keeps a partial result.
 
     %fill, %tile, %total, %loop = tile_reduction_using_for %sum by tile_sizes = [8]
@@ -146,8 +133,8 @@ def tile_reduction_using_for(op: TileReductionUsingForOp, line: Line) -> Payload
     return _tile_reduction(op, line)
 
 
-@transform(TileReductionUsingForallOp)
-def tile_reduction_using_forall(op: TileReductionUsingForallOp, line: Line) -> Payloads:
+@transform(ops.TileReductionUsingForallOp)
+def tile_reduction_using_forall(op: ops.TileReductionUsingForallOp, line: Line) -> Payloads:
     """Spreads a reduction over threads, each with a partial result of its own.
 
     %fill, %tile, %total, %threads = tile_reduction_using_forall %sum by num_threads = [4]
@@ -157,8 +144,8 @@ def tile_reduction_using_forall(op: TileReductionUsingForallOp, line: Line) -> P
     return _tile_reduction(op, line)
 
 
-@transform(InterchangeOp)
-def interchange(op: InterchangeOp, line: Line) -> Payloads:
+@transform(ops.InterchangeOp)
+def interchange(op: ops.InterchangeOp, line: Line) -> Payloads:
     """Reorders the loops of a `linalg.generic`.
 
     %swapped = interchange %generic iterator_interchange = [1, 0]
@@ -181,8 +168,8 @@ def interchange(op: InterchangeOp, line: Line) -> Payloads:
     return [line.ops(op.target)]
 
 
-@transform(GeneralizeOp)
-def generalize(op: GeneralizeOp, line: Line) -> Payloads:
+@transform(ops.GeneralizeOp)
+def generalize(op: ops.GeneralizeOp, line: Line) -> Payloads:
     """Spells a named op out as maps and a body.
 
     %generic = generalize %matmul
@@ -210,8 +197,8 @@ def _padding_value(given: Attribute | None, type: Type) -> Number:
     return given
 
 
-@transform(PadOperandsOp)
-def pad(op: PadOperandsOp, line: Line) -> Payloads:
+@transform(ops.PadOperandsOp)
+def pad(op: ops.PadOperandsOp, line: Line) -> Payloads:
     """Pads operands up to static sizes. The steps that this adds to a reduction must leave its result as it is.
 
     A padding value that would change the result is refused, with one that would not. Where no value would do, the body
@@ -245,8 +232,8 @@ def pad(op: PadOperandsOp, line: Line) -> Payloads:
     return [[each.op for each in done], pads, copies]
 
 
-@transform(PromoteTensorOp)
-def promote_tensor(op: PromoteTensorOp, line: Line) -> Payloads:
+@transform(ops.PromoteTensorOp)
+def promote_tensor(op: ops.PromoteTensorOp, line: Line) -> Payloads:
     """Copies a tensor to a new buffer, which all its users then read. Returns the copy, as a value.
 
     %operand = get_operand %tile[0]

@@ -10,20 +10,7 @@ from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceLike
 from tilefuse_nb.ir.dialects.transform import TargetOp
-from tilefuse_nb.ir.dialects.transform.tiling_ops import (
-    ConsumerFusionOp,
-    FuseAndYieldOp,
-    FuseConsumerIntoNestOp,
-    FuseConsumerOp,
-    FuseConsumerUsingSliceOp,
-    FuseIntoContainingOp,
-    FuseOp,
-    MapCopyToThreadsOp,
-    ScalarizeOp,
-    TileAndFuseOp,
-    TileUsingForallOp,
-    TileUsingForOp,
-)
+from tilefuse_nb.ir.dialects.transform import tiling_ops as ops
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion import consumers
@@ -44,8 +31,8 @@ def _targets(op: TargetOp, line: Line) -> list[tuple[int, Op]]:
     return list(enumerate(line.ops(op.target)))
 
 
-@transform(TileUsingForOp)
-def tile_using_for(op: TileUsingForOp, line: Line) -> Payloads:
+@transform(ops.TileUsingForOp)
+def tile_using_for(op: ops.TileUsingForOp, line: Line) -> Payloads:
     """Cuts an op's loops into tiles that run one after another. A size of 0 leaves a loop whole.
 
     `interchange` gives the order of the new loops. Returns the tile, then the loops from the outside in.
@@ -65,8 +52,8 @@ def tile_using_for(op: TileUsingForOp, line: Line) -> Payloads:
     return by_result(rows, op.handles_returned())
 
 
-@transform(TileUsingForallOp)
-def tile_using_forall(op: TileUsingForallOp, line: Line) -> Payloads:
+@transform(ops.TileUsingForallOp)
+def tile_using_forall(op: ops.TileUsingForallOp, line: Line) -> Payloads:
     """Cuts an op's loops into tiles that run in parallel, by `tile_sizes` or by `num_threads`.
 
     A thread that starts past the end gets an empty tile. Returns the tile and the loop. Threads that would
@@ -90,8 +77,8 @@ def tile_using_forall(op: TileUsingForallOp, line: Line) -> Payloads:
     return by_result(rows, 2)
 
 
-@transform(FuseOp, FuseAndYieldOp)
-def fuse(op: TileAndFuseOp, line: Line) -> Payloads:
+@transform(ops.FuseOp, ops.FuseAndYieldOp)
+def fuse(op: ops.TileAndFuseOp, line: Line) -> Payloads:
     """Tiles an op, and fuses all its producers into the loops. One that would reset an accumulator stays outside.
 
     `use_forall` makes one parallel loop. A producer behind reshapes is fused where the tile allows it, and
@@ -113,13 +100,13 @@ def fuse(op: TileAndFuseOp, line: Line) -> Payloads:
         else:
             tile, loops = tiling.tile_using_for(line.rewriter, target, sizes, order)
         if loops:
-            fuse_all(line.rewriter, tile, loops, op.apply_cleanup, isinstance(op, FuseAndYieldOp))
+            fuse_all(line.rewriter, tile, loops, op.apply_cleanup, isinstance(op, ops.FuseAndYieldOp))
         rows.append([tile, *loops])
     return by_result(rows, op.handles_returned())
 
 
-@transform(FuseIntoContainingOp)
-def fuse_into_containing_op(op: FuseIntoContainingOp, line: Line) -> Payloads:
+@transform(ops.FuseIntoContainingOp)
+def fuse_into_containing_op(op: ops.FuseIntoContainingOp, line: Line) -> Payloads:
     """Computes, inside a loop, just the slices of the producers that the loop reads.
 
     The handle may list producers in any order, and more than once. An op that cannot be tiled is copied
@@ -146,7 +133,7 @@ def fuse_into_containing_op(op: FuseIntoContainingOp, line: Line) -> Payloads:
     return [fuse_into(line.rewriter, producers, container), [container]]
 
 
-def _loops(op: ConsumerFusionOp, line: Line) -> list[LoopLike]:
+def _loops(op: ops.ConsumerFusionOp, line: Line) -> list[LoopLike]:
     held = line.ops(*op.loops)
     loops = [loop for loop in held if isinstance(loop, LoopLike)]
     if not loops or loops != held:
@@ -154,15 +141,15 @@ def _loops(op: ConsumerFusionOp, line: Line) -> list[LoopLike]:
     return sorted(loops, key=position_of)
 
 
-def _loop_handles(op: ConsumerFusionOp, line: Line) -> list[list[Op]]:
+def _loop_handles(op: ops.ConsumerFusionOp, line: Line) -> list[list[Op]]:
     handles = [line.read(handle) for handle in op.loops]
     depths = [max((len(list(loop.ancestors())) for loop in loops), default=0) for loops in handles]
     line.interpreter.loop_orders[op] = sorted(range(len(handles)), key=depths.__getitem__, reverse=True)
     return handles
 
 
-@transform(FuseConsumerOp, FuseConsumerIntoNestOp)
-def fuse_consumer(op: FuseConsumerOp, line: Line) -> Payloads:
+@transform(ops.FuseConsumerOp, ops.FuseConsumerIntoNestOp)
+def fuse_consumer(op: ops.FuseConsumerOp, line: Line) -> Payloads:
     """Runs an op on each tile as a loop nest makes it, through any nest of `forall` and `for`.
 
     `transform.test.fuse_consumer` takes every loop to go into. The short name also takes just one, and then
@@ -173,14 +160,14 @@ def fuse_consumer(op: FuseConsumerOp, line: Line) -> Payloads:
         forall { matmul }; relu      ->      forall { matmul; relu }
     """
     consumer, loops, handles = line.one(op.target), _loops(op, line), _loop_handles(op, line)
-    if isinstance(op, FuseConsumerIntoNestOp) and len(loops) == 1:
+    if isinstance(op, ops.FuseConsumerIntoNestOp) and len(loops) == 1:
         outer = loops[0].ancestor_in(consumer.block) or loops[0]
         return [[consumers.fuse_consumer(line.rewriter, consumer, outer, None)], *handles]
     return [[consumers.fuse_consumer(line.rewriter, consumer, loops[0], loops)], *handles]
 
 
-@transform(FuseConsumerUsingSliceOp)
-def fuse_consumer_using_slice(op: FuseConsumerUsingSliceOp, line: Line) -> Payloads:
+@transform(ops.FuseConsumerUsingSliceOp)
+def fuse_consumer_using_slice(op: ops.FuseConsumerUsingSliceOp, line: Line) -> Payloads:
     """As `fuse_consumer`, but names the insert, and fuses the first op that reads what it writes.
 
     %fused, %loop = fuse_consumer_using_slice %insert in (%blocks)
@@ -215,8 +202,8 @@ def _inserts_making(result: Value) -> list[Op]:
     return [band.insert, *_inserts_making(band.insert.source)] if band else []
 
 
-@transform(ScalarizeOp)
-def scalarize(op: ScalarizeOp, line: Line) -> Payloads:
+@transform(ops.ScalarizeOp)
+def scalarize(op: ops.ScalarizeOp, line: Line) -> Payloads:
     """Tiles every loop of dynamic size by 1.
 
     %tile = scalarize %matmul
@@ -228,8 +215,8 @@ def scalarize(op: ScalarizeOp, line: Line) -> Payloads:
     return [[tiling.tile_using_for(line.rewriter, target, ones).op for target, ones in zip(targets, sizes)]]
 
 
-@transform(MapCopyToThreadsOp)
-def map_copy_to_threads(op: MapCopyToThreadsOp, line: Line) -> Payloads:
+@transform(ops.MapCopyToThreadsOp)
+def map_copy_to_threads(op: ops.MapCopyToThreadsOp, line: Line) -> Payloads:
     """Spreads a static `linalg.copy` or `tensor.pad` over threads, each moving an aligned run of up to 128 bits.
 
     It also takes the copy that `promote_tensor` makes, which MLIR does not. Returns the loop, then the tile.

@@ -104,4 +104,5 @@ PATTERN_SET_OPS = {
         "tensor.bubble_up_extract_slice",
     )
 }
+BubbleUpExtractSliceOp = PATTERN_SET_OPS["tensor.bubble_up_extract_slice"]
 ROWS = list(PATTERN_SET_OPS.values())
