@@ -85,7 +85,7 @@ def step_format(text: str, *parts: Part, types: Part = SIGNATURE) -> Format:
 
 
 class TransformOp(Op):
-    result_count = None  # a script with no types may leave out the last results
+    result_count: ClassVar[int | None] = None  # a script with no types may leave out the last results
     returns: ClassVar[int] = 1  # how many it has in MLIR
     gives: ClassVar[Type] = ANY_OP  # what they are, where the script does not say
     consumes: ClassVar[Sequence[str]] = ()  # groups of operands
