@@ -110,7 +110,7 @@ def test_each_step_is_checked_against_the_original(broken):
 def test_one_step_is_blamed_when_two_cells_have_the_same_text(shell):
     script = MATCH + "tile_using_forall %mm tile_sizes [0, 0, 2]"
     twice = shell.user_ns["layer"].transform(script, force=True).transform(script, force=True)
-    stages = tfn.explore(twice, against=shell.user_ns["layer"])._page.stages
+    stages = tfn.explore(twice, against=shell.user_ns["layer"])._page.history.stages
     assert [stage.remark for stage in stages] == ["", "", "breaks it", "", ""]
 
 

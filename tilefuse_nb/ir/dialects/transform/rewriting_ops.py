@@ -71,7 +71,7 @@ class TileReductionOp(ConsumingOp):
     reduction_dims: Integers
     tile_sizes: Integers
     num_threads: Integers
-    mapping: Attr[tuple[Attribute, ...]] = Attr(())
+    mapping: Attr[tuple[Opaque, ...]] = Attr(())
 
 
 class TileReductionUsingForOp(TileReductionOp):

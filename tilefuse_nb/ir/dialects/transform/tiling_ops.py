@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.attributes import Attribute
+from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.transform import ConsumingOp, Integers, Switch, TransformOp, step_format
 from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand, Operands, OptionalOperand
 from tilefuse_nb.ir.nodes import Op, Value
@@ -63,7 +63,7 @@ class TileUsingForallOp(ConsumingOp):
     tile_sizes: Indices
     packed_num_threads: OptionalOperand
     packed_tile_sizes: OptionalOperand
-    mapping: Attr[tuple[Attribute, ...]] = Attr(())
+    mapping: Attr[tuple[Opaque, ...]] = Attr(())
 
 
 def _read_fuse_interchange(cursor: Cursor, op: TileAndFuseOp) -> None:
