@@ -43,13 +43,9 @@ class Coverage:
         return f"result {min(blank)} is {blank[min(blank)]}" if blank else None
 
     def gaps(self) -> list[str]:
-        shown = {
-            result: unseen
-            for result, shape in self._latest.items()
-            if (unseen := self._unseen.get((result, shape))) is not None
-        }
         return [
             f"{int(unseen.sum()):,} of {count(unseen.size, 'element')} of result {result}, "
             "which were NaN or decided by rounding on all inputs"
-            for result, unseen in shown.items()
+            for result, shape in self._latest.items()
+            if (unseen := self._unseen.get((result, shape))) is not None
         ]

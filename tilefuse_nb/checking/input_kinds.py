@@ -158,10 +158,9 @@ def _scaled(exponent: int, signs: tuple[int, ...] = _BOTH) -> Kind:
     return Kind("near zero" if exponent < 0 else "large", partial(_short, signs, exponent))
 
 
-MIXED, POSITIVE, NEGATIVE = (
-    Kind(name, partial(_short, signs, 0))
-    for name, signs in (("both signs", _BOTH), ("positive", _PLUS), ("negative", _MINUS))
-)
+MIXED = Kind("both signs", partial(_short, _BOTH, 0))
+POSITIVE = Kind("positive", partial(_short, _PLUS, 0))
+NEGATIVE = Kind("negative", partial(_short, _MINUS, 0))
 WHOLE = Kind("small whole numbers", lambda element: exactly((1, 0) if element.bits == 1 else _BOTH, element))
 DIGITS = Kind("every digit", partial(_long, _BOTH, 16))
 _TIED = Kind("ties and zeros", partial(exactly, (0, 1, -1)))
@@ -201,9 +200,7 @@ def for_arithmetic(contrast: Contrast) -> list[Kind]:
         _HALVES,
         _with((0,), 1),
         _with(_near(contrast.numbers), 0.5),
-        _scaled(-12),
-        _scaled(7),
-        _scaled(17),
+        *map(_scaled, (-12, 7, 17)),
         _scaled(34, _MINUS),
         Kind("far from zero", _far_from_zero),
         _with(_NOT_FINITE, 0.25),
@@ -219,11 +216,8 @@ def _at_every_scale() -> list[Kind]:
 
 
 def for_more_numbers(contrast: Contrast) -> list[Kind]:
-    return [
-        *(_scaled(_past(contrast.numbers), signs) for signs in (_PLUS, _MINUS)),
-        _scaled(-5, _PLUS),
-        *_at_every_scale(),
-    ]
+    past = _past(contrast.numbers)
+    return [_scaled(past, _PLUS), _scaled(past, _MINUS), _scaled(-5, _PLUS), *_at_every_scale()]
 
 
 def strays(contrast: Contrast, end: int, element: Type) -> Iterator[Array]:

@@ -177,9 +177,7 @@ class Perturbation:
                 result = Data(self._perturbed_sum(result.array, error), result.undefined)
         return Data(result.array, either(result.undefined, *(_marks(mark, result) for mark in marks)))
 
-    def _wraps_on_the_way(
-        self, combiner: AssociativeOp, factors: list[Data], over: Callable[..., Array]
-    ) -> Array | None:
+    def _wraps_on_the_way(self, combiner: ScalarOp, factors: list[Data], over: Callable[..., Array]) -> Array | None:
         """Whether a reduction that promises not to wrap would, in some order."""
         type = combiner.result.type
         ops = [combiner, *(op for value in combiner.inputs if (op := value.made_by(ScalarOp)) and len(factors) == 2)]

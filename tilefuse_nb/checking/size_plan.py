@@ -73,14 +73,10 @@ class SizePlan:
                 yield extents
 
     def _extents_of(self, choice: Choice) -> Extents:
-        return tuple(
-            choice[argument]
-            if argument in choice
-            else tuple(
-                choice[Size(argument, n)] if size is None else size for n, size in enumerate(argument.type.shape)
-            )
-            for argument in self._arguments
-        )
+        def shape(tensor: Value) -> Extent:
+            return tuple(choice[Size(tensor, n)] if size is None else size for n, size in enumerate(tensor.type.shape))
+
+        return tuple(choice[argument] if argument in choice else shape(argument) for argument in self._arguments)
 
     def named(self, sizes: Mapping[str, int]) -> Extents:
         """Under names such as `dim(%a, 0)` and `%n`."""

@@ -25,6 +25,7 @@ from tilefuse_nb.interpreter.scf_rules import call
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
+from tilefuse_nb.ir.verifier import listed
 
 _THREAD_POOLS = ThreadpoolController()
 _CONVERT = "Convert the array with `.astype('{}')`."
@@ -33,10 +34,8 @@ _CONVERT = "Convert the array with `.astype('{}')`."
 def with_parameters(function: Op, given: Sequence[Any]) -> list[tuple[Value, Any]]:
     parameters = function.body.arguments
     if len(given) != len(parameters):
-        wanted = ", ".join(f"{parameter}: {parameter.type}" for parameter in parameters)
-        raise Error(
-            f"{function} takes {count(len(parameters), 'argument')}, not {len(given)}", hint=f"They are ({wanted})."
-        )
+        hint = f"They are ({listed(f'{parameter}: {parameter.type}' for parameter in parameters)})."
+        raise Error(f"{function} takes {count(len(parameters), 'argument')}, not {len(given)}", hint=hint)
     return list(zip(parameters, given))
 
 
@@ -70,10 +69,8 @@ def as_argument(parameter: Value, value: Any) -> Array:
     if type.element.is_float or (array.dtype == dtype and dtype.itemsize * 8 == type.element.bits):
         with np.errstate(over="ignore"):
             return array.astype(dtype, copy=False)
-    bits = type.element.bits
-    if array.dtype.kind not in "biu" or (
-        array.size and not -(2 ** (bits - 1)) <= int(array.min()) <= int(array.max()) < 2**bits
-    ):
+    half = 2 ** (type.element.bits - 1)
+    if array.dtype.kind not in "biu" or int(array.min(initial=0)) < -half or int(array.max(initial=0)) >= 2 * half:
         raise Error(f"{parameter} needs integers that fit in {type.element}", hint=_CONVERT.format(dtype))
     return wrapped(array, type)
 

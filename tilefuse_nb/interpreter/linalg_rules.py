@@ -51,8 +51,7 @@ def plan_of(op: LinalgOp, folded: bool = False) -> _Plan:
     return _Plan(structure, [loop for loop in loops if all(is_free(loop, map) for map in outputs)], {})
 
 
-def _folded_plan(op: LinalgOp) -> _Plan:
-    return plan_of(op, folded=True)
+_folded_plan = partial(plan_of, folded=True)
 
 
 def domain_at_run_time(machine: Machine, op: LinalgOp, structure: Structure) -> list[int]:

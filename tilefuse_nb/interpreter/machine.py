@@ -236,6 +236,8 @@ class RunTimeSizes(interfaces.Sizes):
         return index.variable((tensor, axis)) if (size := self.op.result_size(axis, self)) is None else size
 
     def shape(self, tensor: Value) -> list[Index]:
+        if tensor.owner is not self.op:
+            return list(self.machine.shape(tensor))
         return [self.size(tensor, axis) for axis in range(tensor.type.rank)]
 
     def of_result(self) -> list[int]:

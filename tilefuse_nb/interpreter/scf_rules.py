@@ -125,9 +125,7 @@ def _in_parallel(machine: Machine, op: ForallOp) -> list[Data]:
     for number, (shape, shared) in enumerate(zip(shapes, op.iter_args)):
         own = [group[number] for group in groups]
         while (clash := find_clash(machine, own, shape)) and _is_only_overwritten(machine, clash, groups, run_all):
-            own = [
-                group._replace(reads=[read for read in group.reads if read.op is not clash.access.op]) for group in own
-            ]
+            own = [each._replace(reads=[read for read in each.reads if read.op != clash.access.op]) for each in own]
         if clash:
             does = "both write" if clash.access.tile else "race: one reads and the other writes"
             who = "threads in" if op.title == BarrierRegionOp.name else "iterations of"
@@ -205,10 +203,7 @@ def _tiling(loop: ForOp) -> _Tiling | None:
             for read in band.reads
         ):
             return None
-    if any(
-        not isinstance(inner, ForOp) or len(inner.results) != len(bands) or inner.operands[0].type != INDEX
-        for inner in loops
-    ):
+    if not all(isinstance(op, ForOp) and op.variable.type == INDEX and len(op.inits) == len(bands) for op in loops):
         return None
     box = values_in(at for band in bands for at in band.insert.offsets + band.insert.sizes + band.insert.strides)
     moving = [inner for inner in loops if any(depends_on(value, inner.body.arguments) for value in box)]
@@ -324,13 +319,10 @@ def _if(machine: Machine, op: IfOp) -> list[Data]:
     condition = machine[op.condition]
     branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
     results: list[Data] = machine.run_region(branch[0], []) if branch else []
-    if condition.undefined is None:
-        return results
-    unknown = (
-        over_tensor(Data(condition.undefined), data.shape(result.type.rank)).array
-        for data, result in zip(results, op.results)
-    )
-    return [Data(data.array, either(data.undefined, mask)) for data, mask in zip(results, unknown)]
+    for number, (data, result) in enumerate(zip(results, op.results) if condition.undefined is not None else ()):
+        unknown = over_tensor(Data(condition.undefined), data.shape(result.type.rank)).array
+        results[number] = Data(data.array, either(data.undefined, unknown))
+    return results
 
 
 @RULES.of(AssertOp)

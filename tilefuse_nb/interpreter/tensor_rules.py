@@ -176,10 +176,8 @@ def _packing(machine: Machine, op: RelayoutOp) -> list[Data]:
     tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()), op)))
     outer = layout.to_plain_order(packed[:rank])
     rounded = tuple(count * tiles.get(axis, 1) for axis, count in enumerate(outer))
-    fits = all(
-        whole >= size if op.may_be_ragged and axis in tiles else whole == size
-        for axis, (whole, size) in enumerate(zip(rounded, plain))
-    )
+    ragged = tiles if op.may_be_ragged else ()
+    fits = all(rounded[axis] >= size if axis in ragged else rounded[axis] == size for axis, size in enumerate(plain))
     if not fits or packed[rank:] != tuple(tiles.values()):
         raise machine.fault("shape", f"{op} cannot relate the shape {list(plain)} to {list(packed)}", op)
     # For each axis of the split shape, where it stands in the packed one.
