@@ -14,7 +14,7 @@ def behind(op, source="12x8"):
     return function.op("mid", "12x8", op).named("out", "abs", "mid", "c").returning("out")
 
 
-CONCAT = behind("tensor.concat dim(0) %first, %a : (@a, @a) -> @mid", "6x8")
+ON_TENSORS = behind("arith.addf %first, %a : @mid")
 SLICE = behind("tensor.extract_slice %first[2, 0] [12, 8] [1, 1] : @a to @mid", "16x8")
 CAST = behind("tensor.cast %first : @a to @mid", "?x8")
 RESHAPE = behind("tensor.reshape %first(%shape) : (@a, tensor<2xindex>) -> @mid", "96")
@@ -44,7 +44,7 @@ GATHER = reading_first(
 )
 FUSE = "fuse $out tile_sizes [4, 4]"
 STOPS = {
-    "concat": (CONCAT, FUSE, "tensor.concat %mid", "it cannot be tiled"),
+    "arith": (ON_TENSORS, FUSE, "arith.addf %mid", "it cannot be tiled"),
     "slice": (SLICE, FUSE, "linalg.negf %first", "tensor.extract_slice %mid stands between"),
     "cast": (CAST, FUSE, "linalg.negf %first", "tensor.cast %mid stands between"),
     "tensor.reshape": (RESHAPE, FUSE, "linalg.negf %first", "no tile can pass through tensor.reshape %mid"),
@@ -80,12 +80,12 @@ COLUMNS = "%t, %l = tile_using_forall $out tile_sizes [0, 2];"
 
 
 def test_fuse_into_says_what_it_copies_whole():
-    program = right(CONCAT, COLUMNS + "%both = merge_handles $first, $mid; fuse_into_containing_op %both into %l")
+    program = right(ON_TENSORS, COLUMNS + "%both = merge_handles $first, $mid; fuse_into_containing_op %both into %l")
     assert [note.message for note in program.notes] == [
-        "every tile computes all of tensor.concat %mid: it cannot be tiled",
-        "every tile computes all of linalg.negf %first: tensor.concat %mid2 reads its result whole, and takes no slice",
+        "every tile computes all of arith.addf %mid: it cannot be tiled",
+        "every tile computes all of linalg.negf %first: arith.addf %mid2 reads its result whole, and takes no slice",
     ]
-    assert tfn.cost(program).ops[0].computed == 4 * 6 * 8
+    assert tfn.cost(program).ops[0].computed == 4 * 12 * 8
 
 
 @pytest.mark.parametrize("script", ["fuse $out tile_sizes [0, 2]", COLUMNS + "fuse_into_containing_op $pool into %l"])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp, UnPackOp
-from tilefuse_nb.ir.dialects.tensor import PadOp
+from tilefuse_nb.ir.dialects.tensor import ConcatOp, PadOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.tiling.concat import Concat
 from tilefuse_nb.passes.tiling.interface import TilingInterface
 from tilefuse_nb.passes.tiling.pack_unpack import Pack, Unpack
 from tilefuse_nb.passes.tiling.pad import Pad
@@ -20,6 +21,7 @@ IMPLEMENTATIONS: dict[type[Op], type[TilingInterface]] = {
     PackOp: Pack,
     UnPackOp: Unpack,
     PadOp: Pad,
+    ConcatOp: Concat,
 }
 
 

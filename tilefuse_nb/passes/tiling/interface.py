@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import equal
 from tilefuse_nb.analysis.indices import Box, Span, shape_of, whole
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Index, maximum, minimum
 from tilefuse_nb.ir.interfaces import DestinationStyle
 from tilefuse_nb.ir.nodes import Op, OpT, Value
 from tilefuse_nb.passes.rewriter import Rewriter, stem
@@ -25,6 +25,16 @@ class TilingResult(NamedTuple):
 
 def spans_all(span: Span, size: Index) -> bool:
     return equal(span.offset, 0) and equal(span.size, size)
+
+
+def clamp(value: Index, limit: Index) -> Index:
+    return minimum(maximum(value, 0), limit)
+
+
+def part_within(span: Span, start: Index, extent: Index) -> Span:
+    """What a span of a result takes of a tensor that lies in it from `start` on. It may be empty."""
+    first = clamp(span.offset - start, extent)
+    return Span(first, clamp(span.end - start, extent) - first)
 
 
 class TilingInterface(ABC):

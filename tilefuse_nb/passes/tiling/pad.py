@@ -10,11 +10,7 @@ from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.generics import redefine
-from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
-
-
-def _clamp(value: Index, limit: Index) -> Index:
-    return index.minimum(index.maximum(value, 0), limit)
+from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, clamp, part_within, spans_all
 
 
 class Pad(TilingInterface):
@@ -33,9 +29,8 @@ class Pad(TilingInterface):
             elif low == high == 0:
                 inside.append(span)
             else:
-                start = _clamp(span.offset - low, extent)
-                inside.append(Span(start, _clamp(span.end - low, extent) - start))
-                low = _clamp(low - span.offset, span.size)
+                inside.append(part_within(span, low, extent))
+                low = clamp(low - span.offset, span.size)
                 high = span.size - low - inside[-1].size
             lows.append(rewriter.index(low, "low"))
             highs.append(rewriter.index(high, "high"))
