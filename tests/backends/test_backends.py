@@ -166,3 +166,14 @@ def test_a_call_past_the_memory_limit_is_refused(backend):
 def test_an_unknown_backend_gets_the_nearest_name():
     with pytest.raises(tfn.Error, match="Did you mean `cuda-sim`"):
         tfn.parse(MATMUL.replace("T", "f32")).compile("cudasim")
+
+
+def test_tensor_bitcast_keeps_the_bits(backend):
+    program = tfn.parse("""func.func @main(%x: tensor<?xf32>) -> (tensor<4xi32>, tensor<?xui32>) {
+      %a = tensor.bitcast %x : tensor<?xf32> to tensor<4xi32>
+      %b = tensor.bitcast %x : tensor<?xf32> to tensor<?xui32>
+      return %a, %b : tensor<4xi32>, tensor<?xui32>
+    }""")
+    x = np.array([1.0, -2.5, np.inf, -0.0], np.float32)
+    for kernel in (program.compile(), program.compile(backend)):
+        assert [each.tolist() for each in kernel(x)] == [x.view(np.int32).tolist(), x.view(np.uint32).tolist()]

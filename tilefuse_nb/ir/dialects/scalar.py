@@ -317,8 +317,14 @@ def _widens_integer(a: Type, b: Type) -> bool:
     return _is_fixed_width(a) and _is_fixed_width(b) and a.bits < b.bits
 
 
-def keeps_bits(a: Type, b: Type) -> bool:
-    return a.bits == b.bits and all(type.is_float or _is_fixed_width(type) for type in (a, b))
+class BitcastOp(ConversionOp):
+    name = "arith.bitcast"
+    format = Format("%inputs attributes : type:inputs to results")
+    does = "between types of one width"
+
+    @staticmethod
+    def allows(a: Type, b: Type) -> bool:
+        return a.bits == b.bits and all(type.is_float or _is_fixed_width(type) for type in (a, b))
 
 
 _PAIR = staticmethod(lambda type: [type, type])
@@ -377,7 +383,6 @@ IndexCastOp, IndexCastUIOp = ConversionOp.rows(
     "between an index and an integer",
     lambda a, b: a.is_integer and b.is_integer and (a == INDEX) != (b == INDEX),
 )
-(BitcastOp,) = ConversionOp.rows("bitcast", "between types of one width", keeps_bits)
 
-ROWS += (SelectOp, FPowIOp)
+ROWS += (SelectOp, FPowIOp, BitcastOp)
 SCALAR_OPS = {kind.name: kind for kind in ROWS}

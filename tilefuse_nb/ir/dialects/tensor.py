@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.scalar import BitcastOp
 from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand, Operands
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import (
@@ -24,7 +25,7 @@ from tilefuse_nb.ir.interfaces import (
 )
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.text.formats import YIELD, Format, typed_by
-from tilefuse_nb.ir.types import INDEX, Shape, shapes_agree, static_shape
+from tilefuse_nb.ir.types import INDEX, Shape, Type, shapes_agree, static_shape
 from tilefuse_nb.ir.verifier import expect_block, expect_indices, expect_tensors, expect_types, invalid
 
 
@@ -190,6 +191,27 @@ class CastOp(ViewLike, SameShape):
         expect_one_element_type(self, [self.source, self.result], are_ranked=False)
         if source.is_ranked and target.is_ranked and not shapes_agree(source.shape, target.shape):
             raise invalid(self, f"cannot make {target} of {source}", "A cast only turns sizes into `?`, or back.")
+
+
+class TensorBitcastOp(BitcastOp):
+    """As arith.bitcast, but only on tensors. Their integers may have a sign."""
+
+    name = "tensor.bitcast"
+
+    @staticmethod
+    def allows(a: Type, b: Type) -> bool:
+        return a.bits == b.bits > 0 and INDEX not in (a, b)
+
+    def normalize(self) -> None:
+        """It may also turn a size into `?`, or back. That part becomes a cast."""
+        for source, result in zip(self.inputs, self.results):
+            if source.type.is_tensor and (wanted := result.type.with_element(source.type.element)) != source.type:
+                cast = self.block.insert(CastOp(source=source, location=self.location), before=self)
+                self.inputs = [cast.add_result(wanted, "cast")]
+
+    def verify_types(self) -> None:
+        expect_one_element_type(self, self.inputs, are_ranked=False)
+        super().verify_types()
 
 
 # Slices
