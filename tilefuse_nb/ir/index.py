@@ -226,7 +226,7 @@ def evaluate(
     variable: Callable[[Atom], Any] | None = None,
     call: Callable[[str, list[Any]], Any] = call_on_integers,
 ) -> Any:
-    """Its value, as a number or as whatever `call` works on. `known` keeps each atom's, and `variable` gives the rest."""
+    """Its value, as a number or as whatever `call` works on. `known` keeps each atom's; `variable` gives the rest."""
     total: Any = in_64_bits(constant_of(index))
     for atom, factor in terms_of(index).items():
         if atom not in known and isinstance(atom, Call):

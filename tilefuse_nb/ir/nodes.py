@@ -171,16 +171,6 @@ class Op(_HasFields):
         assert isinstance(self, kind)
         return self
 
-    def mixed(self, group: str) -> list[OpFoldResult]:  # TRANSITIONAL
-        return self.groups.get(group, [])
-
-    def values(self, group: str) -> list[Value]:  # TRANSITIONAL
-        return values_in(self.groups.get(group, ()))
-
-    def operand(self, group: str) -> Value:  # TRANSITIONAL
-        (value,) = self.values(group)
-        return value
-
     @property
     def operands(self) -> list[Value]:
         return [operand for group in self.groups.values() for operand in group if isinstance(operand, Value)]

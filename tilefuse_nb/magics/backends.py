@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
 
-from tilefuse_nb.backends.registry import BACKENDS
+from tilefuse_nb.backends.registry import BACKENDS, backend_named
 from tilefuse_nb.errors import Error
 from tilefuse_nb.magics.magic_line import magic_arguments_of, program_named, value_named, variable_name
 from tilefuse_nb.magics.running import in_a_cell
@@ -80,15 +80,15 @@ class BackendMagics(Magics):
         ``cuda`` and ``cuda-sim`` have the same text, and showing it needs no GPU.
         """
         arguments, report = magic_arguments_of(self.tilesource, line), Report()
-        is_cuda = arguments.backend.startswith("cuda")
+        backend = backend_named(arguments.backend)
         program = program_named(arguments.name, self.shell.user_ns)
-        kernel = program.compile("cuda-sim" if is_cuda else arguments.backend, function=arguments.function)
+        kernel = program.compile(backend.simulator or arguments.backend, function=arguments.function)
         try:
-            for name, resources in kernel.resources.items() if is_cuda else ():
+            for name, resources in kernel.resources.items() if backend.language == "cuda" else ():
                 report.say(f"`{name}`: {resources}")
         except Error as error:
             report.say(f"{error.message}. {error.hint}")
-        report.source(kernel.source, is_mlir=arguments.backend == "numpy")
+        report.source(kernel.source, is_mlir=backend.language == "mlir")
         display(report.bundle(), raw=True)
 
     @no_var_expand

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program
-from tilefuse_nb.backends.registry import expect_backend
+from tilefuse_nb.backends.registry import backend_named, expect_backend
 from tilefuse_nb.bars import progress_bar
 from tilefuse_nb.errors import Error, Source, count
 from tilefuse_nb.placeholders import names_in, spelled
@@ -117,7 +117,7 @@ def _batches(points: int) -> Iterator[range]:
 def _caption(program: Program | str, checks: bool, backend: str | None) -> str:
     scripts = len(program._lineage) if isinstance(program, Program) else 1
     against = f" Checks compare with the original program, {count(scripts, 'script')} earlier."
-    return (against * checks + SIMULATED * (backend == "cuda-sim")).strip()
+    return (against * checks + SIMULATED * bool(backend and backend_named(backend).is_simulated)).strip()
 
 
 def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]) -> Iterator[tuple[int, Row]]:

@@ -30,6 +30,8 @@ def test_the_concat_and_its_producers_join_the_loops(payload, sizes):
 def test_it_is_a_consumer_only_of_a_loop_that_leaves_the_joined_axis_whole():
     script = "%t, %l = tile_using_forall $p tile_sizes {}; fuse_consumer $both into %l"
     payload = joined().replace("%p, %q", "%p, %b")
-    assert "concat" in str(right(payload, script.format("[2, 0]"))).partition("scf.forall")[2].partition("in_parallel")[0]
+    assert (
+        "concat" in str(right(payload, script.format("[2, 0]"))).partition("scf.forall")[2].partition("in_parallel")[0]
+    )
     with pytest.raises(tfn.Error, match="cuts dimension 1"):
         right(payload, script.format("[2, 2]"))

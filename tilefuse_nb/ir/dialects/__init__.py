@@ -2,17 +2,7 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.dialects import (
-    affine,
-    bufferization,
-    func,
-    iree_gpu,
-    linalg,
-    packing,
-    scalar,
-    scf,
-    tensor,
-)
+from tilefuse_nb.ir.dialects import affine, bufferization, func, iree_gpu, linalg, packing, scalar, scf, tensor
 from tilefuse_nb.ir.dialects.transform import control_ops, handle_ops, loop_ops, rewriting_ops, tiling_ops
 from tilefuse_nb.ir.nodes import Op
 

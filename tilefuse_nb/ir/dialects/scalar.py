@@ -288,7 +288,10 @@ class ConversionOp(ScalarOp):
 
     inputs: Operands = Operands("")
     does: ClassVar[str]
-    allows: ClassVar[Callable[[Type, Type], bool]]
+
+    @staticmethod
+    def allows(a: Type, b: Type) -> bool:
+        raise NotImplementedError
 
     @classmethod
     def rows(cls, names: str, does: str, allows: Callable[[Type, Type], bool]) -> list[type[Self]]:
