@@ -21,7 +21,8 @@ from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineMapOp
 from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp, ExtFOp, MulFOp, SubFOp, TruncFOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import floordiv
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import values_in

@@ -28,14 +28,8 @@ from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp, InParallelOp
-from tilefuse_nb.ir.dialects.tensor import (
-    DimOp,
-    ExtractSliceOp,
-    InsertOp,
-    InsertSliceOp,
-    ParallelInsertSliceOp,
-    ShapeQuery,
-)
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractSliceOp, InsertOp, InsertSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike, Terminator, destination_of
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value

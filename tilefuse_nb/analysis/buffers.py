@@ -15,7 +15,8 @@ from tilefuse_nb.analysis.indices import box_of, expression, has_unit_strides, s
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.analysis.tiles import may_overlap, same_box, same_slice
 from tilefuse_nb.ir.dialects.scf import ForallOp, InParallelOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, EmptyLike, InsertOp, InsertSliceOp, ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, EmptyLike, InsertOp, InsertSliceOp
 from tilefuse_nb.ir.interfaces import ConstantLike, DestinationStyle, LoopLike, ViewLike, destination_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp

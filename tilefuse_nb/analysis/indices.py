@@ -12,7 +12,8 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, CeilDivSIOp, FloorDivSIOp, MaxSIOp, MinSIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import ConstantLike, InferShape, LoopLike, Sizes, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value

@@ -11,7 +11,8 @@ from tilefuse_nb.analysis.size_constraints import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scalar import CmpFOp, ExtSIOp, ExtUIOp, FPToSIOp, FPToUIOp, IndexCastOp, IndexCastUIOp
-from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractOp, SizedOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SizedOp, SliceOp
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractOp
 from tilefuse_nb.ir.index import Atom
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value

@@ -14,6 +14,7 @@ from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
 from tilefuse_nb.ir.dialects.scf import IfOp, YieldOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.dialects.tensor import (
     CastOp,
     EmptyLike,
@@ -23,7 +24,6 @@ from tilefuse_nb.ir.dialects.tensor import (
     InsertSliceOp,
     PadOp,
     ParallelInsertSliceOp,
-    SliceOp,
 )
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import SameShape, destination_of, loop_of

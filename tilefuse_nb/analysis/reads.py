@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.analysis.tiles import Band, band_writing
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ShapeQuery
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.interfaces import DestinationStyle, destination_of
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import LinalgOp

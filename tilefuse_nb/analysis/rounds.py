@@ -13,7 +13,8 @@ from tilefuse_nb.analysis.tiles import may_overlap
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import mapping_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp

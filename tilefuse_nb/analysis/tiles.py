@@ -25,7 +25,8 @@ from tilefuse_nb.analysis.indices import (
 from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value

@@ -17,7 +17,8 @@ from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp, AffineMapOp, AffineMaxOp
 from tilefuse_nb.ir.dialects.packing import RelayoutOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, PadOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, PadOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value

@@ -19,7 +19,8 @@ from tilefuse_nb.interpreter.machine import Machine
 from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.scf import IfOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, InsertOp, ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, InsertOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 

@@ -12,7 +12,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index, nodes
 from tilefuse_nb.ir.dialects import OPS
 from tilefuse_nb.ir.dialects.func import ModuleOp
-from tilefuse_nb.ir.dialects.tensor import SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.index import Expr, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.text.printer import print_op

@@ -16,7 +16,8 @@ from tilefuse_nb.interpreter.lanes import Iteration, Lane, Lanes, describe, firs
 from tilefuse_nb.ir import index, interfaces
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scalar import AssociativeOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, InsertOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, InsertOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import InferShape, LoopLike, Terminator
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value

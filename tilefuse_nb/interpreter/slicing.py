@@ -16,7 +16,8 @@ from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, 
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.interpreter.machine import Machine, Rules
 from tilefuse_nb.interpreter.piecewise import assign, copied
-from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp, InsertOp, InsertSliceLike, InsertSliceOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp, InsertOp, InsertSliceLike, InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
 
 RULES = Rules()

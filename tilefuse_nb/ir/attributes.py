@@ -146,7 +146,7 @@ class Dense:
     def elements(self) -> list[int | float] | bytes:
         """One element, which fills the tensor, or all of them in row-major order. Hex gives little-endian bytes."""
         shape = [size for size in self.type.shape if size is not None]
-        if not self.type.is_tensor or not self.type.is_ranked or len(shape) < self.type.rank:
+        if not (self.type.is_tensor or self.type.is_vector) or not self.type.is_ranked or len(shape) < self.type.rank:
             raise Error(f"a dense constant needs a tensor type with a static shape, not {self.type}")
         size: int = math.prod(shape)
         if self.text.startswith('"'):

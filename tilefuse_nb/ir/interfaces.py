@@ -49,21 +49,36 @@ def constant_value(operand: OpFoldResult) -> int | float | None:
     return value.value if isinstance(value, Number) else int(value) if isinstance(value, int) else None
 
 
-class Effect(enum.Flag):
-    READ, WRITE, ALLOCATE, ABORT = 1, 2, 4, 8
+class Effect(enum.Enum):
+    READ, WRITE, ALLOCATE, FREE, ABORT = range(5)
 
 
 class MemoryEffects(Op):
-    """It does more than compute its results from its operands. Any other op has only the effects of those within."""
+    """It may do more than compute its results from its operands. Any other op has only the effects of those within."""
 
-    effects: ClassVar[Effect]
+    def effects(self) -> Iterable[tuple[Effect, Value | None]]:
+        """Each with the memref that it is on. None stands for any memory."""
+        raise NotImplementedError
+
+
+def effects_in(op: Op) -> Iterator[tuple[Effect, Value | None, Op]]:
+    """Of the op and all within it, each with the op that has it."""
+    for inner in op.walk():
+        if isinstance(inner, MemoryEffects):
+            yield from ((effect, memref, inner) for effect, memref in inner.effects())
 
 
 def is_pure(op: Op) -> bool:
-    """Whether the op may be dropped when nothing uses its results."""
-    return not isinstance(op, Terminator) and not any(
-        isinstance(inner, MemoryEffects) and inner.effects & (Effect.WRITE | Effect.ABORT) for inner in op.walk()
+    """Whether the op may be moved or repeated: it touches no buffer, and never aborts."""
+    return not isinstance(op, Terminator) and all(
+        effect is Effect.ALLOCATE and value and value.type.is_tensor for effect, value, _ in effects_in(op)
     )
+
+
+def is_removable(op: Op) -> bool:
+    """Whether the op may be dropped when nothing uses its results."""
+    harmless = (Effect.READ, Effect.ALLOCATE)
+    return not isinstance(op, Terminator) and all(effect in harmless for effect, _, _ in effects_in(op))
 
 
 class DestinationStyle(Op):
@@ -151,6 +166,11 @@ class Sizes(ABC):
     def shape(self, tensor: Value) -> list[Index]:
         return [self.size(tensor, axis) if size is None else size for axis, size in enumerate(tensor.type.shape)]
 
+    @staticmethod
+    def written() -> Sizes:
+        """What the types and the integers in the text say. All else is a variable."""
+        return _WrittenSizes()
+
 
 class _WrittenSizes(Sizes):
     def index(self, operand: OpFoldResult) -> Index:
@@ -189,13 +209,13 @@ class InferShape(Op):
 
     def static_result_shape(self) -> Shape:
         """What the operands' types and integers say of it."""
-        return static_shape(self.result_shape(_WrittenSizes()))
+        return static_shape(self.result_shape(Sizes.written()))
 
 
 class SameShape(InferShape):
     """All its tensors, operands and results, have one shape."""
 
     def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
-        tensors = [value for value in self.operands + self.results if value.type.is_tensor and value.type.is_ranked]
+        tensors = [value for value in self.operands + self.results if value.type.is_shaped and value.type.is_ranked]
         for one, other in pairwise(tensors):
             yield from equal_sizes(sizes.shape(one), sizes.shape(other))

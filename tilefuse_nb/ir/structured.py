@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -11,8 +11,8 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, sole_dim
 from tilefuse_nb.ir.fields import Operands
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import Constraint, DestinationStyle, InferShape, Sizes
-from tilefuse_nb.ir.nodes import Block, Value
+from tilefuse_nb.ir.interfaces import Constraint, DestinationStyle, Effect, InferShape, MemoryEffects, Sizes
+from tilefuse_nb.ir.nodes import Block, Value, values_in
 from tilefuse_nb.ir.verifier import expect_block, expect_tensors, expect_types, invalid, types_of
 
 _KNOWN_TO_FIT: set[object] = set()  # a model repeats a few shapes many times
@@ -39,10 +39,39 @@ class Structure(NamedTuple):
         return self.body.arguments[len(self.maps) - len(self.body.yielded) :]
 
 
-class LinalgOp(DestinationStyle, InferShape):
-    """A structured op. dialects/linalg.py says how each comes by its maps and its body."""
+class OnTensorsOrBuffers(DestinationStyle, MemoryEffects):
+    """On memrefs it updates its destinations in place, and has no results."""
 
     result_count = None
+
+    @property
+    def is_on_buffers(self) -> bool:
+        return not self.results
+
+    def reads_destination(self, number: int) -> bool:
+        return not self.overwrites_all
+
+    def effects(self) -> Iterable[tuple[Effect, Value | None]]:
+        if self.is_on_buffers:
+            inputs = (
+                value for group, values in self.groups.items() if group not in ("outs", "dest") for value in values
+            )
+            yield from ((Effect.READ, value) for value in values_in(inputs) if value.type.is_memref)
+            for number, out in enumerate(self.destinations):
+                yield from [(Effect.READ, out)] * self.reads_destination(number)
+                yield Effect.WRITE, out
+
+    def expect_one_kind(self, values: Sequence[Value]) -> None:
+        """All must be tensors, with a result for each destination, or else all memrefs."""
+        if all(value.type.is_memref for value in values):
+            return expect_types(self, "results", self.results, [])
+        expect_tensors(self, values)
+        expect_types(self, "results", self.results, types_of(self.destinations))
+
+
+class LinalgOp(OnTensorsOrBuffers, InferShape):
+    """A structured op. dialects/linalg.py says how each comes by its maps and its body."""
+
     needs_exact_shapes: ClassVar[bool] = False  # its operands must agree on which sizes are static
     ins: Operands
     outs: Operands
@@ -58,6 +87,9 @@ class LinalgOp(DestinationStyle, InferShape):
             return Structure(maps, self.iterators(maps[-1]), self.body if self.regions else self.implied_body())
         except Error as error:
             raise invalid(self, error.message, error.hint) from None
+
+    def reads_destination(self, number: int) -> bool:
+        return bool(self.structure.accumulators[number].users)
 
     def maps(self) -> tuple[AffineMap, ...]:
         raise NotImplementedError
@@ -88,8 +120,7 @@ class LinalgOp(DestinationStyle, InferShape):
         operands, outs = self.operands, self.outs
         if not outs:
             raise invalid(self, "needs at least one operand in `outs`")
-        expect_tensors(self, outs + [value for value in self.ins if value.type.is_tensor])
-        expect_types(self, "results", self.results, types_of(outs))
+        self.expect_one_kind(outs + [value for value in self.ins if value.type.is_shaped])
         structure = self.structure
         if self.regions:
             elements = [value.type.element for value in operands]
@@ -136,7 +167,7 @@ def _verify_maps(op: LinalgOp, structure: Structure) -> None:
 
 def _verify_equal_sizes(op: LinalgOp, structure: Structure) -> None:
     """For these ops, a `?` does not match a number."""
-    expect_tensors(op, op.operands)
+    op.expect_one_kind(op.operands)
     first: dict[int | None, tuple[int | None, Value]] = {}
     for map, operand in zip(structure.maps, op.operands):
         for loop, size in zip(map.positions, operand.type.shape):

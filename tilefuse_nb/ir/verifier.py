@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.interfaces import ConstantLike, Terminator
-from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
+from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.types import INDEX, Type
 
 
@@ -89,6 +89,16 @@ def expect_tensors(op: Op, values: Iterable[Value]) -> None:
     for value in values:
         if not value.type.is_tensor or not value.type.is_ranked:
             raise invalid(op, f"needs a ranked tensor, not {value.type}")
+
+
+def expect_subscripts(op: Op, shaped: Value, indices: Sequence[OpFoldResult]) -> None:
+    expect_index_values(op, indices, shaped.type.rank, f"one for each dimension of {shaped.type}")
+
+
+def expect_index_values(op: Op, operands: Sequence[OpFoldResult], wanted: int, why: str) -> None:
+    if not wanted == len(values := values_in(operands)) == len(operands):
+        raise invalid(op, f"needs {count(wanted, 'index value')}, {why}, but has {len(values)}")
+    expect_indices(op, values)
 
 
 def expect_block(op: Op, block: Block, arguments: Iterable[Type], yielded: Iterable[Type]) -> None:

@@ -17,16 +17,8 @@ from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineIndexOp, AffineM
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import IndexOp
 from tilefuse_nb.ir.dialects.scalar import ComplexOp, ConstantOp, MathOp, ScalarOp
-from tilefuse_nb.ir.dialects.tensor import (
-    CastOp,
-    DimOp,
-    EmptyOp,
-    ExtractSliceOp,
-    InsertSliceLike,
-    InsertSliceOp,
-    ReassociativeReshapeOp,
-    SliceOp,
-)
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import ReturnLike, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value, values_in

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp, ExtractSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.passes.rewriter import Listener
 

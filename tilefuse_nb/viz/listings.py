@@ -14,7 +14,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import IfOp
-from tilefuse_nb.ir.dialects.tensor import SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op

@@ -2,7 +2,23 @@
 
 from __future__ import annotations
 
-from tilefuse_nb.ir.dialects import affine, bufferization, func, iree_gpu, linalg, packing, scalar, scf, tensor
+from tilefuse_nb.ir.dialects import (
+    affine,
+    affine_loops,
+    bufferization,
+    func,
+    gpu,
+    iree_gpu,
+    linalg,
+    memref,
+    packing,
+    scalar,
+    scf,
+    scf_lowered,
+    tensor,
+    vector,
+    vector_memory,
+)
 from tilefuse_nb.ir.dialects.transform import control_ops, handle_ops, loop_ops, rewriting_ops, tiling_ops
 from tilefuse_nb.ir.nodes import Op
 
@@ -10,7 +26,24 @@ _TRANSFORM = (control_ops, handle_ops, tiling_ops, rewriting_ops, loop_ops)
 # An op is a class with a name, which its module holds either directly or in a list called ROWS.
 OPS: dict[str, type[Op]] = {
     kind.name: kind
-    for dialect in (func, scalar, affine, scf, iree_gpu, linalg, packing, tensor, bufferization, *_TRANSFORM)
+    for dialect in (
+        func,
+        scalar,
+        affine,
+        scf,
+        iree_gpu,
+        linalg,
+        packing,
+        tensor,
+        bufferization,
+        memref,
+        vector,
+        vector_memory,
+        affine_loops,
+        scf_lowered,
+        gpu,
+        *_TRANSFORM,
+    )
     for kind in (*vars(dialect).get("ROWS", ()), *vars(dialect).values())
     if isinstance(kind, type) and issubclass(kind, Op) and kind.name
 }

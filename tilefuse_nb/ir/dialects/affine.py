@@ -35,23 +35,29 @@ class AffineIndexOp(Op):
         return any(call.function in index.DIVISIONS and not isinstance(call.arguments[1], int) for call in calls)
 
 
-def _read_inputs(cursor: Cursor, op: AffineMapOp) -> None:
+def read_map_operands(cursor: Cursor, op: Op, map: object) -> list[Value]:
     dims = cursor.parenthesized(Cursor.values)
-    symbols, map = cursor.value_list() if cursor.next.text == "[" else [], op.map
+    symbols = cursor.value_list() if cursor.next.text == "[" else []
     if isinstance(map, AffineMap) and (len(dims), len(symbols)) != (map.dims, map.symbols):
         wanted = f"{count(map.dims, 'dimension')} in `(…)` and {count(map.symbols, 'symbol')} in `[…]`"
         raise invalid(op, f"needs {wanted} for its map, but has {len(dims)} and {len(symbols)}")
-    op.inputs = dims + symbols
+    return dims + symbols
+
+
+def _read_inputs(cursor: Cursor, op: AffineMapOp) -> None:
+    op.inputs = read_map_operands(cursor, op, op.map)
     op.add_result(INDEX, "")
 
 
-def _write_inputs(printer: Printer, op: AffineMapOp) -> str:
-    dims, symbols = op.inputs[: op.map.dims], op.inputs[op.map.dims :]
+def write_map_operands(printer: Printer, map: AffineMap, inputs: list[Value]) -> str:
+    dims, symbols = inputs[: map.dims], inputs[map.dims :]
     return f"({printer.operands(dims)})" + (f"[{printer.operands(symbols)}]" if symbols else "")
 
 
 class AffineMapOp(AffineIndexOp):
-    format = Format("$map{} attributes", Part(_read_inputs, _write_inputs))
+    format = Format(
+        "$map{} attributes", Part(_read_inputs, lambda printer, op: write_map_operands(printer, op.map, op.inputs))
+    )
     inputs: Operands
     map: Attr[AffineMap]
 

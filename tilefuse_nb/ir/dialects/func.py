@@ -8,7 +8,7 @@ from tilefuse_nb.errors import count, did_you_mean
 from tilefuse_nb.ir.attributes import Attribute, Symbol, spell
 from tilefuse_nb.ir.fields import Attr, Operand, Operands
 from tilefuse_nb.ir.interfaces import Effect, MemoryEffects, ReturnLike
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import KEYWORD_ATTRIBUTES, TERMINATOR, Format, Part, signature_of
 from tilefuse_nb.ir.text.printer import Printer
@@ -139,9 +139,11 @@ class CallOp(MemoryEffects):
     name = "func.call"
     format = Format("$callee(%arguments*) attributes : signature")
     result_count = None
-    effects = Effect.READ | Effect.WRITE | Effect.ABORT
     arguments: Operands
     callee: Attr[Symbol]
+
+    def effects(self) -> Iterable[tuple[Effect, Value | None]]:
+        return [(effect, None) for effect in (Effect.READ, Effect.WRITE, Effect.ABORT)]
 
     def function(self, known: Mapping[str, Op] | None = None) -> FuncOp:
         """The one that is called. Pass the module's `symbols` to look up many."""
@@ -156,9 +158,11 @@ class AssertOp(MemoryEffects):
     name = "cf.assert"
     format = Format("%condition, $msg attributes")
     result_count = 0
-    effects = Effect.ABORT
     condition: Operand
     msg: Attr[str]
+
+    def effects(self) -> Iterable[tuple[Effect, Value | None]]:
+        return [(Effect.ABORT, None)]
 
     def verify(self) -> None:
         expect_types(self, "a condition", self.operands, [I1])
@@ -187,7 +191,9 @@ class ModuleOp(Op):
         for inner in self.body:
             if isinstance(name := inner.attributes.get("sym_name"), str) and known.setdefault(name, inner) is not inner:
                 raise invalid(inner, f"defines @{name} a second time", "Give it another name.")
-            if not isinstance(inner, FuncOp | ModuleOp) and not inner.name.startswith(("transform.", "pdl.")):
+            if not isinstance(inner, FuncOp | ModuleOp) and not inner.name.startswith(
+                ("transform.", "pdl.", "memref.global")
+            ):
                 hint = "Wrap the ops in `func.func @main(%x: …) -> … { … return … }`."
                 raise invalid(inner, "must be inside a function", hint)
         for call in (call for op in known.values() if isinstance(op, FuncOp) for call in op.find(CallOp)):

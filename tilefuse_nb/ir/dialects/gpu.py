@@ -1,13 +1,23 @@
-"""The attributes that map a forall's dimensions to hardware, such as `#gpu.thread<x>`."""
+"""The gpu dialect: attributes that map a forall to hardware, such as `#gpu.thread<x>`, and a kernel's own ops."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from tilefuse_nb.ir.attributes import Attribute, Opaque
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.attributes import Attribute, Number, Opaque
+from tilefuse_nb.ir.fields import Attr, Operands
+from tilefuse_nb.ir.interfaces import Effect, MemoryEffects, Terminator
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, Part
+from tilefuse_nb.ir.text.lexer import Token
+from tilefuse_nb.ir.text.printer import Printer
+from tilefuse_nb.ir.text.reader import read_block
+from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.verifier import expect_indices, expect_types, invalid
 
 WARP = 32  # threads
 THREADS_OF = {"warpgroup": 4 * WARP, "warp": WARP, "thread": 1, "lane": 1}  # that run one iteration together
@@ -81,3 +91,108 @@ def _read(entries: tuple[Opaque, ...]) -> Mapping:
 def owner_of(loop: Op) -> str:
     """Who runs an iteration of a mapped loop: a block, warpgroup, warp, thread or lane. Empty for any other loop."""
     return mapping.level if (mapping := mapping_of(loop)) else ""
+
+
+# Once loops are spread over a GPU
+
+
+def _read_axis(cursor: Cursor, op: LaunchQuery) -> None:
+    if cursor.next.text not in ("x", "y", "z"):
+        raise cursor.expected("`x`, `y` or `z`")
+    op.dimension = Opaque(f"#gpu<dim {cursor.take().text}>")
+    if cursor.accept("upper_bound"):
+        op.upper_bound = Number(cursor.take("NUMBER", "a number").text, INDEX)
+    op.add_result(INDEX, "")
+
+
+def _write_axis(printer: Printer, op: LaunchQuery) -> str:
+    return "xyz"[op.axis] + (f" upper_bound {op.upper_bound.text}" if op.upper_bound else "")
+
+
+class LaunchQuery(Op):
+    """Which thread or block this is along an axis, or how many there are."""
+
+    format = Format("{} attributes", Part(_read_axis, _write_axis, ("dimension", "upper_bound")))
+    level: ClassVar[str]  # thread or block
+    is_count: ClassVar[bool]
+    dimension: Attr[Opaque]
+    upper_bound: Attr[Number | None] = Attr(None)
+
+    @property
+    def axis(self) -> int:
+        return "xyz".find(self.dimension.inner[-1:] or "?")
+
+    def may_trap(self) -> bool:
+        return False
+
+    def verify(self) -> None:
+        expect_indices(self, self.results)
+        if self.axis < 0 or (self.upper_bound and self.upper_bound.value < 1):
+            raise invalid(self, "needs the axis x, y or z, and a positive bound if it has one")
+
+
+ThreadIdOp = LaunchQuery.row("gpu.thread_id", level="thread", is_count=False)
+BlockDimOp = LaunchQuery.row("gpu.block_dim", level="thread", is_count=True)
+BlockIdOp = LaunchQuery.row("gpu.block_id", level="block", is_count=False)
+GridDimOp = LaunchQuery.row("gpu.grid_dim", level="block", is_count=True)
+
+
+class BarrierOp(MemoryEffects):
+    """The threads of a block wait for one another. `address_spaces`, if given, limits whose writes they then see."""
+
+    name = "gpu.barrier"
+    format = Format("<memfence $address_spaces> attributes")
+    result_count = 0
+    address_spaces: Attr[tuple[Opaque, ...] | None] = Attr(None)
+
+    def effects(self) -> Iterable[tuple[Effect, Value | None]]:
+        return [(Effect.READ, None), (Effect.WRITE, None)]
+
+
+class GpuTerminatorOp(Terminator):
+    name = "gpu.terminator"
+    format = Format("attributes")
+
+
+def _read_launch(cursor: Cursor, op: LaunchOp) -> None:
+    def name(inner: Cursor) -> Token:
+        return inner.take("VALUE", "a name, such as `%x`")
+
+    def size(inner: Cursor) -> Token:
+        named = name(inner)
+        inner.expect("=")
+        op.sizes = [*op.sizes, inner.value()]
+        return named
+
+    ids, sizes = [], []
+    for word in ("blocks", "threads"):
+        cursor.expect(word)
+        ids += cursor.listed(name)
+        cursor.expect("in")
+        sizes += cursor.listed(size)
+    read_block(cursor, op, [(each, INDEX) for each in ids + sizes])
+
+
+def _write_launch(printer: Printer, op: LaunchOp) -> str:
+    values = [printer.operands([size]) for size in op.sizes]
+    names = list(map(printer.declare, op.body.arguments))
+    sizes = [f"{name} = {value}" for name, value in zip(names[6:], values)]
+    blocks, threads = (f"({', '.join(names[n : n + 3])}) in ({', '.join(sizes[n : n + 3])})" for n in (0, 3))
+    return f"blocks{blocks} threads{threads} {printer.block(op.body)}"
+
+
+class LaunchOp(Op):
+    """`sizes` are the grid's x, y and z, then the block's. The body's arguments are the six ids, then those sizes."""
+
+    name = "gpu.launch"
+    format = Format("{} attributes", Part(_read_launch, _write_launch))
+    result_count = 0
+    terminators = (GpuTerminatorOp,)
+    sizes: Operands
+
+    def normalize(self) -> None:
+        self.attributes.pop("workgroup_attributions", None)
+
+    def verify(self) -> None:
+        expect_types(self, "sizes", self.sizes, [INDEX] * 6)
+        expect_types(self, "block arguments", self.body.arguments, [INDEX] * 12)

@@ -14,14 +14,14 @@ from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp, compute_alike, 
 from tilefuse_nb.ir.dialects.named_ops import ELEMENTWISE, NAMED_OPS, Row
 from tilefuse_nb.ir.fields import Attr, Operands
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import DestinationStyle, SameShape
+from tilefuse_nb.ir.interfaces import SameShape
 from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import LinalgOp, Structure
+from tilefuse_nb.ir.structured import LinalgOp, OnTensorsOrBuffers, Structure
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import ARROW, Format, Part
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.types import I64, INDEX, shapes_agree, tensor_type
-from tilefuse_nb.ir.verifier import expect_indices, expect_tensors, expect_types, invalid, types_of, verify_form
+from tilefuse_nb.ir.verifier import expect_indices, expect_types, invalid, types_of, verify_form
 
 _AS_GENERIC = "Write it as a linalg.generic."
 _Maps = tuple[AffineMap, ...]
@@ -210,8 +210,8 @@ class NamedOp(_WithoutBody):
         if name not in self.attributes or not windows or self.name in _WITHOUT_STRIDES:
             return (1,) * windows
         dense, type, values = self.attributes[name], tensor_type([windows], I64), None
-        if isinstance(dense, Dense) and dense.type.text in (type.text, f"vector<{windows}xi64>"):
-            values = Dense(dense.text, type).elements()
+        if isinstance(dense, Dense) and (dense.type.shape, dense.type.element) == (type.shape, I64):
+            values = dense.elements()
         if isinstance(values, bytes):
             values = [value for (value,) in struct.iter_unpack("<q", values)]
         if not values or min(values) < 1:
@@ -244,7 +244,7 @@ class FillOp(NamedOp):
 
     def verify_promises(self, structure: Structure) -> None:
         super().verify_promises(structure)
-        if self.ins[0].type.is_tensor:
+        if self.ins[0].type.is_shaped:
             raise invalid(self, f"needs a scalar to fill with, not {self.ins[0].type}", "Use linalg.broadcast.")
 
 
@@ -319,7 +319,7 @@ _SPECIAL = {kind.name: kind for kind in (FillOp, CopyOp, ContractOp, MatmulOp, B
 ROWS = [_SPECIAL.get(name) or NamedOp.row(name, definition=row) for name, row in NAMED_OPS.items()]
 
 
-class SoftmaxOp(DestinationStyle, SameShape):
+class SoftmaxOp(OnTensorsOrBuffers, SameShape):
     name = "linalg.softmax"
     format = Format("attributes dimension($dimension) ins(%ins : type:ins) outs(%outs : type:outs) {}", ARROW)
     overwrites_all = True
@@ -332,9 +332,8 @@ class SoftmaxOp(DestinationStyle, SameShape):
         return self.outs
 
     def verify(self) -> None:
-        expect_tensors(self, self.operands)
+        self.expect_one_kind(self.operands)
         source, dest = types_of(self.operands)
-        expect_types(self, "a result", self.results, [dest])
         if not shapes_agree(source.shape, dest.shape) or source.element != dest.element or not source.element.is_float:
             raise invalid(self, f"needs two float tensors of one shape, not {source} and {dest}")
         if not 0 <= self.dimension < source.rank:

@@ -78,7 +78,8 @@ def _write_body(printer: Printer, op: Op) -> str:
 
 def _add_results(cursor: Cursor, op: LinalgOp) -> None:
     for out in op.outs:
-        op.add_result(out.type, "")
+        if not out.type.is_memref:
+            op.add_result(out.type, "")
 
 
 def _read_kind(cursor: Cursor, op: Op) -> None:

@@ -1,6 +1,6 @@
 """The arith and math dialects: a class for each family, and a row for each op.
 
-These ops also apply to whole tensors, element by element.
+These ops also apply to whole tensors and vectors, element by element.
 """
 
 from __future__ import annotations
@@ -54,6 +54,19 @@ class ConstantOp(ConstantLike):
             raise invalid(self, f"cannot make a {type}", f"Integers here have no sign: write `{type.text[1:]}`.")
 
 
+class PoisonOp(Op):
+    """A scalar or a vector that is undefined."""
+
+    name = "ub.poison"
+    format = Format("attributes : results")
+
+    def normalize(self) -> None:
+        self.attributes.pop("value", None)
+
+    def may_trap(self) -> bool:
+        return False
+
+
 class ScalarOp(SameShape):
     """It computes each element of its results from the same element of its inputs. MLIR's trait is Elementwise."""
 
@@ -70,6 +83,8 @@ class ScalarOp(SameShape):
 
     def verify(self) -> None:
         self.verify_types()
+        if self.results[0].type.is_memref and not isinstance(self, SelectOp):
+            raise invalid(self, f"cannot work on {self.results[0].type}", "Load the elements, or use a linalg op.")
         if self.attributes:
             verify_flags(self)
 

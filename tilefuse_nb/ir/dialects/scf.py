@@ -31,25 +31,32 @@ class InParallelOp(Terminator):
     terminators = (None,)
 
 
-def _name(cursor: Cursor) -> Token:
+def read_name(cursor: Cursor) -> Token:
     return cursor.take("VALUE", "a name, such as `%i`")
 
 
-def _read_inits(cursor: Cursor, op: LoopLike, keyword: str) -> list[Argument]:
+def read_assignments(cursor: Cursor) -> list[tuple[Token, Value]]:
+    """`(%a = %x, %b = %y)`"""
+
     def assignment(inner: Cursor) -> tuple[Token, Value]:
-        name = _name(inner)
+        name = read_name(inner)
         inner.expect("=")
         return name, inner.value()
 
-    pairs = cursor.listed(assignment) if cursor.accept(keyword) else []
-    op.inits = [init for _, init in pairs]
+    return cursor.listed(assignment)
+
+
+def read_inits(cursor: Cursor, op: Op, keyword: str) -> list[Argument]:
+    pairs = read_assignments(cursor) if cursor.accept(keyword) else []
+    op.set("inits", [init for _, init in pairs])
     ARROW.read(cursor, op)
     return [(name, init.type) for name, init in pairs]
 
 
-def _write_inits(printer: Printer, op: LoopLike, keyword: str) -> str:
-    inits = [printer.operands([init]) for init in op.inits]
-    pairs = ", ".join(f"{printer.declare(name)} = {init}" for name, init in zip(op.iter_args, inits))
+def write_inits(printer: Printer, op: Op, keyword: str) -> str:
+    inits = [printer.operands([init]) for init in op.groups["inits"]]
+    names = op.body.arguments[len(op.body.arguments) - len(inits) :]
+    pairs = ", ".join(f"{printer.declare(name)} = {init}" for name, init in zip(names, inits))
     return f" {keyword}({pairs}) {ARROW.write(printer, op)}" if pairs else ""
 
 
@@ -61,18 +68,18 @@ def _verify_loop(op: LoopLike) -> None:
 
 def _read_for(cursor: Cursor, op: ForOp) -> None:
     op.is_unsigned = cursor.accept("unsigned")
-    variable = _name(cursor)
+    variable = read_name(cursor)
     for word, group in _BOUNDS:
         cursor.expect(word)
         op.set(group, [cursor.value()])
-    arguments = _read_inits(cursor, op, "iter_args")
+    arguments = read_inits(cursor, op, "iter_args")
     read_block(cursor, op, [(variable, cursor.type() if cursor.accept(":") else INDEX), *arguments])
 
 
 def _write_for(printer: Printer, op: ForOp) -> str:
     lower, upper, step = map(printer.operands, (op.lower, op.upper, op.step))
     head = "unsigned " * op.is_unsigned
-    head += f"{printer.declare(op.variable)} = {lower} to {upper} step {step}{_write_inits(printer, op, 'iter_args')}"
+    head += f"{printer.declare(op.variable)} = {lower} to {upper} step {step}{write_inits(printer, op, 'iter_args')}"
     if op.variable.type != INDEX:
         head += f" : {op.variable.type}"
     return f"{head} {printer.block(op.body)}"
@@ -101,7 +108,7 @@ class ForOp(LoopLike):
 
 
 def _read_forall(cursor: Cursor, op: ForallOp) -> None:
-    variables = cursor.listed(_name)
+    variables = cursor.listed(read_name)
     if cursor.accept("in"):
         op.lower, op.upper, op.step = [0] * len(variables), cursor.listed(Cursor.index), [1] * len(variables)
     else:
@@ -111,7 +118,7 @@ def _read_forall(cursor: Cursor, op: ForallOp) -> None:
     if len(variables) != len(op.upper):  # now, or else the body would be blamed for a name that is missing
         sizes = f"{count(len(variables), 'induction variable')} and {count(len(op.upper), 'upper bound')}"
         raise invalid(op, f"has {sizes}", "Each variable needs one bound, as in `(%i, %j) in (4, 8)`.")
-    read_block(cursor, op, [*((variable, INDEX) for variable in variables), *_read_inits(cursor, op, "shared_outs")])
+    read_block(cursor, op, [*((variable, INDEX) for variable in variables), *read_inits(cursor, op, "shared_outs")])
 
 
 def _write_forall(printer: Printer, op: ForallOp) -> str:
@@ -119,7 +126,7 @@ def _write_forall(printer: Printer, op: ForallOp) -> str:
     normalized = set(op.lower) <= {0} and set(op.step) <= {1}
     bounds = f"in ({upper})" if normalized else f"= ({lower}) to ({upper}) step ({step})"
     variables = ", ".join(map(printer.declare, op.induction_variables))
-    return f"({variables}) {bounds}{_write_inits(printer, op, 'shared_outs')} {printer.block(op.body)}"
+    return f"({variables}) {bounds}{write_inits(printer, op, 'shared_outs')} {printer.block(op.body)}"
 
 
 class ForallOp(LoopLike):
@@ -168,6 +175,15 @@ def _read_branches(cursor: Cursor, op: Op) -> None:
 BRANCHES = Part(_read_branches, lambda printer, op: " else ".join(map(printer.block, op.regions)))
 
 
+def verify_branches(op: Op) -> None:
+    if not op.regions:
+        raise invalid(op, "needs a region")
+    if op.results and len(op.regions) == 1:
+        raise invalid(op, "has results, so it needs an `else`")
+    for branch in op.regions:
+        expect_block(op, branch, [], types_of(op.results))
+
+
 class IfOp(Op):
     name = "scf.if"
     format = Format("%condition {} {} attributes", ARROW, BRANCHES)
@@ -181,9 +197,4 @@ class IfOp(Op):
 
     def verify(self) -> None:
         expect_types(self, "a condition", self.operands, [I1])
-        if not self.regions:
-            raise invalid(self, "needs a region")
-        if self.results and len(self.regions) == 1:
-            raise invalid(self, "has results, so it needs an `else`")
-        for branch in self.regions:
-            expect_block(self, branch, [], types_of(self.results))
+        verify_branches(self)

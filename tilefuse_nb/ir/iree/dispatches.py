@@ -8,9 +8,10 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ExtUIOp, IndexCastUIOp, OrIOp, ScalarOp, ShLIOp
+from tilefuse_nb.ir.dialects.shaped import ExpandShapeLike, ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, InsertSliceOp
 from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, Reshape, StandIn, Store, tensor_in
+from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, StandIn, Store, tensor_in
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import I32, INDEX, Type
 
@@ -69,8 +70,8 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
 
 def _reshape_tensors_instead(access: Access) -> None:
     """A load from a reshaped buffer is a reshaped load, and likewise a store."""
-    while not access.has_box and (view := access.buffer.made_by(Reshape)):
-        type = tensor_in(view.buffer.type)
+    while not access.has_box and (view := access.buffer.made_by(ReassociativeReshapeOp)):
+        type = tensor_in(view.source.type)
         if isinstance(access, Store):
             access.tile = _insert(access, _reshape(access.tile, type, view), type, "reshaped")
         elif access.next:
@@ -78,15 +79,16 @@ def _reshape_tensors_instead(access: Access) -> None:
             access.results = [Value(type, loaded.name, access)]
             reshape = _reshape(access.result, loaded.type, view)
             loaded.replace_with(_insert(access.next, reshape, loaded.type, "reshaped"))
-        access.buffer = view.buffer
+        access.buffer = view.source
         if not view.result.users:
             replace(view)
 
 
-def _reshape(tensor: Value, type: Type, view: Reshape) -> Op:
+def _reshape(tensor: Value, type: Type, view: ReassociativeReshapeOp) -> Op:
     if type.rank <= tensor.type.rank:
         return CollapseShapeOp(source=tensor, reassociation=view.reassociation)
-    shape = view.output_shape or [size for size in type.shape if size is not None]
+    given = view.output_shape if isinstance(view, ExpandShapeLike) else []
+    shape = given or [size for size in type.shape if size is not None]
     if len(shape) != type.rank:
         raise Error("a store to a collapsed buffer of dynamic size is not supported", view.location)
     return ExpandShapeOp(source=tensor, output_shape=shape, reassociation=view.reassociation)

@@ -69,15 +69,6 @@ class Store(Access):
     tile: Operand
 
 
-class Reshape(StandIn):
-    """Of a buffer, for a load or a store of all of it."""
-
-    name = "iree.reshape"
-    buffer: Operand
-    output_shape: Indices
-    reassociation: Attr[tuple[tuple[int, ...], ...]]
-
-
 class Identity(StandIn):
     name = "iree.identity"
     inputs: Operands
@@ -225,11 +216,6 @@ def _read_access(cursor: Cursor, op: Access) -> None:
         op.add_result(type, "")
 
 
-def _read_reshape(cursor: Cursor, op: Reshape) -> None:
-    Format("%buffer $reassociation <output_shape [#output_shape]> :").whole.read(cursor, op)
-    op.add_result(_last_type(cursor, op), "")
-
-
 def _read_region(cursor: Cursor, op: Region) -> None:
     _skip_to(cursor, "->")
     for type in cursor.listed(lambda inner: _sized_type(inner, op)):
@@ -330,7 +316,6 @@ WRAPPERS: dict[str, type[Op]] = {
     **_read_as(Weight, _read_pushed, ELIDED_CONSTANT),
     **_read_as(Load, _read_access, f"{_of_dispatch('tensor.load')} iree_codegen.load_from_buffer"),
     **_read_as(Store, _read_access, f"{_of_dispatch('tensor.store')} iree_codegen.store_to_buffer"),
-    **_read_as(Reshape, _read_reshape, "memref.expand_shape memref.collapse_shape"),
     **_read_as(Import, _read_conversion, "hal.tensor.import"),
     **_read_as(Export, _read_conversion, "hal.tensor.export"),
     **_read_as(Size, _read_size, "hal.buffer_view.dim"),
@@ -342,7 +327,7 @@ WRAPPERS: dict[str, type[Op]] = {
     flow.dispatch.tie_shape
     iree_tensor_ext.compute_barrier iree_tensor_ext.compute_barrier.start iree_tensor_ext.compute_barrier.end
     iree_codegen.fusion_barrier iree_gpu.value_barrier amdgpu.fat_raw_buffer_cast iree_gpu.buffer_resource_cast
-    memref.assume_alignment iree_codegen.swizzle_hint iree_codegen.index_hint""",
+    iree_codegen.swizzle_hint iree_codegen.index_hint""",
     ),
     **_read_as(Region, _read_region, "flow.dispatch.region"),
     **_read_as(Yield, lambda cursor, op: TERMINATOR.whole.read(cursor, op), "flow.return"),

@@ -8,6 +8,7 @@ from tilefuse_nb.errors import Error, Note, count
 from tilefuse_nb.ir.attributes import Attribute, Symbol
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.gpu import as_gpu_mapping
+from tilefuse_nb.ir.dialects.memref import AssumeAlignmentOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
 from tilefuse_nb.ir.iree import stand_ins
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
@@ -35,9 +36,6 @@ def unwrap(module: Op) -> list[Note]:
     for op in ops:
         if isinstance(op, stand_ins.Dropped | stand_ins.Global):
             op.erase()
-        elif isinstance(op, stand_ins.Reshape) and op.parent:
-            hint = "Paste the IR from before bufferization."
-            raise Error("a reshape of a memref is supported only for a load or a store", op.location, hint)
         elif isinstance(op, StandIn) and op.parent:
             raise Error("this op cannot stand here", op.location, "Paste the whole function that holds it.")
         elif isinstance(op, FuncOp | ModuleOp):
@@ -83,6 +81,8 @@ class _Unwrapper:
             case stand_ins.Identity():
                 self.results["export"] += isinstance(op, stand_ins.Export)
                 replace(op, op.inputs)
+            case AssumeAlignmentOp():
+                replace(op, op.operands)
             case stand_ins.Size():
                 replace(op, [size_of(op.view, op.dimension[0], op, op.result.name)])
             case stand_ins.Yield() if isinstance(op.parent_op, stand_ins.Region) and not op.next:

@@ -28,7 +28,7 @@ from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.nodes import OpFoldResult, Value
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.line_ends import Layout
-from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, is_memref_or_vector, parse_type
+from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, parse_type, why_unsupported
 
 T = TypeVar("T")
 _ENDS = ("END", "CLOSE_PARENTHESIS", "CLOSE_BRACE")
@@ -51,7 +51,7 @@ class Names:
         self.values: MutableMapping[str, Value] = {}
         self.aliases: dict[str, Attribute] = {}
         self.types: dict[str, Type] = {}  # by spelling, since a program repeats a few types many times
-        self.has_memrefs_or_vectors = False
+        self.has_unsupported_types = False
         self._alias_lengths: dict[str, int] = {}
         self._characters_left = _GROWTH * len(source.text) + 2**20
 
@@ -254,7 +254,7 @@ class Cursor:
         except Error as error:
             error._place(self.location(token))
             raise
-        self.names.has_memrefs_or_vectors |= is_memref_or_vector(type)
+        self.names.has_unsupported_types |= bool(why_unsupported(type))
         return type
 
     # Attributes
@@ -264,6 +264,12 @@ class Cursor:
         if token.type in ("NUMBER", "ATTRIBUTE") and self.next.text == ":" and self.after_next.type == "TYPE":
             self.take()
             token.parts = [self.take()]
+        return self.attribute_of(token)
+
+    def attribute_of_type(self, type: Type) -> Attribute:
+        """A `dense<…>` whose type goes without saying."""
+        token = self.take("ATTRIBUTE", "`dense<…>`")
+        token.parts = [Token("TYPE", type.text, token.start_pos)]
         return self.attribute_of(token)
 
     def dictionary(self) -> dict[str, Attribute]:

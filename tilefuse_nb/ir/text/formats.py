@@ -26,7 +26,7 @@ from typing import Any
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import UNIT, IntArray, spell
-from tilefuse_nb.ir.nodes import Op, values_in
+from tilefuse_nb.ir.nodes import Op, OpFoldResult, values_in
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import read_block
@@ -132,7 +132,7 @@ def _simple(word: str) -> Part:
         )
     if word[1:2] == "#":
         return Part(
-            lambda cursor, op: op.set(name, cursor.index_list() if word[0] == "[" else cursor.listed(Cursor.index)),
+            lambda cursor, op: op.set(name, _read_list(cursor, op, name, word[0])),
             lambda printer, op: word[0] + printer.operands(op.groups[name]) + word[-1],
             (name,),
             lambda cursor: cursor.next.text == word[0],
@@ -142,6 +142,13 @@ def _simple(word: str) -> Part:
     if word.startswith("type:"):
         return _operand_types(name)
     return _KEYWORDS.get(word) or literal(word)
+
+
+def _read_list(cursor: Cursor, op: Op, group: str, bracket: str) -> list[OpFoldResult]:
+    at, items = cursor.next, cursor.index_list() if bracket == "[" else cursor.listed(Cursor.index)
+    if not op.arities.get(group, "#") and not len(items) == len(values_in(items)) == 1:
+        raise cursor.expected("one value in `[…]`", at)
+    return items
 
 
 def literal(word: str) -> Part:
@@ -181,13 +188,23 @@ def _operand_types(name: str) -> Part:
 
 def typed_by(group: str, result: Callable[[Type], Type]) -> Part:
     """The type of one operand, from which the result type follows."""
+    return inferred(group, lambda op: [result(op.groups[group][0].type)])
+
+
+def inferred(groups: str, results: Callable[[Any], list[Type]]) -> Part:
+    """The types of these single operands, with commas between. The result types follow from the op."""
+    names = groups.split()
 
     def read(cursor: Cursor, op: Op) -> None:
-        at, type = cursor.next, cursor.type()
-        cursor.check_types(values_in(op.groups[group]), [type], at)
-        op.add_result(result(type), "")
+        for name in names:
+            if name != names[0]:
+                cursor.expect(",")
+            at = cursor.next
+            cursor.check_types(values_in(op.groups[name]), [cursor.type()], at)
+        for type in results(op):
+            op.add_result(type, "")
 
-    return Part(read, _operand_types(group).write)
+    return Part(read, lambda printer, op: listed(value.type for name in names for value in op.groups[name]))
 
 
 def _read_results(cursor: Cursor, op: Op) -> None:
@@ -216,7 +233,7 @@ def _write_arrow(printer: Printer, op: Op) -> str:
     types = listed(types_of(op.results))
     if not types:
         return ""
-    return f"-> {types}" if len(op.results) == 1 and not op.name.startswith("scf.") else f"-> ({types})"
+    return f"-> {types}" if len(op.results) == 1 and not op.name.startswith(("scf.", "affine.")) else f"-> ({types})"
 
 
 def _read_attributes(cursor: Cursor, op: Op) -> None:

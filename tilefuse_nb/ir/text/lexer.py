@@ -54,6 +54,7 @@ _TERMINALS = {
     "ALIAS": rf"[#!]{_NAME}\s*+=",
     "DIALECT_TYPE": rf"!{_NAME}(?:{_ANGLES})?",
     "ATTRIBUTE": rf"(?:{_BUILTIN_ATTRIBUTE}\s*+|#?{_NAME}){_ANGLES}|#{_NAME}",
+    "AFFINE_ACCESS": r"affine\.(?:load|store)\s[^\[\]\n]*+\[[^\[\]]*+\]",
     "WORD": _NAME,
     "ARROW": "->",
     "NUMBER": r"-?(?:0x[0-9a-fA-F]++|[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)",
@@ -72,7 +73,8 @@ _TERMINALS = {
 }
 _ANY_TERMINAL = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TERMINALS.items())
 _TOKEN = re.compile(rf"(?:{_ANY_TERMINAL})\s*+")
-_DROPPED = ("LOCATION", "METADATA")  # where another tool read an op from says nothing about what it computes
+# Locations and metadata are dropped: where another tool read an op from says nothing about what it computes.
+_SPECIAL = frozenset({"LOCATION", "METADATA", "DIALECT_TYPE", "AFFINE_ACCESS"})
 
 
 def without_comments(text: str) -> str:
@@ -85,8 +87,15 @@ def without_comments(text: str) -> str:
 def tokenize(text: str) -> Iterator[Token]:
     for match in _TOKEN.finditer(text):
         type = match.lastgroup or ""
-        if type not in _DROPPED:
-            yield Token("TYPE" if type == "DIALECT_TYPE" else type, match[type], match.start())
+        if type not in _SPECIAL:
+            yield Token(type, match[type], match.start())
+        elif type == "DIALECT_TYPE":
+            yield Token("TYPE", match[type], match.start())
+        elif type == "AFFINE_ACCESS":  # its subscripts are expressions, which no other list may hold
+            bracket = text.index("[", match.start())
+            for word in _TOKEN.finditer(text, match.start(), bracket):
+                yield Token(word.lastgroup or "", word[0].rstrip(), word.start())
+            yield Token("OTHER", text[bracket : match.end(type)], bracket)
 
 
 class Lexer(lark.lexer.Lexer):

@@ -9,11 +9,10 @@ from tilefuse_nb.hints import list_of_steps
 from tilefuse_nb.ir.context import SCRIPT_PREFIXES, Context
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.lexer import tokenize, without_comments
-from tilefuse_nb.ir.types import FunctionType, is_memref_or_vector
+from tilefuse_nb.ir.types import FunctionType, why_unsupported
 from tilefuse_nb.ir.verifier import invalid, types_of
 
-_SUPPORTED = "Supported: linalg and tensor ops on tensors, with func, arith, math, affine index ops and scf."
-_TOO_LATE = f"Paste the IR from before bufferization and vectorization. {_SUPPORTED}"
+_SUPPORTED = "Supported: linalg, tensor, vector, memref, bufferization, scf, affine, arith, math and func."
 _FEW = 20  # ops in a dialect, which a hint can list
 
 # Ops of MLIR and IREE that users paste, and what to do without them.
@@ -79,12 +78,10 @@ def unknown_op(context: Context, name: str, in_script: bool, at: Location | None
         return Error(
             f"`{name}` is not supported in the generic form", at, "Print the IR without --mlir-print-op-generic."
         )
+    if name.startswith(("vector.scalable", "vector.vscale")):
+        return Error(f"`{name}` is not supported: scalable vectors depend on the machine's vector length", at)
     if advice := context.advice.get(name) or context.advice.get(dialect):
         return Error(f"`{name}` is not supported", at, advice)
-    if dialect in ("memref", "vector"):
-        return Error(f"`{name}` is not supported: it works on {dialect}s", at, _TOO_LATE)
-    if name in ("bufferization.to_buffer", "bufferization.to_memref", "bufferization.to_tensor"):
-        return Error(f"`{name}` is not supported: it works on memrefs", at, _TOO_LATE)
     current = [other for other in context.current_ops if not other.startswith(("transform.", "pdl."))]
     nearest = did_you_mean(name, [*current, "return", "module"])
     siblings = sorted(other.partition(".")[2] for other in current if other.startswith(dialect + "."))
@@ -122,10 +119,11 @@ def refuse_unknown_op_before(context: Context, offset: int, source: Source, in_s
         raise unknown_op(context, unknown.text.strip('"'), in_script, Location(source, unknown.start_pos)) from None
 
 
-def refuse_memrefs_and_vectors(op: Op) -> None:
+def refuse_unsupported_types(op: Op) -> None:
     """A function is judged after its body, so that the message names the op that works on such a value."""
     types = types_of(op.operands + op.results)
     if isinstance(signature := op.attributes.get("function_type"), FunctionType):
         types += signature.inputs + signature.results
-    for type in filter(is_memref_or_vector, types):
-        raise invalid(op, f"on `{type}` is not supported: only tensors and scalars are", _TOO_LATE) from None
+    for type in filter(why_unsupported, types):
+        hint = "Use a fixed size, such as vector<4xf32>." * why_unsupported(type).startswith("scalable")
+        raise invalid(op, f"on `{type}` is not supported: {why_unsupported(type)}", hint) from None

@@ -19,7 +19,9 @@ def suffixed(name: str, suffix: object) -> str:
 
 
 def _goes_without_saying(op: Op) -> bool:
-    return op.name == "scf.yield" and not op.operands and not op.attributes
+    if op.next or op.operands or op.attributes or not op.parent_op:
+        return False
+    return op.name in ("scf.yield", "affine.yield") and op.parent_op.has_implicit_terminator
 
 
 class Printer:

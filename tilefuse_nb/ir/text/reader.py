@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import UNIT, Dense, IntArray, Opaque
 from tilefuse_nb.ir.context import Spelling
+from tilefuse_nb.ir.interfaces import Terminator
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.lexer import Token
-from tilefuse_nb.ir.text.op_names import refuse_memrefs_and_vectors, unknown_op
+from tilefuse_nb.ir.text.op_names import refuse_unsupported_types, unknown_op
 from tilefuse_nb.ir.types import OpaqueType, Type
 from tilefuse_nb.ir.verifier import invalid, verify_attribute_kinds, verify_form, verify_regions
 
@@ -36,7 +37,8 @@ def read_block(cursor: Cursor, op: Op, arguments: Sequence[Argument] | None = No
     """Read a region of `op`. Its arguments are the given ones, or else those after its label."""
     block = read_region(cursor, op, arguments)
     if op.has_implicit_terminator and (terminator := op.terminators[0]) and not isinstance(block.last, terminator):
-        block.insert(terminator(regions=[Block() for _ in terminator.terminators], location=op.location))
+        regions = [Block() for end in terminator.terminators if not end]
+        block.insert(terminator(regions=regions, location=op.location))
     return block
 
 
@@ -112,8 +114,8 @@ def _read_op(cursor: Cursor, block: Block) -> None:
             _read_custom(cursor, op)
         if op.name.startswith("transform."):
             _refuse_leftovers(cursor, op)
-        if cursor.names.has_memrefs_or_vectors and op.name in cursor.names.context.ops:
-            refuse_memrefs_and_vectors(op)
+        if cursor.names.has_unsupported_types and op.name in cursor.names.context.ops:
+            refuse_unsupported_types(op)
         _name_results(cursor, op, results, first)
         op.normalize()
     except Error as error:
@@ -121,8 +123,8 @@ def _read_op(cursor: Cursor, block: Block) -> None:
             _refuse_bare_results(cursor, first, name, may_be_indented=True)
         if (
             not op.regions and op.operands and op.name in cursor.names.context.ops
-        ):  # on memrefs an op may have other text
-            refuse_memrefs_and_vectors(op)
+        ):  # such a type may be why its text differs
+            refuse_unsupported_types(op)
         if not error.hint and not op.regions and error.message.startswith("expected"):
             error.hint = _how_to_write(op, error.message, cursor.names.example_of(op.name))
         error._place(at)
@@ -186,7 +188,7 @@ def _name_results(cursor: Cursor, op: Op, names: list[str], at: Token) -> None:
         op.results = [Value(UNTYPED, "", op) for _ in names]
     if names and len(names) != len(op.results):
         message = f"has {count(len(op.results), 'result')} here, but {count(len(names), 'name')} for them"
-        if not op.results and "outs" in op.groups:
+        if not op.results and any(isinstance(out, Value) and out.type.is_tensor for out in op.groups.get("outs", ())):
             error = cursor.expected("`->` and the type of each result")
             error.hint = f"The results of {op.name} have the types of its `outs`."
             raise error
@@ -268,7 +270,7 @@ def _verify_generic(op: Op) -> None:
     last = op.regions[-1] if op.regions else None
     if last and not last.first and not last.arguments and op.has_optional_region:
         op.regions.pop()
-    elif op.terminators and not op.regions:
+    elif op.terminators and not op.regions and not isinstance(op, Terminator):
         raise invalid(op, "needs a region")
     if type(op).normalize is not Op.normalize:  # which may yet supply attributes
         verify_regions(op)
@@ -282,6 +284,7 @@ def _group_sizes(op: Op, operands: int) -> list[int]:
     if written:
         text = written.text if isinstance(written, Opaque | Dense) else ""
         sizes = [int(size) for size in re.findall(r"\b-?\d{1,9}\b", text)]
+        sizes = [sum(sizes)] if len(op.arities) == 1 else sizes  # gpu.launch has a group for each of its sizes
     else:  # the groups of open size share alike what the others leave
         open_groups = sum(map(bool, op.arities.values()))
         share = (operands - len(op.arities) + open_groups) // max(open_groups, 1)

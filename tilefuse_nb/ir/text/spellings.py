@@ -11,14 +11,17 @@ from tilefuse_nb.ir.attributes import Number, Opaque
 from tilefuse_nb.ir.context import Spelling, meant_by
 from tilefuse_nb.ir.dialects import OPS, linalg_text
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
+from tilefuse_nb.ir.dialects.bufferization import ToBufferOp, ToTensorOp
 from tilefuse_nb.ir.dialects.linalg import BatchMatmulOp, ContractionOp, ElementwiseOp, MapOp, MatmulOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, EmptyOp, ExpandShapeOp, is_reassociation
+from tilefuse_nb.ir.dialects.shaped import is_reassociation
+from tilefuse_nb.ir.dialects.tensor import DimOp, EmptyOp, ExpandShapeOp
+from tilefuse_nb.ir.dialects.vector import VectorBroadcastOp
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.text.formats import Format
-from tilefuse_nb.ir.types import INDEX, static_shape
+from tilefuse_nb.ir.text.formats import Format, typed_by
+from tilefuse_nb.ir.types import INDEX, static_shape, tensor_type
 from tilefuse_nb.ir.verifier import invalid, types_of
 
 Upgrade = Callable[[Any], None]
@@ -136,6 +139,18 @@ def _infer_output_shape(op: ExpandShapeOp) -> None:
     op.output_shape = sizes
 
 
+def _llvm_flags(op: Op) -> None:
+    if isinstance(flags := op.attributes.pop("fastmathFlags", None), Opaque):
+        op.attributes["fastmath"] = Opaque(f"#arith.fastmath<{flags.inner.replace(' ', '')}>")
+
+
+_INTRINSICS = {
+    **{name: f"arith.{name}f" for name in ("maxnum", "minnum", "maximum", "minimum")},
+    **{name: f"math.{name}" for name in ("exp", "exp2", "log", "log2", "log10", "sqrt", "sin", "cos", "tanh", "fma")},
+    **{name: f"math.{name}" for name in ("floor", "ceil", "round", "roundeven", "trunc", "copysign")},
+    **{"fabs": "math.absf", "pow": "math.powf", "fmuladd": "math.fma"},
+    **{"smax": "arith.maxsi", "smin": "arith.minsi", "umax": "arith.maxui", "umin": "arith.minui"},
+}
 _RENAMED = {
     "scf.foreach_thread.perform_concurrently": "scf.forall.in_parallel",
     "scf.foreach_thread.parallel_insert_slice": "tensor.parallel_insert_slice",
@@ -156,6 +171,19 @@ _UPGRADED = (
         spelling(matmul, _transposing(operand), name=f"{matmul.name}_transpose_{letter}")
         for matmul in (MatmulOp, BatchMatmulOp)
         for operand, letter in enumerate("ab")
+    ),
+    spelling(VectorBroadcastOp, name="vector.splat", format=Format("%source attributes : results")),
+    spelling(ToBufferOp, name="bufferization.to_memref", older=Format("%source <read_only> attributes : results")),
+    spelling(
+        ToTensorOp,
+        older=Format(
+            "%source <restrict> <writable> attributes : {}",
+            typed_by("source", lambda type: tensor_type(type.shape, type.element)),
+        ),
+    ),
+    *(
+        spelling(OPS[twin], _llvm_flags, name=f"llvm.intr.{name}", format=Format("(%inputs*) attributes : signature"))
+        for name, twin in _INTRINSICS.items()
     ),
     spelling(MapOp, _map_without_output_argument),
     spelling(

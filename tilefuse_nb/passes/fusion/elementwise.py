@@ -24,7 +24,8 @@ from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Dense, Number
 from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
-from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import is_pure, source_of
 from tilefuse_nb.ir.nodes import Op, Value

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion import fusion_notes

@@ -10,14 +10,8 @@ from tilefuse_nb.errors import count
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.packing import PackOp
-from tilefuse_nb.ir.dialects.tensor import (
-    EmptyLike,
-    ExtractOp,
-    ExtractSliceOp,
-    ReassociativeReshapeOp,
-    ReshapeOp,
-    ShapeQuery,
-)
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractOp, ExtractSliceOp, ReshapeOp
 from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, ViewLike, source_of, views_to
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion.producers import Fused

@@ -16,7 +16,8 @@ from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit
 from tilefuse_nb.analysis.tiles import covers, overlapping_range, same_box
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp

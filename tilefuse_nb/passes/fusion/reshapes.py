@@ -16,13 +16,8 @@ from tilefuse_nb.analysis.indices import Box, Size, describe, describe_box, doma
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dim, dims_in, sole_dim
 from tilefuse_nb.ir.dialects.linalg import FillOp
-from tilefuse_nb.ir.dialects.tensor import (
-    EmptyOp,
-    ExpandShapeOp,
-    ExtractSliceOp,
-    ReassociativeReshapeOp,
-    kept_dimensions,
-)
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, kept_dimensions
+from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import source_of, views_to
 from tilefuse_nb.ir.nodes import Op, Value

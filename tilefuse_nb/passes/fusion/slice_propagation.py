@@ -8,14 +8,8 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.tensor import (
-    CastOp,
-    CollapseShapeOp,
-    ExpandShapeOp,
-    ExtractSliceOp,
-    ReassociativeReshapeOp,
-    SliceOp,
-)
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import static_shape

@@ -27,7 +27,8 @@ from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_stri
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExtractSliceOp, PadOp, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExtractSliceOp, PadOp
 from tilefuse_nb.ir.interfaces import ViewLike, source_of
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.fusion import consumers, producers

@@ -7,7 +7,8 @@ from tilefuse_nb.analysis.reductions import depends_on
 from tilefuse_nb.analysis.tiles import Band, band_writing
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.tensor import InsertSliceOp, ShapeQuery
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes.loop_transforms import hoist_subset
 from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem

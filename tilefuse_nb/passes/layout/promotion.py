@@ -6,7 +6,8 @@ from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import CopyOp
-from tilefuse_nb.ir.dialects.tensor import ParallelInsertSliceOp, ShapeQuery
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import ParallelInsertSliceOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.rewriter import Rewriter, stem

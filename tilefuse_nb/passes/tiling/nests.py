@@ -9,7 +9,8 @@ from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, InParallelOp, YieldOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp, ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in

@@ -14,7 +14,7 @@ from tilefuse_nb.costs.dataflow import makers, shared_loops
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import SliceOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.interfaces import loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz import styles
