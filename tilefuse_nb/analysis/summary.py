@@ -25,7 +25,7 @@ from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, tensor
+from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, shaped, tensor
 from tilefuse_nb.ir.interfaces import LoopLike, ReturnLike, constant_value
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
@@ -174,7 +174,7 @@ class _Writer:
                 if op.results:
                     return f"{results} = {dest} with {element('', box).text} = {source}"
                 return f"{element(dest, box).text} = {source}"
-            case tensor.ReassociativeReshapeOp() if equation := self._reshape(op):
+            case shaped.ReassociativeReshapeOp() if equation := self._reshape(op):
                 return equation
             case tensor.PadOp() | tensor.GenerateOp():
                 return self._generated(op)
@@ -188,7 +188,7 @@ class _Writer:
         formulas = formulas_of(op, self.known)
         return "; ".join(f"{self.names[result]} = {formula.text}" for result, formula in zip(op.results, formulas))
 
-    def _box(self, op: tensor.SliceOp) -> list[Formula]:
+    def _box(self, op: shaped.SliceOp) -> list[Formula]:
         """`8:+4` is the 4 elements from 8 on."""
         box = []
         for *bounds, extent in zip(op.offsets, op.sizes, op.strides, op.whole.type.shape):
@@ -197,7 +197,7 @@ class _Writer:
             box.append(Formula(":" if text == f"0:+{extent}" else text))
         return box
 
-    def _reshape(self, op: tensor.ReassociativeReshapeOp) -> str:
+    def _reshape(self, op: shaped.ReassociativeReshapeOp) -> str:
         shape = op.expanded.type.shape
         letters, flat = _letters(len(shape)), []
         for group in op.reassociation:

@@ -20,7 +20,7 @@ from tilefuse_nb.analysis.reductions import Reduction
 from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.checking.closeness import ROUNDING
 from tilefuse_nb.interpreter.scalars import constant_array
-from tilefuse_nb.ir.dialects import affine, scalar, tensor
+from tilefuse_nb.ir.dialects import affine, scalar, shaped, tensor
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.func import AssertOp, CallOp, ReturnOp
 from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
@@ -43,7 +43,7 @@ def scalar_ops(arith: str = "", math: str = "") -> Kinds:
 
 
 _COMPUTING = (ScalarOp, ConstantLike, affine.AffineIndexOp, SoftmaxOp, CallOp)
-_MOVING: Kinds = (ViewLike, tensor.SliceOp, tensor.SizedOp, tensor.ExtractOp, tensor.InsertOp, tensor.FromElementsOp)
+_MOVING: Kinds = (ViewLike, shaped.SliceOp, shaped.SizedOp, tensor.ExtractOp, tensor.InsertOp, tensor.FromElementsOp)
 _MOVING += (tensor.PadOp, tensor.ConcatOp, RelayoutOp, MaterializeInDestinationOp)
 _EXTREMES = (scalar.MaxOp, scalar.MinOp, scalar.ClampFOp, affine.AffineMinOp, affine.AffineMaxOp)
 _TESTS = (CmpOp, scalar.ClassifyOp, IfOp)
@@ -93,8 +93,8 @@ def _addresses_of(op: Op) -> list[Value]:
     """The operands that say where elements are, or how many, and are not moved themselves."""
     if isinstance(op, tensor.ExtractOp | tensor.InsertOp):
         return op.indices
-    if isinstance(op, tensor.SizedOp | tensor.ReshapeOp):
-        return op.sizes if isinstance(op, tensor.SizedOp) else [op.shape]
+    if isinstance(op, shaped.SizedOp | tensor.ReshapeOp):
+        return op.sizes if isinstance(op, shaped.SizedOp) else [op.shape]
     return values_in(entry for group, entries in op.groups.items() if op.arities[group] == "#" for entry in entries)
 
 
@@ -157,7 +157,7 @@ class Arithmetic:
     def _results_of(self, op: Op) -> Sequence[_Origins]:
         if isinstance(op, LinalgOp):
             return self._of_structured(op)
-        if isinstance(op, tensor.ShapeQuery | IndexOp):
+        if isinstance(op, shaped.ShapeQuery | IndexOp):
             return [_Origins.of(_SOME_INDEX)]
         if isinstance(op, LoopLike):
             return self._of_loop(op)

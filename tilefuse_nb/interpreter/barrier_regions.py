@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.analysis.barriers_as_foralls import without_barriers
+from tilefuse_nb.desugaring import desugared
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun, Data
 from tilefuse_nb.interpreter.lanes import CHUNK, Lanes
@@ -18,9 +19,9 @@ from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 
 
 def runnable(module: Op) -> Op:
-    """The module, or a copy with no barrier regions, whose new ops keep the old ones' names for messages."""
+    """The module, or a copy with only core ops and no barrier regions. New ops keep the old ones' names."""
     try:
-        plain = without_barriers(module)
+        plain = without_barriers(desugared(module))
     except Error as error:
         raise CannotRun(error.message, error._location, error.hint) from None
     regions = {_identity(op.results[0]) for op in module.find(BarrierRegionOp) if op.results}

@@ -14,7 +14,7 @@ from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.piecewise import PIECE, copied, pieces
 from tilefuse_nb.interpreter.scalars import expect_one_shape
 from tilefuse_nb.interpreter.slicing import Place, write
-from tilefuse_nb.ir.dialects import tensor
+from tilefuse_nb.ir.dialects import shaped, tensor
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
@@ -95,8 +95,8 @@ def _reshaped(machine: Machine, op: ViewLike, new: list[int], fits: bool = True)
     return [_reshape(machine, machine[op.viewed], len(old), _fitting(machine, op, new))]
 
 
-@RULES.of(tensor.ReassociativeReshapeOp)
-def _regroup(machine: Machine, op: tensor.ReassociativeReshapeOp) -> list[Data]:
+@RULES.of(shaped.ReassociativeReshapeOp)
+def _regroup(machine: Machine, op: shaped.ReassociativeReshapeOp) -> list[Data]:
     sizes = RunTimeSizes(machine, op)
     return _reshaped(machine, op, sizes.of_result(), sizes.fit())
 

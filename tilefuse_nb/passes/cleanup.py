@@ -14,7 +14,7 @@ from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
-from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, constant_value, destination_of, is_pure
+from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, constant_value, destination_of, is_pure, is_removable
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
@@ -28,7 +28,7 @@ Pattern = Callable[[Rewriter, Op], bool]
 
 def remove_dead_code(rewriter: Rewriter, scope: Op) -> None:
     for op in reversed(list(scope.walk())[1:]):
-        if op.parent and op.results and not any(result.users for result in op.results) and is_pure(op):
+        if op.parent and op.results and not any(result.users for result in op.results) and is_removable(op):
             rewriter.erase(op)
 
 
@@ -53,7 +53,7 @@ def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:
         for op in list(block):
             for region in op.regions:
                 visit(region, ChainMap() if op.is_isolated else seen.new_child())
-            if op.results and is_pure(op) and not isinstance(op, MemoryEffects):
+            if op.results and is_pure(op) and not (isinstance(op, MemoryEffects) and any(op.effects())):
                 owner = op.parent if isinstance(op, IndexOp) else None  # an op within an op has its own loops
                 earlier = seen.setdefault((_fingerprint(op, {}), owner), op)
                 if earlier is not op:

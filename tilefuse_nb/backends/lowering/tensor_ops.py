@@ -11,7 +11,7 @@ from tilefuse_nb.backends.lowering.statements import Body, Compute, Float, If, L
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear, subscript_range
-from tilefuse_nb.ir.dialects import tensor
+from tilefuse_nb.ir.dialects import shaped, tensor
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
@@ -45,7 +45,7 @@ def _within(indices: Sequence[Index], sizes: Sequence[Index]) -> list[Index]:
 # Views
 
 
-def slice_of(builder: Builder, op: tensor.SliceOp, whole: View) -> View:
+def slice_of(builder: Builder, op: shaped.SliceOp, whole: View) -> View:
     offsets, sizes, strides = map(builder.indices, (op.offsets, op.sizes, op.strides))
     builder.require(op, "has a negative size", *sizes)
     slacks: list[Index] = []
@@ -124,7 +124,7 @@ def _empty(builder: Builder, op: tensor.EmptyLike) -> list[View]:
 @RULES.add(MaterializeInDestinationOp)
 def _insert_slice(builder: Builder, op: tensor.InsertSliceOp | MaterializeInDestinationOp) -> list[View]:
     result = builder.destination(op)
-    builder.copy_all(op, [(op.source, slice_of(builder, op, result) if isinstance(op, tensor.SliceOp) else result)])
+    builder.copy_all(op, [(op.source, slice_of(builder, op, result) if isinstance(op, shaped.SliceOp) else result)])
     return [result]
 
 

@@ -78,7 +78,7 @@ def _read_masked(cursor: Cursor, op: Op) -> None:
 def _write_masked(printer: Printer, op: MaskOp) -> str:
     if not (inner := op.masked) or inner.results != op.body.yielded:
         return printer.block(op.body)
-    return "{ " + inner.name + inner.format.whole.write(printer, inner) + " }"
+    return f"{{ {inner.name}{inner.format.whole.write(printer, inner)} }}"
 
 
 class MaskOp(VectorOp):
