@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tilefuse_nb.desugaring import loops
 from tilefuse_nb.ir.nodes import Op, OpT, Value
 
 
@@ -17,7 +18,9 @@ class Stage(NamedTuple):
     rewrite: Callable[[Op], None]  # all of a module or a function, in place
 
 
-STAGES: list[Stage] = []
+STAGES = [
+    Stage(loops.applies_to, loops.rewrite),
+]
 
 
 def desugared(root: OpT, values: dict[Value, Value] | None = None, ops: dict[Op, Op] | None = None) -> OpT:
