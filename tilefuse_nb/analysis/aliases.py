@@ -64,11 +64,10 @@ class Aliases:
     def effects(self, op: Op) -> set[tuple[Effect, Value]]:
         """Of the op and all within it, each with a root that it may be on."""
         if op not in self._effects:
-            arguments = op.body.arguments if isinstance(op, FuncOp) else []
             self._effects[op] = set()
             while (found := set(self._find_effects(op))) != self._effects[op]:  # a recursive call sees the last round's
                 self._effects[op] = found
-                if not arguments or not op.find(CallOp):
+                if not isinstance(op, FuncOp) or not op.find(CallOp):
                     break
         return self._effects[op]
 

@@ -12,8 +12,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, CeilDivSIOp, FloorDivSIOp, MaxSIOp, MinSIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
-from tilefuse_nb.ir.dialects.shaped import SliceOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp
+from tilefuse_nb.ir.dialects.shaped import CastLike, DimLike, SliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import ConstantLike, InferShape, LoopLike, Sizes, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
@@ -111,7 +110,7 @@ class Expander(Sizes):
             return None
         if isinstance(op, ConstantLike):
             return int(constant_value(value) or 0)
-        if isinstance(op, DimOp):
+        if isinstance(op, DimLike):
             axis = constant_value(op.index)
             return self.size(op.source, int(axis)) if axis is not None and op.source.type.is_ranked else None
         if isinstance(op, AffineIndexOp):
@@ -187,7 +186,7 @@ def same_shape_as(tensor: Value) -> Value | None:
     if loop := loop_of(tensor) or tensor.made_by(ForOp):
         number = tensor.number if tensor.op else loop.iter_args.index(tensor)
         return loop.inits[number] if _keeps_shape(loop, number) else None
-    if cast := tensor.made_by(CastOp):
+    if cast := tensor.made_by(CastLike):
         return cast.source if cast.source.type.is_ranked else None
     return destination_of(tensor)
 

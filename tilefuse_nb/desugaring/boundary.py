@@ -1,11 +1,11 @@
 """A function on memrefs, as a function on tensors that never writes to its caller's arrays.
 
-    func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {        func.func @f(%a: tensor<4xf32>, %b: tensor<4xf32>) -> … {
-                                                                  %x = bufferization.to_buffer %a read_only
-      memref.copy %a, %b                                   ->     %y = bufferization.to_buffer %b
-      return                                                      memref.copy %x, %y
-    }                                                             return bufferization.to_tensor %y
-                                                                }
+    func.func @f(%a: memref<…>, %b: memref<…>) {        func.func @f(%a: tensor<…>, %b: tensor<…>) -> tensor<…> {
+                                                          %x = bufferization.to_buffer %a read_only
+                                                   ->     %y = bufferization.to_buffer %b
+      memref.copy %a, %b                                  memref.copy %x, %y
+      return                                              return bufferization.to_tensor %y
+    }                                                   }
 
 After its own results it returns what is left in each argument that it may write, unless that is a result already.
 """
@@ -100,7 +100,8 @@ def _rewrite(function: FuncOp, boundary: Boundary) -> None:
         argument.replace_with(op.result, lambda user: user not in (each.op for each in buffers.values()))
         argument.type = _as_tensor(argument.type)
     added = [buffers[number] for number in boundary.holders[boundary.own_results :]]
-    set_results(function, [contents_of(each, function) if each.type.is_memref else each for each in body.yielded + added])
+    results = [contents_of(each, function) if each.type.is_memref else each for each in body.yielded + added]
+    set_results(function, results)
     function.attributes[_BOUNDARY] = boundary
 
 
