@@ -128,27 +128,19 @@ INVALID = [(within(body), *words) for body, *words in INVALID_OPS] + [
 # MLIR reads these, given the dialect.
 UNSUPPORTED = [
     (
-        "func.func @f(%m: memref<4xf32>, %x: f32) {\n  ‸linalg.fill ins(%x : f32) outs(%m : memref<4xf32>)\nreturn }",
-        "linalg.fill on `memref<4xf32>`",
-        "before bufferization",
-    ),
-    (
         "func.func @f(%v: vector<[4]xf32>) {\n  %r = ‸arith.negf %v : vector<[4]xf32>\n  return\n}",
         "arith.negf on `vector<[4]xf32>`",
-        "Supported: linalg",
+        "scalable",
     ),
-    ("‸func.func private @f(memref<?xf32, strided<[?], offset: ?>>)", "func.func on `memref<"),
-    (within("%m = ‸memref.alloc() : memref<4xf32>"), "`memref.alloc`", "Supported: linalg"),
-    (within("%r = ‸vector.transfer_read %v[%n], %x : tensor<4xf32>, vector<4xf32>"), "`vector.transfer_read`"),
-    (within("‸affine.for %i = 0 to 4 {\n  %r = affine.load %m[%i + 1] : memref<8xf32> }"), "`affine.for`", "apply"),
+    ("‸func.func private @f(memref<*xf32>)", "func.func on `memref<*xf32>`", "needs a rank"),
+    (within("%r = ‸vector.vscale"), "`vector.vscale`", "scalable"),
+    (within("%m = ‸memref.realloc %b : memref<4xf32> to memref<8xf32>"), "`memref.realloc`"),
     (within(f"%r = ‸stablehlo.slice %v [0:2] : ({V}) -> tensor<2xf32>"), "`stablehlo.slice`", "--compile-to=input"),
     (
         within('%r = ‸"tosa.abs"(%v) <{mode = <fast>}> : (tensor<4xf32>) -> tensor<4xf32>'),
         "`tosa.abs`",
         "lowered to linalg",
     ),
-    (within("‸scf.parallel (%i) = (%n) to (%n) step (%n) {}"), "`scf.parallel`", "for, forall"),
-    (within(f"%r = ‸tensor.bitcast %v : {V} to tensor<4xi32>"), "`tensor.bitcast`", "Supported in tensor"),
     (within("return\n‸^next:"), "several blocks", "scf.if"),
     ("%r = ‸arith.constant 1 : index", "inside a function", "func.func @main"),
     (

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
@@ -70,6 +71,11 @@ def with_axes(array: Array, ndim: int) -> Array:
 def last_axes(array: Array, count: int) -> Array:
     """Drop leading axes of length 1, such as a reduction leaves."""
     return array.reshape(array.shape[max(0, array.ndim - count) :])
+
+
+def strided(array: Array, shape: Sizes, strides: Sequence[int]) -> Array:
+    bits = array.view(f"u{array.itemsize}")  # as_strided would lose a dtype from outside NumPy, such as bfloat16
+    return as_strided(bits, shape, strides).view(array.dtype)
 
 
 def without_copies(array: Array) -> Array:

@@ -18,6 +18,7 @@ from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.data import Array, Data, broadcast, last_axes, with_axes
 from tilefuse_nb.interpreter.lanes import positions
 from tilefuse_nb.interpreter.machine import STEP_COST, Machine, Rules
+from tilefuse_nb.interpreter.memref_rules import on_buffers
 from tilefuse_nb.interpreter.piecewise import copied
 from tilefuse_nb.interpreter.reducing import reduce_lanes
 from tilefuse_nb.interpreter.slicing import Place, read
@@ -68,14 +69,14 @@ def domain_at_run_time(machine: Machine, op: LinalgOp, structure: Structure) -> 
 class _Execution:
     """One run of one op. Inside its body, arrays have the op's own lanes, then those of the loops around it."""
 
-    def __init__(self, machine: Machine, op: LinalgOp) -> None:
+    def __init__(self, machine: Machine, op: LinalgOp, operands: Sequence[Data]) -> None:
         self.machine, self.op = machine, op
         self.folded = machine.folded.get(op)
         self.structure, self.lanes, self.reductions = machine.fact(plan_of if self.folded is None else _folded_plan, op)
         self.domain = domain_at_run_time(machine, op, self.structure)
         self.depth = len(machine.lanes)
-        self.inputs = [machine[value] for value in op.ins]
-        self.outputs = [Data(machine[value].array, machine[value].undefined) for value in op.outs]
+        self.inputs = operands[: len(op.ins)]
+        self.outputs = [Data(data.array, data.undefined) for data in operands[len(op.ins) :]]
 
     def run(self) -> list[Data]:
         if all(self.domain):
@@ -233,7 +234,13 @@ def product_summed_by(reduction: Reduction) -> Op | None:
 
 @RULES.of(LinalgOp)
 def _structured(machine: Machine, op: LinalgOp) -> list[Data]:
-    return _Execution(machine, op).run()
+    if not op.is_on_buffers:
+        return _Execution(machine, op, [machine[value] for value in op.operands]).run()
+    structure = machine.fact(plan_of, op).structure
+    is_used = [bool(element.users) or number >= len(op.ins) for number, element in enumerate(structure.body.arguments)]
+    maps = [map if used else None for map, used in zip(structure.maps, is_used)]
+    domain = domain_at_run_time(machine, op, structure)
+    return on_buffers(machine, op, maps, domain, lambda operands: _Execution(machine, op, operands).run())
 
 
 @RULES.of(IndexOp)

@@ -13,6 +13,7 @@ from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter.barrier_regions import BarrierResults
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, dtype_of
 from tilefuse_nb.interpreter.lanes import Iteration, Lane, Lanes, describe, first_where, keep_small, uniform
+from tilefuse_nb.interpreter.memory import Memory, MemRef
 from tilefuse_nb.ir import index, interfaces
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scalar import AssociativeOp
@@ -67,6 +68,7 @@ class Machine:
         self.memory, self.work, self.wide, self.tick = memory, work, wide, tick
         self.spent, self._allowed = 0.0, work
         self.lanes = Lanes()
+        self.buffers = Memory()
         self.values: dict[Value, Any] = {}
         self.callers: list[dict[Value, Any]] = []  # the values of the functions that wait for this one
         self.loop_indices: list[list[Array]] = []  # of the linalg ops that are running
@@ -94,6 +96,10 @@ class Machine:
     def __getitem__(self, value: Value) -> Data:
         data: Data = self.values[value]
         return data
+
+    def memref(self, value: Value) -> MemRef:
+        view: MemRef = self.values[value]
+        return view
 
     def index(self, operand: OpFoldResult, op: Op) -> Array:
         """An offset, a size or a bound. Nothing can go on if it is undefined."""
@@ -158,7 +164,11 @@ class Machine:
                 self.foresee(start, done)
                 self.check_room(int(kept / done))
 
-        return self.lanes.each_group(lanes, body, after_group)
+        def undoably() -> T:
+            with self.buffers.undone_on_failure():
+                return body()
+
+        return self.lanes.each_group(lanes, undoably if self.buffers.watches else body, after_group)
 
     def counting(self, name: str, lower: int, upper: int, step: int = 1, is_summed: bool = False) -> Lane:
         trips = max(0, -((lower - upper) // step))
@@ -217,7 +227,10 @@ class Machine:
         if 8 * self._uncounted > self.memory // 16:
             self._uncounted = 0
             live = (data for values in (*self.callers, self.values) for data in values.values())
-            arrays = (_owner(data.array) for data in live if isinstance(data, Data))
+            held = (
+                data.buffer if isinstance(data, MemRef) else data for data in live if isinstance(data, Data | MemRef)
+            )
+            arrays = (_owner(each.array) for each in held)
             if (needed := 8 * elements + sum({id(array): array.nbytes for array in arrays}.values())) > self.memory:
                 raise self._refusal(Needs(0, needed))
 

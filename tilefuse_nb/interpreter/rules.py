@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from tilefuse_nb.interpreter import linalg_rules, scalars, scf_rules, slicing, tensor_rules
+from tilefuse_nb.interpreter import linalg_rules, memref_rules, scalars, scf_rules, slicing, tensor_rules
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.interpreter.machine import Machine, Rule
 from tilefuse_nb.ir.nodes import Op
 
-RULES = scalars.RULES | slicing.RULES | tensor_rules.RULES | linalg_rules.RULES | scf_rules.RULES
+RULES = scalars.RULES | slicing.RULES | tensor_rules.RULES | linalg_rules.RULES | scf_rules.RULES | memref_rules.RULES
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.interpreter.data import Array, Data, broadcast, dtype_of, either, over_tensor
+from tilefuse_nb.interpreter.lanes import uniform
 from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.piecewise import as_type, piecewise
 from tilefuse_nb.ir import index
@@ -220,6 +221,8 @@ def _compare(machine: Machine, op: CmpOp) -> list[Data]:
 @RULES.of(scalar.SelectOp)
 def _select(machine: Machine, op: scalar.SelectOp) -> list[Data]:
     condition, yes, no = (machine[operand] for operand in op.operands)
+    if op.result.type.is_memref:
+        return [yes if uniform(machine.index(op.operands[0], op)) else no]
     expect_one_shape(machine, op)
     if not op.operands[0].type.is_tensor:
         condition = over_tensor(condition, yes.shape(op.result.type.rank))
@@ -277,7 +280,10 @@ def _extended(machine: Machine, op: ScalarOp) -> list[Data]:
 
 
 def constant_array(op: ConstantLike) -> Array:
-    value, type = op.value, op.result.type
+    return dense_array(op.value, op.result.type)
+
+
+def dense_array(value: Dense | Number | int, type: Type) -> Array:
     dtype, shape = dtype_of(type), tuple(size or 0 for size in type.shape)
     elements = value.elements() if isinstance(value, Dense) else [value.value if isinstance(value, Number) else value]
     if type.element.is_float:

@@ -1,7 +1,8 @@
 """scf.forall, scf.for, scf.if and calls.
 
 A forall always runs as lanes. An scf.for runs step by step, unless one of two things makes its order
-irrelevant: its iterations each update a tile of their own, or they all add into one tile.
+irrelevant: its iterations each update a tile of their own, or they all add into one tile. For loops that write to
+buffers, see memory_races.py.
 
 Nothing here asks the transforms' prover, since a check is there to find its mistakes too. Two slices are the same
 if they are spelt alike, and all else is judged from the slices that a run really takes.
@@ -27,12 +28,14 @@ from tilefuse_nb.interpreter.barrier_regions import BarrierResults
 from tilefuse_nb.interpreter.data import CannotRun, Data, Sizes, either, over_tensor
 from tilefuse_nb.interpreter.lanes import Lane, first_where, uniform
 from tilefuse_nb.interpreter.machine import STEP_COST, Fault, Machine, Rules
+from tilefuse_nb.interpreter.memory_races import tried_as_lanes, watching, writes_buffers
 from tilefuse_nb.interpreter.races import Clash, Group, find_clash
 from tilefuse_nb.interpreter.scalars import wrapped
 from tilefuse_nb.interpreter.slicing import Access, Pending, Place, access_of, write
 from tilefuse_nb.ir.dialects.func import AssertOp, CallOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp, YieldOp
+from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, InsertSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value, values_in
@@ -121,7 +124,8 @@ def _in_parallel(machine: Machine, op: ForallOp) -> list[Data]:
         finally:
             machine.barrier_results.pop()
 
-    groups, writes = run_all(), []
+    groups = watching(machine, op, lanes, run_all) if machine.fact(writes_buffers, op) else run_all()
+    writes = []
     for number, (shape, shared) in enumerate(zip(shapes, op.iter_args)):
         own = [group[number] for group in groups]
         while (clash := find_clash(machine, own, shape)) and _is_only_overwritten(machine, clash, groups, run_all):
@@ -194,7 +198,7 @@ class _Tiling:
 
 def _tiling(loop: ForOp) -> _Tiling | None:
     bands = [band for result in loop.results if (band := band_writing(result))]
-    if not bands or len(bands) < len(loop.results):
+    if not bands or len(bands) < len(loop.results) or writes_buffers(loop):
         return None
     loops = bands[0].loops
     for band in bands:
@@ -213,7 +217,7 @@ def _tiling(loop: ForOp) -> _Tiling | None:
 
 def _accumulation(loop: ForOp) -> LinalgOp | None:
     """The op, if all that the loop does to its one tensor is to let a reduction add into it, or into a fixed tile."""
-    if len(loop.results) != 1 or loop.operands[0].type != INDEX:
+    if len(loop.results) != 1 or writes_buffers(loop) or loop.operands[0].type != INDEX:
         return None
     start, (end,) = loop.iter_args[0], loop.body.yielded
     users = {user for user in start.users if not isinstance(user, DimOp)}
@@ -238,6 +242,8 @@ def goes_step_by_step(loop: LoopLike) -> bool:
 @RULES.of(ForOp)
 def _for(machine: Machine, op: ForOp) -> list[Any]:
     values: list[Any] = [machine.take(init, op) for init in op.inits]
+    if machine.fact(writes_buffers, op):
+        return [] if _as_lanes_on_buffers(machine, op) else _step_by_step(machine, op, values)
     tiling = machine.fact(_tiling, op)
     if tiling and values and isinstance(values[0], Pending):  # an inner loop of a tiling that has begun
         return _side_by_side(machine, op, values) if op in tiling.moving else _in_order(machine, op, values)
@@ -254,6 +260,20 @@ def _for(machine: Machine, op: ForOp) -> list[Any]:
             values = values if len(values) == 1 else [start.start for start in starts]
             return [_put_tiles(machine, value, end.writes, rank) for value, end, rank in zip(values, ends, ranks)]
     return _step_by_step(machine, op, values)
+
+
+def _as_lanes_on_buffers(machine: Machine, loop: ForOp) -> bool:
+    """Whether the loop has run."""
+    if loop.inits or loop.variable.type != INDEX or loop in machine.buffers.in_order:
+        return False
+    if len(machine.lanes) >= _ROOM_FOR_LANES or loop_ranges(machine, loop)[0][1:2] == range(0):
+        return False
+    lanes = _lanes(machine, loop)
+
+    def run() -> None:
+        machine.in_lanes(lanes, lambda: machine.run_block(loop.body, _variables(machine, 1)))
+
+    return tried_as_lanes(machine, loop, lanes, run)
 
 
 def _side_by_side(machine: Machine, loop: ForOp, starts: list[Pending]) -> list[Pending]:
@@ -317,12 +337,25 @@ def _step_by_step(machine: Machine, loop: ForOp, values: list[Any]) -> list[Any]
 @RULES.of(IfOp)
 def _if(machine: Machine, op: IfOp) -> list[Data]:
     condition = machine[op.condition]
+    if machine.fact(writes_buffers, op) or any(result.type.is_memref for result in op.results):
+        condition = Data(machine.index(op.condition, op))  # no mask can follow it into memory
     branch = op.regions[0 if uniform(condition.array) else 1 :][:1]
     results: list[Data] = machine.run_region(branch[0], []) if branch else []
     for number, (data, result) in enumerate(zip(results, op.results) if condition.undefined is not None else ()):
         unknown = over_tensor(Data(condition.undefined), data.shape(result.type.rank)).array
         results[number] = Data(data.array, either(data.undefined, unknown))
     return results
+
+
+@RULES.of(WhileOp)
+def _while(machine: Machine, op: WhileOp) -> list[Data]:
+    (before, after), values = op.regions, [machine.take(init, op) for init in op.inits]
+    while True:
+        machine.spend(STEP_COST)
+        _, *values = machine.run_region(before, values)
+        if not uniform(machine.index(before.yielded[0], op)):
+            return values
+        values = machine.run_region(after, values)
 
 
 @RULES.of(AssertOp)
@@ -338,7 +371,7 @@ def _call(machine: Machine, op: CallOp) -> list[Data]:
     function, arguments = machine.fact(CallOp.function, op), [machine[argument] for argument in op.operands]
     if function.regions:
         return call(machine, function, arguments)
-    if not machine.external:
+    if not machine.external or any(value.type.is_memref for value in op.operands + op.results):
         raise CannotRun(f"{function} has no body, so it cannot run", hint="Define it. `check` can do without one.")
     return machine.external(machine, function, arguments)
 
@@ -347,8 +380,11 @@ def call(machine: Machine, function: Op, arguments: Sequence[Data]) -> list[Data
     if len(machine.callers) > limits.CALL_DEPTH:
         raise CannotRun(f"calls go deeper than the limit of {limits.CALL_DEPTH}", hint="Does the recursion end?")
     machine.callers.append(machine.values)
-    machine.values = {}
+    machine.values, stack = {}, machine.buffers.stack
+    height = len(stack)
     try:
         return machine.run_region(function.body, arguments)
     finally:
+        while len(stack) > height:
+            stack.pop().ended_by = function
         machine.values = machine.callers.pop()

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, last_axes, over_tensor
+from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, last_axes, over_tensor, strided
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.interpreter.machine import Machine, Rules
 from tilefuse_nb.interpreter.piecewise import assign, copied
+from tilefuse_nb.ir.dialects.memref import LoadOp, StoreOp
 from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp, InsertOp, InsertSliceLike, InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
@@ -64,13 +64,13 @@ class Pending:
         return self.start.shape(rank)
 
 
-def place_of(machine: Machine, op: SliceOp | ExtractOp | InsertOp, shape: Sizes) -> Place:
+def place_of(machine: Machine, op: SliceOp | ExtractOp | InsertOp | LoadOp | StoreOp, shape: Sizes) -> Place:
     """Where a slice op or an element op points. A slice with no elements is in bounds wherever it is."""
     if isinstance(op, SliceOp):
         tensor, offsets = op.whole, [machine.index(offset, op) for offset in op.offsets]
         place = Place(offsets, machine.integers(op.sizes, op), machine.integers(op.strides, op))
     else:
-        tensor = op.dest if isinstance(op, InsertOp) else op.source
+        tensor = op.operands[isinstance(op, InsertOp | StoreOp)]  # after the value, if there is one
         place = Place.of_element([machine[at].array for at in op.indices])
     if min(place.sizes, default=0) < 0:
         raise machine.fault("bounds", f"{op} takes a slice of {tensor} with the negative sizes {list(place.sizes)}", op)
@@ -105,11 +105,6 @@ def _spacing(offset: Array) -> list[int] | None:
     return steps if (offset == even).all() else None
 
 
-def _strided(array: Array, shape: Sizes, strides: Sequence[int]) -> Array:
-    bits = array.view(f"u{array.itemsize}")  # as_strided would lose a dtype from outside NumPy, such as bfloat16
-    return as_strided(bits, shape, strides).view(array.dtype)
-
-
 def windows(array: Array, place: Place) -> tuple[Array, tuple[Any, ...]]:
     """A view and an index such that `view[index]` is each lane's slice, to read or to assign."""
     depth = array.ndim - len(place.sizes)
@@ -117,7 +112,7 @@ def windows(array: Array, place: Place) -> tuple[Array, tuple[Any, ...]]:
     spacings = [spacing for offset in place.offsets if (spacing := _spacing(offset)) is not None]
     if len(spacings) < len(place.offsets):
         # Some of these windows hang over the edge, but `place_of` has made sure that none of those is picked.
-        every = _strided(array, array.shape + place.sizes, [*array.strides, *within])
+        every = strided(array, array.shape + place.sizes, [*array.strides, *within])
         return every, (*positions(array.shape[:depth]), *place.offsets)
     lanes = broadcast(array.shape[:depth], place.lanes)
     between = [0] * (len(lanes) - depth) + [byte * (n > 1) for byte, n in zip(array.strides, array.shape[:depth])]
@@ -125,7 +120,7 @@ def windows(array: Array, place: Place) -> tuple[Array, tuple[Any, ...]]:
         for axis, step in enumerate(spacing, -len(spacing)):
             between[axis] += byte * step
     corner: tuple[Any, ...] = (..., *(slice(offset.flat[0], None) for offset in place.offsets))
-    return _strided(array[corner], lanes + place.sizes, between + within), (...,)
+    return strided(array[corner], lanes + place.sizes, between + within), (...,)
 
 
 def read(machine: Machine, source: Data, place: Place) -> Data:

@@ -11,9 +11,11 @@ import numpy as np
 from tilefuse_nb.interpreter.data import Data, Sizes, dtype_of, either_along, over_tensor
 from tilefuse_nb.interpreter.lanes import uniform
 from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
+from tilefuse_nb.interpreter.memref_rules import copy_into, on_buffers
 from tilefuse_nb.interpreter.piecewise import PIECE, copied, pieces
 from tilefuse_nb.interpreter.scalars import expect_one_shape
 from tilefuse_nb.interpreter.slicing import Place, write
+from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.dialects import shaped, tensor
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
@@ -66,22 +68,24 @@ def _splat(machine: Machine, op: tensor.SplatOp) -> list[Data]:
     return [over_tensor(machine[op.value], _result_shape(machine, op))]
 
 
-@RULES.of(tensor.DimOp)
-def _dim(machine: Machine, op: tensor.DimOp) -> list[Data]:
+@RULES.of(shaped.DimLike)
+def _dim(machine: Machine, op: shaped.DimLike) -> list[Data]:
     shape, axis = machine.shape(op.source), uniform(machine[op.index].array)
     if not 0 <= axis < len(shape):
         raise machine.fault("bounds", f"{op} asks for dimension {axis} of a tensor of rank {len(shape)}", op)
     return [Data(shape[axis])]
 
 
-@RULES.of(tensor.RankOp)
-def _rank(machine: Machine, op: tensor.RankOp) -> list[Data]:
+@RULES.of(shaped.RankLike)
+def _rank(machine: Machine, op: shaped.RankLike) -> list[Data]:
     return [Data(op.source.type.rank)]
 
 
 @RULES.of(tensor.CastOp, MaterializeInDestinationOp)
 def _same_elements(machine: Machine, op: SameShape) -> list[Data]:
     source = op.operands[0]
+    if not op.results:
+        return copy_into(machine, op, *op.operands)
     _fitting(machine, op, machine.shape(source))
     if isinstance(op, MaterializeInDestinationOp) and not RunTimeSizes(machine, op).fit():
         raise machine.fault("shape", f"{op} has a source and a destination of different shapes", op)
@@ -199,8 +203,18 @@ def _packing(machine: Machine, op: RelayoutOp) -> list[Data]:
 
 @RULES.of(SoftmaxOp)
 def _softmax(machine: Machine, op: SoftmaxOp) -> list[Data]:
-    source, rank = machine[op.ins[0]], op.result.type.rank
-    expect_one_shape(machine, op)
+    if not op.is_on_buffers:
+        expect_one_shape(machine, op)
+        return _shares(machine, op, machine[op.ins[0]])
+    shape = machine.shape(op.ins[0])
+    if shape != machine.shape(op.outs[0]):
+        raise machine.fault("shape", f"{op} has operands of different shapes", op)
+    maps = [AffineMap.picking(len(shape), range(len(shape)))] * 2
+    return on_buffers(machine, op, maps, shape, lambda operands: _shares(machine, op, operands[0]))
+
+
+def _shares(machine: Machine, op: SoftmaxOp, source: Data) -> list[Data]:
+    rank = op.ins[0].type.rank
     machine.reserve(source.array.shape, rank)
     axis, mask = op.dimension - rank, source.undefined
     result = np.empty(source.array.shape, source.array.dtype)
