@@ -122,7 +122,9 @@ class VectorBuilder(Builder):
     def splat(self, scalar: Value, shape: Sequence[int | None] = ()) -> Value:
         return self.make(tensor.SplatOp(value=scalar), tensor_type(shape, scalar.type))
 
-    def generic(self, ins: Sequence[Operand], out: Operand, body: Callable[[VectorBuilder, list[Value]], Value]) -> Value:
+    def generic(
+        self, ins: Sequence[Operand], out: Operand, body: Callable[[VectorBuilder, list[Value]], Value]
+    ) -> Value:
         """The loops that `out` lacks reduce."""
         block = Block((value.type.element, "") for value, _ in (*ins, out))
         inner = self.inside(block)
@@ -166,9 +168,7 @@ class VectorBuilder(Builder):
 
     # Parts of vectors
 
-    def box(
-        self, offsets: Sequence[OpFoldResult], sizes: Sequence[Index], strides: Sequence[int] = ()
-    ) -> Box:
+    def box(self, offsets: Sequence[OpFoldResult], sizes: Sequence[Index], strides: Sequence[int] = ()) -> Box:
         """The operands of a slice. Offsets that are left out at the end are 0."""
         return {
             "offsets": [*offsets, *[0] * (len(sizes) - len(offsets))],
@@ -178,7 +178,9 @@ class VectorBuilder(Builder):
 
     def part(self, source: Value, box: Box, kept: Sequence[int] | None = None) -> Value:
         sizes = box["sizes"] if kept is None else [box["sizes"][axis] for axis in kept]
-        return self.make(tensor.ExtractSliceOp(source=source, **box), tensor_type(static_shape(sizes), source.type.element))
+        return self.make(
+            tensor.ExtractSliceOp(source=source, **box), tensor_type(static_shape(sizes), source.type.element)
+        )
 
     def with_part(self, dest: Value, box: Box, part: Value) -> Value:
         return self.make(tensor.InsertSliceOp(source=part, dest=dest, **box), dest.type)

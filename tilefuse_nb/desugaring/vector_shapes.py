@@ -133,7 +133,9 @@ def _same_bits(builder: VectorBuilder, value: Value, element: Type) -> Value:
     if INDEX in (value.type.element, element) and I64 not in (value.type.element, element):
         value = _same_bits(builder, value, I64)
     kind = scalar.IndexCastOp if INDEX in (value.type.element, element) else scalar.BitcastOp
-    return value if value.type.element == element else builder.scalar(kind, value, type=value.type.with_element(element))
+    return (
+        value if value.type.element == element else builder.scalar(kind, value, type=value.type.with_element(element))
+    )
 
 
 @RULES.of(vector.VectorBitcastOp)

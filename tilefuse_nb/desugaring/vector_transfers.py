@@ -54,7 +54,9 @@ def _sizes(builder: VectorBuilder, lanes: _Lanes) -> list[Index] | None:
     for mask in lanes.masks:
         if not (prefix := prefix_of(mask)) or len(prefix) != len(sizes):
             return None
-        sizes = [on if size == length else index.minimum(size, on) for size, on, length in zip(sizes, prefix, lanes.shape)]
+        sizes = [
+            on if size == length else index.minimum(size, on) for size, on, length in zip(sizes, prefix, lanes.shape)
+        ]
     for n, (axis, length) in enumerate(zip(lanes.axes, lanes.shape)):
         if axis in lanes.open_ended:
             left = clamped(builder.size(op.base, axis) - term(op.indices[axis]), length)

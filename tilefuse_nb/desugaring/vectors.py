@@ -86,7 +86,7 @@ def _drop_unused_padding(root: Op, originals: set[Op]) -> None:
     """Where all its users took only the corner, a vector is not filled up to its full size."""
     for op in reversed(list(root.walk())):
         if op not in originals and op.parent and not any(result.users for result in op.results):
-            is_corner = isinstance(op, InsertSliceOp) and not any(op.offsets)
+            is_corner = isinstance(op, InsertSliceOp) and set(op.offsets) == {0}
             is_poison = isinstance(op, ExtractOp) and not op.indices
-            if isinstance(op, PadOp | AffineApplyOp | EmptyOp) or is_poison or (is_corner and op.offsets):
+            if isinstance(op, PadOp | AffineApplyOp | EmptyOp) or is_poison or is_corner:
                 op.erase()
