@@ -13,6 +13,7 @@ from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, CeilDivSIOp, FloorDivSIOp, MaxSIOp, MinSIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.shaped import CastLike, DimLike, SliceOp
+from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import ConstantLike, InferShape, LoopLike, Sizes, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
@@ -188,6 +189,8 @@ def same_shape_as(tensor: Value) -> Value | None:
         return loop.inits[number] if _keeps_shape(loop, number) else None
     if cast := tensor.made_by(CastLike):
         return cast.source if cast.source.type.is_ranked else None
+    if mask := tensor.made_by(MaskOp):
+        return destination_of(mask.body.yielded[tensor.number])
     return destination_of(tensor)
 
 

@@ -13,7 +13,9 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, MulIOp, SubIOp
 from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.dialects.shaped import DimLike
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
+from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, constant_value, destination_of, is_pure, is_removable
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
@@ -51,7 +53,7 @@ def _fingerprint(op: Op, inner: dict[Value, int]) -> Hashable:
 def eliminate_common_subexpressions(rewriter: Rewriter, scope: Op) -> None:
     def visit(block: Block, seen: ChainMap[Hashable, Op]) -> None:
         for op in list(block):
-            for region in op.regions:
+            for region in op.regions if not isinstance(op, MaskOp) else ():  # its op means something else inside it
                 visit(region, ChainMap() if op.is_isolated else seen.new_child())
             if op.results and is_pure(op) and not (isinstance(op, MemoryEffects) and any(op.effects())):
                 owner = op.parent if isinstance(op, IndexOp) else None  # an op within an op has its own loops
@@ -69,7 +71,7 @@ def move_loop_invariant_code(loop: Op) -> None:
         raise Failure(f"{loop} is not a loop")
     runs = all(isinstance(range.trips, int) and range.trips > 0 for range in ranges_of(loop))
     for op in list(loop.body):
-        is_speculatable = isinstance(op, DimOp | FillOp) or not (op.regions or op.may_trap())
+        is_speculatable = isinstance(op, DimLike | FillOp) or not (op.regions or op.may_trap())
         if is_pure(op) and (runs or is_speculatable) and all(value.is_visible_at(loop) for value in op.needs()):
             move_before([op], loop)
 
@@ -88,7 +90,7 @@ def apply_patterns(rewriter: Rewriter, scope: Op, patterns: list[Pattern]) -> No
 
 def fold_index(rewriter: Rewriter, op: Op) -> bool:
     """An index op whose value is a constant, or one of its operands."""
-    if not isinstance(op, AffineIndexOp | DimOp | AddIOp | SubIOp | MulIOp) or len(op.results) != 1:
+    if not isinstance(op, AffineIndexOp | DimLike | AddIOp | SubIOp | MulIOp) or len(op.results) != 1:
         return False
     value = simplify(expression(op.result))
     same = [operand for operand in op.operands if operand.type == op.result.type and expression(operand) == value]

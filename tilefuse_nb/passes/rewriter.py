@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypedDict
 
 from tilefuse_nb.analysis.bounds import simplify
+from tilefuse_nb.analysis.buffers.dependences import writes_memory
 from tilefuse_nb.analysis.indices import Box, Size, box_of, expression, has_unit_strides, shape_of, whole
 from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.errors import Error, Location, Note
@@ -16,16 +17,18 @@ from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineIndexOp, AffineMapOp, AffineMaxOp, AffineMinOp
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import IndexOp
+from tilefuse_nb.ir.dialects.memref import MemRefCastOp, MemRefDimOp, SubViewOp, subview_type
 from tilefuse_nb.ir.dialects.scalar import ComplexOp, ConstantOp, MathOp, ScalarOp
-from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.dialects.shaped import CastLike, DimLike, ExtractSliceLike, ReassociativeReshapeOp, SliceOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, DimOp, EmptyOp, ExtractSliceOp, InsertSliceLike, InsertSliceOp
+from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import ReturnLike, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value, values_in
-from tilefuse_nb.ir.types import INDEX, Type, static_shape, tensor_type
+from tilefuse_nb.ir.types import INDEX, MemRefType, Type, memref_type, static_shape, tensor_type
 
-_VIEWS = (ExtractSliceOp, CastOp, ReassociativeReshapeOp)
-_PLUMBING = (*_VIEWS, EmptyOp, DimOp, AffineIndexOp, IndexOp, ConstantOp, ScalarOp)
+_VIEWS = (ExtractSliceLike, CastLike, ReassociativeReshapeOp)
+_PLUMBING = (*_VIEWS, EmptyOp, DimLike, AffineIndexOp, IndexOp, ConstantOp, ScalarOp)
 
 
 class Failure(Error):
@@ -76,6 +79,13 @@ def set_yielded(body: Block, values: Sequence[Value]) -> None:
 def is_plumbing(op: Op) -> bool:
     """Whether it only names part of a tensor, or computes as indices do. Such an op goes when its last user goes."""
     return isinstance(op, _PLUMBING) and not isinstance(op, (MathOp, ComplexOp))
+
+
+def resized(type: Type, shape: Iterable[int | None]) -> Type:
+    """The type with other sizes, as a cast would give it. A memref keeps its layout."""
+    if isinstance(type, MemRefType) and type.layout:
+        return memref_type(shape, type.element, (*type.strides, type.offset), type.space)
+    return type.with_shape(shape)
 
 
 def stem(value: Value) -> str:
@@ -159,6 +169,8 @@ class Rewriter:
 
     def insert(self, op: OpT, before: Op | None = None) -> OpT:
         before = before or self.point
+        if isinstance(before.parent_op, MaskOp):  # it holds only its one op
+            before = before.parent_op
         op.location = op.location or self.location
         self._suspects.append(op)
         return before.block.insert(op, before)
@@ -198,7 +210,7 @@ class Rewriter:
         if isinstance(expression, int):
             op, name = ConstantOp(value=Number.of(expression, INDEX)), f"c{expression}"
         elif isinstance(atom, Size):
-            op = DimOp(source=atom.tensor, index=self.value(atom.axis))
+            op = (MemRefDimOp if atom.tensor.type.is_memref else DimOp)(source=atom.tensor, index=self.value(atom.axis))
             name = f"{stem(atom.tensor)}_dim{atom.axis}"
         else:
             op = self._affine_op(expression, name)
@@ -245,7 +257,7 @@ class Rewriter:
         dims = 0 if needs_symbols else len(inputs)  # only symbols may multiply and divide
         return kind(inputs=list(inputs), map=AffineMap(dims, rewritten, len(inputs) - dims))
 
-    # Tensors
+    # Tensors and memrefs
 
     def box_operands(self, box: Box) -> SliceBox:
         return SliceBox(
@@ -255,7 +267,10 @@ class Rewriter:
         )
 
     def extract(self, tensor: Value, box: Box, rank: int | None = None) -> Value:
-        """A slice. With `rank`, the dimensions after that many, which have size 1, are dropped."""
+        """A slice or a subview. With `rank`, a slice drops the dimensions after that many, which have size 1."""
+        if tensor.type.is_memref:
+            view = SubViewOp(source=tensor, **self.box_operands(box))
+            return self.make(view, subview_type(tensor, view.offsets, view.sizes), f"{stem(tensor)}_tile")
         slice = ExtractSliceOp(source=tensor, **self.box_operands(box))
         return self.make(slice, tensor.type.with_shape(static_shape(slice.sizes)[:rank]), f"{stem(tensor)}_tile")
 
@@ -279,7 +294,8 @@ class Rewriter:
         return self.make(EmptyOp(sizes=dynamic), type, name)
 
     def cast(self, tensor: Value, type: Type) -> Value:
-        return tensor if tensor.type == type else self.make(CastOp(source=tensor), type, f"{stem(tensor)}_cast")
+        kind = MemRefCastOp if type.is_memref else CastOp
+        return tensor if tensor.type == type else self.make(kind(source=tensor), type, f"{stem(tensor)}_cast")
 
     # Removing ops
 
@@ -311,7 +327,7 @@ class Rewriter:
 
     def resolve_sizes(self, tensor: Value) -> None:
         """Take the tensor's sizes from where they came from, so that `tensor.dim` does not keep it alive."""
-        for user in [user for user in tensor.users if isinstance(user, DimOp)]:
+        for user in [user for user in tensor.users if isinstance(user, DimLike)]:
             size = expression(user.result)
             if not any(
                 atom is user.result or getattr(atom, "tensor", None) is tensor for atom in index.variables(size)
@@ -322,7 +338,11 @@ class Rewriter:
                 self.replace(user, [self.value(size, "size")])
 
     def erase_if_unused(self, op: Op) -> None:
-        if all(isinstance(user, DimOp) for result in op.results for user in result.users):
+        if (
+            op.results
+            and not writes_memory(op)
+            and all(isinstance(user, DimLike) for result in op.results for user in result.users)
+        ):
             for result in op.results:
                 self.resolve_sizes(result)
             if not any(result.users for result in op.results):

@@ -162,8 +162,7 @@ def interchange(op: ops.InterchangeOp, line: Line) -> Payloads:
         if len(order) != (loops := len(target.domain)):
             raise Failure(f"the interchange has {len(order)} entries, but {generic} has {count(loops, 'loop')}")
         tiling.loop_order(target, order)
-        if generics.reorders_updates(target.accumulating_loops(), order) and not target.is_order_free():
-            tiling.refuse_reordering(target)
+        tiling.check_order(target, dict.fromkeys(order, 1))
         generics.interchange(line.rewriter, generic, order)
     return [line.ops(op.target)]
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify, static_bound
-from tilefuse_nb.analysis.buffers import results_in_place
+from tilefuse_nb.analysis.buffers.in_place import results_in_place
 from tilefuse_nb.analysis.reads import needs_destination
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.statements import (

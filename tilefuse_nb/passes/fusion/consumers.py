@@ -14,6 +14,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_memory
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, covers, same_box, varies_with
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
@@ -149,6 +150,12 @@ def _iterations_reading(target: TilingInterface, bands: dict[int, Band]) -> Box 
 def fault_of(plan: Plan) -> Fault | None:
     """Why the plan would change the values, if it would."""
     target, consumer, loop = plan.target, plan.target.op, plan.loops[0]
+    if writes_memory(consumer):
+        return Fault(
+            f"{consumer} writes to memory, and its tiles would do so in a new order", "Leave it after the loop."
+        )
+    if found := dependence_between(consumer, loop, consumer):
+        return Fault(f"{consumer} would run too early: {found}", "Leave it after the loop.")
     reducing = [plan.box[number] for number in target.reducing_loops()]
     for level in plan.loops:
         for range in ranges_of(level):

@@ -8,12 +8,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 
+from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_memory
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp
-from tilefuse_nb.ir.interfaces import LoopLike, source_of
+from tilefuse_nb.ir.interfaces import Effect, LoopLike, effects_in, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.fusion import fusion_notes
 from tilefuse_nb.passes.fusion.destinations import bands_starting_from, fuse_destination
@@ -43,6 +44,11 @@ def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> lis
     for producer in sorted(set(producers), key=position_of, reverse=True):
         if producer is container or container.encloses(producer) or producer.encloses(container):
             raise Failure(f"{producer} is already part of {container}", hint="Fuse it into a loop that comes after it.")
+        if not producer.results:
+            hint = "Fuse on tensors, and bufferize afterwards. On memrefs, tile both ops and use `fuse_sibling`."
+            raise Failure(f"{producer} has no result for {container} to use", hint=hint)
+        if cause := _why_in_place(producer, container):
+            rewriter.refuse(f"{producer} cannot run inside {container}: {cause}", "Leave it out of the handle.")
         made, is_destination = [], False
         obstacle = _fuse_reshapes_after(rewriter, producer, container)
         if isinstance(producer, ReassociativeReshapeOp) and hides_producer(producer):
@@ -91,6 +97,11 @@ def fuse_all(
     enqueue([*tiled.operands, *container.inits])
     while pending:
         _, producer = heapq.heappop(pending)
+        if (cause := _why_in_place(producer, container)) and rewriter.avoids(
+            cause, f"{producer} stays outside the loops"
+        ):
+            explained.add(producer)
+            continue
         if isinstance(producer, ReassociativeReshapeOp):
             tiles, obstacle = _fuse_reshape(rewriter, producer, direct_slices(producer, container))
             if obstacle and (hidden := source_of(producer.result, ReassociativeReshapeOp).op):
@@ -116,6 +127,15 @@ def fuse_all(
     rewriter.sweep_unused()
     fusion_notes.note_whole_tiles(rewriter, whole)
     fusion_notes.note_stops(rewriter, container, explained, through_views)
+
+
+def _why_in_place(producer: Op, container: Op) -> str:
+    """Why an op that touches memory may not run later, and again."""
+    if writes_memory(producer):
+        return "it writes to memory, and would do so again in each iteration"
+    if any(effect is Effect.ALLOCATE and value in producer.results for effect, value, _ in effects_in(producer)):
+        return "each iteration would get a buffer of its own" * producer.results[0].type.is_memref
+    return str(dependence_between(producer, producer, container) or "")
 
 
 def _past_views(rewriter: Rewriter, slice: ExtractSliceOp, container: Op) -> ExtractSliceOp:

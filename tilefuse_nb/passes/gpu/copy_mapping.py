@@ -19,12 +19,13 @@ _PAD_FIRST = "Where tiles are ragged, `pad` the op with `nofold_flags`, and map 
 
 def threads_for_copy(op: Op, threads: int, alignment: int) -> list[int]:
     """Use the widest vector with which every thread has work; if there is none, the widest of all."""
-    shape = [size for size in op.results[0].type.shape if size] if op.results else []
-    if not isinstance(op, _COPIES) or not 0 < len(shape) == op.result.type.rank <= 3:
+    written = op.outs if isinstance(op, CopyOp) else op.results if isinstance(op, _COPIES) else []
+    shape = [size for value in written for size in value.type.shape if size]
+    if not written or not 0 < len(shape) == written[0].type.rank <= 3:
         raise Failure(f"{op} is not a copy or a pad with a static shape of rank 1 to 3", hint=_PAD_FIRST)
     if not 0 < threads <= _MOST_THREADS:
         raise Failure(f"total_num_threads must be from 1 to {_MOST_THREADS:,}")
-    bits = op.result.type.element.bits or _WIDEST_LOAD
+    bits = written[0].type.element.bits or _WIDEST_LOAD
     if alignment <= 0 or alignment % bits:
         alignment = bits
     widest = math.gcd(alignment // bits, shape[-1], _WIDEST_LOAD // bits)

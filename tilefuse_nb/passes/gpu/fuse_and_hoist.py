@@ -23,6 +23,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.buffers.dependences import accesses
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.analysis.tiles import band_writing
 from tilefuse_nb.ir.dialects.func import FuncOp
@@ -44,6 +45,9 @@ from tilefuse_nb.passes.tiling.nests import add_output, drop_if_unused, slice_wh
 
 def fuse_and_hoist(rewriter: Rewriter, scope: Op, workgroup_size: int | None = None) -> None:
     """A rewrite is tried only when those before it have nothing left to do."""
+    if write := next((access for access in accesses(scope) if access.changes), None):
+        hint = "Run it before you bufferize."
+        return rewriter.note(f"nothing is fused or hoisted: that works on tensors, and {write.op} changes memory", hint)
     rewrites, position = list(_REWRITES), 0
     rewrites.append(partial(_fuse_into_consuming_threads, workgroup_size=workgroup_size))
     while position < len(rewrites):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.analysis.buffers.dependences import writes_memory
 from tilefuse_nb.analysis.indices import Box, Span, ranges_of
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.ir import index
@@ -32,6 +33,9 @@ class Parts(NamedTuple):
 
 def reductions_of(target: Structured) -> list[Reduction]:
     op, structure, handle = target.op, target.structure, target.rewriter.listener.subject
+    if target.is_on_buffers or writes_memory(op):
+        hint = f"Do this before you bufferize. On memrefs, `tile_using_for {handle} tile_sizes […]` tiles a reduction."
+        raise Failure(f"{op} writes to a memref, and only tensors are reduced in parts", hint=hint)
     found = [reduction for n, _ in enumerate(op.results) if (reduction := reduction_into(structure, n))]
     if len(found) < len(op.results):
         raise Failure(

@@ -11,10 +11,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import equal
+from tilefuse_nb.analysis.buffers.dependences import accesses, may_alias, same_elements
 from tilefuse_nb.analysis.indices import Box, Span, shape_of, whole
 from tilefuse_nb.ir.index import Index, maximum, minimum
 from tilefuse_nb.ir.interfaces import DestinationStyle
 from tilefuse_nb.ir.nodes import Op, OpT, Value
+from tilefuse_nb.ir.structured import OnTensorsOrBuffers
 from tilefuse_nb.passes.rewriter import Rewriter, stem
 
 
@@ -46,12 +48,14 @@ class TilingInterface(ABC):
     def __init__(self, op: Op, rewriter: Rewriter) -> None:
         self.op = op
         self.rewriter = rewriter
+        self.is_on_buffers = isinstance(op, OnTensorsOrBuffers) and op.is_on_buffers
+        self.written = op.destinations if isinstance(op, DestinationStyle) and self.is_on_buffers else op.results
         self.domain = self.iteration_domain()
         self.loop_names: Sequence[str] = "ijklmnopqrstuvwx"[: len(self.domain)]
 
     def iteration_domain(self) -> list[Index]:
         """1. How far does each loop run?"""
-        return self.shape(self.op.result)
+        return self.shape(self.written[0])
 
     @abstractmethod
     def tiled_implementation(self, box: Box, outputs: Sequence[Value], inputs: Mapping[int, Value]) -> TilingResult:
@@ -112,6 +116,24 @@ class TilingInterface(ABC):
         """Whether each tile of this loop could have partial results of its own."""
         return False
 
+    def go_in_step(self, left: int, right: int) -> bool:
+        """Whether each iteration uses these operands under the same subscripts, which no other iteration uses."""
+        return True
+
+    def memory_dependence(self) -> str:
+        """How an iteration may see or overwrite another's work, but for updates of one element of an output."""
+        operands, inner = self.op.operands, list(accesses(*(op for region in self.op.regions for op in region)))
+        memrefs = [(position, operand) for position, operand in enumerate(operands) if operand.type.is_memref]
+        for position, output in memrefs[-len(self.written) :] if self.is_on_buffers else ():
+            for earlier, other in (pair for pair in memrefs if pair[0] < position and may_alias(pair[1], output)):
+                if not (same_elements(other, output) and self.go_in_step(earlier, position)):
+                    both = f"{output} twice, under different subscripts"
+                    return f"it uses {both}" if other is output else f"{output} may overlap {other}"
+            for access in inner:
+                if access.memref and may_alias(access.memref, output):
+                    return f"{access.op} in its body uses {access.memref}, which may overlap {output}"
+        return next((f"{access.op} in its body writes to memory" for access in inner if access.changes), "")
+
     def reads_destination(self) -> bool:
         return False
 
@@ -133,7 +155,7 @@ class TilingInterface(ABC):
         return shape_of(tensor, self.rewriter.known)
 
     def result_tile_positions(self, box: Box) -> list[Box]:
-        return [self.result_tile_position(result.number, box) for result in self.op.results]
+        return [self.result_tile_position(number, box) for number, _ in enumerate(self.written)]
 
     def whole(self) -> Box:
         return whole(self.domain)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
+from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_memory
 from tilefuse_nb.analysis.indices import Box, box_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.attributes import Opaque
@@ -12,7 +13,7 @@ from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, InParallelOp, YieldOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.interfaces import Effect, LoopLike, effects_in
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem
@@ -127,11 +128,19 @@ def ops_to_move(values: Iterable[Value], point: Op) -> list[Op] | None:
         value = pending.pop()
         if value.is_visible_at(point) or value.op in moving:
             continue
-        if not value.op or value.op is point:
+        if not value.op or value.op is point or not _may_move_up(value.op, point):
             return None
         moving[value.op] = None
         pending += value.op.needs()
     return sorted(moving, key=position_of)
+
+
+def _may_move_up(op: Op, point: Op) -> bool:
+    """Out of a loop, a write would run only once, and all the iterations would share a buffer."""
+    allocates = any(effect is Effect.ALLOCATE and value and value.type.is_memref for effect, value, _ in effects_in(op))
+    if op.block is not point.block and (allocates or writes_memory(op)):
+        return False
+    return not dependence_between(op, point, op)
 
 
 def position_of(op: Op) -> list[float]:

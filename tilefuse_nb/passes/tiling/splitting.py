@@ -45,7 +45,7 @@ def split(rewriter: Rewriter, op: Op, loop: int, point: Index) -> tuple[Op | Non
         tile = target.tiled_implementation(
             box, [rewriter.extract(tensor, place) for tensor, place in zip(tensors, places)], {}
         )
-        tensors = [rewriter.insert_tile(*triple) for triple in zip(tile.results, tensors, places)]
+        tensors = [rewriter.insert_tile(*triple) for triple in zip(tile.results, tensors, places)] or tensors
         parts.append(tile.op)
     rewriter.replace(op, tensors, rename=True)
     return parts[0], parts[1]

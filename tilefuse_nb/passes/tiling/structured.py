@@ -19,7 +19,7 @@ from tilefuse_nb.ir.nodes import Block, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
-from tilefuse_nb.passes.rewriter import Refusal, Rewriter, stem
+from tilefuse_nb.passes.rewriter import Refusal, Rewriter, resized, stem
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult, spans_all
 
 
@@ -113,6 +113,9 @@ class Structured(TilingInterface):
             for n, map in enumerate(self.structure.output_maps)
         )
 
+    def go_in_step(self, left: int, right: int) -> bool:
+        return self.structure.maps[left] == self.structure.maps[right] and self.structure.maps[left].is_permutation
+
     def reads_destination(self) -> bool:
         return any(accumulator.users for accumulator in self.structure.accumulators)
 
@@ -144,7 +147,7 @@ class Structured(TilingInterface):
         pairs = list(zip(tiles, self.structure.maps))
         sizes = {loop: size for tile, map in pairs for loop, size in zip(map.positions, tile.type.shape)}
         return [
-            self.rewriter.cast(tile, tile.type.with_shape(sizes[loop] for loop in map.positions))
+            self.rewriter.cast(tile, resized(tile.type, (sizes[loop] for loop in map.positions)))
             for tile, map in pairs[: self.inputs]
         ]
 
@@ -168,6 +171,11 @@ class Structured(TilingInterface):
     def _gather(self, operand: Value, map: AffineMap, box: Box, loops: list[int]) -> Value:
         """Where no slice will do, copy the elements that the tile reads, in the order that it reads them."""
         rewriter = self.rewriter
+        if self.is_on_buffers:
+            raise Refusal(
+                f"{self.op} reads {operand} through {map}, so a tile of these sizes does not read a subview of it",
+                hint="Tile by a multiple of the map's divisors, or tile before you bufferize.",
+            )
         body = Block((INDEX, rewriter.fresh(self.loop_names[loop])) for loop in loops)
         end = body.insert(TensorYieldOp())
         sizes, type = rewriter.sized([box[loop].size for loop in loops], operand.type.element)

@@ -4,6 +4,8 @@
                                            %tile = op ins(%a[%i]) outs(%iter_arg[%i])
                                            yield %iter_arg with [%i] = %tile
                                          }
+
+On memrefs the tile works on subviews, and the loops carry nothing.
 """
 
 from __future__ import annotations
@@ -67,6 +69,12 @@ def tile_using_forall(
         raise Failure(f"every size is 0, so there is no loop to make for {op}", hint="Give at least one size above 0.")
     check_mapping(mapping, len(cuts))
     check_cuts(target, cuts, are_thread_counts)
+    if not all(_is_one_tile(target, *cut, are_thread_counts) for cut in cuts.items()):
+        _refuse_dependence(
+            target,
+            "this runs in parallel the iterations of",
+            "Run the tiles in order, with `tile_using_for` on its first loop.",
+        )
     rewriter.before(op)
     destinations = target.destinations()
     nest = forall_nest(target, cuts, are_thread_counts, mapping, normalized)
@@ -77,6 +85,12 @@ def tile_using_forall(
 def _fill_in(target: TilingInterface, destinations: list[Value], nest: Nest) -> Tiled:
     """Put the tile in the loops, and the loops in the op's place."""
     rewriter, op = target.rewriter, target.op
+    if target.is_on_buffers:
+        views = zip(destinations, target.result_tile_positions(nest.box))
+        outputs = [rewriter.extract(memref, place) if place else memref for memref, place in views]
+        tile = target.tiled_implementation(nest.box, outputs, {})
+        rewriter.erase(op)
+        return Tiled(tile.op, nest.loops)
     tensors = [add_output(rewriter, nest.loops, dest, stem(result)) for dest, result in zip(destinations, op.results)]
     places = target.result_tile_positions(nest.box)
     for number, tensor in enumerate(tensors):
@@ -177,10 +191,13 @@ def sizes_text(target: TilingInterface, cuts: dict[int, Index]) -> str:
     return "[" + ", ".join(describe(cuts.get(loop, 0)) for loop, _ in enumerate(target.domain)) + "]"
 
 
+def _is_one_tile(target: TilingInterface, loop: int, size: Index, is_thread_count: bool = False) -> bool:
+    return size == 1 if is_thread_count else at_most(target.domain[loop], size)
+
+
 def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:
     for loop, size in cuts.items():
-        is_one_tile = size == 1 if are_thread_counts else at_most(target.domain[loop], size)
-        if (reason := target.why_whole(loop)) and not is_one_tile:
+        if (reason := target.why_whole(loop)) and not _is_one_tile(target, loop, size, are_thread_counts):
             allowed = sizes_text(target, {other: size for other, size in cuts.items() if other != loop})
             target.rewriter.refuse(
                 f"{target.op} cannot be cut along its loop `{target.loop_names[loop]}`: {reason}",
@@ -190,11 +207,21 @@ def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_count
 
 def check_order(target: TilingInterface, cuts: dict[int, Index]) -> None:
     """Tiles of two accumulating loops visit the updates of one element in a new order."""
-    accumulating = target.accumulating_loops()
-    cut = [loop for loop, size in cuts.items() if loop in accumulating and not at_most(target.domain[loop], size)]
-    keeps_order = not reorders_updates(accumulating, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
-    if not keeps_order and not target.is_order_free():
+    if not _keeps_order(target, cuts, target.accumulating_loops()) and not target.is_order_free():
         refuse_reordering(target)
+    if not _keeps_order(target, cuts, [loop for loop, size in enumerate(target.domain) if size != 1]):
+        _refuse_dependence(target, "this changes the order of the iterations of", "Cut only its first loop.")
+
+
+def _keeps_order(target: TilingInterface, cuts: dict[int, Index], loops: Sequence[int]) -> bool:
+    cut = [loop for loop, size in cuts.items() if loop in loops and not _is_one_tile(target, loop, size)]
+    return not reorders_updates(loops, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
+
+
+def _refuse_dependence(target: TilingInterface, harm: str, remedy: str) -> None:
+    if cause := target.memory_dependence():
+        hint = f"{remedy} Or let it write to a buffer that it does not read."
+        target.rewriter.refuse(f"{harm} {target.op}, where one may use what another writes: {cause}", hint)
 
 
 def refuse_reordering(target: TilingInterface) -> None:
@@ -212,7 +239,7 @@ def refuse_reordering(target: TilingInterface) -> None:
 def _check_threads(target: TilingInterface, nest: Nest, cuts: dict[int, Index], keyword: str) -> None:
     shared = [loop for loop in cuts if loop in target.reducing_loops()]
     ranges, handle = ranges_of(*nest.loops), target.rewriter.listener.subject
-    for number, result in enumerate(target.op.results if shared else []):
+    for number, result in enumerate(target.written if shared else []):
         if culprit := overlapping_range(target.result_tile_position(number, nest.box), ranges):
             loop = list(cuts)[ranges.index(culprit)]
             others = {other: size for other, size in cuts.items() if other not in shared}
@@ -220,7 +247,7 @@ def _check_threads(target: TilingInterface, nest: Nest, cuts: dict[int, Index], 
                 "To spread a reduction over threads, give each its own partial result:\n"
                 f"  tile_reduction_using_forall {handle} by {keyword} = {sizes_text(target, {loop: cuts[loop]})}"
             )
-            if not target.reduces_in_parts(loop):
+            if target.is_on_buffers or not target.reduces_in_parts(loop):
                 sizes = sizes_text(target, cuts)
                 hint = f"Run those tiles one after another:\n  tile_using_for {handle} tile_sizes {sizes}"
             if others:

@@ -10,60 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import box_of, expression, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.buffers.places import Place, may_repeat_elements
 from tilefuse_nb.analysis.reads import needs_destination
-from tilefuse_nb.analysis.tiles import may_overlap, same_box, same_slice
 from tilefuse_nb.ir.dialects.scf import ForallOp, InParallelOp
-from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, EmptyLike, InsertOp, InsertSliceOp
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, InsertOp, InsertSliceOp
 from tilefuse_nb.ir.interfaces import ConstantLike, DestinationStyle, LoopLike, ViewLike, destination_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
-
-
-class Place(NamedTuple):
-    """Part of the memory that `root` was given: what these slices and reshapes pick, one after another."""
-
-    root: Value
-    path: tuple[Op, ...] = ()
-
-    def through(self, op: Op) -> Place:
-        return self if isinstance(op, CastOp) or _keeps_all(op) else Place(self.root, (*self.path, op))
-
-    def contains(self, other: Place) -> bool:
-        is_shorter = self.root is other.root and len(self.path) <= len(other.path)
-        return is_shorter and all(map(_same_step, self.path, other.path))
-
-    def equals(self, other: Place | None) -> bool:
-        return other is not None and len(self.path) == len(other.path) and self.contains(other)
-
-    def may_overlap(self, other: Place) -> bool:
-        fork = next((pair for pair in zip(self.path, other.path) if not _same_step(*pair)), None)
-        return self.root is other.root and not (fork and _are_apart(*fork))
-
-
-def _keeps_all(op: Op) -> bool:
-    if not isinstance(op, SliceOp) or op.tile.type.rank != op.whole.type.rank:
-        return False
-    return has_unit_strides(op) and same_box(box_of(op), whole(shape_of(op.whole)))
-
-
-def _may_repeat_elements(op: Op) -> bool:
-    """A stride of 0 shows one element many times, and each must be able to get its own new value."""
-    strides = map(expression, op.strides if isinstance(op, SliceOp) else ())
-    return not all(at_most(1, stride) or at_most(stride, -1) for stride in strides)
-
-
-def _same_step(left: Op, right: Op) -> bool:
-    if left is right or not (isinstance(left, SliceOp) and isinstance(right, SliceOp)):
-        return left is right
-    return left.kept_dimensions == right.kept_dimensions and same_slice(left, right)
-
-
-def _are_apart(left: Op, right: Op) -> bool:
-    boxes = [box_of(op) for op in (left, right) if isinstance(op, SliceOp) and has_unit_strides(op)]
-    return len(boxes) == 2 and not may_overlap(boxes[0], boxes[1])
 
 
 def results_in_place(function: Op) -> set[Value]:
@@ -134,7 +88,7 @@ class _Walk:
     def view(self, op: ViewLike) -> None:
         self.read(*op.operands[1:])
         if source := self.tensors.get(op.viewed):
-            owner = None if _may_repeat_elements(op) else source.owner
+            owner = None if may_repeat_elements(op) else source.owner
             self.define(op.result, source.place.through(op), owner, self.damage(op.viewed))
 
     def may_overwrite(self, result: Value) -> Place | None:

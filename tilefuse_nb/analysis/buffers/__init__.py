@@ -1,0 +1,1 @@
+"""Memory: where tensors live, and which accesses to memrefs must keep their order."""

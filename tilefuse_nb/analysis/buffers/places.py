@@ -1,0 +1,80 @@
+"""Parts of a buffer, and whether two of them overlap."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilefuse_nb.analysis.bounds import at_most, equal
+from tilefuse_nb.analysis.indices import box_of, expression, has_unit_strides, shape_of, whole
+from tilefuse_nb.analysis.tiles import may_overlap, same_box, same_slice
+from tilefuse_nb.ir.dialects.memref import ReinterpretCastOp
+from tilefuse_nb.ir.dialects.shaped import CastLike, ReassociativeReshapeOp, SliceOp
+from tilefuse_nb.ir.interfaces import views_to
+from tilefuse_nb.ir.nodes import Op, Value
+
+Step = Op | Value  # a view, or a value that shows some part which is known only at run time
+
+
+class Place(NamedTuple):
+    """Part of the memory that `root` was given: what these slices and reshapes pick, one after another."""
+
+    root: Value
+    path: tuple[Step, ...] = ()
+
+    def through(self, op: Step) -> Place:
+        return self if isinstance(op, CastLike) or _keeps_all(op) else Place(self.root, (*self.path, op))
+
+    def contains(self, other: Place) -> bool:
+        is_shorter = self.root is other.root and len(self.path) <= len(other.path)
+        return is_shorter and all(map(_same_step, self.path, other.path))
+
+    def equals(self, other: Place | None) -> bool:
+        return other is not None and len(self.path) == len(other.path) and self.contains(other)
+
+    def may_overlap(self, other: Place) -> bool:
+        fork = next((pair for pair in zip(self.path, other.path) if not _same_step(*pair)), None)
+        return self.root is other.root and not (fork and _are_apart(*fork))
+
+
+def _keeps_all(op: Step) -> bool:
+    if not isinstance(op, SliceOp) or op.tile.type.rank != op.whole.type.rank:
+        return False
+    return has_unit_strides(op) and same_box(box_of(op), whole(shape_of(op.whole)))
+
+
+def may_repeat_elements(op: Step) -> bool:
+    """A stride of 0 shows one element many times, and each must be able to get its own new value."""
+    strides = map(expression, op.strides if isinstance(op, SliceOp) else ())
+    return not all(at_most(1, stride) or at_most(stride, -1) for stride in strides)
+
+
+def _same_step(left: Step, right: Step) -> bool:
+    if left is right or not (isinstance(left, SliceOp) and isinstance(right, SliceOp)):
+        return left is right
+    return left.kept_dimensions == right.kept_dimensions and same_slice(left, right)
+
+
+def _are_apart(left: Step, right: Step) -> bool:
+    boxes = [box_of(op) for op in (left, right) if isinstance(op, SliceOp) and has_unit_strides(op)]
+    return len(boxes) == 2 and not may_overlap(boxes[0], boxes[1])
+
+
+def place_of(memref: Value) -> Place:
+    """Its root is the first memref on the way back that is not a view."""
+    views = list(views_to(memref))
+    place = Place(views[-1].viewed if views else memref)
+    for view in reversed(views):
+        if isinstance(view, ReinterpretCastOp):
+            place = Place(place.root, (view,))
+        elif place.path and _undoes(view, place.path[-1]):
+            place = Place(place.root, place.path[:-1])
+        else:
+            place = place.through(view)
+    return place
+
+
+def _undoes(second: Step, first: Step) -> bool:
+    if not (isinstance(first, ReassociativeReshapeOp) and isinstance(second, ReassociativeReshapeOp)):
+        return False
+    before, after = shape_of(first.source), shape_of(second.result)
+    return len(before) == len(after) and all(map(equal, before, after))
