@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from schedule_support import apply, expand, outline, right, verdict
+from schedule_support import apply, expand, outline, right
 
 import tilefuse_nb as tfn
 
@@ -70,10 +70,6 @@ def test_views_that_overlap_keep_their_order(step):
         apply(update("[0, 1]", "[1, 0]"), FIND + step)
 
 
-def test_the_first_loop_of_overlapping_views_may_be_cut():
-    right(update("[0, 1]", "[1, 0]"), FIND + "tile_using_for %op tile_sizes [1, 3]")
-
-
 def test_a_caller_may_pass_one_buffer_twice():
     text = """func.func private @flip(%a: memref<4x4xf32>, %b: memref<4x4xf32>) {
       linalg.transpose ins(%a : memref<4x4xf32>) outs(%b : memref<4x4xf32>) permutation = [1, 0]
@@ -97,6 +93,7 @@ def test_a_load_is_not_fused_past_a_store():
       return %r : tensor<8xf32>
     }"""
     script = "%tile, %loop = tile_using_for $r tile_sizes [2]; fuse_into_containing_op $old into %loop"
-    with pytest.raises(tfn.Error, match="reads %m, which memref.store may write"):
+    with pytest.raises(tfn.Error, match=r"reads %m, which .* may write"):
         tfn.parse(text).transform(expand(script))
-    assert verdict(text, apply(text, script, force=True)).status == "differs"
+    arguments = np.array(1, "f4"), np.zeros(8, "f4"), 2.0
+    assert (tfn.parse(text).run(*arguments)[0][0], apply(text, script, force=True).run(*arguments)[0][0]) == (1, 2)

@@ -69,12 +69,7 @@ def tile_using_forall(
         raise Failure(f"every size is 0, so there is no loop to make for {op}", hint="Give at least one size above 0.")
     check_mapping(mapping, len(cuts))
     check_cuts(target, cuts, are_thread_counts)
-    if not all(_is_one_tile(target, *cut, are_thread_counts) for cut in cuts.items()):
-        _refuse_dependence(
-            target,
-            "this runs in parallel the iterations of",
-            "Run the tiles in order, with `tile_using_for` on its first loop.",
-        )
+    _check_memory(target, cuts, are_thread_counts)
     rewriter.before(op)
     destinations = target.destinations()
     nest = forall_nest(target, cuts, are_thread_counts, mapping, normalized)
@@ -207,21 +202,21 @@ def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_count
 
 def check_order(target: TilingInterface, cuts: dict[int, Index]) -> None:
     """Tiles of two accumulating loops visit the updates of one element in a new order."""
-    if not _keeps_order(target, cuts, target.accumulating_loops()) and not target.is_order_free():
+    accumulating = target.accumulating_loops()
+    cut = [loop for loop, size in cuts.items() if loop in accumulating and not _is_one_tile(target, loop, size)]
+    keeps_order = not reorders_updates(accumulating, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
+    if not keeps_order and not target.is_order_free():
         refuse_reordering(target)
-    if not _keeps_order(target, cuts, [loop for loop, size in enumerate(target.domain) if size != 1]):
-        _refuse_dependence(target, "this changes the order of the iterations of", "Cut only its first loop.")
+    _check_memory(target, cuts)
 
 
-def _keeps_order(target: TilingInterface, cuts: dict[int, Index], loops: Sequence[int]) -> bool:
-    cut = [loop for loop, size in cuts.items() if loop in loops and not _is_one_tile(target, loop, size)]
-    return not reorders_updates(loops, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
-
-
-def _refuse_dependence(target: TilingInterface, harm: str, remedy: str) -> None:
-    if cause := target.memory_dependence():
-        hint = f"{remedy} Or let it write to a buffer that it does not read."
-        target.rewriter.refuse(f"{harm} {target.op}, where one may use what another writes: {cause}", hint)
+def _check_memory(target: TilingInterface, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:
+    cause = target.memory_dependence()
+    if cause and not all(_is_one_tile(target, loop, size, are_thread_counts) for loop, size in cuts.items()):
+        target.rewriter.refuse(
+            f"an iteration of {target.op} may use what another writes, so their order matters: {cause}",
+            "Let it write to a buffer that it does not read, or tile before you bufferize.",
+        )
 
 
 def refuse_reordering(target: TilingInterface) -> None:
