@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilefuse_nb.desugaring import boundary, loops, vectors
+from tilefuse_nb.desugaring import boundary, kernels, loops, vectors
 from tilefuse_nb.ir.nodes import Op, OpT, Value
 
 
@@ -20,6 +20,7 @@ class Stage(NamedTuple):
 
 STAGES = [
     Stage(loops.applies_to, loops.rewrite),
+    Stage(kernels.applies_to, kernels.rewrite),
     Stage(vectors.has_vectors, vectors.without_vectors),
     Stage(boundary.has_memref_signature, boundary.give_tensor_signatures),
 ]

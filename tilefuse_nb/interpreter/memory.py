@@ -147,6 +147,9 @@ class Memory:
         self.globals: dict[Op, MemRef] = {}
         self.stack: list[Buffer] = []  # those of memref.alloca
         self.in_order: set[Op] = set()  # the loops whose iterations have turned out to depend on one another
+        # For the readers and then the writers of each element since its last fence: the last thread and the first,
+        # each counted from 1 at its own end, or 0 for none.
+        self.unfenced: dict[tuple[Buffer, Type], Array] = {}
         self._tries: list[tuple[int, dict[Buffer, _Journal]]] = []
 
     def before_changing(self, buffer: Buffer, part: MemRef | None = None, elements: int = 0) -> None:
@@ -160,10 +163,12 @@ class Memory:
     def undone_on_failure(self) -> Iterator[None]:
         watch = self.watches[-1] if self.watches else None
         touches, journals = len(watch.touches) if watch else 0, dict[Buffer, _Journal]()
+        unfenced = self.unfenced
         self._tries.append((next(_clock), journals))
         try:
             yield
         except Exception:
+            self.unfenced = unfenced
             for journal in journals.values():
                 journal.undo()
             if watch:

@@ -7,7 +7,7 @@ undone, and it runs step by step.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -17,9 +17,11 @@ from tilefuse_nb.interpreter.lanes import Lane, first_where
 from tilefuse_nb.interpreter.machine import Fault, Machine
 from tilefuse_nb.interpreter.memory import Buffer, MemRef, Touch, Watch
 from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.gpu import FENCED, owner_of, space_of
 from tilefuse_nb.ir.dialects.memref import GetGlobalOp
 from tilefuse_nb.ir.interfaces import Effect, effects_in
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.types import Type
 
 T = TypeVar("T")
 
@@ -31,6 +33,8 @@ class _OutOfOrder(Exception):
 
 def writes_buffers(op: Op) -> bool:
     """A call may, if it is given one or if it can reach a global."""
+    if FENCED in op.attributes:  # what it reads may race with a later loop
+        return True
     pending, seen = [op], {op}
     for scope in pending:
         for effect, memref, inner in effects_in(scope):
@@ -67,6 +71,8 @@ def watching(machine: Machine, loop: Op, lanes: Sequence[Lane], run: Callable[[]
     for buffer in dict.fromkeys(touch.memref.buffer for touch in watch.touches if touch.is_write):
         if clash := _find_clash(machine, watch, buffer):
             raise _race(watch, clash) if is_parallel else _OutOfOrder(watch)
+    if isinstance(fenced := loop.attributes.get(FENCED), tuple):
+        _check_since_last_fence(machine, watch, fenced)
     for touch in watch.touches if watches else ():
         watches[-1].note(touch)
     return result
@@ -130,13 +136,46 @@ def _find_clash(machine: Machine, watch: Watch, buffer: Buffer) -> _Clash | None
     return None
 
 
-def _race(watch: Watch, clash: _Clash) -> Fault:
+def _check_since_last_fence(machine: Machine, watch: Watch, fenced: Collection[object]) -> None:
+    """A barrier orders only the memory that it fences, so the rest must keep apart from what came before it too."""
+    threads, earlier = math.prod(len(lane.values) for lane in watch.lanes), machine.buffers.unfenced
+    later: dict[tuple[Buffer, Type], Array] = {}
+    for touch in watch.touches:
+        memref, key = touch.memref, (touch.memref.buffer, touch.memref.element)
+        if key not in later:
+            machine.reserve((5, size := int(memref.base.max()) + memref.capacity), 2)
+            later[key] = earlier[key].copy() if key in earlier else np.zeros((2, 2, size), np.int64)
+        numbers = _numbers(watch, touch) % threads
+        places, mine = np.broadcast_arrays(
+            memref.windows(np.arange(later[key].shape[-1]))[memref.offset],
+            numbers.reshape(numbers.shape + (1,) * len(memref.sizes)),
+        )
+        for last, first in earlier[key][int(not touch.is_write) :] if key in earlier else ():
+            for other in (last[places] - 1, threads - first[places]):
+                if (foreign := (last[places] > 0) & (other != mine)).any():
+                    where = first_where(foreign)
+                    raise _race(watch, _Clash(touch, where, int(other[where])), is_across_barrier=True)
+        for stamps, stamp in zip(later[key][int(touch.is_write)], (mine + 1, threads - mine)):
+            np.maximum.at(stamps, places, stamp)
+    kept = (earlier | later).items()
+    machine.buffers.unfenced = {key: stamps for key, stamps in kept if space_of(key[0].origin) not in fenced}
+
+
+def _race(watch: Watch, clash: _Clash, is_across_barrier: bool = False) -> Fault:
     touch, memref = clash.touch, clash.touch.memref
     rank = len(clash.where) - len(memref.sizes)
     lane, within = clash.where[:rank], clash.where[rank:]
     mine, steps = touch.when.iteration(lane), np.unravel_index(clash.writer, [len(own.values) for own in watch.lanes])
     theirs = mine | {own.name: int(own.values[step]) for own, step in zip(watch.lanes, steps)}
     element = memref.element_of_buffer(lane, within)
+    place = f"{memref.buffer.origin}{list(element)}"
     does = "both write" if touch.is_write else "race: one reads and the other writes"
-    message = f"two iterations of {watch.loop} {does} {memref.buffer.origin}{list(element)}"
+    message = f"two iterations of {watch.loop} {does} {place}"
+    if is_across_barrier:
+        left_out = f"the `memfence` of the barrier between them leaves out {space_of(memref.buffer.origin)} memory"
+        message = f"two threads of {watch.loop} race on {place}: {left_out}"
+    elif (owner := owner_of(watch.loop)) == "block":
+        message = f"two blocks of {watch.loop} {does} {place}"
+    elif owner:
+        message = f"two {owner}s of {watch.loop} {does} {place}, with no barrier between them"
     return Fault("race", message, touch.op, [mine, theirs], element)

@@ -23,6 +23,11 @@ class Builder:
     def inside(self, block: Block) -> Builder:
         return Builder(self.origin, block)
 
+    def before(self, op: Op) -> Builder:
+        moved = Builder(op)
+        moved.origin = self.origin
+        return moved
+
     def insert(self, op: OpT) -> OpT:
         op.location = op.location or self.origin.location
         op.attributes.setdefault(USER_OP, self.origin.title)

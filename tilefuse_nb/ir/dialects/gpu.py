@@ -16,7 +16,7 @@ from tilefuse_nb.ir.text.formats import Format, Part
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import read_block
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.types import INDEX, MemRefType
 from tilefuse_nb.ir.verifier import expect_indices, expect_types, invalid
 
 WARP = 32  # threads
@@ -95,6 +95,38 @@ def owner_of(loop: Op) -> str:
 
 # Once loops are spread over a GPU
 
+KNOWN_SIZES = {"block": "gpu.known_grid_size", "thread": "gpu.known_block_size"}  # attributes of a kernel's function
+SHARED_SPACES = ("global", "workgroup")  # where one thread can see what another wrote
+# On each loop that barriers have cut from one, if some of them leave a space out: the spaces that are fenced after it.
+FENCED = "tilefuse.fenced"
+
+
+def known_sizes(function: Op, level: str) -> list[int] | None:
+    """How many blocks or threads run it along x, y and z, if it says."""
+    if (given := function.attributes.get(key := KNOWN_SIZES[level])) is None:
+        return None
+    sizes = re.fullmatch(r"array<\s*i32\s*:\s*(\d{1,9})\s*,\s*(\d{1,9})\s*,\s*(\d{1,9})\s*>", str(given))
+    if not sizes:
+        raise invalid(function, f"needs three sizes in `{key}`, as in `array<i32: 64, 1, 1>`")
+    return list(map(int, sizes.groups()))
+
+
+def _space_named(text: str) -> str:
+    """The numbers are those of NVVM and AMDGPU."""
+    number = text.partition(":")[0].strip()
+    return (
+        "workgroup"
+        if "<workgroup>" in text or number == "3"
+        else "private"
+        if "<private>" in text or number == "5"
+        else "global"
+    )
+
+
+def space_of(memref: Value) -> str:
+    """global, workgroup or private."""
+    return _space_named(memref.type.space if isinstance(memref.type, MemRefType) else "")
+
 
 def _read_axis(cursor: Cursor, op: LaunchQuery) -> None:
     if cursor.next.text not in ("x", "y", "z"):
@@ -144,6 +176,13 @@ class BarrierOp(MemoryEffects):
     format = Format("<memfence $address_spaces> attributes")
     result_count = 0
     address_spaces: Attr[tuple[Opaque, ...] | None] = Attr(None)
+
+    @property
+    def fenced(self) -> tuple[str, ...]:
+        named = (
+            SHARED_SPACES if self.address_spaces is None else [_space_named(str(each)) for each in self.address_spaces]
+        )
+        return tuple(space for space in SHARED_SPACES if space in named)
 
     def effects(self) -> Iterable[tuple[Effect, Value | None]]:
         return [(Effect.READ, None), (Effect.WRITE, None)]
