@@ -180,8 +180,8 @@ def _packing(machine: Machine, op: RelayoutOp) -> list[Data]:
     tiles = dict(zip(layout.tiles, machine.integers(list(layout.tiles.values()), op)))
     outer = layout.to_plain_order(packed[:rank])
     rounded = tuple(count * tiles.get(axis, 1) for axis, count in enumerate(outer))
-    ragged = tiles if op.may_be_ragged else ()
-    fits = all(rounded[axis] >= size if axis in ragged else rounded[axis] == size for axis, size in enumerate(plain))
+    ragged = tiles if op.may_be_ragged else {}  # only the last tile may reach past the end
+    fits = all(0 <= rounded[axis] - size < ragged.get(axis, 1) for axis, size in enumerate(plain))
     if not fits or packed[rank:] != tuple(tiles.values()):
         raise machine.fault("shape", f"{op} cannot relate the shape {list(plain)} to {list(packed)}", op)
     # For each axis of the split shape, where it stands in the packed one.

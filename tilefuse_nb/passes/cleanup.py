@@ -21,6 +21,7 @@ from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
+from tilefuse_nb.passes.layout import pack_folding, pads
 from tilefuse_nb.passes.loop_transforms import inline_if_single
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
 from tilefuse_nb.passes.tiling.nests import move_before
@@ -178,3 +179,4 @@ def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
 
 
 CANONICALIZATION: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
+CANONICALIZATION += [pads.fold_pad_of_nothing, pads.make_pad_static, *pack_folding.CANONICALIZATION]

@@ -23,6 +23,7 @@ from tilefuse_nb.ir.dialects.transform.control_ops import (
     TransformYieldOp,
 )
 from tilefuse_nb.ir.dialects.transform.handle_ops import CastHandleOp, HandleListOp, MatchOp, SplitHandleOp
+from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import (
     ApplyPatternsOp,
     ApplyRegisteredPassOp,
@@ -167,11 +168,26 @@ def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
             _return_loops(op)
         case PeelOp() if op.target.type != _FOR_LOOP:
             op.target = op.block.insert(CastHandleOp(target=op.target), op).add_result(_FOR_LOOP, "for_loop")
+        case LowerRelayoutOp():
+            _name_ops_in_types(op)
         case ApplyRegisteredPassOp():
             op.options = None  # we read none, and their spelling changed in MLIR 21
     for name in list(op.attributes):
         if isinstance(flag := inspect.getattr_static(op, name, None), Flag):  # we take `= true` for any, or nothing
             flag.__set__(op, bool(op.attributes[name]))
+
+
+def _name_ops_in_types(op: LowerRelayoutOp) -> None:
+    """Casts give the other lines the types that they had."""
+    taken, *made = (parse_type(f'!transform.op<"{kind.name}">') for kind in (op.takes, *op.makes))
+    if op.target.type != taken:
+        op.target = op.block.insert(CastHandleOp(target=op.target), op).add_result(taken, "relayout")
+    for result, type in zip(op.results, made):
+        if result.users and result.type != type:
+            cast = op.block.insert(CastHandleOp(target=op.target), op.next)
+            result.replace_with(cast.add_result(result.type, f"{result.name}_op"))
+            cast.target = result
+        result.type = type
 
 
 def _match_by_name(op: MatchOp, pick: Pick | None) -> None:

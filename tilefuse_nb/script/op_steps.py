@@ -1,29 +1,22 @@
-"""Steps that rewrite one op: splitting it, reducing it in parts, padding it, and reordering its loops."""
+"""Steps that rewrite one op: splitting it, reducing it in parts, and reordering its loops."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.attributes import Attribute, Number, scalar_value
-from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
-from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp
+from tilefuse_nb.errors import count
+from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.transform import rewriting_ops as ops
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.text.reader import UNTYPED
-from tilefuse_nb.ir.types import Type
 from tilefuse_nb.passes import generics
-from tilefuse_nb.passes.layout import padding, promotion
+from tilefuse_nb.passes.layout import promotion
 from tilefuse_nb.passes.reductions import partial_reductions, split_reductions
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.tiling import splitting, tileable, tiling
 from tilefuse_nb.script.interpreter import Line, Payloads, by_result, is_parameter, transform
-
-_COPIES: dict[str, padding.CopyBack] = {
-    kind.name if kind else "none": kind for kind in (MaterializeInDestinationOp, CopyOp, None)
-}
 
 
 @transform(ops.SplitOp)
@@ -178,57 +171,6 @@ def generalize(op: ops.GeneralizeOp, line: Line) -> Payloads:
     for target in line.ops(op.target):
         generics.generalize(target)
     return [line.ops(op.target)]
-
-
-def _padding_value(given: Attribute | None, type: Type) -> Number:
-    if given is None:
-        return Number.of(0, type)
-    if isinstance(given, str):  # as MLIR 15 wrote them
-        given = Number(given.partition(":")[0].strip(), type)
-        scalar_value(given.text, type)
-    if isinstance(given, int) and type.text in ("i64", "i1"):
-        return Number.of(given, type)
-    if not isinstance(given, Number) or given.type != type:
-        raise Failure(
-            f"the padding value `{given}` is not of the operand's type, {type}",
-            hint=f"For example: `{Number.of(0, type)}`.",
-        )
-    return given
-
-
-@transform(ops.PadOperandsOp)
-def pad(op: ops.PadOperandsOp, line: Line) -> Payloads:
-    """Pads operands up to static sizes. The steps that this adds to a reduction must leave its result as it is.
-
-    A padding value that would change the result is refused, with one that would not. Where no value would do, the body
-    masks the added steps, with a note. That is so for the window of a convolution: its added steps read real elements,
-    and `0 * x` is NaN where x is infinite.
-
-    It takes `pad_to_multiple_of`, `nofold_flags` and `copy_back_op`. Returns the op, the pads and the copies.
-
-        %padded, %pads, %copy = pad %tile {padding_values = [0.0 : f32, 0.0 : f32, 0.0 : f32], padding_dimensions = [0]}
-
-        matmul ?x8x8, with ? at most 4      ->      pad; pad; matmul 4x8x8; slice
-    """
-    if op.copy_back_op not in _COPIES:
-        raise Error(f"`{op.copy_back_op}` is not a copy_back_op", hint=f"They are: {', '.join(_COPIES)}.")
-    done, copy_back, loops, given = [], _COPIES[op.copy_back_op], op.padding_dimensions, op.padding_values
-    for n, target in enumerate(line.ops(op.target)):
-        multiples, operands = line.sizes(op.pad_to_multiple_of, n) or [1] * len(loops), target.operands
-        if len(multiples) != len(loops):
-            raise Failure(
-                f"pad_to_multiple_of has {count(len(multiples), 'size')}, for {count(len(loops), 'padded loop')}",
-                hint=f"Name a loop for each size, as in `{{padding_dimensions = {list(range(len(multiples)))}}}`.",
-            )
-        if 0 < len(given) < len(operands):
-            raise Failure(
-                f"padding_values has {count(len(given), 'value')}, but {target} has {len(operands)} operands",
-                hint="Give one for each input and output, or none to pad with zeros.",
-            )
-        values = [_padding_value(given[k] if given else None, each.type.element) for k, each in enumerate(operands)]
-        done.append(padding.pad(line.rewriter, target, dict(zip(loops, multiples)), values, op.nofold_flags, copy_back))
-    pads, copies = [pad for each in done for pad in each.pads], [copy for each in done for copy in each.copies]
-    return [[each.op for each in done], pads, copies]
 
 
 @transform(ops.PromoteTensorOp)

@@ -14,7 +14,7 @@ from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.fusion.elementwise import fuse_elementwise
 from tilefuse_nb.passes.generics import generalize
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
-from tilefuse_nb.passes.layout import unit_dims
+from tilefuse_nb.passes.layout import sizes, unit_dims
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
@@ -46,6 +46,8 @@ _PASSES: dict[str, Pass] = {
     "linalg-fold-unit-extent-dims": _with_patterns(unit_dims.RULES),
     "linalg-generalize-named-ops": _generalize_named_ops,
     "canonicalize": _with_patterns(cleanup.CANONICALIZATION),
+    "resolve-shaped-type-result-dims": sizes.resolve_result_sizes,
+    "resolve-ranked-shaped-type-result-dims": sizes.resolve_result_sizes,
     "cse": _cse,
     "loop-invariant-code-motion": _licm,
     "fuse-and-hoist": fuse_and_hoist,
@@ -68,7 +70,8 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
     `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of each generic, and reshapes its
     operands to fit. Run it first: fusion then meets fewer reshapes.
 
-    The other passes are `canonicalize`, `cse`, `loop-invariant-code-motion` and `fuse-and-hoist`. None takes options.
+    The other passes are `canonicalize`, `cse`, `resolve-shaped-type-result-dims`,
+    `loop-invariant-code-motion` and `fuse-and-hoist`. None takes options.
 
     apply_registered_pass "linalg-fold-unit-extent-dims" to %root
     apply_registered_pass "linalg-fuse-elementwise-ops" to %root

@@ -10,12 +10,16 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion import reshapes
-from tilefuse_nb.passes.layout import unit_dims
+from tilefuse_nb.passes.layout import pack_folding, pack_lowering, pads, unit_dims
 from tilefuse_nb.script.interpreter import Line
 
 PATTERN_SETS: dict[str, list[Pattern]] = {
     "canonicalization": cleanup.CANONICALIZATION,
     "linalg.tiling_canonicalization": cleanup.CANONICALIZATION,
+    "linalg.decompose_pack_unpack": [pack_lowering.decompose_pack, pack_lowering.decompose_unpack],
+    "linalg.decompose_pad": [pads.decompose_pad],
+    "linalg.fold_pack_unpack_into_empty": [pack_folding.fold_into_empty],
+    "tensor.fold_into_pack_and_unpack": pack_folding.INTO_PACK_AND_UNPACK,
     "scf.for_loop_canonicalization": [cleanup.fold_index],
     "tensor.merge_consecutive_insert_extract_slice": [cleanup.fold_slice_of_slice],
     "tensor.fold_tensor_subset_ops": [cleanup.fold_slice_of_slice],

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.script import control_steps, handle_steps, loop_steps, op_steps, pass_steps, tiling_steps
+from tilefuse_nb.script import control_steps, handle_steps, layout_steps, loop_steps, op_steps, pass_steps, tiling_steps
 from tilefuse_nb.script.interpreter import Transform
 
 FAMILIES = {
@@ -21,6 +21,7 @@ FAMILIES = {
     for heading, module in (
         ("Tiling and fusion", tiling_steps),
         ("Rewriting one op", op_steps),
+        ("Padding and packing", layout_steps),
         ("Loops and clean-up", loop_steps),
         ("Passes on a whole model", pass_steps),
         ("Handles", handle_steps),

@@ -213,6 +213,7 @@ def _packing(builder: Builder, op: RelayoutOp) -> list[View]:
     for axis, (outer, size) in enumerate(zip(layout.to_plain_order(packed), plain)):
         if axis in tiles and op.may_be_ragged:
             builder.require(op, "has too few tiles for its plain tensor", outer * tiles[axis] - size)
+            builder.require(op, "has a tile that lies past its plain tensor", size - (outer - 1) * tiles[axis] - 1)
         else:
             builder.require_equal(op, [outer * tiles.get(axis, 1)], [size])
     with builder.each(op, result.sizes) as at:

@@ -48,7 +48,7 @@ class RelayoutOp(DestinationStyle, InferShape):
 
     @property
     def may_be_ragged(self) -> bool:
-        """Whether the last tiles may reach past the plain tensor."""
+        """Whether the last tiles may reach past the plain tensor. No tile may lie wholly past it."""
         return not isinstance(self, PackOp) or bool(self.padding_value)
 
     def size_constraints(self, sizes: Sizes) -> Iterable[Constraint]:
@@ -60,6 +60,9 @@ class RelayoutOp(DestinationStyle, InferShape):
             yield Constraint(count - index.ceildiv(size, tile) if self.may_be_ragged else count * tile - size)
 
     def verify(self) -> None:
+        if self.source.type.is_memref or self.dest.type.is_memref:
+            hint = "Write it on tensors, and run `lower_pack` or `lower_unpack` before you bufferize."
+            raise invalid(self, "works only on tensors in MLIR 22, not on memrefs", hint)
         expect_tensors(self, [self.source, self.dest])
         layout = self.layout
         plain, rank = layout.plain.type, layout.plain.type.rank

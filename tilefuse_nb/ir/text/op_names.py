@@ -26,12 +26,6 @@ NOT_BUILT = (
         "gpu.map_forall_to_blocks gpu.map_nested_forall_to_threads apply_conversion_patterns*",
         "It works on memrefs, or lowers to them. End the script before bufferization.",
     ),
-    (
-        "structured.pack structured.pack_greedily structured.pack_transpose structured.lower_pack "
-        "structured.lower_unpack",
-        "Write linalg.pack and linalg.unpack in the payload; those tile and fuse.",
-    ),
-    ("structured.pad_tiling_interface structured.hoist_pad*", "`pad` pads an op's operands where the op stands."),
     ("loop.unroll_and_jam", "`unroll` the outer loop, then join the inner ones with `fuse_sibling`."),
     ("loop.forall_to_for loop.forall_to_parallel", "Make sequential loops with `tile_using_for`."),
     ("test.tile_using_forall", "Write `tile_using_forall %op tile_sizes […]`."),

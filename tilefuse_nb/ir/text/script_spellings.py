@@ -17,10 +17,10 @@ from tilefuse_nb.ir.dialects.transform.handle_ops import (
     MatchOp,
     SplitHandleOp,
 )
+from tilefuse_nb.ir.dialects.transform.layout_ops import PadOperandsOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import PeelOp
 from tilefuse_nb.ir.dialects.transform.rewriting_ops import (
     InterchangeOp,
-    PadOperandsOp,
     TileReductionUsingForallOp,
     TileReductionUsingForOp,
 )

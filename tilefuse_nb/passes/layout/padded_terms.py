@@ -54,10 +54,10 @@ _FOLDS |= {SCALAR_OPS["math.powf"]: math.pow, SCALAR_OPS["math.sqrt"]: math.sqrt
 _FOLDS |= {scalar.ExpOp: math.exp, scalar.TanhOp: math.tanh, scalar.ErfOp: math.erf}
 
 
-def fold(body: Block, arguments: Mapping[Value, float], term: Value) -> float | None:
+def fold(body: Block, arguments: Mapping[Value, float], term: Value, poisoned: Iterable[Value] = ()) -> float | None:
     """The term where these arguments of the body hold these numbers, if the others cannot change it."""
     known = {value: _in_type(number, value.type) for value, number in arguments.items()}
-    doubtful: set[Value] = set()  # these may be poison, which not even an integer 0 absorbs
+    doubtful = set(poisoned)  # these may be poison, which not even an integer 0 absorbs
 
     def number_of(value: Value) -> float | None:
         return known[value] if value in known else _in_type(constant_value(value), value.type)

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import product
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, simplify, static_bound
-from tilefuse_nb.analysis.failures import fallible_ops
-from tilefuse_nb.analysis.indices import whole
-from tilefuse_nb.analysis.reductions import Reduction, number_in, reduction_into
-from tilefuse_nb.errors import Error, count
+from tilefuse_nb.analysis.bounds import at_most, static_bound
+from tilefuse_nb.analysis.indices import describe, whole
+from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear
-from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
-from tilefuse_nb.ir.dialects.linalg import CopyOp, GenericOp, IndexOp
-from tilefuse_nb.ir.dialects.scalar import CmpIOp, SelectOp
-from tilefuse_nb.ir.dialects.tensor import PadOp, TensorYieldOp
+from tilefuse_nb.ir.dialects.linalg import CopyOp
+from tilefuse_nb.ir.dialects.scalar import PoisonOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import constant_value
-from tilefuse_nb.ir.nodes import Block, Op, Value
-from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.types import I1, INDEX
-from tilefuse_nb.passes.generics import expect_structured, generalize
-from tilefuse_nb.passes.layout.padded_terms import fold, is_neutral
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.generics import expect_structured
+from tilefuse_nb.passes.layout import added_steps
+from tilefuse_nb.passes.layout.added_steps import Harm, Padding
+from tilefuse_nb.passes.layout.pads import pad_to
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling.structured import Structured
 
+POISON = f"#{PoisonOp.name}"
 CopyBack = type[CopyOp] | type[MaterializeInDestinationOp] | None
 
 
@@ -39,36 +32,109 @@ class Padded(NamedTuple):
     copies: list[Op]
 
 
+def on_tensors(op: Op, rewriter: Rewriter) -> Structured:
+    if (op := expect_structured(op)).is_on_buffers:
+        raise Failure(f"{op} works on memrefs, and only tensors can be padded or packed", hint="Bufferize afterwards.")
+    return Structured(op, rewriter)
+
+
+def padding_value(rewriter: Rewriter, tensor: Value, value: Padding) -> Value:
+    return rewriter.constant(value, "padding") if value else rewriter.make(PoisonOp(), tensor.type.element, "padding")
+
+
 def pad(
     rewriter: Rewriter,
     op: Op,
     multiples: Mapping[int, Index],
-    values: Sequence[Number],
+    values: Sequence[Padding],
     nofold: Sequence[int],
     copy_back: CopyBack,
 ) -> Padded:
     """`multiples` says which loops to pad, and to a multiple of what. `values` has one number for each operand."""
-    target = Structured(op := expect_structured(op), rewriter)
-    maps = target.structure.maps
+    target = on_tensors(op, rewriter)
     extents = _padded_domain(target, multiples)
-    grown = [loop for loop in multiples if not at_most(extents[loop], target.domain[loop])]
-    _check_subscripts(maps, grown)
-    _check_body(target, grown)
-    harms = _harms_to_mask(target, grown, values)
+    harms = _plan(target, extents, values, "leave {} out of padding_dimensions")
+    kept = [position for position, flag in enumerate(nofold) if flag]
+    shapes = {}
+    for position, (operand, map) in enumerate(zip(op.operands, target.structure.maps)):
+        sizes = _padded_shape(shape := target.shape(operand), map, extents, set(multiples))
+        if sizes != shape or (position in kept and operand.type.is_tensor):
+            shapes[position] = sizes
+    return _pad_operands(target, shapes, values, harms, kept, copy_back)
 
+
+def pad_loops(
+    rewriter: Rewriter, op: Op, sizes: Sequence[Index], are_multiples: bool, values: Sequence[Padding]
+) -> Padded:
+    """Each loop grows to its size, or to a multiple of it; 0 leaves it alone. Every tensor operand gets a pad."""
+    target = on_tensors(op, rewriter)
+    extents = list(target.domain)
+    if len(sizes) > len(extents) or any(isinstance(size, int) and size < 0 for size in sizes):
+        raise Failure(f"{op} has {count(len(extents), 'loop')}: give at most one size for each, and none below 0")
+    loops = {loop: size for loop, size in enumerate(sizes) if size != 0}
+    for loop, size in loops.items():
+        extents[loop] = _next_multiple(extents[loop], size) if are_multiples else _grown_to(target, loop, size)
+    harms = _plan(target, extents, values, "give loop {} the size 0")
+    shapes = {}
+    for position, (operand, map) in enumerate(zip(op.operands, target.structure.maps)):
+        if operand.type.rank:
+            shapes[position] = _padded_shape(target.shape(operand), map, extents, set(loops))
+            for axis, last in enumerate(map([extent - 1 for extent in extents])):
+                if loops.keys() & dims_in(map.results[axis]) and _takes_static(
+                    target, operand, shapes[position][axis], last + 1
+                ):
+                    shapes[position][axis] = last + 1
+    return _pad_operands(target, shapes, values, harms, (), None)
+
+
+def _takes_static(target: Structured, operand: Value, size: Index, read: Index) -> bool:
+    """Under a sum of loops, MLIR takes a `?` to be no larger than what the padded loops reach."""
+    if isinstance(size, int) or not isinstance(read, int) or at_most(size, read):
+        return False
+    cause = f"{operand} may be larger than the {read} elements that the padded loops reach"
+    return not target.rewriter.avoids(cause, "its padded size stays a `?`")
+
+
+def _next_multiple(size: Index, multiple: Index) -> Index:
+    """As in MLIR, a ragged tile becomes static where the multiple is its full size."""
+    is_tile = multiple in index.arguments_of(index.sole_atom(size), "min")
+    return multiple if is_tile else index.ceildiv(size, multiple) * multiple
+
+
+def _grown_to(target: Structured, loop: int, size: Index) -> Index:
+    old, name = target.domain[loop], f"the loop `{target.loop_names[loop]}` of {target.op}"
+    hint = "Tile it first, or write `pad_to_multiple_of`."
+    if at_most(size + 1, old):
+        raise Failure(f"{name} has {describe(old)} steps, so it cannot be padded to {describe(size)}", hint=hint)
+    if not at_most(old, size):
+        target.rewriter.refuse(f"{name} may have more than {describe(size)} steps, and would lose the others", hint)
+    return size
+
+
+def _plan(target: Structured, extents: Sequence[Index], values: Sequence[Padding], remedy: str) -> list[Harm]:
+    grown = [loop for loop, (new, old) in enumerate(zip(extents, target.domain)) if not at_most(new, old)]
+    _check_subscripts(target.structure.maps, grown)
+    return _harms_to_mask(target, grown, values, remedy)
+
+
+def _pad_operands(
+    target: Structured,
+    shapes: Mapping[int, Sequence[Index]],
+    values: Sequence[Padding],
+    harms: Sequence[Harm],
+    nofold: Sequence[int],
+    copy_back: CopyBack,
+) -> Padded:
+    op, rewriter, operands = target.op, target.rewriter, target.op.operands
     rewriter.before(op)
-    operands, pads = [], []
-    for position, (operand, map, value) in enumerate(zip(op.operands, maps, values)):
-        shape = target.shape(operand)
-        sizes = _padded_shape(shape, map, extents, set(multiples))
-        keeps = position < len(nofold) and bool(nofold[position]) and operand.type.is_tensor
-        if keeps or sizes != shape:
-            pads.append(_pad_to(rewriter, operand, shape, sizes, value, keeps))
-            operand = pads[-1].result
-        operands.append(operand)
+    pads: list[Op] = []
+    for position, sizes in shapes.items():
+        padding = padding_value(rewriter, operands[position], values[position])
+        pads.append(pad_to(rewriter, operands[position], sizes, padding, position in nofold))
+        operands[position] = pads[-1].result
     padded = target.with_operands(operands[: target.inputs], operands[target.inputs :])
     if harms:
-        _mask(target, padded, harms)
+        added_steps.mask(target, padded, harms)
     results = [_cut_back(target, result, output, copy_back) for result, output in zip(padded.results, op.outs)]
     rewriter.replace(op, results, rename=True)
     return Padded(padded, pads, [copy for result in results if copy_back and (copy := result.op)])
@@ -119,99 +185,15 @@ def _padded_size(size: Index, multiple: Index, op: Op) -> Index:
     return index.ceildiv(size, multiple) * multiple
 
 
-def _pad_to(
-    rewriter: Rewriter, tensor: Value, shape: Sequence[Index], sizes: Sequence[Index], value: Number, nofold: bool
-) -> Op:
-    body = Block((INDEX, f"i{axis}") for axis, _ in enumerate(shape))
-    body.insert(TensorYieldOp(yielded=[rewriter.constant(value, "padding")]))
-    highs = [rewriter.index(simplify(size - old), "high") for size, old in zip(sizes, shape)]
-    pad = PadOp(source=tensor, low=[0] * len(shape), high=highs, nofold=nofold, regions=[body])
-    rewriter.make(pad, rewriter.sized(sizes, value.type)[1], f"{stem(tensor)}_padded")
-    return pad
-
-
-# Added iterations of a parallel loop are cut off again. Those of a reduction must change nothing.
-
-
-class _Harm(NamedTuple):
-    """The steps that padding adds to a loop may change a result."""
-
-    loop: int
-    result: int
-    reduction: Reduction
-    term: float | None  # what each would combine into it, if that is known
-
-
-def _check_body(target: Structured, grown: Sequence[int]) -> None:
-    op, structure, rewriter = target.op, target.structure, target.rewriter
-    if grown and (touchy := next(fallible_ops(structure.body), None)):
-        rewriter.refuse(
-            f"the body of {op} has a {touchy.name}, which the padding could send out of bounds or make fail",
-            "Peel the loop instead, with loop.peel.",
-        )
-    for loop, (number, map) in product(grown, enumerate(structure.output_maps)):
-        if loop not in map.positions and not reduction_into(structure, number):
-            rewriter.refuse(
-                f"padding adds steps to the loop `{structure.loop_names[loop]}` of {op}, and no value would make "
-                "them harmless",
-                f"Leave {loop} out of padding_dimensions.",
-            )
-
-
-def _harms(target: Structured, grown: Sequence[int], values: Sequence[Number]) -> Iterator[_Harm]:
-    op, structure = target.op, target.structure
-    for loop, (number, output) in product(grown, enumerate(structure.output_maps)):
-        if loop in output.positions or not (reduction := reduction_into(structure, number)):
-            continue
-        known = {}  # under a subscript such as `i + k`, an added step still reads real elements
-        for argument, operand, map, value in zip(structure.body.arguments, op.ins, structure.maps, values):
-            if (element := value.value if loop in map.positions else constant_value(operand)) is not None:
-                known[argument] = element
-        term = fold(structure.body, known, reduction.term)
-        if not is_neutral(term, reduction, op.results[number]):
-            yield _Harm(loop, number, reduction, term)
-
-
-def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Number]) -> list[_Harm]:
+def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Padding], remedy: str) -> list[Harm]:
     """Where another padding would do, the user should choose that. Where none would, we mask the added steps."""
-    harms = list(_harms(target, grown, values))
+    added_steps.check_body(target, grown, remedy)
+    harms = list(added_steps.harms_of(target, grown, values))
     if not harms:
         return []
-    op, (loop, _, reduction, term) = target.op, harms[0]
-    cause = (
-        f"padding adds steps to the loop `{target.loop_names[loop]}` of {op}, and each would combine "
-        f"{'a term that is not always neutral' if term is None else term} into the result with "
-        f"{reduction.combiner.name}, whose identity is {reduction.identity.value}"
-    )
-    for number in (reduction.identity.value, 0, 1, -math.inf, math.inf):
-        with suppress(Error):  # not every type has every number
-            others = [number_in(value.type, number) for value in values[: target.inputs]] + [*values[target.inputs :]]
-            if not any(_harms(target, grown, others)):
-                break
-    else:
-        if term is None and reduction.term.type.is_float:
-            cause += " (even 0 * x is NaN where x is infinite)"
-        becomes = "" if isinstance(op, GenericOp) else ", in a linalg.generic"
-        return harms if target.rewriter.avoids(cause, f"the added steps are masked{becomes}") else []
-    target.rewriter.refuse(
-        cause, f"Write `padding_values = [{', '.join(map(str, others))}]`, or leave {loop} out of padding_dimensions."
-    )
-    return []
-
-
-def _mask(target: Structured, padded: LinalgOp, harms: Sequence[_Harm]) -> None:
-    """`out + term` becomes `out + (k < size ? term : 0)`."""
-    rewriter, outside = target.rewriter, target.rewriter.point
-    sizes = {harm.loop: rewriter.value(target.domain[harm.loop], "size") for harm in harms}
-    generalize(padded)
-    less = CmpIOp.predicates.index("slt")
-    for harm in harms:
-        reduction, name = reduction_into(padded.structure, harm.result), target.loop_names[harm.loop]
-        assert reduction
-        rewriter.before(reduction.combiner)
-        step = rewriter.make(IndexOp(dim=harm.loop), INDEX, name)
-        is_real = rewriter.make(CmpIOp(inputs=[step, sizes[harm.loop]], predicate_number=less), I1, f"{name}_is_real")
-        choice = [is_real, reduction.term, rewriter.constant(reduction.identity, "identity")]
-        masked = rewriter.make(SelectOp(inputs=choice), reduction.term.type, "masked")
-        reduction.combiner.replace_operands({reduction.term: masked})
-    rewriter.before(outside)
+    if others := added_steps.harmless_values(target, grown, values, harms[0]):
+        listed = ", ".join(str(value or POISON) for value in others)
+        hint = f"Write `padding_values = [{listed}]`, or {remedy.format(harms[0].loop)}."
+        target.rewriter.refuse(harms[0].cause(target), hint)
+        return []
+    return harms if added_steps.will_mask(target, harms[0]) else []

@@ -1,4 +1,4 @@
-"""Transform ops that rewrite one op: splitting it, reducing it in parts, padding it, and reordering its loops."""
+"""Transform ops that rewrite one op: splitting it, reducing it in parts, and reordering its loops."""
 
 from __future__ import annotations
 
@@ -96,18 +96,6 @@ class InterchangeOp(ConsumingOp):
 
 class GeneralizeOp(ConsumingOp):
     name = "transform.structured.generalize"
-
-
-class PadOperandsOp(ConsumingOp):
-    name = "transform.structured.pad"
-    format = step_format("%target <pad_to_multiple_of [#pad_to_multiple_of]> <use_prescribed_tensor_shapes>")
-    returns = 3
-    pad_to_multiple_of: Indices
-    padding_values: Attr[tuple[Attribute, ...]] = Attr(())
-    padding_dimensions: Integers
-    nofold_flags: Integers
-    copy_back_op: Attr[str] = Attr("bufferization.materialize_in_destination")
-    transpose_paddings: Attr[object] = Attr(None)  # MLIR reads it, and pads the same
 
 
 class PromoteTensorOp(TargetOp):
