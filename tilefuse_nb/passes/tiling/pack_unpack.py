@@ -22,6 +22,18 @@ def _possible_sizes(size: Index) -> list[Index]:
     return [size]
 
 
+def _tiles_in(span: Span, tile: Index) -> Span:
+    """The inner tiles that hold a span which starts where one does."""
+    is_one = at_most(1, span.size) and at_most(span.size, tile)
+    return Span(index.floordiv(span.offset, tile), 1 if is_one else index.ceildiv(span.size, tile))
+
+
+def _start_of(number: Index, tile: Index) -> Index:
+    """Where an inner tile starts. Tile `i floordiv 8` starts at `i` if that is a multiple of 8."""
+    position, *divisor = index.arguments_of(index.sole_atom(number), "floordiv")
+    return position if divisor == [tile] and is_multiple(position, tile) else number * tile
+
+
 class _Relayout(TilingInterface):
     op: RelayoutOp
 
@@ -43,7 +55,7 @@ class _Relayout(TilingInterface):
         box = []
         extents = self.layout.to_plain_order(self.shape(self.layout.packed))
         for span, tile, tiles, extent in zip(self.layout.to_plain_order(outer), self.tiles, extents, self.plain_shape):
-            offset, size = span.offset * tile, span.size * tile
+            offset, size = _start_of(span.offset, tile), span.size * tile
             if spans_all(span, tiles):
                 size = extent
             elif tile != 1 and self.op.may_be_ragged:
@@ -85,7 +97,7 @@ class Pack(_Relayout):
             )
             if not is_multiple(span.offset, tile) or not ends_well:
                 return f"its tiles in dimension {axis} are not multiples of the inner tile, {self.layout.tiles[axis]}"
-            outer[axis] = Span(index.floordiv(span.offset, tile), index.ceildiv(span.size, tile))
+            outer[axis] = _tiles_in(span, tile)
         return self.layout.to_packed_order(outer)
 
 
@@ -108,7 +120,7 @@ class Unpack(_Relayout):
                 starts_well and (full_sizes or axis not in cut) and all(is_multiple(size, tile) for size in full_sizes)
             ):
                 if axis in cut:
-                    outer[axis] = Span(index.floordiv(span.offset, tile), index.ceildiv(span.size, tile))
+                    outer[axis] = _tiles_in(span, tile)
             else:
                 first = index.floordiv(span.offset, tile)
                 count = index.floordiv(span.end - 1, tile) - first + 1
