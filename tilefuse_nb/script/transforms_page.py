@@ -51,7 +51,7 @@ def entry(step: Transform) -> str:
 def page() -> str:
     contents, entries = ["| section | steps |", "|---|---|"], []
     for heading, steps in FAMILIES.items():
-        links = (f"[{title}](#{title.replace(', ', '-')})" for title in map(_title, steps))
+        links = (f"[{title}](#{title.replace(', ', '-').replace('.', '')})" for title in map(_title, steps))
         contents.append(f"| {heading} | {', '.join(links)} |")
         entries += [f"## {heading}", *map(entry, steps)]
     patterns = "\n".join(f"- `{kind.name}`" for kind in PATTERN_SET_OPS.values())
