@@ -11,6 +11,7 @@ from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.forms.specialization import specialize_all
 from tilefuse_nb.passes.fusion.elementwise import fuse_elementwise
 from tilefuse_nb.passes.generics import generalize
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
@@ -45,6 +46,7 @@ _PASSES: dict[str, Pass] = {
     "linalg-fuse-elementwise-ops": fuse_elementwise,
     "linalg-fold-unit-extent-dims": _with_patterns(unit_dims.RULES),
     "linalg-generalize-named-ops": _generalize_named_ops,
+    "linalg-specialize-generic-ops": specialize_all,
     "canonicalize": _with_patterns(cleanup.CANONICALIZATION),
     "resolve-shaped-type-result-dims": sizes.resolve_result_sizes,
     "resolve-ranked-shaped-type-result-dims": sizes.resolve_result_sizes,
@@ -65,7 +67,7 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
 
     `linalg-fuse-elementwise-ops` computes an elementwise `linalg.generic` in the body of the generic that is its only
     user, also across reshapes, until that has 128 inputs. The fused op keeps the user's name, for `match value`.
-    Named ops take part only after `linalg-generalize-named-ops`.
+    Named ops take part only after `linalg-generalize-named-ops`, which `linalg-specialize-generic-ops` undoes.
 
     `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of each generic, and reshapes its
     operands to fit. Run it first: fusion then meets fewer reshapes.

@@ -5,10 +5,11 @@ from __future__ import annotations
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
-from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp, RewriteAsConstantOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.cleanup import Pattern
+from tilefuse_nb.passes.forms import operand_patterns, tensor_patterns
 from tilefuse_nb.passes.fusion import reshapes
 from tilefuse_nb.passes.layout import pack_folding, pack_lowering, pads, unit_dims
 from tilefuse_nb.script.interpreter import Line
@@ -25,6 +26,13 @@ PATTERN_SETS: dict[str, list[Pattern]] = {
     "tensor.fold_tensor_subset_ops": [cleanup.fold_slice_of_slice],
     "tensor.fold_tensor_empty": [cleanup.fold_slice_of_empty],
     "linalg.fold_unit_extent_dims_via_reshapes": unit_dims.RULES,
+    "linalg.fold_unit_extent_dims_via_slices": unit_dims.SLICE_RULES,
+    "linalg.fold_add_into_dest": [operand_patterns.fold_add_into_dest],
+    "linalg.erase_unnecessary_inputs": [operand_patterns.erase_unnecessary_input],
+    "tensor.decompose_concat": [tensor_patterns.decompose_concat],
+    "tensor.drop_redundant_insert_slice_rank_expansion": tensor_patterns.RANK_EXPANSION_FOLDING,
+    "tensor.reassociative_reshape_folding": tensor_patterns.RESHAPE_FOLDING,
+    "tensor.rewrite_as_constant": [tensor_patterns.generate_to_constant, tensor_patterns.lone_pad_to_constant],
     "tensor.bubble_up_extract_slice": [reshapes.slice_before_reshape],
 }
 
@@ -43,4 +51,6 @@ def pattern_names() -> list[str]:
 def patterns_of(op: Op, line: Line) -> list[Pattern]:
     if not isinstance(op, PatternSetOp):
         raise Error(f"`{op.name}` is not a set of patterns", op.location, f"They are: {', '.join(pattern_names())}.")
+    if isinstance(op, RewriteAsConstantOp) and op.aggressive:
+        return [*PATTERN_SETS[op.short_name()], tensor_patterns.pad_to_constant]
     return [op.pattern(line)] if isinstance(op, UsersPatternOp) else PATTERN_SETS[op.short_name()]

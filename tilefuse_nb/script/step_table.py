@@ -13,7 +13,16 @@ from typing import NamedTuple
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.script import control_steps, handle_steps, layout_steps, loop_steps, op_steps, pass_steps, tiling_steps
+from tilefuse_nb.script import (
+    control_steps,
+    form_steps,
+    handle_steps,
+    layout_steps,
+    loop_steps,
+    op_steps,
+    pass_steps,
+    tiling_steps,
+)
 from tilefuse_nb.script.interpreter import Transform
 
 FAMILIES = {
@@ -22,6 +31,7 @@ FAMILIES = {
         ("Tiling and fusion", tiling_steps),
         ("Rewriting one op", op_steps),
         ("Padding and packing", layout_steps),
+        ("Other forms of one op", form_steps),
         ("Loops and clean-up", loop_steps),
         ("Passes on a whole model", pass_steps),
         ("Handles", handle_steps),

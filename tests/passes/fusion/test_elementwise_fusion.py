@@ -68,6 +68,28 @@ def test_a_diamond_becomes_one_op_that_computes_its_top_once():
     assert str(fused).count("arith.mulf") == 1
 
 
+@pytest.mark.parametrize(("second", "turn"), [("i, j", np.asarray), ("j, i", np.transpose)])
+def test_a_producer_whose_results_all_go_to_one_user_is_computed_once(second, turn):
+    square, each = "tensor<4x4xf32>", "affine_map<(i, j) -> (i, j)>"
+    payload = f"""func.func @main(%x: {square}) -> {square} {{
+      %u, %v = linalg.generic {{indexing_maps = [{each}, {each}, {each}], iterator_types = ["parallel", "parallel"]}}
+          ins(%x : {square}) outs(%x, %x : {square}, {square}) {{
+        ^bb0(%a: f32, %first: f32, %second: f32):
+          %squared = {SQUARE} : f32
+          %negated = arith.negf %second : f32
+          linalg.yield %squared, %negated : f32, f32
+      }} -> ({square}, {square})
+      %y = linalg.elementwise kind=#linalg.elementwise_kind<sub>
+          indexing_maps = [affine_map<(i, j) -> ({second})>, {each}, {each}]
+          ins(%v, %u : {square}, {square}) outs(%x : {square}) -> {square}
+      return %y : {square}
+    }}"""
+    fused, x = right(payload, f"{GENERALIZE}; {FUSE}"), X[:, :4].copy()
+    assert outline(fused) == "generic"
+    assert str(fused).count("arith.mulf") == str(fused).count("arith.negf") == 1
+    assert np.array_equal(fused.run(x), turn(-x) - x * x)
+
+
 def test_fusion_goes_through_reshapes_and_whole_slices():
     model = squared().reshape("flat", "t", [[0, 1]], [24]).generic("u[i] <- flat[i]", [24], NEGATE)
     model.add("all", [24], "tensor.extract_slice %u[0] [24] [1] : tensor<24xf32> to tensor<24xf32>")

@@ -19,10 +19,18 @@ from tilefuse_nb.ir.dialects import (
     vector,
     vector_memory,
 )
-from tilefuse_nb.ir.dialects.transform import control_ops, handle_ops, layout_ops, loop_ops, rewriting_ops, tiling_ops
+from tilefuse_nb.ir.dialects.transform import (
+    control_ops,
+    form_ops,
+    handle_ops,
+    layout_ops,
+    loop_ops,
+    rewriting_ops,
+    tiling_ops,
+)
 from tilefuse_nb.ir.nodes import Op
 
-_TRANSFORM = (control_ops, handle_ops, tiling_ops, rewriting_ops, layout_ops, loop_ops)
+_TRANSFORM = (control_ops, handle_ops, tiling_ops, rewriting_ops, form_ops, layout_ops, loop_ops)
 # An op is a class with a name, which its module holds either directly or in a list called ROWS.
 OPS: dict[str, type[Op]] = {
     kind.name: kind

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from functools import lru_cache
 from typing import ClassVar
@@ -317,6 +318,23 @@ BatchMatmulOp = _matmul("linalg.batch_matmul", *_BATCHES, "bmn")
 BatchReduceMatmulOp = _matmul("linalg.batch_reduce_matmul", *_BATCHES, "mn", casts_unsigned=NamedOp.casts_unsigned)
 _SPECIAL = {kind.name: kind for kind in (FillOp, CopyOp, ContractOp, MatmulOp, BatchMatmulOp, BatchReduceMatmulOp)}
 ROWS = [_SPECIAL.get(name) or NamedOp.row(name, definition=row) for name, row in NAMED_OPS.items()]
+
+# The rows that some transform asks for.
+_ROW = {kind.name.removeprefix("linalg."): kind for kind in ROWS}
+LinalgAddOp, BatchMatvecOp, DepthwiseConv2DNhwcHwcOp = (
+    _ROW["add"],
+    _ROW["batch_matvec"],
+    _ROW["depthwise_conv_2d_nhwc_hwc"],
+)
+FLOAT_ARITHMETIC = [_ROW[name] for name in ("exp", "add", "sub", "mul", "div")]
+WINDOWED = [kind for kind in ROWS if "+" in kind.definition.subscripts]
+DENSE_CONVOLUTIONS = tuple(_ROW[f"conv_2d_{layout}"] for layout in ("nhwc_hwcf", "nhwc_fhwc", "nchw_fchw"))
+WITH_FILTERS_LAST = {_ROW[f"conv_2d_nhwc_fhwc{q}"]: _ROW[f"conv_2d_nhwc_hwcf{q}"] for q in ("", "_q")}
+WITH_ONE_WINDOW = {
+    _ROW[name]: _ROW[re.sub("(?<!dept)h(?=w)", "", name).replace("2d", "1d")]
+    for name in _ROW
+    if re.fullmatch(r"conv_2d(_nhwc_hwcf|_nchw_fchw)?|depthwise_conv_2d_nhwc_hwc|pooling_(nhwc|nchw)_\w+", name)
+}
 
 
 class SoftmaxOp(OnTensorsOrBuffers, SameShape):

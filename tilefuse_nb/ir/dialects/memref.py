@@ -20,6 +20,7 @@ from tilefuse_nb.ir.dialects.shaped import (
     ReshapeLike,
     ShapedOp,
     SizedOp,
+    element_count,
 )
 from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand, Operands
 from tilefuse_nb.ir.index import Index
@@ -356,6 +357,26 @@ class MemRefCollapseShapeOp(MemRefView, CollapseShapeLike):
                 if size is not None and stride is not None and gap not in (None, size * stride):
                     hint = "Copy it to a buffer of its own first."
                     raise invalid(self, f"cannot join dimensions {outer} and {inner} of {source}, which has gaps", hint)
+
+
+def has_no_gaps(memref: Value) -> bool:
+    """Whether its type shows that all its dimensions can be joined."""
+    type = memref_of(memref)
+    wide = [(size, stride) for size, stride in zip(type.shape, type.strides) if size != 1]
+    return not type.layout or all(
+        size and stride and gap == size * stride for (_, gap), (size, stride) in pairwise(wide)
+    )
+
+
+def collapsed_type(source: Value, groups: Sequence[Sequence[int]]) -> MemRefType:
+    """With the layout that MLIR infers."""
+    type = memref_of(source)
+    shape = [element_count([type.shape[axis] for axis in group]) for group in groups]
+    strides = []
+    for group in groups:
+        last = next((axis for axis in reversed(group) if type.shape[axis] != 1), group[0])
+        strides.append(type.strides[last] if type.shape[last] is not None or last == group[0] else None)
+    return memref_type(shape, type.element, (*strides, type.offset) if type.layout else None, type.space)
 
 
 class MemRefReshapeOp(MemRefView, ReshapeLike):

@@ -31,9 +31,7 @@ NOT_BUILT = (
     ("test.tile_using_forall", "Write `tile_using_forall %op tile_sizes […]`."),
     ("test.fuse_using_forall", "Write `fuse %op tile_sizes […] {use_forall}`."),
     (
-        "loop.coalesce loop.pipeline loop.outline loop.promote_if_one_iteration "
-        "structured.specialize structured.decompose* structured.convert_conv2d_to_img2col "
-        "structured.rewrite_in_destination_passing_style",
+        "loop.coalesce loop.pipeline loop.outline loop.promote_if_one_iteration structured.decompose_winograd_op",
         "Leave it out, or run it with mlir-opt and paste the result.",
     ),
     ("structured.hoist_redundant_tensor_subsets", "Write `hoist_loop_invariant_subsets` on each loop."),

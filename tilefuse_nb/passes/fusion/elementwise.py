@@ -3,8 +3,8 @@
 t[i, j] = x[i, j] * x[i, j]          ->      s[i] += x[i, j] * x[i, j]
 s[i] += t[i, j]
 
-No loop is made, and the tensor between the two ops is gone. As in MLIR, a producer with a second use stays, so
-that its body is never copied, and named ops stay as they are.
+No loop is made, and the tensor between the two ops is gone. As in MLIR, a producer stays if one of its results has a
+second use, so that no element is computed twice. Named ops stay as they are.
 
 Why it ends. No rule adds a generic, and fusing or forwarding removes one. While their number stands, only
 `_expand_consumer` makes a collapse_shape: it passes one on from an input to the results, towards the end of the
@@ -15,7 +15,7 @@ a reshape, a slice, an operand, or an operand's producer.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from tilefuse_nb.analysis.indices import shape_of
@@ -28,7 +28,7 @@ from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import is_pure, source_of
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.cleanup import fold_whole_slice, remove_dead_code
 from tilefuse_nb.passes.fusion import reshapes
@@ -52,7 +52,7 @@ def fuse_elementwise(rewriter: Rewriter, scope: Op) -> None:
 
 
 def _apply_a_rule(rewriter: Rewriter, op: Op) -> bool:
-    if isinstance(op, GenericOp):
+    if isinstance(op, GenericOp) and not op.is_on_buffers:
         return any(rule(rewriter, op) for rule in _GENERIC_RULES)
     return any(rule(rewriter, op) for rule in _VIEW_RULES)
 
@@ -66,12 +66,12 @@ def _gives_extents(maps: Sequence[AffineMap], loops: int) -> bool:
     return {loop for map in maps for loop in map.positions} >= set(range(loops))
 
 
-def _can_spare(op: GenericOp, position: int, instead: Sequence[AffineMap] = ()) -> bool:
+def can_spare(op: GenericOp, position: int, instead: Sequence[AffineMap] = ()) -> bool:
     maps = op.indexing_maps
     return _gives_extents([*maps[:position], *instead, *maps[position + 1 :]], maps[position].dims)
 
 
-def _replace_input(
+def replace_input(
     rewriter: Rewriter, op: GenericOp, position: int, inputs: Sequence[Input], arguments: Sequence[Value]
 ) -> None:
     """Put any number of inputs, each with its argument of the body, in the place of one."""
@@ -100,26 +100,57 @@ def _is_elementwise(op: GenericOp) -> bool:
 
 
 def _fuse_producer(rewriter: Rewriter, consumer: GenericOp) -> bool:
-    for position, (tensor, map) in enumerate(_inputs(consumer)):
-        producer = tensor.made_by(GenericOp)
-        if not producer or _sole_reader(producer) is not consumer or not _is_elementwise(producer):
+    for producer in (tensor.made_by(GenericOp) for tensor in consumer.ins):
+        if not producer or not _feeds_only(producer, consumer) or not _is_elementwise(producer):
             continue
-        # The iteration of the producer that makes the element which the consumer reads.
-        written = producer.structure.output_maps[tensor.number].positions
-        loops = [map.results[written.index(loop)] for loop in range(len(written))]
-        read = _operands_read(producer)
-        inputs = [(operand, map.with_results(old(loops))) for operand, old in read.values()]
-        if len(inputs) > 1 and len(consumer.ins) + len(inputs) - 1 > MOST_INPUTS:
+        read, iterations = _operands_read(producer), _iterations_read(producer, consumer)
+        replaced = [position for positions in iterations.values() for position in positions]
+        map = consumer.indexing_maps[0]
+        inputs = {
+            loops: [(operand, map.with_results(old(loops))) for operand, old in read.values()] for loops in iterations
+        }
+        added = [new for each in inputs.values() for _, new in each]
+        if len(added) > len(replaced) and len(consumer.ins) + len(added) - len(replaced) > MOST_INPUTS:
             continue
-        if _can_spare(consumer, position, [new for _, new in inputs]) and all(
-            reshapes.keeps_extents(operand, old, loops, consumer) for operand, old in read.values()
+        staying = [old for position, old in enumerate(consumer.indexing_maps) if position not in replaced]
+        if _gives_extents(staying + added, map.dims) and all(
+            reshapes.keeps_extents(operand, old, loops, consumer)
+            for loops in iterations
+            for operand, old in read.values()
         ):
-            arguments = _inline(rewriter, producer, tensor, loops, consumer.body.arguments[position])
-            _replace_input(rewriter, consumer, position, inputs, [arguments[n] for n in read])
+            instead = {}
+            for loops, positions in iterations.items():
+                elements = {consumer.ins[n]: consumer.body.arguments[n] for n in positions}
+                arguments = _inline(rewriter, producer, loops, elements, consumer.body)
+                instead[positions[0]] = inputs[loops], [arguments[n] for n in read]
+            for position in sorted(replaced, reverse=True):
+                replace_input(rewriter, consumer, position, *instead.get(position, ([], [])))
+            if len(iterations) > 1:
+                remove_dead_code(rewriter, consumer)  # each copy of the body computed every result
             rewriter.erase_if_unused(producer)
             rewriter.did(f"fuse {producer} into {consumer}")
             return True
     return False
+
+
+def _feeds_only(producer: GenericOp, consumer: GenericOp) -> bool:
+    """Whether each use of a result is its only one, and is an input of the consumer. Sizes do not count."""
+    return producer.block is consumer.block and all(
+        isinstance(user, DimOp) or (user is consumer and uses == 1 and result not in consumer.outs)
+        for result in producer.results
+        for user, uses in result.users.items()
+    )
+
+
+def _iterations_read(producer: GenericOp, consumer: GenericOp) -> dict[tuple[Index, ...], list[int]]:
+    """The iterations of the producer that make what the consumer reads, each with the positions of those inputs."""
+    iterations: dict[tuple[Index, ...], list[int]] = {}
+    for position, (tensor, map) in enumerate(_inputs(consumer)):
+        if tensor.op is producer:
+            written = producer.structure.output_maps[tensor.number].positions
+            loops = tuple(map.results[written.index(loop)] for loop in range(len(written)))
+            iterations.setdefault(loops, []).append(position)
+    return iterations
 
 
 def _operands_read(op: GenericOp) -> dict[int, Input]:
@@ -129,18 +160,19 @@ def _operands_read(op: GenericOp) -> dict[int, Input]:
 
 
 def _inline(
-    rewriter: Rewriter, producer: GenericOp, tensor: Value, loops: Sequence[Index], element: Value
+    rewriter: Rewriter, producer: GenericOp, loops: Sequence[Index], elements: Mapping[Value, Value], body: Block
 ) -> list[Value]:
-    """Compute `element` of the tensor at the start of its block. Returns the arguments that the new ops read."""
-    copy, first = producer.block.insert(producer.clone({}), producer), element.block.first
+    """Compute the element of each of these results at the start of a body. Returns the arguments that this reads."""
+    copy, first = producer.block.insert(producer.clone({}), producer), body.first
     rewriter.before(copy)
     rewrite_indices(rewriter, copy, loops)
-    computed = copy.body.yielded[tensor.number]
-    if computed.op and computed.block is copy.body and len(computed.op.results) == 1:
-        computed.name = rewriter.fresh(f"{stem(tensor)}_element")
+    for tensor, element in elements.items():
+        computed = copy.body.yielded[tensor.number]
+        if computed.op and computed.block is copy.body and len(computed.op.results) == 1:
+            computed.name = rewriter.fresh(f"{stem(tensor)}_element")
+        element.replace_with(computed)
     for op in list(copy.body)[:-1]:
-        element.block.insert(op.detach(), first)
-    element.replace_with(computed)
+        body.insert(op.detach(), first)
     rewriter.erase(copy)
     return copy.body.arguments
 
@@ -153,15 +185,15 @@ def _drop_input(rewriter: Rewriter, op: GenericOp) -> bool:
     first: dict[Input, Value] = {}
     for position, ((tensor, map), element) in enumerate(zip(_inputs(op), op.body.arguments)):
         twin = first.setdefault((tensor, map), element)
-        same = _everywhere(tensor) if twin is element else twin
-        if (same is None and element.users) or not _can_spare(op, position):
+        same = everywhere(tensor) if twin is element else twin
+        if (same is None and element.users) or not can_spare(op, position):
             continue
         if len(element.users) > len(twin.users):  # twins may trade places, and the fewer users then change
             op.body.arguments[twin.number], element, same = element, twin, element
         if same is not None and element.users:
             rewriter.before(op)
             element.replace_with(same if isinstance(same, Value) else rewriter.constant(same, stem(tensor)))
-        _replace_input(rewriter, op, position, [], [])
+        replace_input(rewriter, op, position, [], [])
         if tensor.op and is_pure(tensor.op):
             rewriter.erase_if_unused(tensor.op)
         rewriter.did(f"drop the input {tensor} of {op}")
@@ -169,7 +201,7 @@ def _drop_input(rewriter: Rewriter, op: GenericOp) -> bool:
     return False
 
 
-def _everywhere(tensor: Value) -> Value | Number | None:
+def everywhere(tensor: Value) -> Value | Number | None:
     """The one scalar that fills the tensor."""
     if fill := tensor.made_by(FillOp):
         return fill.ins[0]
@@ -185,7 +217,7 @@ def _drop_result(rewriter: Rewriter, op: GenericOp) -> bool:
     for number, result in enumerate(op.results):
         position, outputs, others = len(op.ins) + number, list(op.outs), op.body.yielded
         del outputs[number], others[number]
-        if result.users or not others or not _can_spare(op, position):
+        if result.users or not others or not can_spare(op, position):
             continue
         if any(depends_on(other, [structure.accumulators[number]]) for other in others) or not is_pure(op):
             continue
@@ -247,8 +279,8 @@ def _read_past_unit_reshape(rewriter: Rewriter, op: GenericOp) -> bool:
             new = map.with_results(
                 dict(zip(kept, map.results)).get(axis, 0) for axis in range(reshape.source.type.rank)
             )
-        if _can_spare(op, position, [new]):
-            _replace_input(rewriter, op, position, [(reshape.source, new)], [op.body.arguments[position]])
+        if can_spare(op, position, [new]):
+            replace_input(rewriter, op, position, [(reshape.source, new)], [op.body.arguments[position]])
             rewriter.erase_if_unused(reshape)
             rewriter.did(f"fold {reshape} into a map of {op}")
             return True

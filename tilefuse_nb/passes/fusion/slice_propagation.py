@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most, equal, is_multiple, simplify
 from tilefuse_nb.analysis.indices import Box, Span, box_of, expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.memref import MemRefCollapseShapeOp, collapsed_type
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, SliceOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, CollapseShapeOp, ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
@@ -63,6 +64,15 @@ def linearize(subscripts: Sequence[Index], shape: Sequence[Index]) -> Index:
     for subscript, size in zip(subscripts, shape):
         position = position * size + subscript
     return position
+
+
+def delinearize(position: Index, shape: Sequence[Index]) -> list[Index]:
+    """The subscripts of the element at this position. The first size is not needed."""
+    subscripts = []
+    for axis in range(len(shape)):
+        block, stride = (index.product(size or 1 for size in shape[start:]) for start in (axis, axis + 1))
+        subscripts.append(index.floordiv(index.mod(position, block) if axis else position, stride))
+    return subscripts
 
 
 def collapse_box(box: Box, shape: Sequence[Index], groups: Groups) -> Box | None:
@@ -130,6 +140,9 @@ def _collapsed_shape(shape: Sequence[int | None], groups: Groups) -> list[int | 
 
 
 def collapse(rewriter: Rewriter, tensor: Value, groups: Groups) -> Value:
+    if tensor.type.is_memref:
+        view = MemRefCollapseShapeOp(source=tensor, reassociation=groups)
+        return rewriter.make(view, collapsed_type(tensor, groups), f"{stem(tensor)}_flat")
     type = tensor.type.with_shape(_collapsed_shape(tensor.type.shape, groups))
     return rewriter.make(CollapseShapeOp(source=tensor, reassociation=groups), type, f"{stem(tensor)}_flat")
 

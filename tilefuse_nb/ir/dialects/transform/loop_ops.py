@@ -91,6 +91,12 @@ class PatternSetOp(TransformOp):
         return cls.name.removeprefix(f"{ApplyPatternsOp.name}.")
 
 
+class RewriteAsConstantOp(PatternSetOp):
+    name = "transform.apply_patterns.tensor.rewrite_as_constant"
+    format = Format("<aggressive> attributes")
+    aggressive: Flag = Flag()
+
+
 PATTERN_SET_OPS = {
     name: PatternSetOp.row(f"{ApplyPatternsOp.name}.{name}")
     for name in (
@@ -101,6 +107,12 @@ PATTERN_SET_OPS = {
         "linalg.decompose_pad",
         "linalg.fold_pack_unpack_into_empty",
         "tensor.fold_into_pack_and_unpack",
+        "linalg.fold_unit_extent_dims_via_slices",
+        "linalg.fold_add_into_dest",
+        "linalg.erase_unnecessary_inputs",
+        "tensor.decompose_concat",
+        "tensor.drop_redundant_insert_slice_rank_expansion",
+        "tensor.reassociative_reshape_folding",
         "scf.for_loop_canonicalization",
         "tensor.merge_consecutive_insert_extract_slice",
         "tensor.fold_tensor_subset_ops",
@@ -108,5 +120,6 @@ PATTERN_SET_OPS = {
         "tensor.bubble_up_extract_slice",
     )
 }
+PATTERN_SET_OPS[RewriteAsConstantOp.short_name()] = RewriteAsConstantOp
 BubbleUpExtractSliceOp = PATTERN_SET_OPS["tensor.bubble_up_extract_slice"]
 ROWS = list(PATTERN_SET_OPS.values())
