@@ -22,7 +22,7 @@ from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right
 from support import mlir_each, mlir_opt
 
 import tilefuse_nb as tfn
-from tilefuse_nb.script.step_table import TRANSFORMS
+from tilefuse_nb.script.step_table import FAMILIES, TRANSFORMS
 
 BLOCKS = "%t, %l = tile_using_forall $out tile_sizes [4, 4]"
 MM_BLOCKS = "%t, %l = tile_using_forall $mm tile_sizes [4, 4]"
@@ -204,6 +204,7 @@ CASES = {
 TESTED_ELSEWHERE = {
     "transform.fuse_and_hoist": "MLIR lacks it: test_five_fixes.py",
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
+    **{kind.name: "test_forms.py" for step in FAMILIES["Other forms of one op"] for kind in step.kinds},
 }
 
 

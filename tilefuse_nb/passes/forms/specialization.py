@@ -12,7 +12,7 @@ from itertools import product
 from tilefuse_nb.analysis.indices import domain_of
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in
+from tilefuse_nb.ir.affine import Dim, dim, dims_in
 from tilefuse_nb.ir.attributes import IntArray, Opaque
 from tilefuse_nb.ir.dialects import linalg
 from tilefuse_nb.ir.dialects.linalg import BroadcastOp, ContractionOp, CopyOp, FillOp, GenericOp, TransposeOp
@@ -24,7 +24,7 @@ from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes.forms.building import identity, insert_structured, transpose, window_attributes
 from tilefuse_nb.passes.generics import expect_structured
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, resized, stem
 
 _UNSIGNED = Opaque("#linalg.type_fn<cast_unsigned>")
 
@@ -84,11 +84,8 @@ def _put_in_place(rewriter: Rewriter, op: GenericOp, named: LinalgOp) -> LinalgO
 def _match_question_marks(rewriter: Rewriter, op: LinalgOp) -> None:
     """The input of a transpose or a broadcast must have a `?` just where the output has one."""
     (source,), (out,) = op.ins, op.outs
-    op.ins = [rewriter.cast(source, source.type.with_shape(_shape_read(op.structure.maps[0], out)))]
-
-
-def _shape_read(map: AffineMap, out: Value) -> list[int | None]:
-    return [out.type.shape[loop] for loop in dims_in(*map.results)]
+    shape = [out.type.shape[loop] for loop in dims_in(*op.structure.maps[0].results)]
+    op.ins = [rewriter.cast(source, resized(source.type, shape))]
 
 
 def _find_name(op: GenericOp) -> LinalgOp | None:
@@ -136,9 +133,6 @@ def _moves(op: GenericOp) -> Iterator[LinalgOp]:
     read, written = (dims_in(*map.results) for map in op.indexing_maps)
     if len(read) == len(written):
         yield CopyOp(ins=ins, outs=outs)
-    sizes = dict(zip(written, outs[0].type.shape))
-    if outs[0].type.is_memref and list(ins[0].type.shape) != [sizes.get(loop) for loop in read]:
-        return  # the other two would need a cast
     if sorted(read) == sorted(written):
         yield TransposeOp(ins=ins, outs=outs, permutation=IntArray(map(read.index, written)))
     yield BroadcastOp(ins=ins, outs=outs, dimensions=IntArray(loop for loop in written if loop not in read))
