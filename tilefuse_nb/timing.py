@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +21,7 @@ from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.registry import backend_named
 from tilefuse_nb.checking.kernels import Reference
+from tilefuse_nb.checking.signatures import Pairing, Version, versions_of
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import account_of
 from tilefuse_nb.errors import Error, stops_in_one_line
@@ -112,7 +114,8 @@ def time(
     if not (peer is None or callable(peer)):
         raise Error(f"the peer must be a function, not a {type(peer).__name__}", hint="For example, `np.matmul`.")
     original = next(iter(named.values()))._original
-    chosen = choose_function(runnable(original._module), function)
+    first = _version(original, function)
+    chosen = first.function
     with _not_timed(next(iter(named)), Fault):
         reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
     compare, doubts = partial(check, function=function, memory=memory, work=work), dict[str, str]()
@@ -138,11 +141,16 @@ def time(
     results = zip(reference.result_sizes, chosen.body.yielded)
     moved = sum(a.nbytes for a in reference.arguments) + sum(n * dtype_of(value.type).itemsize for n, value in results)
     rows = []
-    for name, kernel in runners:
+    for (name, kernel), program in zip_longest(runners, named.values()):
         device = None if isinstance(kernel, NumpyKernel) else gpu
+        run, arguments = partial(_from_host, kernel, device), reference.arguments
         try:
             with _not_timed(name):
-                mismatch = reference.mismatch(partial(_from_host, kernel, device))
+                if program and (second := _version(program, function)).boundary != first.boundary:
+                    pairing = Pairing(first, second)
+                    arguments = pairing.second_arguments(arguments, reference.results)
+                    run = partial(_in_the_first_form, pairing, partial(run, *arguments), arguments)
+                mismatch = reference.mismatch(run)
         except Exception as error:
             if isinstance(error, Error) or kernel is not peer:
                 raise
@@ -151,10 +159,20 @@ def time(
         if mismatch:
             hint = "Each must compute what the first program does. `check` finds the step that breaks a schedule."
             raise Error(f"`{name}` is not timed, because {mismatch}", hint=hint)
-        times = seconds(kernel, reference.arguments, device)
+        times = seconds(kernel, arguments, device)
         median = statistics.median(times)
         rows.append(Timing(name, median, min(times), max(times), arithmetic / median / 1e9, moved / median / 1e9))
     return Timings(tuple(rows), backend, doubts)
+
+
+def _version(program: Program, function: str | None) -> Version:
+    return versions_of(program._module)[choose_function(program._module, function)]
+
+
+def _in_the_first_form(pairing: Pairing, run: Kernel, own_arguments: Sequence[Array], *_: Array) -> tuple[Any, ...]:
+    """A bufferized program may leave a result in an argument, or return a destination besides."""
+    results = pairing.second_results(own_arguments, as_tuple(run()))
+    return tuple(results[: len(pairing.versions[0].function.body.yielded)])
 
 
 @contextmanager

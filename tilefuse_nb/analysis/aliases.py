@@ -4,12 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from tilefuse_nb.ir.dialects.bufferization import ToBufferOp
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp, symbols
 from tilefuse_nb.ir.dialects.gpu import BarrierOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.memref import GetGlobalOp
+from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.dialects.scf import ForOp, IfOp
 from tilefuse_nb.ir.dialects.scf_lowered import ExecuteRegionOp, WhileOp
-from tilefuse_nb.ir.dialects.shaped import CastLike
-from tilefuse_nb.ir.interfaces import Effect, LoopLike, MemoryEffects, effects_in
+from tilefuse_nb.ir.dialects.shaped import CastLike, ReassociativeReshapeOp
+from tilefuse_nb.ir.interfaces import (
+    DestinationStyle,
+    Effect,
+    LoopLike,
+    MemoryEffects,
+    Terminator,
+    ViewLike,
+    destination_of,
+    effects_in,
+    source_of,
+)
 from tilefuse_nb.ir.nodes import Op, Value
 
 
@@ -44,6 +58,7 @@ class Aliases:
         self._roots: dict[Value, list[Value]] = {}
         self._effects: dict[Op, set[tuple[Effect, Value]]] = {}
         self._symbols: dict[Op, dict[str, Op]] = {}
+        self._globals: dict[str, Value] = {}
         self._entered: set[Op] = set()  # the functions whose results are being followed
 
     def roots(self, memref: Value) -> list[Value]:
@@ -99,6 +114,9 @@ class Aliases:
         if isinstance(op, CallOp):
             returned = self._returned_by(op, value, lambda inner: leaves(inner, self._shown_by))
             return _memrefs(op.operands) if returned is None else returned
+        if isinstance(op, GetGlobalOp):  # the first one that was met stands for all of its name
+            first = self._globals.setdefault(op.symbol.name, value)
+            return [first] * (first is not value)
         is_new = isinstance(op, MemoryEffects) and (Effect.ALLOCATE, value) in op.effects()
         return [] if is_new else _memrefs(op.operands)
 
@@ -116,6 +134,56 @@ class Aliases:
             self._symbols[module] = symbols(module)
         found = self._symbols[module].get(call.callee.name) if module else None
         return found if isinstance(found, FuncOp) and found.regions else None
+
+
+def destination_behind(tensor: Value) -> Value | None:
+    """The one tensor that this is made from by updates alone, if there is one."""
+
+    def earlier(value: Value) -> list[Value]:
+        if (call := value.made_by(CallOp)) and (function := call.function()).regions and function not in entered:
+            entered.add(function)
+            inner = leaves(function.body.yielded[value.number], earlier)
+            entered.remove(function)
+            return [call.operands[root.number] if root.owner is function.body else root for root in inner]
+        if value.made_by(CastLike, ReassociativeReshapeOp):
+            return [source_of(value, CastLike, ReassociativeReshapeOp)]
+        return passed_to(value) or list(filter(None, [destination_of(value)]))
+
+    entered: set[Op] = set()
+    return found[0] if tensor.type.is_tensor and len(found := leaves(tensor, earlier)) == 1 else None
+
+
+def may_be_updated(tensor: Value) -> bool:
+    """Whether any part of it may be some op's destination, so that bufferization is free to write to its buffer."""
+    seen, pending = {tensor}, [tensor]
+    for value in pending:
+        for user in value.users:
+            if _updates(user, value):
+                return True
+            later = [each for each in _handed_on(user, value) if each.type.is_tensor and each not in seen]
+            seen.update(later)
+            pending += later
+    return False
+
+
+def _updates(op: Op, tensor: Value) -> bool:
+    if isinstance(op, DestinationStyle):
+        return tensor in op.destinations
+    if isinstance(op, ScalarOp):  # on its way to linalg, it takes an operand for its destination
+        return any(result.type == tensor.type for result in op.results)
+    is_external = isinstance(op, CallOp) and not op.function().regions
+    return is_external or isinstance(op, WhileOp | BarrierRegionOp) or (isinstance(op, ToBufferOp) and not op.read_only)
+
+
+def _handed_on(op: Op, tensor: Value) -> list[Value]:
+    """The values that may share the buffer of one of the op's operands."""
+    if isinstance(op, CallOp):
+        parameters = zip(op.function().body.arguments, op.operands)
+        return [*(parameter for parameter, given in parameters if given is tensor), *op.results]
+    if isinstance(op, Terminator) and (outer := op.parent_op) and not isinstance(outer, FuncOp):
+        values = [*outer.results, *(argument for region in outer.regions for argument in region.arguments)]
+        return [value for value in values if tensor in passed_to(value)]
+    return op.results if isinstance(op, ViewLike) else []
 
 
 def _memrefs(values: list[Value]) -> list[Value]:

@@ -10,6 +10,7 @@ from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.size_constraints import SizeChooser
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.memref import AllocLike, LoadOp
 from tilefuse_nb.ir.dialects.scalar import CmpFOp, ExtSIOp, ExtUIOp, FPToSIOp, FPToUIOp, IndexCastOp, IndexCastUIOp
 from tilefuse_nb.ir.dialects.shaped import SizedOp, SliceOp
 from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractOp
@@ -30,7 +31,9 @@ def comes_from_data(atom: Atom) -> bool:
     if not isinstance(atom, Value):
         return False
     cast = atom.made_by(IndexCastOp, IndexCastUIOp, ExtSIOp, ExtUIOp)
-    return comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(ExtractOp, CmpFOp, FPToSIOp, FPToUIOp))
+    return (
+        comes_from_data(cast.operands[0]) if cast else bool(atom.made_by(ExtractOp, LoadOp, CmpFOp, FPToSIOp, FPToUIOp))
+    )
 
 
 def default_for(unknown: Atom) -> int:
@@ -39,7 +42,9 @@ def default_for(unknown: Atom) -> int:
     if unknown.type.bits == 1:
         return 1
     users = unknown.users
-    is_size = any(isinstance(op, EmptyLike) or (isinstance(op, LoopLike) and unknown in op.upper) for op in users)
+    is_size = any(
+        isinstance(op, EmptyLike | AllocLike) or (isinstance(op, LoopLike) and unknown in op.upper) for op in users
+    )
     if comes_from_data(unknown):  # 0 is the one offset that is sure to be in bounds
         return DEFAULT_INDEX * (
             is_size or any(isinstance(op, SliceOp | SizedOp) and unknown in op.sizes for op in users)
@@ -58,7 +63,7 @@ def by_name(functions: Sequence[Op], wanted: Wanted) -> dict[str, int]:
     for name, value in wanted.items():
         if name not in known and (name := f"%{name}") not in known:
             raise Error(f"`sizes` names {name}, which is no argument", hint=did_you_mean(name, known) or _FORMS)
-        if tensors := [argument for argument in arguments if str(argument) == name and argument.type.is_tensor]:
+        if tensors := [argument for argument in arguments if str(argument) == name and argument.type.is_shaped]:
             named |= _from_shape(tensors, value)
         else:
             named[name] = _whole_number(value)

@@ -8,6 +8,8 @@ from tilefuse_nb.hints import setting
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, symbols
 from tilefuse_nb.ir.nodes import Op
 
+FOR_CALLERS = "tilefuse.for_callers"  # on a second version of a function, which desugaring keeps for those that call it
+
 
 def module_of(function: Op) -> Op:
     return [*function.ancestors()][-1]
@@ -17,7 +19,7 @@ def functions_of(module: Op) -> dict[str, FuncOp]:
     """The functions with a body. One whose name is taken gets a number."""
     found: dict[str, FuncOp] = {}
     for op in module.find(FuncOp):
-        if op.regions:
+        if op.regions and FOR_CALLERS not in op.attributes:
             found[op.sym_name if op.sym_name not in found else f"{op.sym_name}#{len(found)}"] = op
     return found
 

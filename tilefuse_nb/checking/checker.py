@@ -11,12 +11,11 @@ import numpy as np
 from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, functions_of
 from tilefuse_nb.checking.comparison import Comparison, Settings
 from tilefuse_nb.checking.progress import Progress
+from tilefuse_nb.checking.signatures import Pairing, Version, versions_of
 from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error
-from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.interpreter.execution import check_limits
-from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op
 
 __all__ = ["Settings", "compare"]
@@ -28,13 +27,15 @@ _HEADLINES = {
     "race": "parallel iterations race",
     "bounds": "a slice leaves its tensor",
     "assertion": "an assertion fails",
+    "freed": "a buffer is used after its end",
+    "overwritten": "an input is overwritten",
 }
 
 
 def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     settings = _validated(settings)
     try:
-        pairs = _pairs(runnable(before), runnable(after), settings)
+        pairs = _pairs(before, after, settings)
     except CannotRun as reason:
         return _undecided([_in_words(reason)], [])
     findings: list[Finding] = []
@@ -44,7 +45,11 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
             if not second:
                 doubts.append(f"the second program has no function @{name}")
                 continue
-            comparison = Comparison(name, first, second, settings, progress)
+            try:
+                comparison = Comparison(name, Pairing(first, second), settings, progress)
+            except CannotRun as reason:
+                doubts.append(f"@{name}: {_in_words(reason)}")
+                continue
             try:
                 findings += filter(None, [comparison.search()])
             except CannotRun as reason:
@@ -80,9 +85,10 @@ def _validated(settings: Settings) -> Settings:
     return settings._replace(sizes=[int(size) for size in sizes])
 
 
-def _pairs(before: Op, after: Op, settings: Settings) -> list[tuple[str, FuncOp, FuncOp | None]]:
+def _pairs(before: Op, after: Op, settings: Settings) -> list[tuple[str, Version, Version | None]]:
     firsts, seconds = entry_points(before), counterparts(before, after)
     if settings.function or settings.inputs is not None:
         chosen = choose_function(before, settings.function)
         firsts = {name: op for name, op in functions_of(before).items() if op is chosen}
-    return [(name, first, seconds.get(name)) for name, first in firsts.items()]
+    versions = versions_of(before) | ({} if after is before else versions_of(after))
+    return [(name, versions[op], versions[seconds[name]] if name in seconds else None) for name, op in firsts.items()]

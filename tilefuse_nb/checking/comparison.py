@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.analysis.symbol_table import functions_of, module_of
 from tilefuse_nb.checking import kernels
 from tilefuse_nb.checking.closeness import are_identical, is_float
 from tilefuse_nb.checking.coverage import Coverage
@@ -20,18 +19,19 @@ from tilefuse_nb.checking.input_kinds import WHOLE
 from tilefuse_nb.checking.judging import Difference, Judge, is_plain
 from tilefuse_nb.checking.pairs import FIRST, SECOND, Pair, Precision, Trial
 from tilefuse_nb.checking.progress import Progress
+from tilefuse_nb.checking.signatures import Pairing
 from tilefuse_nb.checking.trials import Trials, isolating
 from tilefuse_nb.checking.verdict import Finding
-from tilefuse_nb.checking.writers import writer_of
+from tilefuse_nb.checking.writers import blind_read_behind, writer_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.budget import Extent
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data
 from tilefuse_nb.interpreter.execution import as_arguments
 from tilefuse_nb.interpreter.lanes import describe, first_where
 from tilefuse_nb.interpreter.machine import Fault
-from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.memref import AllocLike
 from tilefuse_nb.ir.dialects.tensor import EmptyOp
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import USER_OP, Op
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.ir.verifier import listed
 
@@ -53,16 +53,17 @@ class Settings(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, name: str, before: FuncOp, after: FuncOp, settings: Settings, progress: Progress) -> None:
-        self.name, self.before, self.after, self.settings, self.progress = name, before, after, settings, progress
+    def __init__(self, name: str, pairing: Pairing, settings: Settings, progress: Progress) -> None:
+        self.name, self.pairing, self.settings, self.progress = name, pairing, settings, progress
+        self.before, self.after = pairing.functions
         self.random = np.random.default_rng(settings.seed)
-        self.judge, self.coverage = Judge(self.random), Coverage()
+        self.judge, self.coverage = Judge(self.random), Coverage([output.name for output in pairing.outputs])
         self.tried: list[tuple[str, str]] = []  # the kind and the sizes of each trial that both programs ran
         self.skipped: Finding | None = None  # the first program's own fault, on ordinary inputs
         self.left_out: list[str] = []  # what could not be run
         self.unconfirmed: Trial | None = None  # differs in f64, and not in the declared types
         self.is_faint = False  # the latest finding shows only in the last digits
-        self.kernel = settings.run_after and cache(partial(settings.run_after, _name_of(after)))
+        self.kernel = settings.run_after and cache(partial(settings.run_after, pairing.versions[SECOND].name))
         self.kernel_tolerances: list[tuple[str, float]] = []  # with the kind of the trial
 
     @cached_property
@@ -128,7 +129,7 @@ class Comparison:
             self.left_out.append(f"sizes as large as {self._describe(smallest)}, which `sizes` or `inputs` can give")
 
     def _doubt_what_shows_nothing(self) -> None:
-        if not self.before.body.yielded:
+        if all(output.is_input for output in self.pairing.outputs):
             raise CannotRun("it returns nothing, so there was nothing to compare")
         if blank := self.coverage.blank_result():
             raise CannotRun(f"{blank}, so there was nothing to compare")
@@ -235,7 +236,9 @@ class Comparison:
         """Only once NumPy has found the second program right, so that a kernel never leaves its arrays."""
         if not self.kernel or isinstance(wanted := trial.outcome(SECOND, Precision.HURRIED), Fault):
             return None
-        results = kernels.run_kernel(self.kernel, self.settings.backend, trial.arguments)
+        arguments = self.pairing.second_arguments(trial.arguments, [want.array for want in wanted])
+        returned = kernels.run_kernel(self.kernel, self.settings.backend, arguments)
+        results = list(map(Data, self.pairing.second_results(arguments, returned)))
         if not (finding := self._compare_shapes(trial, wanted, results)):
             masks, tolerance = kernels.judge(trial, results)
             if not trial.is_edge and any(got.array.size for got in results):
@@ -254,19 +257,21 @@ class Comparison:
         for number, (want, got) in enumerate(zip(wanted, found, strict=True)):
             if want.array.shape != got.array.shape:
                 shapes = f"{list(got.array.shape)}, not {list(want.array.shape)}"
-                message = f"result {number} of @{self.name} has the shape {shapes}"
+                message = f"{self.pairing.outputs[number].name} of @{self.name} has the shape {shapes}"
                 return Finding("shape", message, self.name, tuple(trial.arguments), number)
         return None
 
     def _counterexample(self, trial: Trial, difference: Difference) -> Finding:
         number, element, wrong, want, got, cause = difference
         expected, actual = _number(want.array, element), None if got.mask()[element] else _number(got.array, element)
+        output = self.pairing.outputs[number]
         message = (
-            f"result {number} of @{self.name}, element {list(element)}: {_contrast(expected, actual)} "
+            f"{output.name} of @{self.name}, element {list(element)}: {_contrast(expected, actual)} "
             f"({int(wrong.sum()):,} of {count(wrong.size, 'element')} differ{'s' * (wrong.size == 1)})."
         )
         message = " ".join(filter(None, [message, self._circumstances(trial), cause]))
-        kind = "undefined" if actual is None else "value"
+        kind = "overwritten" if output.is_input else "undefined" if actual is None else "value"
+        message += " On tensors it is no op's destination, so the caller expects it to stay as it is." * output.is_input
         return Finding(kind, message, self.name, tuple(trial.arguments), number, element, expected, actual, wrong=wrong)
 
     def _of_program(self, trial: Trial, difference: Difference) -> Finding:
@@ -280,19 +285,28 @@ class Comparison:
 
     def _with_writer(self, trial: Trial, finding: Finding) -> Finding:
         assert finding.result is not None and finding.element is not None
+        question = self.after, finding.inputs, finding.result, finding.element
         try:
-            writer = writer_of(trial.machine(), self.after, finding.inputs, finding.result, finding.element)
-        except CannotRun:
+            if finding.kind == "undefined" and (read := blind_read_behind(trial.machine, *question)):
+                cause = f"{read.buffer}{list(read.element)} is never written before {_with_line(read.op)} reads it."
+                return replace(finding, message=f"{finding} {cause}", op=str(read.op))
+            writer = writer_of(trial.machine(), *question, follows_copies=finding.kind != "overwritten")
+        except (CannotRun, Fault):
             return finding
         if not writer:
             return replace(finding, message=f"{finding} No op wrote it: it comes from an argument.")
         op, iteration = writer
-        source = "No op wrote it: it comes from" if isinstance(op, EmptyOp) else "It was written by"
-        message = f"{finding} {source} {op}{f', at {describe(iteration)}' if iteration else ''}."
+        source = "No op wrote it: it comes from" if isinstance(op, EmptyOp | AllocLike) else "It was written by"
+        message = f"{finding} {source} {_with_line(op)}{f', at {describe(iteration)}' if iteration else ''}."
         return replace(finding, message=message, op=str(op), iterations=(iteration,))
 
     def _from_fault(self, fault: Fault, trial: Trial, opening: str = "") -> Finding:
-        message = f"{opening}{fault.message}. {self._circumstances(trial)}".strip()
+        name, placed = str(fault.op), _with_line(fault.op)
+        if fault.message.startswith(name):
+            cause = placed + fault.message.removeprefix(name)
+        else:
+            cause = fault.message + f". It shows in {placed}" * (placed != name)
+        message = f"{opening}{cause}. {self._circumstances(trial)}".strip()
         finding = Finding(fault.kind, message, self.name, tuple(trial.arguments))
         return replace(finding, element=fault.element, op=str(fault.op), iterations=fault.iterations)
 
@@ -310,7 +324,7 @@ class Comparison:
         """What a verdict of "same" does not cover."""
         flags = " and ".join(f"`{flag}`" for flag in self.pair.contrast.new_promises) if self.tried else ""
         promised = [f"whether your inputs keep to {flags}, which only the second program promises"] * bool(flags)
-        return [*self.coverage.gaps(), *dict.fromkeys(self.left_out), *promised]
+        return [*self.coverage.gaps(), *dict.fromkeys(self.left_out), *promised, *self.pairing.gaps()]
 
     def report(self) -> list[str]:
         if not self.tried:
@@ -333,8 +347,11 @@ class Comparison:
         return lines
 
 
-def _name_of(function: Op) -> str:
-    return next(name for name, op in functions_of(module_of(function)).items() if op is function)
+def _with_line(op: Op) -> str:
+    """An op on buffers mostly has no result to be known by, and names say little once a program is lowered."""
+    is_lowered = USER_OP in op.attributes and not op.regions
+    is_on_buffers = any(value.type.is_memref for value in op.operands + op.results)
+    return f"{op} at line {op.location.line}" if op.location and (is_lowered or is_on_buffers) else str(op)
 
 
 def _shape_in_words(shape: Sequence[int]) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilefuse_nb.errors import count
@@ -9,7 +11,8 @@ from tilefuse_nb.interpreter.data import Array, Data, Sizes
 
 
 class Coverage:
-    def __init__(self) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names  # of the results
         self._compared: set[int] = set()  # results in which some number was compared
         self._blank: dict[int, str] = {}  # results in which, in some trial, none could be
         self._unseen: dict[tuple[int, Sizes], Array | None] = {}  # elements that no trial so far could compare
@@ -40,11 +43,11 @@ class Coverage:
     def blank_result(self) -> str | None:
         """What is the matter with the first result of which nothing was compared."""
         blank = {result: why for result, why in self._blank.items() if result not in self._compared}
-        return f"result {min(blank)} is {blank[min(blank)]}" if blank else None
+        return f"{self._names[min(blank)]} is {blank[min(blank)]}" if blank else None
 
     def gaps(self) -> list[str]:
         return [
-            f"{int(unseen.sum()):,} of {count(unseen.size, 'element')} of result {result}, "
+            f"{int(unseen.sum()):,} of {count(unseen.size, 'element')} of {self._names[result]}, "
             "which were NaN or decided by rounding on all inputs"
             for result, shape in self._latest.items()
             if (unseen := self._unseen.get((result, shape))) is not None

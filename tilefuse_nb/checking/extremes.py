@@ -36,7 +36,8 @@ def may_hide_a_term(module: Op, arithmetic: Arithmetic) -> bool:
     running = [value for each in structures if accumulating_loops(each) for value in each.accumulators]
     running += [value for loop in module.find(ForOp) for value in loop.iter_args]
     users = (user for value in running for user in value.users)
-    return any(isinstance(user, _CHOOSERS) or (isinstance(user, AddOp) and arithmetic.counts) for user in users)
+    kinds = (*_CHOOSERS, *[AddOp] * arithmetic.counts)
+    return any(isinstance(user, kinds) for user in users) or arithmetic.feeds_itself(*kinds)
 
 
 def suspects(

@@ -34,16 +34,16 @@ from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.scalar import MaxOp, MinOp
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.ir.structured import LinalgOp
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import LinalgOp, OnTensorsOrBuffers
 from tilefuse_nb.ir.types import INDEX
 
 USELESS = 0.25  # a relative tolerance from which agreement says nothing
 
 
-def run_kernel(make: Callable[[], Callable[..., Any]], backend: str, arguments: Sequence[Array]) -> list[Data]:
+def run_kernel(make: Callable[[], Callable[..., Any]], backend: str, arguments: Sequence[Array]) -> tuple[Any, ...]:
     try:
-        return [Data(result) for result in as_tuple(make()(*arguments))]
+        return as_tuple(make()(*arguments))
     except Error as error:
         raise CannotRun(f"the {backend} backend cannot run it: {error.message}", hint=error.hint) from None
 
@@ -92,14 +92,20 @@ class _Watcher:
     def _run(self, machine: Machine, op: Op) -> Sequence[Any]:
         terms = _terms(machine, op) if self.is_exact else 1
         factors = op.ins if terms > 1 and isinstance(op, LinalgOp | SoftmaxOp) else ()
-        largest_term = math.prod(max(1, _largest(machine[value])) for value in factors) if terms > 1 else 0
+        largest_term = math.prod(max(1, _largest(_held(machine, value))) for value in factors) if terms > 1 else 0
         results = run_op(machine, op)
-        for data, value in zip(results, op.results):
+        updated = op.destinations if isinstance(op, OnTensorsOrBuffers) and op.is_on_buffers else []
+        for data, value in [*zip(results, op.results), *((_held(machine, value), value) for value in updated)]:
             if self.is_exact and isinstance(data, Data) and (rounding := ROUNDING.get(value.type.element.text)):
                 largest_partial_sum = _largest(data) + 3 * math.sqrt(terms) * largest_term  # as a random walk
                 is_whole = not np.modf(magnitude(without_copies(data.array)))[0].any()
                 self.is_exact = is_whole and largest_partial_sum <= 2 / rounding
         return results
+
+
+def _held(machine: Machine, value: Value) -> Data:
+    """Of a memref, all of its buffer."""
+    return Data(machine.memref(value).buffer.array) if value.type.is_memref else machine[value]
 
 
 def _terms(machine: Machine, op: Op) -> int:
@@ -150,8 +156,12 @@ class Reference:
         return sizes | {str(scalar): int(array) for scalar, array in pairs if scalar.type == INDEX}
 
     @property
+    def results(self) -> list[Array]:
+        return [result.array for result in self._trial.results(FIRST)]
+
+    @property
     def result_sizes(self) -> list[int]:
-        return [result.array.size for result in self._trial.results(FIRST)]
+        return [result.size for result in self.results]
 
     def mismatch(self, kernel: Callable[..., Any]) -> str:
         """What is wrong with the kernel's results, or nothing."""

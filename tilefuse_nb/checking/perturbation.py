@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.analysis.reductions import is_rounding
-from tilefuse_nb.checking.arithmetic import Node, node_of, scalar_ops
+from tilefuse_nb.checking.arithmetic import scalar_ops
 from tilefuse_nb.checking.closeness import ROUNDING, is_float, magnitude
+from tilefuse_nb.checking.origins import Node, node_of
 from tilefuse_nb.interpreter.data import Array, Data, Sizes, either, either_along, without_copies
 from tilefuse_nb.interpreter.machine import Machine
+from tilefuse_nb.interpreter.memref_rules import load, store
 from tilefuse_nb.interpreter.piecewise import piecewise
 from tilefuse_nb.interpreter.reducing import reduce_lanes
 from tilefuse_nb.interpreter.rules import run_op
@@ -76,6 +78,14 @@ class Perturbation:
 
     def _run(self, machine: Machine, op: Op) -> Sequence[Data]:
         if not isinstance(op, (ScalarOp, ConstantOp, SoftmaxOp)):  # any other is excused nothing
+            return run_op(machine, op)
+        if isinstance(op, SoftmaxOp) and op.is_on_buffers:
+            source = load(machine, op, machine.memref(op.ins[0])).array
+            run_op(machine, op)
+            target = machine.memref(op.outs[0])
+            store(machine, op, target, self._softmax(op, source, load(machine, op, target)))
+            return []
+        if op.results[0].type.is_memref:
             return run_op(machine, op)
         operands, results = [machine[value].array for value in op.operands], run_op(machine, op)
         if isinstance(op, SoftmaxOp):
@@ -136,7 +146,7 @@ class Perturbation:
         return self.longest_sums[type]
 
     def _softmax(self, op: SoftmaxOp, source: Array, result: Data) -> Data:
-        type, axis = op.result.type.element, op.dimension - op.result.type.rank
+        type, axis = op.outs[0].type.element, op.dimension - op.outs[0].type.rank
         terms = self._terms(type, source.shape[axis])
         if not self.error_of:
             return result

@@ -13,17 +13,19 @@ from tilefuse_nb.analysis.loop_levels import compute_ops, loops_around
 from tilefuse_nb.analysis.size_constraints import Choice, SizeChooser
 from tilefuse_nb.interpreter.budget import Extent
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects import scalar
+from tilefuse_nb.ir.dialects import OPS, scalar
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp, AffineMapOp, AffineMaxOp
+from tilefuse_nb.ir.dialects.memref import LoadOp, StoreOp
 from tilefuse_nb.ir.dialects.packing import RelayoutOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
-from tilefuse_nb.ir.dialects.shaped import SliceOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, PadOp
+from tilefuse_nb.ir.dialects.shaped import DimLike, SliceOp
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, PadOp
+from tilefuse_nb.ir.dialects.vector import VectorOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
 from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.types import INDEX
+from tilefuse_nb.ir.types import I1, INDEX, Type
 
 Extents = tuple[Extent, ...]
 _PRIMES = (7, 11, 5, 13, 3, 17, 19, 23)
@@ -169,27 +171,37 @@ class _Boundaries:
     def __init__(self, inlined: Op) -> None:
         self.found: set[int] = set()
         self._scalars: dict[Value, _Scalar] = {}
+        self._stored: dict[Type, list[Value]] = {}  # a load may give any of those of its type
         self.minds_signs = False  # so that a negative index may be meant
         for op in inlined.walk():
             self._visit(op)
 
     def _visit(self, op: Op) -> None:
+        if op.results and (type := op.results[0].type).is_tensor and type.element in (INDEX, I1):
+            # A mask, or a vector of indices: its length is a tile size for any size that goes into it.
+            scalars = [value for value in op.needs() if value.type.is_integer]
+            self._meet(scalars, filter(None, type.shape))
         if isinstance(op, (ScalarOp, ConstantOp, AffineIndexOp)):
             known = self._meet([entry for group in op.groups.values() for entry in group], _numbers_in(op))
             self._scalars |= dict.fromkeys(op.results, known)
-            self.minds_signs |= known.is_open and (isinstance(op, _SIGN_AWARE) or _divides(op))
+            self.minds_signs |= known.is_open and _minds_signs(op)
         elif isinstance(op, LoopLike):
             for variable, *bounds in zip(op.induction_variables, op.lower, op.upper, op.step):
                 self._scalars[variable] = self._meet(bounds)
-        elif isinstance(op, DimOp):
+        elif isinstance(op, DimLike):
             shape, axis = op.source.type.shape, constant_value(op.index)
             if axis in range(len(shape)) and (size := shape[int(axis or 0)]) is not None:
                 self._scalars[op.result] = _Scalar(False, frozenset([size]))
         elif isinstance(op, LinalgOp) and op.regions:  # elements are no sizes
             self._scalars |= dict.fromkeys(op.body.arguments, _Scalar())
-        elif isinstance(op, ExtractOp):
-            self._scalars[op.result] = _Scalar()
-            for at, size in zip(op.indices, op.source.type.shape):
+        elif isinstance(op, ExtractOp | LoadOp | StoreOp):
+            shaped = op.source if isinstance(op, ExtractOp) else op.memref
+            if isinstance(op, StoreOp):
+                self._stored.setdefault(op.value.type, []).append(op.value)
+            else:
+                is_kept = isinstance(op, LoadOp) and op.result.type.is_integer
+                self._scalars[op.result] = self._meet(self._stored.get(op.result.type, []) if is_kept else [])
+            for at, size in zip(op.indices, shaped.type.shape):
                 self._meet([at, size or 0], is_open=size is None)
         elif isinstance(op, SliceOp):
             for size, *box in zip(op.whole.type.shape, op.offsets, op.sizes, op.strides):
@@ -235,6 +247,11 @@ def _numbers_of(expression: Index) -> Iterator[int]:
             yield from _numbers_of(argument)
 
 
-def _divides(op: Op) -> bool:
+def _minds_signs(op: Op) -> bool:
+    """What a vector op was desugared into keeps lanes in range, which is no sign that a negative index is meant."""
+    if issubclass(OPS.get(op.title, Op), VectorOp):
+        return False
     atoms = index.atoms(*op.map.results) if isinstance(op, AffineMapOp) else ()
-    return any(isinstance(atom, Call) and atom.function in ("mod", "floordiv") for atom in atoms)
+    return isinstance(op, _SIGN_AWARE) or any(
+        isinstance(atom, Call) and atom.function in ("mod", "floordiv") for atom in atoms
+    )

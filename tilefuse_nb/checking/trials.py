@@ -18,12 +18,15 @@ from tilefuse_nb.interpreter.data import Array, CannotRun, Data
 from tilefuse_nb.interpreter.execution import execute
 from tilefuse_nb.interpreter.machine import Fault, Machine
 from tilefuse_nb.interpreter.scalars import wrapped
-from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp
+from tilefuse_nb.ir.dialects.memref import LoadOp
+from tilefuse_nb.ir.dialects.shaped import ExtractSliceLike
+from tilefuse_nb.ir.dialects.tensor import ExtractOp
 
 _CHEAP = 10**8  # the work of a run that nobody waits for
 _EFFORT = 2 * 10**8  # for all the trials that only add to the evidence
 _MOST_FOR_A_SIZE = 2 * 10**9  # of our own choosing
 _MOST_FLAGS = 6
+_LOOKING_UP = (ExtractOp, LoadOp, ExtractSliceLike)
 
 
 class Trials:
@@ -166,7 +169,7 @@ class Trials:
         numbers = [number for number in self.addresses if not isinstance(extents[number], int)]
         if not numbers:
             return {}
-        tables = [op.source for op in module_of(self.before).walk() if isinstance(op, ExtractOp | ExtractSliceOp)]
+        tables = [op.operands[0] for op in module_of(self.before).walk() if isinstance(op, _LOOKING_UP)]
         shapes = [*(table.type.shape for table in tables), *(shape for shape in extents if not isinstance(shape, int))]
         sizes = sorted({size for shape in shapes for size in shape if size} | {1, 2, 4, 8, 16, 32}, reverse=True)
         candidates = [range(first, first + size) for first in (0, 1) for size in sizes]

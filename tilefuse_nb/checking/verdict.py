@@ -13,7 +13,7 @@ Status = Literal["same", "differs", "cannot tell"]
 class Finding:
     """A counterexample."""
 
-    kind: str  # value, undefined, shape, race, bounds or assertion
+    kind: str  # value, undefined, shape, race, bounds, assertion, freed or overwritten
     message: str
     function: str
     inputs: tuple[Any, ...] = field(default=(), repr=False)  # `program.run(*inputs)` shows it again

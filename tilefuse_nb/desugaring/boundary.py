@@ -15,6 +15,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.aliases import Aliases
+from tilefuse_nb.analysis.symbol_table import FOR_CALLERS
 from tilefuse_nb.ir.attributes import UNIT, Symbol
 from tilefuse_nb.ir.builder import Builder
 from tilefuse_nb.ir.dialects.bufferization import ToBufferOp, ToTensorOp
@@ -25,7 +26,6 @@ from tilefuse_nb.ir.nodes import USER_OP, Op, Value
 from tilefuse_nb.ir.types import FunctionType, Type, tensor_type
 
 _BOUNDARY = "tilefuse.boundary"
-FOR_CALLERS = "tilefuse.for_callers"  # on the version of a function that keeps its memrefs
 
 
 class Boundary(NamedTuple):
@@ -91,15 +91,14 @@ def _set_apart_from_callers(function: FuncOp, calls: list[CallOp]) -> FuncOp:
 
 def _rewrite(function: FuncOp, boundary: Boundary) -> None:
     body = function.body
-    start, buffers = Builder(body.first or function), dict[int, Value]()
+    start = Builder(next(iter(body)))
     for number in boundary.buffers:
         argument = body.arguments[number]
         op = ToBufferOp(source=argument, read_only=number not in boundary.changed, location=function.location)
         op.attributes[USER_OP] = "the argument"
-        buffers[number] = start.make(op, argument.type, argument.name)
-        argument.replace_with(op.result, lambda user: user not in (each.op for each in buffers.values()))
-        argument.type = _as_tensor(argument.type)
-    added = [buffers[number] for number in boundary.holders[boundary.own_results :]]
+        argument.replace_with(start.make(op, argument.type, argument.name))
+        op.source, argument.type = argument, _as_tensor(argument.type)
+    added = [buffer_for(body.arguments[number]) for number in boundary.holders[boundary.own_results :]]
     results = [contents_of(each, function) if each.type.is_memref else each for each in body.yielded + added]
     set_results(function, results)
     function.attributes[_BOUNDARY] = boundary
@@ -107,6 +106,11 @@ def _rewrite(function: FuncOp, boundary: Boundary) -> None:
 
 def _as_tensor(type: Type) -> Type:
     return tensor_type(type.shape, type.element)
+
+
+def buffer_for(argument: Value) -> Value:
+    """Of an argument that was a memref."""
+    return next(user.result for user in argument.users if isinstance(user, ToBufferOp))
 
 
 def contents_of(memref: Value, function: FuncOp) -> Value:

@@ -24,7 +24,8 @@ class Data:
     """The last axes of `array` are the tensor's own. Any before those are lanes; see lanes.py.
 
     `undefined` follows each element into all that is computed from it. It is a mask of bools, except when
-    writers.py and extremes.py put integers there, to follow something else.
+    writers.py and extremes.py put integers there, to follow something else. Where several meet, signed ones add up,
+    and of unsigned ones the greatest stays.
     """
 
     __slots__ = ("array", "is_owned", "undefined")
@@ -89,17 +90,21 @@ def over_tensor(scalar: Data, shape: Sequence[int]) -> Data:
 
 
 def either(*masks: Array | None) -> Array | None:
-    """Undefined wherever any of these is. On bools, NumPy's `+` is `or`."""
+    """Undefined wherever any of these is."""
     union = None
     for mask in masks:
         if mask is not None:
-            union = mask if union is None else union + mask
+            union = mask if union is None else _join(np.result_type(union, mask))(union, mask)
     return union
 
 
 def either_along(mask: Array, axes: tuple[int, ...]) -> Array:
     """As `either`, for the elements along some axes. Those stay, with length 1."""
-    return np.asarray(mask.sum(axes, mask.dtype, keepdims=True))
+    return np.asarray(_join(mask.dtype).reduce(mask, axes, mask.dtype, keepdims=True, initial=0))
+
+
+def _join(dtype: np.dtype[Any]) -> np.ufunc:
+    return np.add if dtype.kind == "i" else np.maximum
 
 
 @lru_cache(maxsize=1024)
