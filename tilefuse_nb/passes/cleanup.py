@@ -22,7 +22,7 @@ from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.layout import pack_folding, pads
-from tilefuse_nb.passes.loop_transforms import inline_if_single
+from tilefuse_nb.passes.loops.counted import inline_if_single
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
 from tilefuse_nb.passes.tiling.nests import move_before
 

@@ -28,6 +28,7 @@ from tilefuse_nb.ir.dialects.transform.loop_ops import (
     ApplyPatternsOp,
     ApplyRegisteredPassOp,
     BubbleUpExtractSliceOp,
+    CoalesceNestedOp,
     FuseAndHoistOp,
     PassLikeOp,
     PeelOp,
@@ -50,6 +51,7 @@ from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
 from tilefuse_nb.script.interpreter import Pick
+from tilefuse_nb.script.pass_steps import MODULE_PASSES
 from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Run, Script
 
 _FOR_LOOP = parse_type(f'!transform.op<"{ForOp.name}">')
@@ -78,6 +80,14 @@ class Record(NamedTuple):
 def export(payload: Op, records: Sequence[Record]) -> str:
     main, module = Block([(ANY_OP, "root")]), Block()
     (root,), names, sequences = main.arguments, dict[str, Value](), dict[str, NamedSequenceOp]()
+    text = print_op(payload)
+    steps = (op for record in records for op in record.result_types)
+    if any(map(_is_module_pass, steps)):  # MLIR runs no pass on the module that holds the script
+        own = payload.clone({})
+        own.attributes["sym_name"] = name = "payload"
+        text = Printer().op(own) + "\n"
+        found = main.insert(MatchOp(target=root, attributes={"ops": (ModuleOp.name,), "op_attrs": {"sym_name": name}}))
+        root = found.add_result(ANY_OP, name)
     for record in records:
         for line, why in record.beyond_mlir.items():
             raise _cannot_export(line, why)
@@ -104,12 +114,13 @@ def export(payload: Op, records: Sequence[Record]) -> str:
             block.insert(TransformYieldOp())
         _translate(record, copies, root, sequences)
     main.insert(TransformYieldOp())
+    _follow_the_root(main, root)
     entry = NamedSequenceOp(sym_name=ENTRY_POINT, function_type=FunctionType((ANY_OP,), ()), regions=[main])
     for sequence in (*sequences.values(), module.insert(entry)):
         _refuse_handles_that_differ(sequence)
         _declare(sequence, sequences)
     wrapper = ModuleOp(attributes={HAS_NAMED_SEQUENCES: UNIT}, regions=[module], location=payload.location)
-    return print_op(payload) + Printer().op(wrapper) + "\n"
+    return text + Printer().op(wrapper) + "\n"
 
 
 def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: _Sequences) -> None:
@@ -119,7 +130,7 @@ def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: 
         _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
     for line, copy in steps.items():
         _in_mlir_terms(copy, record.picks.get(line))
-        if isinstance(copy, PassLikeOp) and _is_root(copy.target, root):
+        if isinstance(copy, PassLikeOp) and _is_root(copy.target, root) and not _is_module_pass(copy):
             _spare_the_script(copy)
         if line in record.crossings:
             _reach_through_reshapes(copy, record.crossings[line])
@@ -158,6 +169,8 @@ def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
     if isinstance(op, FuseAndHoistOp) or (isinstance(op, ApplyRegisteredPassOp) and "fuse-and-hoist" in op.pass_name):
         raise _cannot_export(op, "mlir-opt has no fuse-and-hoist")
     match op:
+        case CoalesceNestedOp():
+            raise _cannot_export(op, "mlir-opt 22 has no coalesce_nested")
         case MatchOp():
             _match_by_name(op, pick)
         case SplitOp() if len(op.results) == 2:
@@ -257,6 +270,20 @@ def _spare_the_script(op: PassLikeOp) -> None:
     for result in op.results:
         result.replace_with(op.target)
     op.target = op.block.insert(MatchOp(target=op.target, ops=(FuncOp.name,)), op).add_result(ANY_OP, "functions")
+
+
+def _is_module_pass(op: Op) -> bool:
+    return isinstance(op, ApplyRegisteredPassOp) and op.pass_name in MODULE_PASSES
+
+
+def _follow_the_root(main: Block, root: Value) -> None:
+    """Our %root outlives a step that consumes and returns it. In MLIR, later lines need what that returned."""
+    names = [root]
+    for line in main:
+        for op in line.walk():
+            op.replace_operands(dict.fromkeys(names, names[-1]))
+        if isinstance(line, TransformOp) and line.returns_its_target and names[-1] in line.consumed:
+            names.append(line.results[0])
 
 
 def _is_root(handle: Value, root: Value) -> bool:

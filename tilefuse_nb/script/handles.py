@@ -12,7 +12,6 @@ from tilefuse_nb.ir.attributes import Attribute, spell
 from tilefuse_nb.ir.dialects.func import ModuleOp
 from tilefuse_nb.ir.dialects.transform import TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
-from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyRegisteredPassOp
 from tilefuse_nb.ir.nodes import Op, Value
 
 ENTRY_POINT = "__transform_main"
@@ -100,7 +99,7 @@ class Handles:
         consumed = self.by_value[name]
         self._consumed_at.update((op, len(self._bindings)) for op in consumed.payload if isinstance(op, Op))
         for holder in holders:
-            outlives = isinstance(line, ApplyRegisteredPassOp) and holder.payload == [self.root]
+            outlives = line.returns_its_target and holder.payload == [self.root]
             if not holder.consumed_by and not outlives:  # %root is still the program
                 holder.consumed_by, holder.consumed_as = line, str(name)
                 is_alias = holder.payload == consumed.payload and not _is_in_region(line)

@@ -13,6 +13,7 @@ from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX, Type, parse_type
@@ -96,7 +97,7 @@ class Line:
         return [size if isinstance(size, int) else self.size_from(self.read(size)[target], target) for size in given]
 
     def size_from(self, item: Op | Value | Attribute, target: int) -> Index:
-        """A size that an op computes stays a `?` in types, even if the op is a constant. MLIR does the same."""
+        """A size that an op computes stays a `?` in types, unless the op is a constant. MLIR ends up the same."""
         if isinstance(item, Number) and not item.type.is_float:
             return int(item.value)
         if isinstance(item, int):
@@ -107,6 +108,8 @@ class Line:
                 f"{describe_entry(item)} is not a size",
                 hint="A size is an integer parameter, or an op with one index result.",
             )
+        if (number := constant_value(values[0])) is not None:
+            return int(number)
         user = self._targets[target]
         if not values[0].is_visible_at(user):
             raise Failure(f"the size {values[0]} is not computed before {user}, which needs it")

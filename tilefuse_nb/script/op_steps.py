@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilefuse_nb.errors import count
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.transform import rewriting_ops as ops
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.text.reader import UNTYPED
+from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes import generics
 from tilefuse_nb.passes.layout import promotion
 from tilefuse_nb.passes.reductions import partial_reductions, split_reductions
@@ -51,7 +53,13 @@ def _as_payload(op: ops.TileSizesOp, line: Line, target: Op, sizes: Sequence[Ind
     if is_static and all(map(is_parameter, types)):
         return list(sizes)
     line.rewriter.before(target)
-    return [line.rewriter.held_value(size, name).op for size in sizes]
+    folds = isinstance(op, ops.ContinuousTileSizesOp)  # as in MLIR, where only this one makes constants
+    return [
+        line.rewriter.constant(Number.of(size, INDEX), name).op
+        if folds and isinstance(size, int)
+        else line.rewriter.held_value(size, name).op
+        for size in sizes
+    ]
 
 
 @transform(ops.MultitileSizesOp)

@@ -16,6 +16,7 @@ from tilefuse_nb.passes.fusion.elementwise import fuse_elementwise
 from tilefuse_nb.passes.generics import generalize
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.passes.layout import sizes, unit_dims
+from tilefuse_nb.passes.loops import functions
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
@@ -42,6 +43,11 @@ def _licm(rewriter: Rewriter, scope: Op) -> None:
             cleanup.move_loop_invariant_code(op)
 
 
+def _inline(rewriter: Rewriter, module: Op) -> None:
+    functions.inline_calls(rewriter, module)
+    cleanup.apply_patterns(rewriter, module, cleanup.CANONICALIZATION)
+
+
 _PASSES: dict[str, Pass] = {
     "linalg-fuse-elementwise-ops": fuse_elementwise,
     "linalg-fold-unit-extent-dims": _with_patterns(unit_dims.RULES),
@@ -55,6 +61,7 @@ _PASSES: dict[str, Pass] = {
     "fuse-and-hoist": fuse_and_hoist,
     "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
 }
+MODULE_PASSES: dict[str, Pass] = {"inline": _inline, "symbol-dce": functions.remove_dead_symbols}
 _ON_GENERICS = {
     "linalg-fuse-elementwise-ops": "that it can compute inside its only user",
     "linalg-fold-unit-extent-dims": "with a dimension of size 1 that it can drop",
@@ -72,8 +79,8 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
     `linalg-fold-unit-extent-dims` takes the loops and dimensions of size 1 out of each generic, and reshapes its
     operands to fit. Run it first: fusion then meets fewer reshapes.
 
-    The other passes are `canonicalize`, `cse`, `resolve-shaped-type-result-dims`,
-    `loop-invariant-code-motion` and `fuse-and-hoist`. None takes options.
+    The other passes are `canonicalize`, `cse`, `resolve-shaped-type-result-dims`, `loop-invariant-code-motion` and
+    `fuse-and-hoist`, and on the whole program `inline` and `symbol-dce`. None takes options.
 
     apply_registered_pass "linalg-fold-unit-extent-dims" to %root
     apply_registered_pass "linalg-fuse-elementwise-ops" to %root
@@ -82,18 +89,21 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
     fuse:  t[i, j] = x[i, j] * x[i, j]; s[i] += t[i, j]      ->      s[i] += x[i, j] * x[i, j]
     """
     name = op.pass_name
-    if name not in _PASSES:
-        known = f"The passes are: {', '.join(_PASSES)}."
-        raise Error(f"the pass `{name}` is not supported", hint=f"{did_you_mean(name, _PASSES)} {known}".strip())
+    if name not in (passes := _PASSES | MODULE_PASSES):
+        known = f"The passes are: {', '.join(passes)}."
+        raise Error(f"the pass `{name}` is not supported", hint=f"{did_you_mean(name, passes)} {known}".strip())
     if op.options:
         line.note("warning", f"the options of `{name}` are ignored", "The pass runs as it does with none.")
     for scope in line.ops(op.target):
         if not isinstance(scope, FuncOp | ModuleOp):
             hint = "Give it %root, or a handle to func.func ops."
             raise Failure(f"a pass runs on a function or a module, not on {scope}", hint=hint)
+        if name in MODULE_PASSES and not isinstance(scope, ModuleOp):
+            raise Failure(f"`{name}` runs on a module, not on {scope}", hint="Give it %root.")
     done = len(line.interpreter.listener.rewrites)
-    for function in [function for scope in line.ops(op.target) for function in scope.find(FuncOp)]:
-        _PASSES[name](line.rewriter, function)
+    kind: type[Op] = ModuleOp if name in MODULE_PASSES else FuncOp
+    for unit in [unit for scope in line.ops(op.target) for unit in scope.find(kind)]:
+        passes[name](line.rewriter, unit)
     if name in _ON_GENERICS and len(line.interpreter.listener.rewrites) == done:
         hint = "Named ops take part only after `linalg-generalize-named-ops`."
         line.note("note", f"`{name}` found no linalg.generic {_ON_GENERICS[name]}", hint)

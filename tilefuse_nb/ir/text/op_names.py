@@ -26,12 +26,10 @@ NOT_BUILT = (
         "gpu.map_forall_to_blocks gpu.map_nested_forall_to_threads apply_conversion_patterns*",
         "It works on memrefs, or lowers to them. End the script before bufferization.",
     ),
-    ("loop.unroll_and_jam", "`unroll` the outer loop, then join the inner ones with `fuse_sibling`."),
-    ("loop.forall_to_for loop.forall_to_parallel", "Make sequential loops with `tile_using_for`."),
     ("test.tile_using_forall", "Write `tile_using_forall %op tile_sizes […]`."),
     ("test.fuse_using_forall", "Write `fuse %op tile_sizes […] {use_forall}`."),
     (
-        "loop.coalesce loop.pipeline loop.outline loop.promote_if_one_iteration structured.decompose_winograd_op",
+        "loop.pipeline structured.decompose_winograd_op",
         "Leave it out, or run it with mlir-opt and paste the result.",
     ),
     ("structured.hoist_redundant_tensor_subsets", "Write `hoist_loop_invariant_subsets` on each loop."),

@@ -10,7 +10,7 @@ from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.dialects.tensor import InsertSliceOp
 from tilefuse_nb.ir.nodes import Op
-from tilefuse_nb.passes.loop_transforms import hoist_subset
+from tilefuse_nb.passes.loops.hoisting import hoist_subset
 from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import box_values, hoist_tile, move_before, ops_to_move, slice_whole_reads
 

@@ -115,12 +115,12 @@ class _Plan(NamedTuple):
 
 
 def _plan(rewriter: Rewriter, op: Op, sizes: Sequence[int], chosen: Sequence[int]) -> _Plan:
-    """With no loops chosen, every reduction loop that is cut gets parts."""
+    """Of the chosen loops, or with none of all reduction loops, those that are cut get parts."""
     target = Structured(expect_structured(op), rewriter)
     cuts, outputs = tiling.cuts_of(target, sizes), target.structure.output_maps
     reducing = [loop for loop, _ in enumerate(target.domain) if all(loop not in map.positions for map in outputs)]
-    split = list(chosen) or [loop for loop in cuts if loop in reducing]
-    if not split or len(set(split) & set(cuts) & set(reducing)) < len(split):
+    split = [loop for loop in chosen or sorted(reducing) if loop in cuts]
+    if not cuts.keys() & set(reducing) or len(set(chosen) & set(reducing)) < len(chosen):
         names = ", ".join(f"{loop} (`{target.loop_names[loop]}`)" for loop in reducing)
         hint = f"Its reduction loops are {names}." if names else "It has none. Use tile_using_for or tile_using_forall."
         raise Failure(f"the loops to reduce in parts must be reduction loops of {op} with a size above 0", hint=hint)

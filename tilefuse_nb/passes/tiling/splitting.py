@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import Span
+from tilefuse_nb.analysis.indices import Span, expression
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import AssertOp
 from tilefuse_nb.ir.dialects.scalar import CmpIOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import I1
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling import tileable, tiling
@@ -29,6 +29,9 @@ def extent_of(rewriter: Rewriter, op: Op, loop: int) -> Index:
 def split(rewriter: Rewriter, op: Op, loop: int, point: Index) -> tuple[Op | None, Op | None]:
     """The parts before and after the point. If one would be empty, the op itself is the other."""
     extent, target = extent_of(rewriter, op, loop), tileable(op, rewriter)
+    computed = index.sole_atom(point)
+    if isinstance(computed, Value) and isinstance(extent, int) and isinstance(number := expression(computed), int):
+        point = number
     if at_most(extent, point):
         return op, None
     if at_most(point, 0):
@@ -88,7 +91,7 @@ def shrinking_sizes(extent: Index, target: int) -> tuple[list[Index], list[Index
     sizes, chunks, size = list[Index](), list[Index](), target
     while size and extent != 0:
         chunk = index.floordiv(extent, size) * size
-        if chunk != 0 or not sizes:
+        if chunk != 0:
             sizes.append(size)
             chunks.append(chunk)
         extent, size = index.mod(extent, size), (1 << (size - 1).bit_length()) // 2

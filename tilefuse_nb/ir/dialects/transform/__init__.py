@@ -90,6 +90,7 @@ class TransformOp(Op):
     gives: ClassVar[Type] = ANY_OP  # what they are, where the script does not say
     consumes: ClassVar[Sequence[str]] = ()  # groups of operands
     allows_repeats: ClassVar[bool] = False  # of an op in a handle that it consumes
+    returns_its_target: ClassVar[bool] = False  # as its first result, so that %root outlives being consumed
 
     @classmethod
     def short_name(cls) -> str:

@@ -33,6 +33,48 @@ class UnrollOp(InPlaceOp, ConsumingOp):
     factor: Attr[int]
 
 
+class UnrollAndJamOp(InPlaceOp, ConsumingOp):
+    name = "transform.loop.unroll_and_jam"
+    factor: Attr[int]
+
+
+class CoalesceOp(ConsumingOp):
+    name = "transform.loop.coalesce"
+
+
+class CoalesceNestedOp(CoalesceOp):
+    name = "transform.loop.coalesce_nested"
+
+
+class OutlineOp(ConsumingOp):
+    name = "transform.loop.outline"
+    returns = 2
+    func_name: Attr[str]
+
+
+class ForallToForOp(ConsumingOp):
+    name = "transform.loop.forall_to_for"
+
+
+class ForallToParallelOp(ConsumingOp):
+    name = "transform.loop.forall_to_parallel"
+
+
+class ParallelToForOp(ConsumingOp):
+    name = "transform.loop.parallel_for_to_nested_fors"
+
+
+class PromoteIfOneIterationOp(InPlaceOp, ConsumingOp):
+    name = "transform.loop.promote_if_one_iteration"
+
+
+class TakeAssumedBranchOp(TargetOp):
+    name = "transform.scf.take_assumed_branch"
+    format = step_format("%target <take_else_branch>")
+    returns = 0
+    take_else_branch: Flag
+
+
 class FuseSiblingOp(TargetOp):
     name = "transform.loop.fuse_sibling"
     format = step_format("%target into %source")
@@ -67,6 +109,7 @@ class ApplyLicmOp(InPlaceOp):
 class ApplyRegisteredPassOp(ConsumingOp, PassLikeOp):
     name = "transform.apply_registered_pass"
     format = step_format("$pass_name <with options = $options> to %target")
+    returns_its_target = True
     pass_name: Attr[str]
     options: Attr[object] = Attr(None)
 

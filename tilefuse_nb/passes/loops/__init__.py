@@ -1,0 +1,1 @@
+"""Rewrites of whole loops, and of the branches and functions around them."""
