@@ -11,7 +11,7 @@ import tilefuse_nb as tfn
 from tilefuse_nb import ir
 from tilefuse_nb.ir.dialects import OPS
 from tilefuse_nb.ir.dialects.transform import ANY_OP, TransformOp
-from tilefuse_nb.ir.dialects.transform.loop_ops import PATTERN_SET_OPS
+from tilefuse_nb.ir.dialects.transform.loop_ops import PATTERN_SET_OPS, PatternSetOp
 from tilefuse_nb.script.pattern_sets import PATTERN_SETS
 from tilefuse_nb.script.step_table import TRANSFORMS, example_of
 from tilefuse_nb.script.transforms_page import REFRESH, page
@@ -20,7 +20,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "transforms.md"
 
 
 def test_the_tables_are_complete():
-    kinds = {kind for kind in OPS.values() if issubclass(kind, TransformOp)} - set(PATTERN_SET_OPS.values())
+    kinds = {kind for kind in OPS.values() if issubclass(kind, TransformOp) and not issubclass(kind, PatternSetOp)}
     assert {kind.name for kind in kinds ^ set(TRANSFORMS)} == {"transform.yield", "transform.named_sequence"}
     assert set(PATTERN_SETS) == set(PATTERN_SET_OPS)
     assert [kind.name for kind in kinds if set(kind.consumes) - set(kind.arities)] == []

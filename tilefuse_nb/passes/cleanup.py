@@ -25,6 +25,7 @@ from tilefuse_nb.passes.layout import pack_folding, pads
 from tilefuse_nb.passes.loops.counted import inline_if_single
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
 from tilefuse_nb.passes.tiling.nests import move_before
+from tilefuse_nb.passes.vectorization.folding import fold_vector_op
 
 Pattern = Callable[[Rewriter, Op], bool]
 
@@ -180,3 +181,4 @@ def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
 
 CANONICALIZATION: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
 CANONICALIZATION += [pads.fold_pad_of_nothing, pads.make_pad_static, *pack_folding.CANONICALIZATION]
+CANONICALIZATION += [fold_vector_op]

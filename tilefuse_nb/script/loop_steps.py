@@ -16,6 +16,7 @@ from tilefuse_nb.passes.loops import (
     siblings,
     unrolling,
 )
+from tilefuse_nb.passes.vectorization.hoisting import hoist_from_tensors
 from tilefuse_nb.script.interpreter import Line, Payloads, by_result, transform
 from tilefuse_nb.script.pattern_sets import patterns_of
 
@@ -171,7 +172,7 @@ def hoist_subsets(op: ops.HoistLoopInvariantSubsetsOp, line: Line) -> Payloads:
         for k { slice; matmul; insert }      ->      slice; for k { matmul }; insert
     """
     for loop in line.ops(op.target):
-        if not hoisting.hoist_subsets(line.rewriter, loop):
+        if not hoisting.hoist_subsets(line.rewriter, loop) | hoist_from_tensors(line.rewriter, loop):
             hint = "`fuse_and_hoist` moves a forall out of a for." if loop.find(ForallOp) else ""
             line.note("note", f"{loop} has no tile that is the same in every iteration, so nothing moved", hint)
     return []

@@ -6,13 +6,16 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp, RewriteAsConstantOp
+from tilefuse_nb.ir.dialects.transform.vector_ops import VECTOR_PATTERN_SET_OPS, VectorPatternSetOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.forms import operand_patterns, tensor_patterns
 from tilefuse_nb.passes.fusion import reshapes
 from tilefuse_nb.passes.layout import pack_folding, pack_lowering, pads, unit_dims
+from tilefuse_nb.passes.vectorization.transfer_folding import SUBSET_PATTERNS
 from tilefuse_nb.script.interpreter import Line
+from tilefuse_nb.script.vector_steps import vector_patterns
 
 PATTERN_SETS: dict[str, list[Pattern]] = {
     "canonicalization": cleanup.CANONICALIZATION,
@@ -23,7 +26,7 @@ PATTERN_SETS: dict[str, list[Pattern]] = {
     "tensor.fold_into_pack_and_unpack": pack_folding.INTO_PACK_AND_UNPACK,
     "scf.for_loop_canonicalization": [cleanup.fold_index],
     "tensor.merge_consecutive_insert_extract_slice": [cleanup.fold_slice_of_slice],
-    "tensor.fold_tensor_subset_ops": [cleanup.fold_slice_of_slice],
+    "tensor.fold_tensor_subset_ops": [cleanup.fold_slice_of_slice, *SUBSET_PATTERNS],
     "tensor.fold_tensor_empty": [cleanup.fold_slice_of_empty],
     "linalg.fold_unit_extent_dims_via_reshapes": unit_dims.RULES,
     "linalg.fold_unit_extent_dims_via_slices": unit_dims.SLICE_RULES,
@@ -45,12 +48,14 @@ class UsersPatternOp(UserDefined, PatternSetOp):
 def pattern_names() -> list[str]:
     """The user's own are among them."""
     own = (kind.short_name() for kind in current_context().definitions if issubclass(kind, PatternSetOp))
-    return [*PATTERN_SETS, *own]
+    return [*PATTERN_SETS, *VECTOR_PATTERN_SET_OPS, *own]
 
 
 def patterns_of(op: Op, line: Line) -> list[Pattern]:
     if not isinstance(op, PatternSetOp):
         raise Error(f"`{op.name}` is not a set of patterns", op.location, f"They are: {', '.join(pattern_names())}.")
+    if isinstance(op, VectorPatternSetOp):
+        return vector_patterns(op)
     if isinstance(op, RewriteAsConstantOp) and op.aggressive:
         return [*PATTERN_SETS[op.short_name()], tensor_patterns.pad_to_constant]
     return [op.pattern(line)] if isinstance(op, UsersPatternOp) else PATTERN_SETS[op.short_name()]

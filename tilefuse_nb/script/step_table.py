@@ -22,6 +22,7 @@ from tilefuse_nb.script import (
     op_steps,
     pass_steps,
     tiling_steps,
+    vector_steps,
 )
 from tilefuse_nb.script.interpreter import Transform
 
@@ -33,6 +34,7 @@ FAMILIES = {
         ("Padding and packing", layout_steps),
         ("Other forms of one op", form_steps),
         ("Loops and clean-up", loop_steps),
+        ("Vectors", vector_steps),
         ("Passes on a whole model", pass_steps),
         ("Handles", handle_steps),
         ("Control flow", control_steps),

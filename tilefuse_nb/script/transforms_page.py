@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilefuse_nb.ir.dialects.transform import TransformOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import PATTERN_SET_OPS
+from tilefuse_nb.ir.dialects.transform.vector_ops import VECTOR_PATTERN_SET_OPS
 from tilefuse_nb.ir.text.op_names import NOT_BUILT
 from tilefuse_nb.script.interpreter import Transform
 from tilefuse_nb.script.step_table import FAMILIES, docstring_of
@@ -54,7 +55,7 @@ def page() -> str:
         links = (f"[{title}](#{title.replace(', ', '-').replace('.', '')})" for title in map(_title, steps))
         contents.append(f"| {heading} | {', '.join(links)} |")
         entries += [f"## {heading}", *map(entry, steps)]
-    patterns = "\n".join(f"- `{kind.name}`" for kind in PATTERN_SET_OPS.values())
+    patterns = "\n".join(f"- `{kind.name}`" for kind in (PATTERN_SET_OPS | VECTOR_PATTERN_SET_OPS).values())
     refused = [f"| {', '.join(f'`{name}`' for name in names.split())} | {advice} |" for names, advice in NOT_BUILT]
     blocks = [
         f"# Transforms\n\n<!-- Made from docstrings: {REFRESH} -->",

@@ -27,6 +27,7 @@ from tilefuse_nb.ir.dialects.transform import (
     loop_ops,
     rewriting_ops,
     tiling_ops,
+    vector_ops,
 )
 from tilefuse_nb.ir.nodes import Op
 
@@ -51,6 +52,7 @@ OPS: dict[str, type[Op]] = {
         scf_lowered,
         gpu,
         *_TRANSFORM,
+        vector_ops,
     )
     for kind in (*vars(dialect).get("ROWS", ()), *vars(dialect).values())
     if isinstance(kind, type) and issubclass(kind, Op) and kind.name

@@ -17,10 +17,7 @@ _FEW = 20  # ops in a dialect, which a hint can list
 
 # Ops of MLIR and IREE that users paste, and what to do without them.
 NOT_BUILT = (
-    (
-        "structured.vectorize* vector.* apply_patterns.vector.* structured.hoist_redundant_vector* nvgpu.*",
-        "It works on vectors. End the script before vectorization.",
-    ),
+    ("vector.* apply_patterns.vector.* nvgpu.*", "Leave it out: every vector op runs here as it is."),
     (
         "bufferization.* structured.bufferize_to_allocation structured.promote memref.* structured.convert_to_loops "
         "gpu.map_forall_to_blocks gpu.map_nested_forall_to_threads apply_conversion_patterns*",

@@ -149,7 +149,9 @@ class VectorBody:
             for loop in axis_of
         ]
         axes = [axis_of.get(loop, ~loop) for loop in lanes.loops]
-        return builder.read(Place(op.source, indices, axes, [True] * len(axes), builder.mask(sizes, shape)), lanes.shape)
+        return builder.read(
+            Place(op.source, indices, axes, [True] * len(axes), builder.mask(sizes, shape)), lanes.shape
+        )
 
     def _gather(self, op: ExtractOp) -> Value:
         """Each lane has its own offset from the start of the tensor."""

@@ -13,6 +13,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import Dense, IntArray, Number
 from tilefuse_nb.ir.dialects import vector
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scalar import CmpIOp, ConstantOp, PoisonOp, ScalarOp, SelectOp
 from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp
@@ -110,7 +111,7 @@ class VectorBuilder:
             body.insert(vector.VectorYieldOp(yielded=[op.add_result(type, "") for type in types]))
             op = MaskOp(mask=mask, regions=[body])
         for type in types:
-            op.add_result(type, self.rewriter.fresh(name))
+            op.add_result(type, self.rewriter.fresh(name.rstrip("0123456789_") or "v"))
         return self.rewriter.insert(op)
 
     # Constants and arithmetic
@@ -128,7 +129,13 @@ class VectorBuilder:
         return self.splat(Number.of(number, type.element), type)
 
     def poison(self, type: Type) -> Value:
-        return self.make(PoisonOp(), type, "poison")
+        """One for the whole function, among the constants at its start."""
+        function = self.rewriter.point.enclosing(FuncOp)
+        assert function
+        for op in itertools.takewhile(lambda op: not op.operands and op is not self.rewriter.point, function.body):
+            if isinstance(op, PoisonOp) and op.result.type == type:
+                return op.result
+        return self.rewriter.insert(PoisonOp(), function.body.first).add_result(type, self.rewriter.fresh("poison"))
 
     def elementwise(self, kind: type[ScalarOp], *inputs: Value) -> Value:
         """Scalars among vectors are broadcast."""

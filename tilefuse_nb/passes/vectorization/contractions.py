@@ -115,12 +115,16 @@ def _sink(builder: VectorBuilder, op: ScalarOp) -> list[Value] | None:
     """f(broadcast(a), broadcast(b))   ->   broadcast(f(a, b)), and likewise for a transpose"""
     varying = [value for value in op.inputs if not splat_of(value)]
     moves = [move for value in varying if (move := value.made_by(VectorBroadcastOp, VectorTransposeOp))]
-    forms = {(type(move), move.source.type.is_vector, move.source.type.shape, *move.attributes.values()) for move in moves}
+    forms = {
+        (type(move), move.source.type.is_vector, move.source.type.shape, *move.attributes.values()) for move in moves
+    }
     if len(moves) < len(varying) or len(forms) != 1:
         return None
     sources, first = {move.result: move.source for move in moves}, moves[0]
     inputs = [
-        builder.splat(number, first.source.type.with_element(number.type)) if (number := splat_of(value)) else sources[value]
+        builder.splat(number, first.source.type.with_element(number.type))
+        if (number := splat_of(value))
+        else sources[value]
         for value in op.inputs
     ]
     results = builder.like(op, inputs).results

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import expression, has_unit_strides, shape_of
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
 from tilefuse_nb.ir.dialects.packing import Layout, PackOp, RelayoutOp, UnPackOp
-from tilefuse_nb.ir.dialects.scalar import ConstantOp
-from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractSliceOp, GenerateOp, InsertSliceOp, PadOp
+from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractSliceOp, InsertSliceOp, PadOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferReadOp, TransferWriteOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import static_shape
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.layout.pads import constant_padding, outside_pad
+from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.vectorization.bodies import expect_lane_type
-from tilefuse_nb.passes.vectorization.builder import Place, VectorBuilder, mask_of, pattern, producer
+from tilefuse_nb.passes.vectorization.builder import Place, VectorBuilder, lanes_of, mask_of, pattern, producer
 from tilefuse_nb.passes.vectorization.vector_sizes import Lanes, Options, choose_lanes
 
 
@@ -37,29 +36,14 @@ def _lanes_for(rewriter: Rewriter, op: Op, tensor: Value, options: Options) -> L
 # tensor.pad
 
 
-def _pads_uniformly(op: PadOp) -> bool:
-    (value,) = op.body.yielded
-    return value.block is not op.body or bool(value.made_by(ConstantOp))
-
-
-def _padding(builder: VectorBuilder, op: PadOp) -> Value:
-    (value,) = op.body.yielded
-    return builder.rewriter.clone(value.op).result if value.op and value.block is op.body else value
-
-
-def _pads_only_the_end(op: PadOp) -> bool:
-    return all(expression(low) == 0 for low in op.low)
-
-
-def _empty_result(builder: VectorBuilder, op: PadOp) -> Value:
-    sizes = zip(shape_of(op.result, builder.rewriter.known), op.result.type.shape)
-    empty = EmptyOp(sizes=[builder.index(size) for size, static in sizes if static is None])
-    return builder.make(empty, op.result.type, "empty")
+def _end_padding(op: PadOp) -> Value | None:
+    """The one value that it pads with, if it pads only at the end."""
+    return constant_padding(op) if all(expression(low) == 0 for low in op.low) else None
 
 
 def vectorize_pad(rewriter: Rewriter, op: PadOp, options: Options) -> list[Value]:
     """The lanes past the source's end read as the padding."""
-    if not _pads_uniformly(op):
+    if not (padding := constant_padding(op)):
         raise Failure(f"{op} computes its padding, and a read pads with one value", hint="Define the value above it.")
     # Along a dimension of size 1, padding at the start leaves nothing of the source, so it might be at the end.
     if any(expression(low) != 0 and size != 1 for low, size in zip(op.low, op.result.type.shape)):
@@ -67,22 +51,26 @@ def vectorize_pad(rewriter: Rewriter, op: PadOp, options: Options) -> list[Value
         raise Failure(f"{op} pads at the start, and a read pads only at the end", hint=hint)
     lanes = _lanes_for(rewriter, op, op.result, options)
     builder = VectorBuilder(rewriter, op)
-    padded = builder.read(_start_of(builder, op.source, lanes.shape), lanes.shape, _padding(builder, op))
+    padded = builder.read(_start_of(builder, op.source, lanes.shape), lanes.shape, outside_pad(rewriter, op, padding))
     builder.masks_by_region = True
-    return builder.write(padded, builder.start_of(_empty_result(builder, op), mask=lanes.mask(builder))).results
+    sizes = zip(shape_of(op.result, rewriter.known), op.result.type.shape)
+    empty = EmptyOp(sizes=[builder.index(size) for size, static in sizes if static is None])
+    return builder.write(
+        padded, builder.start_of(builder.make(empty, op.result.type, "empty"), mask=lanes.mask(builder))
+    ).results
 
 
 @pattern(TransferReadOp)
 def read_through_pad(builder: VectorBuilder, op: TransferReadOp) -> Value | None:
     """read(pad(x))   ->   read(x), out of bounds"""
     pad, place = op.base.made_by(PadOp), Place.of(op)
-    if not pad or not _pads_uniformly(pad) or not _pads_only_the_end(pad) or place.mask or not place.is_inside:
+    if not pad or not (padding := _end_padding(pad)) or place.mask or not place.is_inside:
         return None
     # Only a dimension that the vector runs along can be out of bounds.
     if any(axis not in place.axes and expression(high) != 0 for axis, high in enumerate(pad.high)):
         return None
     unpadded = place._replace(base=pad.source, in_bounds=[False] * len(place.axes))
-    return builder.read(unpadded, [size or 0 for size in op.result.type.shape], _padding(builder, pad))
+    return builder.read(unpadded, lanes_of(op.result), outside_pad(builder.rewriter, pad, padding))
 
 
 @pattern(ExtractSliceOp)
@@ -90,7 +78,7 @@ def write_through_pad(builder: VectorBuilder, op: ExtractSliceOp) -> Op | None:
     """unpad(write(v, pad(x)))   ->   write(v, x), out of bounds"""
     write = producer(op.source, TransferWriteOp)
     pad = write.base.made_by(PadOp) if write else None
-    if not write or not pad or mask_of(write) or not _pads_only_the_end(pad) or op.result.type != pad.source.type:
+    if not write or not pad or mask_of(write) or not _end_padding(pad) or op.result.type != pad.source.type:
         return None
     place = Place.of(write)
     is_unpadding = all(expression(offset) == 0 for offset in op.offsets) and has_unit_strides(op)
@@ -103,25 +91,11 @@ def write_through_pad(builder: VectorBuilder, op: ExtractSliceOp) -> Op | None:
 def insert_through_pad(builder: VectorBuilder, op: InsertSliceOp) -> Op | None:
     """insert(pad(x), t)   ->   write(read(x), t)"""
     pad, shape = op.source.made_by(PadOp), [size or 0 for size in op.source.type.shape]
-    if not pad or not _pads_uniformly(pad) or not _pads_only_the_end(pad) or 0 in shape or not has_unit_strides(op):
+    if not pad or not (padding := _end_padding(pad)) or 0 in shape or not has_unit_strides(op):
         return None
     whole = builder.start_of(pad.source)._replace(in_bounds=[False] * len(shape))
-    return builder.write(builder.read(whole, shape, _padding(builder, pad)), _place_of_slice(builder, op))
-
-
-@pattern(PadOp)
-def decompose_pad(builder: VectorBuilder, op: PadOp) -> Value:
-    """pad(x)   ->   insert(x, fill)"""
-    empty, type = _empty_result(builder, op), op.result.type
-    if _pads_uniformly(op):
-        filled = builder.make(FillOp(ins=[_padding(builder, op)], outs=[empty]), type, "padding")
-    else:
-        sizes = empty.op.operands if empty.op else []
-        filled = builder.make(GenerateOp(sizes=sizes, regions=[op.body.clone({})]), type, "padding")
-    known = zip(shape_of(op.source, builder.rewriter.known), op.source.type.shape)
-    box = [builder.index(size) if static is None else static for size, static in known]
-    insert = InsertSliceOp(source=op.source, dest=filled, offsets=op.low, sizes=box, strides=[1] * len(box))
-    return builder.make(insert, type, stem(op.result))
+    padded = builder.read(whole, shape, outside_pad(builder.rewriter, pad, padding))
+    return builder.write(padded, _place_of_slice(builder, op))
 
 
 PAD_PATTERNS = [read_through_pad, write_through_pad, insert_through_pad]

@@ -8,26 +8,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.bounds import at_most
+from tilefuse_nb.analysis.buffers.dependences import Access, accesses, may_alias, same_elements
 from tilefuse_nb.analysis.indices import box_of, has_unit_strides, ranges_of
 from tilefuse_nb.analysis.tiles import may_overlap
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.shaped import DimLike, SliceOp
 from tilefuse_nb.ir.dialects.vector import VectorBroadcastOp, VectorExtractOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp
-from tilefuse_nb.ir.interfaces import Effect, LoopLike, effects_in, is_pure
-from tilefuse_nb.ir.nodes import Op, Value, values_in
-from tilefuse_nb.passes.loop_transforms import hoist_subsets
+from tilefuse_nb.ir.interfaces import LoopLike, is_pure
+from tilefuse_nb.ir.nodes import Op, values_in
+from tilefuse_nb.passes.loops.hoisting import hoist_subsets
 from tilefuse_nb.passes.rewriter import Rewriter, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import move_before, ops_to_move
 from tilefuse_nb.passes.vectorization.builder import mask_of, producer, with_mask
-from tilefuse_nb.passes.vectorization.overlap import (
-    box_in_use,
-    box_of_lanes,
-    gives_back,
-    is_inside,
-    may_share_elements,
-    same_view,
-)
+from tilefuse_nb.passes.vectorization.overlap import box_in_use, box_of_lanes, gives_back, is_inside
 
 
 def hoist_transfers(rewriter: Rewriter, scope: Op, only_if_it_runs: bool) -> bool:
@@ -106,30 +100,30 @@ def hoist_from_tensors(rewriter: Rewriter, loop: Op) -> bool:
     return moved
 
 
-def _accesses_to(loop: ForOp, number: int) -> list[TransferOp]:
+def _transfers_on(loop: ForOp, number: int) -> list[TransferOp]:
     """All that is done with an iter_arg, if that is a chain of writes with reads along it. Otherwise nothing."""
-    tensor, last_user, accesses = loop.body.yielded[number], loop.body.terminator, list[TransferOp]()
+    tensor, last_user, transfers = loop.body.yielded[number], loop.body.terminator, list[TransferOp]()
     while tensor.block is loop.body and tensor.users.get(last_user) == 1:
         others = [user for user in tensor.users if user is not last_user]
         reads = [user for user in others if isinstance(user, TransferReadOp) and with_mask(user).block is loop.body]
         if len(reads) < sum(not isinstance(user, DimLike) for user in others):
             break
-        accesses += reads
+        transfers += reads
         if tensor is loop.iter_args[number]:
-            return accesses
+            return transfers
         if not (write := producer(tensor, TransferWriteOp)):
             break
-        accesses.append(write)
+        transfers.append(write)
         tensor, last_user = write.base, write
     return []
 
 
 def _hoist_from_tensor(rewriter: Rewriter, loop: ForOp, number: int) -> bool:
-    accesses = _accesses_to(loop, number)
-    for user in [user for access in accesses for user in access.base.users if isinstance(user, DimLike)]:
+    transfers = _transfers_on(loop, number)
+    for user in [user for transfer in transfers for user in transfer.base.users if isinstance(user, DimLike)]:
         user.replace_operands({user.operands[0]: loop.inits[number]})  # a write keeps the shape
-    for write in [access for access in accesses if isinstance(access, TransferWriteOp)]:
-        near = [op for op in accesses if op is not write and may_overlap(box_of_lanes(op), box_of_lanes(write))]
+    for write in [transfer for transfer in transfers if isinstance(transfer, TransferWriteOp)]:
+        near = [op for op in transfers if op is not write and may_overlap(box_of_lanes(op), box_of_lanes(write))]
         reads = [op for op in near if isinstance(op, TransferReadOp) and _are_a_pair(op, write)]
         if reads and reads == near and _prepare(rewriter, loop, [*reads, write]):
             written, result = with_mask(write).result, loop.results[number]
@@ -148,7 +142,12 @@ def _drop_if_unchanged(loop: ForOp, number: int) -> None:
     if yielded[number] is argument:
         for value in (argument, loop.results[number]):
             value.replace_with(inits[number])
-        for values, at in ((inits, number), (yielded, number), (loop.results, number), (loop.body.arguments, number + 1)):
+        for values, at in (
+            (inits, number),
+            (yielded, number),
+            (loop.results, number),
+            (loop.body.arguments, number + 1),
+        ):
             values[at] = values[-1]
             values.pop()
         loop.inits = inits
@@ -162,12 +161,8 @@ def _hoist_from_memref(rewriter: Rewriter, loop: ForOp, read: TransferOp) -> boo
     """A read that nothing in the loop overwrites goes alone."""
     if not isinstance(read, TransferReadOp) or not read.base.type.is_memref:
         return False
-    near = [
-        (effect, op)
-        for effect, memref, op in effects_in(loop)
-        if effect in (Effect.READ, Effect.WRITE, Effect.FREE) and _may_touch(op, memref, read)
-    ]
-    changes = [op for effect, op in near if effect is not Effect.READ]
+    near = [access for access in accesses(loop) if _may_touch(access, read)]
+    changes = [access.op for access in near if access.changes]
     if not changes:
         if is_ready := _prepare(rewriter, loop, [read]):
             move_before([with_mask(read)], loop)
@@ -175,7 +170,9 @@ def _hoist_from_memref(rewriter: Rewriter, loop: ForOp, read: TransferOp) -> boo
     write, own = changes[0], _transfers_in(loop)
     if not isinstance(write, TransferWriteOp) or write not in own or _may_idle_among_threads(loop):
         return False
-    reads = [op for _, op in near if isinstance(op, TransferReadOp) and op in own and same_view(op.base, write.base)]
+    reads = [
+        op for op, *_ in near if isinstance(op, TransferReadOp) and op in own and same_elements(op.base, write.base)
+    ]
     if len(reads) + 1 < len(near) or not all(_are_a_pair(op, write) for op in reads):
         return False
     if is_ready := _prepare(rewriter, loop, [*reads, write]):
@@ -183,9 +180,10 @@ def _hoist_from_memref(rewriter: Rewriter, loop: ForOp, read: TransferOp) -> boo
     return is_ready
 
 
-def _may_touch(op: Op, memref: Value | None, read: TransferOp) -> bool:
-    box = box_of_lanes(op) if isinstance(op, TransferOp) else None
-    return not memref or may_share_elements(memref, read.base, box, box_of_lanes(read))
+def _may_touch(access: Access, read: TransferOp) -> bool:
+    if isinstance(access.op, TransferOp) and same_elements(access.op.base, read.base):
+        return may_overlap(box_of_lanes(access.op), box_of_lanes(read))
+    return not access.memref or may_alias(access.memref, read.base)
 
 
 def _may_idle_among_threads(loop: ForOp) -> bool:

@@ -67,7 +67,9 @@ def _horizontal(
     return builder.make(reduction, acc.value.type, "reduced", builder.shape_cast(mask.value, flat) if mask else None)
 
 
-def _outer(builder: VectorBuilder, op: Combining, parts: Sequence[Operand], acc: Operand, mask: Operand | None) -> Value:
+def _outer(
+    builder: VectorBuilder, op: Combining, parts: Sequence[Operand], acc: Operand, mask: Operand | None
+) -> Value:
     lhs, rhs = sorted(parts, key=lambda part: acc.loops[0] not in part.loops)
     product = OuterProductOp(lhs=lhs.value, rhs=rhs.value, acc=acc.value, kind=op.kind)
     return builder.where(mask.value if mask else None, builder.make(product, acc.value.type, "outer"), acc.value)
@@ -101,9 +103,13 @@ def lower_contraction(strategy: str) -> Pattern:
     return lower
 
 
-def _scalars(builder: VectorBuilder, op: Combining, parts: Sequence[Operand], acc: Operand, mask: Operand | None) -> Value:
+def _scalars(
+    builder: VectorBuilder, op: Combining, parts: Sequence[Operand], acc: Operand, mask: Operand | None
+) -> Value:
     term = _product(builder, [builder.extract(part.value, []) for part in parts])
-    return builder.where(mask.value if mask else None, builder.elementwise(SCALAR_OPS[op.combiner], acc.value, term), acc.value)
+    return builder.where(
+        mask.value if mask else None, builder.elementwise(SCALAR_OPS[op.combiner], acc.value, term), acc.value
+    )
 
 
 def lower_multi_reduction(strategy: str) -> Pattern:

@@ -88,7 +88,9 @@ def lower_create_mask(builder: VectorBuilder, op: vector.CreateMaskOp) -> Value 
         return None
     row = builder.make(vector.CreateMaskOp(sizes=op.sizes[1:]), type.with_shape(type.shape[1:]), "mask")
     off = builder.constant(0, row.type)
-    return builder.assemble(type, 1, lambda at: builder.where(builder.is_less(builder.index(at[0]), op.sizes[0]), row, off))
+    return builder.assemble(
+        type, 1, lambda at: builder.where(builder.is_less(builder.index(at[0]), op.sizes[0]), row, off)
+    )
 
 
 @pattern(vector.ConstantMaskOp)
@@ -98,7 +100,10 @@ def lower_constant_mask(builder: VectorBuilder, op: vector.ConstantMaskOp) -> Va
         return builder.constant(all(op.mask_dim_sizes), type)
     lanes = ", ".join("true" if at < last else "false" for (at,) in positions_in(lanes_of(op.result)[-1:]))
     row_type = type.with_shape(type.shape[-1:])
-    row, mask = builder.make(ConstantOp(value=Dense(f"[{lanes}]", row_type)), row_type, "mask"), builder.constant(0, type)
+    row, mask = (
+        builder.make(ConstantOp(value=Dense(f"[{lanes}]", row_type)), row_type, "mask"),
+        builder.constant(0, type),
+    )
     for position in positions_in(leading):
         mask = builder.insert_at(row, mask, position)
     return mask

@@ -1,20 +1,15 @@
-"""Which elements a transfer touches, and whether two accesses may touch the same ones."""
+"""Which elements a transfer touches, and whether two transfers touch the same ones."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from tilefuse_nb.analysis.aliases import Aliases
 from tilefuse_nb.analysis.bounds import at_most, equal
-from tilefuse_nb.analysis.indices import Box, Span, expression, has_unit_strides, shape_of, whole
-from tilefuse_nb.analysis.tiles import may_overlap, same_box
+from tilefuse_nb.analysis.indices import Box, Span, expression, shape_of
+from tilefuse_nb.analysis.tiles import same_box
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.memref import GetGlobalOp, MemRefCastOp, SubViewOp
 from tilefuse_nb.ir.dialects.scalar import PoisonOp
 from tilefuse_nb.ir.dialects.vector import ConstantMaskOp, CreateMaskOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import views_to
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.passes.vectorization.builder import Place, lanes_of, mask_of, splat_of
 
@@ -56,7 +51,9 @@ def box_in_use(transfer: TransferOp) -> Box | None:
     if sizes is None or not axes:
         return None
     for axis, size in zip(axes, sizes):
-        box[axis] = Span(box[axis].offset, size if at_most(size, box[axis].size) else index.minimum(size, box[axis].size))
+        box[axis] = Span(
+            box[axis].offset, size if at_most(size, box[axis].size) else index.minimum(size, box[axis].size)
+        )
     return box
 
 
@@ -70,48 +67,14 @@ def is_full(transfer: TransferOp) -> bool:
     return not place.mask and place.is_inside
 
 
-def same_elements(one: TransferOp, other: TransferOp) -> bool:
+def same_lanes(one: TransferOp, other: TransferOp) -> bool:
     """If they have one base, or bases of one shape. Their vectors may order the elements differently."""
     axes, others = ({axis for axis in Place.of(each).axes if axis >= 0} for each in (one, other))
-    return axes == others and same_box(box_of_lanes(one), box_of_lanes(other)) and _same_mask(mask_of(one), mask_of(other))
+    return (
+        axes == others and same_box(box_of_lanes(one), box_of_lanes(other)) and _same_mask(mask_of(one), mask_of(other))
+    )
 
 
 def gives_back(read: TransferReadOp, write: TransferWriteOp) -> bool:
     """Whether the written vector can stand for the read one. In a lane that is not moved, it is not the padding."""
-    return same_elements(read, write) and (is_full(read) or is_full(write) or bool(read.padding.made_by(PoisonOp)))
-
-
-class _Region(NamedTuple):
-    memref: Value
-    box: Box
-
-
-def _behind_subviews(memref: Value, box: Box | None) -> _Region:
-    """The same elements, in the memref that the subviews were taken of."""
-    box = whole(shape_of(memref)) if box is None else box
-    for view in views_to(memref, SubViewOp, MemRefCastOp):
-        if isinstance(view, SubViewOp):
-            if not has_unit_strides(view):
-                break
-            inner = dict(zip(view.kept_dimensions, box))
-            spans = (inner.get(axis, Span(0, 1)) for axis in range(len(view.offsets)))
-            box = [Span(expression(offset) + span.offset, span.size) for offset, span in zip(view.offsets, spans)]
-        memref = view.viewed
-    return _Region(memref, box)
-
-
-def same_view(one: Value, other: Value) -> bool:
-    first, second = _behind_subviews(one, None), _behind_subviews(other, None)
-    return first.memref is second.memref and one.type.shape == other.type.shape and same_box(first.box, second.box)
-
-
-def may_share_elements(one: Value, other: Value, box: Box | None = None, other_box: Box | None = None) -> bool:
-    """Two memrefs, or a box of each. A function's arguments are taken to be different buffers."""
-    first, second = _behind_subviews(one, box), _behind_subviews(other, other_box)
-    if first.memref is second.memref:
-        return may_overlap(first.box, second.box)
-    return not _buffers(one).isdisjoint(_buffers(other))
-
-
-def _buffers(memref: Value) -> set[object]:
-    return {named.symbol if (named := root.made_by(GetGlobalOp)) else root for root in Aliases().roots(memref)}
+    return same_lanes(read, write) and (is_full(read) or is_full(write) or bool(read.padding.made_by(PoisonOp)))

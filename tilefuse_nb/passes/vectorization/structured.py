@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.analysis.bounds import static_bound
+from tilefuse_nb.analysis.buffers.dependences import may_alias, same_elements
 from tilefuse_nb.analysis.indices import size_of
 from tilefuse_nb.analysis.reductions import Reduction, reduction_into
 from tilefuse_nb.ir.affine import AffineMap, dims_in
@@ -23,7 +24,6 @@ from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.vectorization.bodies import VectorBody, expect_vectorizable
 from tilefuse_nb.passes.vectorization.builder import Place, VectorBuilder
 from tilefuse_nb.passes.vectorization.contractions import Operand, contract
-from tilefuse_nb.passes.vectorization.overlap import may_share_elements, same_view
 from tilefuse_nb.passes.vectorization.vector_sizes import Lanes, Options, choose_lanes
 
 
@@ -36,7 +36,9 @@ def vectorize_structured(rewriter: Rewriter, op: LinalgOp, options: Options) -> 
     refuse_overlap(rewriter, op)
 
     builder, outputs = VectorBuilder(rewriter, op, masks_by_region=True), len(op.outs)
-    as_contraction = options.named_contraction and isinstance(op, NamedOp) and is_sum_of_products(structure, lanes.loops)
+    as_contraction = (
+        options.named_contraction and isinstance(op, NamedOp) and is_sum_of_products(structure, lanes.loops)
+    )
     # An output has no lanes along the loops that reduce into it. An input is broadcast along those that it ignores.
     loops = [dims_in(*map.results) if as_contraction else lanes.loops for map in structure.maps[:-outputs]]
     loops += [sorted(dims_in(*map.results)) for map in structure.output_maps]
@@ -110,7 +112,7 @@ def is_sum_of_products(structure: Structure, loops: Sequence[int]) -> bool:
 def sum_of_products(
     builder: VectorBuilder, structure: Structure, operands: Sequence[Operand], mask: Value | None = None
 ) -> Value:
-    """For a named op. The conversions in its body stay ops of their own, since vector.contract knows only signed ones."""
+    """For a named op. Its conversions stay ops of their own, since vector.contract knows only signed ones."""
     lhs, rhs = (
         operand._replace(value=builder.like(cast, [operand.value]).result)
         if isinstance(cast := next(iter(argument.users)), ConversionOp)
@@ -144,7 +146,7 @@ def _reductions(op: LinalgOp, structure: Structure) -> dict[Op, int]:
         if not reduction or "reduction" not in structure.iterators:
             raise Failure(
                 f"several iterations of {op} may update one element of {op.outs[output]}, and not as a plain reduction",
-                hint="That is `out = f(out, term)` along a `reduction` loop, with one add, mul, min, max or bitwise op.",
+                hint="That is `out = f(out, term)` along a `reduction` loop, with one add, mul, min, max or bit op.",
             )
         found[reduction.combiner] = output
     return found
@@ -171,9 +173,10 @@ def refuse_overlap(rewriter: Rewriter, op: LinalgOp) -> None:
     accesses = list(zip(op.operands, op.structure.maps, op.structure.body.arguments))
     for out, written, own in accesses[len(op.ins) :] if op.is_on_buffers else ():
         for operand, map, argument in accesses:
-            is_in_place = map == written and map.is_permutation and same_view(operand, out)
-            is_used = argument is not own and operand.type.is_memref and (argument.users or operand in op.outs)
-            if is_used and not is_in_place and may_share_elements(operand, out):
+            if argument is own or not operand.type.is_memref or not (argument.users or operand in op.outs):
+                continue
+            is_in_place = map == written and map.is_permutation and same_elements(operand, out)
+            if not is_in_place and may_alias(operand, out):
                 rewriter.refuse(
                     f"{op} writes {out} while it uses {operand}, which may be the same memory, and on vectors no "
                     "iteration sees what an earlier one wrote",

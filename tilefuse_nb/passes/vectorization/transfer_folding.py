@@ -17,7 +17,7 @@ from tilefuse_nb.passes.vectorization.overlap import (
     gives_back,
     is_all_true,
     is_full,
-    same_elements,
+    same_lanes,
 )
 
 
@@ -31,7 +31,9 @@ def tighten(rewriter: Rewriter, op: Op) -> bool:
     if all(old := op.in_bounds):
         return False
     box, shape = box_of_lanes(op), shape_of(op.base)
-    new = tuple(inside or axis < 0 or at_most(box[axis].end, shape[axis]) for inside, axis in zip(old, Place.of(op).axes))
+    new = tuple(
+        inside or axis < 0 or at_most(box[axis].end, shape[axis]) for inside, axis in zip(old, Place.of(op).axes)
+    )
     if new != old:
         op.given_in_bounds = new
     return new != old
@@ -65,12 +67,12 @@ def fold_write_of_read(builder: VectorBuilder, op: TransferWriteOp) -> Value | N
     if not read or not op.results or read.base.type != op.base.type or read.permutation_map != op.permutation_map:
         return None
     is_same = read.base is op.base or (is_full(read) and _covers(op, op.base) and _covers(read, read.base))
-    return read.base if is_same and same_elements(read, op) else None
+    return read.base if is_same and same_lanes(read, op) else None
 
 
 def drop_overwritten(rewriter: Rewriter, op: Op) -> bool:
     """write(w, write(v, t))   ->   write(w, t)"""
-    if not isinstance(op, TransferWriteOp) or not (earlier := _last_write(op)) or not same_elements(earlier, op):
+    if not isinstance(op, TransferWriteOp) or not (earlier := _last_write(op)) or not same_lanes(earlier, op):
         return False
     user: TransferWriteOp | None = op
     while user and user is not earlier:  # nothing else may see the earlier write

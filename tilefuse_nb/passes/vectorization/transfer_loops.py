@@ -63,7 +63,10 @@ def _for(
 
 
 def _if(
-    builder: VectorBuilder, conditions: Sequence[Value], build: Callable[[], Sequence[Value]], otherwise: Sequence[Value]
+    builder: VectorBuilder,
+    conditions: Sequence[Value],
+    build: Callable[[], Sequence[Value]],
+    otherwise: Sequence[Value],
 ) -> Sequence[Value]:
     if not conditions:
         return build()
@@ -108,7 +111,9 @@ def _by_elements(builder: VectorBuilder, op: TransferOp) -> list[Value]:
 
         return _if(builder, conditions, load if carried else store, carried)
 
-    return _for(builder, lanes, [builder.broadcast(op.padding, [lanes])] if isinstance(op, TransferReadOp) else [], move)
+    return _for(
+        builder, lanes, [builder.broadcast(op.padding, [lanes])] if isinstance(op, TransferReadOp) else [], move
+    )
 
 
 class _Rows:
@@ -145,7 +150,9 @@ def _row_picker(builder: VectorBuilder, value: Value, rank: int, is_unrolled: bo
     return _Rows.of(builder, value, rank).get
 
 
-def _mask_picker(builder: VectorBuilder, place: Place, rank: int, is_unrolled: bool) -> Callable[[_Position], Value | None]:
+def _mask_picker(
+    builder: VectorBuilder, place: Place, rank: int, is_unrolled: bool
+) -> Callable[[_Position], Value | None]:
     """A mask is in the base's order of dimensions, and lacks those that are broadcast."""
     if not place.mask:
         return lambda position: None
@@ -181,7 +188,12 @@ def _by_rows(builder: VectorBuilder, op: TransferOp, rank: int, full_unroll: boo
 
     def write_row(position: _Position) -> None:
         row, conditions = _part_at(builder, place, position)
-        _if(builder, conditions, lambda: builder.write(row_at(position), row._replace(mask=mask_at(position))).results, [])
+        _if(
+            builder,
+            conditions,
+            lambda: builder.write(row_at(position), row._replace(mask=mask_at(position))).results,
+            [],
+        )
 
     if not isinstance(op, TransferReadOp):
         row_at = _row_picker(builder, op.vector, rank, is_unrolled)

@@ -57,7 +57,9 @@ def choose_lanes(
         bounds = [static_bound(size) for size in sizes]
         hint = f"Write `vector_sizes {bounds}`." if all(bounds) else "Tile it, and give the tile's `vector_sizes […]`."
         if options.vector_sizes:
-            raise Failure(f"there are {count(len(shape), 'vector size')}, but {op} has {count(len(static), noun)}", hint=hint)
+            raise Failure(
+                f"there are {count(len(shape), 'vector size')}, but {op} has {count(len(static), noun)}", hint=hint
+            )
         raise Failure(f"{noun} {static.index(None)} of {op} has a dynamic size, and a vector's is static", hint=hint)
     for n, (lanes, size) in enumerate(zip(shape, static)):
         if lanes < (size or 1):

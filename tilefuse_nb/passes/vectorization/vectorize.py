@@ -12,6 +12,7 @@ from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.layout.pads import decompose_pad
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.vectorization import contractions, data_movement, folding, transfer_folding
 from tilefuse_nb.passes.vectorization.builder import Pattern, replace
@@ -58,7 +59,7 @@ def vectorize_children(
 
     rounds = [[where(_is_child_to_vectorize), data_movement.vectorize_copy]]
     if vectorizes_pads:  # a pad folds into its users if it can
-        rounds += [data_movement.PAD_PATTERNS, [data_movement.decompose_pad]]
+        rounds += [data_movement.PAD_PATTERNS, [decompose_pad]]
     rounds.append([where(_is_slice_to_vectorize)])
     tidying = [folding.fold_vector_op, *transfer_folding.SUBSET_PATTERNS, *contractions.SINK_PATTERNS, *patterns]
     for n in range(len(rounds)):
@@ -70,7 +71,9 @@ def _is_child_to_vectorize(op: Op) -> bool:
     """`vectorize` takes some packs that MLIR leaves."""
     if isinstance(op, RelayoutOp):
         padding = op.padding_value if isinstance(op, PackOp) else None
-        return None not in op.source.type.shape + op.dest.type.shape and not (padding and not padding.made_by(ConstantOp))
+        return None not in op.source.type.shape + op.dest.type.shape and not (
+            padding and not padding.made_by(ConstantOp)
+        )
     return isinstance(op, LinalgOp)
 
 

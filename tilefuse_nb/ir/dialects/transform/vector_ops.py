@@ -23,7 +23,11 @@ class VectorizeOp(InPlaceOp, ConsumingOp):
     create_named_contraction: Flag
 
 
-class VectorizeChildrenOp(ConsumingOp, PassLikeOp):
+class _OnFunctions(ConsumingOp, PassLikeOp):
+    returns_its_target = True
+
+
+class VectorizeChildrenOp(_OnFunctions):
     name = "transform.structured.vectorize_children_and_apply_patterns"
     fold_type_extensions_into_contract: Flag
     vectorize_padding: Flag
@@ -33,12 +37,12 @@ class VectorizeChildrenOp(ConsumingOp, PassLikeOp):
     disable_transfer_permutation_map_lowering_patterns: Flag
 
 
-class HoistVectorTransfersOp(ConsumingOp, PassLikeOp):
+class HoistVectorTransfersOp(_OnFunctions):
     name = "transform.structured.hoist_redundant_vector_transfers"
     verify_non_zero_trip: Flag
 
 
-class HoistVectorBroadcastsOp(ConsumingOp, PassLikeOp):
+class HoistVectorBroadcastsOp(_OnFunctions):
     name = "transform.structured.hoist_redundant_vector_broadcasts"
 
 
@@ -130,3 +134,4 @@ ROWS = [
     LowerTransferOp,
     TransferToScfOp,
 ]
+VECTOR_PATTERN_SET_OPS = {kind.short_name(): kind for kind in ROWS}
