@@ -37,6 +37,7 @@ module attributes {transform.with_named_sequence} {
 # In MLIR's copying mode, a call on tensors sometimes crashes or hangs the bufferizer.
 _PREPARING = ("--inline=default-pipeline=", "--convert-elementwise-to-linalg")
 _BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+_ON_VECTORS = ("--lower-vector-mask", "--lower-vector-multi-reduction", "--convert-vector-to-scf=full-unroll")
 _LOWERING = (
     "--scf-forall-to-for",
     "--convert-bufferization-to-memref",
@@ -49,7 +50,7 @@ _LOWERING = (
     "--convert-scf-to-cf",
     "--convert-math-to-llvm",
     "--convert-math-to-libm",
-    "--convert-vector-to-llvm",
+    "--convert-vector-to-llvm=vector-contract-lowering=outerproduct",
     "--convert-to-llvm",
     "--reconcile-unrealized-casts",
 )
@@ -71,7 +72,8 @@ def run_with_mlir(payload_text, arrays, function="main"):
     # MLIR updates in place wrongly in a few programs, but its copying mode can crash or hang on a forall.
     bufferize = _BUFFERIZE + " copy-before-write" * ("scf.forall" not in text)
     driven = "\n".join([body, *_driver(function, inputs, outputs, arrays), closing])
-    lowered = mlir_opt(driven, *_PREPARING, bufferize, *_LOWERING)
+    vectors = _ON_VECTORS if "vector<" in text else ()
+    lowered = mlir_opt(driven, *vectors[:2], *_PREPARING, bufferize, *vectors[2:], *_LOWERING)
     library = min(Path(runner).resolve().parents[1].glob("lib/libmlir_c_runner_utils.so*"))
     command = [runner, "-e", "test_driver", "--entry-point-result=void", f"--shared-libs={library}"]
     done = subprocess.run(command, input=lowered, capture_output=True, text=True, timeout=120)

@@ -9,10 +9,12 @@ from tilefuse_nb.ir.interfaces import Terminator
 
 
 def test_every_op_of_a_payload_has_a_lowering_rule():
-    payload = {name: kind for name, kind in OPS.items() if not name.startswith(("transform.", "pdl."))}
+    desugared = ("vector.", "ub.", "gpu.", "affine.for", "affine.if", "affine.load", "affine.store")
+    desugared += ("scf.parallel", "scf.execute_region")
+    payload = {name: kind for name, kind in OPS.items() if not name.startswith(("transform.", "pdl.", *desugared))}
     without = {name for name, kind in payload.items() if not RULES.find(kind) and not issubclass(kind, Terminator)}
     # Calls are inlined, and a forall lowers its own inserts.
-    assert without == {"builtin.module", "func.func", "func.call", "tensor.parallel_insert_slice"}
+    assert without == {"builtin.module", "func.func", "func.call", "memref.global", "tensor.parallel_insert_slice"}
 
 
 @pytest.mark.parametrize("name", BACKENDS)

@@ -13,6 +13,7 @@ from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.backends.lowering.statements import Buffer
 from tilefuse_nb.backends.registry import Request
+from tilefuse_nb.desugaring import desugared
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter.data import CannotRun, dtype_of
@@ -29,8 +30,9 @@ def out_of_memory(memory: int) -> CannotRun:
 
 
 def private_copy(module: Op, function: str | None, has_barriers: bool, ops: dict[Op, Op] | None = None) -> FuncOp:
-    """Of a function, for lowering to edit. `ops` gets the copy of each op."""
-    copy = module.clone({}, ops)
+    """Of a function, in core ops, for lowering to edit. `ops` gets the copy of each op."""
+    copy = desugared(module, ops=ops)
+    copy = module.clone({}, ops) if copy is module else copy
     return choose_function(copy if has_barriers else without_barriers(copy), function)
 
 
@@ -39,9 +41,10 @@ class CompiledKernel:
 
     _source: str
 
-    def __init__(self, request: Request, has_barriers: bool) -> None:
-        self._function = private_copy(request.module, request.function, has_barriers)
-        self._lowered, self._memory, self._agreement = lower(self._function), request.memory, request.agreement
+    def __init__(self, request: Request, is_gpu: bool) -> None:
+        self._function = private_copy(request.module, request.function, has_barriers=is_gpu)
+        self._lowered = lower(self._function, loads_vectors=is_gpu)
+        self._memory, self._agreement = request.memory, request.agreement
 
     @property
     def source(self) -> str:

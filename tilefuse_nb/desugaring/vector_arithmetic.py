@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.reductions import Reduction
-from tilefuse_nb.desugaring.vector_builder import Operand, Rules, VectorBuilder, identity, lengths, prefix_of
-from tilefuse_nb.ir.affine import AffineMap
+from tilefuse_nb.desugaring.vector_builder import Operand, Rules, VectorBuilder, identity, lengths, prefix_of, unspread
+from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.dialects import scalar, vector
 from tilefuse_nb.ir.dialects.linalg import IndexOp
 from tilefuse_nb.ir.nodes import Value
@@ -23,6 +23,13 @@ def _accumulate(
     element, mask = start.type.element, builder.mask
     prefix = prefix_of(mask) if mask else None
     guards = [(mask, identity(map.dims))] if mask and not prefix else []
+    narrow = [
+        (source, own.with_results(spread(own.results)))
+        for value, own in factors
+        for source, spread in [unspread(value)]
+    ]
+    if len(dims_in(*(result for _, own in (*narrow, acc) for result in own.results))) == map.dims:
+        factors = narrow
 
     def body(inner: VectorBuilder, elements: list[Value]) -> Value:
         widen, multiply = (scalar.ExtFOp, scalar.MulFOp) if element.is_float else (scalar.ExtSIOp, scalar.MulIOp)
@@ -65,7 +72,9 @@ def _fma(builder: VectorBuilder, op: vector.VectorFmaOp) -> list[Value]:
 def _multi_reduction(builder: VectorBuilder, op: vector.MultiReductionOp) -> list[Value]:
     rank = op.source.type.rank
     kept = AffineMap.picking(rank, (axis for axis in range(rank) if axis not in op.reduction_dims))
-    return [_accumulate(builder, [(op.source, identity(rank))], (op.acc, kept), scalar.SCALAR_OPS[op.combiner])]
+    product = op.source.made_by(scalar.MulOp) if len(op.source.users) == 1 else None  # a contraction, spelt out
+    factors = [(factor, identity(rank)) for factor in (product.inputs if product else [op.source])]
+    return [_accumulate(builder, factors, (op.acc, kept), scalar.SCALAR_OPS[op.combiner])]
 
 
 @RULES.of(vector.ReductionOp)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Any, TypedDict
@@ -18,11 +18,13 @@ from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp
 from tilefuse_nb.ir.dialects.memref import MemRefDimOp
 from tilefuse_nb.ir.dialects.scalar import AndIOp, CmpIOp, ConstantOp, ScalarOp
 from tilefuse_nb.ir.dialects.vector import ConstantMaskOp, CreateMaskOp
+from tilefuse_nb.ir.dialects.vector_memory import VectorWrite
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value
 from tilefuse_nb.ir.types import I1, INDEX, Type, static_shape, tensor_type
 
+_VECTORS = "tilefuse.vectors"
 Operand = tuple[Value, AffineMap]
 
 
@@ -30,6 +32,20 @@ class Box(TypedDict):
     offsets: list[OpFoldResult]
     sizes: list[OpFoldResult]
     strides: list[OpFoldResult]
+
+
+def mark_vectors(op: Op, results: Iterable[Value] = ()) -> None:
+    op.attributes[_VECTORS] = tuple(result.number for result in results)
+
+
+def is_on_vectors(op: Op) -> bool:
+    """Whether a core op stands for part of one on vectors. A backend keeps those in registers."""
+    return _VECTORS in op.attributes
+
+
+def is_vector(result: Value) -> bool:
+    numbers = result.op.attributes.get(_VECTORS) if result.op else None
+    return isinstance(numbers, tuple) and result.number in numbers
 
 
 class Rules(dict[type[Op], Callable[["VectorBuilder", Any], Sequence[Value]]]):
@@ -88,7 +104,11 @@ class VectorBuilder(Builder):
 
     def make(self, op: Op, type: Type, name: str = "") -> Value:
         """A fault in any part is told under the name of the whole."""
-        return super().make(op, type, name or "".join(result.name for result in self.origin.results[:1]))
+        value = super().make(op, type, name or "".join(result.name for result in self.origin.results[:1]))
+        is_written = isinstance(self.origin, VectorWrite) and isinstance(op, tensor.InsertSliceOp | tensor.InsertOp)
+        if type.is_tensor:
+            mark_vectors(op, [] if is_written else [value])
+        return value
 
     # Scalars
 
@@ -207,6 +227,15 @@ class VectorBuilder(Builder):
         high = [self.index(length - size) for length, size in zip(shape, sizes)]
         pad = tensor.PadOp(source=corner, low=[0] * len(shape), high=high, regions=[body])
         return self.make(pad, tensor_type(shape, padding.type))
+
+
+def unspread(vector: Value) -> Operand:
+    """What a vector is a transpose or a broadcast of, and where each of its lanes is in that."""
+    op = vector.made_by(GenericOp)
+    if not (op and is_vector(vector) and len(op.ins) == 1 and op.body.yielded == op.body.arguments[:1]):
+        return vector, identity(vector.type.rank)
+    source, inner = unspread(op.ins[0])
+    return source, op.indexing_maps[0].with_results(inner(op.indexing_maps[0].results))
 
 
 def _put_in_corner(vector: Value) -> Value | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from itertools import groupby, product
 
-from tilefuse_nb.desugaring.vector_builder import Box, Rules, VectorBuilder, identity, lengths, term
-from tilefuse_nb.ir.affine import AffineMap
+from tilefuse_nb.desugaring.vector_builder import Box, Rules, VectorBuilder, identity, lengths, term, unspread
+from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.dialects import scalar, tensor, vector
 from tilefuse_nb.ir.dialects.linalg import IndexOp
 from tilefuse_nb.ir.nodes import Op, Value
@@ -48,17 +48,20 @@ def _shape_cast(builder: VectorBuilder, op: vector.ShapeCastOp) -> list[Value]:
 # Parts
 
 
-def _box_at(builder: VectorBuilder, op: vector.VectorExtractOp | vector.VectorInsertOp, whole: Value) -> Box:
-    return builder.box(op.position, [1] * len(op.position) + lengths(whole)[len(op.position) :])
-
-
 @RULES.of(vector.VectorExtractOp)
 def _extract(builder: VectorBuilder, op: vector.VectorExtractOp) -> list[Value]:
     if -1 in op.position:
         return _poison(builder, op)
     if not op.result.type.is_tensor:
         return [builder.element(op.source, [*map(term, op.position)])]
-    return [builder.part(op.source, _box_at(builder, op, op.source), range(len(op.position), op.source.type.rank))]
+    source, lanes = unspread(op.source)
+    if not all(isinstance(at, int) for at in op.position):  # one along a broadcast must be checked too
+        source, lanes = op.source, identity(op.source.type.rank)
+    axes = [axis - len(op.position) for axis in dims_in(*lanes.results)]
+    sizes = [length if axis >= 0 else 1 for axis, length in zip(axes, lengths(source))]
+    box = builder.box([op.position[axis] if axis < 0 else 0 for axis in axes], sizes)
+    part = builder.part(source, box, [n for n, axis in enumerate(axes) if axis >= 0]) if axes else source
+    return [builder.spread(part, [axis for axis in axes if axis >= 0], lengths(op.result))]
 
 
 @RULES.of(vector.VectorInsertOp)
@@ -66,7 +69,8 @@ def _insert(builder: VectorBuilder, op: vector.VectorInsertOp) -> list[Value]:
     if -1 in op.position:
         return _poison(builder, op)
     if op.source.type.is_tensor:
-        return [builder.with_part(op.dest, _box_at(builder, op, op.dest), op.source)]
+        box = builder.box(op.position, [1] * len(op.position) + lengths(op.source))
+        return [builder.with_part(op.dest, box, op.source)]
     indices = [builder.value(term(at)) for at in op.position]
     return [builder.make(tensor.InsertOp(value=op.source, dest=op.dest, indices=indices), op.dest.type)]
 

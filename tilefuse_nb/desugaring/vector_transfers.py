@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.desugaring.vector_builder import Box, Rules, VectorBuilder, clamped, lengths, prefix_of, term
+from tilefuse_nb.desugaring.vector_builder import (
+    Box,
+    Rules,
+    VectorBuilder,
+    clamped,
+    lengths,
+    mark_vectors,
+    prefix_of,
+    term,
+)
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects import tensor
 from tilefuse_nb.ir.dialects import vector_memory as ops
@@ -91,7 +100,8 @@ def _write_box(builder: VectorBuilder, lanes: _Lanes, sizes: Sequence[Index], co
     base, box = lanes.op.base, _box(builder, lanes, sizes)
     if base.type.is_tensor:
         return [builder.with_part(base, box, corner) if base.type.rank else corner]
-    builder.insert(MaterializeInDestinationOp(source=corner, dest=_subview(builder, lanes, box), writable=True))
+    store = MaterializeInDestinationOp(source=corner, dest=_subview(builder, lanes, box), writable=True)
+    mark_vectors(builder.insert(store))
     return []
 
 

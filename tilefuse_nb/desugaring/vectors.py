@@ -11,11 +11,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tilefuse_nb.desugaring import vector_arithmetic, vector_shapes, vector_transfers
-from tilefuse_nb.desugaring.vector_builder import Rules, VectorBuilder
+from tilefuse_nb.desugaring.vector_builder import Rules, VectorBuilder, is_on_vectors, mark_vectors
 from tilefuse_nb.ir.attributes import Dense
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
 from tilefuse_nb.ir.dialects.func import FuncOp
-from tilefuse_nb.ir.dialects.scalar import ConstantOp, PoisonOp, SelectOp
+from tilefuse_nb.ir.dialects.linalg import GenericOp
+from tilefuse_nb.ir.dialects.scalar import ConstantOp, MulOp, PoisonOp, SelectOp
 from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractOp, InsertSliceOp, PadOp
 from tilefuse_nb.ir.dialects.vector import ConstantMaskOp, CreateMaskOp, MaskOp
 from tilefuse_nb.ir.nodes import Op, Value
@@ -48,8 +49,11 @@ def without_vectors(root: Op) -> None:
         elif op.parent and type(op) in RULES and not isinstance(op, CreateMaskOp | ConstantMaskOp):
             _rewrite(op)
     for op in masks:
-        _rewrite(op) if op.result.users else op.erase()
-    _drop_unused_padding(root, set(originals))
+        if op.result.users:
+            _rewrite(op)
+        else:
+            op.erase()
+    _drop_unused(root, set(originals))
 
 
 def _as_tensor(type: Type) -> Type:
@@ -57,6 +61,8 @@ def _as_tensor(type: Type) -> Type:
 
 
 def _retype(op: Op) -> None:
+    if vectors := [result for result in op.results if result.type.is_vector]:
+        mark_vectors(op, vectors)
     for value in _values_of(op):
         value.type = _as_tensor(value.type)
     if isinstance(op, ConstantOp) and isinstance(op.value, Dense):
@@ -82,11 +88,12 @@ def _unmask(op: MaskOp) -> None:
     builder.replace_origin(results)
 
 
-def _drop_unused_padding(root: Op, originals: set[Op]) -> None:
-    """Where all its users took only the corner, a vector is not filled up to its full size."""
+def _drop_unused(root: Op, originals: set[Op]) -> None:
+    """Where all its users looked through a vector, to its corner or to what it spreads, it is not made."""
     for op in reversed(list(root.walk())):
-        if op not in originals and op.parent and not any(result.users for result in op.results):
+        is_ours = op not in originals or (isinstance(op, MulOp) and is_on_vectors(op))
+        if is_ours and op.parent and not any(result.users for result in op.results):
             is_corner = isinstance(op, InsertSliceOp) and set(op.offsets) == {0}
             is_poison = isinstance(op, ExtractOp) and not op.indices
-            if isinstance(op, PadOp | AffineApplyOp | EmptyOp) or is_poison or is_corner:
+            if isinstance(op, PadOp | AffineApplyOp | EmptyOp | GenericOp | MulOp) or is_poison or is_corner:
                 op.erase()

@@ -18,6 +18,58 @@ template <class V> inline V lane_numbers() {
   return numbers;
 }
 
+// -1 in the first `count` lanes, and 0 in the rest.
+template <class V> inline auto lanes_below(long long count) {
+  using Ints = decltype(V{} < V{});
+  constexpr int lanes = sizeof(V) / sizeof(V{}[0]);
+  Ints numbers;
+#pragma GCC unroll 64
+  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = lane;
+  return numbers < splat<Ints>(count < lanes ? count : lanes);
+}
+
+template <class V> inline V first_of(V first, V rest, long long count) { return lanes_below<V>(count) ? first : rest; }
+
+// A masked load: the lanes from `count` on are 0, and touch no memory.
+template <class V> inline V load_first(const void* start, long long count) {
+  constexpr int size = sizeof(V{}[0]), lanes = sizeof(V) / size;
+  using Floats = typename Vector<float, (sizeof(V) + 3) / 4>::type;
+  using Words = typename Vector<int, (sizeof(V) + 3) / 4>::type;
+#ifdef __AVX512F__
+  if constexpr (size >= 4 && sizeof(V) == 64)
+    return (V)__builtin_ia32_loadups512_mask((const float*)start, Floats{}, (1 << smaller(count, lanes) * size / 4) - 1);
+#endif
+#ifdef __AVX__
+  if constexpr (size >= 4 && sizeof(V) == 32)
+    return (V)__builtin_ia32_maskloadps256((const Floats*)start, (Words)lanes_below<V>(count));
+  if constexpr (size >= 4 && sizeof(V) == 16)
+    return (V)__builtin_ia32_maskloadps((const Floats*)start, (Words)lanes_below<V>(count));
+#endif
+  V x = {};
+  __builtin_memcpy(&x, start, smaller(count, lanes) * size);
+  return x;
+}
+
+// A masked store is slow on some CPUs, so a whole vector does without.
+template <class V> inline void store_first(void* start, V x, long long count) {
+  constexpr int size = sizeof(x[0]), lanes = sizeof(V) / size;
+  using Floats = typename Vector<float, (sizeof(V) + 3) / 4>::type;
+  using Words = typename Vector<int, (sizeof(V) + 3) / 4>::type;
+  if (count >= lanes) return (void)__builtin_memcpy(start, &x, sizeof(V));
+#ifdef __AVX512F__
+  if constexpr (size >= 4 && sizeof(V) == 64)
+    return __builtin_ia32_storeups512_mask((float*)start, (Floats)x, (1 << count * size / 4) - 1);
+#endif
+#ifdef __AVX__
+  if constexpr (size >= 4 && sizeof(V) == 32)
+    return __builtin_ia32_maskstoreps256((Floats*)start, (Words)lanes_below<V>(count), (Floats)x);
+  if constexpr (size >= 4 && sizeof(V) == 16)
+    return __builtin_ia32_maskstoreps((Floats*)start, (Words)lanes_below<V>(count), (Floats)x);
+#endif
+  const V copy = x;
+  __builtin_memcpy(start, &copy, count * size);
+}
+
 // The value of each lane as a T. GCC widens in one instruction only if the lanes are listed.
 template <class T, class V, class... Listed> inline auto convert(V x, Listed... listed) {
   constexpr int lanes = sizeof(V) / sizeof(x[0]);

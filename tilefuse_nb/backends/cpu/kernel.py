@@ -59,7 +59,7 @@ class _Memory:
 
 class CpuKernel(CompiledKernel):
     def __init__(self, request: Request) -> None:
-        super().__init__(request, has_barriers=False)
+        super().__init__(request, is_gpu=False)
         if (count := len(self._lowered.parameters)) > _MOST_PARAMETERS:
             why = f"it has {count:,} arguments, `?` sizes and constant tensors, and `cpu` takes {_MOST_PARAMETERS:,}"
             raise cannot_compile(self._function, why)

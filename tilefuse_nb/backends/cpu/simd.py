@@ -21,14 +21,19 @@ from tilefuse_nb.backends.lowering.statements import (
     Loop,
     Parallel,
     Store,
+    accesses_in,
     bodies,
     expressions_of,
+    is_write,
     walk,
 )
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.types import INDEX, Type
+
+_LONGEST_VECTOR = 256  # lanes; a longer one is a loop like any other
 
 
 class Varying(NamedTuple):
@@ -131,9 +136,18 @@ class Part(NamedTuple):
     lanes: int
 
 
+def masked_length(loop: Loop) -> int | None:
+    """If the loop is over the first lanes of one of the program's vectors: how many that has."""
+    counter, writes = loop.counter, [access for access, _ in accesses_in([loop]) if is_write(access)]
+    is_vector = writes and all(is_on_vectors(write.op) or write.buffer.is_vector for write in writes)
+    is_masked = is_vector and loop.is_elementwise and not isinstance(counter.upper, int)
+    length = static_bound(counter.upper) if is_masked and counter.lower == 0 and counter.step == 1 else None
+    return length if length and length <= _LONGEST_VECTOR else None
+
+
 def parts_of(loop: Loop) -> Iterator[Part]:
     """Whole vectors first. A rest of a known length gets narrower ones, and any other goes one by one."""
-    length, lanes = loop.counter.upper, loop.lanes
+    length, lanes = masked_length(loop) or loop.counter.upper, loop.lanes
     if is_multiple(length, lanes):
         yield Part(0, length, lanes)
     elif not isinstance(length, int):

@@ -45,9 +45,10 @@ _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": 
 
 
 class VectorSpeller:
-    """For one loop. `typedefs` gets each vector type that is named."""
+    """For one loop. `typedefs` gets each vector type that is named. `lanes_on` counts them, if some may be off."""
 
-    def __init__(self, lanes: int, mask_itemsize: int, typedefs: dict[str, str]) -> None:
+    def __init__(self, lanes: int, mask_itemsize: int, typedefs: dict[str, str], lanes_on: str = "") -> None:
+        self.lanes_on = lanes_on
         self.lanes, self._mask, self._typedefs = lanes, SIGNED[mask_itemsize], typedefs
 
     def _vector_of(self, element: str) -> str:
@@ -94,15 +95,19 @@ class VectorSpeller:
     def splat(self, scalar: str, type: Type) -> str:
         return f"splat<{self.type(type)}>({self.into_lane(scalar, type)})"
 
-    def load(self, first: str, type: Type) -> str:
-        if type == I1:
-            return "-" + self._resized(f"*({self._vector_of(SIGNED[1])}*)&{first}", SIGNED[1], self._mask)
-        return f"*({self.type(type)}*)&{first}"
+    def load(self, first: str, type: Type, has_room: bool) -> str:
+        stored = self._vector_of(SIGNED[1]) if type == I1 else self.type(type)
+        is_whole = has_room or not self.lanes_on
+        vector = f"*({stored}*)&{first}" if is_whole else f"load_first<{stored}>(&{first}, {self.lanes_on})"
+        return "-" + self._resized(vector, SIGNED[1], self._mask) if type == I1 else vector
 
-    def store(self, first: str, vector: str, type: Type) -> str:
-        if type == I1:
-            return f"*({self._vector_of(SIGNED[1])}*)&{first} = -{self._resized(vector, self._mask, SIGNED[1])};"
-        return f"*({self.type(type)}*)&{first} = {vector};"
+    def store(self, first: str, vector: str, type: Type, has_room: bool) -> str:
+        stored = self._vector_of(SIGNED[1]) if type == I1 else self.type(type)
+        vector = f"-{self._resized(vector, self._mask, SIGNED[1])}" if type == I1 else vector
+        place = f"*({stored}*)&{first}"
+        if self.lanes_on and not has_room:
+            return f"store_first<{stored}>(&{first}, {vector}, {self.lanes_on});"
+        return f"{place} = {f'first_of<{stored}>({vector}, {place}, {self.lanes_on})' if self.lanes_on else vector};"
 
     # Ops
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
+from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, static_bound
 from tilefuse_nb.backends.cpp.emitter import Emitter
 from tilefuse_nb.backends.cpp.scalars import c_type, prelude
-from tilefuse_nb.backends.cpu.simd import Varying, parts_of, varying_along
+from tilefuse_nb.backends.cpu.simd import Varying, masked_length, parts_of, varying_along
 from tilefuse_nb.backends.cpu.simd_ops import UNROLLED_LANES, VectorSpeller, on_a_cpu, takes_scalars
 from tilefuse_nb.backends.lowering.buffer_views import delinearized
 from tilefuse_nb.backends.lowering.footprints import stride_of
@@ -117,18 +117,22 @@ class _CpuEmitter(Emitter):
     # Loops
 
     def loop(self, loop: Loop) -> None:
-        if loop.lanes == 1:
+        counter, is_masked = loop.counter, bool(masked_length(loop))
+        if loop.lanes == 1 and not is_masked:
             self.unroll(loop.unrolled)
             return super().loop(loop)
-        varying = varying_along(loop.counter, loop.body)
-        assert varying
+        varying, left = varying_along(counter, loop.body), counter.upper - index.variable(counter)
         for lower, upper, lanes in parts_of(loop):
             if loop.unrolled and (lanes > 1 or isinstance(lower, int)):
                 self.unroll((static_bound(upper - lower) or 0) // lanes)
-            with self.spell.scope(), self.braces(self.loop_head(loop.counter, upper, lanes, lower)):
-                self.simd = _SimdBody(self, loop.counter, varying, lanes) if lanes > 1 else None
+            outer = self.simd
+            with self.spell.scope(), self.braces(self.loop_head(counter, upper, lanes, lower)):
+                if is_masked:
+                    self.line(f"if ({self.spell.condition(-left)}) continue;")
+                if varying and lanes > 1:
+                    self.simd = _SimdBody(self, counter, varying, lanes, self.spell.sum(left) * is_masked)
                 self.body(loop.body)
-                self.simd = None
+            self.simd = outer
 
     def unroll(self, trips: int) -> None:
         if trips > 1:
@@ -179,9 +183,9 @@ class _CpuEmitter(Emitter):
 class _SimdBody:
     """Emits what differs from lane to lane. The loop's counter is that of the first lane."""
 
-    def __init__(self, emitter: _CpuEmitter, counter: Counter, varying: Varying, lanes: int) -> None:
+    def __init__(self, emitter: _CpuEmitter, counter: Counter, varying: Varying, lanes: int, lanes_on: str) -> None:
         self.emitter, self.spell, self.counter, self.varying = emitter, emitter.spell, counter, varying
-        self.vectors = VectorSpeller(lanes, varying.itemsize, emitter.typedefs)
+        self.vectors = VectorSpeller(lanes, varying.itemsize, emitter.typedefs, lanes_on)
 
     def varies(self, *expressions: Index) -> bool:
         return not self.varying.variables.isdisjoint(index.variables(*expressions))
@@ -193,11 +197,20 @@ class _SimdBody:
                 line(f"{vectors.type(buffer.element)} {self.spell.declare(buffer, buffer.name)};")
             case Load(variable, buffer) if variable in self.varying.variables:
                 first = self.emitter.element(statement)
-                self.define(variable, first if buffer in self.varying.buffers else vectors.load(first, buffer.element))
+                self.define(
+                    variable,
+                    first
+                    if buffer in self.varying.buffers
+                    else vectors.load(first, buffer.element, self.has_room(statement)),
+                )
             case Store(value, buffer):
                 first, vector = self.emitter.element(statement), self.vector(value, buffer.element)
                 is_own = buffer in self.varying.buffers
-                line(f"{first} = {vector};" if is_own else vectors.store(first, vector, buffer.element))
+                line(
+                    f"{first} = {vector};"
+                    if is_own
+                    else vectors.store(first, vector, buffer.element, self.has_room(statement))
+                )
             case Assign(variable, value, "again"):
                 line(f"{names[variable]} = {self.vector(value, variable.type)};")
             case Assign(variable, value, kind) if variable in self.varying.variables:
@@ -207,6 +220,13 @@ class _SimdBody:
             case _:
                 return isinstance(statement, Name) and self.varies(statement.expression)
         return True
+
+    def has_room(self, access: Load | Store) -> bool:
+        """Whether even the lanes that are off lie inside registers, which no other thread sees."""
+        buffer, length = access.buffer, static_bound(self.counter.upper)
+        if not (self.vectors.lanes_on and buffer.is_in_registers and length):
+            return False
+        return at_most(index.substitute(access.address, {self.counter: length}), buffer.size)
 
     def define(self, variable: Variable, value: str, qualifier: str = "const ") -> None:
         name = self.spell.declare(variable, variable.name)

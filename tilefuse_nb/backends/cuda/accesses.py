@@ -70,7 +70,7 @@ class WarpAccess(NamedTuple):
 def accesses(module: Op, function: str, given: Mapping[int, int | Sequence[int]]) -> list[WarpAccess]:
     """`given` has, by position, the shape of each tensor argument and the value of any scalar."""
     copies: dict[Op, Op] = {}
-    lowered = lower(private_copy(module, function, True, copies))
+    lowered = lower(private_copy(module, function, True, copies), loads_vectors=True)
     originals, kernels = {copy: op for op, copy in copies.items()}, make_kernels(lowered)
     values: dict[Atom, Any] = {
         argument: given.get(position, 0)

@@ -93,9 +93,10 @@ class Host(Evaluator):
             case If(condition, then, otherwise):
                 self.body(then if self.number(condition) >= 0 else otherwise)
             case Loop(counter, body):
-                for value in range(*map(self.number, (counter.lower, counter.upper, counter.step))):
-                    self.values[counter] = value
+                self.values[counter] = self.number(counter.lower)
+                while self.values[counter] < self.number(counter.upper):  # which an scf.while moves
                     self.body(body)
+                    self.values[counter] += self.number(counter.step)
 
     def launch(self, kernel: Launch) -> None:
         parameters, may_fail = self.signatures[kernel]

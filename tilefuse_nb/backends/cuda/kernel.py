@@ -22,7 +22,7 @@ from tilefuse_nb.ir.index import Atom
 
 class CudaKernel(CompiledKernel):
     def __init__(self, device: Callable[[str], Device], request: Request) -> None:
-        super().__init__(request, has_barriers=True)
+        super().__init__(request, is_gpu=True)
         kernels = make_kernels(self._lowered)
         for number, kernel in enumerate(kernels, 1):
             kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"

@@ -38,8 +38,10 @@ from tilefuse_nb.backends.lowering.statements import (
     walk,
     written_in,
 )
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
+from tilefuse_nb.ir.dialects.memref import StoreOp
 from tilefuse_nb.ir.index import Atom, Index
 
 _REGISTERS = 128  # for one tile, of the 255 that a thread may have
@@ -67,6 +69,8 @@ def _on_host(body: Body) -> Body:
             host += _on_host(nested(statement.counters, statement.body, op=statement.op))
         elif isinstance(statement, Parallel):
             host += _finished(plain_kernel(statement))
+        elif isinstance(statement, Loop) and statement.op and _is_one_threads_work(statement):
+            host += _finished(plain_kernel(Parallel([], [statement], statement.op, is_forall=True)))
         elif isinstance(statement, Region):  # the end of a kernel is a barrier already
             host += _on_host(statement.body)
         else:
@@ -83,6 +87,13 @@ def _is_closed(statement: Statement) -> bool:
     own = {assign.variable for assign in find([statement], Assign) if assign.kind == "first"}
     op = getattr(statement, "op", None)
     return assigned_again([statement]) <= own and not (op and carries_scalars(op))
+
+
+def _is_one_threads_work(loop: Loop) -> bool:
+    """A loop over stores or vectors has no op to share out, and a launch for each would take far longer."""
+    ops = find(loop.body, Parallel)
+    is_scalar = [isinstance(each.op, StoreOp) or is_on_vectors(each.op) for each in ops]
+    return bool(ops) and all(is_scalar) and _is_closed(loop) and not holds(loop.body, Region)
 
 
 def _finished(kernel: Launch) -> Body:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
-from tilefuse_nb.analysis.bounds import Counter, is_multiple
+from tilefuse_nb.analysis.bounds import Counter, is_multiple, static_bound
 from tilefuse_nb.backends.lowering.footprints import stride_of
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Body,
     Buffer,
     Compute,
+    If,
     Load,
     Loop,
     Name,
@@ -23,35 +25,68 @@ from tilefuse_nb.backends.lowering.statements import (
     substituted,
     value_of,
 )
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.index import Index
 
 WIDEST = 16  # bytes; every buffer starts at a multiple of it
 _NARROWEST = 4
 
 
 def use_vectors(body: Body) -> Body:
-    return rewritten(body, lambda statement: _vectorized(statement) if isinstance(statement, Loop) else [statement])
+    return rewritten(body, lambda statement: _widened(statement) if isinstance(statement, Loop) else [statement])
+
+
+def _widened(loop: Loop) -> Body:
+    """The program's own vectors get wide accesses even if only a run can tell that they are whole and aligned."""
+    counter, accesses = loop.counter, [each for each in loop.body if isinstance(each, Load | Store)]
+    length = static_bound(counter.upper) if accesses and all(is_on_vectors(each.op) for each in accesses) else None
+    if not length or not _is_plain(loop):
+        return _vectorized(loop)
+    whole = Loop(Counter(counter.name, upper=length), [], loop.op, is_elementwise=True)
+    whole.body = [substituted(each, {counter: index.variable(whole.counter)}) for each in loop.body]
+    slacks, widths = [counter.upper - length], dict[Statement, int]()
+    for access in whole.body:
+        if (start := _start_of_run(access, whole)) is not None and isinstance(access, Load | Store):
+            width = math.gcd(WIDEST // access.buffer.itemsize, length)
+            is_open = not isinstance(start, int) and not is_multiple(start, width)
+            if is_open and width * access.buffer.itemsize >= _NARROWEST:
+                slacks.append(-index.mod(start, width))
+                widths[access] = width
+    wide, slacks = _vectorized(whole, widths), [slack for slack in slacks if slack != 0]
+    return [loop] if wide == [whole] else [If(index.minimum(*slacks), wide, [loop])] if slacks else wide
+
+
+def _is_plain(loop: Loop) -> bool:
+    return loop.is_elementwise and all(isinstance(inner, Load | Store | Compute | Name) for inner in loop.body)
+
+
+def _start_of_run(access: Statement, loop: Loop) -> Index | None:
+    """If the loop walks along a row in memory."""
+    counter = loop.counter
+    if not isinstance(access, Load | Store) or access.buffer.space == "local" or not isinstance(counter.upper, int):
+        return None
+    start = index.substitute(access.address, {counter: 0})
+    return (
+        None if stride_of(access.address, counter) != 1 or defined_in(loop.body) & {*index.variables(start)} else start
+    )
 
 
 def _widest_vector(access: Statement, loop: Loop) -> int:
     """In elements."""
-    counter = loop.counter
-    if not isinstance(access, Load | Store) or access.buffer.space == "local" or not isinstance(counter.upper, int):
+    if (start := _start_of_run(access, loop)) is None or not isinstance(access, Load | Store):
         return 1
-    start = index.substitute(access.address, {counter: 0})
-    if stride_of(access.address, counter) != 1 or defined_in(loop.body) & {*index.variables(start)}:
-        return 1
-    width = math.gcd(WIDEST // access.buffer.itemsize, counter.upper)
+    width = math.gcd(WIDEST // access.buffer.itemsize, index.constant_of(loop.counter.upper))
     while not is_multiple(start, width):
         width //= 2
     return width if width * access.buffer.itemsize >= _NARROWEST else 1
 
 
-def _vectorized(loop: Loop) -> Body:
+def _vectorized(loop: Loop, aligned: Mapping[Statement, int] | None = None) -> Body:
     """Cut the loop into strips. Each loads its vectors, runs the old body on their elements, and stores."""
-    if not loop.is_elementwise or not all(isinstance(inner, Load | Store | Compute | Name) for inner in loop.body):
+    if not _is_plain(loop):
         return [loop]
-    widths = {access: _widest_vector(access, loop) for access in loop.body}
+    widths = {access: _widest_vector(access, loop) for access in loop.body} | dict(aligned or {})
     strip, counter = max(widths.values(), default=1), loop.counter
     if strip == 1:
         return [loop]

@@ -1,4 +1,4 @@
-"""A tensor as part of a buffer. Slices and reshapes only change how an index becomes an address."""
+"""A tensor or a memref as part of a buffer. Slices and reshapes only change how an index becomes an address."""
 
 from __future__ import annotations
 
@@ -31,6 +31,29 @@ class View(NamedTuple):
     buffer: Buffer | None  # None for a tensor whose elements are all undefined
     address: Index  # of the element whose indices are `dim(0)`, `dim(1)`, …
     sizes: Sequence[Index]
+    unless: tuple[Index, View] | None = None  # where this condition holds, a memref is that other view
+
+    @staticmethod
+    def strided(buffer: Buffer | None, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]) -> View:
+        return View(buffer, sum((dim(axis) * stride for axis, stride in enumerate(strides)), offset), list(sizes))
+
+    @staticmethod
+    def one_of(views: Sequence[View], number: Index) -> View:
+        first, *others = views
+        return first._replace(unless=(number - 1, View.one_of(others, number - 1))) if others else first
+
+    def cases(self) -> list[View]:
+        return [self._replace(unless=None), *(self.unless[1].cases() if self.unless else ())]
+
+    @property
+    def offset(self) -> Index:
+        return self.at([0] * len(self.sizes))
+
+    @property
+    def strides(self) -> list[Index]:
+        """Of a memref. A tensor that was reshaped may have none."""
+        axes = range(len(self.sizes))
+        return [self.at([int(n == axis) for n in axes]) - self.offset for axis in axes]
 
     @staticmethod
     def dense(buffer: Buffer | None, sizes: Sequence[Index]) -> View:

@@ -1,60 +1,66 @@
-"""From a function on tensors to statements on buffers: the function itself, its loops and its scalars."""
+"""From a function to statements on buffers: the function itself, and its scalars."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Counter, Variable, equal, outer_bound, simplify
-from tilefuse_nb.analysis.indices import ARITHMETIC, has_unit_strides
+from tilefuse_nb.analysis.indices import ARITHMETIC
 from tilefuse_nb.analysis.symbol_table import inline_call
-from tilefuse_nb.analysis.tiles import band_writing
-from tilefuse_nb.backends.lowering import tensor_ops
+from tilefuse_nb.backends.lowering import control_flow, memref_ops, tensor_ops
 from tilefuse_nb.backends.lowering.buffer_views import View
-from tilefuse_nb.backends.lowering.builder import Builder, Rules, cannot_compile, zero
-from tilefuse_nb.backends.lowering.statements import (
-    Allocate,
-    Assign,
-    Buffer,
-    Compute,
-    Float,
-    Function,
-    If,
-    Loop,
-    Name,
-    Parallel,
-    Region,
-    defined_in,
-)
+from tilefuse_nb.backends.lowering.builder import Builder, Rules, cannot_compile
+from tilefuse_nb.backends.lowering.statements import Allocate, Assign, Buffer, Compute, Float, Function, Name, Region
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.func import AssertOp, CallOp, FuncOp
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.memref import DeallocOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
-from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp
+from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.index import DIVISIONS, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import F32, INDEX
 
-RULES = Rules(tensor_ops.RULES)  # a copy, which this module completes
+RULES = Rules(tensor_ops.RULES | memref_ops.RULES | control_flow.RULES)  # which this module completes
 _LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
-_CHANGES_SHAPE = "yields a tensor of another shape than it was given, which only `numpy` runs"
 
 
-def lower(function: FuncOp) -> Function:
-    """Edits the function, which must be a private copy."""
+def lower(function: FuncOp, loads_vectors: bool = False) -> Function:
+    """Edits the function, a private copy in core ops. With `loads_vectors`, no vector is just a view of memory."""
     _inline_calls(function)
-    builder = Builder(function, RULES)
+    memref_ops.gather_globals(function)
+    builder = Builder(function, _lower_op, loads_vectors)
     arguments = [_argument(builder, argument) for argument in function.body.arguments]
     for value, result in zip(function.body.yielded, builder.block(function.body, arguments)):
         _return(builder, function.body.terminator, value, result)
     builder.function.buffers = {value: view.buffer for value, view in builder.views.items()}
     return builder.function
+
+
+def _lower_op(builder: Builder, op: Op) -> Sequence[View | Index]:
+    """An op on a memref that may be one of several is lowered once for each."""
+    if not (rule := RULES.find(type(op))):
+        raise cannot_compile(op, "there is no C++ for it")
+    for operand in op.operands if not isinstance(op, LoopLike | WhileOp | DeallocOp) else ():
+        if operand.type.is_memref and (view := builder.views[operand]).unless:
+
+            def given(case: View, operand: Value = operand, view: View = view) -> Sequence[View | Index]:
+                builder.views[operand] = case
+                results = _lower_op(builder, op)
+                builder.views[operand] = view
+                return results
+
+            cases = [partial(given, case) for case in (view.unless[1], view._replace(unless=None))]
+            return control_flow.either(builder, op, view.unless[0], cases)
+    return rule(builder, op)
 
 
 def _inline_calls(function: FuncOp) -> None:
@@ -162,6 +168,9 @@ def _affine(builder: Builder, op: AffineIndexOp) -> list[Index]:
 
 @RULES.add(ScalarOp)
 def _arithmetic(builder: Builder, op: ScalarOp) -> Sequence[View | Index]:
+    if op.results[0].type.is_memref:  # a select
+        cases = [partial(list, [builder.views[value]]) for value in op.inputs[1:]]
+        return control_flow.either(builder, op, builder.index(op.inputs[0]) - 1, cases)
     if not op.results[0].type.is_tensor:
         operands = builder.indices(op.inputs)
         if type(op) in ARITHMETIC and op.result.type == INDEX:
@@ -192,109 +201,7 @@ def _assert(builder: Builder, op: AssertOp) -> list[Index]:
     return []
 
 
-# Loops and branches
-
-
-def _counters(builder: Builder, loop: LoopLike) -> list[Counter]:
-    lowers, uppers, steps = map(builder.indices, (loop.lower, loop.upper, loop.step))
-    too_far = "counts close to or past the largest signed number, which only `numpy` runs"
-    if isinstance(loop, ForOp) and loop.is_unsigned:
-        builder.require(loop, too_far, *lowers, *uppers)
-    builder.require_no_overflow(loop, too_far, *(term for pair in zip(uppers, steps) if pair[1] != 1 for term in pair))
-    builder.require(loop, "has a step that is not positive", *(step - 1 for step in steps))
-    return [
-        Counter(name.name, lower=lower, upper=upper, step=step)
-        for name, lower, upper, step in zip(loop.induction_variables, lowers, uppers, steps)
-    ]
-
-
-@RULES.add(ForallOp)
-def _forall(builder: Builder, op: ForallOp) -> list[View]:
-    views = [builder.destination(op, number) for number in range(len(op.results))]
-    loop = Parallel(_counters(builder, op), [], op, is_forall=True)
-    builder.body.append(loop)
-    with builder.inside(loop.body):
-        builder.block(op.body, [*map(index.variable, loop.counters), *views])
-        inserts = op.inserts()
-        moves = [(each.source, tensor_ops.slice_of(builder, each, builder.views[each.dest])) for each in inserts]
-        builder.copy_all(inserts[0] if inserts else op, moves)
-    return views
-
-
-@RULES.add(ForOp)
-def _for(builder: Builder, op: ForOp) -> list[View | Index]:
-    iter_args = [
-        builder.destination(op, n) if arg.type.is_tensor else builder.mutable(arg.name, arg.type, builder.index(init))
-        for n, (arg, init) in enumerate(zip(op.iter_args, op.inits))
-    ]
-    apart = [
-        view.buffer
-        for view, result in zip(iter_args, op.results)
-        if isinstance(view, View) and view.buffer and _keeps_to_own_tile(result)
-        if sum(isinstance(other, View) and other.buffer is view.buffer for other in iter_args) == 1
-    ]
-    loop = Loop(_counters(builder, op)[0], [], op, apart=apart)
-    builder.body.append(loop)
-    with builder.inside(loop.body):
-        builder.block(op.body, [index.variable(loop.counter), *iter_args])
-        pairs = list(zip(op.body.yielded, iter_args))
-        tensors = [(value, view) for value, view in pairs if isinstance(view, View)]
-        for value, view in tensors:
-            builder.require_equal(op, builder.views[value].sizes, view.sizes, _CHANGES_SHAPE)
-        builder.copy_all(op, tensors)
-        scalars = [(value, target) for value, target in pairs if not isinstance(target, View)]
-        nexts = [builder.scalars[value] for value, _ in scalars]
-        if len(scalars) > 1:  # one may be made from another
-            nexts = [builder.mutable(value.name, value.type, next) for (value, _), next in zip(scalars, nexts)]
-        for (_, target), next in zip(scalars, nexts):
-            builder.assign(target, next)
-    return iter_args
-
-
-def _keeps_to_own_tile(result: Value) -> bool:
-    band = band_writing(result)
-    if not band or not has_unit_strides(band.insert) or not band.reads_only_its_tile():
-        return False
-    return not band.overlapping_range()
-
-
-@RULES.add(IfOp)
-def _if(builder: Builder, op: IfOp) -> list[View | Index]:
-    branch, outcomes = If(builder.index(op.condition) - 1, []), []
-    bodies = [branch.body, branch.otherwise]
-    for region, body in zip(op.regions, bodies):
-        with builder.inside(body):
-            outcomes.append(builder.block(region, []))
-    results: list[View | Index] = []
-    for result, *values in zip(op.results, *outcomes):
-        if result.type.is_tensor:
-            results.append(_either_tensor(builder, op, result, branch, values))
-            continue
-        results.append(target := builder.mutable(result.name, result.type, zero(result.type)))
-        for body, value in zip(bodies, values):
-            with builder.inside(body):
-                builder.assign(target, value)
-    builder.body.append(branch)
-    return results
-
-
-def _either_tensor(builder: Builder, op: IfOp, result: Value, branch: If, views: Sequence[View]) -> View:
-    """Memory for the larger of two tensors, into which each branch copies its own."""
-    cases = list(zip(views[0].sizes, views[1].sizes))
-    if defined_in([branch]) & set(index.variables(*(size for pair in cases for size in pair))):
-        raise cannot_compile(op, "the size of its result is computed from data inside a branch")
-    memory = builder.allocate(op, result, [a if a == b else simplify(index.maximum(a, b, 0)) for a, b in cases])
-    sizes = list(memory.sizes)
-    for axis, (a, b) in enumerate(cases):
-        if a != b:
-            size = Counter(f"{result.name}_dim{axis}", upper=sizes[axis] + 1)
-            builder.body.append(Assign(size, b, "first"))
-            branch.body.append(Assign(size, a, "again"))
-            sizes[axis] = index.variable(size)
-    for body, view in zip((branch.body, branch.otherwise), views):
-        with builder.inside(body):
-            builder.copy(op, view, memory._replace(sizes=view.sizes))
-    return memory._replace(sizes=sizes)
+# Barriers
 
 
 @RULES.add(BarrierRegionOp)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tilefuse_nb.analysis.aliases import Aliases
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify, static_bound
 from tilefuse_nb.analysis.buffers.in_place import results_in_place
 from tilefuse_nb.analysis.reads import needs_destination
@@ -24,10 +25,12 @@ from tilefuse_nb.backends.lowering.statements import (
     Store,
     value_of,
 )
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors, is_vector
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import DestinationStyle, Sizes
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
@@ -77,9 +80,16 @@ def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
     return index.rebuild(expression, unclamped)
 
 
+def _is_filled_by(op: Op) -> bool:
+    return isinstance(op, InsertSliceOp) and op.source.type == op.dest.type
+
+
 class Builder(Sizes):
-    def __init__(self, function: FuncOp, rules: Rules) -> None:
-        self.function, self.rules = Function(function.sym_name), rules
+    def __init__(self, function: FuncOp, lower: Rule[Op], loads_vectors: bool) -> None:
+        self.function, self._lower, self._loads_vectors = Function(function.sym_name), lower, loads_vectors
+        self.aliases = Aliases()
+        self.written = self.aliases.written(function)
+        self.typed_bytes: dict[tuple[Value, Type], Buffer] = {}  # for memref.view
         self.in_place = results_in_place(function)
         self.body = self.function.body
         self.views: dict[Value, View] = {}
@@ -97,7 +107,7 @@ class Builder(Sizes):
                 self.scalars[name] = value
 
     def value(self, value: Value) -> View | Index:
-        return self.views[value] if value.type.is_tensor else self.scalars[value]
+        return self.views[value] if value.type.is_shaped else self.scalars[value]
 
     def index(self, operand: OpFoldResult) -> Index:
         return operand if isinstance(operand, int) else self.scalars[operand]
@@ -113,9 +123,7 @@ class Builder(Sizes):
         self.bind(block.arguments, arguments)
         for op in list(block)[:-1]:
             try:
-                if not (rule := self.rules.find(type(op))):
-                    raise cannot_compile(op, "there is no C++ for it")
-                self.bind(op.results, rule(self, op))
+                self.bind(op.results, self._lower(self, op))
             except Error as error:
                 error._place(op.location)
                 raise
@@ -166,6 +174,19 @@ class Builder(Sizes):
     def require_no_overflow(self, op: Op, message: str, *terms: Index) -> None:
         self.require(op, message, *(2**61 - term for term in terms if may_be_huge(term)))
 
+    def require_small(self, op: Op, message: str, *factors: Index) -> None:
+        """So that a sum of their products cannot wrap round."""
+        self.require(op, message, *(2**29 + sign * each for each in factors if may_be_huge(each) for sign in (1, -1)))
+
+    def require_groups(
+        self, op: Op, wholes: Sequence[Index], groups: Sequence[Sequence[int]], sizes: Sequence[Index]
+    ) -> None:
+        """Each group of the sizes must multiply to its whole."""
+        for whole, group in zip(wholes, groups):
+            parts = [sizes[axis] for axis in group]
+            self.require(op, MISFIT, *(whole - part for part in parts if may_be_huge(part)), unless_empty=parts)
+            self.require_equal(op, [whole], [index.product(parts)])
+
     def require_equal(self, op: Op, left: Sequence[Index], right: Sequence[Index], message: str = MISFIT) -> None:
         self.require(op, message, *(slack for a, b in zip(left, right) for slack in (a - b, b - a)))
 
@@ -174,11 +195,13 @@ class Builder(Sizes):
     def allocate(self, op: Op, value: Value, sizes: Sequence[Index]) -> View:
         """Inside a loop, rows get the length of the longest, so that ragged tiles have fixed strides."""
         shape = list(sizes)
-        if self.body is not self.function.body:
+        if self.body is not self.function.body or is_on_vectors(op):
             longest = [size if (bound := static_bound(size)) is None else bound for size in sizes]
             if math.prod(size for size in longest if isinstance(size, int)) <= _ROUNDED_UP:
                 shape = longest
-        buffer = Buffer(value.name or "temporary", value.type.element, index.product(shape))
+        buffer = Buffer(
+            value.name or "temporary", value.type.element, index.product(shape), is_vector=is_on_vectors(op)
+        )
         self.body.append(Allocate(buffer, op, shape))
         return View.dense(buffer, shape)._replace(sizes=list(sizes))
 
@@ -197,6 +220,13 @@ class Builder(Sizes):
         if source.buffer and not source.is_same(target):
             with self.each(op, target.sizes) as at:
                 self.store(op, target, at, self.load(op, source, at, source.buffer.element, "element"))
+            if target.buffer and target.buffer.may_repeat and isinstance(loops := self.body[-1], Parallel):
+                loops.keep_in_order()
+
+    def loads_vector(self, op: Op) -> bool:
+        """Whether to copy what could be a view: a GPU's wide loads are those of a copy to registers."""
+        source = self.views[op.operands[0]].buffer
+        return self._loads_vectors and is_vector(op.result) and bool(source and not source.is_vector)
 
     def copy_all(self, op: Op, moves: Sequence[tuple[Value, View]]) -> None:
         """Copy tensors as if at once: one that a copy might overwrite is first set aside."""
@@ -212,9 +242,15 @@ class Builder(Sizes):
             self.copy(op, source, target)
 
     def destination(self, op: DestinationStyle, number: int = 0) -> View:
-        """Where the op writes a result. It holds what the destination held, if that can matter."""
-        result, dest = op.results[number], self.views[op.destinations[number]]
-        if result in self.in_place:
+        """Where the op writes a result. It holds what the destination held, if that can matter.
+
+        A vector is computed in a buffer of its own, which can be registers, even if it starts as a view of a tensor.
+        """
+        dest = self.views[op.destinations[number]]
+        if op.destinations[number].type.is_memref:
+            return dest
+        result = op.results[number]
+        if result in self.in_place and (not is_vector(result) or (dest.buffer and dest.buffer.is_vector)):
             return dest
         view = self.allocate(op, result, dest.sizes)
         if needs_destination(result):

@@ -6,7 +6,7 @@ That is what lets a tile stay in registers, and a barrier be left out.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, at_most, simplify
@@ -26,6 +26,10 @@ class Footprint(NamedTuple):
     base: Index
     axes: tuple[Axis, ...]  # the longest stride first
     guards: frozenset[Index]
+
+    @staticmethod
+    def in_order(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+        return tuple(sorted(axes, key=lambda axis: _longest_first(axis.stride)))
 
     @property
     def variables(self) -> list[Atom]:

@@ -35,6 +35,8 @@ class Buffer:
     size: Index  # in elements
     space: Literal["global", "shared", "local"] = "global"
     is_in_registers: bool = False  # a local one that we expect the compiler to keep there
+    is_vector: bool = False  # it holds what the program calls a vector
+    may_repeat: bool = False  # some view of it may show one element under two subscripts
 
     @property
     def itemsize(self) -> int:
@@ -149,6 +151,10 @@ class Parallel(Statement):
     op: Op
     reducing: Sequence[Counter] = ()
     is_forall: bool = False
+
+    def keep_in_order(self) -> None:
+        """For an op whose iterations may depend on one another after all, as on memrefs that overlap."""
+        self.counters, self.reducing = [], sorted([*self.counters, *self.reducing], key=lambda each: each.serial)
 
 
 @dataclass(eq=False)

@@ -6,8 +6,22 @@ from collections.abc import Callable, Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify
 from tilefuse_nb.backends.lowering.buffer_views import View
-from tilefuse_nb.backends.lowering.builder import LOOP_NAMES, MISFIT, Builder, Rules, may_be_huge, zero
-from tilefuse_nb.backends.lowering.statements import Body, Compute, Float, If, Loop, Parallel, value_of
+from tilefuse_nb.backends.lowering.builder import LOOP_NAMES, Builder, Rules, cannot_compile, may_be_huge, zero
+from tilefuse_nb.backends.lowering.statements import (
+    Allocate,
+    Body,
+    Buffer,
+    Compute,
+    Float,
+    If,
+    Loop,
+    Parallel,
+    accesses_in,
+    find,
+    value_of,
+    written_in,
+)
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.interpreter.data import dtype_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in, is_linear, subscript_range
@@ -17,28 +31,29 @@ from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.packing import PackOp, RelayoutOp
 from tilefuse_nb.ir.dialects.scalar import AddFOp, DivFOp, ExpOp, MaximumFOp, ScalarOp, SubFOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import InferShape
+from tilefuse_nb.ir.interfaces import InferShape, is_pure
 from tilefuse_nb.ir.nodes import Block, Op
 from tilefuse_nb.ir.structured import LinalgOp
 
 RULES = Rules()
-_OUTSIDE = "reaches outside its tensor"
+OUTSIDE = "reaches outside its {}"
+_OUTSIDE = OUTSIDE.format("tensor")
 
 
-def _fitted(builder: Builder, op: Op, sizes: Sequence[Index]) -> list[Index]:
+def fitted(builder: Builder, op: Op, sizes: Sequence[Index]) -> list[Index]:
     """The sizes of the op's result, as numbers wherever its type has them."""
     dtype_of(op.result.type)
-    fitted = [size if static is None else static for size, static in zip(sizes, op.result.type.shape)]
-    builder.require_equal(op, sizes, fitted)
-    builder.require(op, "has a negative size", *fitted)
-    return fitted
+    shape = [size if static is None else static for size, static in zip(sizes, op.result.type.shape)]
+    builder.require_equal(op, sizes, shape)
+    builder.require(op, "has a negative size", *shape)
+    return shape
 
 
-def _result_shape(builder: Builder, op: InferShape) -> list[Index]:
-    return _fitted(builder, op, op.result_shape(builder))
+def result_shape(builder: Builder, op: InferShape) -> list[Index]:
+    return fitted(builder, op, op.result_shape(builder))
 
 
-def _within(indices: Sequence[Index], sizes: Sequence[Index]) -> list[Index]:
+def within(indices: Sequence[Index], sizes: Sequence[Index]) -> list[Index]:
     return [slack for at, size in zip(indices, sizes) for slack in (at, size - 1 - at)]
 
 
@@ -54,19 +69,22 @@ def slice_of(builder: Builder, op: shaped.SliceOp, whole: View) -> View:
         if may_be_huge(first, size, stride):  # `last` might wrap round, and land inside
             is_still, is_short = index.minimum(stride, -stride), index.minimum(extent - stride, extent + stride)
             slacks += [extent - first, index.maximum(extent - size, is_still), index.maximum(1 - size, is_short)]
-        slacks += [first, extent - 1 - last] if at_most(0, stride) else _within([first, last], [extent] * 2)
-    builder.require(op, _OUTSIDE, *slacks, unless_empty=sizes)
+        slacks += [first, extent - 1 - last] if at_most(0, stride) else within([first, last], [extent] * 2)
+    builder.require(op, OUTSIDE.format(op.container), *slacks, unless_empty=sizes)
     return whole.sliced(offsets, sizes, strides, op.kept_dimensions)
 
 
 @RULES.add(tensor.ExtractSliceOp)
 def _extract_slice(builder: Builder, op: tensor.ExtractSliceOp) -> list[View]:
-    return [slice_of(builder, op, builder.views[op.source])]
+    view = slice_of(builder, op, builder.views[op.source])
+    if builder.loads_vector(op):
+        builder.copy(op, view, view := builder.allocate(op, op.result, view.sizes))
+    return [view]
 
 
 @RULES.add(tensor.CastOp)
 def _cast(builder: Builder, op: tensor.CastOp) -> list[View]:
-    return [builder.views[op.source]._replace(sizes=_result_shape(builder, op))]
+    return [builder.views[op.source]._replace(sizes=result_shape(builder, op))]
 
 
 @RULES.add(tensor.CollapseShapeOp)
@@ -76,34 +94,31 @@ def _collapse(builder: Builder, op: tensor.CollapseShapeOp) -> list[View]:
 
 @RULES.add(tensor.ExpandShapeOp)
 def _expand(builder: Builder, op: tensor.ExpandShapeOp) -> list[View]:
-    return [_expanded(builder, op, builder.views[op.source], op.reassociation, _result_shape(builder, op))]
+    return [_expanded(builder, op, builder.views[op.source], op.reassociation, result_shape(builder, op))]
 
 
 @RULES.add(tensor.ReshapeOp)
 def _reshape(builder: Builder, op: tensor.ReshapeOp) -> list[View]:
     source, axes = builder.views[op.source], range(op.result.type.rank)
     sizes = [builder.load(op, builder.views[op.shape], [axis], op.shape.type.element, "size") for axis in axes]
-    return [_expanded(builder, op, source.flattened(), [axes], _fitted(builder, op, sizes))]
+    return [_expanded(builder, op, source.flattened(), [axes], fitted(builder, op, sizes))]
 
 
 def _expanded(builder: Builder, op: Op, source: View, groups: Sequence[Sequence[int]], sizes: list[Index]) -> View:
-    for whole, group in zip(source.sizes, groups):
-        parts = [sizes[axis] for axis in group]
-        builder.require(op, MISFIT, *(whole - part for part in parts if may_be_huge(part)), unless_empty=parts)
-        builder.require_equal(op, [whole], [index.product(parts)])
+    builder.require_groups(op, source.sizes, groups, sizes)
     return source.expanded(groups, sizes)
 
 
-@RULES.add(tensor.DimOp)
-def _dim(builder: Builder, op: tensor.DimOp) -> list[Index]:
+@RULES.add(shaped.DimLike)
+def _dim(builder: Builder, op: shaped.DimLike) -> list[Index]:
     sizes, axis = builder.views[op.source].sizes, builder.index(op.index)
     builder.require(op, "asks for a dimension that its tensor lacks", axis, len(sizes) - 1 - axis)
     is_asked = (index.maximum(0, index.minimum(1 + axis - n, 1 - axis + n)) for n, _ in enumerate(sizes))
     return [sum(size * one_or_zero for size, one_or_zero in zip(sizes, is_asked))]
 
 
-@RULES.add(tensor.RankOp)
-def _rank(builder: Builder, op: tensor.RankOp) -> list[Index]:
+@RULES.add(shaped.RankLike)
+def _rank(builder: Builder, op: shaped.RankLike) -> list[Index]:
     return [op.source.type.rank]
 
 
@@ -114,7 +129,7 @@ def _rank(builder: Builder, op: tensor.RankOp) -> list[Index]:
 def _empty(builder: Builder, op: tensor.EmptyLike) -> list[View]:
     """An empty tensor gets no memory. Each op that writes to it does."""
     if not (isinstance(op, AllocTensorOp) and op.copy):
-        return [View.dense(None, _result_shape(builder, op))]
+        return [View.dense(None, result_shape(builder, op))]
     copy = builder.allocate(op, op.result, op.result_shape(builder))
     builder.copy(op, builder.views[op.copy], copy)
     return [copy]
@@ -123,7 +138,7 @@ def _empty(builder: Builder, op: tensor.EmptyLike) -> list[View]:
 @RULES.add(tensor.InsertSliceOp)
 @RULES.add(MaterializeInDestinationOp)
 def _insert_slice(builder: Builder, op: tensor.InsertSliceOp | MaterializeInDestinationOp) -> list[View]:
-    result = builder.destination(op)
+    result = builder.destination(op) if op.results else builder.views[op.dest]
     builder.copy_all(op, [(op.source, slice_of(builder, op, result) if isinstance(op, shaped.SliceOp) else result)])
     return [result]
 
@@ -131,14 +146,14 @@ def _insert_slice(builder: Builder, op: tensor.InsertSliceOp | MaterializeInDest
 @RULES.add(tensor.ExtractOp)
 def _extract(builder: Builder, op: tensor.ExtractOp) -> list[Index]:
     source, at = builder.views[op.source], builder.indices(op.indices)
-    builder.require(op, _OUTSIDE, *_within(at, source.sizes))
+    builder.require(op, _OUTSIDE, *within(at, source.sizes))
     return [builder.load(op, source, at, op.result.type, op.result.name)]
 
 
 @RULES.add(tensor.InsertOp)
 def _insert(builder: Builder, op: tensor.InsertOp) -> list[View]:
     result, at = builder.destination(op), builder.indices(op.indices)
-    builder.require(op, _OUTSIDE, *_within(at, result.sizes))
+    builder.require(op, _OUTSIDE, *within(at, result.sizes))
     with builder.each(op, []):
         builder.store(op, result, at, builder.index(op.value))
     return [result]
@@ -147,7 +162,7 @@ def _insert(builder: Builder, op: tensor.InsertOp) -> list[View]:
 @RULES.add(tensor.ConcatOp)
 def _concat(builder: Builder, op: tensor.ConcatOp) -> list[View]:
     sizes, rank = op.result_shape(builder), op.result.type.rank
-    result, offsets = builder.allocate(op, op.result, _fitted(builder, op, sizes)), list[Index]([0] * rank)
+    result, offsets = builder.allocate(op, op.result, fitted(builder, op, sizes)), list[Index]([0] * rank)
     for part in op.inputs:
         sizes[op.dim] = builder.size(part, op.dim)
         builder.copy_all(op, [(part, result.sliced(offsets, sizes, [1] * rank, range(rank)))])
@@ -157,7 +172,7 @@ def _concat(builder: Builder, op: tensor.ConcatOp) -> list[View]:
 
 @RULES.add(tensor.FromElementsOp)
 def _from_elements(builder: Builder, op: tensor.FromElementsOp) -> list[View]:
-    result = builder.allocate(op, op.result, _fitted(builder, op, builder.shape(op.result)))
+    result = builder.allocate(op, op.result, fitted(builder, op, builder.shape(op.result)))
     with builder.each(op, []):
         for position, element in enumerate(builder.indices(op.elements)):
             builder.store(op, result.flattened(), [position], element)
@@ -167,7 +182,7 @@ def _from_elements(builder: Builder, op: tensor.FromElementsOp) -> list[View]:
 @RULES.add(tensor.GenerateOp)
 @RULES.add(tensor.SplatOp)
 def _generate(builder: Builder, op: tensor.GenerateOp | tensor.SplatOp) -> list[View]:
-    result = builder.allocate(op, op.result, _result_shape(builder, op))
+    result = builder.allocate(op, op.result, result_shape(builder, op))
     with builder.each(op, result.sizes) as at:
         element = builder.index(op.value) if isinstance(op, tensor.SplatOp) else builder.element(op.body, at)[0]
         builder.store(op, result, at, element)
@@ -178,7 +193,7 @@ def _copy_or_pad(
     builder: Builder, op: tensor.PadOp | PackOp, result: View, at: list[Index], source_at: list[Index]
 ) -> None:
     source = builder.views[op.source]
-    slacks = [slack for slack in _within(source_at, source.sizes) if not at_most(0, slack)]
+    slacks = [slack for slack in within(source_at, source.sizes) if not at_most(0, slack)]
     branch = If(simplify(index.minimum(*slacks)) if slacks else 0, [])
     with builder.inside(branch.body):
         builder.store(op, result, at, builder.load(op, source, source_at, op.result.type.element, "element"))
@@ -197,7 +212,13 @@ def _pad(builder: Builder, op: tensor.PadOp) -> list[View]:
     lows, highs = builder.indices(op.low), builder.indices(op.high)
     builder.require(op, "has a negative padding", *lows, *highs)
     builder.require_no_overflow(op, "pads by more than any memory holds", *lows, *highs)
-    result = builder.allocate(op, op.result, _fitted(builder, op, [*map(simplify, op.result_shape(builder))]))
+    result = builder.allocate(op, op.result, fitted(builder, op, [*map(simplify, op.result_shape(builder))]))
+    if is_on_vectors(op) and not any(argument.users for argument in op.body.arguments):  # with no branch for each lane
+        with builder.each(op, result.sizes) as at:
+            builder.store(op, result, at, builder.element(op.body, at)[0])
+        source, rank = builder.views[op.source], len(lows)
+        builder.copy(op, source, result.sliced(lows, source.sizes, [1] * rank, range(rank)))
+        return [result]
     with builder.each(op, result.sizes) as at:
         _copy_or_pad(builder, op, result, at, [position - low for position, low in zip(at, lows)])
     return [result]
@@ -263,7 +284,19 @@ def _structured(builder: Builder, op: LinalgOp) -> list[View]:
         for result, map, element in zip(results, structure.output_maps, builder.element(structure.body, elements)):
             builder.store(op, result, map(point), element)
         builder.loop_indices.pop()
+    if not is_pure(op) and _may_depend(loops.body, [result.buffer for result in results]):
+        loops.keep_in_order()
     return results
+
+
+def _may_depend(body: Body, outputs: Sequence[Buffer | None]) -> bool:
+    """Whether one iteration may write what another touches. Then MLIR's own order of loops decides."""
+    own = [temporary.buffer for temporary in find(body, Allocate)]
+    for buffer in written_in(body).difference(own):
+        addresses = {access.address for access, _ in accesses_in(body) if access.buffer is buffer}
+        if buffer not in outputs or buffer.may_repeat or len(addresses) > 1:
+            return True
+    return False
 
 
 def _element_name(argument: str, operand: str) -> str:
@@ -282,7 +315,7 @@ def _check_subscripts(
     for result, loop, at, size in zip(map.results, map.positions, subscripts, view.sizes):
         if not is_linear(result):
             with builder.inside(body):
-                builder.require(op, _OUTSIDE, *_within([at], [size]))
+                builder.require(op, _OUTSIDE, *within([at], [size]))
         elif loop is None:
             low, high = subscript_range(result, domain)
             builder.require(op, _OUTSIDE, low, size - 1 - high, unless_empty=domain)
@@ -297,7 +330,11 @@ def _index(builder: Builder, op: IndexOp) -> list[Index]:
 def _softmax(builder: Builder, op: SoftmaxOp) -> list[View]:
     source, result, axis = builder.views[op.ins[0]], builder.destination(op), op.dimension
     builder.require_equal(op, source.sizes, result.sizes)
-    type = op.result.type.element
+    type = op.ins[0].type.element
+    if result.buffer and result.buffer.may_repeat:
+        raise cannot_compile(op, "its output may show one element twice")
+    if op.is_on_buffers and source.buffer is result.buffer and not source.is_same(result):
+        builder.copy(op, source, source := builder.allocate(op, op.ins[0], source.sizes))
 
     def apply(kind: Callable[..., ScalarOp], name: str, *operands: Index) -> Index:
         scalar = kind(inputs=Block([(type, "")] * len(operands)).arguments, result_types=[type])

@@ -1,0 +1,116 @@
+"""Compiled programs on memrefs."""
+
+import numpy as np
+import pytest
+from backend_support import whole
+from random_buffers import RandomBuffers
+
+import tilefuse_nb as tfn
+
+
+def test_views_that_overlap_at_will(backend):
+    program = RandomBuffers(0, 8)
+    assert np.array_equal(tfn.parse(program.text).compile(backend)(*program.arguments), program.expected)
+
+
+VIEWS = """
+memref.global "private" constant @table : memref<4xf32> = dense<[1.0, 2.0, 3.0, 4.0]>
+memref.global "private" @total : memref<4xf32> = dense<10.0>
+!row = memref<4xf32>
+!strided = memref<4xf32, strided<[?], offset: ?>>
+func.func @main(%m: memref<?x8xf32>, %gaps: memref<2x4xf32, strided<[16, 2], offset: 3>>, %n: index)
+    -> (!row, !row, memref<2x2xf32>, !row, tensor<4xf32>, memref<?x8xf32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c16 = arith.constant 16 : index
+  %table = memref.get_global @table : !row
+  %total = memref.get_global @total : !row
+  %again = memref.get_global @total : !row
+  %before = bufferization.to_tensor %again : !row to tensor<4xf32>
+  linalg.add ins(%table, %total : !row, !row) outs(%total : !row)
+
+  %base, %offset, %sizes:2, %strides:2 = memref.extract_strided_metadata %gaps
+    : memref<2x4xf32, strided<[16, 2], offset: 3>> -> memref<f32>, index, index, index, index, index
+  %start = arith.addi %offset, %strides#0 : index
+  %second = memref.reinterpret_cast %base to offset: [%start], sizes: [4], strides: [%strides#1] : memref<f32> to !strided
+  %bytes = memref.alloca() : memref<32xi8>
+  %seen = memref.view %bytes[%c16][] : memref<32xi8> to !row
+  %shape = memref.view %bytes[%c0][] : memref<32xi8> to memref<2xi32>
+  memref.copy %second, %seen : !strided to !row
+  %two = arith.constant 2 : i32
+  linalg.fill ins(%two : i32) outs(%shape : memref<2xi32>)
+  %own = bufferization.clone %seen : !row to !row
+  %square = memref.reshape %own(%shape) : (!row, memref<2xi32>) -> memref<2x2xf32>
+
+  %doubled = scf.for %i = %c0 to %n step %c1 iter_args(%old = %table) -> !row {
+    %new = memref.alloc() : !row
+    linalg.add ins(%old, %old : !row, !row) outs(%new : !row)
+    scf.yield %new : !row
+  }
+  %is_many = arith.cmpi sgt, %n, %c1 : index
+  %either = scf.if %is_many -> !row {
+    %new = bufferization.clone %doubled : !row to !row
+    scf.yield %new : !row
+  } else {
+    scf.yield %total : !row
+  }
+  linalg.add ins(%either, %table : !row, !row) outs(%either : !row)
+  %count, %grown = scf.while (%k = %c0, %t = %before) : (index, tensor<4xf32>) -> (index, tensor<4xf32>) {
+    %more = arith.cmpi slt, %k, %n : index
+    scf.condition(%more) %k, %t : index, tensor<4xf32>
+  } do {
+  ^bb0(%k: index, %t: tensor<4xf32>):
+    %next = arith.addi %k, %c1 : index
+    %sum = arith.addf %t, %before : tensor<4xf32>
+    scf.yield %next, %sum : index, tensor<4xf32>
+  }
+
+  %rows = memref.dim %m, %c0 : memref<?x8xf32>
+  %cube = memref.expand_shape %m [[0], [1, 2]] output_shape [%rows, 2, 4] : memref<?x8xf32> into memref<?x2x4xf32>
+  %flat = memref.collapse_shape %cube [[0, 1], [2]] : memref<?x2x4xf32> into memref<?x4xf32>
+  linalg.softmax dimension(1) ins(%flat : memref<?x4xf32>) outs(%flat : memref<?x4xf32>)
+  %x = memref.load %m[%n, %c0] : memref<?x8xf32>
+  memref.store %x, %flat[%c0, %c0] : memref<?x4xf32>
+  return %again, %doubled, %square, %either, %grown, %m : !row, !row, memref<2x2xf32>, !row, tensor<4xf32>, memref<?x8xf32>
+}"""  # noqa: E501
+
+
+def test_every_view_and_every_way_to_hand_a_buffer_on(backend):
+    kernel, m, gaps, table = tfn.parse(VIEWS).compile(backend), whole(3, 8), whole(2, 4), np.arange(1, 5)
+    powers = np.exp(m.reshape(6, 4))
+    for n in (0, 2):
+        total, doubled, square, either, grown, shares = kernel(m, gaps, n)
+        assert np.array_equal(total, 10 + table * (1 if n else 2))
+        assert np.array_equal(doubled, table * 2**n)
+        assert np.array_equal(square, gaps[1].reshape(2, 2))
+        assert np.array_equal(either, doubled + table if n else total)
+        assert np.array_equal(grown, [10 * (n + 1)] * 4)
+        expected = (powers / powers.sum(1, keepdims=True)).reshape(3, 8)
+        expected[0, 0] = expected[n, 0]
+        assert np.allclose(shares, expected) and np.array_equal(m, whole(3, 8))
+    with pytest.raises(tfn.Error, match=r"memref\.load %x reaches outside its memref"):
+        kernel(m, gaps, 3)
+
+
+def test_only_an_argument_that_is_written_is_copied():
+    text = """!m = memref<?x?xf32>
+    func.func @main(%a: !m, %b: !m, %c: !m) {
+      linalg.matmul ins(%a, %b : !m, !m) outs(%c : !m)
+      return
+    }"""
+    kernel, a, b, c = tfn.parse(text).compile("cpu"), whole(5, 7), whole(7, 19), whole(5, 19)
+    assert np.array_equal(kernel(a, b, c), a @ b + c)
+    assert kernel.source.count("= allocate<") == 1 and "floatx" in kernel.source
+
+
+def test_bytes_that_are_used_as_two_types_are_refused():
+    text = """func.func @main(%x: f32, %at: index) -> i32 {
+      %bytes = memref.alloc() : memref<8xi8>
+      %float = memref.view %bytes[%at][] : memref<8xi8> to memref<f32>
+      %integer = memref.view %bytes[%at][] : memref<8xi8> to memref<i32>
+      memref.store %x, %float[] : memref<f32>
+      %bits = memref.load %integer[] : memref<i32>
+      return %bits : i32
+    }"""
+    with pytest.raises(tfn.Error, match="two types"):
+        tfn.parse(text).compile("cpu")
