@@ -199,9 +199,8 @@ class Builder(Sizes):
             longest = [size if (bound := static_bound(size)) is None else bound for size in sizes]
             if math.prod(size for size in longest if isinstance(size, int)) <= _ROUNDED_UP:
                 shape = longest
-        buffer = Buffer(
-            value.name or "temporary", value.type.element, index.product(shape), is_vector=is_on_vectors(op)
-        )
+        buffer = Buffer(value.name or "temporary", value.type.element, index.product(shape))
+        buffer.is_vector = is_vector(value) or (is_on_vectors(op) and _is_filled_by(op))
         self.body.append(Allocate(buffer, op, shape))
         return View.dense(buffer, shape)._replace(sizes=list(sizes))
 
