@@ -21,7 +21,7 @@ from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
 from tilefuse_nb.script.export import Record, export
 from tilefuse_nb.script.handles import describe_entry
 from tilefuse_nb.script.listener import Paused
-from tilefuse_nb.script.programs import Named, Run, Script, take_script
+from tilefuse_nb.script.programs import Named, Run, Script, bindings_in, take_script, with_arguments_bound
 from tilefuse_nb.script.step_table import example_of
 
 if TYPE_CHECKING:
@@ -103,12 +103,19 @@ class Program:
 
     @stops_in_one_line
     def transform(
-        self, script: str | None = None, *, force: bool = False, name: str = "<script>", line: int = 1
+        self,
+        script: str | None = None,
+        *,
+        force: bool = False,
+        bind: str | Sequence[str] | None = None,
+        name: str = "<script>",
+        line: int = 1,
     ) -> Program:
         """Run a transform script on a copy; with no script, the program's own.
 
         A step that would change the values is refused with an `Error`. `force` applies it as MLIR would.
-        The script may use the handles of the scripts that made this program.
+        The script may use the handles of the scripts that made this program. `bind` names the ops for its entry
+        point's arguments after the first, as mlir-opt's `debug-bind-trailing-args` does.
         """
         with _within_python_limits():
             chosen = self._script if script is None else self._read_script(script, name, line)
@@ -119,7 +126,9 @@ class Program:
             if not chosen.lines and chosen.sequences and script is None and not chosen.is_wrapped:
                 location = next(iter(chosen.sequences.values())).location
                 raise Error("the script has no entry point", location, "Name its main sequence @__transform_main.")
-            return self._run(chosen, force)
+            given = bind.split(",") if isinstance(bind, str) else bind and list(map(str, bind))
+            usual = bindings_in(script or self._text) if len(chosen.main.arguments) > 1 else []
+            return self._run(with_arguments_bound(chosen, given, usual), force)
 
     def _read_script(self, text: str, name: str, line: int) -> Script:
         handles = {"root": ANY_OP, **{handle: named.type for handle, named in self._named.items()}}

@@ -16,6 +16,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.files import decoded, file_text
 from tilefuse_nb.ir.text.beginner_hints import complaint_in
 from tilefuse_nb.ir.text.dumps import SPLIT_MARKER
+from tilefuse_nb.script.programs import run_line_in
 
 _EXIT_CODES = {"same": 0, "differs": 1, "cannot tell": 2}
 _PASSES = {"fuse-and-hoist": "fuse_and_hoist %root"}
@@ -29,6 +30,12 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
     opt.add_argument("file", help="MLIR text, or - for standard input")
     opt.add_argument("--force", action="store_true", help="apply steps that would be refused, as MLIR does")
     opt.add_argument("--pass", dest="passes", action="append", default=[], choices=_PASSES, help="then run this pass")
+    opt.add_argument(
+        "--bind",
+        "--debug-bind-trailing-args",
+        metavar="OPS",
+        help="the ops for the script's arguments after the first, as in linalg.matmul,linalg.add",
+    )
     opt.add_argument("--check", action="store_true", help="also run both versions; exit as `check` does")
     opt.add_argument(
         "--split-input-file", action="store_true", help="treat each part between `// -----` lines as a file"
@@ -76,11 +83,12 @@ def _read(path: str) -> tuple[str, str]:
 def _opt(options: argparse.Namespace) -> int:
     text, name = _read(options.file)
     line, codes = 1, list[int]()
+    run_line = run_line_in(text)  # it stands in the first part, and speaks for all
     for chunk in SPLIT_MARKER.split(ir.source(text, name).text) if options.split_input_file else [text]:
         if codes:
             print("// -----")
         try:
-            codes.append(_opt_one(parse(chunk, name=name, line=line), options))
+            codes.append(_opt_one(parse(chunk + run_line * bool(codes), name=name, line=line), options))
         except Error as error:
             print(error, file=sys.stderr)
             codes.append(1)
@@ -93,7 +101,7 @@ def _opt_one(original: Program, options: argparse.Namespace) -> int:
     for note in original.notes:
         print(note, file=sys.stderr)
     for script in [None] * original.has_script + [_PASSES[name] for name in options.passes]:
-        program = program.transform(script, force=options.force, name="<pass>")
+        program = program.transform(script, force=options.force, bind=None if script else options.bind, name="<pass>")
         for note in program.notes:
             print(note, file=sys.stderr)
     print(program, end="")

@@ -21,7 +21,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "transforms.md"
 
 def test_the_tables_are_complete():
     kinds = {kind for kind in OPS.values() if issubclass(kind, TransformOp) and not issubclass(kind, PatternSetOp)}
-    assert {kind.name for kind in kinds ^ set(TRANSFORMS)} == {"transform.yield", "transform.named_sequence"}
+    without_steps = {"transform.yield", "transform.match.structured.yield", "transform.named_sequence"}
+    assert {kind.name for kind in kinds ^ set(TRANSFORMS)} == without_steps
     assert set(PATTERN_SETS) == set(PATTERN_SET_OPS)
     assert [kind.name for kind in kinds if set(kind.consumes) - set(kind.arities)] == []
 

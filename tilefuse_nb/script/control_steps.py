@@ -6,13 +6,44 @@ from typing import Any
 
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
-from tilefuse_nb.ir.dialects.transform.control_ops import AlternativesOp, ForeachOp, IncludeOp, ScopeOp, SequenceOp
+from tilefuse_nb.ir.attributes import Symbol
+from tilefuse_nb.ir.dialects.transform.control_ops import (
+    AlternativesOp,
+    ForeachOp,
+    IncludeOp,
+    NamedSequenceOp,
+    ScopeOp,
+    SequenceOp,
+)
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
 
 def _arguments(op: ScopeOp, line: Line) -> Payloads:
     return [line.read(handle) for handle in op.targets] or [[line.interpreter.handles.root]]
+
+
+def sequence_named(line: Line, symbol: object, arguments: int) -> NamedSequenceOp:
+    sequences, name = line.interpreter.sequences, symbol.name if isinstance(symbol, Symbol) else str(symbol)
+    callee = sequences.get(name)
+    if not callee or not callee.regions:
+        raise Error(f"the sequence @{name} is not defined", hint=did_you_mean(name, sequences))
+    if len(callee.body.arguments) != arguments:
+        raise Error(f"@{name} takes {count(len(callee.body.arguments), 'handle')}, not {arguments}")
+    return callee
+
+
+def call(line: Line, callee: NamedSequenceOp, arguments: Payloads, suppress: bool = False) -> Payloads:
+    calls, name = line.interpreter.calls, callee.sym_name
+    if name in calls:
+        raise Error(f"@{name} includes itself", hint="A sequence cannot be recursive. Use `foreach` to repeat steps.")
+    if len(calls) >= limits.CALL_DEPTH:
+        raise Error(f"sequences include one another deeper than the limit of {limits.CALL_DEPTH}")
+    calls.append(name)
+    try:
+        return line.interpreter.run_block(callee.body, arguments, suppress)
+    finally:
+        calls.pop()
 
 
 @transform(SequenceOp)
@@ -38,25 +69,12 @@ def include(op: IncludeOp, line: Line) -> Payloads:
     }
     %small = include @tile failures(propagate) (%matmul)
     """
-    interpreter, name = line.interpreter, op.callee.name
-    callee = interpreter.sequences.get(name)
-    if not callee or not callee.regions:
-        raise Error(f"the sequence @{name} is not defined", hint=did_you_mean(name, interpreter.sequences))
-    if len(callee.body.arguments) != len(op.arguments):
-        raise Error(f"@{name} takes {count(len(callee.body.arguments), 'handle')}, not {len(op.arguments)}")
-    if name in interpreter.calls:
-        raise Error(f"@{name} includes itself", hint="A sequence cannot be recursive. Use `foreach` to repeat steps.")
-    if len(interpreter.calls) >= limits.CALL_DEPTH:
-        raise Error(f"sequences include one another deeper than the limit of {limits.CALL_DEPTH}")
+    handles, callee = line.interpreter.handles, sequence_named(line, op.callee, len(op.arguments))
     declared = zip(op.arguments, callee.arg_attrs or ())
-    consumed = {handle: interpreter.handles.holders(handle) for handle, use in declared if "transform.consumed" in use}
-    interpreter.calls.append(name)
-    try:
-        results = interpreter.run_block(callee.body, [line.read(handle) for handle in op.arguments], op.suppresses)
-    finally:
-        interpreter.calls.pop()
+    consumed = {handle: handles.holders(handle) for handle, use in declared if "transform.consumed" in use}
+    results = call(line, callee, [line.read(handle) for handle in op.arguments], op.suppresses)
     for handle, holders in consumed.items():
-        interpreter.handles.consume(handle, holders, op, results)
+        handles.consume(handle, holders, op, results)
     return results
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import current_context
-from tilefuse_nb.ir.attributes import UNIT
+from tilefuse_nb.ir.attributes import UNIT, Symbol
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.dialects.transform import ANY_OP, TransformOp
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import (
     AlternativesOp,
     IncludeOp,
@@ -33,6 +33,12 @@ from tilefuse_nb.ir.dialects.transform.loop_ops import (
     PassLikeOp,
     PeelOp,
 )
+from tilefuse_nb.ir.dialects.transform.match_ops import (
+    CollectMatchingOp,
+    ForeachMatchOp,
+    MatchNameOp,
+    MatchStructuredOp,
+)
 from tilefuse_nb.ir.dialects.transform.rewriting_ops import SplitOp
 from tilefuse_nb.ir.dialects.transform.tiling_ops import (
     ConsumerFusionOp,
@@ -50,7 +56,7 @@ from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
-from tilefuse_nb.script.interpreter import Pick
+from tilefuse_nb.script.interpreter import Pick, is_parameter
 from tilefuse_nb.script.pass_steps import MODULE_PASSES
 from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Run, Script
 
@@ -128,6 +134,8 @@ def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: 
     steps = {line: copy for line, copy in copies.items() if isinstance(copy, TransformOp)}
     for line, copy in steps.items():
         _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
+    for copy in sorted(steps.values(), key=lambda op: not isinstance(op, MatchStructuredOp)):
+        _pass_types_on(copy, sequences)
     for line, copy in steps.items():
         _in_mlir_terms(copy, record.picks.get(line))
         if isinstance(copy, PassLikeOp) and _is_root(copy.target, root) and not _is_module_pass(copy):
@@ -162,6 +170,31 @@ def _complete(op: Op, types: list[Type]) -> None:
             value.type = ANY_OP
 
 
+def _pass_types_on(op: TransformOp, sequences: _Sequences) -> None:
+    """A handle that had no type, and comes from a value or a parameter, is one too."""
+
+    def body_of(symbol: object) -> Block:
+        callee = sequences.get(symbol.name) if isinstance(symbol, Symbol) else None
+        return callee.body if callee and callee.regions else op.block
+
+    def flow(sources: Sequence[Value], handles: Sequence[Value]) -> None:
+        for source, handle in zip(sources, handles):
+            if handle.type == ANY_OP and (source.type == ANY_VALUE or is_parameter(source.type)):
+                handle.type = source.type
+
+    if isinstance(op, MatchStructuredOp):
+        flow(op.body.yielded, op.results)
+    elif isinstance(op, CollectMatchingOp):
+        flow(body_of(op.matcher).yielded, op.results)
+    elif isinstance(op, IncludeOp):
+        flow(op.arguments, body_of(op.callee).arguments)
+    elif isinstance(op, ForeachMatchOp):
+        for matcher, action in zip(map(body_of, op.matchers), map(body_of, op.actions)):
+            flow(op.operands, matcher.arguments)
+            flow(matcher.yielded, action.arguments)
+            flow(action.yielded, op.results[1:])
+
+
 def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
     """Rewrite what only we, or only older versions, accept."""
     if isinstance(op, UserDefined):
@@ -169,6 +202,8 @@ def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
     if isinstance(op, FuseAndHoistOp) or (isinstance(op, ApplyRegisteredPassOp) and "fuse-and-hoist" in op.pass_name):
         raise _cannot_export(op, "mlir-opt has no fuse-and-hoist")
     match op:
+        case MatchNameOp():
+            op.op_names = tuple(successor_of(str(name)) for name in op.op_names)
         case CoalesceNestedOp():
             raise _cannot_export(op, "mlir-opt 22 has no coalesce_nested")
         case MatchOp():

@@ -170,16 +170,21 @@ def get_parent_op(op: ops.GetParentOp, line: Line) -> Payloads:
     return [list(dict.fromkeys(parents)) if op.deduplicate else parents]
 
 
+def positions_among(op: ops.PickingOp, target: Op, total: int, noun: str) -> list[int]:
+    """Those that the step picks, each counted from 0."""
+    for position in op.positions:
+        if not -total <= position < total:
+            raise Failure(f"{target} has {count(total, noun)}, so none has the number {position}")
+    listed = [position % total for position in op.positions]
+    is_inverted = isinstance(op, ops.GetValueOp) and op.is_inverted
+    return [position for position in range(total) if position not in listed] if is_inverted else listed
+
+
 def _picked(op: ops.PickingOp, line: Line, noun: Literal["operand", "result"]) -> list[Value]:
     picked: list[Value] = []
     for target in line.ops(op.target):
-        values, positions = target.results if noun == "result" else target.operands, list(op.positions)
-        for position in positions:
-            if not -len(values) <= position < len(values):
-                raise Failure(f"{target} has {count(len(values), noun)}, so none has the number {position}")
-        if isinstance(op, ops.GetValueOp) and op.is_inverted:
-            positions = [n for n in range(len(values)) if n not in positions and n - len(values) not in positions]
-        picked += (values[position] for position in positions)
+        values = target.results if noun == "result" else target.operands
+        picked += (values[position] for position in positions_among(op, target, len(values), noun))
     return picked
 
 

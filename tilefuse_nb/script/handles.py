@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +52,17 @@ class Handles:
         for item in handle.payload:
             if op := op_of(item):
                 self._by_op.setdefault(op, []).append(handle)
+
+    @contextmanager
+    def looking(self) -> Iterator[None]:
+        """For steps that consume nothing. The handles that they bind hold nothing in place afterwards."""
+        earlier = len(self._bindings)
+        try:
+            yield
+        finally:
+            while len(self._bindings) > earlier:
+                for op in filter(None, map(op_of, self._bindings.pop().payload)):
+                    self._by_op[op].pop()
 
     def is_held(self, op: Op) -> bool:
         """A handle to a value does not count: it would keep the value's producers from ever going."""

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Note, count, did_you_mean
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Attribute, Number
 from tilefuse_nb.ir.context import UserDefined
-from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER, TransformOp
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, MAP_PARAMETER, PARAMETER, TYPE_PARAMETER, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
@@ -225,17 +226,24 @@ def _type_for(payload: Sequence[Any], default: Type) -> Type:
         return default
     if isinstance(payload[0], Op | Value):
         return ANY_OP if isinstance(payload[0], Op) else ANY_VALUE
+    if isinstance(payload[0], Type | AffineMap):
+        return TYPE_PARAMETER if isinstance(payload[0], Type) else MAP_PARAMETER
     if isinstance(payload[0], Number) and payload[0].type != INDEX and not payload[0].type.is_float:
         return parse_type(f"!transform.param<{payload[0].type}>")
     return PARAMETER if type(payload[0]) is int else parse_type("!transform.any_param")
 
 
 def is_parameter(type: Type) -> bool:
-    return "param" in type.text.partition("<")[0]
+    return type in (TYPE_PARAMETER, MAP_PARAMETER) or "param" in type.text.partition("<")[0]
+
+
+def op_name_in(type: Type) -> str:
+    """Of `!transform.op<"…">`. Any other type names none."""
+    return type.text.partition('"')[2].rpartition('"')[0]
 
 
 def _check_type(handle: Value, payload: Sequence[Any]) -> None:
-    wanted = handle.type.text.partition('"')[2].rpartition('"')[0]
+    wanted = op_name_in(handle.type)
     holds = Value if handle.type == ANY_VALUE else Op
     for item in payload:
         fits = not isinstance(item, Op | Value) if is_parameter(handle.type) else isinstance(item, holds)

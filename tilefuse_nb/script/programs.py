@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tilefuse_nb import hints
 from tilefuse_nb.analysis.indices import Size
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, Location, count
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.attributes import IntArray
 from tilefuse_nb.ir.dialects.func import ModuleOp
-from tilefuse_nb.ir.dialects.transform import TransformOp
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, PARAMETER, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, SequenceOp, TransformYieldOp
+from tilefuse_nb.ir.dialects.transform.handle_ops import GetResultOp, MatchOp, MergeHandlesOp, ParamConstantOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.text.reader import UNTYPED
+from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import Type
 from tilefuse_nb.script.handles import ENTRY_POINT, Handle
-from tilefuse_nb.script.interpreter import Interpreter
+from tilefuse_nb.script.interpreter import Interpreter, op_name_in
 from tilefuse_nb.script.step_table import TRANSFORMS
 
 HAS_NAMED_SEQUENCES = "transform.with_named_sequence"
+_RUN_LINE = re.compile(r"// RUN:.{0,500}?debug-bind-trailing-args=([\w.,;#^-]+)")
+_BINDING = re.compile(r"\^?[A-Za-z_][\w.]*|#-?\d{1,18}(;-?\d{1,18})*")
 
 
 @dataclass
@@ -30,7 +38,7 @@ class Script:
     lines: list[Op]
     sequences: dict[str, NamedSequenceOp]
     suppresses: bool = False
-    is_wrapped: bool = False  # its one argument is the program, whatever it is called
+    is_wrapped: bool = False  # its first argument is the program, whatever it is called
 
 
 class Named(NamedTuple):
@@ -65,11 +73,76 @@ def take_script(module: Op) -> Script | None:
         if len(inner) == 1 and isinstance(inner[0], SequenceOp):  # as inside with_pdl_patterns
             entry = inner[0]
     if entry:
-        if not entry.regions or len(entry.body.arguments) != 1:
-            raise Error("the script must take one handle, to the program", entry.location)
+        if not entry.regions or not entry.body.arguments:
+            raise Error("the script must take a handle to the program", entry.location)
         lines = [op for op in entry.body if not isinstance(op, TransformYieldOp)]
         return Script(entry.body, lines, sequences, isinstance(entry, SequenceOp) and entry.suppresses, is_wrapped=True)
     return Script(module.body, lines, sequences) if tops else None
+
+
+def run_line_in(text: str) -> str:
+    """The part of a test's RUN line that `bindings_in` reads, as a line of its own."""
+    found = _RUN_LINE.search(text)
+    return f"\n{found[0]}" if found else ""
+
+
+def bindings_in(text: str) -> list[str]:
+    """What a test's RUN line binds the entry point's other arguments to."""
+    found = _RUN_LINE.search(text)
+    return found[1].strip(",").split(",") if found else []
+
+
+def with_arguments_bound(script: Script, given: Sequence[str] | None, usual: Sequence[str] = ()) -> Script:
+    """A script that takes only the program, and begins by finding what its other arguments stand for.
+
+    With none `given`, those are the `usual` ones if there are as many, and else the ops that their types name.
+    """
+    root, *extras = script.main.arguments if script.is_wrapped else [None]
+    location = script.main.parent.location if script.main.parent else None
+    if given is None:
+        given = usual if len(usual) == len(extras) else [op_name_in(argument.type) for argument in extras]
+    if len(given) != len(extras):
+        message = f"the script takes {count(len(extras), 'handle')} after the program, but is given {len(given)}"
+        raise Error(message, location, _how_to_bind())
+    if not root or not extras:
+        return script
+    main = Block([(root.type, root.name)])
+    values = {root: main.arguments[0]}
+    for argument, binding in zip(extras, given):
+        if not _BINDING.fullmatch(binding):
+            what = f"`{binding}` does not say" if binding else "nothing says"
+            raise Error(f"{what} what the script's argument {argument} stands for", location, _how_to_bind())
+        values[argument] = _find(main, binding, argument, location)
+    for line in script.lines:
+        main.insert(line.clone(values))
+    return replace(script, main=main, lines=list(main))
+
+
+def _how_to_bind() -> str:
+    example = '["linalg.add"]' if hints.PLACE.get() == "python" else "linalg.add"
+    kinds = "an op's name, `^` and a name for its results, or `#1;2` for numbers"
+    option = hints.setting("bind", example)
+    return f'Give each argument a type such as !transform.op<"linalg.add">, or use {option}: {kinds}.'
+
+
+def _find(main: Block, binding: str, argument: Value, location: Location | None) -> Value:
+    """Add the lines that make one handle."""
+
+    def line(op: Op, type: Type) -> Value:
+        op.location = location
+        return main.insert(op).add_result(type, "")
+
+    if binding[0] == "#":
+        parts = [line(ParamConstantOp(value=int(number)), PARAMETER) for number in binding[1:].split(";")]
+        found = line(MergeHandlesOp(targets=parts, deduplicate=False), PARAMETER)
+    else:
+        found = line(MatchOp(target=main.arguments[0], ops=(binding.removeprefix("^"),)), ANY_OP)
+        if binding[0] == "^":
+            found = line(GetResultOp(target=found, positions=IntArray(), is_inverted=True), ANY_VALUE)
+    if argument.type != UNTYPED and successor_of(name := op_name_in(argument.type)) == name:
+        found.type = argument.type
+    found.name = argument.name
+    return found
 
 
 class Run:

@@ -19,6 +19,7 @@ from tilefuse_nb.script import (
     handle_steps,
     layout_steps,
     loop_steps,
+    match_steps,
     op_steps,
     pass_steps,
     tiling_steps,
@@ -37,6 +38,7 @@ FAMILIES = {
         ("Vectors", vector_steps),
         ("Passes on a whole model", pass_steps),
         ("Handles", handle_steps),
+        ("Matchers", match_steps),
         ("Control flow", control_steps),
     )
 }

@@ -25,13 +25,14 @@ from tilefuse_nb.ir.dialects.transform import (
     handle_ops,
     layout_ops,
     loop_ops,
+    match_ops,
     rewriting_ops,
     tiling_ops,
     vector_ops,
 )
 from tilefuse_nb.ir.nodes import Op
 
-_TRANSFORM = (control_ops, handle_ops, tiling_ops, rewriting_ops, form_ops, layout_ops, loop_ops)
+_TRANSFORM = (control_ops, handle_ops, match_ops, tiling_ops, rewriting_ops, form_ops, layout_ops, loop_ops)
 # An op is a class with a name, which its module holds either directly or in a list called ROWS.
 OPS: dict[str, type[Op]] = {
     kind.name: kind

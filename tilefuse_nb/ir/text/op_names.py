@@ -32,7 +32,6 @@ NOT_BUILT = (
     ("structured.hoist_redundant_tensor_subsets", "Write `hoist_loop_invariant_subsets` on each loop."),
     ("structured.canonicalized_sequence", "Write `sequence`, and end it with `apply_patterns` for canonicalization."),
     ("apply_patterns.memref.* apply_patterns.iree.*", "Leave it out: patterns never change the values."),
-    ("foreach_match collect_matching match.*", "Find ops with `match`, and visit them with `foreach`."),
     ("iree.*", "Of IREE's own steps there is only `fuse_and_hoist`."),
 )
 

@@ -21,6 +21,8 @@ from tilefuse_nb.ir.verifier import invalid, listed, types_of
 ANY_OP = parse_type("!transform.any_op")
 ANY_VALUE = parse_type("!transform.any_value")
 PARAMETER = parse_type("!transform.param<i64>")
+TYPE_PARAMETER = parse_type("!transform.type")
+MAP_PARAMETER = parse_type("!transform.affine_map")
 
 
 class Switch(Flag):

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.attributes import Symbol
-from tilefuse_nb.ir.dialects.func import FunctionLike
+from tilefuse_nb.ir.dialects.func import FunctionLike, ModuleOp
 from tilefuse_nb.ir.dialects.transform import OPERAND_TYPES, TransformOp, operand_types, step_format, types_part
 from tilefuse_nb.ir.fields import Attr, Flag, Operands
 from tilefuse_nb.ir.nodes import Op
@@ -17,7 +17,7 @@ from tilefuse_nb.ir.text.reader import read_block
 from tilefuse_nb.ir.verifier import invalid
 
 _SCOPE_TYPES = types_part(lambda op: f"{operand_types(op)} {ARROW.write(Printer(), op)}".strip())
-_FAILURES = Part(
+FAILURES = Part(
     lambda cursor, op: op.attributes.update(failures=cursor.take("WORD", "a word for `failures`").text),
     lambda printer, op: str(op.failures),
     ("failures",),
@@ -46,7 +46,7 @@ class NamedSequenceOp(FunctionLike, TransformOp):
     result_count = returns = 0
 
 
-class _WithFailures(TransformOp):
+class WithFailures(TransformOp):
     failures: Attr[object] = Attr("propagate")
 
     @property
@@ -59,9 +59,9 @@ class _WithFailures(TransformOp):
         super().verify()
 
 
-class IncludeOp(_WithFailures):
+class IncludeOp(WithFailures):
     name = "transform.include"
-    format = step_format("$target failures({}) (%arguments*)", _FAILURES)
+    format = step_format("$target failures({}) (%arguments*)", FAILURES)
     arguments: Operands
     callee: Attr[Symbol] = Attr(key="target")
 
@@ -78,14 +78,15 @@ class ScopeOp(TransformOp):
 
     def verify(self) -> None:
         super().verify()
-        wanted = max(1, len(self.targets))
+        is_entry_point = isinstance(self, SequenceOp) and isinstance(self.parent_op, ModuleOp)  # which may take more
+        wanted = len(self.targets) or max(1, len(self.body.arguments) * is_entry_point)
         if any(len(region.arguments) != wanted for region in self.regions):
             raise invalid(self, f"needs {count(wanted, 'block argument')}", "Begin its region with `^bb0(%handle):`.")
 
 
-class SequenceOp(_WithFailures, ScopeOp):
+class SequenceOp(WithFailures, ScopeOp):
     name = "transform.sequence"
-    format = Format("%targets* {} failures({}) {} region", _SCOPE_TYPES, _FAILURES, KEYWORD_ATTRIBUTES)
+    format = Format("%targets* {} failures({}) {} region", _SCOPE_TYPES, FAILURES, KEYWORD_ATTRIBUTES)
 
 
 class ForeachOp(ScopeOp):

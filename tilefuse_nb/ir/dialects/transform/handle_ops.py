@@ -153,8 +153,11 @@ def _write_positions(printer: Printer, op: GetValueOp) -> str:
     return f"[{listed(op.positions)}]"
 
 
+POSITIONS = Part(_read_positions, _write_positions, ("positions", "is_inverted"))
+
+
 class GetValueOp(PickingOp):
-    format = step_format("%target{}", Part(_read_positions, _write_positions, ("positions", "is_inverted")))
+    format = step_format("%target{}", POSITIONS)
     gives = ANY_VALUE
     is_inverted: Flag
 
