@@ -7,6 +7,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import random_layouts
 from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
@@ -378,6 +379,7 @@ WRITERS = {
     through_shared_memory: 2,
     promote_tensor: 2,
     hoist_subsets: 5,
+    **random_layouts.WRITERS,
 }
 
 

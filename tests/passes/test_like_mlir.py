@@ -2,6 +2,7 @@
 
 import re
 
+import layout_cases
 import pytest
 from sample_payloads import (
     MAX,
@@ -201,6 +202,7 @@ CASES = {
         "%old, %new = transform.test.fuse_consumer %i in (%l)",
     ),
 }
+CASES |= layout_cases.CASES
 TESTED_ELSEWHERE = {
     "transform.fuse_and_hoist": "MLIR lacks it: test_five_fixes.py",
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
