@@ -130,5 +130,6 @@ CASES = {
     "hoist a pad, dynamic": (DYNAMIC, padded_operand(1) + "hoist_pad %pad by 3 loops, transpose by [1, 0]"),
     "hoist the pad of an output": (RAGGED, padded_operand(2) + "hoist_pad %pad by 1 loops"),
     "build the packing loops": (RAGGED, padded_operand(1) + "hoist_pad.build_packing_loop_nest %pad above %outer"),
-    "micro-panels": (RAGGED, BLIS),
+    "micro-panels, ragged": (RAGGED, BLIS),
+    "micro-panels, even": (matmul(), BLIS),
 }

@@ -14,7 +14,7 @@ from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, TransformOp
+from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, TargetOp, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import (
     AlternativesOp,
     IncludeOp,
@@ -22,9 +22,10 @@ from tilefuse_nb.ir.dialects.transform.control_ops import (
     SequenceOp,
     TransformYieldOp,
 )
-from tilefuse_nb.ir.dialects.transform.handle_ops import CastHandleOp, HandleListOp, MatchOp, SplitHandleOp
+from tilefuse_nb.ir.dialects.transform.handle_ops import CastHandleOp, GetParentOp, HandleListOp, MatchOp, SplitHandleOp
 from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import (
+    ApplyLicmOp,
     ApplyPatternsOp,
     ApplyRegisteredPassOp,
     BubbleUpExtractSliceOp,
@@ -74,12 +75,20 @@ class Record(NamedTuple):
     beyond_mlir: Mapping[Op, str]
     shapes: Mapping[Value, list[Index]]
     crossings: Mapping[Op, bool]
+    needing_licm: set[Op]
 
     @staticmethod
     def of(run: Run) -> Record:
         seen, shapes = run.interpreter, run.interpreter.rewriter.shapes_by_loops
         return Record(
-            run.script, seen.result_types, seen.picks, seen.loop_orders, seen.beyond_mlir, shapes, seen.crossings
+            run.script,
+            seen.result_types,
+            seen.picks,
+            seen.loop_orders,
+            seen.beyond_mlir,
+            shapes,
+            seen.crossings,
+            seen.needing_licm,
         )
 
 
@@ -140,6 +149,8 @@ def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: 
         _in_mlir_terms(copy, record.picks.get(line))
         if isinstance(copy, PassLikeOp) and _is_root(copy.target, root) and not _is_module_pass(copy):
             _spare_the_script(copy)
+        if line in record.needing_licm and isinstance(copy, TargetOp):
+            _hoist_sizes_first(copy)
         if line in record.crossings:
             _reach_through_reshapes(copy, record.crossings[line])
         if isinstance(copy, ConsumerFusionOp) and line in record.loop_orders:
@@ -266,6 +277,12 @@ def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:
             raise _cannot_export(op, "mlir-opt cannot take this loop's tile through the reshape after the producer")
         patterns = op.block.insert(ApplyPatternsOp(target=op.container, regions=[Block()]), op)
         patterns.body.insert(BubbleUpExtractSliceOp())
+
+
+def _hoist_sizes_first(op: TargetOp) -> None:
+    """MLIR computes a tile's sizes in the innermost loop, and then cannot see that an output's tile stays the same."""
+    loop = op.block.insert(GetParentOp(target=op.target, op_name=ForOp.name), op).add_result(ANY_OP, "innermost")
+    op.block.insert(ApplyLicmOp(target=loop), op)
 
 
 def _cannot_export(op: Op, why: str) -> Error:

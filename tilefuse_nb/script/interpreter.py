@@ -143,6 +143,7 @@ class Interpreter:
         self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
         self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
         self.crossings: dict[Op, bool] = {}  # the lines that fused through reshapes, and whether MLIR can
+        self.needing_licm: set[Op] = set()  # the lines that hoisted the pad of an output
         self.readers: dict[Value, list[Op]] = {}  # for each result of `get_operand`, whose operands it holds
         self.beyond_mlir: dict[Op, str] = {}  # the lines that did what mlir-opt cannot, and what that was
 

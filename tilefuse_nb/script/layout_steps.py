@@ -113,7 +113,11 @@ def pad_tiling_interface(op: ops.PadTilingInterfaceOp, line: Line) -> Payloads:
 def _hoist(op: ops.HoistPadOp | ops.BuildPackingLoopNestOp, line: Line, pad: PadOp, loops: list[ForOp]) -> Op:
     replaces = isinstance(op, ops.HoistPadOp)
     hoisted = pad_hoisting.hoist_pad(line.rewriter, pad, loops, op.transpose, replaces)
-    if hoisted.is_beyond_mlir:
+    if hoisted.is_output:
+        line.interpreter.needing_licm.add(op)
+    if hoisted.is_output and len(loops) > 1:
+        line.interpreter.beyond_mlir[op] = "mlir-opt hoists the pad of an output out of one loop only"
+    if hoisted.slices > 1:
         line.interpreter.beyond_mlir[op] = "mlir-opt cannot hoist the pad of a slice of a slice"
     return hoisted.pad if replaces else hoisted.outermost
 

@@ -69,9 +69,10 @@ def test_a_matmul_is_packed_at_random(seed):
     draw = random.Random(seed)
     m, n, k = sizes = [draw.randint(1, 9) for _ in range(3)]
     tiles, operand = [draw.randint(1, 4) for _ in sizes], draw.randrange(3)
+    order = draw.sample(range(3), 3)
     script = draw.choice(
         [
-            f"%p = pack_greedily $mm matmul_packed_sizes = {tiles} matmul_inner_dims_order = {draw.sample(range(3), 3)};"
+            f"%p = pack_greedily $mm matmul_packed_sizes = {tiles} matmul_inner_dims_order = {order};"
             f"%x = get_producer_of_operand %p[{operand}]; pack_transpose %x with_compute_op(%p) inner_perm = [1, 0]",
             f"pad_tiling_interface $mm to padding_sizes {tiles} pad_to_multiple_of",
             f"{padded_operand(operand, tiles)} hoist_pad %pad by {draw.randint(1, 3)} loops"
@@ -152,6 +153,20 @@ def test_a_pack_on_memrefs_is_refused():
 
 
 TWO_LOOPS = Function(a="4x6", c="").generic("out", "a", "c", "i, k -> i, k | ", HORNER, "ik").returning("out")
+GUARDED = """func.func @main(%a: tensor<?xf32>, %c: tensor<4xf32>, %n: index) -> tensor<4xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0.0 : f32
+  %out = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %c) -> tensor<4xf32> {
+    %head = tensor.extract_slice %a[0] [3] [1] : tensor<?xf32> to tensor<3xf32>
+    %pad = tensor.pad %head low[0] high[1] {
+    ^bb0(%j: index): tensor.yield %zero : f32
+    } : tensor<3xf32> to tensor<4xf32>
+    %next = arith.addf %sum, %pad : tensor<4xf32>
+    scf.yield %next : tensor<4xf32>
+  }
+  return %out : tensor<4xf32>
+}"""
 OF_A = f"{PACKED}; %a = get_producer_of_operand %p[0];"
 
 
@@ -168,6 +183,7 @@ OF_A = f"{PACKED}; %a = get_producer_of_operand %p[0];"
         (RAGGED, "pack_greedily $mm matmul_packed_sizes = [2, 2, 2] matmul_inner_dims_order = [0, 0, 1]", "an order"),
         (RAGGED, f"{OF_A} pack_transpose %a with_compute_op(%p) outer_perm = [0]", "2 outer dimensions"),
         (RAGGED, f"{OF_A} pack_transpose %a with_compute_op(%p)", "nothing to transpose"),
+        (GUARDED, "hoist_pad $pad by 1 loops", "may not run"),
         (RAGGED, "lower_pack $mm", "not linalg.pack"),
         (RAGGED, padded_operand(2, [4, 3, 0]) + "hoist_pad %pad by 1 loops", "another tile"),
         (RAGGED, padded_operand(2, copy="linalg.copy") + "hoist_pad %pad by 1 loops", "cannot carry the padded tile"),

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, outer_bound, simplify
+from tilefuse_nb.analysis.bounds import at_most, outer_bound, range_of, simplify
 from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.indices import (
     Box,
+    Expander,
     Size,
     Span,
     box_of,
@@ -41,7 +42,8 @@ from tilefuse_nb.passes.tiling import nests
 class Hoisted(NamedTuple):
     pad: PadOp  # in its new place
     outermost: Op  # the first packing loop, or the pad if there is none
-    is_beyond_mlir: bool = False  # MLIR takes only one slice of a tensor from before the loops
+    slices: int  # how many of them, one of another, left the loops with it
+    is_output: bool = False
 
 
 def loops_around(pad: PadOp, most: int | None = None) -> list[ForOp]:
@@ -66,15 +68,17 @@ def hoist_pad(rewriter: Rewriter, pad: PadOp, loops: list[ForOp], transpose: Seq
 
     recipe = _recipe(pad, loops)
     packing = [loop for loop in recipe if isinstance(loop, ForOp)]
+    slices = [op for op in recipe if isinstance(op, ExtractSliceOp)]
+    for loop in (loop for loop in loops if loop not in packing):
+        _check_guard(rewriter, loop, slices)
     counts = [_most_trips(loop, loops[-1]) for loop in packing]
     rewriter.before(loops[-1])
     copy, packed = _build_packing_nest(rewriter, pad, recipe, counts, order if transpose else None)
-    slices = [op for op in recipe if isinstance(op, ExtractSliceOp)]
     if replace:
         rewriter.before(pad)
         tile = _tile_of(rewriter, packed, packing) if packing else packed
         rewriter.replace(pad, [transposed(rewriter, tile, inverse(order)).result if transpose else tile])
-    return Hoisted(copy, packed.op if packing and packed.op else copy, len(slices) > 1)
+    return Hoisted(copy, packed.op if packing and packed.op else copy, len(slices))
 
 
 def _recipe(pad: PadOp, loops: list[ForOp]) -> list[Op]:
@@ -100,6 +104,21 @@ def _recipe(pad: PadOp, loops: list[ForOp]) -> list[Op]:
                 else "Hoist the pad of an operand that is only sliced.",
             )
     return sorted(found, key=nests.position_of)
+
+
+def _check_guard(rewriter: Rewriter, loop: ForOp, slices: list[ExtractSliceOp]) -> None:
+    """The slices will be taken even if this loop never runs. One over another tensor's size is no guard of theirs."""
+    (range,) = ranges_of(loop)
+    if at_most(range.lower + 1, range.upper):
+        return
+    atoms = [atom for atom in index.variables(range.upper - range.lower) if not range_of(atom)]
+    for slice in slices:
+        is_unrelated = atoms and all(isinstance(a, Size) and a.tensor is not source_of(slice.source) for a in atoms)
+        fits = all(at_most(0, slack) for slack, _ in slice.size_constraints(Expander()))
+        if not is_unrelated and not (fits and all(at_most(0, span.offset) for span in box_of(slice))):
+            rewriter.refuse(
+                f"{loop} may not run, and {slice} may then be out of bounds before it", "Hoist by fewer loops."
+            )
 
 
 def _most_trips(loop: ForOp, outermost: ForOp) -> Index:
@@ -174,42 +193,58 @@ def _carried_by(loop: ForOp, pad: PadOp) -> Value | None:
     return tensor if tensor in loop.iter_args else None
 
 
+class _Update(NamedTuple):
+    """How a loop's body goes on from the pad."""
+
+    padded: Value  # the padded tile after its last update
+    cut: ExtractSliceOp | None  # takes the padding off. A pad that adds nothing has none
+    needs: list[Value]  # what the pad and the cut use besides
+
+
 def _hoist_accumulator(rewriter: Rewriter, pad: PadOp, loops: list[ForOp], replace: bool) -> Hoisted:
     for done, loop in enumerate(loops):
         try:
-            cut, moving = _carry_tile(rewriter, pad, loop)
+            update = _carry_tile(rewriter, pad, loop)
         except Failure as failure:
             if not done:
                 raise
             rewriter.note(f"{pad} left only {count(done, 'loop')}: {failure.message}")
             break
-        nests.move_before(moving, loop)
+        nests.move_before(nests.ops_to_move(update.needs, loop) or [], loop)
         if not replace:
             rewriter.before(loop)
             pad = rewriter.clone(pad, values={pad.source: loop.inits[loop.iter_args.index(pad.source)]})
             break
-        _carry_padded(rewriter, pad, cut, loop)
-    return Hoisted(pad, pad)
+        _carry_padded(rewriter, pad, update, loop)
+    return Hoisted(pad, pad, 1, is_output=True)
 
 
-def _carry_tile(rewriter: Rewriter, pad: PadOp, loop: ForOp) -> tuple[ExtractSliceOp, list[Op]]:
-    """Make the pad's source an iter_arg. Returns the slice that cuts the padding off, and the ops that must move."""
-    tensor = _carried_by(loop, pad)
-    if not tensor:
+def _carry_tile(rewriter: Rewriter, pad: PadOp, loop: ForOp) -> _Update:
+    """Make the pad's source an iter_arg of its own, if it is a slice of one."""
+    if not (tensor := _carried_by(loop, pad)):
         raise Failure(f"{loop} does not carry {pad.source}")
-    updated = loop.body.yielded[loop.iter_args.index(tensor)]
-    insert = updated.made_by(InsertSliceOp) if pad.source is not tensor else None
-    cut = source_of(insert.source if insert else updated, CastOp).made_by(ExtractSliceOp)
-    if not cut or not _undoes(cut, pad) or not _only_accumulates(pad, cut):
+    yielded = loop.body.yielded[loop.iter_args.index(tensor)]
+    insert = yielded.made_by(InsertSliceOp) if pad.source is not tensor else None
+    if not (update := _update_of(pad, source_of(insert.source if insert else yielded, CastOp))):
         hint = 'The loop must pad, update and cut the tile, and no more: pad with `copy_back_op = "none"`.'
         raise Failure(f"{pad} pads what {loop} updates, and the loop cannot carry the padded tile", hint=hint)
-    needs = [value for value in pad.needs() if value is not pad.source] + nests.box_values(cut)
-    moving = nests.ops_to_move(needs, loop)
-    stays = moving is not None and all(map(is_plumbing, moving)) and (pad.source is tensor or insert)
-    if not stays or (insert and not nests.hoist_tile(rewriter, Band([loop], [tensor], insert))):
+    moving = nests.ops_to_move(update.needs, loop)
+    is_one_tile = moving is not None and all(map(is_plumbing, moving)) and (pad.source is tensor or insert)
+    if not is_one_tile or (insert and not nests.hoist_tile(rewriter, Band([loop], [tensor], insert))):
         hint = "Only a reduction's loop updates one tile throughout. Tile so that it is the innermost."
         raise Failure(f"{pad} pads another tile of what {loop} updates in each iteration", hint=hint)
-    return cut, nests.ops_to_move(needs, loop) or []
+    return update
+
+
+def _update_of(pad: PadOp, tile: Value) -> _Update | None:
+    cut, needs = tile.made_by(ExtractSliceOp), [value for value in pad.needs() if value is not pad.source]
+    if cut and _undoes(cut, pad):
+        update = _Update(cut.source, cut, needs + nests.box_values(cut))
+    elif all(expression(amount) == 0 for amount in pad.low + pad.high):
+        update = _Update(tile, None, needs)
+    else:
+        return None
+    return update if _only_accumulates(pad, update.padded) else None
 
 
 def _undoes(cut: ExtractSliceOp, pad: PadOp) -> bool:
@@ -217,36 +252,35 @@ def _undoes(cut: ExtractSliceOp, pad: PadOp) -> bool:
     return has_unit_strides(cut) and cut.result.type.rank == len(inside) and same_box(box_of(cut), inside)
 
 
-def _only_accumulates(pad: PadOp, cut: ExtractSliceOp) -> bool:
+def _only_accumulates(pad: PadOp, last: Value) -> bool:
     """Whether nothing sees the padding, which from the second iteration on holds whatever the ops left there."""
     value = pad.result
-    while sum(value.users.values()) == 1 and value is not cut.source:
+    while sum(value.users.values()) == 1:
+        if value is last:
+            return True
         (user,) = value.users
         if not isinstance(user, LinalgOp) or value not in user.outs or user.block is not pad.block:
             return False
-        number, structure = user.outs.index(value), user.structure
-        others = [yielded for n, yielded in enumerate(structure.body.yielded) if n != number]
-        others += [
-            need for op in fallible_ops(structure.body) for need in (op.ancestor_in(structure.body) or op).needs()
-        ]
-        if any(depends_on(other, [structure.accumulators[number]]) for other in others):
+        number, body = user.outs.index(value), user.structure.body
+        others = [yielded for n, yielded in enumerate(body.yielded) if n != number]
+        others += [need for op in fallible_ops(body) for need in (op.ancestor_in(body) or op).needs()]
+        if any(depends_on(other, [user.structure.accumulators[number]]) for other in others):
             return False
         value = user.results[number]
-    return value.users == {cut: 1}
+    return False
 
 
-def _carry_padded(rewriter: Rewriter, pad: PadOp, cut: ExtractSliceOp, loop: ForOp) -> None:
-    carried, number = pad.source, loop.iter_args.index(pad.source)
-    result, yielded, type = loop.results[number], loop.body.yielded, pad.result.type
+def _carry_padded(rewriter: Rewriter, pad: PadOp, update: _Update, loop: ForOp) -> None:
+    carried, number, cut = pad.source, loop.iter_args.index(pad.source), update.cut
 
     def cut_off(padded: Value) -> Value:
-        return rewriter.clone(cut, values={cut.source: padded}).result
+        return rewriter.clone(cut, values={cut.source: padded}).result if cut else padded
 
     pad.source = loop.inits[number]
-    rewriter.retype(carried, type, cut_off)
-    rewriter.retype(result, type, cut_off)
+    rewriter.release([loop.body.yielded[number]])
+    set_yielded(loop.body, [update.padded if n == number else old for n, old in enumerate(loop.body.yielded)])
+    rewriter.retype(carried, pad.result.type, cut_off)
+    rewriter.retype(loop.results[number], pad.result.type, cut_off)
     pad.result.replace_with(carried)
     nests.move_before([pad], loop)
     nests.start_from(loop, number, pad.result)
-    rewriter.release([yielded[number]])
-    set_yielded(loop.body, [*yielded[:number], cut.source, *yielded[number + 1 :]])
