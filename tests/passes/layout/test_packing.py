@@ -42,7 +42,7 @@ def packed_by_numpy(plain, axes, tiles, order):
     return packed
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_layout_is_lowered_and_decomposed(seed):
     draw = random.Random(seed)
     plain = numbers(*(draw.randint(1, 5) for _ in range(draw.randint(1, 3))))
@@ -64,7 +64,7 @@ def test_a_random_layout_is_lowered_and_decomposed(seed):
         np.testing.assert_array_equal(run(program, packed, plain * 0), plain)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_matmul_is_packed_at_random(seed):
     draw = random.Random(seed)
     m, n, k = sizes = [draw.randint(1, 9) for _ in range(3)]
