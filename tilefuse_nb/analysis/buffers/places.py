@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most, equal
@@ -24,16 +26,46 @@ class Place(NamedTuple):
     def through(self, op: Step) -> Place:
         return self if isinstance(op, CastLike) or _keeps_all(op) else Place(self.root, (*self.path, op))
 
+    def back_or_through(self, op: Op) -> Place:
+        """As `through`, but a reshape that undoes the last one leads back to where that started."""
+        return Place(self.root, self.path[:-1]) if self.path and _undoes(op, self.path[-1]) else self.through(op)
+
     def contains(self, other: Place) -> bool:
         is_shorter = self.root is other.root and len(self.path) <= len(other.path)
         return is_shorter and all(map(_same_step, self.path, other.path))
 
-    def equals(self, other: Place | None) -> bool:
-        return other is not None and len(self.path) == len(other.path) and self.contains(other)
+    def equals(self, other: Place) -> bool:
+        return len(self.path) == len(other.path) and self.contains(other)
 
     def may_overlap(self, other: Place) -> bool:
         fork = next((pair for pair in zip(self.path, other.path) if not _same_step(*pair)), None)
         return self.root is other.root and not (fork and _are_apart(*fork))
+
+
+Places = tuple[Place, ...]  # a branch's result lies in one of several
+
+
+def are_same(left: Places, right: Places) -> bool:
+    return 0 < len(left) == len(right) and all(map(Place.equals, left, right))
+
+
+def overlap(left: Sequence[Place], right: Sequence[Place]) -> bool:
+    return any(a.may_overlap(b) for a in left for b in right)
+
+
+def either(value: Value, choices: Sequence[Places]) -> Places:
+    """Where a value lies that is one of these at run time."""
+    if all(are_same(choices[0], other) for other in choices):
+        return choices[0]
+    return somewhere_in(value, [place for places in choices for place in places])
+
+
+def somewhere_in(value: Value, places: Iterable[Place]) -> Places:
+    paths: dict[Value, tuple[Step, ...]] = {}
+    for root, path in places:
+        shared = takewhile(lambda pair: _same_step(*pair), zip(paths.get(root, path), path))
+        paths[root] = tuple(step for step, _ in shared)
+    return tuple(Place(root, (*path, value)) for root, path in paths.items())
 
 
 def _keeps_all(op: Step) -> bool:
@@ -64,12 +96,7 @@ def place_of(memref: Value) -> Place:
     views = list(views_to(memref))
     place = Place(views[-1].viewed if views else memref)
     for view in reversed(views):
-        if isinstance(view, ReinterpretCastOp):
-            place = Place(place.root, (view,))
-        elif place.path and _undoes(view, place.path[-1]):
-            place = Place(place.root, place.path[:-1])
-        else:
-            place = place.through(view)
+        place = Place(place.root, (view,)) if isinstance(view, ReinterpretCastOp) else place.back_or_through(view)
     return place
 
 

@@ -1,0 +1,401 @@
+"""One-Shot Bufferize's analysis: the walk of in_place.py, free to overwrite all that MLIR would.
+
+Arguments and empty tensors are memory too, a branch or a call may return its operand's buffer, and a sequential loop
+may overwrite a tensor from outside, if no later iteration reads that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+
+from tilefuse_nb.analysis.aliases import Aliases
+from tilefuse_nb.analysis.bounds import equal
+from tilefuse_nb.analysis.buffers.dependences import accesses, may_share_buffer, same_elements
+from tilefuse_nb.analysis.buffers.in_place import Conflict, Walk, Write, settle
+from tilefuse_nb.analysis.buffers.places import Place, Places, are_same, either, overlap, somewhere_in
+from tilefuse_nb.analysis.buffers.plan import BufferPlan, Cause, Options, Reason
+from tilefuse_nb.analysis.indices import shape_of
+from tilefuse_nb.analysis.reads import is_looked_at, starts_from_destination
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp, ToBufferOp, ToTensorOp
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.scalar import SelectOp
+from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp
+from tilefuse_nb.ir.dialects.scf_lowered import ExecuteRegionOp, WhileOp
+from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractSliceOp, GenerateOp, PadOp
+from tilefuse_nb.ir.dialects.vector import MaskOp
+from tilefuse_nb.ir.interfaces import ConstantLike, DestinationStyle, LoopLike, ViewLike
+from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
+
+BRANCHES = (IfOp, ExecuteRegionOp, MaskOp)
+_IN_ORDER = (*BRANCHES, ForOp, WhileOp)
+WRITABLE, _ACCESS = "bufferization.writable", "bufferization.access"
+Plans = Mapping[FuncOp, BufferPlan]
+
+
+def plan_buffers(function: FuncOp, options: Options, called: Plans | None = None) -> BufferPlan:
+    """A function that is not in `called` may read and overwrite all that it is given."""
+    given: dict[tuple[Op, int], Value] = {}
+    return settle(lambda own: _Sharing(own, options, called or {}, given).through(function)).finished()
+
+
+def stays_on_tensors(op: Op, options: Options) -> bool:
+    """Whether it takes or makes tensors, and has no form on memrefs."""
+    if isinstance(op, CallOp):
+        lacks_form = not options.bufferize_function_boundaries
+    else:
+        is_known = isinstance(op, (*_IN_ORDER, DestinationStyle, GenerateOp, PadOp))
+        lacks_form = isinstance(op, RelayoutOp | BarrierRegionOp) or (bool(op.regions) and not is_known)
+    return lacks_form and bool(_tensors(op.operands + op.results))
+
+
+def chooses_a_tensor(op: Op) -> bool:
+    return isinstance(op, SelectOp) and op.result.type.is_tensor and not op.inputs[0].type.is_tensor
+
+
+def _tensors(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value.type.is_tensor]
+
+
+def _attribute(function: FuncOp, number: int, name: str, default: object) -> object:
+    return function.arg_attrs[number].get(name, default) if function.arg_attrs else default
+
+
+class _Sharing(Walk):
+    def __init__(
+        self, own_memory: dict[Value, Conflict], options: Options, called: Plans, given: dict[tuple[Op, int], Value]
+    ) -> None:
+        super().__init__(own_memory)
+        self.options, self.called, self.plan = options, called, BufferPlan(self.in_place, given=given)
+        self.undefined: set[Value] = set()  # so nothing can destroy them
+        self.unread: set[Value] = set()  # they show their parent's elements, and have not read them yet
+        self.reads: dict[Value, Op] = {}  # within the innermost region that repeats
+        self.hidden: list[range] = []  # the times of the branches that did not run, if this one does
+        self.snapshots: list[ToTensorOp] = []
+
+    def through(self, function: Op) -> _Sharing:
+        assert isinstance(function, FuncOp)
+        for argument in _tensors(function.body.arguments):
+            is_writable = _attribute(function, argument.number, WRITABLE, True)
+            self.outside(argument, bool(is_writable) and self.options.bufferize_function_boundaries)
+        return super().through(function)
+
+    def finished(self) -> BufferPlan:
+        plan = self.plan
+        plan.places = {value: tensor.places for value, tensor in self.tensors.items()}
+        plan.read_only = {value for value, tensor in self.tensors.items() if not tensor.owner}
+        plan.written = set(self.writes)
+        return plan
+
+    # What is where, and what has been destroyed
+
+    def define(
+        self, value: Value, places: Places, owner: Block | None, parent: Value | None = None, lost: Sequence[Write] = ()
+    ) -> None:
+        super().define(value, places, owner, parent, lost)
+        if places == (Place(value),):
+            self.plan.allocated.add(value)
+
+    def outside(self, value: Value, is_writable: bool, others: Places = ()) -> None:
+        """It lies in memory that the function did not allocate, or else somewhere in those other places."""
+        super().define(value, (Place(value), *somewhere_in(value, others)), value.block if is_writable else None)
+
+    def alias(self, value: Value, choices: Sequence[tuple[Value, Op]]) -> None:
+        """It is one of these tensors, each handed over by an op."""
+        is_writable = all(self.may_write(tensor, op) for tensor, op in choices)
+        places = either(value, [self.places(tensor) for tensor, _ in choices])
+        parent = choices[0][0] if len(choices) == 1 else None
+        self.define(value, places, value.block if is_writable else None, parent)
+
+    def within(self, places: Places, op: Op) -> Places:
+        return tuple(place.back_or_through(op) for place in places)
+
+    def damage(self, value: Value, outside: Sequence[Place] = ()) -> list[Write]:
+        found = [] if value in self.undefined else super().damage(value, outside)
+        return [write for write in found if not any(write.time in times for times in self.hidden)]
+
+    def read(self, reader: Op, *values: Value) -> None:
+        known = [value for value in values if value in self.tensors]
+        super().read(reader, *known)
+        self.reads |= dict.fromkeys(known, reader)
+
+    @contextmanager
+    def repeating(self, op: Op) -> Iterator[None]:
+        """What its regions read from outside, they read again after all their writes."""
+        outer, self.reads, start = self.reads, {}, next(self.clock)
+        yield
+        inner, self.reads = self.reads, outer
+        for value, reader in inner.items():
+            while (tensor := self.tensors[value]).born > start and value in self.unread and tensor.parent:
+                value = tensor.parent
+            if tensor.born < start:
+                self.read(reader, value)
+
+    # Decisions
+
+    def may_write(self, tensor: Value, op: Op) -> bool:
+        owner = self.tensors[tensor].owner
+        around = takewhile(lambda outer: not owner or outer is not owner.parent, op.ancestors())
+        allowed = _IN_ORDER if self.options.check_parallel_regions else (*_IN_ORDER, ForallOp)
+        return owner is not None and all(isinstance(outer, allowed) for outer in around)
+
+    def needs_elements(self, result: Value, dest: Value) -> bool:
+        if dest in self.undefined:
+            return False
+        if isinstance(call := result.op, CallOp):
+            number = next(number for (op, number), value in self.plan.given.items() if value is result)
+            return _reads_argument(call, number)
+        return starts_from_destination(result)
+
+    def takes_place(self, op: Op, result: Value, dest: Value, taken: Sequence[Place] = ()) -> bool:
+        if not super().takes_place(op, result, dest, taken):
+            self.sets_apart(op, result, dest)
+        return result in self.in_place
+
+    def sets_apart(self, op: Op, result: Value, dest: Value) -> None:
+        """Say why the result has memory of its own."""
+        roots, conflict = [place.root for place in self.places(dest)], self.own_memory.get(result)
+        cause = Cause.READ_LATER if conflict else Cause.WRITTEN_TWICE
+        if not conflict and not self.may_write(dest, op):
+            cause = Cause.SHARED_BY_THREADS if self.tensors[dest].owner else Cause.READ_ONLY
+            roots.sort(key=lambda root: self.tensors[root].owner is not None)
+        self.plan.reasons[result] = Reason(op, dest, cause, conflict, roots[0])
+        if self.needs_elements(result, dest):
+            self.plan.copied.add(result)
+
+    def lineage(self, value: Value | None) -> Iterator[Value]:
+        while value:
+            yield value
+            value = self.tensors[value].parent
+
+    def blame(self, reader: Op, value: Value, damage: Sequence[Write]) -> None:
+        """Two lines of tensors lead from one buffer, to the write and to the read. One of them has to leave it."""
+        for write in damage:
+            if isinstance(write.result.op, ToTensorOp):  # by an op on memrefs, which cannot write elsewhere
+                self.culprits.setdefault(write.result, Conflict(write.op, value, reader))
+                continue
+            reading, writing = list(self.lineage(value)), list(self.lineage(write.result))
+            while reading and writing[1:] and reading[-1] is writing[-1]:
+                del reading[-1], writing[-1]
+            if self.culprits.keys().isdisjoint(reading + writing):
+                self.culprits[self.culprit(reading, writing)] = Conflict(write.op, value, reader)
+
+    def culprit(self, reading: Sequence[Value], writing: Sequence[Value]) -> Value:
+        """As in MLIR, the line that starts first. But a write that needs no copy is cheaper than one that does."""
+        movable = [each for each in reading if each in self.in_place or each.made_by(ExtractSliceOp, ToBufferOp)]
+        movable = [each for each in movable if each not in self.own_memory]
+        if not movable or self.tensors[movable[-1]].born >= self.tensors[writing[-1]].born:
+            return writing[0]
+        return min(movable[-1], writing[0], key=lambda each: self.needs_elements(each, self.tensors[each].parent or each))
+
+    def moves(self, op: Op, source: Value, target: Places) -> None:
+        if not are_same(self.places(source), target):
+            self.plan.moves.append(Reason(op, source, Cause.MADE_ELSEWHERE, origin=self.places(source)[0].root))
+
+    # Ops
+
+    def block(self, block: Block) -> None:
+        super().block(block)
+        self.read(block.terminator, *(op.result for op in block if isinstance(op, ToBufferOp)))
+
+    def visit(self, op: Op) -> None:
+        if stays_on_tensors(op, self.options):
+            self.unknown(op)
+        elif isinstance(op, ConstantLike) and op.result.type.is_tensor:
+            self.outside(op.result, is_writable=False)
+        elif isinstance(op, EmptyLike) and op.is_undefined:
+            self.define(op.result, (Place(op.result),), op.block)
+            self.undefined.add(op.result)
+        elif isinstance(op, MaterializeInDestinationOp) and op.results:
+            self.insert(op, op.dest, op.source)
+        elif isinstance(op, BRANCHES):
+            self.branch(op)
+        elif chooses_a_tensor(op):
+            self.read(op, *op.operands)
+            self.alias(op.result, [(tensor, op) for tensor in op.operands[1:]])
+        elif isinstance(op, WhileOp):
+            self.while_loop(op)
+        elif isinstance(op, CallOp):
+            self.call(op)
+        elif isinstance(op, ToTensorOp):
+            self.to_tensor(op)
+        elif isinstance(op, ToBufferOp):
+            self.to_buffer(op)
+        elif op.regions and not isinstance(op, DestinationStyle):
+            with self.repeating(op):
+                super().visit(op)
+        else:
+            super().visit(op)
+        if self.snapshots and not isinstance(op, (*_IN_ORDER, ForallOp)):
+            self.write_to_memrefs(op)
+
+    def view(self, op: ViewLike) -> None:
+        if op.result in self.own_memory:
+            self.read(op, op.viewed)
+            self.sets_apart(op, op.result, op.viewed)
+            self.define(op.result, (Place(op.result),), op.block)
+        else:
+            super().view(op)
+            self.unread.add(op.result)
+        if op.viewed in self.undefined:
+            self.undefined.add(op.result)
+
+    def read_before_overwritten(self, op: LinalgOp) -> list[Value]:
+        early = [value for value in op.ins if value in self.tensors]
+        for position, output in enumerate(op.outs, len(op.ins)):
+            in_step, written = self.read_in_step_with(op, position), self.places(output)
+            early = [value for value in early if value in in_step or not overlap(self.places(value), written)]
+        return early
+
+    def insert(self, op: Op, dest: Value, source: Value | None) -> None:
+        super().insert(op, dest, source)
+        if op.result in self.in_place:
+            self.unread.add(op.result)
+        else:
+            self.reads[dest] = op
+        if source:
+            places = self.places(op.result)
+            self.moves(op, source, places if isinstance(op, MaterializeInDestinationOp) else self.within(places, op))
+
+    def unknown(self, op: Op) -> None:
+        """Whoever bufferizes it later may let it return what it was given."""
+        tensors = _tensors(op.needs())
+        self.read(op, *tensors)
+        shown = tuple(place for tensor in tensors for place in self.places(tensor)) * isinstance(op, CallOp)
+        for result in _tensors(op.results):
+            self.outside(result, False, shown)
+
+    def branch(self, op: Op) -> None:
+        start = next(self.clock)
+        for region in op.regions:
+            self.hidden.append(range(start, next(self.clock)))
+            self.block(region)
+            self.hidden.pop()
+        for result in _tensors(op.results):
+            self.alias(result, [(region.yielded[result.number], region.terminator) for region in op.regions])
+
+    def body_of(self, op: LoopLike) -> None:
+        with self.repeating(op):
+            super().body_of(op)
+        if isinstance(op, ForallOp):
+            for insert in op.inserts():
+                self.moves(insert, insert.source, self.within(self.places(insert.dest), insert))
+            return
+        self.hand_on(op, op.iter_args, op.body.terminator)
+        for name, result in zip(op.iter_args, op.results):
+            if name in self.plan.carried:
+                self.tensors[result] = self.tensors[result]._replace(places=somewhere_in(result, self.places(name)))
+
+    def hand_on(self, loop: LoopLike | WhileOp, names: Sequence[Value], end: Op) -> None:
+        """What an iteration yields is copied to its iter_arg's buffer, unless the loop can carry another buffer."""
+        taken: list[Place] = []
+        for name, init, value in zip(names, loop.inits, end.operands):
+            if not name.type.is_tensor or are_same(places := self.places(value), own := self.places(name)):
+                continue
+            is_private = self.may_write(value, end) and not overlap(places, taken)
+            is_private &= all(self.is_new_in(loop, a.root) or any(b.contains(a) for b in own) for a in places)
+            keeps_shape = any(all(map(equal, shape_of(value), shape_of(earlier))) for earlier in (name, init))
+            if is_private and (self.options.allow_return_allocs_from_loops or not keeps_shape):
+                self.plan.carried[name] = False
+                taken += places
+            else:
+                self.plan.carried |= {} if keeps_shape else {name: True}
+                self.moves(end, value, own)
+
+    def is_new_in(self, loop: Op, root: Value) -> bool:
+        maker = root.op or root.block.parent
+        return root in self.plan.allocated and maker is not None and loop.encloses(maker)
+
+    def while_loop(self, op: WhileOp) -> None:
+        test, body = op.regions
+        self.update(op, {name: init for name, init in zip(test.arguments, op.inits) if name.type.is_tensor})
+        with self.repeating(op):
+            for name in _tensors(test.arguments):
+                self.tensors[name] = self.tensors[name]._replace(owner=test, born=next(self.clock))
+            self.block(test)
+            for name in _tensors(body.arguments):
+                self.alias(name, [(test.yielded[name.number + 1], test.terminator)])
+            self.block(body)
+        self.hand_on(op, test.arguments, body.terminator)
+        for result in _tensors(op.results):
+            self.alias(result, [(test.yielded[result.number + 1], test.terminator)])
+            if any(name in self.plan.carried for name in test.arguments):
+                self.tensors[result] = self.tensors[result]._replace(places=somewhere_in(result, self.places(result)))
+
+    def call(self, op: CallOp) -> None:
+        """The function overwrites some operands as it starts, and then reads the others."""
+        function, given, written = op.function(), dict[Value, Value](), dict[Value, Value | None]()
+        inner, operands = self.called.get(function), op.operands
+        for number, operand in ((n, operand) for n, operand in enumerate(operands) if operand.type.is_tensor):
+            may_write = "write" in str(_attribute(function, number, _ACCESS, "write"))
+            if function.body.arguments[number] in inner.written if inner else may_write:
+                operands[number] = self.plan.given.setdefault((op, number), Value(operand.type, operand.name, op))
+                written[operands[number]] = operand
+        self.update(op, written)
+        self.read(op, *(each for n, each in enumerate(operands) if each not in written and _reads_argument(op, n)))
+        for result in _tensors(op.results):
+            if not inner:
+                self.outside(result, False, tuple(place for each in _tensors(operands) for place in self.places(each)))
+            else:
+                self.returned(result, inner, function.body.yielded[result.number], operands, given)
+
+    def returned(
+        self, result: Value, inner: BufferPlan, value: Value, operands: Sequence[Value], roots: dict[Value, Value]
+    ) -> None:
+        """`roots` has, for each of the function's own buffers, the first result that shows it."""
+        places, call = inner.places[value], result.op
+        assert call
+        arguments = [operands[root.number] for root, _ in places if root.owner is value.block]
+        is_writable = value not in inner.read_only and all(self.may_write(each, call) for each in arguments)
+        if len(places) == len(arguments) == 1 and not places[0].path:
+            self.plan.returned_as_given[result] = places[0].root.number
+            return self.alias(result, [(arguments[0], call)])
+        own = [root for root, _ in places if root.owner is not value.block]
+        shown = [place for each in arguments for place in self.places(each)]
+        shown += (Place(roots.setdefault(root, result)) for root in own)
+        self.define(result, somewhere_in(result, shown), call.block if is_writable else None)
+        if inner.allocated.issuperset(own):
+            self.plan.allocated.add(result)
+
+    # Between tensors and memrefs
+
+    def to_tensor(self, op: ToTensorOp) -> None:
+        if conflict := self.own_memory.get(op.result):
+            self.plan.reasons[op.result] = Reason(op, op.source, Cause.READ_LATER, conflict)
+            self.plan.copied.add(op.result)
+            return self.define(op.result, (Place(op.result),), op.block)
+        others = (Place(other.result) for other in self.snapshots if may_share_buffer(other.source, op.source))
+        self.outside(op.result, op.writable, tuple(others))
+        self.in_place.add(op.result)
+        self.snapshots.append(op)
+
+    def write_to_memrefs(self, op: Op) -> None:
+        for _, memref, _ in (access for access in accesses(op) if access.changes):
+            for each in (each for each in self.snapshots if memref and may_share_buffer(each.source, memref)):
+                is_back = isinstance(op, MaterializeInDestinationOp) and same_elements(op.dest, each.source)
+                if not (is_back and are_same(self.places(op.operands[0]), self.places(each.result))):
+                    self.write((Place(each.result),), each.result, op)
+                    self.read(op, *(op.operands if not is_back else ()))
+
+    def to_buffer(self, op: ToBufferOp) -> None:
+        """The memref counts as read when its block ends."""
+        leaving = [value for value in op.block.yielded if value.type.is_memref and not isinstance(op.parent_op, FuncOp)]
+        if any(op.result in Aliases().roots(value) for value in leaving):
+            self.own_memory.setdefault(op.result, Conflict(op.parent_op or op, op.result, op.block.terminator))
+        if op.read_only and op.result not in self.own_memory:
+            self.in_place.add(op.result)
+            self.define(op.result, self.places(op.source), None, op.source, self.damage(op.source))
+            self.unread.add(op.result)
+        else:
+            self.update(op, {op.result: op.source})
+
+
+def _reads_argument(call: CallOp, number: int) -> bool:
+    function = call.function()
+    if function.regions:
+        return is_looked_at(function.body.arguments[number])
+    return "read" in str(_attribute(function, number, _ACCESS, "read"))

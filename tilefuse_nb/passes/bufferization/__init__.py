@@ -1,0 +1,1 @@
+"""From tensors to buffers, and rewrites of programs on buffers. Start at one_shot.py."""
