@@ -11,7 +11,17 @@ from tilefuse_nb.ir.nodes import Op
 TRANSFORM_PREFIX = "transform."
 SCRIPT_PREFIXES = tuple(
     TRANSFORM_PREFIX + family
-    for family in ("", "structured.", "loop.", "test.", "structured.gpu.", "debug.", "apply_patterns.")
+    for family in (
+        "",
+        "bufferization.",
+        "structured.",
+        "loop.",
+        "test.",
+        "structured.gpu.",
+        "debug.",
+        "memref.",
+        "apply_patterns.",
+    )
 )
 
 

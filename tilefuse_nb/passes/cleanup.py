@@ -20,6 +20,7 @@ from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, constant_value, d
 from tilefuse_nb.ir.nodes import Block, Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
+from tilefuse_nb.passes.bufferization import folding
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.layout import pack_folding, pads
 from tilefuse_nb.passes.loops.counted import inline_if_single
@@ -105,6 +106,13 @@ def fold_index(rewriter: Rewriter, op: Op) -> bool:
     return True
 
 
+def resolve_size(rewriter: Rewriter, op: Op) -> bool:
+    """The size of an op's result, from that op's operands."""
+    if isinstance(op, DimLike) and op.source.op:
+        rewriter.resolve_sizes(op.source)
+    return not op.parent
+
+
 def make_static(rewriter: Rewriter, op: Op) -> bool:
     """Constant sizes become part of the type. A cast gives the users the type that they had."""
     if not isinstance(op, ExtractSliceOp | EmptyOp | InsertSliceLike):
@@ -181,4 +189,4 @@ def fold_slice_of_empty(rewriter: Rewriter, op: Op) -> bool:
 
 CANONICALIZATION: list[Pattern] = [fold_index, make_static, fold_casts, fold_whole_slice, fold_trivial_loop]
 CANONICALIZATION += [pads.fold_pad_of_nothing, pads.make_pad_static, *pack_folding.CANONICALIZATION]
-CANONICALIZATION += [fold_vector_op]
+CANONICALIZATION += [fold_vector_op, *folding.CANONICALIZATION]

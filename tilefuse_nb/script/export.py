@@ -15,6 +15,7 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, TargetOp, TransformOp
+from tilefuse_nb.ir.dialects.transform.buffer_ops import EmptyTensorToAllocTensorOp
 from tilefuse_nb.ir.dialects.transform.control_ops import (
     AlternativesOp,
     IncludeOp,
@@ -58,7 +59,7 @@ from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
 from tilefuse_nb.script.interpreter import Pick, is_parameter
-from tilefuse_nb.script.pass_steps import MODULE_PASSES
+from tilefuse_nb.script.pass_steps import MODULE_PASSES, ONE_SHOT
 from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Run, Script
 
 _FOR_LOOP = parse_type(f'!transform.op<"{ForOp.name}">')
@@ -227,20 +228,20 @@ def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
             _return_loops(op)
         case PeelOp() if op.target.type != _FOR_LOOP:
             op.target = op.block.insert(CastHandleOp(target=op.target), op).add_result(_FOR_LOOP, "for_loop")
-        case LowerRelayoutOp():
+        case LowerRelayoutOp() | EmptyTensorToAllocTensorOp():
             _name_ops_in_types(op)
         case ApplyRegisteredPassOp():
-            op.options = None  # we read none, and their spelling changed in MLIR 21
+            op.options = op.option_values or None if op.pass_name == ONE_SHOT else None  # the others' are not read
     for name in list(op.attributes):
         if isinstance(flag := inspect.getattr_static(op, name, None), Flag):  # we take `= true` for any, or nothing
             flag.__set__(op, bool(op.attributes[name]))
 
 
-def _name_ops_in_types(op: LowerRelayoutOp) -> None:
+def _name_ops_in_types(op: LowerRelayoutOp | EmptyTensorToAllocTensorOp) -> None:
     """Casts give the other lines the types that they had."""
     taken, *made = (parse_type(f'!transform.op<"{kind.name}">') for kind in (op.takes, *op.makes))
     if op.target.type != taken:
-        op.target = op.block.insert(CastHandleOp(target=op.target), op).add_result(taken, "relayout")
+        op.target = op.block.insert(CastHandleOp(target=op.target), op).add_result(taken, "typed")
     for result, type in zip(op.results, made):
         if result.users and result.type != type:
             cast = op.block.insert(CastHandleOp(target=op.target), op.next)
@@ -325,7 +326,7 @@ def _spare_the_script(op: PassLikeOp) -> None:
 
 
 def _is_module_pass(op: Op) -> bool:
-    return isinstance(op, ApplyRegisteredPassOp) and op.pass_name in MODULE_PASSES
+    return isinstance(op, ApplyRegisteredPassOp) and op.pass_name in (*MODULE_PASSES, ONE_SHOT)
 
 
 def _follow_the_root(main: Block, root: Value) -> None:

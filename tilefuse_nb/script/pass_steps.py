@@ -11,6 +11,7 @@ from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.bufferization import allocations, lifetimes, to_loops, views
 from tilefuse_nb.passes.forms.specialization import specialize_all
 from tilefuse_nb.passes.fusion.elementwise import fuse_elementwise
 from tilefuse_nb.passes.generics import generalize
@@ -18,6 +19,7 @@ from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.passes.layout import sizes, unit_dims
 from tilefuse_nb.passes.loops import functions
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.script.buffer_steps import one_shot_pass
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
 Pass = Callable[[Rewriter, Op], None]
@@ -48,6 +50,12 @@ def _inline(rewriter: Rewriter, module: Op) -> None:
     cleanup.apply_patterns(rewriter, module, cleanup.CANONICALIZATION)
 
 
+def _deallocate(rewriter: Rewriter, scope: Op) -> None:
+    cleanup.apply_patterns(rewriter, scope, cleanup.CANONICALIZATION)
+    lifetimes.deallocate(rewriter, scope)
+
+
+ONE_SHOT = "one-shot-bufferize"  # the one pass with options
 _PASSES: dict[str, Pass] = {
     "linalg-fuse-elementwise-ops": fuse_elementwise,
     "linalg-fold-unit-extent-dims": _with_patterns(unit_dims.RULES),
@@ -58,6 +66,12 @@ _PASSES: dict[str, Pass] = {
     "resolve-ranked-shaped-type-result-dims": sizes.resolve_result_sizes,
     "cse": _cse,
     "loop-invariant-code-motion": _licm,
+    "eliminate-empty-tensors": allocations.eliminate_empty_tensors,
+    "buffer-loop-hoisting": lambda rewriter, scope: lifetimes.hoist_buffers(scope),
+    "buffer-deallocation-pipeline": _deallocate,
+    "convert-linalg-to-loops": to_loops.convert_all_to_loops,
+    "fold-memref-alias-ops": _with_patterns([views.fold_view_of_view, views.fold_view_into_access]),
+    "expand-strided-metadata": _with_patterns([views.expand_strided_metadata]),
     "fuse-and-hoist": fuse_and_hoist,
     "iree-codegen-gpu-fuse-and-hoist-parallel-loops": fuse_and_hoist,
 }
@@ -80,7 +94,10 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
     operands to fit. Run it first: fusion then meets fewer reshapes.
 
     The other passes are `canonicalize`, `cse`, `resolve-shaped-type-result-dims`, `loop-invariant-code-motion` and
-    `fuse-and-hoist`, and on the whole program `inline` and `symbol-dce`. None takes options.
+    `fuse-and-hoist`, and on the whole program `inline` and `symbol-dce`. For buffers there are
+    `eliminate-empty-tensors`, `one-shot-bufferize`, `buffer-loop-hoisting`, `buffer-deallocation-pipeline`,
+    `convert-linalg-to-loops`, `fold-memref-alias-ops` and `expand-strided-metadata`. Only `one-shot-bufferize` takes
+    options: those of `one_shot_bufferize`, with dashes.
 
     apply_registered_pass "linalg-fold-unit-extent-dims" to %root
     apply_registered_pass "linalg-fuse-elementwise-ops" to %root
@@ -89,9 +106,13 @@ def apply_registered_pass(op: ApplyRegisteredPassOp, line: Line) -> Payloads:
     fuse:  t[i, j] = x[i, j] * x[i, j]; s[i] += t[i, j]      ->      s[i] += x[i, j] * x[i, j]
     """
     name = op.pass_name
+    if name == ONE_SHOT:
+        return one_shot_pass(op, line)
     if name not in (passes := _PASSES | MODULE_PASSES):
-        known = f"The passes are: {', '.join(passes)}."
-        raise Error(f"the pass `{name}` is not supported", hint=f"{did_you_mean(name, passes)} {known}".strip())
+        known = f"The passes are: {', '.join([*passes, ONE_SHOT])}."
+        raise Error(
+            f"the pass `{name}` is not supported", hint=f"{did_you_mean(name, [*passes, ONE_SHOT])} {known}".strip()
+        )
     if op.options:
         line.note("warning", f"the options of `{name}` are ignored", "The pass runs as it does with none.")
     for scope in line.ops(op.target):

@@ -5,10 +5,12 @@ from __future__ import annotations
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
+from tilefuse_nb.ir.dialects.transform.buffer_ops import AllocToAllocaOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp, RewriteAsConstantOp
 from tilefuse_nb.ir.dialects.transform.vector_ops import VECTOR_PATTERN_SET_OPS, VectorPatternSetOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup
+from tilefuse_nb.passes.bufferization import lifetimes, views
 from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.forms import operand_patterns, tensor_patterns
 from tilefuse_nb.passes.fusion import reshapes
@@ -37,6 +39,10 @@ PATTERN_SETS: dict[str, list[Pattern]] = {
     "tensor.reassociative_reshape_folding": tensor_patterns.RESHAPE_FOLDING,
     "tensor.rewrite_as_constant": [tensor_patterns.generate_to_constant, tensor_patterns.lone_pad_to_constant],
     "tensor.bubble_up_extract_slice": [reshapes.slice_before_reshape],
+    "memref.alloc_to_alloca": [lifetimes.alloc_to_alloca(0)],
+    "memref.fold_memref_alias_ops": [views.fold_view_of_view, views.fold_view_into_access],
+    "memref.expand_strided_metadata": [views.expand_strided_metadata],
+    "memref.resolve_ranked_shaped_type_result_dims": [cleanup.resolve_size],
 }
 
 
@@ -56,6 +62,8 @@ def patterns_of(op: Op, line: Line) -> list[Pattern]:
         raise Error(f"`{op.name}` is not a set of patterns", op.location, f"They are: {', '.join(pattern_names())}.")
     if isinstance(op, VectorPatternSetOp):
         return vector_patterns(op)
+    if isinstance(op, AllocToAllocaOp):
+        return [lifetimes.alloc_to_alloca(op.size_limit)]
     if isinstance(op, RewriteAsConstantOp) and op.aggressive:
         return [*PATTERN_SETS[op.short_name()], tensor_patterns.pad_to_constant]
     return [op.pattern(line)] if isinstance(op, UsersPatternOp) else PATTERN_SETS[op.short_name()]

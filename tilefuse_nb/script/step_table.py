@@ -14,6 +14,7 @@ from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.script import (
+    buffer_steps,
     control_steps,
     form_steps,
     handle_steps,
@@ -34,6 +35,7 @@ FAMILIES = {
         ("Rewriting one op", op_steps),
         ("Padding and packing", layout_steps),
         ("Other forms of one op", form_steps),
+        ("Buffers", buffer_steps),
         ("Loops and clean-up", loop_steps),
         ("Vectors", vector_steps),
         ("Passes on a whole model", pass_steps),

@@ -190,7 +190,9 @@ class _Sharing(Walk):
         movable = [each for each in movable if each not in self.own_memory]
         if not movable or self.tensors[movable[-1]].born >= self.tensors[writing[-1]].born:
             return writing[0]
-        return min(movable[-1], writing[0], key=lambda each: self.needs_elements(each, self.tensors[each].parent or each))
+        return min(
+            movable[-1], writing[0], key=lambda each: self.needs_elements(each, self.tensors[each].parent or each)
+        )
 
     def moves(self, op: Op, source: Value, target: Places) -> None:
         if not are_same(self.places(source), target):

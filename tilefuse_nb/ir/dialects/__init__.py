@@ -20,6 +20,7 @@ from tilefuse_nb.ir.dialects import (
     vector_memory,
 )
 from tilefuse_nb.ir.dialects.transform import (
+    buffer_ops,
     control_ops,
     form_ops,
     handle_ops,
@@ -53,6 +54,7 @@ OPS: dict[str, type[Op]] = {
         scf_lowered,
         gpu,
         *_TRANSFORM,
+        buffer_ops,
         vector_ops,
     )
     for kind in (*vars(dialect).get("ROWS", ()), *vars(dialect).values())

@@ -19,9 +19,9 @@ _FEW = 20  # ops in a dialect, which a hint can list
 NOT_BUILT = (
     ("vector.* apply_patterns.vector.* nvgpu.*", "Leave it out: every vector op runs here as it is."),
     (
-        "bufferization.* structured.bufferize_to_allocation structured.promote memref.* structured.convert_to_loops "
-        "gpu.map_forall_to_blocks gpu.map_nested_forall_to_threads apply_conversion_patterns*",
-        "It works on memrefs, or lowers to them. End the script before bufferization.",
+        "memref.multibuffer memref.alloca_to_global memref.make_loop_independent gpu.map_forall_to_blocks "
+        "gpu.map_nested_forall_to_threads apply_conversion_patterns*",
+        "End the script before it: the backends do the rest of the lowering.",
     ),
     ("test.tile_using_forall", "Write `tile_using_forall %op tile_sizes […]`."),
     ("test.fuse_using_forall", "Write `fuse %op tile_sizes […] {use_forall}`."),

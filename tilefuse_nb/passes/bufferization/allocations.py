@@ -180,7 +180,9 @@ def _target_at(rewriter: Rewriter, op: InsertSliceLike | MaterializeInDestinatio
         may_be_outside = not point.ancestor_in(_in_a_body(op).block)  # the box, where the insert never runs
         if may_be_outside and not rewriter.force:
             return None
-        return rewriter.make(ExtractSliceOp(source=op.dest, **box_operands_of(op)), op.source.type, f"{stem(op.dest)}_tile")
+        return rewriter.make(
+            ExtractSliceOp(source=op.dest, **box_operands_of(op)), op.source.type, f"{stem(op.dest)}_tile"
+        )
     if op.results:
         return op.dest
     if not op.restrict or (point is not op and dependence_between(op, point.ancestor_in(op.block) or point, op)):

@@ -128,7 +128,9 @@ class Converter:
     @convert.register
     def _expand(self, op: tensor.ExpandShapeOp) -> None:
         view, source = op.become(memref.MemRefExpandShapeOp), memref_of(op.source)
-        type = view.viewed_type(view.result.type.shape) if source.layout else memrefs.dense(view.result.type, source.space)
+        type = (
+            view.viewed_type(view.result.type.shape) if source.layout else memrefs.dense(view.result.type, source.space)
+        )
         self.become(view, memref.MemRefExpandShapeOp, type)
 
     @convert.register
@@ -230,7 +232,9 @@ class Converter:
     def _from_elements(self, op: tensor.FromElementsOp) -> None:
         buffer, points = self.new_buffer(op), itertools.product(*(range(size or 0) for size in op.result.type.shape))
         for element, point in zip(op.elements, points):
-            self.rewriter.insert(memref.StoreOp(value=element, memref=buffer, indices=[*map(self.rewriter.value, point)]))
+            self.rewriter.insert(
+                memref.StoreOp(value=element, memref=buffer, indices=[*map(self.rewriter.value, point)])
+            )
         self.replace(op, buffer)
 
     @convert.register
@@ -260,7 +264,9 @@ class Converter:
             base = f"__constant_{type.text.removeprefix('memref<')[:-1]}".replace("<", "_").replace(">", "")
             names = itertools.chain([base], (f"{base}_{number}" for number in itertools.count()))
             name = next(name for name in names if name not in taken)
-            holder = memref.GlobalOp(sym_name=name, type=type, sym_visibility="private", constant=True, initial_value=value)
+            holder = memref.GlobalOp(
+                sym_name=name, type=type, sym_visibility="private", constant=True, initial_value=value
+            )
             module.body.insert(holder, module.body.first).location = op.location
         found = self.rewriter.insert(memref.GetGlobalOp(symbol=Symbol(holder.sym_name), location=op.location))
         self.replace(op, found.add_result(type, op.result.name))

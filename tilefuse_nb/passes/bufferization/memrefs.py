@@ -80,7 +80,9 @@ def copy(rewriter: Rewriter, source: Value, target: Value, kind: CopyKind = MemR
     if kind is MaterializeInDestinationOp:
         return rewriter.insert(MaterializeInDestinationOp(source=source, dest=target, writable=True))
     source = as_memref(rewriter, source)
-    return rewriter.insert(CopyOp(ins=[source], outs=[target]) if kind is CopyOp else MemRefCopyOp(source=source, target=target))
+    return rewriter.insert(
+        CopyOp(ins=[source], outs=[target]) if kind is CopyOp else MemRefCopyOp(source=source, target=target)
+    )
 
 
 def as_memref(rewriter: Rewriter, value: Value) -> Value:
@@ -112,7 +114,9 @@ def window(rewriter: Rewriter, memref: Value, offsets: Sequence[Index], like: Va
 
 def map_into(rewriter: Rewriter, memref: Value, inputs: Sequence[Value] = ()) -> MapOp:
     """A linalg.map whose body still yields what was there."""
-    body = Block((each.type.element, rewriter.fresh("in" if each is not memref else "out")) for each in (*inputs, memref))
+    body = Block(
+        (each.type.element, rewriter.fresh("in" if each is not memref else "out")) for each in (*inputs, memref)
+    )
     body.insert(LinalgYieldOp(yielded=body.arguments[-1:]))
     return rewriter.insert(MapOp(ins=list(inputs), outs=[memref], regions=[body]))
 

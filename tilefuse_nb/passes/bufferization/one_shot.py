@@ -15,9 +15,9 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from tilefuse_nb.analysis.buffers.plan import BufferPlan, Cause, Options, placed
-from tilefuse_nb.analysis.buffers.sharing import WRITABLE, plan_buffers, stays_on_tensors
+from tilefuse_nb.analysis.buffers.sharing import WRITABLE, Plans, plan_buffers, stays_on_tensors
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp
-from tilefuse_nb.ir.dialects.memref import MemRefCastOp, MemRefCopyOp, memref_of
+from tilefuse_nb.ir.dialects.memref import MemRefCastOp, memref_of
 from tilefuse_nb.ir.dialects.packing import RelayoutOp
 from tilefuse_nb.ir.interfaces import destination_of
 from tilefuse_nb.ir.nodes import Op, Value
@@ -35,7 +35,9 @@ class Layout(enum.Enum):
     FullyDynamicLayoutMap = 2
 
 
-def plan_functions(rewriter: Rewriter, scope: Op, options: Options, allow_unknown_ops: bool) -> dict[FuncOp, BufferPlan]:
+def plan_functions(
+    rewriter: Rewriter, scope: Op, options: Options, allow_unknown_ops: bool
+) -> dict[FuncOp, BufferPlan]:
     """Each function comes after those that it calls."""
     if not isinstance(scope, ModuleOp if options.bufferize_function_boundaries else (ModuleOp, FuncOp)):
         if isinstance(scope, FuncOp):
@@ -78,16 +80,8 @@ def _callees_first(functions: Sequence[FuncOp]) -> Iterator[FuncOp]:
 
 
 def bufferize(
-    rewriter: Rewriter,
-    scope: Op,
-    options: Options,
-    layout: Layout = Layout.InferLayoutMap,
-    copy: memrefs.CopyKind = MemRefCopyOp,
-    allow_unknown_ops: bool = False,
+    rewriter: Rewriter, scope: Op, plans: Plans, options: Options, layout: Layout, copy: memrefs.CopyKind
 ) -> None:
-    plans = plan_functions(rewriter, scope, options, allow_unknown_ops)
-    for plan in plans.values():
-        note_copies(rewriter, plan)
     for function in scope.find(FuncOp) if options.bufferize_function_boundaries else ():
         _take_memrefs(function, layout)
     called: set[FuncOp] = set()  # their types are settled
@@ -98,11 +92,6 @@ def bufferize(
         if layout is Layout.InferLayoutMap and options.bufferize_function_boundaries and function not in called:
             _infer_results(function, converter.returned)
         converter.finish(function)
-
-
-def note_copies(rewriter: Rewriter, plan: BufferPlan) -> None:
-    for reason in plan.copies:
-        rewriter.note(str(reason), reason.remedy)
 
 
 def _take_memrefs(function: FuncOp, layout: Layout) -> None:

@@ -81,7 +81,10 @@ def promote(rewriter: Rewriter, op: Op, how: Promotion, sizes: Mapping[int, Sequ
         _copy(rewriter, operands[number], part, how)
     used = [buffers[n] if n in full else parts.get(n, operand) for n, operand in enumerate(operands)]
     if fault or op.needs_exact_shapes:
-        used = [rewriter.cast(new, resized(new.type, old.type.shape)) if new is not old else old for new, old in zip(used, operands)]
+        used = [
+            rewriter.cast(new, resized(new.type, old.type.shape)) if new is not old else old
+            for new, old in zip(used, operands)
+        ]
     op.ins, op.outs = used[: len(op.ins)], used[len(op.ins) :]
     rewriter.before(op.next or op)
     for number in (number for number in sizes if number >= len(op.ins)):
@@ -126,11 +129,16 @@ def _why_not_on_full_tiles(op: LinalgOp, full: Mapping[int, Sequence[Index]]) ->
             if loop is not None and not equal(room, size):
                 longer[loop] = room
     for loop, room in longer.items():
-        name, users = structure.loop_names[loop], [n for n, map in enumerate(structure.maps) if loop in dims_in(*map.results)]
+        name, users = (
+            structure.loop_names[loop],
+            [n for n, map in enumerate(structure.maps) if loop in dims_in(*map.results)],
+        )
         for number in users:
             subscripts = zip(structure.maps[number].results, structure.maps[number].positions, shapes[number])
             if not all(own == loop and equal(size, room) for each, own, size in subscripts if loop in dims_in(each)):
-                return f"a full tile makes the loop `{name}` of {op} longer, and it may then run past {operands[number]}"
+                return (
+                    f"a full tile makes the loop `{name}` of {op} longer, and it may then run past {operands[number]}"
+                )
         if any(fallible_ops(structure.body)):
             return f"{op} could fail on the zeros in a full tile"
         zeros = [structure.body.arguments[number] for number in users]

@@ -16,14 +16,18 @@ from tilefuse_nb.passes.tiling.nests import open_for
 
 def expect_on_buffers(op: Op) -> LinalgOp:
     if not (op := expect_structured(op)).is_on_buffers:
-        raise Failure(f"{op} works on tensors, and loops need memory to store to", hint="Use `one_shot_bufferize` first.")
+        raise Failure(
+            f"{op} works on tensors, and loops need memory to store to", hint="Use `one_shot_bufferize` first."
+        )
     return op
 
 
 def convert_to_loops(rewriter: Rewriter, op: LinalgOp) -> list[ForOp]:
     structure = op.structure
     rewriter.before(op)
-    loops = [open_for(rewriter, name, size, 1) for name, size in zip(structure.loop_names, domain_of(op, rewriter.known))]
+    loops = [
+        open_for(rewriter, name, size, 1) for name, size in zip(structure.loop_names, domain_of(op, rewriter.known))
+    ]
     point = [index.variable(loop.variable) for loop in loops]
 
     def subscripts(position: int) -> list[Value]:

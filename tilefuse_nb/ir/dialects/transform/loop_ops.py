@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.transform import (
     OPERAND_TYPES,
     ConsumingOp,
@@ -113,6 +114,14 @@ class ApplyRegisteredPassOp(ConsumingOp, PassLikeOp):
     pass_name: Attr[str]
     options: Attr[object] = Attr(None)
 
+    @property
+    def option_values(self) -> dict[str, Attribute]:
+        """Until MLIR 21 they were one string, as on the command line."""
+        if isinstance(self.options, dict):
+            return self.options
+        pairs = (word.partition("=") for word in str(self.options or "").split())
+        return {name: {"": True, "true": True, "false": False}.get(value, value) for name, _, value in pairs}
+
 
 class ApplyPatternsOp(InPlaceOp, PassLikeOp):
     name = "transform.apply_patterns"
@@ -161,6 +170,9 @@ PATTERN_SET_OPS = {
         "tensor.fold_tensor_subset_ops",
         "tensor.fold_tensor_empty",
         "tensor.bubble_up_extract_slice",
+        "memref.fold_memref_alias_ops",
+        "memref.expand_strided_metadata",
+        "memref.resolve_ranked_shaped_type_result_dims",
     )
 }
 PATTERN_SET_OPS[RewriteAsConstantOp.short_name()] = RewriteAsConstantOp
