@@ -7,6 +7,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import random_forms
 import random_layouts
 from payload_builder import commas
 
@@ -380,6 +381,7 @@ WRITERS = {
     promote_tensor: 2,
     hoist_subsets: 5,
     **random_layouts.WRITERS,
+    **random_forms.WRITERS,
 }
 
 

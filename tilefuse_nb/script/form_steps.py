@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.ir.dialects.linalg import BroadcastOp, ContractionOp, ElementwiseOp, TransposeOp
+from tilefuse_nb.ir.dialects.tensor import InsertSliceLike
 from tilefuse_nb.ir.dialects.transform import form_ops as ops
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.forms import (
@@ -23,7 +25,12 @@ def specialize(op: ops.SpecializeOp, line: Line) -> Payloads:
 
     linalg.generic { out + lhs * rhs }      ->      linalg.matmul
     """
-    return [[specialization.specialize(line.rewriter, target) for target in line.ops(op.target)]]
+    targets = line.ops(op.target)
+    done = [specialization.specialize(line.rewriter, target) for target in targets]
+    for named in set(done) - set(targets):
+        if isinstance(named, ContractionOp) and (named.indexing_maps or named.casts_unsigned()):
+            line.interpreter.beyond_mlir[op] = "mlir-opt would drop this matmul's transpose or its unsigned cast"
+    return [done]
 
 
 @transform(ops.DecomposeInterfaceOp)
@@ -82,6 +89,8 @@ def transpose_matmul(op: ops.TransposeMatmulOp, line: Line) -> Payloads:
     """
     for target in line.ops(op.target):
         transposition.transpose_matmul(line.rewriter, target, int(op.side.value))
+        if isinstance(target, ContractionOp) and target.casts_unsigned():
+            line.interpreter.beyond_mlir[op] = "mlir-opt would drop this matmul's unsigned cast"
     return [line.ops(op.target)]
 
 
@@ -109,6 +118,8 @@ def flatten_elementwise(op: ops.FlattenElementwiseOp, line: Line) -> Payloads:
     relu 4x6      ->      collapse_shape; relu 24; expand_shape
     """
     for target in line.ops(op.target):
+        if isinstance(target, BroadcastOp | ElementwiseOp | TransposeOp) and target.outs[0].type.rank > 1:
+            line.interpreter.beyond_mlir[op] = f"mlir-opt cannot flatten a {target.name}"
         flattening.flatten_elementwise(line.rewriter, target)
     return [line.ops(op.target)]
 
@@ -132,6 +143,9 @@ def insert_slice_to_copy(op: ops.InsertSliceToCopyOp, line: Line) -> Payloads:
 
     insert x into t      ->      slice of t; copy x to it; insert
     """
+    for target in line.ops(op.target):
+        if isinstance(target, InsertSliceLike) and target.source.type.rank < target.dest.type.rank:
+            line.interpreter.beyond_mlir[op] = "mlir-opt cannot copy a tile of a lower rank"
     return [[destination_passing.insert_slice_to_copy(line.rewriter, target) for target in line.ops(op.target)]]
 
 

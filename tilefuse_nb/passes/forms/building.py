@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilefuse_nb.analysis.indices import Box, shape_of
+from tilefuse_nb.analysis.indices import Box
 from tilefuse_nb.ir.affine import AffineMap, dims_in
-from tilefuse_nb.ir.attributes import Attribute, Dense, IntArray
-from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp, TransposeOp
+from tilefuse_nb.ir.attributes import Attribute, Dense
+from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
 from tilefuse_nb.ir.dialects.linalg_bodies import named_body
 from tilefuse_nb.ir.dialects.memref import AllocOp, SubViewOp, memref_of
 from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractSliceOp, InsertSliceOp
@@ -69,14 +69,6 @@ def allocate(rewriter: Rewriter, type: Type, sizes: Sequence[Index], name: str) 
 
 def fill(rewriter: Rewriter, scalar: Value, out: Value, name: str) -> Value:
     return insert_structured(rewriter, FillOp(ins=[scalar], outs=[out]), name)
-
-
-def transpose(rewriter: Rewriter, source: Value, permutation: Sequence[int]) -> Value:
-    """Dimension n of the result is dimension `permutation[n]` of the source."""
-    sizes, name = shape_of(source, rewriter.known), f"{stem(source)}_transposed"
-    type = source.type.with_shape(source.type.shape[axis] for axis in permutation)
-    out = allocate(rewriter, type, [sizes[axis] for axis in permutation], name if type.is_memref else f"{name}_empty")
-    return insert_structured(rewriter, TransposeOp(ins=[source], outs=[out], permutation=IntArray(permutation)), name)
 
 
 def keep_axes(rewriter: Rewriter, source: Value, box: Box, kept: Sequence[int]) -> Value:

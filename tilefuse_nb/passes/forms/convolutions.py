@@ -29,7 +29,7 @@ from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 
 
 def _expect_one_of(op: Op, kinds: Sequence[type[NamedOp]]) -> NamedOp:
-    if not isinstance(op, tuple(kinds)):
+    if not isinstance(op, NamedOp) or type(op) not in kinds:
         names = ", ".join(kind.name.partition(".")[2] for kind in kinds)
         raise Failure(f"this step does not work on {op}", hint=f"It takes linalg's {names}.")
     expect_on_tensors(op)
@@ -60,7 +60,7 @@ def drop_unit_window(rewriter: Rewriter, op: Op) -> Op:
         slices.append(keep_axes(rewriter, operand, box, kept))
     *ins, out = slices
     spacing = window_attributes([op.per_window("strides")[1 - unit]], [op.per_window("dilations")[1 - unit]])
-    narrow = linalg.WITH_ONE_WINDOW[op.__class__](ins=ins, outs=[out], attributes=spacing)
+    narrow = linalg.WITH_ONE_WINDOW[type(op)](ins=ins, outs=[out], attributes=spacing)
     row = insert_structured(rewriter, narrow, f"{stem(op.result)}_row")
     rewriter.replace(op, [put_back(rewriter, row, out)], rename=True)
     return narrow

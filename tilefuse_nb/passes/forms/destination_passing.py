@@ -10,7 +10,7 @@ from tilefuse_nb.ir.dialects.linalg import CopyOp, IndexOp
 from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp
 from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, FromElementsOp, GenerateOp, InsertOp, InsertSliceLike, PadOp
-from tilefuse_nb.ir.interfaces import ConstantLike, constant_value
+from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.forms.building import (
@@ -22,6 +22,7 @@ from tilefuse_nb.passes.forms.building import (
     insert_structured,
     maker_of,
 )
+from tilefuse_nb.passes.layout.pads import constant_padding, outside_pad
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, box_operands_of, stem
 
 
@@ -73,17 +74,15 @@ def _pad(rewriter: Rewriter, op: PadOp) -> Value:
         buffer = rewriter.make(AllocTensorOp(sizes=sizes), type, f"{name}_buffer")
         return insert_structured(rewriter, CopyOp(ins=[op.source], outs=[buffer]), name)
 
-    (padding,) = op.body.yielded
-    is_uniform = padding.block is not op.body or padding.made_by(ConstantLike)
-    if not is_uniform and (risky := next((inner for inner in op.body if inner.may_trap()), None)):
+    padding = constant_padding(op)
+    if not padding and (risky := next((inner for inner in op.body if inner.may_trap()), None)):
         rewriter.refuse(
             f"the region of {op} would run for every element, not just for the padding, and {risky} may fail there",
             "Leave this pad as it is, or compute its value before it.",
         )
     empty = _empty_like(rewriter, op.result)
-    if is_uniform:
-        padding = rewriter.clone(maker_of(padding)).result if padding.block is op.body else padding
-        padded = fill(rewriter, padding, empty, f"{name}_filled")
+    if padding:
+        padded = fill(rewriter, outside_pad(rewriter, op, padding), empty, f"{name}_filled")
     else:
         padded = _generate(rewriter, op, empty)
     sizes_read = shape_of(op.source, rewriter.known)

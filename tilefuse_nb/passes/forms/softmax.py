@@ -11,6 +11,7 @@ from __future__ import annotations
 from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.analysis.reductions import number_in
 from tilefuse_nb.ir.affine import AffineMap
+from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp, ScalarBody
 from tilefuse_nb.ir.dialects.scalar import AddFOp, AssociativeOp, DivFOp, ExpOp, MaxNumFOp, ScalarOp, SubFOp
@@ -28,17 +29,17 @@ def decompose_softmax(rewriter: Rewriter, op: Op) -> Op:
     (source,), (out,), name, element = op.ins, op.outs, stem(op.result), op.result.type.element
     others = [axis for axis in range(source.type.rank) if axis != op.dimension]
     every, row = identity(source.type.rank), AffineMap.picking(source.type.rank, others)
-    neutrals = {combiner: number_in(element, combiner.neutral) for combiner in (MaxNumFOp, AddFOp)}
+    lowest, zero = number_in(element, MaxNumFOp.neutral), number_in(element, AddFOp.neutral)
     rewriter.before(op)
     rows = rewriter.empty(row(shape_of(source, rewriter.known)), element, f"{name}_rows")
 
-    def reduce(tensor: Value, combiner: type[AssociativeOp], name: str) -> Value:
-        start = fill(rewriter, rewriter.constant(neutrals[combiner], f"{name}_neutral"), rows, f"{name}_start")
+    def reduce(tensor: Value, combiner: type[AssociativeOp], neutral: Number, name: str) -> Value:
+        start = fill(rewriter, rewriter.constant(neutral, f"{name}_neutral"), rows, f"{name}_start")
         return generic(rewriter, [tensor], start, [every, row], _body(element, 2, combiner), name)
 
-    top = reduce(source, MaxNumFOp, f"{name}_max")
+    top = reduce(source, MaxNumFOp, lowest, f"{name}_max")
     powers = generic(rewriter, [source, top], out, [every, row, every], _body(element, 3, SubFOp, ExpOp), f"{name}_exp")
-    total = reduce(powers, AddFOp, f"{name}_sum")
+    total = reduce(powers, AddFOp, zero, f"{name}_sum")
     shares = generic(rewriter, [powers, total], out, [every, row, every], _body(element, 3, DivFOp), name)
     rewriter.replace(op, [shares], rename=True)
     return maker_of(shares)

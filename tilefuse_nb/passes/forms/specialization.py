@@ -17,13 +17,14 @@ from tilefuse_nb.ir.attributes import IntArray, Opaque
 from tilefuse_nb.ir.dialects import linalg
 from tilefuse_nb.ir.dialects.linalg import BroadcastOp, ContractionOp, CopyOp, FillOp, GenericOp, TransposeOp
 from tilefuse_nb.ir.dialects.linalg_bodies import compute_alike
-from tilefuse_nb.ir.dialects.scalar import AddOp, ComplexOp, MulOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import AddOp, MulOp, ScalarOp
 from tilefuse_nb.ir.interfaces import ConstantLike, is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.types import I1
-from tilefuse_nb.passes.forms.building import identity, insert_structured, transpose, window_attributes
+from tilefuse_nb.passes.forms.building import identity, insert_structured, window_attributes
 from tilefuse_nb.passes.generics import expect_structured
+from tilefuse_nb.passes.layout.relayouts import transposed
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, resized, stem
 
 _UNSIGNED = Opaque("#linalg.type_fn<cast_unsigned>")
@@ -105,7 +106,7 @@ def _has_same_loops(op: GenericOp, guess: LinalgOp) -> bool:
         named = guess.structure
     except Error:  # it is not defined on these types
         return False
-    if isinstance(guess, FillOp | TransposeOp | ContractionOp):
+    if isinstance(guess, FillOp | ContractionOp):
         return _renumbered(named) == _renumbered(op.structure)
     return named[:2] == op.structure[:2]
 
@@ -147,16 +148,15 @@ def _elementwise(op: GenericOp) -> Iterator[LinalgOp]:
 
 
 def _matmuls(op: GenericOp) -> Iterator[LinalgOp]:
-    """Either input may be transposed."""
+    """One input may be transposed."""
     ins, outs = _stand_ins(op)
     rank = outs[0].type.rank
     if len(ins) != 2 or rank not in (2, 3) or outs[0].type.element == I1:
         return
     kind = linalg.MatmulOp if rank == 2 else linalg.BatchMatmulOp
     plain = kind(ins=ins, outs=outs).maps()
-    choices = [(map, map.with_results([*map.results[:-2], *map.results[:-3:-1]])) for map in plain[:2]]
-    for lhs, rhs, cast in product(*choices, (None, _UNSIGNED)):
-        maps = (lhs, rhs, plain[2])
+    lhs, rhs = (map.with_results([*map.results[:-2], *reversed(map.results[-2:])]) for map in plain[:2])
+    for maps, cast in product([plain, (lhs, *plain[1:]), (plain[0], rhs, plain[2])], (None, _UNSIGNED)):
         yield kind(ins=ins, outs=outs, indexing_maps=None if maps == plain else maps, cast=cast)
 
 
@@ -184,7 +184,7 @@ def is_sum_of_products(body: Block) -> bool:
         return value
 
     def inputs(value: Value, kind: type[ScalarOp]) -> set[Value]:
-        op = source(value).made_by(kind, ComplexOp)
+        op = source(value).made_by(kind)
         return set(map(source, op.inputs)) if op else set()
 
     *factors, out = body.arguments
@@ -220,7 +220,7 @@ def _take_out_transposes_and_broadcasts(rewriter: Rewriter, op: GenericOp) -> No
 def _in_loop_order(rewriter: Rewriter, op: GenericOp, tensor: Value, read: Sequence[int]) -> Value:
     name, domain = f"{stem(tensor)}_broadcast", domain_of(op)
     if list(read) != sorted(read):
-        tensor = transpose(rewriter, tensor, [read.index(loop) for loop in sorted(read)])
+        tensor = transposed(rewriter, tensor, [read.index(loop) for loop in sorted(read)]).result
     if added := IntArray(loop for loop in range(len(domain)) if loop not in read):
         empty = rewriter.empty(domain, tensor.type.element, f"{name}_empty")
         tensor = insert_structured(rewriter, BroadcastOp(ins=[tensor], outs=[empty], dimensions=added), name)
