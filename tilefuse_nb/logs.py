@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -13,11 +14,12 @@ from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.text.beginner_hints import complaint_in
 from tilefuse_nb.ir.text.dumps import has_dump
-from tilefuse_nb.ir.text.pass_logs import AFTER_ALL, BEFORE_ALL, Function, compilations_in
+from tilefuse_nb.ir.text.pass_logs import AFTER_ALL, BEFORE_ALL, Function, Gap, compilations_in
 
 MAKE_A_LOG = f"Make one with `mlir-opt … {BEFORE_ALL} {AFTER_ALL} 2> passes.log`."
 _SHOWN = 5  # lines of one kind under a headline
 _IN_HEADLINE = 2
+_KERNELS, _LLVM, _HOST = "of kernel code", "in the LLVM dialect", "of host code"  # the parts that are counted apart
 _Check = Callable[[Program, Program], Verdict]
 
 
@@ -53,15 +55,16 @@ def read_log(
             raise Error(f"{name} has no function @{wanted}", hint=hint)
         names = {wanted: None}
     compare = hints.shown_in(hints.PLACE.get())(partial(check, sizes=sizes, seed=seed, memory=memory, work=work))
-    steps, gaps = list[LogStep](), list[str]()
+    steps, gaps = list[LogStep](), list[Gap]()
     for compilation in compilations:
         latest: dict[str, LogStep] = {}
         for shown in compilation.functions:
             if shown.name in names:
-                latest[shown.name] = LogStep(shown, name, latest.get(shown.name), compare)
+                previous = latest.get(shown.name) or latest.get(iree.earlier_name(shown.name))
+                latest[shown.name] = LogStep(shown, name, previous, compare)
                 steps.append(latest[shown.name])
         if latest or function is None:
-            gaps += [gap.reason for gap in compilation.gaps if function is None or gap.function in ("", *names)]
+            gaps += [gap for gap in compilation.gaps if function is None or gap.function in ("", *names)]
     return Log(steps, gaps, [compilation.line for compilation in compilations[1:]])
 
 
@@ -182,8 +185,9 @@ class LogStep:
 class Log:
     """The dumps of a pass log, each checked against the last one of the same function in its compilation."""
 
-    def __init__(self, steps: Sequence[LogStep], gaps: Sequence[str], restarts: Sequence[int]) -> None:
+    def __init__(self, steps: Sequence[LogStep], gaps: Sequence[Gap], restarts: Sequence[int]) -> None:
         self.steps, self._gaps, self._restarts = tuple(steps), gaps, restarts
+        self._kernels = {step.function for step in steps if step.changed and iree.is_kernel(step.source)}
 
     @cached_property
     def culprit(self) -> LogStep | None:
@@ -194,9 +198,7 @@ class Log:
     def verdict(self) -> Verdict:
         """True only if the log has the input and the output of its passes, and no change broke anything."""
         changes = [step for step in self.steps if step.changed and step._previous and not step._shown.has_failed]
-        checked = sum(_status(step) in ("same", "differs") for step in changes)
-        tally = f"Checked {checked:,} of {count(len(changes) + len(self._gaps), 'change')}."
-        gaps = [f"{gap}." for gap in dict.fromkeys(self._gaps)]
+        tally, gaps = self._tally(changes), _reasons(self._gaps)
         if step := self.culprit:
             assert step.verdict is not None
             flag = step._shown.cause.missing_flag
@@ -209,7 +211,36 @@ class Log:
                 return _extended(fault, [where, *gaps[:_IN_HEADLINE], tally], [])
         doubts = [step for step in self.steps if step.changed and _status(step) == "cannot tell"]
         doubts = [step for step in doubts if not step._shown.has_failed]  # those are among the gaps
-        return self._undecided(gaps, doubts, tally) if gaps or doubts else self._clean(tally)
+        if not (gaps or doubts):
+            return self._clean(tally)
+        own_gaps = _reasons(gap for gap in self._gaps if self._part_of(gap) == _KERNELS)
+        own_doubts = [step for step in doubts if self._part_of(step) == _KERNELS or _has_finding(step)]
+        if own_gaps or own_doubts:
+            return self._undecided(own_gaps, own_doubts, tally)
+        if not any(self._part_of(step) == _KERNELS for step in changes):
+            return self._undecided(gaps, doubts, tally)
+        whose = "a kernel's" if len({*map(iree.earlier_name, self._kernels)}) > 1 else "the kernel's"
+        known = f"no pass before the LLVM dialect changed {whose} values, added a race or left the bounds"
+        verdict = Verdict("cannot tell", f"Cannot tell for the whole log, but {known}.")
+        return _extended(verdict, [tally], [*gaps[:_SHOWN], *map(_row, _causes(doubts))])
+
+    def _part_of(self, change: LogStep | Gap) -> str:
+        """In a log without dispatches, all is one part."""
+        if not self._kernels:
+            return _KERNELS
+        if isinstance(change, Gap):
+            is_own = change.function in ("", *self._kernels) and not change.is_outside_functions
+            return _KERNELS if is_own else _HOST
+        if change.source.lstrip().startswith("llvm."):
+            return _LLVM
+        return _KERNELS if change.function in self._kernels else _HOST
+
+    def _tally(self, changes: Sequence[LogStep]) -> str:
+        totals = Counter(map(self._part_of, [*changes, *self._gaps]))
+        checked = Counter(self._part_of(step) for step in changes if _status(step) in ("same", "differs"))
+        first = f"Checked {checked[_KERNELS]:,} of {count(totals[_KERNELS], 'change')}"
+        others = [f"{checked[part]:,} of {totals[part]:,} {part}" for part in (_LLVM, _HOST) if totals[part]]
+        return ", ".join([f"{first} {_KERNELS}", *others] if others else [first]) + "."
 
     def _undecided(self, gaps: list[str], doubts: list[LogStep], tally: str) -> Verdict:
         sentences = gaps[:_IN_HEADLINE]
@@ -219,8 +250,7 @@ class Log:
             more = f", nor on {count(len(doubts) - 1, 'more dump')}" * (len(doubts) > 1)
             warning = ", which differs from its last dump" * _has_finding(doubts[0])
             sentences.append(f"There is no verdict on {first}{warning}{more}.")
-        causes = [step for step in doubts if not (step.error and step._previous and step._previous.error)]
-        lines = [*gaps[_IN_HEADLINE:][:_SHOWN], *map(_row, causes[:_SHOWN])]
+        lines = [*gaps[_IN_HEADLINE:][:_SHOWN], *map(_row, _causes(doubts))]
         return _extended(Verdict("cannot tell", "Cannot tell."), [*sentences, tally], lines)
 
     def _clean(self, tally: str) -> Verdict:
@@ -247,6 +277,15 @@ class Log:
 
 def _status(step: LogStep) -> str:
     return "first" if step.verdict is None else step.verdict.status
+
+
+def _reasons(gaps: Iterable[Gap]) -> list[str]:
+    return list(dict.fromkeys(f"{gap.reason}." for gap in gaps))
+
+
+def _causes(doubts: Sequence[LogStep]) -> list[LogStep]:
+    """Of a run of dumps that cannot be read, only the first."""
+    return [step for step in doubts if not (step.error and step._previous and step._previous.error)][:_SHOWN]
 
 
 def _has_finding(step: LogStep) -> bool:

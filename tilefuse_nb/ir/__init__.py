@@ -17,6 +17,7 @@ from tilefuse_nb.ir.nodes import Block
 from tilefuse_nb.ir.text import script_spellings
 from tilefuse_nb.ir.text.beginner_hints import READ_THE_FILE, explain_mistake
 from tilefuse_nb.ir.text.brackets import Unbalanced, find_repair
+from tilefuse_nb.ir.text.branches import BRANCHES, raise_branches
 from tilefuse_nb.ir.text.captured import as_printed
 from tilefuse_nb.ir.text.cursor import Cursor, Names
 from tilefuse_nb.ir.text.lexer import Token
@@ -29,7 +30,7 @@ from tilefuse_nb.ir.verifier import verify
 
 
 def _built_in() -> Context:
-    return Context(OPS | SPELLINGS | script_spellings.SCRIPT_SPELLINGS, iree.WRAPPERS, iree.ADVICE)
+    return Context(OPS | SPELLINGS | script_spellings.SCRIPT_SPELLINGS, iree.WRAPPERS | BRANCHES, iree.ADVICE)
 
 
 _context = ContextVar("context", default=_built_in())  # noqa: B039  (a session's definitions add up in the default one)
@@ -115,6 +116,8 @@ def _read(
         module = ModuleOp(regions=[block])
         try:
             read_ops(Cursor(_pieces(text, names.in_script), names), block)
+            if "^" in text.text:
+                raise_branches(module)
             notes += iree.unwrap(module)
             script_spellings.settle_script(module)
             verify(module)

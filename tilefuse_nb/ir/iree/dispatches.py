@@ -1,4 +1,7 @@
-"""A dispatch reads and writes buffers that the runtime binds. Here it becomes a function from tensors to tensors."""
+"""A dispatch reads and writes buffers that the runtime binds. Here they become its arguments.
+
+While it only loads and stores whole tensors or boxes, it becomes a function from tensors to tensors.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,17 @@ from collections.abc import Sequence
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
+from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp, ToTensorOp
+from tilefuse_nb.ir.dialects.memref import MemRefDimOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ExtUIOp, IndexCastUIOp, OrIOp, ScalarOp, ShLIOp
-from tilefuse_nb.ir.dialects.shaped import ExpandShapeLike, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import DimLike, ExpandShapeLike, ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp, ExtractSliceOp, InsertSliceOp
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, StandIn, Store, tensor_in
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
-from tilefuse_nb.ir.types import I32, INDEX, Type
+from tilefuse_nb.ir.types import I32, INDEX, MemRefType, Type
 
-_SCALAR_MAKERS = (ScalarOp, ConstantOp, AffineApplyOp, DimOp)
+_SCALAR_MAKERS = (ScalarOp, ConstantOp, AffineApplyOp, DimLike)
 _Box = tuple[list[OpFoldResult], ...]  # offsets, sizes and strides
 
 
@@ -26,7 +31,8 @@ def _insert(before: Op, op: Op, type: Type, name: str) -> Value:
 
 def size_of(tensor: Value, axis: int, before: Op, name: str) -> Value:
     which = _insert(before, ConstantOp(value=Number.of(axis, INDEX)), INDEX, f"axis{axis}")
-    return _insert(before, DimOp(source=tensor, index=which), INDEX, name)
+    dim = MemRefDimOp if tensor.type.is_memref else DimOp
+    return _insert(before, dim(source=tensor, index=which), INDEX, name)
 
 
 def replace(op: Op, values: Sequence[Value] = ()) -> None:
@@ -45,17 +51,21 @@ def replace(op: Op, values: Sequence[Value] = ()) -> None:
 def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     """Bindings become arguments, and those that are written become results too. Returns how many of each."""
     bindings, accesses = [op for op in ops if isinstance(op, Binding)], [op for op in ops if isinstance(op, Access)]
-    for access in accesses:
+    is_on_memrefs = any(op.result.type.is_memref and _is_used_as_memref(op.result) for op in bindings)
+    for access in [] if is_on_memrefs else accesses:
         _reshape_tensors_instead(access)
     for op in ops:
         if isinstance(op, PushConstant):
             replace(op, [body.add_argument(op.result.type, op.result.name)])
-    sizes = _join_halves(body, ops)
-    sized = _bind(body, bindings)  # for each buffer, an op that gives its dynamic sizes
+    used = {argument for argument in body.arguments if argument.users}  # those that lose their uses were sizes or offsets
+    used |= _join_halves(body, ops)
+    if is_on_memrefs:
+        _keep_memrefs(bindings, accesses, ops)
+    sized = _bind(body, bindings, is_on_memrefs)  # for each buffer, an op that gives its dynamic sizes
     for access in accesses:
         sized.setdefault(access.buffer, access)
     buffers = [argument for argument in body.arguments if BUFFER.fullmatch(argument.type.text)]
-    for buffer in buffers:
+    for buffer in [] if is_on_memrefs else buffers:
         buffer.type = tensor_in(buffer.type)
     for buffer in buffers:
         if buffer in sized:
@@ -64,8 +74,33 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     body.terminator.set("yielded", [*body.yielded, *written])
     for op in bindings:
         replace(op)
-    body.arguments[:] = [argument for argument in body.arguments if argument.users or argument not in sizes]
+    body.arguments[:] = [each for each in body.arguments if each.users or each in buffers or each not in used]
     return len(buffers), len(written)
+
+
+def _is_used_as_memref(buffer: Value) -> bool:
+    users = (user for user in buffer.users if not isinstance(user, Access))
+    return any(not isinstance(user, ReassociativeReshapeOp) or _is_used_as_memref(user.result) for user in users)
+
+
+def _keep_memrefs(bindings: list[Binding], accesses: list[Access], ops: Sequence[Op]) -> None:
+    """Loads and stores of tensors become MLIR's own, and IREE's name for global memory is dropped."""
+    for binding in [op for op in bindings if not op.result.type.is_memref]:
+        if binding.result.users:
+            hint = "Paste the dispatch from before bufferization, or from after it."
+            raise Error(f"{binding.result} is bound as a tensor, and others as memrefs", binding.location, hint)
+        bindings.remove(binding)
+        replace(binding)
+    while accesses:
+        if isinstance(op := accesses.pop(), Store):
+            store = MaterializeInDestinationOp(source=op.tile, dest=op.buffer, writable=True, location=op.location)
+            op.block.insert(store, op)
+            replace(op)
+        else:
+            replace(op, [_insert(op, ToTensorOp(source=op.buffer, restrict=True), op.result.type, op.result.name)])
+    for value in (value for op in ops for values in (op.results, *(r.arguments for r in op.regions)) for value in values):
+        if isinstance(type := value.type, MemRefType) and type.space.startswith("#hal."):
+            value.type = MemRefType(type.shape, type.element, type.layout, "")
 
 
 def _reshape_tensors_instead(access: Access) -> None:
@@ -94,7 +129,7 @@ def _reshape(tensor: Value, type: Type, view: ReassociativeReshapeOp) -> Op:
     return ExpandShapeOp(source=tensor, output_shape=shape, reassociation=view.reassociation)
 
 
-def _bind(body: Block, bindings: list[Binding]) -> dict[Value, StandIn]:
+def _bind(body: Block, bindings: list[Binding], is_on_memrefs: bool) -> dict[Value, StandIn]:
     """Bindings at one place are the same memory, so they are one argument. Only if none is written may types differ."""
     places: dict[object, list[Binding]] = {}
     for op in bindings:
@@ -102,7 +137,8 @@ def _bind(body: Block, bindings: list[Binding]) -> dict[Value, StandIn]:
         places.setdefault((op.buffer, *offset), []).append(op)
     sized: dict[Value, StandIn] = {}
     for first, *others in places.values():
-        is_written = any(isinstance(user, Store) for op in (first, *others) for user in op.result.users)
+        users = (user for op in (first, *others) for user in op.result.users)
+        is_written = is_on_memrefs or any(isinstance(user, Store) for user in users)
         for op in others:
             if tensor_in(op.result.type) != tensor_in(first.result.type):
                 if not is_written:
@@ -122,7 +158,7 @@ def _bind(body: Block, bindings: list[Binding]) -> dict[Value, StandIn]:
 def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
     """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0.
 
-    Each becomes one argument. Returns those arguments, and the halves that they replace.
+    Each becomes one argument. Returns those arguments.
     """
 
     def is_half(value: Value) -> bool:
@@ -136,7 +172,7 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
         shift = value.made_by(ShLIOp)
         return bool(shift and is_widened_half(shift.operands[0]) and constant_value(shift.operands[1]) == 32)
 
-    used, sizes = [argument for argument in body.arguments if argument.users], set[Value]()
+    sizes = set[Value]()
     for cast in ops:
         if isinstance(cast, IndexCastUIOp) and cast.parent and cast.result.type == INDEX:
             join, users = cast.operands[0].made_by(OrIOp), cast.result.users
@@ -146,7 +182,7 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
             if (is_joined and not is_offset) or (is_size and is_half(cast.operands[0])):
                 sizes.add(size := body.add_argument(INDEX, cast.result.name))
                 replace(cast, [size])
-    return sizes | {argument for argument in used if not argument.users}
+    return sizes
 
 
 def _dynamic_axes(buffer: Value, sized: StandIn) -> list[int]:

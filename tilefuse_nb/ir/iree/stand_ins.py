@@ -10,7 +10,9 @@ from typing import Any
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.ir.attributes import Dense, IntArray, Number, Symbol
 from tilefuse_nb.ir.dialects.func import NAME, CallOp, FuncOp, ReturnOp
+from tilefuse_nb.ir.dialects.gpu import BlockDimOp, BlockIdOp, GridDimOp
 from tilefuse_nb.ir.fields import Attr, Flag, Indices, Operand, Operands
+from tilefuse_nb.ir.iree.launches import Launch, read_config, read_hint, read_query
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import TERMINATOR, Format, unwritten
@@ -267,6 +269,8 @@ def _read_executable(cursor: Cursor, op: Dropped) -> None:
         word = inner.take().text
         if word == "hal.executable.variant":
             _read_executable(inner, op)
+        elif word == "hal.executable.export":
+            read_config(inner, op.block.insert(Launch(location=op.location)))
         elif word in ("builtin.module", "module"):
             if inner.accept("attributes"):
                 inner.take()
@@ -327,13 +331,17 @@ WRAPPERS: dict[str, type[Op]] = {
     flow.dispatch.tie_shape
     iree_tensor_ext.compute_barrier iree_tensor_ext.compute_barrier.start iree_tensor_ext.compute_barrier.end
     iree_codegen.fusion_barrier iree_gpu.value_barrier amdgpu.fat_raw_buffer_cast iree_gpu.buffer_resource_cast
-    iree_codegen.swizzle_hint iree_codegen.index_hint""",
+    iree_codegen.swizzle_hint iree_codegen.index_hint iree_vector_ext.to_layout""",
     ),
     **_read_as(Region, _read_region, "flow.dispatch.region"),
     **_read_as(Yield, lambda cursor, op: TERMINATOR.whole.read(cursor, op), "flow.return"),
     **_read_as(Global, _read_global, "util.global"),
     **_read_as(Weight, _read_global_load, "util.global.load"),
-    **_read_as(Dropped, _skip_region, "iree_codegen.dispatch_config util.initializer"),
-    **_read_as(Dropped, lambda cursor, op: cursor.take(), "iree_codegen.workgroup_count_hint"),
+    **_read_as(Dropped, _skip_region, "util.initializer"),
+    **_read_as(Launch, read_config, "iree_codegen.dispatch_config hal.executable.export"),
+    **_read_as(Launch, read_hint, "iree_codegen.workgroup_count_hint"),
+    **_read_as(BlockIdOp, read_query, "hal.interface.workgroup.id"),
+    **_read_as(GridDimOp, read_query, "hal.interface.workgroup.count"),
+    **_read_as(BlockDimOp, read_query, "hal.interface.workgroup.size"),
     **_read_as(Dropped, _read_executable, "hal.executable hal.executable.variant flow.executable stream.executable"),
 }

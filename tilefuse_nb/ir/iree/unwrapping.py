@@ -12,6 +12,7 @@ from tilefuse_nb.ir.dialects.memref import AssumeAlignmentOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
 from tilefuse_nb.ir.iree import stand_ins
 from tilefuse_nb.ir.iree.dispatches import replace, size_of, unwrap_dispatch
+from tilefuse_nb.ir.iree.launches import Launch, state_sizes
 from tilefuse_nb.ir.iree.stand_ins import StandIn
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import FunctionType
@@ -27,14 +28,14 @@ def unwrap(module: Op) -> list[Note]:
     for op in ops:
         if isinstance(mapping := op.attributes.get("mapping"), tuple):
             op.attributes["mapping"] = as_gpu_mapping(mapping)
-    if not any(isinstance(op, StandIn) for op in ops):
+    if not any(isinstance(op, StandIn | Launch) for op in ops):
         return []
     unwrapper = _Unwrapper(ops)
     for op in ops:
         if isinstance(op, FuncOp) and op.regions:
             unwrapper.function(op)
     for op in ops:
-        if isinstance(op, stand_ins.Dropped | stand_ins.Global):
+        if isinstance(op, stand_ins.Dropped | stand_ins.Global | Launch):
             op.erase()
         elif isinstance(op, StandIn) and op.parent:
             raise Error("this op cannot stand here", op.location, "Paste the whole function that holds it.")
@@ -53,10 +54,12 @@ class _Unwrapper:
         self.called = {str(op.attributes.get("callee")) for op in ops if isinstance(op, CallOp)}
         self.names = {op.attributes.get("sym_name") for op in ops if isinstance(op, FuncOp)}
         self.dropped = [op.what for op in ops if isinstance(op, stand_ins.Dropped) and op.what]
+        self.launches = [op for op in ops if isinstance(op, Launch)]
         self.arguments, self.results = Counter[str](), Counter[str]()
 
     def function(self, function: FuncOp) -> None:
         body, ops = function.body, list(function.walk())
+        state_sizes(function, self.launches, any(isinstance(op, stand_ins.PushConstant) for op in ops))
         if not any(isinstance(op, StandIn) for op in ops):
             return
         verify_form(function)

@@ -22,6 +22,7 @@ _DEFINITION = re.compile(
 _OP = re.compile(r'\s*+(?:%\S+ = )?"?(?:module\b|\w+\.\w)')
 _MODULE = re.compile(r'(\s*+)(?:module\b|"builtin\.module")')
 _NOT_PAYLOAD = re.compile(rf'\s*+(?:%\S+ = )?"?(?:transform\.|{iree.LAUNCH_OPS})')
+_LAUNCH = re.compile(rf"\s*+(?=hal\.|iree_codegen\.)(?:{iree.LAUNCH_OPS})[\w ]*+@({NAME})")
 _ALIAS = re.compile(r"\s*+([#!][\w$]++) = (?!loc\()(.*)")
 _ALIAS_USE = re.compile(r"[#!][\w$.]++")
 _BLOB = re.compile(rf'\s*+({NAME}): "0x')
@@ -61,6 +62,7 @@ class Dump:
     definitions: dict[str, Definition] = field(default_factory=dict)
     repeated: set[str] = field(default_factory=set)  # names that it defines in several modules
     blobs: dict[str, str] = field(default_factory=dict)
+    launches: dict[str, str] = field(default_factory=dict)  # for a dispatch, the op that says how to launch it
     loose_ops: list[str] = field(default_factory=list)  # the lines of ops outside any function
     is_lone: bool = False  # one function, without its module
     has_module_scope: bool = False  # the whole module, whichever op the pass ran on
@@ -193,6 +195,8 @@ def _dump(header: Header, lines: list[str], is_last: bool = False) -> Dump:
             dump.blobs[blob[1]] = line.rstrip(" ,")
         elif _NOT_PAYLOAD.match(line):
             end = _end_of(lines, number) or len(lines)
+            if launch := _LAUNCH.match(line):
+                dump.launches[launch[1]] = written_out("\n".join(lines[number:end]))
         elif "%" in line and not _TRAILER.match(line):
             dump.loose_ops.append(written_out(line.strip()))
         number = end

@@ -48,6 +48,7 @@ class Gap(NamedTuple):
 
     function: str  # "" if it is not of one function
     reason: str
+    is_outside_functions: bool = False
 
 
 class Compilation(NamedTuple):
@@ -131,6 +132,7 @@ class _Track:
         self.last: Dump | None = None
         self.running: list[Dump] = []  # the `Before` dumps whose twin is still to come, outermost first
         self.passes: set[str] = set()
+        self.made_by = ""  # the pass that made it, if it is a dispatch
         self.turns: set[tuple[str, str]] = set()  # which pass followed which, since the first pass last came round
         self.earlier_turns = self.turns  # the same for the round before
 
@@ -144,11 +146,14 @@ class _History:
         self.openings, self.earlier = openings, earlier
         self.tracks: defaultdict[str, _Track] = defaultdict(_Track)
         self.repeated: set[str] = set()
+        self.launches: dict[str, str] = {}  # a function that is dumped alone is launched as its last module said
         self.shows_idle_passes = False  # so it was not made with --mlir-print-ir-after-change
         self.first_module = next((dump for dump in dumps if not dump.is_lone), dumps[0])
         self.last_module_line = 0
         for dump in dumps:
-            for name in dump.definitions:
+            for name, definition in dump.definitions.items():
+                if name not in self.tracks and dump.header.line > self.first_module.header.line:
+                    self.tracks[name].made_by = dump.header.pass_name * iree.is_kernel(definition.text)
                 self.tracks[name].coming.append(dump)
         # A function that is dumped alone needs its callees and constants, which the log may show only later.
         self.blobs = {name: blob for dump in reversed(dumps) for name, blob in dump.blobs.items()}
@@ -163,6 +168,7 @@ class _History:
 
     def _read(self, dump: Dump) -> None:
         self.blobs |= dump.blobs
+        self.launches |= dump.launches
         self.repeated |= dump.repeated
         self._note_losses(dump)
         if dump.header.when == "Output" and not self._is_news(dump):
@@ -205,6 +211,8 @@ class _History:
             )
         has_namesake = any(other in self.repeated and needed[other].is_function for other in needed)
         text = "\n".join(definition.text for definition in needed.values())
+        if name in self.launches and iree.needs_launch(text):
+            text += "\n" + self.launches[name]
         text += _metadata(text, self.blobs)
         label = name.removesuffix(iree.ASYNC)
         self.functions.append(
@@ -240,6 +248,7 @@ class _History:
         is_in_turn = (last.header.pass_name, pass_name) in track.earlier_turns
         # If only passes that changed something are dumped, a compilation can start with any of them.
         may_be_first = when == "After" and not self.shows_idle_passes and pass_name in track.passes and not is_in_turn
+        may_be_first &= track.made_by in ("", pass_name)  # or else any compilation would have to make the function first
         if dump.header[:2] in self.openings or may_be_first:
             return Cause(maker, flag, f"another compilation may start here, or a pass has no dump: add {flag}")
         return Cause(maker, flag, is_in_turn=is_in_turn)
@@ -277,11 +286,12 @@ class _History:
                     self.known.pop(name, None)
                     self.tracks[name].last, self.tracks[name].running = None, []
                     is_renamed = {name + iree.ASYNC, name.removesuffix(iree.ASYNC)} & dump.definitions.keys()
+                    is_renamed |= {name} & {*map(iree.earlier_name, dump.definitions)}
                     if definition.is_function and not (definition.is_private or is_renamed):
                         reason = f"{maker} removed or renamed @{name}, so the dump at line {line} has none to compare"
                         self.gaps.append(Gap(name.removesuffix(iree.ASYNC), reason))
             if not before.is_lone and not _are_alike("\n".join(before.loose_ops), "\n".join(dump.loose_ops)):
-                self.gaps.append(Gap("", f"{maker} changed ops outside any function, which are not checked"))
+                self.gaps.append(Gap("", f"{maker} changed ops outside any function, which are not checked", True))
 
     def _note_missing_outputs(self, final: Dump) -> None:
         unfinished = [

@@ -6,9 +6,10 @@ import re
 from collections import ChainMap
 from collections.abc import Sequence
 
-from tilefuse_nb.errors import Error, count
+from tilefuse_nb.errors import Error, Location, count
 from tilefuse_nb.ir.attributes import UNIT, Dense, IntArray, Opaque
 from tilefuse_nb.ir.context import Spelling
+from tilefuse_nb.ir.fields import Attr
 from tilefuse_nb.ir.interfaces import Terminator
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.text.cursor import Cursor
@@ -23,6 +24,18 @@ _RESULTS = 1_000  # of one op; in a script without types nothing else bounds the
 _DYNAMIC = -(2**63)  # in the generic form, marks the place of an operand in a list of integers
 _INTEGER_LISTS = {"lower": "staticLowerBound", "upper": "staticUpperBound", "step": "staticStep"}
 ELIDED_CONSTANT = "arith.constant"  # among the wrappers: one whose elements were left out
+
+
+class LabelOp(Op):
+    """It begins another block, whose arguments are its results. branches.py removes it."""
+
+    name = "cf.label"
+    label: Attr[str]
+
+
+def several_blocks(at: Location | None) -> Error:
+    hint = "Use scf.if and scf.for. Branches are read only in the shapes that --convert-scf-to-cf makes of those."
+    return Error("a region with several blocks is not supported", at, hint)
 
 
 def read_argument(cursor: Cursor) -> Argument:
@@ -83,9 +96,18 @@ def read_ops(cursor: Cursor, block: Block) -> None:
         if cursor.next.type == "ALIAS":
             cursor.alias()
         elif cursor.next.type == "LABEL":
-            raise Error("a region with several blocks is not supported", cursor.location(), "Use scf.if and scf.for.")
+            _read_label(cursor, block)
         else:
             _read_op(cursor, block)
+
+
+def _read_label(cursor: Cursor, block: Block) -> None:
+    if cursor.names.in_script or not block.last:
+        raise several_blocks(cursor.location())
+    label = block.insert(LabelOp(location=cursor.location(), label=cursor.take().text))
+    for name, type in cursor.listed(read_argument) if cursor.next.text == "(" else ():
+        _define(cursor, label.add_result(type, name.text[1:]), name)
+    cursor.expect(":")
 
 
 def _read_op(cursor: Cursor, block: Block) -> None:
