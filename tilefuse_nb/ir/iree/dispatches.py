@@ -57,8 +57,7 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     for op in ops:
         if isinstance(op, PushConstant):
             replace(op, [body.add_argument(op.result.type, op.result.name)])
-    used = {argument for argument in body.arguments if argument.users}  # those that lose their uses were sizes or offsets
-    used |= _join_halves(body, ops)
+    _join_halves(body, ops)
     if is_on_memrefs:
         _keep_memrefs(bindings, accesses, ops)
     sized = _bind(body, bindings, is_on_memrefs)  # for each buffer, an op that gives its dynamic sizes
@@ -74,7 +73,7 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     body.terminator.set("yielded", [*body.yielded, *written])
     for op in bindings:
         replace(op)
-    body.arguments[:] = [each for each in body.arguments if each.users or each in buffers or each not in used]
+    body.arguments[:] = [each for each in body.arguments if each.users or each in buffers]
     return len(buffers), len(written)
 
 
@@ -155,11 +154,8 @@ def _bind(body: Block, bindings: list[Binding], is_on_memrefs: bool) -> dict[Val
     return sized
 
 
-def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
-    """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0.
-
-    Each becomes one argument. Returns those arguments.
-    """
+def _join_halves(body: Block, ops: Sequence[Op]) -> None:
+    """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0. It becomes one argument."""
 
     def is_half(value: Value) -> bool:
         return value.owner is body and value.type == I32 and len(value.users) == 1
@@ -172,7 +168,6 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
         shift = value.made_by(ShLIOp)
         return bool(shift and is_widened_half(shift.operands[0]) and constant_value(shift.operands[1]) == 32)
 
-    sizes = set[Value]()
     for cast in ops:
         if isinstance(cast, IndexCastUIOp) and cast.parent and cast.result.type == INDEX:
             join, users = cast.operands[0].made_by(OrIOp), cast.result.users
@@ -180,9 +175,7 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
             is_size = any(isinstance(user, StandIn) and cast.result in user.type_sizes for user in users)
             is_offset = not is_size and all(isinstance(user, Binding) for user in users)
             if (is_joined and not is_offset) or (is_size and is_half(cast.operands[0])):
-                sizes.add(size := body.add_argument(INDEX, cast.result.name))
-                replace(cast, [size])
-    return sizes
+                replace(cast, [body.add_argument(INDEX, cast.result.name)])
 
 
 def _dynamic_axes(buffer: Value, sized: StandIn) -> list[int]:

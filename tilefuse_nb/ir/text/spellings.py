@@ -13,11 +13,12 @@ from tilefuse_nb.ir.dialects import OPS, linalg_text
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
 from tilefuse_nb.ir.dialects.bufferization import ToBufferOp, ToTensorOp
 from tilefuse_nb.ir.dialects.linalg import BatchMatmulOp, ContractionOp, ElementwiseOp, MapOp, MatmulOp
+from tilefuse_nb.ir.dialects.memref import AllocaOp, AllocOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.shaped import is_reassociation
 from tilefuse_nb.ir.dialects.tensor import DimOp, EmptyOp, ExpandShapeOp
-from tilefuse_nb.ir.dialects.vector import VectorBroadcastOp
+from tilefuse_nb.ir.dialects.vector import ExtractStridedSliceOp, InsertStridedSliceOp, VectorBroadcastOp
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.formats import Format, typed_by
@@ -184,6 +185,21 @@ _UPGRADED = (
     *(
         spelling(OPS[twin], _llvm_flags, name=f"llvm.intr.{name}", format=Format("(%inputs*) attributes : signature"))
         for name, twin in _INTRINSICS.items()
+    ),
+    *(
+        spelling(alloc, older=Format("(%sizes*) alignment = $alignment attributes : results"))
+        for alloc in (AllocOp, AllocaOp)
+    ),
+    spelling(
+        ExtractStridedSliceOp,
+        older=Format("%source offsets = $offsets, sizes = $sizes, strides = $strides attributes : type:source to results"),
+    ),
+    spelling(
+        InsertStridedSliceOp,
+        older=Format(
+            "%source, %dest offsets = $offsets, strides = $strides attributes : type:source into {}",
+            typed_by("dest", lambda type: type),
+        ),
     ),
     spelling(MapOp, _map_without_output_argument),
     spelling(
