@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 from tilefuse_nb import hints, ir, limits
 from tilefuse_nb.api import Program, check, parse
+from tilefuse_nb.checking.shared_runs import SharedRuns
 from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
@@ -55,6 +56,7 @@ def read_log(
             raise Error(f"{name} has no function @{wanted}", hint=hint)
         names = {wanted: None}
     compare = hints.shown_in(hints.PLACE.get())(partial(check, sizes=sizes, seed=seed, memory=memory, work=work))
+    compare = SharedRuns().in_use()(compare)
     steps, gaps = list[LogStep](), list[Gap]()
     for compilation in compilations:
         latest: dict[str, LogStep] = {}
@@ -166,7 +168,7 @@ class LogStep:
         """Why the check may find this between two dumps that are the same to the compiler."""
         if before._own_fault is not None:
             return "the dump before it has a fault already"
-        if finding.kind not in ("value", "shape"):
+        if finding.kind not in ("value", "shape", "overwritten"):
             return ""
         if iree.has_elided_constants(before.source) or iree.has_elided_constants(self.source):
             return "its constants are elided, and the pass may have folded or reordered them"

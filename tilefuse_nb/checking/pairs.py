@@ -6,10 +6,12 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
 from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
+from tilefuse_nb.checking.shared_runs import MOST_BYTES, SHARED
 from tilefuse_nb.interpreter.budget import Budget, Extent, extents_of
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, either, either_along, over_tensor
 from tilefuse_nb.interpreter.execution import execute
@@ -36,6 +38,7 @@ class Pair:
         self.inlined = self._budgets[FIRST].function, self._budgets[SECOND].function
         self.contrast = Contrast(*map(Arithmetic, self.inlined))
         self._needs: dict[tuple[object, ...], Needs] = {}
+        self.shared = [shared.of(function) for function in self.functions] if (shared := SHARED.get()) else []
         self._overrun = 1.0  # of the work that runs took over their counts, as when lanes split into many groups
 
     def _blank(self, precision: Precision) -> Machine:
@@ -63,6 +66,9 @@ class Pair:
     def note_run(self, extents: Sequence[Extent], work: float) -> None:
         self._overrun = max(self._overrun, work / max(self.needs(extents).work, 1))
 
+    def shares_runs(self, extents: Sequence[Extent]) -> bool:
+        return bool(self.shared) and self.needs(extents).memory <= MOST_BYTES
+
     def fits(self, extents: Sequence[Extent]) -> bool:
         return self._blank(Precision.WIDE).fits(self.needs(extents))
 
@@ -80,6 +86,7 @@ class Trial:
         self.is_edge = is_edge  # chosen for its values, on which the first program need not have a meaning
         self.is_needed = not is_edge  # so that there is no verdict if it cannot be run
         self.extents = extents_of(pair.functions[FIRST], arguments)
+        self.batch: Sequence[list[Array]] = ()  # the inputs that may run side by side with these
         self._runs: dict[tuple[int, Precision], list[Data] | Fault] = {}
 
     def machine(self, precision: Precision = Precision.WIDE) -> Machine:
@@ -91,12 +98,19 @@ class Trial:
         program = FIRST if self.pair.functions[FIRST] is self.pair.functions[SECOND] else program
         if (program, precision) not in self._runs:
             try:
-                machine = self.machine(precision)
-                self._runs[program, precision] = execute(machine, self.pair.functions[program], self.arguments)
-                self.pair.note_run(self.extents, machine.spent)
+                self._runs[program, precision], work = self._run(program, precision)
+                self.pair.note_run(self.extents, work)
             except Fault as fault:
                 self._runs[program, precision] = fault.with_traceback(None)
         return self._runs[program, precision]
+
+    def _run(self, program: int, precision: Precision) -> tuple[list[Data], float]:
+        function = self.pair.functions[program]
+        if self.pair.shares_runs(self.extents):
+            new_machine = partial(self.machine, precision)
+            return self.pair.shared[program].of(function, new_machine, self.arguments, self.batch)
+        machine = self.machine(precision)
+        return execute(machine, function, self.arguments), machine.spent
 
     def results(self, program: int, precision: Precision = Precision.WIDE) -> list[Data]:
         if isinstance(outcome := self.outcome(program, precision), Fault):

@@ -80,8 +80,7 @@ class Trials:
             return
         self._works[extents] = False
         self.progress.total += len(kinds)
-        for kind in kinds:
-            trial = self.drawn(extents, kind)
+        for kind, trial in zip(kinds, self._drawn_in_turn(extents, kinds)):
             trial.is_needed = is_needed
             yield trial
             self._works[extents] |= not trial.fault
@@ -139,6 +138,16 @@ class Trials:
         if extents not in self._ranges:
             self._ranges[extents] = self._widest_ranges(extents, kind)
         return Trial(self.pair, kind.name, self._arguments(extents, kind, self._ranges[extents]), is_edge)
+
+    def _drawn_in_turn(self, extents: Extents, kinds: Sequence[Kind]) -> Iterable[Trial]:
+        """Or all at once, if they may run side by side."""
+        trials = (self.drawn(extents, kind) for kind in kinds)
+        if len(kinds) < 2 or not self.pair.shares_runs(extents):
+            return trials
+        batch = list(trials)
+        for trial in batch:
+            trial.batch = [each.arguments for each in batch]
+        return batch
 
     def _arguments(self, extents: Extents, kind: Kind, ranges: dict[int, range]) -> list[Array]:
         arguments = []

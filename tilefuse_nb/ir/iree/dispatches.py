@@ -97,7 +97,9 @@ def _keep_memrefs(bindings: list[Binding], accesses: list[Access], ops: Sequence
             replace(op)
         else:
             replace(op, [_insert(op, ToTensorOp(source=op.buffer, restrict=True), op.result.type, op.result.name)])
-    for value in (value for op in ops for values in (op.results, *(r.arguments for r in op.regions)) for value in values):
+    for value in (
+        value for op in ops for values in (op.results, *(r.arguments for r in op.regions)) for value in values
+    ):
         if isinstance(type := value.type, MemRefType) and type.space.startswith("#hal."):
             value.type = MemRefType(type.shape, type.element, type.layout, "")
 

@@ -72,7 +72,9 @@ def read_config(cursor: Cursor, op: Launch) -> None:
 
 
 def _begins_op(token: Token) -> bool:
-    return token.type in ("RESULTS", "STRING", "ALIAS") or (token.type == "WORD" and ("." in token.text or token.text == "module"))
+    return token.type in ("RESULTS", "STRING", "ALIAS") or (
+        token.type == "WORD" and ("." in token.text or token.text == "module")
+    )
 
 
 def _returned_constants(region: Sequence[Token]) -> IntArray:

@@ -248,7 +248,10 @@ class _History:
         is_in_turn = (last.header.pass_name, pass_name) in track.earlier_turns
         # If only passes that changed something are dumped, a compilation can start with any of them.
         may_be_first = when == "After" and not self.shows_idle_passes and pass_name in track.passes and not is_in_turn
-        may_be_first &= track.made_by in ("", pass_name)  # or else any compilation would have to make the function first
+        may_be_first &= track.made_by in (
+            "",
+            pass_name,
+        )  # or else any compilation would have to make the function first
         if dump.header[:2] in self.openings or may_be_first:
             return Cause(maker, flag, f"another compilation may start here, or a pass has no dump: add {flag}")
         return Cause(maker, flag, is_in_turn=is_in_turn)

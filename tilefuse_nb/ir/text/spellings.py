@@ -192,7 +192,9 @@ _UPGRADED = (
     ),
     spelling(
         ExtractStridedSliceOp,
-        older=Format("%source offsets = $offsets, sizes = $sizes, strides = $strides attributes : type:source to results"),
+        older=Format(
+            "%source offsets = $offsets, sizes = $sizes, strides = $strides attributes : type:source to results"
+        ),
     ),
     spelling(
         InsertStridedSliceOp,
