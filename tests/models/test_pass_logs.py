@@ -42,13 +42,14 @@ def test_a_fill_in_the_k_loop_is_blamed_on_the_interpreter(flags):
     assert right.verdict.status == ("same" if "before" in flags else "cannot tell") and right.culprit is None
 
 
-def test_dumps_after_bufferization_cannot_tell():
-    flags = ("--one-shot-bufferize=bufferize-function-boundaries", "--cse", "--mlir-print-ir-after-all")
+def test_dumps_are_checked_down_to_the_llvm_dialect():
+    lowering = ("--convert-linalg-to-loops", "--convert-scf-to-cf", "--convert-func-to-llvm")
+    flags = ("--one-shot-bufferize=bufferize-function-boundaries", *lowering, "--mlir-print-ir-after-all")
     text = real_log(fused_matmul(4, 3), *PASSES, *flags)
     log = tfn.read_log(text, name="passes.log")
-    assert [step.verdict.status for step in log.steps[1:]] == ["same"] * 3 + ["cannot tell"] * 2
+    assert [step.verdict.status for step in log.steps[1:]] == ["same"] * 6 + ["cannot tell"]
     assert log.culprit is None and log.verdict.status == "cannot tell"
-    assert log.steps[-1].program is None and "memref" in text.splitlines()[log.steps[-2].error.line - 1]
+    assert log.steps[-1].program is None and "llvm.func" in text.splitlines()[log.steps[-1].error.line - 1]
 
 
 def test_functions_that_are_dumped_alone_keep_their_callees():

@@ -1,7 +1,7 @@
 """Runs that the checks of one pass log share.
 
 Each dump is the second program of one check and the first of the next, on the same inputs. And a lowered kernel is many
-small ops, whose time is Python's own, so three sets of inputs side by side take little longer than one.
+small ops, whose time is Python's own, so several sets of inputs side by side take little longer than one.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ import numpy as np
 from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data
 from tilefuse_nb.interpreter.execution import execute
-from tilefuse_nb.interpreter.lanes import Diverged
 from tilefuse_nb.interpreter.machine import Fault, Machine
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.text.printer import print_op
@@ -38,7 +37,7 @@ class Runs:
         """`coming` are all the inputs, these among them, that will be asked for at these sizes."""
         machine = new_machine()
         if (key := _key(machine, arguments)) not in self._known and coming and arguments is coming[0]:
-            with suppress(Fault, CannotRun, Diverged):  # then each run says for itself what is wrong
+            with suppress(Fault, CannotRun):  # then each run says for itself what is wrong
                 together = new_machine()
                 for each, results in zip(coming, _side_by_side(together, function, coming)):
                     self._known[_key(machine, each)] = results, together.spent / len(coming)
@@ -53,15 +52,21 @@ def _key(machine: Machine, arguments: Sequence[Array]) -> tuple[object, ...]:
 
 
 def _side_by_side(machine: Machine, function: Op, inputs: Sequence[list[Array]]) -> list[list[Data]]:
-    with machine.lanes.opened([machine.counting("the trial", 0, len(inputs))]):
-        results = execute(machine, function, [np.stack(arrays) for arrays in zip(*inputs)])
+    stacked, ranks = [np.stack(arrays) for arrays in zip(*inputs)], [each.type.rank for each in function.body.yielded]
+    found: dict[int, list[Data]] = {}
 
-    def own(data: Data, rank: int, number: int) -> Data:
-        shape = (len(inputs), *data.shape(rank))
-        return data.moved(lambda array: np.broadcast_to(array, shape)[number, ...])
+    def run_group() -> None:
+        numbers = machine.lanes.open[0].values
+        results = execute(machine, function, [array[numbers] for array in stacked])
+        for lane, number in enumerate(numbers):
+            found[number] = [_of_lane(data, rank, lane, len(numbers)) for data, rank in zip(results, ranks)]
 
-    ranks = [value.type.rank for value in function.body.yielded]
-    return [[own(data, rank, number) for data, rank in zip(results, ranks)] for number in range(len(inputs))]
+    machine.in_lanes([machine.counting("the trial", 0, len(inputs))], run_group)
+    return [found[number] for number in range(len(inputs))]
+
+
+def _of_lane(data: Data, rank: int, lane: int, lanes: int) -> Data:
+    return data.moved(lambda array: np.broadcast_to(array, (lanes, *data.shape(rank)))[lane, ...])
 
 
 class SharedRuns:

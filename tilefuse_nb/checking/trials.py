@@ -26,6 +26,7 @@ _CHEAP = 10**8  # the work of a run that nobody waits for
 _EFFORT = 2 * 10**8  # for all the trials that only add to the evidence
 _MOST_FOR_A_SIZE = 2 * 10**9  # of our own choosing
 _MOST_FLAGS = 6
+_SIDE_BY_SIDE = 16
 _LOOKING_UP = (ExtractOp, LoadOp, ExtractSliceLike)
 
 
@@ -115,7 +116,7 @@ class Trials:
 
     def _edges(self, extents: Extents, kinds: Sequence[Kind]) -> Iterator[Trial]:
         self.progress.total += len(kinds)
-        return (self.drawn(extents, kind, is_edge=True) for kind in kinds)
+        return self._drawn_in_turn(extents, kinds, is_edge=True)
 
     def _with_every_flag(self, extents: Extents) -> Iterator[Trial]:
         shapes = {
@@ -139,15 +140,13 @@ class Trials:
             self._ranges[extents] = self._widest_ranges(extents, kind)
         return Trial(self.pair, kind.name, self._arguments(extents, kind, self._ranges[extents]), is_edge)
 
-    def _drawn_in_turn(self, extents: Extents, kinds: Sequence[Kind]) -> Iterable[Trial]:
-        """Or all at once, if they may run side by side."""
-        trials = (self.drawn(extents, kind) for kind in kinds)
-        if len(kinds) < 2 or not self.pair.shares_runs(extents):
-            return trials
-        batch = list(trials)
-        for trial in batch:
-            trial.batch = [each.arguments for each in batch]
-        return batch
+    def _drawn_in_turn(self, extents: Extents, kinds: Sequence[Kind], is_edge: bool = False) -> Iterator[Trial]:
+        """Or several at once, if they may run side by side."""
+        trials = (self.drawn(extents, kind, is_edge) for kind in kinds)
+        while batch := list(itertools.islice(trials, _SIDE_BY_SIDE if self.pair.shares_runs(extents) else 1)):
+            for trial in batch:
+                trial.batch = [each.arguments for each in batch if len(batch) > 1]
+            yield from batch
 
     def _arguments(self, extents: Extents, kind: Kind, ranges: dict[int, range]) -> list[Array]:
         arguments = []

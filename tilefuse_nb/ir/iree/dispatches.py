@@ -157,7 +157,7 @@ def _bind(body: Block, bindings: list[Binding], is_on_memrefs: bool) -> dict[Val
 
 
 def _join_halves(body: Block, ops: Sequence[Op]) -> None:
-    """A size arrives as `low | high << 32`, or as its low half alone where the rest is known to be 0. It becomes one argument."""
+    """A size arrives as `low | high << 32`, or as its low half where the rest is 0. It becomes one argument."""
 
     def is_half(value: Value) -> bool:
         return value.owner is body and value.type == I32 and len(value.users) == 1

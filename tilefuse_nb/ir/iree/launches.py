@@ -22,7 +22,7 @@ _BLOCK = re.compile(r"workgroup_size = \[([^\]]*)\]")
 
 
 class Launch(Op):
-    """An export or a config, which names its function, or a hint within one. Sizes that are not constant are left out."""
+    """An export or a config, which names its function, or a hint within one. Only constant sizes are kept."""
 
     name = "iree.launch"
     sym_name: Attr[str] = Attr("")

@@ -21,7 +21,8 @@ from tilefuse_nb.ir.dialects.tensor import DimOp, EmptyOp, ExpandShapeOp
 from tilefuse_nb.ir.dialects.vector import ExtractStridedSliceOp, InsertStridedSliceOp, VectorBroadcastOp
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.text.formats import Format, typed_by
+from tilefuse_nb.ir.text.cursor import Cursor
+from tilefuse_nb.ir.text.formats import Format, typed_by, unwritten
 from tilefuse_nb.ir.types import INDEX, static_shape, tensor_type
 from tilefuse_nb.ir.verifier import invalid, types_of
 
@@ -161,6 +162,12 @@ _RENAMED = {
     "tensor.pack": "linalg.pack",
     "tensor.unpack": "linalg.unpack",
 }
+
+
+def _read_alignment(cursor: Cursor, op: Op) -> None:
+    op.attributes["alignment"] = cursor.attribute_of(cursor.take("NUMBER", "a number of bytes"))
+
+
 _UPGRADED = (
     spelling(ForallOp, _foreach_thread, name="scf.foreach_thread"),
     spelling(EmptyOp, _init_tensor, name="linalg.init_tensor", format=Format("[#sizes] attributes : results")),
@@ -187,7 +194,7 @@ _UPGRADED = (
         for name, twin in _INTRINSICS.items()
     ),
     *(
-        spelling(alloc, older=Format("(%sizes*) alignment = $alignment attributes : results"))
+        spelling(alloc, older=Format("(%sizes*) alignment = {} attributes : results", unwritten(_read_alignment)))
         for alloc in (AllocOp, AllocaOp)
     ),
     spelling(
