@@ -20,7 +20,7 @@ from tilefuse_nb.passes.vectorization import (
     transfer_folding,
     vectorize,
 )
-from tilefuse_nb.passes.vectorization.builder import Pattern
+from tilefuse_nb.passes.vectorization.builder import Pattern, within_limit
 from tilefuse_nb.passes.vectorization.folding import fold_vector_op
 from tilefuse_nb.passes.vectorization.transfer_loops import transfer_to_scf
 from tilefuse_nb.passes.vectorization.vector_sizes import Options
@@ -157,4 +157,4 @@ def vector_patterns(op: ops.VectorPatternSetOp) -> list[Pattern]:
             own = [transfer_to_scf(op.max_transfer_rank, op.full_unroll)]
         case _:
             own = _WITHOUT_OPTIONS[op.name.rpartition(".")[2]]
-    return [fold_vector_op, *own]
+    return [fold_vector_op, *map(within_limit, own)]

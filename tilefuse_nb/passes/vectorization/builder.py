@@ -57,13 +57,17 @@ def splat_of(value: Value) -> Number | None:
     return Number(dense.text, value.type.element) if isinstance(dense, Dense) and is_splat else None
 
 
-def positions_in(shape: Sequence[int]) -> list[tuple[int, ...]]:
-    """In row-major order, for a lowering that makes ops for each."""
-    if (count := math.prod(shape)) > limits.UNROLLED_OPS:
+def expect_few(ops: int) -> None:
+    if ops > limits.UNROLLED_OPS:
         raise Error(
-            f"lowering would unroll {count:,} parts of one vector, and the limit is {limits.UNROLLED_OPS:,}",
+            f"unrolling these vectors would make more than the limit of {limits.UNROLLED_OPS:,} ops",
             hint="Tile to the size of a few registers before `vectorize`.",
         )
+
+
+def positions_in(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """In row-major order, for a lowering that makes ops for each."""
+    expect_few(math.prod(shape))
     return list(itertools.product(*map(range, shape)))
 
 
@@ -291,3 +295,22 @@ def pattern(*kinds: type[OpT]) -> Callable[[Rewrite[OpT]], Pattern]:
         return apply
 
     return as_pattern
+
+
+def within_limit(lowering: Pattern) -> Pattern:
+    """Many small unrollings may add up to too many ops."""
+    made = 0
+
+    def apply(rewriter: Rewriter, op: Op) -> bool:
+        nonlocal made
+        old = with_mask(op)
+        block, previous, following = old.block, old.previous, old.next
+        if not lowering(rewriter, op):
+            return False
+        new = following.previous if following else block.last
+        while new and new is not previous:
+            new, made = new.previous, made + 1
+        expect_few(made)
+        return True
+
+    return apply

@@ -17,6 +17,7 @@ from tilefuse_nb.ir.dialects.vector import VectorBroadcastOp, VectorExtractOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp
 from tilefuse_nb.ir.interfaces import LoopLike, is_pure
 from tilefuse_nb.ir.nodes import Op, values_in
+from tilefuse_nb.passes.cleanup import move_loop_invariant_code
 from tilefuse_nb.passes.loops.hoisting import hoist_subsets
 from tilefuse_nb.passes.rewriter import Rewriter, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import move_before, ops_to_move
@@ -24,15 +25,15 @@ from tilefuse_nb.passes.vectorization.builder import mask_of, producer, with_mas
 from tilefuse_nb.passes.vectorization.overlap import box_in_use, box_of_lanes, gives_back, is_inside
 
 
-def hoist_transfers(rewriter: Rewriter, scope: Op, only_if_it_runs: bool) -> bool:
+def hoist_transfers(rewriter: Rewriter, scope: Op, only_if_it_runs: bool) -> None:
     """From the inside out, so that a pair leaves as many loops as it can."""
-    moved = False
-    for loop in [op for op in scope.walk_inside_out() if isinstance(op, ForOp)]:
-        if loop.find(TransferOp) and (_runs(loop) or not only_if_it_runs):
-            moved |= hoist_subsets(rewriter, loop) | hoist_from_tensors(rewriter, loop)
+    for loop in [op for op in scope.walk_inside_out() if isinstance(op, LoopLike)]:
+        move_loop_invariant_code(loop)
+        if isinstance(loop, ForOp) and loop.find(TransferOp) and (_runs(loop) or not only_if_it_runs):
+            hoist_subsets(rewriter, loop)
+            hoist_from_tensors(rewriter, loop)
             while any(_hoist_from_memref(rewriter, loop, read) for read in _transfers_in(loop)):
-                moved = True
-    return moved
+                pass
 
 
 def _runs(loop: LoopLike) -> bool:
@@ -195,24 +196,27 @@ def _may_idle_among_threads(loop: ForOp) -> bool:
 # Broadcasts
 
 
-def hoist_broadcasts(rewriter: Rewriter, scope: Op) -> bool:
+def hoist_broadcasts(rewriter: Rewriter, scope: Op) -> None:
     """for (v) { broadcast(f(extract(v))) }   ->   broadcast(for (x = extract(v)) { f(x) })"""
-    loops = [op for op in scope.walk_inside_out() if isinstance(op, ForOp)]
-    return sum(_hoist_broadcast(rewriter, loop, number) for loop in loops for number in range(len(loop.results))) > 0
+    for loop in [op for op in scope.walk_inside_out() if isinstance(op, LoopLike)]:
+        move_loop_invariant_code(loop)
+        for number in range(len(loop.results)):
+            if isinstance(loop, ForOp):
+                _hoist_broadcast(rewriter, loop, number)
 
 
-def _hoist_broadcast(rewriter: Rewriter, loop: ForOp, number: int) -> bool:
+def _hoist_broadcast(rewriter: Rewriter, loop: ForOp, number: int) -> None:
     argument, yielded, result = loop.iter_args[number], list(loop.body.yielded), loop.results[number]
     extract, broadcast = next(iter(argument.users), None), yielded[number].made_by(VectorBroadcastOp)
     if not isinstance(extract, VectorExtractOp) or not broadcast or broadcast.source.type != extract.result.type:
-        return False
+        return
     if len(argument.users) > 1 or sum(broadcast.result.users.values()) > 1 or extract.block is not loop.body:
-        return False
+        return
     if not all(at.is_visible_at(loop) for at in values_in(extract.position)):
-        return False
+        return
     message = f"if {loop} does not run, its result is all of {loop.inits[number]}, and not a broadcast of one part"
     if not _runs(loop) and rewriter.avoids(message, "the broadcast stays in the loop"):
-        return False
+        return
     extract.source = loop.inits[number]
     extract.result.replace_with(argument)
     move_before([extract], loop)
@@ -223,4 +227,3 @@ def _hoist_broadcast(rewriter: Rewriter, loop: ForOp, number: int) -> bool:
     argument.type = result.type = extract.result.type
     broadcast.source = result
     loop.block.insert(broadcast.detach(), loop.next)
-    return True

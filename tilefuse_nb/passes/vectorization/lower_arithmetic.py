@@ -10,7 +10,7 @@ from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, ExtFOp, ExtSIOp, MulFOp, 
 from tilefuse_nb.ir.dialects.vector import Combining, MultiReductionOp, OuterProductOp, VectorContractOp
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.types import Type
-from tilefuse_nb.passes.vectorization.builder import Pattern, VectorBuilder, lanes_of, mask_of, pattern, positions_in
+from tilefuse_nb.passes.vectorization.builder import Pattern, VectorBuilder, expect_few, lanes_of, mask_of, pattern, positions_in
 from tilefuse_nb.passes.vectorization.contractions import ADD, Operand, operands_of
 
 # From the inputs' parts and the accumulator's, with the mask's, to the new accumulator.
@@ -24,7 +24,7 @@ def _unroll(
     sizes = [size or 0 for size in op.mask_shape]
     parallel = [loop for loop in acc.loops if loop not in kept]
     reducing = [loop for loop in range(len(sizes)) if loop not in kept and loop not in acc.loops]
-    positions_in([sizes[loop] for loop in parallel + reducing])
+    expect_few(math.prod(sizes[loop] for loop in parallel + reducing))
     order = [*parallel, *reducing, *kept]
     inputs = [operand.leading(builder, order) for operand in inputs]
     mask = Operand(given, range(len(sizes))).leading(builder, order) if (given := mask_of(op)) else None

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from tilefuse_nb.ir.attributes import Dense, IntArray
 from tilefuse_nb.ir.dialects import vector
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
-from tilefuse_nb.ir.nodes import Value
+from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import INDEX
-from tilefuse_nb.passes.vectorization.builder import VectorBuilder, lanes_of, mask_of, pattern, positions_in
+from tilefuse_nb.passes.vectorization.builder import VectorBuilder, expect_few, lanes_of, mask_of, pattern, positions_in
 from tilefuse_nb.passes.vectorization.contractions import Operand, contract, operands_of
 
 
@@ -64,7 +64,7 @@ def lower_shape_cast(builder: VectorBuilder, op: vector.ShapeCastOp) -> Value:
     if math.prod(has) == 1:
         return builder.broadcast(builder.extract(op.source, [0] * len(has)), shape)
     length = math.gcd(has[-1], shape[-1])
-    positions_in([math.prod(has) // length])
+    expect_few(math.prod(has) // length)
     rows = (builder.extract(op.source, position) for position in positions_in(has[:-1]))
     runs = (builder.slice(row, [start], [length]) for row in rows for start in range(0, has[-1], length))
 
@@ -127,7 +127,7 @@ def leading_ones(value: Value) -> int:
 
 
 @pattern(ScalarOp, vector.VectorFmaOp)
-def trim_elementwise(builder: VectorBuilder, op: ScalarOp | vector.VectorFmaOp) -> list[Value] | None:
+def trim_elementwise(builder: VectorBuilder, op: Op) -> list[Value] | None:
     shape = lanes_of(op.results[0])
     if not op.results[0].type.is_vector or not (ones := leading_ones(op.results[0])):
         return None

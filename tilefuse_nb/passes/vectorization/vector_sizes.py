@@ -61,10 +61,10 @@ def choose_lanes(
                 f"there are {count(len(shape), 'vector size')}, but {op} has {count(len(static), noun)}", hint=hint
             )
         raise Failure(f"{noun} {static.index(None)} of {op} has a dynamic size, and a vector's is static", hint=hint)
-    for n, (lanes, size) in enumerate(zip(shape, static)):
-        if lanes < (size or 1):
+    for n, (lanes, known) in enumerate(zip(shape, static)):
+        if lanes < (known or 1):
             hint = "`vectorize` makes no loops. Tile first, or give a greater size: its last lanes are masked off."
-            raise Failure(f"a vector size of {lanes} cannot hold {noun} {n} of {op}, of size {size or '?'}", hint=hint)
+            raise Failure(f"a vector size of {lanes} cannot hold {noun} {n} of {op}, of size {known or '?'}", hint=hint)
     used: list[Index] = []
     for n, (lanes, size) in enumerate(zip(shape, sizes)):
         is_assumed = options.assume_sizes_match and static[n] is None

@@ -107,7 +107,7 @@ class TransferToScfOp(VectorPatternSetOp):
     full_unroll: Attr[bool] = Attr(False)
 
 
-ROWS = [
+ROWS: list[type[VectorPatternSetOp]] = [
     *(
         VectorPatternSetOp.row(f"{ApplyPatternsOp.name}.{name}")
         for name in (
