@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import random_forms
 import random_layouts
+import random_vectors
 from payload_builder import commas
 
 from tilefuse_nb.analysis.indices import domain_of
@@ -382,6 +383,7 @@ WRITERS = {
     hoist_subsets: 5,
     **random_layouts.WRITERS,
     **random_forms.WRITERS,
+    **random_vectors.WRITERS,
 }
 
 

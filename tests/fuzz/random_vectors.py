@@ -57,4 +57,4 @@ def lower_vectors(s):
     return apply_vector_patterns(s.random) * _has_vectors(s)
 
 
-VECTOR_WRITERS = {vectorize: 4, vectorize_children: 2, hoist_vector_transfers: 8, lower_vectors: 12}
+WRITERS = {vectorize: 4, vectorize_children: 2, hoist_vector_transfers: 8, lower_vectors: 12}

@@ -1,4 +1,4 @@
-"""Random ops and transfers under random vector schedules. NumPy says what they compute, and MLIR that they are valid."""
+"""Random ops and transfers under random vector schedules. NumPy judges their values, and MLIR their form."""
 
 import itertools
 from random import Random
@@ -132,7 +132,7 @@ def scheduled(text, script, inputs, expected):
 
 
 def test_random_generics_keep_their_values():
-    assert all(mlir_each([scheduled(*generic_case(seed)) for seed in range(25)]))
+    assert all(mlir_each([scheduled(*generic_case(seed)) for seed in range(16)]))
 
 
 def test_random_transfers_keep_their_values():

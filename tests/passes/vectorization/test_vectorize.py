@@ -97,7 +97,11 @@ OPS = {
     "gather": (each_element(FOLDED, "2x3", t="5"), "vector_sizes [4, 8]", "gather"),
     "pad": (pad("2x3", "4x4", [0, 0], [2, 1]), "vector_sizes [4, 8]", "constant_mask"),
     "pack": (relayout("pack", "5x3", "2x2x2x3", "padding_value(%one : f32)"), "", "transpose"),
-    "masked pack": (relayout("pack", "3x4", "2x1x2x3", "outer_dims_perm = [1, 0]"), "vector_sizes [3, 2]", "mask"),
+    "masked pack": (
+        relayout("pack", "3x4", "2x1x2x3", "outer_dims_perm = [1, 0]"),
+        "vector_sizes [3, 2, 2, 3]",
+        "mask",
+    ),
     "unpack": (relayout("unpack", "2x2x2x3", "5x3", "outer_dims_perm = [1, 0]"), "", "shape_cast"),
     "insert": (function(INSERT, "4x4x4", a="2x3", b="4x4x4"), "vector_sizes [4, 4]", "mask"),
 }
@@ -114,7 +118,6 @@ def test_mlir_leaves_the_same_ops():
         *(payload for payload, _, _ in OPS.values() if payload is not OPS["insert"][0]),
         named("matmul", "?x3", "3x6", "?x6"),
         named("conv_2d", "4x4", "2x2", "3x3"),
-        named("depthwise_conv_1d_ncw_cw", "1x2x4", "2x2", "1x2x3"),
         pad("?x3", "?x5", [1, 1], [0, 1]),
         pad("2x3", "3x5", [1, 1], [0, 1]),
     ]
@@ -158,6 +161,7 @@ def test_what_would_change_the_values_is_refused(payload, script, cause):
         (MATMUL, "vectorize $one", "cannot be vectorized"),
         (MATMUL, patterns("lower_contraction lowering_strategy = outer"), "has no strategy `outer`"),
         (named("conv_2d", "4x4", "2x2", "3x3"), "vectorize $r", "window in several dimensions"),
+        (named("depthwise_conv_1d_ncw_cw", "1x2x4", "2x2", "1x2x3"), "vectorize $r", "layout"),
         (OPS["turned"][0], "vectorize $r", "vectorize_nd_extract"),
         (pad("2x3", "3x5", [1, 1], [0, 1]), "vectorize $r", "pads at the start"),
         (

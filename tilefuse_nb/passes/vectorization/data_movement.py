@@ -137,16 +137,12 @@ def vectorize_copy(builder: VectorBuilder, op: MemRefCopyOp) -> Op | None:
 
 
 def _packed_lanes(rewriter: Rewriter, op: RelayoutOp, options: Options) -> Lanes:
-    """The sizes may be given for the packed tensor's outer dimensions alone."""
-    layout = op.layout
+    layout, rank = op.layout, len(op.layout.order)
     tiles = [int(constant_value(tile) or 0) for tile in op.inner_tiles]
-    rank, given = len(layout.order), list(options.vector_sizes)
-    if len(given) == rank and all(tiles):
-        given += tiles
     static = (*layout.packed.type.shape[:rank], *(tile or None for tile in tiles))
     sizes: list[Index] = [*shape_of(layout.packed, rewriter.known)[:rank], *map(expression, op.inner_tiles)]
     expect_lane_type(op, layout.packed.type.element)
-    lanes = choose_lanes(rewriter, op, static, sizes, options._replace(vector_sizes=given), "packed dimension")
+    lanes = choose_lanes(rewriter, op, static, sizes, options, "packed dimension")
     if lanes.sizes[rank:] != list(lanes.shape[rank:]):
         rewriter.refuse(
             f"the inner tiles of {op} need not be {lanes.shape[rank:]}, so its elements would land in the wrong tiles",
