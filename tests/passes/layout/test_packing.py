@@ -167,6 +167,12 @@ GUARDED = """func.func @main(%a: tensor<?xf32>, %c: tensor<4xf32>, %n: index) ->
   }
   return %out : tensor<4xf32>
 }"""
+WRAPPED = Function(a="4").op(
+    "out",
+    "6",
+    "tensor.pad %a low[0] high[2] { ^bb0(%i: index): %j = affine.apply affine_map<(i) -> (i - 4)>(%i)"
+    " %x = tensor.extract %a[%j] : @a tensor.yield %x : f32 } : @a to @out",
+)
 OF_A = f"{PACKED}; %a = get_producer_of_operand %p[0];"
 
 
@@ -184,6 +190,7 @@ OF_A = f"{PACKED}; %a = get_producer_of_operand %p[0];"
         (RAGGED, f"{OF_A} pack_transpose %a with_compute_op(%p) outer_perm = [0]", "2 outer dimensions"),
         (RAGGED, f"{OF_A} pack_transpose %a with_compute_op(%p)", "nothing to transpose"),
         (GUARDED, "hoist_pad $pad by 1 loops", "may not run"),
+        (WRAPPED.returning("out"), patterns("linalg.decompose_pad"), "would run for every element"),
         (RAGGED, "lower_pack $mm", "not linalg.pack"),
         (RAGGED, padded_operand(2, [4, 3, 0]) + "hoist_pad %pad by 1 loops", "another tile"),
         (RAGGED, padded_operand(2, copy="linalg.copy") + "hoist_pad %pad by 1 loops", "cannot carry the padded tile"),

@@ -22,7 +22,7 @@ from tilefuse_nb.passes.forms.building import (
     insert_structured,
     maker_of,
 )
-from tilefuse_nb.passes.layout.pads import constant_padding, outside_pad
+from tilefuse_nb.passes.layout.pads import constant_padding, outside_pad, refuse_to_pad_everywhere
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, box_operands_of, stem
 
 
@@ -74,14 +74,9 @@ def _pad(rewriter: Rewriter, op: PadOp) -> Value:
         buffer = rewriter.make(AllocTensorOp(sizes=sizes), type, f"{name}_buffer")
         return insert_structured(rewriter, CopyOp(ins=[op.source], outs=[buffer]), name)
 
-    padding = constant_padding(op)
-    if not padding and (risky := next((inner for inner in op.body if inner.may_trap()), None)):
-        rewriter.refuse(
-            f"the region of {op} would run for every element, not just for the padding, and {risky} may fail there",
-            "Leave this pad as it is, or compute its value before it.",
-        )
+    refuse_to_pad_everywhere(rewriter, op)
     empty = _empty_like(rewriter, op.result)
-    if padding:
+    if padding := constant_padding(op):
         padded = fill(rewriter, outside_pad(rewriter, op, padding), empty, f"{name}_filled")
     else:
         padded = _generate(rewriter, op, empty)

@@ -27,7 +27,8 @@ def _pads_with(op: PackOp, value: Value) -> bool:
     """Whether all its padding, if it has any, is this value. -0.0 is not 0.0."""
     if not op.padding_value or op.padding_value is value:
         return True
-    return constant_value(value) is not None and repr(constant_value(op.padding_value)) == repr(constant_value(value))
+    number = constant_value(value) if value.type == op.padding_value.type else None
+    return number is not None and repr(number) == repr(constant_value(op.padding_value))
 
 
 def _needs_every_tile(op: RelayoutOp, smaller: Value) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilefuse_nb.analysis.bounds import simplify
+from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.indices import Expander, Span, expression, shape_of
 from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.dialects.scalar import PoisonOp
@@ -44,10 +45,20 @@ def outside_pad(rewriter: Rewriter, pad: PadOp, padding: Value) -> Value:
     return rewriter.clone(padding.op).result if padding.op and padding.block is pad.body else padding
 
 
+def refuse_to_pad_everywhere(rewriter: Rewriter, pad: PadOp) -> None:
+    """Its region was written for the positions of the padding, and may fail at the others."""
+    if not constant_padding(pad) and (risky := next(fallible_ops(pad.body), None)):
+        rewriter.refuse(
+            f"the region of {pad} would run for every element, not just for the padding, and {risky} may fail there",
+            "Leave this pad as it is, or compute its value before it.",
+        )
+
+
 def decompose_pad(rewriter: Rewriter, op: Op) -> bool:
     """pad(x)   ->   insert(x, fill(empty)), or `generate` in place of the fill if the padding varies."""
     if not isinstance(op, PadOp):
         return False
+    refuse_to_pad_everywhere(rewriter, op)
     rewriter.before(op)
     type, name, known = op.result.type, stem(op.result), rewriter.known
     sizes = [

@@ -109,9 +109,9 @@ class GetParentOp(TargetOp):
     name = "transform.get_parent_op"
     op_name: Attr[str] = Attr("")
     nth_parent: Attr[int] = Attr(1)
-    isolated_from_above: Flag
-    deduplicate: Flag
-    allow_empty_results: Flag
+    isolated_from_above: Flag = Flag()
+    deduplicate: Flag = Flag()
+    allow_empty_results: Flag = Flag()
 
 
 class GetDefiningOp(TargetOp):
