@@ -114,7 +114,10 @@ def test_a_packed_body_still_sees_its_position():
 
 
 def test_sizes_from_the_payload_pack_and_lower():
-    payload = DYNAMIC.replace("%zero", "%size = arith.constant 3 : index\n%zero", 1)
+    size = """%c0 = arith.constant 0 : index
+      %rows = tensor.dim %a, %c0 : tensor<?x?xf32>
+      %size = affine.apply affine_map<(n) -> (n floordiv 2 + 1)>(%rows)"""
+    payload = DYNAMIC.replace("%zero", f"{size}\n%zero", 1)
     lower = f"{PACKS}; lower_pack %all; {UNPACKS.replace('%all', '%undo')}; lower_unpack %undo"
     program = right(payload, f"pack $mm packed_sizes = [$size, 0, $size]; {lower}")
     with pytest.raises(tfn.Error, match="tiles are not static"):
