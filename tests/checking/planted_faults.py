@@ -1,6 +1,7 @@
 """Plants faults in rightly tiled random programs. The plain interpreter says which of them change the result.
 
-python tests/checking/planted_faults.py 600   # how many programs
+python tests/checking/planted_faults.py 600           # how many programs
+python tests/checking/planted_faults.py 100 lowered   # after mlir-opt has vectorized or bufferized them
 """
 
 import random
@@ -12,20 +13,27 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("", "fuzz", 
 
 import numpy as np
 from plain_interpreter import MeaninglessError, interpret
+from plain_lowered import interpret_lowered
 from random_payloads import random_payload
 from random_steps import random_schedule
+from support import mlir_each
 
 import tilefuse_nb as tfn
 from tilefuse_nb.ir.affine import AffineMap, dim
-from tilefuse_nb.ir.attributes import Number
+from tilefuse_nb.ir.attributes import UNIT, IntArray, Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp, AffineMapOp
+from tilefuse_nb.ir.dialects.linalg import FillOp
+from tilefuse_nb.ir.dialects.memref import AllocOp, DeallocOp, MemRefCopyOp, StoreOp, SubViewOp
 from tilefuse_nb.ir.dialects.scalar import AddFOp, ConstantOp, ExtFOp, MulFOp, SubFOp, TruncFOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.dialects.tensor import InsertSliceLike, ParallelInsertSliceOp
+from tilefuse_nb.ir.dialects.vector import ConstantMaskOp, CreateMaskOp
+from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferWriteOp
 from tilefuse_nb.ir.index import floordiv
-from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.interfaces import LoopLike, Sizes
 from tilefuse_nb.ir.nodes import values_in
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX, parse_type
 
 F32 = parse_type("f32")
@@ -141,6 +149,114 @@ FAULTS = [offset_off_by_one, dropped_last_tile, swapped_inserts, overlapping_til
 FAULTS += [bounds_swapped, type_narrowed, guard_dropped, constant_changed]
 
 
+def mask_off_by_one(source, ops):
+    op, step = (
+        source.choice([op for op in ops if isinstance(op, CreateMaskOp | ConstantMaskOp)]),
+        source.choice([1, -1]),
+    )
+    axis = source.randrange(op.result.type.rank)
+    if isinstance(op, ConstantMaskOp):
+        op.mask_dim_sizes = IntArray(size + step * (n == axis) for n, size in enumerate(op.mask_dim_sizes))
+    else:
+        change(op, "sizes", axis, lambda size: size + step)
+
+
+def said_to_be_in_bounds(source, ops):
+    op = source.choice([op for op in ops if isinstance(op, TransferOp) and not all(op.in_bounds)])
+    op.given_in_bounds = (True,) * len(op.in_bounds)
+
+
+def permutation_reversed(source, ops):
+    op = source.choice([op for op in ops if isinstance(op, TransferOp) and len(set(op.permutation_map.results)) > 1])
+    op.given_map = op.permutation_map.with_results(op.permutation_map.results[::-1])
+
+
+def subview_off_by_one(source, ops):
+    offset_off_by_one(source, [op for op in ops if isinstance(op, SubViewOp)])
+
+
+def dropped(source, ops, kind):
+    source.choice([op for op in ops if isinstance(op, kind) and not op.results]).erase()
+
+
+def store_dropped(source, ops):
+    dropped(source, ops, StoreOp | TransferWriteOp)
+
+
+def copy_dropped(source, ops):
+    dropped(source, ops, MemRefCopyOp)
+
+
+def fill_dropped(source, ops):
+    dropped(source, ops, FillOp)
+
+
+def freed_early(source, ops):
+    """Before the last op that has the buffer itself for an operand."""
+    buffer = source.choice([op for op in ops if isinstance(op, AllocOp) and op.result.users]).result
+    last = max((user.ancestor_in(buffer.block) for user in buffer.users), key=lambda op: op.order)
+    last.block.insert(DeallocOp(memref=buffer), last)
+
+
+def written_in_place(source, ops):
+    """What the bufferizer copied before a write is written itself."""
+    copies = (op for op in ops if isinstance(op, MemRefCopyOp) and op.target.made_by(AllocOp))
+    copy = source.choice([op for op in copies if op.source.type == op.target.type])
+    copy.target.replace_with(copy.source, lambda user: user.ancestor_in(copy.block).order > copy.order)
+
+
+LOWERED_FAULTS = [mask_off_by_one, said_to_be_in_bounds, permutation_reversed, subview_off_by_one, store_dropped]
+LOWERED_FAULTS += [copy_dropped, fill_dropped, freed_early, written_in_place]
+
+HANDLE = "!transform.any_op"
+BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+VECTORIZE = "--transform-interpreter", "--test-transform-dialect-erase-schedule"
+
+
+def with_script(program, lines):
+    head = f"transform.named_sequence @__transform_main(%root: {HANDLE} {{transform.readonly}})"
+    script = "\n".join([*lines, "transform.yield"])
+    return f"module attributes {{transform.with_named_sequence}} {{\n{program}\n{head} {{\n{script}\n}}\n}}"
+
+
+def to_vectors(program):
+    match = f'%f = transform.structured.match ops{{["func.func"]}} in %root : ({HANDLE}) -> {HANDLE}'
+    step = "transform.structured.vectorize_children_and_apply_patterns %f {vectorize_padding}"
+    return with_script(program, [match, f"%v = {step} : ({HANDLE}) -> {HANDLE}"])
+
+
+def to_masked_vectors(program):
+    """Each op of a static shape gets vectors that are a lane too long, if it can."""
+    copy, lines = tfn.parse(str(program)), []
+    for number, op in enumerate(copy._module.find(LinalgOp)):
+        if (sizes := op.loop_sizes(Sizes.written())) and all(isinstance(size, int) for size in sizes):
+            op.attributes[f"op{number}"] = UNIT
+            lines += [
+                f"transform.sequence %root : {HANDLE} failures(suppress) {{ ^bb0(%all: {HANDLE}):",
+                f"%op = transform.structured.match attributes {{op{number}}} in %all : ({HANDLE}) -> {HANDLE}",
+                f"transform.structured.vectorize %op vector_sizes {[size + 1 for size in sizes]} : {HANDLE} }}",
+            ]
+    return with_script(copy, lines)
+
+
+FORMS = [
+    (to_vectors, VECTORIZE),
+    (str, (BUFFERIZE, "--canonicalize")),
+    (to_masked_vectors, (*VECTORIZE, BUFFERIZE, "--cse")),
+    (str, (BUFFERIZE, "--convert-linalg-to-loops", "--canonicalize")),
+]
+
+
+def lowered(seeds, forms=FORMS):
+    """Each seed's program in one of the forms, with the program that it came from and some inputs."""
+    for number, (prepare, flags) in enumerate(forms):
+        cases = [(seed, *scheduled(seed)) for seed in seeds if seed % len(forms) == number]
+        texts = mlir_each([prepare(after) for _, _, after, _ in cases], *flags) if cases else []
+        yield from (
+            (seed, before, tfn.parse(text), inputs) for (seed, before, _, inputs), text in zip(cases, texts) if text
+        )
+
+
 def mutant(program, fault, source):
     copy = tfn.parse(str(program))
     try:
@@ -152,7 +268,7 @@ def mutant(program, fault, source):
 
 def damage(expected, program, inputs, floor=1e-10):
     try:
-        results = interpret(program, inputs)
+        results = interpret_lowered(program, inputs)
     except MeaninglessError:
         return "meaningless"
     for want, got in zip(expected, results):
@@ -163,8 +279,25 @@ def damage(expected, program, inputs, floor=1e-10):
 
 def plant(seed):
     """For each fault that fits: its name, the damage, what the checker says, and the faulty program."""
-    before, after, inputs = scheduled(seed)
-    faulty = [(fault, mutant(after, fault, random.Random(seed))) for fault in FAULTS]
+    return plant_in(seed, *scheduled(seed), FAULTS)
+
+
+def unharmed(source, ops):
+    """MLIR's own result, which is not always right."""
+
+
+def plant_lowered(seeds):
+    """As `plant`, each with its seed first. A program with an op that the plain interpreter lacks is left out."""
+    for seed, before, after, inputs in lowered(seeds):
+        try:
+            interpret_lowered(after, inputs)
+        except (AttributeError, KeyError, TypeError, ValueError, MeaninglessError):
+            continue
+        yield from ((seed, *row) for row in plant_in(seed, before, after, inputs, [unharmed, *LOWERED_FAULTS]))
+
+
+def plant_in(seed, before, after, inputs, faults):
+    faulty = [(fault, mutant(after, fault, random.Random(seed))) for fault in faults]
     faulty = [(fault, program) for fault, program in faulty if program]
     expected = interpret(before, inputs) if faulty else None
     for fault, program in faulty:
@@ -176,11 +309,11 @@ def plant(seed):
 
 
 if __name__ == "__main__":
-    counts = Counter()
-    for seed in range(int(sys.argv[1])):
-        for name, harm, said, _ in plant(seed):
-            counts[name, harm, said if said in ("same", "cannot tell") else "caught"] += 1
-            if said == "cannot tell" or (said == "same") != (harm == "harmless"):
-                print(f"seed {seed}: {name} is {harm}, and the checker says: {said}")
+    counts, seeds = Counter(), range(int(sys.argv[1]))
+    rows = plant_lowered(seeds) if "lowered" in sys.argv else ((seed, *row) for seed in seeds for row in plant(seed))
+    for seed, name, harm, said, _ in rows:
+        counts[name, harm, said if said in ("same", "cannot tell") else "caught"] += 1
+        if said == "cannot tell" or (said == "same") != (harm == "harmless"):
+            print(f"seed {seed}: {name} is {harm}, and the checker says: {said}")
     for (name, harm, said), number in sorted(counts.items()):
         print(f"{name:20} {harm:12} {said:12} {number}")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilefuse_nb.desugaring import boundary, kernels, loops, vectors
+from tilefuse_nb.desugaring import boundary, carried_buffers, kernels, loops, vectors
 from tilefuse_nb.ir.nodes import Op, OpT, Value
 
 
@@ -22,6 +22,7 @@ STAGES = [
     Stage(loops.applies_to, loops.rewrite),
     Stage(kernels.applies_to, kernels.rewrite),
     Stage(vectors.has_vectors, vectors.without_vectors),
+    Stage(carried_buffers.applies_to, carried_buffers.rewrite),
     Stage(boundary.has_memref_signature, boundary.give_tensor_signatures),
 ]
 
