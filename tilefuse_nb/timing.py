@@ -118,12 +118,14 @@ def time(
     chosen = first.function
     with _not_timed(next(iter(named)), Fault):
         reference = Reference(chosen, inputs, by_name([chosen], sizes), memory, _ANY_WORK)
+    arguments = reference.arguments
     compare, doubts = partial(check, function=function, memory=memory, work=work), dict[str, str]()
     for name, program in named.items():
         with _not_timed(name):
             if forced_steps(program):
                 _expect_cleared(program, partial(compare, inputs=inputs))
-            if doubt := _doubt(program, original, partial(compare, inputs=reference.arguments)):
+            own = Pairing(first, _version(program._original, function)).second_arguments(arguments, reference.results)
+            if doubt := _doubt(program, original, partial(compare, inputs=own)):
                 doubts[str(name)] = doubt
     runners: list[tuple[str, Kernel]] = [
         (str(name), program.compile(backend, function=function, memory=memory, work=_ANY_WORK))
@@ -143,13 +145,12 @@ def time(
     rows = []
     for (name, kernel), program in zip_longest(runners, named.values()):
         device = None if isinstance(kernel, NumpyKernel) else gpu
-        run, arguments = partial(_from_host, kernel, device), reference.arguments
+        run, own = partial(_from_host, kernel, device), arguments
         try:
             with _not_timed(name):
-                if program and (second := _version(program, function)).boundary != first.boundary:
-                    pairing = Pairing(first, second)
-                    arguments = pairing.second_arguments(arguments, reference.results)
-                    run = partial(_in_the_first_form, pairing, partial(run, *arguments), arguments)
+                if program and (pairing := Pairing(first, _version(program, function))).has_buffers:
+                    own = pairing.second_arguments(arguments, reference.results)
+                    run = partial(_in_the_first_form, pairing, partial(run, *own), own)
                 mismatch = reference.mismatch(run)
         except Exception as error:
             if isinstance(error, Error) or kernel is not peer:
@@ -159,7 +160,7 @@ def time(
         if mismatch:
             hint = "Each must compute what the first program does. `check` finds the step that breaks a schedule."
             raise Error(f"`{name}` is not timed, because {mismatch}", hint=hint)
-        times = seconds(kernel, arguments, device)
+        times = seconds(kernel, own, device)
         median = statistics.median(times)
         rows.append(Timing(name, median, min(times), max(times), arithmetic / median / 1e9, moved / median / 1e9))
     return Timings(tuple(rows), backend, doubts)

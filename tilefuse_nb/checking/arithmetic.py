@@ -320,7 +320,7 @@ class Arithmetic:
 
     def is_within(self, other: Arithmetic) -> bool:
         """Whether the other may do all that this surely does. A later write can hide an earlier one from `edges`."""
-        sources = other._stored | {source for _, _, source in other.possible_edges}
+        sources = {*other._stored, *other._nodes.values(), *(source for _, _, source in other.possible_edges)}
         used = self._stored & {source for _, _, source in self.possible_edges}
         return self.edges <= other.possible_edges and used <= sources
 

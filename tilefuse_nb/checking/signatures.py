@@ -104,7 +104,8 @@ class Pairing:
         self._shared = min(len(first.arguments), len(second.arguments))
         self.functions = first.function, second.function
         self.outputs = [Output((Place(n), Place(n)), f"result {n}") for n in range(len(first.results))]
-        if first.boundary.buffers or second.boundary.buffers:
+        self.has_buffers = bool(first.boundary.buffers or second.boundary.buffers)
+        if self.has_buffers:
             self.outputs = self._results()
             self.outputs += self._buffers()
             self.functions = self._rebuilt(0), self._rebuilt(1)
@@ -115,6 +116,8 @@ class Pairing:
 
     def second_arguments(self, arguments: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         """For the second version as `run` takes it. `results` give the shapes of its out-parameters."""
+        if not self.has_buffers:
+            return list(arguments)
         given = {output.places[1]: result for output, result in zip(self.outputs, results)}
         added = range(len(arguments), len(self.versions[1].arguments))
         return [*arguments[: self._shared], *(np.zeros_like(given[Place(number, True)]) for number in added)]
