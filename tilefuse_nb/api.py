@@ -331,7 +331,7 @@ def _doubt_about_dumps(before: Program, after: Program, verdict: Verdict) -> str
         has_zero = any(0 in array.shape if array.shape else array == 0 for array in finding.inputs)
         if doubt := iree.assumption_against(before._text, has_zero):
             return doubt
-    is_about_values = all(finding.kind in ("value", "shape") for finding in verdict.findings)
+    is_about_values = all(finding.kind in ("value", "shape", "overwritten") for finding in verdict.findings)
     if is_about_values and iree.pairs_by_place(before._text) and iree.pairs_by_place(after._text):
         return iree.mismatch_between(before._text, after._text)
     return ""

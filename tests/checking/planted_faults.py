@@ -215,14 +215,14 @@ VECTORIZE = "--transform-interpreter", "--test-transform-dialect-erase-schedule"
 
 def with_script(program, lines):
     head = f"transform.named_sequence @__transform_main(%root: {HANDLE} {{transform.readonly}})"
-    script = "\n".join([*lines, "transform.yield"])
+    match = f'%f = transform.structured.match ops{{["func.func"]}} in %root : ({HANDLE}) -> {HANDLE}'
+    script = "\n".join([match, *lines, "transform.yield"])
     return f"module attributes {{transform.with_named_sequence}} {{\n{program}\n{head} {{\n{script}\n}}\n}}"
 
 
 def to_vectors(program):
-    match = f'%f = transform.structured.match ops{{["func.func"]}} in %root : ({HANDLE}) -> {HANDLE}'
     step = "transform.structured.vectorize_children_and_apply_patterns %f {vectorize_padding}"
-    return with_script(program, [match, f"%v = {step} : ({HANDLE}) -> {HANDLE}"])
+    return with_script(program, [f"%v = {step} : ({HANDLE}) -> {HANDLE}"])
 
 
 def to_masked_vectors(program):
@@ -236,7 +236,8 @@ def to_masked_vectors(program):
                 f"%op = transform.structured.match attributes {{op{number}}} in %all : ({HANDLE}) -> {HANDLE}",
                 f"transform.structured.vectorize %op vector_sizes {[size + 1 for size in sizes]} : {HANDLE} }}",
             ]
-    return with_script(copy, lines)
+    lowering = f"transform.apply_patterns to %f {{ transform.apply_patterns.vector.lower_masked_transfers }} : {HANDLE}"
+    return with_script(copy, [*lines, lowering])
 
 
 FORMS = [
@@ -247,14 +248,13 @@ FORMS = [
 ]
 
 
-def lowered(seeds, forms=FORMS):
-    """Each seed's program in one of the forms, with the program that it came from and some inputs."""
-    for number, (prepare, flags) in enumerate(forms):
-        cases = [(seed, *scheduled(seed)) for seed in seeds if seed % len(forms) == number]
-        texts = mlir_each([prepare(after) for _, _, after, _ in cases], *flags) if cases else []
-        yield from (
-            (seed, before, tfn.parse(text), inputs) for (seed, before, _, inputs), text in zip(cases, texts) if text
-        )
+def lowered(cases):
+    """Each is a seed, which picks the form, a program, its schedule and some inputs. MLIR lowers the schedule."""
+    for number, (prepare, flags) in enumerate(FORMS):
+        own = [case for case in cases if case[0] % len(FORMS) == number]
+        texts = mlir_each([prepare(after) for _, _, after, _ in own], *flags) if own else []
+        for (seed, before, _, inputs), text in zip(own, texts):
+            yield from [(seed, before, tfn.parse(text), inputs)] if text else []
 
 
 def mutant(program, fault, source):
@@ -286,9 +286,9 @@ def unharmed(source, ops):
     """MLIR's own result, which is not always right."""
 
 
-def plant_lowered(seeds):
+def plant_lowered(cases):
     """As `plant`, each with its seed first. A program with an op that the plain interpreter lacks is left out."""
-    for seed, before, after, inputs in lowered(seeds):
+    for seed, before, after, inputs in lowered(cases):
         try:
             interpret_lowered(after, inputs)
         except (AttributeError, KeyError, TypeError, ValueError, MeaninglessError):
@@ -310,7 +310,10 @@ def plant_in(seed, before, after, inputs, faults):
 
 if __name__ == "__main__":
     counts, seeds = Counter(), range(int(sys.argv[1]))
-    rows = plant_lowered(seeds) if "lowered" in sys.argv else ((seed, *row) for seed in seeds for row in plant(seed))
+    if "lowered" in sys.argv:
+        rows = plant_lowered([(seed, *scheduled(seed)) for seed in seeds])
+    else:
+        rows = ((seed, *row) for seed in seeds for row in plant(seed))
     for seed, name, harm, said, _ in rows:
         counts[name, harm, said if said in ("same", "cannot tell") else "caught"] += 1
         if said == "cannot tell" or (said == "same") != (harm == "harmless"):

@@ -202,3 +202,44 @@ def test_time_takes_a_program_with_an_out_parameter():
     programs = {"tensors": tfn.parse(DOUBLED), "wrong": tfn.parse(out.replace("linalg.add", "linalg.mul"))}
     with pytest.raises(tfn.Error, match="`wrong` is not timed, because result 0 differs"):
         tfn.time(programs, backend="numpy")
+
+
+def test_inputs_on_which_a_loop_never_ends_are_left_out():
+    halving = function(
+        "%x: f32",
+        """%one = arith.constant 1.0 : f32
+        %half = arith.constant 0.5 : f32
+        %r = scf.while (%y = %x) : (f32) -> f32 {
+          %is_large = arith.cmpf ogt, %y, %one : f32
+          scf.condition(%is_large) %y : f32
+        } do {
+        ^bb0(%y: f32):
+          %next = arith.mulf %y, %half : f32
+          scf.yield %next : f32
+        }""",
+        "%r : f32",
+    )
+    verdict = check(halving, edited(halving, "0.5", "2.0", "mulf", "divf"))
+    assert verdict and "Not checked: some inputs (NaN and extremes)" in verdict.headline
+
+
+def test_a_missing_barrier_is_a_race():
+    shared = "memref<4xf32, #gpu.address_space<workgroup>>"
+    kernel = on_memrefs(
+        "%x: [4xf32], %out: [4xf32]",
+        f"""gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+                       threads(%t, %ty, %tz) in (%sx = %c4, %sy = %c1, %sz = %c1) {{
+          %s = memref.alloc() : {shared}
+          %other = arith.subi %c3, %t : index
+          %theirs = memref.load %x[%other] : [4xf32]
+          memref.store %theirs, %s[%other] : {shared}
+          gpu.barrier
+          %own = memref.load %s[%t] : {shared}
+          %twice = arith.addf %own, %own : f32
+          memref.store %twice, %out[%t] : [4xf32]
+          gpu.terminator
+        }}""",
+    )
+    assert check(DOUBLED, kernel)
+    (finding,) = check(DOUBLED, edited(kernel, "gpu.barrier", "")).findings
+    assert finding.kind == "race" and "memref.load %own at line 18" in finding.message

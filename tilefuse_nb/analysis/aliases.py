@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from tilefuse_nb.ir.dialects.bufferization import ToBufferOp
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp, symbols
 from tilefuse_nb.ir.dialects.gpu import BarrierOp
-from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.memref import GetGlobalOp
 from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.dialects.scf import ForOp, IfOp
 from tilefuse_nb.ir.dialects.scf_lowered import ExecuteRegionOp, WhileOp
 from tilefuse_nb.ir.dialects.shaped import CastLike, ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.interfaces import (
     DestinationStyle,
     Effect,
@@ -172,7 +172,8 @@ def _updates(op: Op, tensor: Value) -> bool:
     if isinstance(op, ScalarOp):  # on its way to linalg, it takes an operand for its destination
         return any(result.type == tensor.type for result in op.results)
     is_external = isinstance(op, CallOp) and not op.function().regions
-    return is_external or isinstance(op, WhileOp | BarrierRegionOp) or (isinstance(op, ToBufferOp) and not op.read_only)
+    is_carried = bool(op.regions) and not isinstance(op, PadOp)
+    return is_external or is_carried or (isinstance(op, ToBufferOp) and not op.read_only)
 
 
 def _handed_on(op: Op, tensor: Value) -> list[Value]:

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from tilefuse_nb.analysis.reductions import accumulating_loops
-from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
+from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast, Kinds
 from tilefuse_nb.checking.input_kinds import exactly
 from tilefuse_nb.interpreter.data import Array, Data, Sizes
 from tilefuse_nb.interpreter.lanes import first_where
@@ -36,7 +36,7 @@ def may_hide_a_term(module: Op, arithmetic: Arithmetic) -> bool:
     running = [value for each in structures if accumulating_loops(each) for value in each.accumulators]
     running += [value for loop in module.find(ForOp) for value in loop.iter_args]
     users = (user for value in running for user in value.users)
-    kinds = (*_CHOOSERS, *[AddOp] * arithmetic.counts)
+    kinds: Kinds = (*_CHOOSERS, AddOp) if arithmetic.counts else _CHOOSERS
     return any(isinstance(user, kinds) for user in users) or arithmetic.feeds_itself(*kinds)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from tilefuse_nb.analysis.symbol_table import module_of
 from tilefuse_nb.checking.arithmetic import Arithmetic, Contrast
 from tilefuse_nb.checking.shared_runs import MOST_BYTES, SHARED
 from tilefuse_nb.interpreter.budget import Budget, Extent, extents_of
@@ -19,8 +20,10 @@ from tilefuse_nb.interpreter.machine import Fault, Machine, Needs
 from tilefuse_nb.interpreter.rules import run_op
 from tilefuse_nb.interpreter.scalars import converted
 from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 
 FIRST, SECOND = 0, 1
+_PATIENCE = 10**8  # the work after which a `while` is taken not to end, if the usual inputs took much less
 
 
 class Precision(Enum):
@@ -40,9 +43,11 @@ class Pair:
         self._needs: dict[tuple[object, ...], Needs] = {}
         self.shared = [shared.of(function) for function in self.functions] if (shared := SHARED.get()) else []
         self._overrun = 1.0  # of the work that runs took over their counts, as when lanes split into many groups
+        self._may_not_end = any(module_of(function).find(WhileOp) for function in self.functions)
 
-    def _blank(self, precision: Precision) -> Machine:
-        machine = Machine(run_op, *self._limits, precision is Precision.WIDE, self._tick)
+    def _blank(self, precision: Precision, most_work: float = math.inf) -> Machine:
+        memory, work = self._limits
+        machine = Machine(run_op, memory, int(min(work, most_work)), precision is Precision.WIDE, self._tick)
         machine.external, machine.is_hurried = _stand_in, precision is Precision.HURRIED
         return machine
 
@@ -72,10 +77,13 @@ class Pair:
     def fits(self, extents: Sequence[Extent]) -> bool:
         return self._blank(Precision.WIDE).fits(self.needs(extents))
 
-    def machine(self, extents: Sequence[Extent], precision: Precision = Precision.WIDE) -> Machine:
-        """Raises `CannotRun` if the run would pass a limit."""
+    def machine(
+        self, extents: Sequence[Extent], precision: Precision = Precision.WIDE, is_needed: bool = True
+    ) -> Machine:
+        """Raises `CannotRun` if the run would pass a limit. That is lower for inputs that may keep a loop going."""
         needs = self.needs(extents) if precision is Precision.WIDE else self.needs(extents, Precision.WIDE, precision)
-        return self._blank(precision).admit(needs)
+        patience = max(_PATIENCE, 4 * needs.work * self._overrun) if self._may_not_end and not is_needed else math.inf
+        return self._blank(precision, patience).admit(needs)
 
 
 class Trial:
@@ -90,7 +98,7 @@ class Trial:
         self._runs: dict[tuple[int, Precision], list[Data] | Fault] = {}
 
     def machine(self, precision: Precision = Precision.WIDE) -> Machine:
-        return self.pair.machine(self.extents, precision)
+        return self.pair.machine(self.extents, precision, self.is_needed)
 
     def outcome(self, program: int, precision: Precision = Precision.WIDE) -> list[Data] | Fault:
         if precision is Precision.HURRIED and not self.pair.contrast.has_short_sums:

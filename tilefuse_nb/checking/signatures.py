@@ -54,8 +54,8 @@ class Version:
     @cached_property
     def destinations(self) -> list[int]:
         """For each result, the argument that it is, or that it is made by updating. Or else -1."""
-        roots = [destination_behind(result) for result in self.written.body.yielded]
-        updated = (root.number if root and root.owner is self.written.body else -1 for root in roots)
+        roots = [destination_behind(result) for result in self.results]
+        updated = (root.number if root and root.owner is self.function.body else -1 for root in roots)
         return [holder if holder >= 0 else root for holder, root in zip(self.boundary.holders, updated)]
 
     def ignores(self, argument: int) -> bool:

@@ -150,8 +150,8 @@ class _Addresses:
         results = run_op(machine, op)
         if isinstance(op, LoadOp):
             self._look_for_it(op, results[0].mask())
-        elif view := _fresh_buffer(op, results):
-            self._number(view)
+        elif fresh := _fresh_buffer(op, results):
+            self._number(fresh)
         return results
 
     def _look_for_it(self, op: Op, marks: Array) -> None:

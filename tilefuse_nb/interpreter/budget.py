@@ -88,8 +88,8 @@ def _is_stepped(loop: LoopLike) -> bool:
     starts: dict[object, set[int]] = {}
     for effect, memref, op in effects_in(loop):
         if memref and memref.type.is_memref and (roots := written.intersection(aliases.roots(memref))):
-            subscripts = [op.indices] if isinstance(op, LoadOp | StoreOp) else []
-            offsets = [*subscripts, *(view.offsets for view in views_to(memref) if isinstance(view, SubViewOp))]
+            offsets = [view.offsets for view in views_to(memref) if isinstance(view, SubViewOp)]
+            offsets += [[*op.indices]] if isinstance(op, LoadOp | StoreOp) else []
             if effect is Effect.WRITE and not _moves(memref, op, loop):
                 return True
             for axis, at in (pair for row in offsets for pair in enumerate(map(expression, row))):
