@@ -1,6 +1,6 @@
 """Hoisting subsets: where every iteration reads and writes the same part of a tensor, the loop carries just that.
 
-A subset is a slice, or the vector of a transfer.
+A subset is a slice, or the vector of a transfer. Masked transfers are left to vectorization/hoisting.py.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from tilefuse_nb.analysis.barriers_as_foralls import shares_out_rounds
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import box_of, has_unit_strides, ranges_of, shape_of
 from tilefuse_nb.analysis.tiles import Band, band_writing, may_overlap, same_box, same_slice
-from tilefuse_nb.ir.dialects.scalar import ScalarOp
+from tilefuse_nb.ir.dialects.scalar import PoisonOp, ScalarOp
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery, SliceOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceOp
-from tilefuse_nb.ir.dialects.vector import Combining, MaskOp, VectorFmaOp
+from tilefuse_nb.ir.dialects.vector import Combining, VectorFmaOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
@@ -23,6 +23,7 @@ from tilefuse_nb.passes.loops.counted import invariant_ops
 from tilefuse_nb.passes.loops.dependences import box_touched
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole, set_yielded, stem
 from tilefuse_nb.passes.tiling.nests import box_values, hoist_tile, move_before, remove_output
+from tilefuse_nb.passes.vectorization.builder import mask_of
 
 _Read = ExtractSliceOp | TransferReadOp
 _Write = InsertSliceOp | TransferWriteOp
@@ -103,7 +104,7 @@ def _is_same_subset(one: _Subset, other: _Subset) -> bool:
     return (
         isinstance(one, TransferOp)
         and isinstance(other, TransferOp)
-        and (one.permutation_map, one.mask) == (other.permutation_map, other.mask)
+        and one.permutation_map == other.permutation_map
         and same_box(box_touched(one, one.base), box_touched(other, other.base))
     )
 
@@ -111,7 +112,7 @@ def _is_same_subset(one: _Subset, other: _Subset) -> bool:
 def _hoist_one_of_many(rewriter: Rewriter, loop: ForOp, tensor: Value) -> bool:
     """Hoist one subset, if the tensor has one that no other read or write touches."""
     subsets = _subsets_of(loop, tensor) or []
-    own = [op for op in subsets if _tensor_of(op).block is loop.body and not isinstance(op.parent_op, MaskOp)]
+    own = [op for op in subsets if _tensor_of(op).block is loop.body and not (isinstance(op, TransferOp) and mask_of(op))]
     for write in (op for op in own if isinstance(op, _Write)):
         group = [op for op in own if _is_same_subset(op, write)]
         box = box_touched(write, tensor)
@@ -138,8 +139,8 @@ def _keeps_values(rewriter: Rewriter, loop: ForOp, tensor: Value, group: Sequenc
     if any(doubtful - axes for axes in clipped) and not _is_sure_to_run(loop):
         message = f"{loop} may not run at all, and then {group[0]} need not lie inside {tensor}"
         return not rewriter.avoids(message, "it stays in the loop")
-    is_masked = isinstance(group[0], TransferOp) and group[0].mask
-    if (is_masked or any(doubtful & axes for axes in clipped)) and not _keeps_lanes_apart(loop, group):
+    has_padding = any(isinstance(op, TransferReadOp) and not op.padding.made_by(PoisonOp) for op in group)
+    if has_padding and any(doubtful & axes for axes in clipped) and not _keeps_lanes_apart(loop, group):
         message = f"some lanes of {group[0]} are padding, which a carried vector would not get again"
         return not rewriter.avoids(message, "it stays in the loop")
     return True
