@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import random_forms
 import random_layouts
+import random_loops
 import random_vectors
 from payload_builder import commas
 
@@ -384,6 +385,7 @@ WRITERS = {
     **random_layouts.WRITERS,
     **random_forms.WRITERS,
     **random_vectors.WRITERS,
+    **random_loops.WRITERS,
 }
 
 

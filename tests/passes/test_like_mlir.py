@@ -203,9 +203,13 @@ CASES = {
     ),
 }
 CASES |= layout_cases.CASES
+LOOP_STEPS = """loop.outline loop.coalesce loop.coalesce_nested loop.unroll_and_jam loop.forall_to_for
+loop.forall_to_parallel loop.parallel_for_to_nested_fors loop.promote_if_one_iteration scf.take_assumed_branch"""
 TESTED_ELSEWHERE = {
     "transform.fuse_and_hoist": "MLIR lacks it: test_five_fixes.py",
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
+    **{kind.name: "test_matchers.py" for step in FAMILIES["Matchers"] for kind in step.kinds},
+    **dict.fromkeys((f"transform.{name}" for name in LOOP_STEPS.split()), "test_loop_steps.py"),
     **{kind.name: "test_forms.py" for step in FAMILIES["Other forms of one op"] for kind in step.kinds},
 }
 

@@ -30,7 +30,7 @@ MISUSES = {
     ),
     "a size for each op": (ALL + "%p = param.constant 4; tile_using_for %all [%p]", "1 size, for 3 ops", "replicate"),
     "no producer": ("get_producer_of_operand $mm[0]", "%a is not the result of an op", "Arguments"),
-    "not built": ("transform.structured.vectorize $mm", "`transform.structured.vectorize` is not", "vectors"),
+    "not built": ("transform.loop.pipeline $mm", "`transform.loop.pipeline` is not", "mlir-opt"),
     "a consumer as a producer": (
         "%t, %l = tile_using_forall $mm tile_sizes [4]; fuse_into_containing_op $out into %l",
         "nothing in scf.forall",

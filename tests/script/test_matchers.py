@@ -34,7 +34,7 @@ CONDITIONS = [
     "match.structured.input %s[all] {permutation}",
     "match.structured.input %s[1] {projected_permutation}",
     "%made = match.structured.init %s[0] : (!transform.any_op) -> !transform.any_op",
-    "%user = match.structured.result %s[0] single\n" 'match.operation_name %user ["linalg.generic", "linalg.copy"]',
+    '%user = match.structured.result %s[0] single\nmatch.operation_name %user ["linalg.generic", "linalg.copy"]',
     "%n = match.structured.rank %s\n %two = param.constant 2 : i64\n match.param.cmpi gt %n, %two",
     "%n = match.structured.num_inputs %s\n %m = match.structured.num_inits %s\n match.param.cmpi eq %n, %m",
     "match.structured.classify_convolution_dims %s",
@@ -71,21 +71,23 @@ def test_a_matcher_picks_what_mlirs_picks(condition, marked_by_mlir):
     assert set(ours) == {True, False}
 
 
+CONVOLUTION = "RESULTS = match.structured.classify_convolution_dims %s"
+
+
 def measured(name, line, results):
     handles = ", ".join(f"%r{n}" for n in range(results))
     script = f"""%op = match value "%{name}" in %root
       {handles} = match.structured %op {{ ^bb0(%s): {line.replace("RESULTS", handles)}
         match.structured.yield {handles} }}"""
-    program = tfn.parse(PAYLOAD).transform(script)
-    return [" ".join(held) for held in program.steps[-1].handles.values()], program
+    return [" ".join(held) for held in tfn.parse(PAYLOAD).transform(script).steps[-1].handles.values()]
 
 
 @pytest.mark.parametrize(
     ("name", "line", "expected"),
     [
         ("mm", "RESULTS = match.structured.classify_contraction_dims %s", ["", "0", "1", "2"]),
-        ("conv", "RESULTS = match.structured.classify_convolution_dims %s", "0|1 2|3|4 5|6||2 1|1 3".split("|")),
-        ("depthwise", "RESULTS = match.structured.classify_convolution_dims %s", "0|1 2||4 5||3|1 1|1 1".split("|")),
+        ("conv", CONVOLUTION, ["0", "1 2", "3", "4 5", "6", "", "2 1", "1 3"]),
+        ("depthwise", CONVOLUTION, ["0", "1 2", "", "4 5", "", "3", "1 1", "1 1"]),
         ("mm", "RESULTS = match.structured.dim %s[-1, 0, 1]", [f"6 4 {-(2**63)}"]),
         ("mm", "%v = match.structured.input %s[0]\n RESULTS = match.structured.elemental_bitwidth %v", ["32"]),
         ("mm", "%v = match.structured.result %s[-1]\n RESULTS = get_type %v", ["tensor<4x?xf32>"]),
@@ -97,7 +99,7 @@ def measured(name, line, results):
     ],
 )
 def test_a_matcher_returns_what_it_measures(name, line, expected):
-    assert measured(name, line, len(expected))[0] == expected
+    assert measured(name, line, len(expected)) == expected
 
 
 TILE_BY_RANK = """
@@ -159,7 +161,8 @@ def with_arguments(type, run_line=""):
     {PAYLOAD}
     module attributes {{transform.with_named_sequence}} {{
       transform.named_sequence @__transform_main(%root: !transform.any_op, %ops: {type}) {{
-        %t, %l = transform.structured.tile_using_for %ops tile_sizes [2] : ({type}) -> (!transform.any_op, !transform.any_op)
+        %t, %l = transform.structured.tile_using_for %ops tile_sizes [2]
+          : ({type}) -> (!transform.any_op, !transform.any_op)
         transform.yield
       }}
     }}"""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.ir.dialects.affine_loops import AffineForOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.transform import loop_ops as ops
 from tilefuse_nb.passes import cleanup
@@ -29,6 +30,8 @@ def peel(op: ops.PeelOp, line: Line) -> Payloads:
 
     for 0 to 10 step 4      ->      for 0 to 8 step 4; for 8 to 10 step 4
     """
+    if any(isinstance(loop, AffineForOp) for loop in line.ops(op.target)):
+        line.interpreter.beyond_mlir[op] = "mlir-opt peels no affine.for"
     return by_result((unrolling.peel(line.rewriter, loop, op.peel_front) for loop in line.ops(op.target)), 2)
 
 
@@ -70,6 +73,8 @@ def coalesce(op: ops.CoalesceOp, line: Line) -> Payloads:
     for i in 0..4 { for j in 0..8 { a(i, j) } }      ->      for n in 0..32 { a(n / 8, n % 8) }
     """
     for loop in line.ops(op.target):
+        if isinstance(loop, AffineForOp) and loop.results:
+            line.interpreter.beyond_mlir[op] = "mlir-opt coalesces no affine.for with results"
         coalescing.coalesce(line.rewriter, loop, sinks_any=isinstance(op, ops.CoalesceNestedOp))
     return [line.ops(op.target)]
 

@@ -97,15 +97,16 @@ def with_arguments_bound(script: Script, given: Sequence[str] | None, usual: Seq
 
     With none `given`, those are the `usual` ones if there are as many, and else the ops that their types name.
     """
-    root, *extras = script.main.arguments if script.is_wrapped else [None]
+    extras = script.main.arguments[1:] if script.is_wrapped else []
     location = script.main.parent.location if script.main.parent else None
     if given is None:
         given = usual if len(usual) == len(extras) else [op_name_in(argument.type) for argument in extras]
     if len(given) != len(extras):
         message = f"the script takes {count(len(extras), 'handle')} after the program, but is given {len(given)}"
         raise Error(message, location, _how_to_bind())
-    if not root or not extras:
+    if not extras:
         return script
+    root = script.main.arguments[0]
     main = Block([(root.type, root.name)])
     values = {root: main.arguments[0]}
     for argument, binding in zip(extras, given):

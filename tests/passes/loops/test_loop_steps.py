@@ -94,7 +94,10 @@ LIKE_MLIR = {
     "symbol-dce": (matmul() + "func.func private @unused()", 'apply_registered_pass "symbol-dce" to %root'),
     "coalesce tiles": (matmul(), "%t, %i, %j, %k = tile_using_for $mm tile_sizes [5, 4, 3]; coalesce %i"),
     "coalesce": (summing(*SCF), OUTER + "coalesce %outer"),
-    "coalesce affine": (summing(*AFFINE), OUTER + "%one = coalesce %outer; unroll %one {factor = 3}"),
+    "coalesce affine": (
+        on_buffer("affine.for %i = 0 to 8 { affine.for %j = 0 to 6 { BODY } } {outer}"),
+        OUTER + "%one = coalesce %outer; unroll %one {factor = 5}",
+    ),
     "coalesce i32": (summing(*I32), OUTER + "coalesce %outer"),
     "unroll affine": (summing(*AFFINE), OUTER + "unroll %outer {factor = 4}"),
     "unroll i32": (summing(*I32), OUTER + "unroll %outer {factor = 4}"),
@@ -135,8 +138,11 @@ BEYOND_MLIR = {
         "%t, %l = tile_using_forall $mm tile_sizes [5, 3]; %i, %j = forall_to_for %l",
         "for { for { matmul } }",
     ),
+    "affine results": (summing(*AFFINE), OUTER + "%one = coalesce %outer; unroll %one {factor = 3}", ""),
     "ops between": (
-        summing(*SCF).replace("%q = ", "%between = arith.muli %i, %i : index\n%q = ").replace("(%i, %j)", "(%between, %j)"),
+        summing(*SCF)
+        .replace("%q = ", "%between = arith.muli %i, %i : index\n%q = ")
+        .replace("(%i, %j)", "(%between, %j)"),
         OUTER + "coalesce_nested %outer",
         "for { }",
     ),
@@ -151,6 +157,12 @@ REFUSED = {
 }
 FAILURES = {
     "a chain through the inner loop": (summing(*SCF), OUTER + "unroll_and_jam %outer {factor = 2}", "needs %x"),
+    "one tile carried twice": (
+        matmul(k="8"),
+        "%t, %k, %i = tile_using_for $mm [4, 0, 4] interchange = [2, 0, 1]; %u, %l = tile_using_for %t [0, 0, 2];"
+        "hoist_loop_invariant_subsets %l; unroll_and_jam %k {factor = 2}",
+        "as the inner loops of the one before left it",
+    ),
     "the program": (matmul(), 'outline %root {func_name = "f"}', "no meaning away"),
     "a triangle": (summing(SCF[0], SCF[1].replace("%n", "%i"), TERM), OUTER + "coalesce %outer", "no two loops"),
     "one loop": (matmul(), "%t, %l = tile_using_for $mm [4]; coalesce %l", "not just one more loop"),
@@ -214,7 +226,9 @@ def test_a_forall_that_reads_other_tiles_still_sees_the_start():
       %r = scf.forall (%i) in (4) shared_outs(%o = %t) -> (tensor<4xf32>) {
         %j = affine.apply affine_map<(i) -> (3 - i)>(%i)
         %e = tensor.extract_slice %o[%j] [1] [1] : tensor<4xf32> to tensor<1xf32>
-        scf.forall.in_parallel { tensor.parallel_insert_slice %e into %o[%i] [1] [1] : tensor<1xf32> into tensor<4xf32> }
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %e into %o[%i] [1] [1] : tensor<1xf32> into tensor<4xf32>
+        }
       }
       return %r : tensor<4xf32>
     }"""

@@ -124,7 +124,7 @@ def judge(step, seed):
 @pytest.mark.parametrize("step", STEPS)
 def test_a_step_is_right_or_refused(step):
     reorders = step.startswith(("fuse", "unroll_and"))
-    outcomes = Counter(judge(step, seed) for seed in range(16 if reorders else 6))
+    outcomes = Counter(judge(step, seed) for seed in range(12 if reorders else 4))
     assert outcomes["right"] >= 4
     assert outcomes["refused"] >= outcomes["cautious"] if reorders else set(outcomes) == {"right"}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilefuse_nb.analysis.bounds import at_most, equal
 from tilefuse_nb.analysis.indices import expression
-from tilefuse_nb.ir.dialects.scalar import AndIOp, CmpIOp, OrIOp
+from tilefuse_nb.ir.dialects.scalar import AndIOp, CmpOp, OrIOp
 from tilefuse_nb.ir.dialects.scf import IfOp
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Op, Value
@@ -38,11 +38,11 @@ def _is_always(condition: Value, truth: bool, known: dict[Value, bool]) -> bool:
             needed = all if isinstance(op, AndIOp) == truth else any
             known[condition] = needed(_is_always(operand, truth, known) for operand in op.operands)
         else:
-            known[condition] = isinstance(op, CmpIOp) and op.inputs[0].type == INDEX and _outcome(op) is truth
+            known[condition] = isinstance(op, CmpOp) and op.inputs[0].type == INDEX and _outcome(op) is truth
     return known[condition]
 
 
-def _outcome(compare: CmpIOp) -> bool | None:
+def _outcome(compare: CmpOp) -> bool | None:
     """None if it is not shown to be always the same."""
     left, right = map(expression, compare.inputs)
     predicate = compare.predicate

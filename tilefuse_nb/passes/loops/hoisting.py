@@ -112,7 +112,9 @@ def _is_same_subset(one: _Subset, other: _Subset) -> bool:
 def _hoist_one_of_many(rewriter: Rewriter, loop: ForOp, tensor: Value) -> bool:
     """Hoist one subset, if the tensor has one that no other read or write touches."""
     subsets = _subsets_of(loop, tensor) or []
-    own = [op for op in subsets if _tensor_of(op).block is loop.body and not (isinstance(op, TransferOp) and mask_of(op))]
+    own = [
+        op for op in subsets if _tensor_of(op).block is loop.body and not (isinstance(op, TransferOp) and mask_of(op))
+    ]
     for write in (op for op in own if isinstance(op, _Write)):
         group = [op for op in own if _is_same_subset(op, write)]
         box = box_touched(write, tensor)

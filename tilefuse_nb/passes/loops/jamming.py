@@ -99,9 +99,12 @@ def _check_carried(loop: Counted, carried: Value, apart: Offset) -> None:
     band = band_writing(loop.results[carried.number - 1])
     if band and band.reads_only_its_tile() and all(band.tensors[-1] in read.operands for read in band.reads):
         tensor = band.tensors[-1]
-        write = Footprint(Access(band.insert, tensor, True), loop, {band.start: box_touched(band.insert, tensor)})
+        tile = {band.start: box_touched(band.insert, tensor)}
+        write, *reads = (
+            Footprint(Access(op, tensor, op is band.insert), loop, tile) for op in (band.insert, *band.reads)
+        )
         is_plain = all(isinstance(inner, ForOp) for inner in band.loops) and _is_in_tail(band.insert, band.loops[-1])
-        if is_plain and not any(may_meet(write, write, order) for order in _swaps(loop, write, write, apart)):
+        if is_plain and not any(_overtakes(loop, write, later, apart) for later in (write, *reads)):
             return
     raise Failure(
         f"each iteration of {loop} needs {carried} as the inner loops of the one before left it",
@@ -112,9 +115,13 @@ def _check_carried(loop: Counted, carried: Value, apart: Offset) -> None:
 def _check_memory(rewriter: Rewriter, loop: Counted, apart: Offset) -> None:
     footprints = footprints_in(loop)
     for first, second in rivals(footprints, footprints):
-        if any(may_meet(first, second, order) for order in _swaps(loop, first, second, apart)):
+        if _overtakes(loop, first, second, apart):
             message = f"{second} may touch the same element as {first} in an earlier iteration, and would overtake it"
             return rewriter.refuse(message, "`unroll` keeps the order.")
+
+
+def _overtakes(loop: Counted, first: Footprint, second: Footprint, apart: Offset) -> bool:
+    return any(may_meet(first, second, order) for order in _swaps(loop, first, second, apart))
 
 
 def _swaps(loop: Counted, first: Footprint, second: Footprint, apart: Offset) -> Iterator[list[Offset]]:
