@@ -103,6 +103,10 @@ LIKE_MLIR = {
     "unroll i32": (summing(*I32), OUTER + "unroll %outer {factor = 4}"),
     "jam": (on_buffer(FORS), OUTER + "unroll_and_jam %outer {factor = 4}"),
     "jam all": (on_buffer(FORS), OUTER + "unroll_and_jam %outer {factor = 9}"),
+    "jam two kinds": (
+        on_buffer("affine.for %i = 0 to 7 { scf.for %j = %c0 to %c6 step %c1 { BODY } } {outer}"),
+        OUTER + "unroll_and_jam %outer {factor = 2}",
+    ),
     "forall_to_for": (on_buffer("scf.forall (%i, %j) in (8, 6) { BODY }"), FORALL + "forall_to_for %loop"),
     "parallel": (
         on_buffer("scf.forall (%i, %j) = (1, 0) to (8, 6) step (2, 3) { BODY }"),

@@ -71,7 +71,8 @@ def mlir_can_jam(loop: Op, factor: int) -> bool:
 
 
 def _inner_loops(loop: Op) -> list[Counted]:
-    return [op for op in loop.body if isinstance(op, Counted)]
+    """As in MLIR, only those of its own kind are shared."""
+    return [op for op in loop.body if isinstance(op, Counted) and type(op) is type(loop)]
 
 
 def _nested_loops(loop: Op) -> Iterator[Counted]:
@@ -142,7 +143,7 @@ def _jam(rewriter: Rewriter, loop: Counted, ops: Sequence[Op], copies: list[_Cop
     """Repeat each run of ops between inner loops. The `chained` iter_args pass from copy to copy."""
     run: list[Op] = []
     for op in ops:
-        if not isinstance(op, Counted):
+        if not isinstance(op, Counted) or type(op) is not type(loop):
             run.append(op)
             continue
         rewriter.before(op)
