@@ -89,7 +89,7 @@ def measure(page: Any, received: list[int]) -> None:
     times = []
     for _ in range(2 * RUNS):
         times.append(cells["course"].evaluate(SLIDE))
-        cells["course"].get_by_text("Same values").filter(visible=True).first.wait_for()
+        cells["course"].get_by_text("same values").filter(visible=True).first.wait_for()
         time.sleep(0.3)
     print(f"slider: redraws in {statistics.median(times):.0f} ms, and {max(times):.0f} at worst (target: 300)")
 

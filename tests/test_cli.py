@@ -99,7 +99,7 @@ def test_force_applies_what_is_refused(tilefuse):
 
 def test_opt_check_exits_as_check_does(tilefuse):
     right, wrong = tilefuse("opt --check file", file=TILED), tilefuse("opt --check --force file", file=RACY)
-    assert right.code == 0 and right.err.startswith("Same values") and right.out == tilefuse("opt a", a=TILED).out
+    assert right.code == 0 and right.err.startswith("Proved") and right.out == tilefuse("opt a", a=TILED).out
     assert wrong.code == 1 and "race" in wrong.err and "line 9" in wrong.err
     assert tilefuse("opt --check file", file="func.func @main() {\n  return\n}").code == 2
 
@@ -150,7 +150,7 @@ def test_colour_codes_change_nothing(tilefuse, line, text):
 @pytest.mark.parametrize(
     ("after", "code", "words"),
     [
-        (LAYER.replace("%c", "%product"), 0, "Same values"),
+        (LAYER.replace("%c", "%product"), 0, "Proved"),
         (SWAPPED, 1, "Wrong: the values differ"),
         (LAYER.replace("f32", "f64"), 2, "Cannot tell"),
     ],

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tilefuse_nb import cells
-from tilefuse_nb.api import Program, Step, check, parse
+from tilefuse_nb.api import Program, Step, check, parse, prove
 from tilefuse_nb.errors import Error
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ __all__ = [
     "explore",
     "extending",
     "parse",
+    "prove",
     "read_log",
     "sweep",
     "time",

@@ -297,23 +297,43 @@ def check(
     memory: int = limits.RUN_MEMORY,
     work: int = limits.RUN_WORK,
 ) -> Verdict:
-    """Run both programs and compare. The verdict is true only if they ran and nothing was found.
+    """Prove that two programs are the same, or else run both and compare. The verdict is true only if they are.
 
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
-    With a `backend`, the second program's compiled kernel is compared too.
+    With a `backend`, the second program's compiled kernel is compared too. These last three skip the proof.
     """
     from tilefuse_nb.backends.registry import expect_backend, make_kernel
-    from tilefuse_nb.checking.checker import Settings, compare
+    from tilefuse_nb.checking.checker import Settings
 
-    for program in (before, after):
-        if not isinstance(program, Program):
-            raise Error(f"check compares programs, not a {type(program).__name__}", hint="Make one with `parse(text)`.")
     expect_backend(backend)
 
     def run_after(name: str) -> Any:
         return make_kernel(backend, after._module, name, memory, work)
 
     settings = Settings(function, inputs, sizes, seed, memory, work, backend, None if backend == "numpy" else run_after)
+    return _judged("check", before, after, settings)
+
+
+@stops_in_one_line
+def prove(before: Program, after: Program, *, function: str | None = None) -> Verdict:
+    """Prove that two programs are the same for all sizes and inputs, with nothing run.
+
+    Where the proof fails, the smallest case is run, and the verdict is "differs" only if that confirms it.
+    """
+    from tilefuse_nb.checking.checker import Settings
+
+    settings = Settings(function, None, None, 0, limits.RUN_MEMORY, limits.RUN_WORK, only_proves=True)
+    return _judged("prove", before, after, settings)
+
+
+def _judged(verb: str, before: Program, after: Program, settings: Any) -> Verdict:
+    from tilefuse_nb.checking.checker import compare
+
+    for program in (before, after):
+        if not isinstance(program, Program):
+            raise Error(
+                f"{verb} compares programs, not a {type(program).__name__}", hint="Make one with `parse(text)`."
+            )
     with _within_python_limits():
         verdict = compare(before._module, after._module, settings)
         if doubt := _doubt_about_dumps(before._original, after._original, verdict):
@@ -348,7 +368,10 @@ def _blame(verdict: Verdict, before: Program, steps: list[Step], settings: Any) 
     from tilefuse_nb.checking.checker import compare
 
     finding = verdict.findings[0]
-    again = settings._replace(function=finding.function, inputs=finding.inputs)
+    is_compact = any(array.size > 2**20 and not array.flags.forc for array in finding.inputs)  # too large to run
+    again = settings._replace(
+        function=finding.function, inputs=None if is_compact else finding.inputs, only_proves=is_compact
+    )
 
     def fails(program: Program) -> bool:
         return compare(before._module, program._module, again).status == "differs"

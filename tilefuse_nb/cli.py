@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tilefuse_nb import hints, ir, limits
-from tilefuse_nb.api import Program, check, parse
+from tilefuse_nb.api import Program, check, parse, prove
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.course import copy_course
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.files import decoded, file_text
@@ -62,6 +63,12 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
         command.add_argument("--memory", type=float, default=limits.RUN_MEMORY, help="the bytes that one run may take")
         command.add_argument("--work", type=float, default=limits.RUN_WORK, help="the operations that one run may take")
     compare.set_defaults(command=_check, failure=2)
+
+    proof = commands.add_parser("prove", help="prove two payloads the same for all sizes; exit as `check` does")
+    proof.add_argument("before", help="MLIR text")
+    proof.add_argument("after", help="MLIR text, from any compiler")
+    proof.add_argument("--function", help="compare only this function")
+    proof.set_defaults(command=_prove, failure=2)
 
     course = commands.add_parser("course", help="copy the course and the manual to a folder; never overwrites a file")
     course.add_argument("folder", type=Path)
@@ -132,8 +139,19 @@ def _check_log(options: argparse.Namespace) -> int:
 def _check(options: argparse.Namespace) -> int:
     if options.after is None:
         return _check_log(options)
+    return _said(check(*_both(options), **_check_options(options)))
+
+
+def _prove(options: argparse.Namespace) -> int:
+    return _said(prove(*_both(options), function=options.function))
+
+
+def _both(options: argparse.Namespace) -> tuple[Program, Program]:
     before, after = (parse(text, name=name) for text, name in map(_read, (options.before, options.after)))
-    verdict = check(before, after, **_check_options(options))
+    return before, after
+
+
+def _said(verdict: Verdict) -> int:
     print(verdict)
     return _EXIT_CODES[verdict.status]
 

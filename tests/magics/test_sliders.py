@@ -44,7 +44,7 @@ class Sliding:
 
 def test_a_slider_leaves_one_verdict_and_the_saved_notebook_keeps_the_first(sliding, folder):
     cell = Sliding(sliding, "racy")
-    expect(cell.verdicts).to_have_text([re.compile("Same values.*K = 0")])
+    expect(cell.verdicts).to_have_text([re.compile("same values.*K = 0")])
     cell.press("ArrowRight", "Wrong: parallel iterations race.*K = 2")
     for shown in ("warning: forced", "in (2, 2)", "racy is still for K = 0"):
         expect(cell.report).to_contain_text(shown)
@@ -53,10 +53,10 @@ def test_a_slider_leaves_one_verdict_and_the_saved_notebook_keeps_the_first(slid
     sliding.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
     outputs = json.loads((folder / "sliders.ipynb").read_text())["cells"][3]["outputs"]
     assert set(outputs[0]["data"]) == {"text/plain", "text/html"}  # a dead widget would hide them
-    assert all(re.search("Same values.*K = 0", "".join(form)) for form in outputs[0]["data"].values())
+    assert all(re.search("same values.*K = 0", "".join(form)) for form in outputs[0]["data"].values())
     assert "Wrong" not in json.dumps(outputs)
 
-    cell.press("ArrowLeft", "Same values.*K = 0")
+    cell.press("ArrowLeft", "same values.*K = 0")
     expect(cell.report).not_to_contain_text("forced")
     expect(cell.explorer).not_to_contain_text("racing elements")
 
@@ -67,12 +67,12 @@ def test_a_refused_value_has_no_verdict_and_no_picture(sliding):
     expect(cell.report).to_contain_text("would race")
     expect(cell.report).not_to_contain_text("lines of IR")
     expect(cell.explorer).to_be_hidden()
-    cell.press("ArrowLeft", "Same values.*K = 0")
+    cell.press("ArrowLeft", "same values.*K = 0")
     expect(cell.explorer).to_be_visible()
 
 
 def test_a_value_that_is_too_large_to_check_is_not_green(sliding):
     cell = Sliding(sliding, "large")
-    expect(cell.verdicts).to_have_text([re.compile("Same values.*K = 0")])
+    expect(cell.verdicts).to_have_text([re.compile("same values.*K = 0")])
     cell.press("ArrowRight", "Not checked.*A step was forced.*K = 2")
-    cell.press("ArrowLeft", "Same values.*K = 0")
+    cell.press("ArrowLeft", "same values.*K = 0")

@@ -105,7 +105,7 @@ def test_steps(page):
     expect(explorer.row("script", "%matmul_tile holds")).to_contain_text("linalg.matmul")
     expect(explorer.root.locator(".tf-removed", has_text="%2 = linalg.matmul")).to_have_count(1)
     expect(explorer.root.locator(".tf-added", has_text="linalg.matmul")).to_have_count(1)
-    expect(explorer.root.locator(".tf-verdict")).to_contain_text("Same values")
+    expect(explorer.root.locator(".tf-verdict")).to_contain_text("same values")
     expect(explorer.root.locator(".tf-verdict summary code")).to_have_text("layer")
 
 
@@ -160,7 +160,7 @@ def test_a_slider_redraws_and_the_scrubber_plays(page):
     explorer = explorer_of(page, "--slider")
     cell_of(page, "--slider").locator(".noUi-handle").press("ArrowRight")
     expect(explorer.root.locator(".tf-title", has_text="steps")).to_have_text("3 steps")
-    expect(cell_of(page, "--slider").locator(".widget-html")).to_contain_text("Same values")
+    expect(cell_of(page, "--slider").locator(".widget-html")).to_contain_text("same values")
     explorer.root.get_by_role("button", name="Play").click()
     expect(explorer.readout).to_contain_text("time 2 of 0…2: step %k=32")
     expect(explorer.root.get_by_role("button", name="Play")).to_be_visible()
@@ -276,7 +276,7 @@ def test_pictures_outlive_their_kernel(server, folder):
     expect(notebook.locator(".tf-stand-in img:visible")).to_have_count(2)
     notebook.locator(".tf-stand-in img").last.click()
     expect(notebook.get_by_text("Run the cell again")).to_be_visible()
-    expect(notebook).to_contain_text("Same values")
+    expect(notebook).to_contain_text("same values")
     expect(notebook).not_to_contain_text(re.compile("widget|0/2"))
     page.close()
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from numbers import Integral
 
 import numpy as np
 
+from tilefuse_nb import limits
 from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, functions_of
 from tilefuse_nb.checking.comparison import Comparison, Settings
 from tilefuse_nb.checking.progress import Progress
@@ -20,6 +23,9 @@ from tilefuse_nb.ir.nodes import Op
 
 __all__ = ["Settings", "compare"]
 
+_NO_ISL = "islpy is not installed, and has wheels only for Linux and macOS"
+_OPS_FOR_MORE_TIME = 200  # each so many get a proof the limit again
+_ALONE = 5  # times the limit, where no trials follow
 _HEADLINES = {
     "value": "the values differ",
     "undefined": "a result depends on undefined data",
@@ -38,35 +44,86 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
         pairs = _pairs(before, after, settings)
     except CannotRun as reason:
         return _undecided([_in_words(reason)], [])
-    findings: list[Finding] = []
-    tried, unchecked, doubts = list[str](), list[str](), [] if pairs else ["there is no function to run"]
+    found = _Found()
+    found.doubts += [] if pairs else ["there is no function to run"]
     with closing(Progress()) as progress:
         for name, first, second in pairs:
             if not second:
-                doubts.append(f"the second program has no function @{name}")
+                found.doubts.append(f"the second program has no function @{name}")
                 continue
+            comparison = None
             try:
                 comparison = Comparison(name, Pairing(first, second), settings, progress)
+                found.findings += filter(None, [_settle(comparison, found)])
             except CannotRun as reason:
-                doubts.append(f"@{name}: {_in_words(reason)}")
-                continue
-            try:
-                findings += filter(None, [comparison.search()])
-            except CannotRun as reason:
-                doubts.append(f"@{name}: {_in_words(reason)}")
+                found.doubts.append(f"@{name}: {_in_words(reason)}")
             except MemoryError:
-                doubts.append(f"@{name}: this machine has too little memory for the check")
-            tried += comparison.report()
-            unchecked += [f"in @{name}, " * (len(pairs) > 1) + gap for gap in comparison.gaps()]
-    if findings:
-        return Verdict("differs", f"Wrong: {_HEADLINES[findings[0].kind]}.", tuple(findings), tuple(tried))
-    if doubts:
-        return _undecided(doubts, tried)
-    but = f" Not checked: {'; '.join(unchecked)}." * bool(unchecked)
-    return Verdict("same", f"Same values, no race, in bounds.{but}", (), tuple(tried))
+                found.doubts.append(f"@{name}: this machine has too little memory for the check")
+            if comparison and comparison.tried:
+                found.tried += comparison.report()
+                found.unchecked += [f"in @{name}, " * (len(pairs) > 1) + gap for gap in comparison.gaps()]
+    tried = tuple(found.tried + found.unproved * (not found.findings))
+    if found.findings:
+        return Verdict("differs", f"Wrong: {_HEADLINES[found.findings[0].kind]}.", tuple(found.findings), tried)
+    if found.doubts:
+        return _undecided(found.doubts, tried)
+    how = f"Proved for {' and '.join(found.ranges) + ', and all other' if found.ranges else 'all'} sizes and inputs"
+    but = f" Not checked: {'; '.join(found.unchecked)}." * bool(found.unchecked)
+    how = how if found.proved == len(pairs) else "Same on the inputs tried"
+    return Verdict("same", f"{how}: same values, no race, in bounds.{but}", (), tried)
 
 
-def _undecided(doubts: list[str], tried: list[str]) -> Verdict:
+@dataclass
+class _Found:
+    findings: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    tried: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    unproved: list[str] = field(default_factory=list)  # why each function that is not proved is not
+    proved: int = 0
+    ranges: list[str] = field(default_factory=list)  # of the sizes, where a proof is not for all
+
+
+def _settle(comparison: Comparison, found: _Found) -> Finding | None:
+    """The proof comes first, unless the user has asked for particular runs."""
+    settings, name = comparison.settings, comparison.name
+    if mismatch := comparison.compare_signatures():
+        return mismatch
+    if settings.inputs is not None or settings.sizes or settings.run_after or not limits.PROOF_SECONDS:
+        return comparison.search()
+    if not find_spec("islpy"):
+        if settings.only_proves:
+            raise CannotRun(f"no proof was tried: {_NO_ISL}", hint="`check` runs the programs instead.")
+        found.unproved[:] = [f"No proof was tried: {_NO_ISL}."]
+        return comparison.search()
+    from tilefuse_nb.checking.proof.outcome import Outcome
+
+    ops = sum(1 for function in (comparison.before, comparison.after) for _ in function.walk())
+    seconds = limits.PROOF_SECONDS * (1 + ops / _OPS_FOR_MORE_TIME) * (_ALONE if settings.only_proves else 1)
+    proof = Outcome(comparison, seconds, may_be_bounded=settings.only_proves)
+    if proof.holds:
+        found.proved += 1
+        found.ranges += [proof.sizes] * bool(proof.sizes)
+        found.tried.append(
+            f"Proved @{name}: each result element is the same term of the same inputs. {proof.reason}".strip()
+        )
+        return None
+    if finding := proof.compute_one_element():
+        return finding
+    if settings.only_proves:
+        if finding := proof.run_the_smallest():
+            return finding
+        raise CannotRun(f"there is no proof, and no counterexample: {proof.reason}", hint="`check` tries more inputs.")
+    found.unproved.append(f"No proof for @{name}: {proof.reason}.")
+    try:
+        return comparison.search() or proof.run_the_smallest()
+    except CannotRun:
+        if finding := proof.run_the_smallest():
+            return finding
+        raise
+
+
+def _undecided(doubts: list[str], tried: Sequence[str]) -> Verdict:
     headline = f"Cannot tell: {'; '.join(doubts)}"
     return Verdict("cannot tell", headline + "." * (not headline.endswith("?")), (), tuple(tried))
 

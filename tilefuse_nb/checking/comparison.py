@@ -20,6 +20,7 @@ from tilefuse_nb.checking.judging import Difference, Judge, is_plain
 from tilefuse_nb.checking.pairs import FIRST, SECOND, Pair, Precision, Trial
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.signatures import Pairing
+from tilefuse_nb.checking.size_plan import Extents
 from tilefuse_nb.checking.trials import Trials, isolating
 from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.checking.writers import blind_read_behind, writer_of
@@ -50,6 +51,7 @@ class Settings(NamedTuple):
     work: int
     backend: str = "numpy"  # for messages
     run_after: Callable[[str], Callable[..., Any]] | None = None  # compiles the second program's function of a name
+    only_proves: bool = False
 
 
 class Comparison:
@@ -71,7 +73,7 @@ class Comparison:
         return Pair(self.before, self.after, self.settings.memory, self.settings.work, self.progress.tick)
 
     def search(self) -> Finding | None:
-        if mismatch := self._compare_signatures():
+        if mismatch := self.compare_signatures():
             return mismatch
         trials = self._trials()
         if finding := next(self._findings(trials), None):
@@ -85,6 +87,9 @@ class Comparison:
             return self.skipped
         self._doubt_what_shows_nothing()
         return None
+
+    def search_at(self, extents: Extents) -> Finding | None:
+        return next(self._findings(Trials(self.pair, self.random, self.progress).at(extents)), None)
 
     def _findings(self, trials: Iterable[Trial]) -> Iterator[Finding]:
         for trial in trials:
@@ -142,7 +147,7 @@ class Comparison:
                 hint="Try smaller shapes, or compute in f32.",
             )
 
-    def _compare_signatures(self) -> Finding | None:
+    def compare_signatures(self) -> Finding | None:
         first, second = self.before.function_type, self.after.function_type
         for verb, types, others in (("takes", first.inputs, second.inputs), ("returns", first.results, second.results)):
             if [(type.element, type.rank) for type in types] != [(type.element, type.rank) for type in others]:

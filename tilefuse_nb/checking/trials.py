@@ -67,6 +67,9 @@ class Trials:
         if self._typical is not None:
             yield from self._unusual(self._typical, tries_long_sums=not sizes)
 
+    def at(self, extents: Extents) -> Iterator[Trial]:
+        return self._at(extents, [input_kinds.MIXED, input_kinds.POSITIVE, input_kinds.NEGATIVE], is_needed=True)
+
     def _is_cheap(self, extents: Extents) -> bool:
         least = self.pair.likely_work(self._typical) if self._typical is not None else 0
         return self.pair.fits(extents) and self.pair.likely_work(extents) <= max(_CHEAP, 2 * least)

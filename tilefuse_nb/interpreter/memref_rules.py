@@ -158,7 +158,8 @@ def _global(machine: Machine, op: memref.GetGlobalOp) -> list[MemRef]:
 
 
 @RULES.of(bufferization.ToBufferOp, bufferization.CloneOp)
-def _to_buffer(machine: Machine, op: bufferization.ToBufferOp | bufferization.CloneOp) -> list[MemRef]:
+def _to_buffer(machine: Machine, op: Op) -> list[MemRef]:
+    assert isinstance(op, bufferization.ToBufferOp | bufferization.CloneOp)
     data = load(machine, op, _live(machine, op, op.source)) if op.source.type.is_memref else machine[op.source]
     view = _filled(machine, op, data, machine.lanes.shape)
     view.buffer.is_writable = not (isinstance(op, bufferization.ToBufferOp) and op.read_only)

@@ -7,7 +7,7 @@ below. An expression without variables is a plain `int`, so `isinstance(size, in
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -179,6 +179,22 @@ def maximum(*indices: Index) -> Index:
 def product(indices: Iterable[Index]) -> Index:
     one: Index = 1
     return reduce(lambda left, right: left * right, indices, one)
+
+
+def linearized(indices: Sequence[Index], sizes: Sequence[Index]) -> Index:
+    position: Index = 0
+    for at, size in zip(indices, sizes):
+        position = position * size + at
+    return position
+
+
+def delinearized(position: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The last index moves fastest."""
+    indices: list[Index] = []
+    for size in reversed(sizes[1:]):
+        indices.insert(0, mod(position, size or 1))
+        position = floordiv(position, size or 1)
+    return [position, *indices][: len(sizes)]
 
 
 FUNCTIONS: dict[str, Callable[..., Index]] = {

@@ -10,7 +10,6 @@ from tilefuse_nb.backends.cpp.emitter import Emitter
 from tilefuse_nb.backends.cpp.scalars import c_type, prelude
 from tilefuse_nb.backends.cpu.simd import Varying, masked_length, parts_of, varying_along
 from tilefuse_nb.backends.cpu.simd_ops import UNROLLED_LANES, VectorSpeller, on_a_cpu, takes_scalars
-from tilefuse_nb.backends.lowering.buffer_views import delinearized
 from tilefuse_nb.backends.lowering.footprints import stride_of
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -31,7 +30,7 @@ from tilefuse_nb.backends.lowering.statements import (
     holds,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Index, delinearized
 from tilefuse_nb.ir.types import INDEX, Type
 
 ALIGNMENT = 64  # a cache line

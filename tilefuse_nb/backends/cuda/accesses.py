@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from tilefuse_nb.analysis.bounds import Variable
 from tilefuse_nb.backends.compiled import private_copy
 from tilefuse_nb.backends.cuda.placement import make_kernels
-from tilefuse_nb.backends.lowering.buffer_views import delinearized
 from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.backends.lowering.evaluation import Evaluator
 from tilefuse_nb.backends.lowering.statements import (
@@ -36,7 +35,7 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import LEVELS, WARP, owner_of
-from tilefuse_nb.ir.index import Atom
+from tilefuse_nb.ir.index import Atom, delinearized
 from tilefuse_nb.ir.interfaces import DestinationStyle
 from tilefuse_nb.ir.nodes import Op, Value
 

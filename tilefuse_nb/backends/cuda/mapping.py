@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, at_most, simplify, static_bound
 from tilefuse_nb.analysis.launch import PLAIN_BLOCK, MappedLoop, block_shape, misplaced, why_no_launch
-from tilefuse_nb.backends.lowering.buffer_views import delinearized, linearized
 from tilefuse_nb.backends.lowering.registers import most_trips
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -30,7 +29,7 @@ from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, Mapping, mapping_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Index, delinearized, linearized
 
 
 def mapped(statement: Statement) -> Mapping | None:

@@ -10,7 +10,6 @@ from tilefuse_nb.backends.cuda.mapping import levels_in, mapped, mapped_kernel, 
 from tilefuse_nb.backends.cuda.synchronization import add_barriers, waits_in_warpgroups
 from tilefuse_nb.backends.cuda.vectors import WIDEST, use_vectors
 from tilefuse_nb.backends.lowering import registers
-from tilefuse_nb.backends.lowering.buffer_views import linearized
 from tilefuse_nb.backends.lowering.builder import cannot_compile
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
@@ -42,7 +41,7 @@ from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.memref import StoreOp
-from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.index import Atom, Index, linearized
 
 _REGISTERS = 128  # for one tile, of the 255 that a thread may have
 _LOCAL_BYTES = 4096  # a thread's temporary that is larger goes to global memory

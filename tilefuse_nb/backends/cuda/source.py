@@ -11,7 +11,6 @@ from tilefuse_nb.backends.cpp.scalars import c_type, prelude
 from tilefuse_nb.backends.cpp.spelling import comment
 from tilefuse_nb.backends.cuda.synchronization import waits_in_warpgroups
 from tilefuse_nb.backends.cuda.vectors import WIDEST
-from tilefuse_nb.backends.lowering.buffer_views import linearized
 from tilefuse_nb.backends.lowering.statements import (
     Access,
     Allocate,
@@ -34,7 +33,7 @@ from tilefuse_nb.backends.lowering.statements import (
 )
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF
-from tilefuse_nb.ir.index import Atom, Call, Index
+from tilefuse_nb.ir.index import Atom, Call, Index, linearized
 
 _STATIC_SHARED = 48 * 1024  # bytes; a kernel that needs more must ask for it at launch
 

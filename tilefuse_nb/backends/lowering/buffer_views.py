@@ -8,23 +8,7 @@ from typing import NamedTuple
 from tilefuse_nb.backends.lowering.statements import Buffer
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import Dim, dim
-from tilefuse_nb.ir.index import Index
-
-
-def linearized(indices: Sequence[Index], sizes: Sequence[Index]) -> Index:
-    position: Index = 0
-    for at, size in zip(indices, sizes):
-        position = position * size + at
-    return position
-
-
-def delinearized(position: Index, sizes: Sequence[Index]) -> list[Index]:
-    """The last index moves fastest."""
-    indices: list[Index] = []
-    for size in reversed(sizes[1:]):
-        indices.insert(0, index.mod(position, size or 1))
-        position = index.floordiv(position, size or 1)
-    return [position, *indices][: len(sizes)]
+from tilefuse_nb.ir.index import Index, delinearized, linearized
 
 
 class View(NamedTuple):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, static_bound
-from tilefuse_nb.backends.lowering.buffer_views import linearized
 from tilefuse_nb.backends.lowering.footprints import Footprint, sweep_of
 from tilefuse_nb.backends.lowering.statements import (
     Access,
@@ -33,7 +32,7 @@ from tilefuse_nb.backends.lowering.statements import (
     written_in,
 )
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.index import Atom, Index
+from tilefuse_nb.ir.index import Atom, Index, linearized
 
 Fits = Callable[[int, Buffer], bool]  # whether so many of a buffer's elements fit in registers
 _MOST_COPIES = 1024
