@@ -224,7 +224,7 @@ LOOPS = f"""func.func @main(%in: {ALL}, %out: {ALL}) -> i32 {{
 }}"""
 
 
-@pytest.mark.parametrize("flags", [["--lower-affine"]])
+@pytest.mark.parametrize("flags", [["--lower-affine"], ["--lower-affine", "--convert-scf-to-cf"]])
 def test_lowered_loops_mean_what_mlir_lowers_them_to(flags):
     (total, written), lowered = run(tfn.parse(LOOPS)), run(tfn.parse(mlir_opt(LOOPS, *flags)))
     assert total == INPUT[1:, ::2].sum() == lowered[0] and written[0, 1::3].tolist() == INPUT[2, 1::3].tolist()

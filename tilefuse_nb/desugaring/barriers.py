@@ -126,6 +126,10 @@ class _Fission:
         for op in self.holders:
             self._carry_in_slots(op)
         self._share_workgroup_buffers()
+        for loop in threads.find(ForOp):
+            bounds = loop.bound_values if loop in self.holders else loop.bound_values[:1]
+            if not loop.is_unsigned and not all(map(self._is_uniform, bounds)):
+                _count_trips(loop)
         for op in self.holders:
             self._agree_on_way_through(op)
         self._cut(threads.body)
@@ -208,8 +212,6 @@ class _Fission:
                 value.replace_with(_load(Builder(start or op), value.type, slots, thread))
 
     def _agree_on_way_through(self, op: Op) -> None:
-        if isinstance(op, ForOp) and not op.is_unsigned and not all(map(self._is_uniform, op.bound_values)):
-            _count_trips(op)
         user = op.body.terminator if isinstance(op, WhileOp) else op
         for value in dict.fromkeys(user.operands):
             if value.type.is_integer and not self._is_uniform(value):
@@ -333,7 +335,7 @@ def _is_cheap(op: Op) -> bool:
 
 
 def _count_trips(loop: ForOp) -> None:
-    """Threads may start and end at different places, so long as they make as many trips."""
+    """Threads that start at different places can then go through the loop together, if they make as many trips."""
     (lower, upper, step), type = loop.bound_values, loop.variable.type
     outside, inside, users = Builder(loop), Builder(loop.body.first or loop), set(loop.variable.users)
     zero, length = outside.constant(0, type), outside.make(SubIOp(inputs=[upper, lower]), type)

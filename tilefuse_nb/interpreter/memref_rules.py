@@ -178,12 +178,19 @@ def _at(view: MemRef, place: Place) -> Array:
     return np.asarray(sum((at * stride for at, stride in zip(place.offsets, view.strides)), view.offset))
 
 
+def _is_only_indexed(view: Value) -> bool:
+    """Then MLIR takes a `?` stride from the descriptor, and gaps between rows do no harm. IREE relies on it."""
+    return all(
+        isinstance(user, memref.SubViewOp | memref.LoadOp | memref.StoreOp | memref.MemRefDimOp) for user in view.users
+    )
+
+
 def _fitting(machine: Machine, op: Op, view: MemRef) -> list[MemRef]:
     """The view, once it is known to be one that the result's type allows."""
     type = memref_of(op.result)
     if min(view.sizes, default=0) < 0 or not shapes_agree(view.sizes, type.shape):
         raise machine.fault("shape", f"{op} would have the shape {list(view.sizes)}, which is not {type}", op)
-    stated = type.strides if type.layout else memref.row_major(view.sizes)
+    stated = type.strides if type.layout or _is_only_indexed(op.result) else memref.row_major(view.sizes)
     is_moved = type.offset is not None and np.any(view.offset - view.base != type.offset)
     is_spaced = any(size > 1 and said not in (None, step) for size, said, step in zip(view.sizes, stated, view.strides))
     if all(view.sizes) and (is_moved or is_spaced):
