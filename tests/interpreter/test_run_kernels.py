@@ -171,6 +171,48 @@ def test_a_barrier_that_some_threads_miss(control):
         run(kernel(exchange(f"{control} {{ gpu.barrier }}")))
 
 
+WARPS = """func.func @main(%in: memref<64xi32>, %out: memref<64xi32>)
+    attributes {gpu.known_block_size = array<i32: 16, 4, 1>} {
+  %c3 = arith.constant 3 : i32
+  %c32 = arith.constant 32 : i32
+  %tx = gpu.thread_id x
+  %ty = gpu.thread_id y
+  %t = affine.linearize_index [%ty, %tx] by (4, 16) : index
+  %x = memref.load %in[%t] : memref<64xi32>
+  OP
+  memref.store %y, %out[%t] : memref<64xi32>
+  return
+}"""
+SHUFFLE = "%z, %is = gpu.shuffle {} %x, %c3, %c32 : i32\n%y = arith.select %is, %z, %x : i32"
+LANES = np.arange(32)
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (SHUFFLE.format("xor"), lambda warps: warps[:, LANES ^ 3]),
+        (SHUFFLE.format("up"), lambda warps: warps[:, np.where(LANES < 3, LANES, LANES - 3)]),
+        (SHUFFLE.format("down"), lambda warps: warps[:, np.where(LANES > 28, LANES, LANES + 3)]),
+        (SHUFFLE.format("idx"), lambda warps: warps[:, [3] * 32]),
+        ("%y = gpu.subgroup_reduce maxsi %x uniform : (i32) -> i32", lambda warps: warps.max(1).repeat(32)),
+        (
+            "%y = gpu.subgroup_reduce add %x cluster(size = 4, stride = 2) : (i32) -> i32",
+            lambda warps: warps.reshape(8, 4, 2).sum(1, keepdims=True).repeat(4, 1),
+        ),
+    ],
+)
+def test_the_lanes_of_a_warp_exchange_values(op, expected):
+    program, x = tfn.parse(WARPS.replace("OP", op)), np.random.default_rng(0).permutation(64).astype(np.int32)
+    assert program.run(x, x).tolist() == expected(x.reshape(2, 32)).ravel().tolist()
+    assert tfn.parse(mlir_opt(str(program), "--mlir-print-op-generic")).run(x, x).tolist() == program.run(x, x).tolist()
+
+
+def test_a_shuffle_is_no_barrier():
+    around = "memref.store %x, %out[%t] : memref<64xi32>\n{}\n%o = memref.load %out[%tx] : memref<64xi32>\ngpu.barrier"
+    with pytest.raises(tfn.Error, match="two threads"):
+        tfn.parse(WARPS.replace("OP", around.format(SHUFFLE.format("xor")))).run(*np.zeros((2, 64), np.int32))
+
+
 def test_each_block_has_its_own_copy_of_a_workgroup_global():
     text = str(kernel(exchange("gpu.barrier"))).replace("memref.alloc()", "memref.get_global @tile")
     program = tfn.parse(text.replace("func.func", f'memref.global "private" @tile : {SHARED}\nfunc.func'))

@@ -1,5 +1,6 @@
 """IREE's own logs of a dense layer. iree_faults.py plants a fault in every dump; here are a few."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from support import require
 
 import tilefuse_nb as tfn
 
-SIZES = {"cpu": (16, 4, 8), "cuda": (16, 32, 4)}
+SIZES = {"cpu": (16, 4, 8), "cuda": (64, 32, 4)}
 
 
 @cache
@@ -46,4 +47,4 @@ def test_a_planted_fault_is_named_by_its_pass(target, name):
 
 def test_too_few_workgroups_are_a_fault_of_the_pass_that_counts_them():
     step, text = step_after("cuda", "ResolveWorkgroupCountHints"), log_text("cuda")
-    assert is_blamed(text.replace("iree_codegen.yield %c2, %c1,", "iree_codegen.yield %c1, %c1,", 1), step)
+    assert is_blamed(re.sub(r"(iree_codegen.yield) %c\d+, (%\w+)", r"\1 \2, \2", text, count=1), step)

@@ -32,6 +32,8 @@ from tilefuse_nb.ir.interfaces import Sizes, is_pure
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value, values_in
 from tilefuse_nb.ir.types import I1, INDEX, Type, memref_type, static_shape
 
+AMONG_LANES = "tilefuse.among_lanes"  # on a barrier that only a warp waits at
+
 
 def is_over_threads(loop: Op) -> bool:
     """Or over warps or lanes: anything within a block."""
@@ -50,7 +52,11 @@ def cut_at_barriers(threads: ForallOp, is_whole_kernel: bool) -> None:
     shared = (root for root in Aliases().written(team) if not _is_private(root, team))
     written = set(map(space_of, shared))
     for barrier in threads.find(BarrierOp):
-        if barrier.fenced != SHARED_SPACES and written.isdisjoint(barrier.fenced):
+        if (
+            barrier.fenced != SHARED_SPACES
+            and AMONG_LANES not in barrier.attributes
+            and written.isdisjoint(barrier.fenced)
+        ):
             barrier.erase()
     barriers = threads.find(BarrierOp)
     if barriers or is_whole_kernel:
@@ -79,7 +85,7 @@ def _normalize(loop: ForallOp) -> None:
     loop.lower, loop.upper, loop.step = [0] * len(sizes), sizes, [1] * len(sizes)
 
 
-def _store(builder: Builder, value: Value, slots: Value, thread: list[Value]) -> None:
+def store_slot(builder: Builder, value: Value, slots: Value, thread: list[Value]) -> None:
     at = thread + [builder.constant(0)] * value.type.rank if value.type.rank else thread
     if value.type.is_vector:
         builder.insert(VectorStoreOp(value=value, base=slots, indices=at))
@@ -87,7 +93,7 @@ def _store(builder: Builder, value: Value, slots: Value, thread: list[Value]) ->
         builder.insert(StoreOp(value=value, memref=slots, indices=at))
 
 
-def _load(builder: Builder, type: Type, slots: Value, thread: list[Value]) -> Value:
+def load_slot(builder: Builder, type: Type, slots: Value, thread: list[Value]) -> Value:
     at = thread + [builder.constant(0)] * type.rank if type.rank else thread
     op = VectorLoadOp(base=slots, indices=at) if type.is_vector else LoadOp(memref=slots, indices=at)
     return builder.make(op, type, slots.name)
@@ -204,12 +210,12 @@ class _Fission:
             slots, from_end = self._new_slots(op, like), number - len(receivers[-1])
             for sender, group in senders:
                 sent = values_in(sender.groups[group])
-                _store(Builder(sender), sent.pop(from_end), slots, thread)
+                store_slot(Builder(sender), sent.pop(from_end), slots, thread)
                 sender.set(group, sent)
             for values in receivers:
                 value = values.pop(from_end)
                 start = op.next if value.op else value.block.first
-                value.replace_with(_load(Builder(start or op), value.type, slots, thread))
+                value.replace_with(load_slot(Builder(start or op), value.type, slots, thread))
 
     def _agree_on_way_through(self, op: Op) -> None:
         user = op.body.terminator if isinstance(op, WhileOp) else op
@@ -218,9 +224,12 @@ class _Fission:
                 user.replace_operands({value: self._of_first_thread(value, user, op)})
 
     def _of_first_thread(self, value: Value, user: Op, holder: Op) -> Value:
+        if wait := next((op for op in holder.walk() if AMONG_LANES in op.attributes), None):
+            message = f"cannot run {wait.title} in {holder}, where the warps may take different ways"
+            raise Error(message, wait.location, "Move it out, and select its result.")
         builder, thread, slots = Builder(user), self.threads.induction_variables, self._new_slots(user, value)
-        _store(builder, value, slots, thread)
-        first = self._once(_load(builder, value.type, slots, [builder.constant(0)] * len(thread)))
+        store_slot(builder, value, slots, thread)
+        first = self._once(load_slot(builder, value.type, slots, [builder.constant(0)] * len(thread)))
         is_same = builder.make(CmpIOp(inputs=[value, first], predicate_number=CmpIOp.predicates.index("eq")), I1)
         message = f"every thread of a block must reach the barrier in {holder}, and as often"
         builder.insert(AssertOp(condition=is_same, msg=message))
@@ -288,7 +297,7 @@ class _Fission:
             if isinstance(op, AllocLike):
                 builder.insert(MemRefCopyOp(source=self._own_slot(value, piece), target=made[value]))
         else:
-            own = piece.values[value] = _load(builder, value.type, self._slots_of(value, op), thread)
+            own = piece.values[value] = load_slot(builder, value.type, self._slots_of(value, op), thread)
             self.originals[own] = value
         return piece.values[value]
 
@@ -299,7 +308,7 @@ class _Fission:
             if isinstance(maker, AllocLike):
                 home.values[value] = value
             else:
-                _store(home.at_end(maker), value, self.slots[value], home.loop.induction_variables)
+                store_slot(home.at_end(maker), value, self.slots[value], home.loop.induction_variables)
         return self.slots[value]
 
     def _own_slot(self, buffer: Value, piece: _Piece) -> Value:

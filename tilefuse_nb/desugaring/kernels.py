@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from tilefuse_nb.desugaring.barriers import cut_at_barriers, is_over_threads, new_forall
 from tilefuse_nb.desugaring.loops import folded
+from tilefuse_nb.desugaring.warps import exchange_through_memory
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.builder import Builder
@@ -114,6 +115,7 @@ def _add_loops(kernel: Op, sizes: dict[str, list[OpFoldResult]]) -> None:
         answer = size if query.is_count else ids[query.level, query.axis]
         builder.replace_origin([builder.constant(answer) if isinstance(answer, int) else answer])
     if threads:
+        exchange_through_memory(threads)
         cut_at_barriers(threads, is_whole_kernel=True)
 
 

@@ -141,6 +141,8 @@ def _check_since_last_fence(machine: Machine, watch: Watch, fenced: Collection[o
     threads, earlier = math.prod(len(lane.values) for lane in watch.lanes), machine.buffers.unfenced
     later: dict[tuple[Buffer, Type], Array] = {}
     for touch in watch.touches:
+        if (alloc := touch.memref.buffer.origin.op) and FENCED in alloc.attributes:
+            continue
         memref, key = touch.memref, (touch.memref.buffer, touch.memref.element)
         if key not in later:
             machine.reserve((5, size := int(memref.base.max()) + memref.capacity), 2)

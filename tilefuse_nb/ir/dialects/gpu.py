@@ -98,6 +98,7 @@ def owner_of(loop: Op) -> str:
 KNOWN_SIZES = {"block": "gpu.known_grid_size", "thread": "gpu.known_block_size"}  # attributes of a kernel's function
 SHARED_SPACES = ("global", "workgroup")  # where one thread can see what another wrote
 # On each loop that barriers have cut from one, if some of them leave a space out: the spaces that are fenced after it.
+# On an allocation: every barrier fences this one.
 FENCED = "tilefuse.fenced"
 
 
