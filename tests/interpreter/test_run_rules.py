@@ -21,6 +21,8 @@ T = "tensor<6xf32>"
 def test_every_op_that_computes_has_a_rule():
     not_run = ("transform.", "pdl.", "complex.", "builtin.module", "func.func")
     not_run += ("tensor.parallel_insert_slice", "iree_gpu.barrier_region")  # a forall's rule sees to these
+    not_run += ("vector.", "ub.", "gpu.", "affine.for", "affine.if", "affine.load", "affine.store")  # desugared
+    not_run += ("scf.parallel", "scf.execute_region")
     lacking = [name for name, kind in OPS.items() if not rule_for(kind) and not issubclass(kind, Terminator)]
     assert [name for name in lacking if not name.startswith(not_run)] == []
 

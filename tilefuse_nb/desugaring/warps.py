@@ -7,8 +7,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import UNIT
 from tilefuse_nb.ir.builder import Builder
-from tilefuse_nb.ir.dialects.gpu import FENCED, WARP, BarrierOp
-from tilefuse_nb.ir.dialects.gpu_warps import GpuShuffleOp, SubgroupReduceOp, WarpOp
+from tilefuse_nb.ir.dialects.gpu import FENCED, WARP, BarrierOp, GpuShuffleOp, SubgroupReduceOp, WarpOp
 from tilefuse_nb.ir.dialects.memref import AllocOp
 from tilefuse_nb.ir.dialects.scalar import AddIOp, CmpIOp, IndexCastOp, PoisonOp, SelectOp, SubIOp, XOrIOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
