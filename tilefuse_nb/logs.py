@@ -238,7 +238,7 @@ class Log:
         return _KERNELS if change.function in self._kernels else _HOST
 
     def _tally(self, changes: Sequence[LogStep]) -> str:
-        totals = Counter(map(self._part_of, [*changes, *self._gaps]))
+        totals = Counter(map(self._part_of, changes)) + Counter(map(self._part_of, self._gaps))
         checked = Counter(self._part_of(step) for step in changes if _status(step) in ("same", "differs"))
         first = f"Checked {checked[_KERNELS]:,} of {count(totals[_KERNELS], 'change')}"
         others = [f"{checked[part]:,} of {totals[part]:,} {part}" for part in (_LLVM, _HOST) if totals[part]]

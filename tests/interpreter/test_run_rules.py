@@ -19,7 +19,7 @@ T = "tensor<6xf32>"
 
 
 def test_every_op_that_computes_has_a_rule():
-    not_run = ("transform.", "pdl.", "complex.", "builtin.module", "func.func")
+    not_run = ("transform.", "pdl.", "complex.", "builtin.module", "func.func", "memref.global")
     not_run += ("tensor.parallel_insert_slice", "iree_gpu.barrier_region")  # a forall's rule sees to these
     not_run += ("vector.", "ub.", "gpu.", "affine.for", "affine.if", "affine.load", "affine.store")  # desugared
     not_run += ("scf.parallel", "scf.execute_region")

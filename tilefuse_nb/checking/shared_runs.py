@@ -75,7 +75,7 @@ class SharedRuns:
 
     def of(self, function: Op) -> Runs:
         text = print_op(function) + print_op(module_of(function))
-        runs = self._by_text[text] = self._by_text.pop(text, None) or Runs()
+        runs = self._by_text[text] = self._by_text.pop(text, Runs())  # now the latest
         if len(self._by_text) > _PROGRAMS:
             del self._by_text[next(iter(self._by_text))]
         return runs

@@ -15,6 +15,7 @@ from tilefuse_nb.checking.proof.terms import Combiner, Origins, Reduction, compo
 from tilefuse_nb.checking.proof.walk import Buffer, Meaning, MemRef, Obligation, Rules, Walk
 from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.func import AssertOp, CallOp
+from tilefuse_nb.ir.dialects.gpu import FENCED
 from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.memref import AllocaOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp
@@ -46,6 +47,8 @@ def _loop(walk: Walk, op: LoopLike) -> list[Meaning]:
     outer, sets = walk.scope, walk.sets
     if any(variable.type != INDEX for variable in op.induction_variables) or "unsignedCmp" in op.attributes:
         raise Unsupported("the loop does not count in signed indices")
+    if FENCED in op.attributes:
+        raise Unsupported("a barrier or a shuffle leaves some memory unfenced")
     (lowers, uppers, steps), counters = (
         map(walk.indices, (op.lower, op.upper, op.step)),
         dims(outer.depth, len(op.upper)),

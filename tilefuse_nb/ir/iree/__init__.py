@@ -55,7 +55,7 @@ def mismatch_between(before: str, after: str) -> str:
 def _places(text: str) -> list[tuple[str, str]]:
     """The number of each argument's binding, and its offset there: a number, or the name of a value."""
     numbers = {name: str(number) for number, name in enumerate(_BUFFER_ARGUMENT.findall(text))}
-    constants, places = dict(_CONSTANT.findall(text)), []
+    constants, places = dict[str, str](_CONSTANT.findall(text)), list[tuple[str, str]]()
     for bound in _BOUND.finditer(text):
         offset, buffer = bound["offset"] or bound["start"] or "0", bound["buffer"] or bound["tensor"]
         places.append((bound["number"] or numbers.get(buffer, buffer), constants.get(offset, offset)))

@@ -39,9 +39,9 @@ def _along_axes(sizes: Sequence[object]) -> IntArray:
 def read_query(cursor: Cursor, op: LaunchQuery) -> None:
     """`hal.interface.workgroup.id[0] upper_bound 8 : index`"""
     axes = cursor.index_list()
-    if axes not in ([0], [1], [2]):
+    if not (axis := next((name for number, name in enumerate("xyz") if axes == [number]), "")):
         raise Error("expected the axis `[0]`, `[1]` or `[2]`")
-    op.dimension = Opaque(f"#gpu<dim {'xyz'[[[0], [1], [2]].index(axes)]}>")
+    op.dimension = Opaque(f"#gpu<dim {axis}>")
     if cursor.accept("upper_bound"):
         op.upper_bound = Number(cursor.take("NUMBER", "a number").text, INDEX)
     cursor.expect(":")
