@@ -83,6 +83,10 @@ class Walk:
     ) -> None:
         self.tensors[value] = Tensor(places, owner, next(self.clock), lost, parent)
 
+    def renew(self, value: Value) -> None:
+        """The writes so far made it, and did not destroy it."""
+        self.tensors[value] = self.tensors[value]._replace(born=next(self.clock))
+
     def places(self, value: Value) -> Places:
         return self.tensors[value].places if value in self.tensors else ()
 
@@ -209,7 +213,7 @@ class Walk:
             self.define(name, self.places(result), op.body, result)
         self.body_of(op)
         for result in names.values():
-            self.tensors[result] = self.tensors[result]._replace(born=next(self.clock))
+            self.renew(result)
 
     def body_of(self, op: LoopLike) -> None:
         self.block(op.body)

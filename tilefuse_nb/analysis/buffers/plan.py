@@ -121,6 +121,9 @@ class BufferPlan:
         copies = [reason for result, reason in self.reasons.items() if result in self.copied] + self.moves
         return sorted(copies, key=lambda reason: _position(reason.op))
 
+    def cost(self) -> tuple[int, int]:
+        return len(self.copied) + len(self.moves), len(self.reasons)
+
     @property
     def buffers(self) -> list[Buffer]:
         """Each buffer's lifetime, and the tensors that share it."""

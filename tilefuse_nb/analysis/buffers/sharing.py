@@ -6,7 +6,7 @@ may overwrite a tensor from outside, if no later iteration reads that.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 
@@ -34,13 +34,35 @@ from tilefuse_nb.ir.structured import LinalgOp
 BRANCHES = (IfOp, ExecuteRegionOp, MaskOp)
 _IN_ORDER = (*BRANCHES, ForOp, WhileOp)
 WRITABLE, _ACCESS = "bufferization.writable", "bufferization.access"
+_SECOND_THOUGHTS = 20_000  # tensors to walk past, in all
 Plans = Mapping[FuncOp, BufferPlan]
 
 
 def plan_buffers(function: FuncOp, options: Options, called: Plans | None = None) -> BufferPlan:
     """A function that is not in `called` may read and overwrite all that it is given."""
     given: dict[tuple[Op, int], Value] = {}
-    return settle(lambda own: _Sharing(own, options, called or {}, given).through(function)).finished()
+
+    def best(takes_first: bool) -> BufferPlan:
+        def walk(own_memory: dict[Value, Conflict]) -> _Sharing:
+            return _Sharing(own_memory, takes_first, options, called or {}, given).through(function)
+
+        return _without_needless(settle(walk), walk).finished()
+
+    plan = best(takes_first=True)
+    return min(plan, best(takes_first=False), key=BufferPlan.cost) if plan.copies else plan
+
+
+def _without_needless(last: _Sharing, walk: Callable[[dict[Value, Conflict]], _Sharing]) -> _Sharing:
+    """A later decision may have removed an earlier one's conflict. So try each again, for as long as that is quick."""
+    dearest = sorted(last.own_memory, key=lambda result: result not in last.plan.copied)
+    for result in dearest[: _SECOND_THOUGHTS // (1 + len(last.tensors))] if dearest[1:] else ():
+        other = walk({each: conflict for each, conflict in last.own_memory.items() if each is not result})
+        if not other.culprits and other.plan.cost() <= last.plan.cost():
+            last = other
+        elif result in other.culprits and result in last.plan.reasons:
+            last.own_memory[result] = other.culprits[result]
+            last.plan.reasons[result] = last.plan.reasons[result]._replace(conflict=other.culprits[result])
+    return last
 
 
 def stays_on_tensors(op: Op, options: Options) -> bool:
@@ -67,9 +89,10 @@ def _attribute(function: FuncOp, number: int, name: str, default: object) -> obj
 
 class _Sharing(Walk):
     def __init__(
-        self, own_memory: dict[Value, Conflict], options: Options, called: Plans, given: dict[tuple[Op, int], Value]
+        self, own_memory: dict[Value, Conflict], takes_first: bool, options: Options, called: Plans, given: dict[tuple[Op, int], Value]
     ) -> None:
         super().__init__(own_memory)
+        self.takes_first = takes_first
         self.options, self.called, self.plan = options, called, BufferPlan(self.in_place, given=given)
         self.undefined: set[Value] = set()  # so nothing can destroy them
         self.unread: set[Value] = set()  # they show their parent's elements, and have not read them yet
@@ -185,14 +208,14 @@ class _Sharing(Walk):
                 self.culprits[self.culprit(reading, writing)] = Conflict(write.op, value, reader)
 
     def culprit(self, reading: Sequence[Value], writing: Sequence[Value]) -> Value:
-        """As in MLIR, the line that starts first. But a write that needs no copy is cheaper than one that does."""
+        """MLIR takes the first op of either line. Often the write is cheaper, or another op that needs no copy."""
+        write = self.tensors[writing[0]].born
         movable = [each for each in reading if each in self.in_place or each.made_by(ExtractSliceOp, ToBufferOp)]
-        movable = [each for each in movable if each not in self.own_memory]
-        if not movable or self.tensors[movable[-1]].born >= self.tensors[writing[-1]].born:
-            return writing[0]
-        return min(
-            movable[-1], writing[0], key=lambda each: self.needs_elements(each, self.tensors[each].parent or each)
-        )
+        movable = [each for each in movable if each not in self.own_memory and self.tensors[each].born < write]
+        movable = [each for each in writing if each in self.in_place and not each.made_by(ToTensorOp)] + movable
+        if self.takes_first:
+            return min(movable, key=lambda each: self.tensors[each].born)
+        return min(movable, key=lambda each: self.needs_elements(each, self.tensors[each].parent or each))
 
     def moves(self, op: Op, source: Value, target: Places) -> None:
         if not are_same(self.places(source), target):
@@ -282,6 +305,8 @@ class _Sharing(Walk):
 
     def body_of(self, op: LoopLike) -> None:
         with self.repeating(op):
+            for name in _tensors(op.iter_args):
+                self.renew(name)
             super().body_of(op)
         if isinstance(op, ForallOp):
             for insert in op.inserts():
@@ -305,7 +330,9 @@ class _Sharing(Walk):
                 self.plan.carried[name] = False
                 taken += places
             else:
-                self.plan.carried |= {} if keeps_shape else {name: True}
+                is_in_the_way = any(overlap(places, self.places(other)) for other in names)
+                if not keeps_shape or (is_in_the_way and self.options.allow_return_allocs_from_loops):
+                    self.plan.carried[name] = True
                 self.moves(end, value, own)
 
     def is_new_in(self, loop: Op, root: Value) -> bool:
@@ -317,7 +344,8 @@ class _Sharing(Walk):
         self.update(op, {name: init for name, init in zip(test.arguments, op.inits) if name.type.is_tensor})
         with self.repeating(op):
             for name in _tensors(test.arguments):
-                self.tensors[name] = self.tensors[name]._replace(owner=test, born=next(self.clock))
+                self.tensors[name] = self.tensors[name]._replace(owner=test)
+                self.renew(name)
             self.block(test)
             for name in _tensors(body.arguments):
                 self.alias(name, [(test.yielded[name.number + 1], test.terminator)])

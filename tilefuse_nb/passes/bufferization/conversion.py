@@ -73,16 +73,21 @@ class Converter:
 
     def move_all(self, moves: Sequence[tuple[Op, Value, Value]]) -> None:
         """Copy each source to its target as if at once: one that a copy might overwrite is first set aside."""
-        moves = [(op, source, target) for op, source, target in moves if not same_elements(source, target)]
-        sources = []
-        for op, source, _ in moves:
+        waiting = [(op, source, target) for op, source, target in moves if not same_elements(source, target)]
+        for op, source, _ in waiting:
             if op not in self.explained and not isinstance(op, MaterializeInDestinationOp):
                 self.note_copy(op, source, "it does not lie where it has to go")
-            if any(may_alias(source, target) for _, _, target in moves):
+        aside: list[tuple[Value, Value]] = []
+        while waiting:
+            harmless = (move for move in waiting if not any(may_alias(source, move[2]) for _, source, _ in waiting))
+            if move := next(harmless, None):
+                self.copy(*move[1:])
+            else:
+                op, source, target = move = waiting[0]
                 self.note_copy(op, source, "it first sets that aside, as it may overlap what is overwritten")
-                source = self.copy(source, self.allocate_like(source))
-            sources.append(source)
-        for source, (_, _, target) in zip(sources, moves):
+                aside.append((self.copy(source, self.allocate_like(source)), target))
+            waiting.remove(move)
+        for source, target in aside:
             self.copy(source, target)
 
     def slice_of(self, whole: Value, insert: tensor.InsertSliceLike) -> Value:
