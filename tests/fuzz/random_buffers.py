@@ -2,7 +2,12 @@
 
 from tilefuse_nb.ir.structured import LinalgOp
 
-PATTERNS = ("fold_memref_alias_ops", "expand_strided_metadata", "alloc_to_alloca", "resolve_ranked_shaped_type_result_dims")
+PATTERNS = (
+    "fold_memref_alias_ops",
+    "expand_strided_metadata",
+    "alloc_to_alloca",
+    "resolve_ranked_shaped_type_result_dims",
+)
 PASSES = ("buffer-deallocation-pipeline", "convert-linalg-to-loops", "buffer-loop-hoisting")
 
 
@@ -31,7 +36,9 @@ def eliminate_empty_tensors(s):
 
 def bufferize_to_allocation(s):
     if op := s.target([op for op in s.ops if op in s.tileable + s.loops or op.name == "tensor.insert_slice"]):
-        options = s.flag("bufferize_destination_only", 0.4) + s.flag("emit_dealloc", 0.4) + s.flag("memory_space = 3", 0.3)
+        options = (
+            s.flag("bufferize_destination_only", 0.4) + s.flag("emit_dealloc", 0.4) + s.flag("memory_space = 3", 0.3)
+        )
         return f"bufferize_to_allocation {s.handle(op)} {{{', '.join(options)}}}"
 
 
@@ -44,7 +51,11 @@ def tile_buffers(s):
 
 def promote(s):
     if op := s.target([op for op in on_buffers(s) if op.parent_op.name != "func.func"]):
-        options = [flag for name in ("full_tiles_by_default", "alloca", "original_subview_size") for flag in s.flag(f"use_{name}", 0.4)]
+        options = [
+            flag
+            for name in ("full_tiles_by_default", "alloca", "original_subview_size")
+            for flag in s.flag(f"use_{name}", 0.4)
+        ]
         options += s.flag(f"operands_to_promote = [{s.random.randrange(len(op.operands))}]", 0.3)
         return f"promote {handle(s, op)} {{{', '.join(options)}}}"
 

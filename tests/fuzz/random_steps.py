@@ -7,6 +7,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+import random_buffers
 import random_forms
 import random_layouts
 import random_loops
@@ -382,6 +383,7 @@ WRITERS = {
     through_shared_memory: 2,
     promote_tensor: 2,
     hoist_subsets: 5,
+    **random_buffers.WRITERS,
     **random_layouts.WRITERS,
     **random_forms.WRITERS,
     **random_vectors.WRITERS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilefuse_nb.analysis.bounds import at_most
-from tilefuse_nb.analysis.indices import box_of, has_unit_strides, ranges_of, shape_of, whole
+from tilefuse_nb.analysis.indices import box_of, domain_of, has_unit_strides, ranges_of, shape_of, whole
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery
@@ -62,6 +62,10 @@ def starts_from_destination(result: Value) -> bool:
         return is_looked_at(result)
     if isinstance(op, InsertSliceOp):
         return not (has_unit_strides(op) and same_box(box_of(op), whole(shape_of(op.dest))))
+    if isinstance(op, LinalgOp) and not op.reads_destination(result.number):
+        map = op.structure.output_maps[result.number]
+        others = (size for loop, size in enumerate(domain_of(op)) if loop not in map.positions)
+        return not (map.is_projected_permutation and all(at_most(1, size) for size in others))
     if isinstance(op, ForOp) and all(at_most(range.lower + 1, range.upper) for range in ranges_of(op)):
         return needs_destination(result) and (op.is_unsigned or is_looked_at(op.iter_args[result.number]))
     return needs_destination(result)

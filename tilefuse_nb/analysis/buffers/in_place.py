@@ -40,6 +40,7 @@ class Conflict(NamedTuple):
     writer: Op
     tensor: Value
     reader: Op
+    in_next_iteration: bool = False
 
 
 class Tensor(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.buffers.in_place import Conflict
 from tilefuse_nb.analysis.buffers.places import Places
 from tilefuse_nb.ir.dialects.bufferization import ToTensorOp
+from tilefuse_nb.ir.dialects.scf import InParallelOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.dialects.tensor import EmptyOp
 from tilefuse_nb.ir.interfaces import ConstantLike
@@ -39,16 +40,21 @@ class Reason(NamedTuple):
     cause: Cause
     conflict: Conflict | None = None  # for READ_LATER
     origin: Value | None = None  # the root of the tensor's memory
+    behind: Reason | None = None  # for MADE_ELSEWHERE: why that root was not made in place
 
     @property
     def why(self) -> str:
         if self.conflict:
-            writer, tensor, reader = self.conflict
+            writer, tensor, reader, is_next = self.conflict
             who = "it" if writer is self.op else placed(writer)
-            if reader is writer:
+            if isinstance(reader, InParallelOp):
+                return f"{who} would overwrite {tensor} outside the tile that its iteration inserts"
+            if reader is writer and not is_next:
                 return f"{who} would overwrite {tensor} while it still reads it"
-            when = "in the next iteration" if _comes_before(reader, writer) else "later"
+            when = "in the next iteration" if is_next else "later"
             return f"{who} would overwrite {tensor}, which {placed(reader)} reads {when}"
+        if self.behind:
+            return f"{placed(self.behind.op)} got a buffer of its own, as {self.behind.why}"
         origin = self.origin or self.tensor
         if self.cause is Cause.READ_ONLY:
             return f"{origin} is {_read_only_kind(origin)}"
@@ -60,9 +66,11 @@ class Reason(NamedTuple):
 
     @property
     def remedy(self) -> str:
+        if self.behind:
+            return self.behind.remedy
         maker = self.origin.op if self.origin else None
-        if self.conflict and self.conflict.reader is not self.conflict.writer:
-            return f"Read {self.conflict.tensor} before it is overwritten, or give the writer another destination."
+        if self.conflict:
+            return f"Give {self.conflict.writer} a destination that nothing reads afterwards."
         if self.cause is Cause.READ_ONLY and self.origin and not maker:
             return "With `bufferize_function_boundaries`, an argument may be overwritten unless it is marked otherwise."
         if self.cause is Cause.MADE_ELSEWHERE and isinstance(maker, EmptyOp):
@@ -79,10 +87,6 @@ def placed(op: Op) -> str:
 
 def _position(op: Op) -> list[float]:
     return [outer.order for outer in reversed([op, *op.ancestors()])]
-
-
-def _comes_before(reader: Op, writer: Op) -> bool:
-    return _position(reader) < _position(writer) and not reader.encloses(writer)
 
 
 def _read_only_kind(root: Value) -> str:

@@ -16,7 +16,7 @@ from tilefuse_nb.analysis.buffers.dependences import accesses, may_share_buffer,
 from tilefuse_nb.analysis.buffers.in_place import Conflict, Walk, Write, settle
 from tilefuse_nb.analysis.buffers.places import Place, Places, are_same, either, overlap, somewhere_in
 from tilefuse_nb.analysis.buffers.plan import BufferPlan, Cause, Options, Reason
-from tilefuse_nb.analysis.indices import shape_of
+from tilefuse_nb.analysis.indices import ranges_of, shape_of
 from tilefuse_nb.analysis.reads import is_looked_at, starts_from_destination
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp, ToBufferOp, ToTensorOp
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
@@ -76,7 +76,7 @@ def stays_on_tensors(op: Op, options: Options) -> bool:
 
 
 def chooses_a_tensor(op: Op) -> bool:
-    return isinstance(op, SelectOp) and op.result.type.is_tensor and not op.inputs[0].type.is_tensor
+    return isinstance(op, SelectOp) and op.result.type.is_tensor and not op.inputs[0].type.is_shaped
 
 
 def _tensors(values: Sequence[Value]) -> list[Value]:
@@ -89,7 +89,12 @@ def _attribute(function: FuncOp, number: int, name: str, default: object) -> obj
 
 class _Sharing(Walk):
     def __init__(
-        self, own_memory: dict[Value, Conflict], takes_first: bool, options: Options, called: Plans, given: dict[tuple[Op, int], Value]
+        self,
+        own_memory: dict[Value, Conflict],
+        takes_first: bool,
+        options: Options,
+        called: Plans,
+        given: dict[tuple[Op, int], Value],
     ) -> None:
         super().__init__(own_memory)
         self.takes_first = takes_first
@@ -97,6 +102,7 @@ class _Sharing(Walk):
         self.undefined: set[Value] = set()  # so nothing can destroy them
         self.unread: set[Value] = set()  # they show their parent's elements, and have not read them yet
         self.reads: dict[Value, Op] = {}  # within the innermost region that repeats
+        self.is_repeating = False  # those reads are being made again
         self.hidden: list[range] = []  # the times of the branches that did not run, if this one does
         self.snapshots: list[ToTensorOp] = []
 
@@ -151,20 +157,25 @@ class _Sharing(Walk):
         """What its regions read from outside, they read again after all their writes."""
         outer, self.reads, start = self.reads, {}, next(self.clock)
         yield
-        inner, self.reads = self.reads, outer
+        inner, self.reads, self.is_repeating = self.reads, outer, True
         for value, reader in inner.items():
             while (tensor := self.tensors[value]).born > start and value in self.unread and tensor.parent:
                 value = tensor.parent
             if tensor.born < start:
                 self.read(reader, value)
+        self.is_repeating = False
 
     # Decisions
 
     def may_write(self, tensor: Value, op: Op) -> bool:
         owner = self.tensors[tensor].owner
         around = takewhile(lambda outer: not owner or outer is not owner.parent, op.ancestors())
-        allowed = _IN_ORDER if self.options.check_parallel_regions else (*_IN_ORDER, ForallOp)
-        return owner is not None and all(isinstance(outer, allowed) for outer in around)
+        return owner is not None and all(map(self.runs_in_order, around))
+
+    def runs_in_order(self, op: Op) -> bool:
+        if isinstance(op, ForallOp):
+            return not self.options.check_parallel_regions or all(each.trips == 1 for each in ranges_of(op))
+        return isinstance(op, _IN_ORDER)
 
     def needs_elements(self, result: Value, dest: Value) -> bool:
         if dest in self.undefined:
@@ -198,14 +209,15 @@ class _Sharing(Walk):
     def blame(self, reader: Op, value: Value, damage: Sequence[Write]) -> None:
         """Two lines of tensors lead from one buffer, to the write and to the read. One of them has to leave it."""
         for write in damage:
+            conflict = Conflict(write.op, value, reader, self.is_repeating)
             if isinstance(write.result.op, ToTensorOp):  # by an op on memrefs, which cannot write elsewhere
-                self.culprits.setdefault(write.result, Conflict(write.op, value, reader))
+                self.culprits.setdefault(write.result, conflict)
                 continue
             reading, writing = list(self.lineage(value)), list(self.lineage(write.result))
             while reading and writing[1:] and reading[-1] is writing[-1]:
                 del reading[-1], writing[-1]
             if self.culprits.keys().isdisjoint(reading + writing):
-                self.culprits[self.culprit(reading, writing)] = Conflict(write.op, value, reader)
+                self.culprits[self.culprit(reading, writing)] = conflict
 
     def culprit(self, reading: Sequence[Value], writing: Sequence[Value]) -> Value:
         """MLIR takes the first op of either line. Often the write is cheaper, or another op that needs no copy."""
@@ -219,7 +231,9 @@ class _Sharing(Walk):
 
     def moves(self, op: Op, source: Value, target: Places) -> None:
         if not are_same(self.places(source), target):
-            self.plan.moves.append(Reason(op, source, Cause.MADE_ELSEWHERE, origin=self.places(source)[0].root))
+            root = self.places(source)[0].root
+            behind = None if any(place.root is root for place in target) else self.plan.reasons.get(root)
+            self.plan.moves.append(Reason(op, source, Cause.MADE_ELSEWHERE, None, root, behind))
 
     # Ops
 

@@ -83,7 +83,9 @@ class Writer:
         if kind == 2:
             vector = f"vector<{self.random.choice([4, 8])}xi32>"
             read = self.op(f"vector.transfer_read {first}[%c0], %k0 {{in_bounds = [true]}} : !t, {vector}")
-            return [self.op(f"vector.transfer_write {read}, {second}[%c0] {{in_bounds = [true]}} : {vector}, !t", second)]
+            return [
+                self.op(f"vector.transfer_write {read}, {second}[%c0] {{in_bounds = [true]}} : {vector}, !t", second)
+            ]
         if kind == 3:
             matrix = self.op(f"tensor.expand_shape {first} [[0, 1]] output_shape [2, 4] : !t into !m")
             changed = self.op(f"tensor.insert %k1 into {matrix}[%c1, %c0] : !m")
@@ -117,18 +119,28 @@ class Writer:
             f"{first}, {second}, {end} = scf.while ({a} = {self.pick(tensors)}, {b} = {self.pick(tensors)}, {i} = %c0) "
             f": (!t, !t, index) -> (!t, !t, index) {{ {going} = arith.cmpi slt, {i}, %n : index"
         )
-        self.lines.append(f"scf.condition({going}) {self.region(tensors, indices, depth + 1, (a, b))}, {i} : !t, !t, index")
+        self.lines.append(
+            f"scf.condition({going}) {self.region(tensors, indices, depth + 1, (a, b))}, {i} : !t, !t, index"
+        )
         self.lines.append(f"}} do {{ ^bb0({left}: !t, {right}: !t, {j}: index): {next} = arith.addi {j}, %c1 : index")
-        self.lines.append(f"scf.yield {self.region(tensors, [*indices, j], depth, (left, right))}, {next} : !t, !t, index }}")
+        self.lines.append(
+            f"scf.yield {self.region(tensors, [*indices, j], depth, (left, right))}, {next} : !t, !t, index }}"
+        )
         return [first, second]
 
     def threads(self, tensors, indices, depth):
         result, thread, shared = (self.name() for _ in range(3))
-        self.lines.append(f"{result} = scf.forall ({thread}) = (0) to (8) step (4) shared_outs({shared} = {self.pick(tensors)}) -> !t {{")
+        self.lines.append(
+            f"{result} = scf.forall ({thread}) = (0) to (8) step (4) shared_outs({shared} = {self.pick(tensors)}) -> !t {{"
+        )
         where, tensors = f"[{thread}][4][1]", self.steps(tensors, indices, self.random.randrange(2), 2)
-        own, other = (self.op(f"tensor.extract_slice {each}{where} : !t to !h") for each in (shared, self.pick(tensors)))
+        own, other = (
+            self.op(f"tensor.extract_slice {each}{where} : !t to !h") for each in (shared, self.pick(tensors))
+        )
         tile = self.compute(own, other, self.pick([own, own, other]), "!h")
-        self.lines.append(f"scf.forall.in_parallel {{ tensor.parallel_insert_slice {tile} into {shared}{where} : !h into !t }} }}")
+        self.lines.append(
+            f"scf.forall.in_parallel {{ tensor.parallel_insert_slice {tile} into {shared}{where} : !h into !t }} }}"
+        )
         return [result]
 
     def branch(self, tensors, indices, depth):
