@@ -131,7 +131,8 @@ class Writer:
     def threads(self, tensors, indices, depth):
         result, thread, shared = (self.name() for _ in range(3))
         self.lines.append(
-            f"{result} = scf.forall ({thread}) = (0) to (8) step (4) shared_outs({shared} = {self.pick(tensors)}) -> !t {{"
+            f"{result} = scf.forall ({thread}) = (0) to (8) step (4) "
+            f"shared_outs({shared} = {self.pick(tensors)}) -> !t {{"
         )
         where, tensors = f"[{thread}][4][1]", self.steps(tensors, indices, self.random.randrange(2), 2)
         own, other = (

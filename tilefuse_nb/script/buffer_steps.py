@@ -104,7 +104,7 @@ def bufferize_to_allocation(op: ops.BufferizeToAllocationOp, line: Line) -> Payl
 
 
 @transform(ops.EliminateEmptyTensorsOp, ops.EliminateEmptyInputsOp)
-def eliminate_empty_tensors(op: ops.EliminateEmptyTensorsOp | ops.EliminateEmptyInputsOp, line: Line) -> Payloads:
+def eliminate_empty_tensors(op: TargetOp, line: Line) -> Payloads:
     """Computes a tensor where it will be inserted, and not in an empty one, which saves a buffer and a copy.
 
     `structured.eliminate_empty_tensors` computes the input of an elementwise generic in the output that it overwrites.

@@ -24,8 +24,9 @@ PATCH = """!t = tensor<8xf32> !h = tensor<4xf32>
 func.func @main(%x: !t, %y: !h, %v: f32) -> !t {
   %empty = tensor.empty() : !h
   %filled = linalg.fill ins(%v : f32) outs(%empty : !h) -> !h
-  %sum = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-      ins(%y : !h) outs(%filled : !h) { ^bb0(%a: f32, %b: f32): %s = arith.addf %a, %b : f32 linalg.yield %s : f32 } -> !h
+  %sum = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>],
+      iterator_types = ["parallel"]} ins(%y : !h) outs(%filled : !h) {
+    ^bb0(%a: f32, %b: f32): %s = arith.addf %a, %b : f32 linalg.yield %s : f32 } -> !h
   %r = tensor.insert_slice %sum into %x[2] [4] [1] : !h into !t
   return %r : !t
 }"""
@@ -36,7 +37,8 @@ func.func @main(%x: !t, %v: f32) -> !t {
   %empty = tensor.empty(%n) : !t
   %filled = linalg.fill ins(%v : f32) outs(%empty : !t) -> !t
   %r = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-      ins(%filled : !t) outs(%x : !t) { ^bb0(%a: f32, %b: f32): %s = arith.mulf %a, %a : f32 linalg.yield %s : f32 } -> !t
+      ins(%filled : !t) outs(%x : !t) {
+    ^bb0(%a: f32, %b: f32): %s = arith.mulf %a, %a : f32 linalg.yield %s : f32 } -> !t
   return %r : !t
 }"""
 PADDED = """func.func @main(%x: tensor<?xindex>) -> tensor<?xindex> {

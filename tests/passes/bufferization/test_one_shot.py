@@ -177,7 +177,8 @@ PROGRAMS = {
     "two results in one tensor": (
         "%x: !t",
         "!t, !t",
-        """%r:2 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>, affine_map<(i) -> (3 - i)>],
+        """%r:2 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>,
+          affine_map<(i) -> (3 - i)>],
           iterator_types = ["parallel"]} ins(%x : !t) outs(%x, %x : !t, !t) { ^bb0(%a: f32, %b: f32, %c: f32):
           %s = arith.addf %a, %one : f32 linalg.yield %s, %a : f32, f32 } -> (!t, !t)
         return %r#0, %r#1""",

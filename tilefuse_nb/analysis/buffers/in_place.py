@@ -5,7 +5,7 @@ what each write destroys. If an op then reads something destroyed, the write tha
 Repeat until nothing is; each round only takes writes out of place, so this ends.
 
 The walk here overwrites only temporaries of the same block, which is what the backends want: they keep those in
-registers. sharing.py widens it to arguments, branches and calls.
+registers. reuse.py widens it to arguments, branches and calls.
 """
 
 from __future__ import annotations

@@ -16,13 +16,13 @@ from tilefuse_nb.ir.dialects.packing import RelayoutOp
 from tilefuse_nb.ir.dialects.scf import InParallelOp
 from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractSliceOp, InsertSliceLike, PadOp, is_undefined
 from tilefuse_nb.ir.dialects.vector import MaskOp
-from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, Terminator, ViewLike, destination_of, loop_of
+from tilefuse_nb.ir.interfaces import ConstantLike, LoopLike, Terminator, ViewLike, destination_of, is_pure, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import OnTensorsOrBuffers
 from tilefuse_nb.passes.bufferization import memrefs
 from tilefuse_nb.passes.bufferization.conversion import Converter
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, box_operands_of, stem
-from tilefuse_nb.passes.tiling.nests import box_values, start_from
+from tilefuse_nb.passes.tiling.nests import box_values, move_before, ops_to_move, start_from
 
 
 class Allocation(NamedTuple):
@@ -173,8 +173,10 @@ def _in_a_body(op: Op) -> Op:
 def _target_at(rewriter: Rewriter, op: InsertSliceLike | MaterializeInDestinationOp, point: Op) -> Value | None:
     """What the op overwrites, as a tensor at an earlier point."""
     needs = [op.dest, *(box_values(op) if isinstance(op, InsertSliceLike) else ())]
-    if not all(value.is_visible_at(point) for value in needs):
+    moving = ops_to_move(needs, point)
+    if moving is None or not all(each.block is point.block and is_pure(each) for each in moving):
         return None
+    move_before(moving, point)
     rewriter.before(point)
     if isinstance(op, InsertSliceLike):
         may_be_outside = not point.ancestor_in(_in_a_body(op).block)  # the box, where the insert never runs

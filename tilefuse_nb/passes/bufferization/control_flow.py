@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from tilefuse_nb.analysis.buffers.plan import BufferPlan, Options
-from tilefuse_nb.analysis.buffers.sharing import BRANCHES, chooses_a_tensor, stays_on_tensors
+from tilefuse_nb.analysis.buffers.reuse import BRANCHES
+from tilefuse_nb.analysis.buffers.sharing import chooses_a_tensor, stays_on_tensors
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
 from tilefuse_nb.ir.dialects.memref import MemRefCastOp, memref_of
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp

@@ -17,7 +17,7 @@ from tilefuse_nb.ir.dialects import memref, tensor
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp, ToBufferOp, ToTensorOp
 from tilefuse_nb.ir.dialects.func import ModuleOp, symbols
 from tilefuse_nb.ir.dialects.memref import memref_of
-from tilefuse_nb.ir.dialects.scalar import ConstantOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import BitcastOp, ConstantOp, ScalarOp
 from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.dialects.vector_memory import VectorAccess, VectorWrite
 from tilefuse_nb.ir.index import Index
@@ -250,7 +250,7 @@ class Converter:
             map = memrefs.map_into(self.rewriter, buffer := self.allocate_like(inputs[0], result, ""), inputs)
             scalar = map.body.insert(op.clone(dict(zip(inputs, map.body.arguments))), map.body.terminator)
             if isinstance(scalar, tensor.TensorBitcastOp):
-                scalar.become(tensor.BitcastOp)
+                scalar.become(BitcastOp)
             for each in scalar.results:
                 each.type, each.name = each.type.element, self.rewriter.fresh("element")
             map.body.terminator.set("yielded", [scalar.results[result.number]])

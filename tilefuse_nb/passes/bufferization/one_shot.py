@@ -15,7 +15,8 @@ import enum
 from collections.abc import Iterator, Sequence
 
 from tilefuse_nb.analysis.buffers.plan import BufferPlan, Cause, Options, placed
-from tilefuse_nb.analysis.buffers.sharing import WRITABLE, Plans, plan_buffers, stays_on_tensors
+from tilefuse_nb.analysis.buffers.reuse import Plans
+from tilefuse_nb.analysis.buffers.sharing import WRITABLE, plan_buffers, stays_on_tensors
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.memref import MemRefCastOp, memref_of
 from tilefuse_nb.ir.dialects.packing import RelayoutOp

@@ -52,6 +52,11 @@ def plan_promotion(rewriter: Rewriter, op: Op, how: Promotion) -> dict[int, list
     views = {n: each for n, each in enumerate(op.operands) if n in how.operands and each.made_by(SubViewOp)}
     if not views:
         raise Failure(f"none of those operands of {op} is a subview", hint="Tile it first, and promote the tile.")
+    for view in (views[number] for number in how.full_tiles if number in views):
+        if not (view.type.element.is_float or view.type.element.is_integer):
+            raise Failure(
+                f"there is no zero of {view.type.element} to fill a full tile with", hint="Use partial tiles."
+            )
     if cause := tileable(op, rewriter).memory_dependence():
         rewriter.refuse(f"{op} would no longer see its own writes: {cause}", "Leave it as it is.")
     sizes = {n: [_room_for(size, how) for size in shape_of(view, rewriter.known)] for n, view in views.items()}
