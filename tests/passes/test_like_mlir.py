@@ -210,6 +210,7 @@ TESTED_ELSEWHERE = {
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
     **{kind.name: "test_matchers.py" for step in FAMILIES["Matchers"] for kind in step.kinds},
     **dict.fromkeys((f"transform.{name}" for name in LOOP_STEPS.split()), "test_loop_steps.py"),
+    **{kind.name: "test_buffer_steps.py" for step in FAMILIES["Buffers"] for kind in step.kinds},
     **{kind.name: "test_forms.py" for step in FAMILIES["Other forms of one op"] for kind in step.kinds},
 }
 

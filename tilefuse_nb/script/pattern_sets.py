@@ -5,8 +5,7 @@ from __future__ import annotations
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.context import UserDefined
-from tilefuse_nb.ir.dialects.transform.buffer_ops import AllocToAllocaOp
-from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp, RewriteAsConstantOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import AllocToAllocaOp, PatternSetOp, RewriteAsConstantOp
 from tilefuse_nb.ir.dialects.transform.vector_ops import VECTOR_PATTERN_SET_OPS, VectorPatternSetOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup

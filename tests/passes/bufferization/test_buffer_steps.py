@@ -119,6 +119,14 @@ def test_padding_that_depends_on_the_position():
     assert outline(right(PADDED, "bufferize_to_allocation $p; " + WHOLE)) == "generic copy"
 
 
+def test_an_offset_moves_up_to_let_an_empty_tensor_go():
+    late = PATCH.replace(
+        "  %r = tensor.insert_slice %sum into %x[2]",
+        "  %two = arith.constant 2 : index\n  %r = tensor.insert_slice %sum into %x[%two]",
+    )
+    assert "alloc" not in str(right(late, "eliminate_empty_tensors %root; " + WHOLE))
+
+
 def test_zeros_stay_out_of_a_maximum():
     script = FIND + "%tile = tile_using_for %op tile_sizes [0, 4]; promote %tile {use_full_tiles_by_default}"
     assert "take part in the reduction" in right(ROW_MAXIMA, script).notes[0].message

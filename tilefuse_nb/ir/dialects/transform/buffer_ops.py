@@ -20,11 +20,10 @@ from tilefuse_nb.ir.dialects.transform import (
     TargetOp,
     step_format,
 )
-from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp
 from tilefuse_nb.ir.fields import Attr, Flag
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
-from tilefuse_nb.ir.text.formats import Format, Part
+from tilefuse_nb.ir.text.formats import Part
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.ir.text.reader import UNTYPED, take_region
 from tilefuse_nb.ir.types import I32
@@ -127,9 +126,3 @@ class ConvertToLoopsOp(ConsumingOp):
 class EraseDeadAllocAndStoresOp(InPlaceOp):
     name = "transform.memref.erase_dead_alloc_and_stores"
     format = step_format("%target", types=SIGNATURE)
-
-
-class AllocToAllocaOp(PatternSetOp):
-    name = "transform.apply_patterns.memref.alloc_to_alloca"
-    format = Format("<size_limit($size_limit)> attributes")
-    size_limit: Attr[int] = Attr(0)

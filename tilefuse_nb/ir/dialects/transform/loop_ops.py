@@ -149,6 +149,12 @@ class RewriteAsConstantOp(PatternSetOp):
     aggressive: Flag = Flag()
 
 
+class AllocToAllocaOp(PatternSetOp):
+    name = "transform.apply_patterns.memref.alloc_to_alloca"
+    format = Format("<size_limit($size_limit)> attributes")
+    size_limit: Attr[int] = Attr(0)
+
+
 PATTERN_SET_OPS = {
     name: PatternSetOp.row(f"{ApplyPatternsOp.name}.{name}")
     for name in (
@@ -176,5 +182,6 @@ PATTERN_SET_OPS = {
     )
 }
 PATTERN_SET_OPS[RewriteAsConstantOp.short_name()] = RewriteAsConstantOp
+PATTERN_SET_OPS[AllocToAllocaOp.short_name()] = AllocToAllocaOp
 BubbleUpExtractSliceOp = PATTERN_SET_OPS["tensor.bubble_up_extract_slice"]
 ROWS = list(PATTERN_SET_OPS.values())
