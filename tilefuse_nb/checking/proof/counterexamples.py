@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilefuse_nb.checking.proof.prover import Attempt, Difference
-from tilefuse_nb.checking.proof.sets import IN, PARAMETER, SET, Parameter, Set, Unsupported, as_set, dims
+from tilefuse_nb.checking.proof.sets import IN, PARAMETER, SET, Parameter, Set, Unsupported, dims
 from tilefuse_nb.checking.proof.terms import INDEX_VALUE, UNDEFINED, Apply, Leaf, Node, Origins, Reduction, resolved
 from tilefuse_nb.checking.proof.walk import Obligation
 from tilefuse_nb.interpreter.data import Array, dtype_of, strided
