@@ -1,4 +1,4 @@
-"""Transforming and checking in a warm process, beside MLIR compiling and running both versions.
+"""Transforming and checking by trials, in a warm process, beside MLIR compiling and running both versions.
 
 python benchmarks/check.py [FILE.mlir ...]   # each file holds a payload with static shapes, and its script
 """
@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tilefuse_nb as tfn
+from tilefuse_nb import limits
 from tilefuse_nb.analysis.symbol_table import choose_function
 
 LAYER = """
@@ -113,6 +114,7 @@ def mlirs(text: str) -> float:
 
 
 def main(paths: list[str]) -> None:
+    limits.PROOF_SECONDS = 0  # proof.py times proofs
     programs = {Path(path).name: Path(path).read_text() for path in paths} or {
         "512^3 over threads": layer(512, 512, 512, FOR_THREADS),
         "1024^3 in cache tiles": layer(1024, 1024, 1024, FOR_CACHES),

@@ -235,9 +235,8 @@ def _softmax(walk: Walk, op: SoftmaxOp) -> Sequence[Meaning]:
         total = Computed((), Reduction(rows.instances, pieces, Combiner(kind, element), frozenset()), outer.depth)
         return total.at(elements, at[:axis] + at[axis + 1 :])
 
-    (shifted,) = applied(
-        elements, scalar.SubFOp, [source.at(elements, at), reduced(scalar.MaximumFOp, source)], [element] * 3
-    )
+    top = reduced(scalar.MaxNumFOp if walk.skips_nan else scalar.MaximumFOp, source)
+    (shifted,) = applied(elements, scalar.SubFOp, [source.at(elements, at), top], [element] * 3)
     (power,) = applied(elements, scalar.ExpOp, [of_node(shifted)], [element] * 2)
     total = reduced(scalar.AddFOp, Computed(source.sizes, power, outer.depth))
     (share,) = applied(elements, scalar.DivFOp, [of_node(power), total], [element] * 3)

@@ -32,6 +32,7 @@ from tilefuse_nb.checking.proof.walk import Meaning, Obligation, Rules, Walk, lo
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scalar import MaxNumFOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.types import INDEX
@@ -58,8 +59,9 @@ class Attempt:
         self.before, self.after, self.parameters = before, after, parameters_of(before)
         self.sets, self.constants = Sets(self.parameters, deadline, fixed), Constants()
         self.equality = Equality(self.sets, self.constants)
-        self.first = Walk(self.equality, RULES, None)
-        self.second = Walk(self.equality, RULES, self.first)
+        skips_nan = any(isinstance(op, MaxNumFOp) for function in (before, after) for op in function.walk())
+        self.first = Walk(self.equality, RULES, None, skips_nan)
+        self.second = Walk(self.equality, RULES, self.first, skips_nan)
         self.valid = self.sets.set(0).params()  # the sizes that the first program accepts
         self.failure: Obligation | Difference | None = None
 

@@ -59,9 +59,10 @@ def located(op: Op) -> str:
 
 
 class Walk(Sizes):
-    def __init__(self, equality: Equality, rules: Rules, first: Walk | None) -> None:
+    def __init__(self, equality: Equality, rules: Rules, first: Walk | None, skips_nan: bool) -> None:
         self.equality, self.sets, self.constants, self.rules = equality, equality.sets, equality.constants, rules
         self.is_first = not first
+        self.skips_nan = skips_nan  # whether a softmax's maximum does: the row ends as NaN either way
         self.from_data: list[tuple[Origins, Index]] = first.from_data if first else []
         self.scope = Scope(self.sets)
         self.values: dict[Value, Meaning] = {}
