@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import islpy as isl
 
-from tilefuse_nb.ir import index
+from tilefuse_nb.ir import index, isl_syntax
 from tilefuse_nb.ir.affine import Dim, dim
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.nodes import Op
@@ -19,7 +19,6 @@ Map = isl.Map
 IN, OUT, SET, PARAMETER = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
 Condition = str  # in isl's syntax
 _OPERATIONS = 4_000_000  # of isl's, between two looks at the clock: it can take exponential time
-_LARGEST_FACTOR = 2**31  # beyond it, arithmetic on real sizes could wrap round, and isl's integers do not
 
 
 class Unsupported(Exception):
@@ -132,26 +131,22 @@ class Sets:
         return f"({self._spell(expression)} {sign} 0)"
 
     def _spell(self, expression: Index) -> str:
-        if any(abs(factor) >= _LARGEST_FACTOR for factor in index.terms_of(expression).values()):
-            raise Unsupported("an index is multiplied by so much that it could overflow")
-        terms = (f"{factor}*({self._atom(atom)})" for atom, factor in index.terms_of(expression).items())
-        return " + ".join([*terms, str(index.constant_of(expression))]).replace("+ -", "- ")
+        try:
+            return isl_syntax.spell(expression, self._atom)
+        except OverflowError as error:
+            raise Unsupported(str(error)) from None
 
     def _atom(self, atom: Atom) -> str:
+        """A variable, or a product or a division that is affine once its factors are fixed."""
         if not isinstance(atom, Call):
             assert isinstance(atom, Dim | Parameter)
             return f"d{atom.position}" if isinstance(atom, Dim) else atom.name
-        if atom.function in ("min", "max"):
-            return f"{atom.function}({', '.join(map(self._spell, atom.arguments))})"
         if atom.function == "*":
             *factors, last = sorted(atom.arguments, key=lambda part: (moves(part), part not in self.fixed))
             return self._spell(index.product(map(self._fixed, factors)) * last)
-        dividend, divisor = self._spell(atom.arguments[0]), self._fixed(atom.arguments[1])
-        if divisor <= 0:  # the op that divides has an obligation, which fails
+        if (divisor := self._fixed(atom.arguments[1])) <= 0:  # the op that divides has an obligation, which fails
             return "0"
-        return (
-            f"({dividend}) mod {divisor}" if atom.function == "mod" else f"{atom.function[:-3]}(({dividend})/{divisor})"
-        )
+        return self._spell(index.FUNCTIONS[atom.function](atom.arguments[0], divisor))
 
     def _fixed(self, factor: Index) -> int:
         if isinstance(factor, int):
