@@ -7,7 +7,7 @@ from nbval.plugin import IPyNbFile
 def pytest_collectstart(collector):
     if isinstance(collector, IPyNbFile):
         collector.skip_compare += ("text/html",)
-        collector.sanitize_patterns[r"\n *Tried .*"] = ""
+        collector.sanitize_patterns[r"\n *(Tried|No proof for) .*"] = ""
 
 
 @pytest.hookimpl(wrapper=True)
