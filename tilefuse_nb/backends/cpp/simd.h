@@ -20,12 +20,11 @@ template <class V> inline V lane_numbers() {
 
 // -1 in the first `count` lanes, and 0 in the rest.
 template <class V> inline auto lanes_below(long long count) {
-  using Ints = decltype(V{} < V{});
-  constexpr int lanes = sizeof(V) / sizeof(V{}[0]);
-  Ints numbers;
-#pragma GCC unroll 64
-  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = lane;
-  return numbers < splat<Ints>(count < lanes ? count : lanes);
+  static constexpr long long window[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+  decltype(V{} < V{}) mask;
+  constexpr int size = sizeof(mask[0]), lanes = sizeof(V) / size;
+  __builtin_memcpy(&mask, (const char*)&window[8] - smaller(count, lanes) * size, sizeof(V));
+  return mask;
 }
 
 template <class V> inline V first_of(V first, V rest, long long count) { return lanes_below<V>(count) ? first : rest; }
