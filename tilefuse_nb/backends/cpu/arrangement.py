@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from tilefuse_nb import limits
 from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, simplify, static_bound
 from tilefuse_nb.backends.cpu.simd import lanes_for, mark_simd_loops, masked_length
 from tilefuse_nb.backends.cpu.simd_reductions import reduction_along, with_simd_reductions
 from tilefuse_nb.backends.cpu.target import VectorUnit
+from tilefuse_nb.backends.cpu.vector_loops import counting_tiles, with_version_for_whole_tiles
 from tilefuse_nb.backends.lowering import registers
 from tilefuse_nb.backends.lowering.builder import may_be_huge
 from tilefuse_nb.backends.lowering.statements import (
@@ -18,7 +19,6 @@ from tilefuse_nb.backends.lowering.statements import (
     Buffer,
     Compute,
     Function,
-    If,
     Load,
     Loop,
     Name,
@@ -30,9 +30,7 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     bodies,
     counters_of,
-    defined_in,
     find,
-    holds,
     rewritten,
     substituted,
     written_in,
@@ -40,9 +38,7 @@ from tilefuse_nb.backends.lowering.statements import (
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scalar import MathOp
-from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
-from tilefuse_nb.ir.index import Atom, Index
-from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.index import Index
 
 _REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
 _STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
@@ -142,38 +138,6 @@ def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
     return [Loop(strip, [loop], is_elementwise=True)]
 
 
-def _without_masks_if_all_on(loop: Statement) -> Body:
-    """Most tiles are whole. A loop whose masks stay the same from trip to trip gets a version for those."""
-    if not isinstance(loop, Loop) or loop.is_elementwise or holds(loop.body, Parallel):
-        return [loop]
-    inner, changing = find(loop.body, Loop), defined_in([loop])
-    lengths = {each.counter.upper: length for each in inner if (length := masked_length(each))}
-    lengths = {on: length for on, length in lengths.items() if changing.isdisjoint(index.variables(on))}
-    is_innermost = not any(isinstance(each.op, LoopLike | WhileOp) and not each.is_elementwise for each in inner)
-    if not lengths or not is_innermost or not isinstance(loop.op, LoopLike):
-        return [loop]
-    if any(made.buffer.space != "local" for made in find(loop.body, Allocate)):
-        return [loop]
-    return [
-        If(index.minimum(*(on - length for on, length in lengths.items())), [_with_bounds(loop, lengths, {})], [loop])
-    ]
-
-
-def _with_bounds(statement: Statement, uppers: Mapping[Index, int], counters: dict[Atom, Index]) -> Statement:
-    """A deep copy, in which the loops that run to one of these expressions run to its number."""
-    copy = substituted(statement, counters)
-    if isinstance(copy, Loop):
-        old = copy.counter
-        lower, upper, step = (index.substitute(each, counters) for each in (old.lower, old.upper, old.step))
-        copy.counter = Counter(old.name, lower=lower, upper=uppers.get(upper, upper), step=step)
-        counters[old] = index.variable(copy.counter)
-    if isinstance(copy, Loop | If):
-        copy.body = [_with_bounds(inner, uppers, counters) for inner in copy.body]
-    if isinstance(copy, If):
-        copy.otherwise = [_with_bounds(inner, uppers, counters) for inner in copy.otherwise]
-    return copy
-
-
 def _without_set_conflicts(body: Body, free: int) -> Body:
     """Rows that lie a multiple of 4 KB apart share one cache set, and evict one another however small the tile is.
 
@@ -225,7 +189,7 @@ def arrange(function: Function, unit: VectorUnit) -> None:
         if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
             buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
             buffer.is_in_registers = buffer.is_vector and buffer.size * buffer.itemsize <= unit.bytes * unit.registers
-    body = rewritten(body, _without_masks_if_all_on)
+    body = rewritten(rewritten(body, counting_tiles), with_version_for_whole_tiles)
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
     body = registers.keep_in_registers(body, _fits)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, simplify, static_bound
 from tilefuse_nb.backends.lowering.footprints import stride_of
 from tilefuse_nb.backends.lowering.statements import (
+    Access,
     Allocate,
     Assign,
     Body,
@@ -24,7 +25,6 @@ from tilefuse_nb.backends.lowering.statements import (
     accesses_in,
     bodies,
     expressions_of,
-    is_write,
     walk,
 )
 from tilefuse_nb.desugaring.vector_builder import is_on_vectors
@@ -136,11 +136,16 @@ class Part(NamedTuple):
     lanes: int
 
 
+def is_of_a_vector(access: Access) -> bool:
+    return is_on_vectors(access.op) or access.buffer.is_vector
+
+
 def masked_length(loop: Loop) -> int | None:
     """If the loop is over the first lanes of one of the program's vectors: how many that has."""
-    counter, writes = loop.counter, [access for access, _ in accesses_in([loop]) if is_write(access)]
-    is_vector = writes and all(is_on_vectors(write.op) or write.buffer.is_vector for write in writes)
-    is_masked = is_vector and loop.is_elementwise and not isinstance(counter.upper, int)
+    counter = loop.counter
+    if not loop.is_elementwise or isinstance(counter.upper, int):
+        return None
+    is_masked = any(is_of_a_vector(access) for access, _ in accesses_in([loop]))
     length = static_bound(counter.upper) if is_masked and counter.lower == 0 and counter.step == 1 else None
     return length if length and length <= _LONGEST_VECTOR else None
 
