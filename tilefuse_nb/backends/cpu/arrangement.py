@@ -10,7 +10,13 @@ from tilefuse_nb.analysis.bounds import Counter, at_most, is_multiple, simplify,
 from tilefuse_nb.backends.cpu.simd import lanes_for, mark_simd_loops, masked_length
 from tilefuse_nb.backends.cpu.simd_reductions import reduction_along, with_simd_reductions
 from tilefuse_nb.backends.cpu.target import VectorUnit
-from tilefuse_nb.backends.cpu.vector_loops import counting_tiles, with_version_for_whole_tiles
+from tilefuse_nb.backends.cpu.vector_loops import (
+    counting_tiles,
+    mark_registers,
+    steps_within_an_op,
+    with_body_for_whole_tiles,
+    with_loop_for_whole_tiles,
+)
 from tilefuse_nb.backends.lowering import registers
 from tilefuse_nb.backends.lowering.builder import may_be_huge
 from tilefuse_nb.backends.lowering.statements import (
@@ -45,6 +51,7 @@ _STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may 
 _CACHED_BYTES = 64 * 1024
 _PAGE, _WAYS = 4096, 8  # the first cache holds so many lines that lie a page apart
 _MOST_UNROLLED = 32  # copies of a loop's body
+_MOST_IN_A_VECTOR_OP = 64  # beyond that, GCC reorders the copies until it runs out of registers
 _LONG_BODY, _OPS_IN_A_FUNCTION = 16, 8  # ops; a longer body counts as several copies
 _BETWEEN_POLLS = 10**6  # statements
 
@@ -91,6 +98,8 @@ def _unroll_register_tiles(body: Body) -> float:
             if trips and (statement.lanes > 1 or trips == statement.counter.trips or masked_length(statement)):
                 made *= trips // statement.lanes + (trips % statement.lanes).bit_count()
                 statement.unrolled = trips if made <= _MOST_UNROLLED else 0
+            elif made * (steps := steps_within_an_op(statement)) <= _MOST_IN_A_VECTOR_OP and steps:
+                statement.unrolled, made = steps, made * steps
         copies = max(copies, made)
     return copies
 
@@ -188,11 +197,11 @@ def arrange(function: Function, unit: VectorUnit) -> None:
     for buffer in (temporary.buffer for temporary in find(body, Allocate) if temporary.buffer not in function.results):
         if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
             buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
-            buffer.is_in_registers = buffer.is_vector and buffer.size * buffer.itemsize <= unit.bytes * unit.registers
-    body = rewritten(rewritten(body, counting_tiles), with_version_for_whole_tiles)
+    mark_registers(body, unit, _MOST_UNROLLED)
+    body = rewritten(rewritten(body, counting_tiles), with_loop_for_whole_tiles)
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
-    body = registers.keep_in_registers(body, _fits)
+    body = rewritten(registers.keep_in_registers(body, _fits), with_body_for_whole_tiles)
     threaded = {*_outermost_foralls(body)}
     body = rewritten(body, lambda loop: _refuse_countless(loop, function) if loop in threaded else [loop])
     mark_simd_loops(body, unit.bytes)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -25,6 +27,7 @@ from tilefuse_nb.backends.toolchain import build, compiler
 from tilefuse_nb.interpreter.data import Array, dtype_of
 
 _MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours
+_KEPT_BYTES = 32 * 2**20
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
 
 
@@ -40,21 +43,30 @@ class _Runtime(ctypes.Structure):
 
 
 class _Memory:
-    """The arrays of one call, by their addresses."""
+    """The arrays of one call, by their addresses. `spare` are the last call's temporaries: fresh pages are slow."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit, self.arrays = min(limit, sys.maxsize // 2), dict[int, Array]()
+    def __init__(self, limit: int, spare: list[Array]) -> None:
+        self.limit, self.spare, self.arrays = min(limit, sys.maxsize // 2), spare, dict[int, Array]()
 
     def allocate(self, size: float) -> int | None:
         if not 0 <= size <= self.limit - sum(array.size for array in self.arrays.values()):
             return None
+        number = next((n for n, array in enumerate(self.spare) if array.size == int(size)), None)
         try:
-            block = np.empty(int(size) + ALIGNMENT, np.uint8)
+            array = _aligned(int(size)) if number is None else self.spare.pop(number)
         except MemoryError:
             return None
-        skipped = -block.ctypes.data % ALIGNMENT
-        self.arrays[address := block.ctypes.data + skipped] = block[skipped:][: int(size)]
-        return address
+        self.arrays[address := array.ctypes.data] = array
+        return int(address)
+
+    def worth_keeping(self) -> list[Array]:
+        arrays = [array for array in self.arrays.values() if array.size]
+        return arrays if sum(array.size for array in arrays) <= _KEPT_BYTES else []
+
+
+def _aligned(size: int) -> Array:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size]
 
 
 class CpuKernel(CompiledKernel):
@@ -67,7 +79,7 @@ class CpuKernel(CompiledKernel):
         arrange(self._lowered, self._target.vector_unit)
         self._source = cpu_source(self._lowered, name, self._target.has_openmp)
         self._native = getattr(build(self._source, self._target.flags), name)
-        self._latest = 0.0
+        self._latest, self._spare = 0.0, deque[list[Array]](maxlen=1)
 
     def _stopwatch(self, arguments: Sequence[Any]) -> Callable[[], float]:
         def seconds() -> float:
@@ -77,7 +89,10 @@ class CpuKernel(CompiledKernel):
         return seconds
 
     def _run(self, given: Sequence[Any]) -> list[Any]:
-        arguments, memory, results = self._arguments(given), _Memory(self._memory), self._lowered.results
+        arguments, results, spare = self._arguments(given), self._lowered.results, list[Array]()
+        with suppress(IndexError):  # another thread's call may have them
+            spare = self._spare.pop()
+        memory = _Memory(self._memory, spare)
         answer = (ctypes.c_longlong * sum(1 + len(shape) for shape in results.values()))()
         values = [
             _as_c(np.require(value, requirements=["C", "ALIGNED"]) if isinstance(parameter, Buffer) else value)
@@ -95,8 +110,10 @@ class CpuKernel(CompiledKernel):
             raise self._error(failure) if failure > 0 else out_of_memory(self._memory)
         numbers, outputs = iter(answer), []
         for buffer, sizes in results.items():
-            array, shape = memory.arrays[next(numbers)].view(dtype_of(buffer.element)), [next(numbers) for _ in sizes]
+            array = memory.arrays.pop(next(numbers)).view(dtype_of(buffer.element))
+            shape = [next(numbers) for _ in sizes]
             outputs.append(array[: math.prod(shape)].reshape(shape))
+        self._spare.append(memory.worth_keeping())
         return outputs
 
 

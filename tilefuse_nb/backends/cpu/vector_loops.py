@@ -7,24 +7,47 @@ from typing import TypeGuard
 
 from tilefuse_nb.analysis.bounds import Counter
 from tilefuse_nb.backends.cpu.simd import is_of_a_vector, masked_length
+from tilefuse_nb.backends.cpu.target import VectorUnit
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
+    Bind,
     Body,
     If,
+    Load,
     Loop,
     Parallel,
     Statement,
+    Store,
     accesses_in,
     defined_in,
     find,
     holds,
     substituted,
 )
+from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.scf import ForOp
 from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.structured import LinalgOp
+
+
+def mark_registers(body: Body, unit: VectorUnit, most_vectors: int) -> None:
+    """A vector that only passes through may be larger than the registers. Such an accumulator goes in strips."""
+    updated = {(load.buffer, load.op) for load in find(body, Load)} & {(s.buffer, s.op) for s in find(body, Store)}
+    accumulators = {buffer for buffer, _ in updated}
+    for buffer in (made.buffer for made in find(body, Allocate)):
+        if buffer.is_vector and buffer.space == "local" and isinstance(buffer.size, int):
+            room = unit.bytes * (unit.registers if buffer in accumulators else most_vectors)
+            buffer.is_in_registers = buffer.size * buffer.itemsize <= room
+
+
+def steps_within_an_op(loop: Loop) -> int:
+    """If the loop is the reduction of one op on whole vectors: its trips. Or else 0."""
+    is_own = isinstance(loop.op, LinalgOp) and is_on_vectors(loop.op) and not loop.is_elementwise
+    is_whole = is_own and all(isinstance(each.counter.upper, int) for each in find([loop], Loop))
+    return index.constant_of(loop.counter.upper) if is_whole else 0
 
 
 def _is_innermost(loop: Statement) -> TypeGuard[Loop]:
@@ -51,15 +74,30 @@ def counting_tiles(loop: Statement) -> Body:
     return [Loop(tile, [_copied(each, {}, values) for each in loop.body], loop.op)]
 
 
-def with_version_for_whole_tiles(loop: Statement) -> Body:
-    """Most tiles are whole. Where a loop's masks stay the same from trip to trip, those go without."""
-    if not _is_innermost(loop):
+def with_loop_for_whole_tiles(loop: Statement) -> Body:
+    """Most tiles are whole. Where a loop's masks stay the same from trip to trip, those get a loop without."""
+    if not _is_innermost(loop) or not (masks := _masks(loop, defined_in([loop]))):
         return [loop]
-    lengths = {each.counter.upper: length for each in find(loop.body, Loop) if (length := masked_length(each))}
-    lengths = {on: length for on, length in lengths.items() if defined_in([loop]).isdisjoint(index.variables(on))}
-    if not lengths:
-        return [loop]
-    return [If(index.minimum(*(on - length for on, length in lengths.items())), [_copied(loop, lengths, {})], [loop])]
+    return [_unmasked_if_whole([loop], masks)]
+
+
+def with_body_for_whole_tiles(loop: Statement) -> Body:
+    """The same for masks that change, as in a loop whose last trip is short."""
+    if _is_innermost(loop) and not _masks(loop, defined_in([loop])) and (masks := _masks(loop, defined_in(loop.body))):
+        loop.body = [_unmasked_if_whole(loop.body, masks)]
+    return [loop]
+
+
+def _masks(loop: Loop, changing: set[Atom]) -> dict[Index, int]:
+    """For each count of lanes that are on, and that uses nothing `changing`: how many lanes there are."""
+    masks = {each.counter.upper: length for each in find(loop.body, Loop) if (length := masked_length(each))}
+    return {on: length for on, length in masks.items() if changing.isdisjoint(index.variables(on))}
+
+
+def _unmasked_if_whole(body: Body, masks: Mapping[Index, int]) -> If:
+    values: dict[Atom, Index] = {}
+    whole = [_copied(statement, masks, values) for statement in body]
+    return If(index.minimum(*(on - length for on, length in masks.items())), whole, body)
 
 
 def _copied(statement: Statement, uppers: Mapping[Index, int], values: dict[Atom, Index]) -> Statement:
@@ -70,7 +108,7 @@ def _copied(statement: Statement, uppers: Mapping[Index, int], values: dict[Atom
         lower, upper, step = (index.substitute(each, values) for each in (old.lower, old.upper, old.step))
         copy.counter = Counter(old.name, lower=lower, upper=uppers.get(upper, upper), step=step)
         values[old] = index.variable(copy.counter)
-    if isinstance(copy, Loop | If):
+    if isinstance(copy, Loop | If | Bind):
         copy.body = [_copied(inner, uppers, values) for inner in copy.body]
     if isinstance(copy, If):
         copy.otherwise = [_copied(inner, uppers, values) for inner in copy.otherwise]
