@@ -27,7 +27,7 @@ from tilefuse_nb.backends.toolchain import build, compiler
 from tilefuse_nb.interpreter.data import Array, dtype_of
 
 _MOST_PARAMETERS = 1022  # ctypes passes 1,024, and two are ours
-_KEPT_BYTES = 32 * 2**20
+_HUGE_PAGE, _KEPT_BYTES = 2 * 2**20, 32 * 2**20
 _Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_double)
 
 
@@ -65,8 +65,10 @@ class _Memory:
 
 
 def _aligned(size: int) -> Array:
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % ALIGNMENT :][:size]
+    """On Linux, NumPy asks for huge pages for a large array, and gets those that lie wholly inside it."""
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
+    block = np.empty(size + -size % unit + unit, np.uint8)
+    return block[-block.ctypes.data % unit :][:size]
 
 
 class CpuKernel(CompiledKernel):
