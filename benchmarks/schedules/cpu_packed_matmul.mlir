@@ -35,11 +35,12 @@ transform.named_sequence @__transform_main(%root: !transform.any_op) {
   %tile, %strips = tile_using_for %panel tile_sizes [${MR}, 0]
   %micro = fuse_into_containing_op %panel_kernel into %strips
   %tile_start = fuse_into_containing_op %panel_start into %strips
-  fuse_into_containing_op %panel_zeros into %strips
+  %tile_zeros = fuse_into_containing_op %panel_zeros into %strips
   %step, %k = tile_using_for %micro tile_sizes [0, 0, 1]
 
   vectorize %a_tile vector_sizes [1, 1, ${MR}, 4]
   vectorize %b_tile vector_sizes [1, 1, 4, ${NR}]
+  vectorize %tile_zeros vector_sizes [${MR}, ${NR}]
   vectorize %tile_start
   vectorize %step
   hoist_redundant_vector_transfers %root

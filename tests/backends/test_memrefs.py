@@ -103,14 +103,46 @@ def test_only_an_argument_that_is_written_is_copied():
     assert kernel.source.count("= allocate<") == 1 and "floatx" in kernel.source
 
 
-def test_bytes_that_are_used_as_two_types_are_refused():
-    text = """func.func @main(%x: f32, %at: index) -> i32 {
-      %bytes = memref.alloc() : memref<8xi8>
-      %float = memref.view %bytes[%at][] : memref<8xi8> to memref<f32>
-      %integer = memref.view %bytes[%at][] : memref<8xi8> to memref<i32>
-      memref.store %x, %float[] : memref<f32>
-      %bits = memref.load %integer[] : memref<i32>
-      return %bits : i32
+def test_bytes_as_two_types_at_once(backend):
+    text = """func.func @main(%bytes: memref<?xi8>, %x: f64, %at: index) -> (i32, f32) {
+      %c4 = arith.constant 4 : index
+      %double = memref.view %bytes[%at][] : memref<?xi8> to memref<f64>
+      %words = memref.view %bytes[%c4][] : memref<?xi8> to memref<3xi32>
+      %float = memref.view %bytes[%c4][] : memref<?xi8> to memref<f32>
+      %two = arith.constant 2 : index
+      memref.store %x, %double[] : memref<f64>
+      %high = memref.load %words[%two] : memref<3xi32>
+      %y = memref.load %float[] : memref<f32>
+      return %high, %y : i32, f32
     }"""
-    with pytest.raises(tfn.Error, match="two types"):
-        tfn.parse(text).compile("cpu")
+    kernel, before = tfn.parse(text).compile(backend), np.array([1.5, -0.3, 0, 0], np.float32)
+    high, y, after = kernel(before.view(np.int8), -0.1, 8)
+    assert after.tobytes() == before[:2].tobytes() + np.float64(-0.1).tobytes()
+    assert (high, y) == (after.view(np.int32)[3], before[1])
+    with pytest.raises(tfn.Error, match=r"memref\.view %double reaches outside its buffer"):
+        kernel(before.view(np.int8), -0.1, 16)
+
+
+KERNEL = """
+!shared = memref<8x8xf32, #gpu.address_space<workgroup>>
+func.func @main(%m: memref<8x8xf32>) {
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+             threads(%i, %j, %tz) in (%sx = %c8, %sy = %c8, %sz = %c1) {
+    %tile = memref.alloc() : !shared
+    %x = memref.load %m[%j, %i] : memref<8x8xf32>
+    memref.store %x, %tile[%j, %i] : !shared
+    gpu.barrier
+    %y = memref.load %tile[%i, %j] : !shared
+    %sum = arith.subf %x, %y : f32
+    memref.store %sum, %m[%j, %i] : memref<8x8xf32>
+    gpu.terminator
+  }
+  return
+}"""
+
+
+def test_a_distributed_kernel(backend):
+    m = whole(8, 8)
+    assert np.array_equal(tfn.parse(KERNEL).compile(backend)(m), m - m.T)

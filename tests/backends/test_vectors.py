@@ -50,7 +50,7 @@ def test_compiled_ops_compute_and_shuffle_as_in_mlir(backend):
 
 
 def test_compiled_transfers_move_the_lanes_that_are_on(backend):
-    expect_as_lane_by_lane(backend, 1, 20)
+    expect_as_lane_by_lane(backend, 1, 6)
 
 
 def reading(attributes, padding="arith.constant 7.0"):

@@ -13,6 +13,7 @@ from tilefuse_nb.backends.cpu.target import VectorUnit
 from tilefuse_nb.backends.cpu.vector_loops import (
     counting_tiles,
     mark_registers,
+    prefetch_results,
     steps_within_an_op,
     with_body_for_whole_tiles,
     with_loop_for_whole_tiles,
@@ -208,4 +209,5 @@ def arrange(function: Function, unit: VectorUnit) -> None:
     function.body = with_simd_reductions(body, unit.bytes)
     mark_simd_loops(function.body, unit.bytes)
     _unroll_register_tiles(function.body)
+    prefetch_results(function.body)
     _add_polls(function.body)

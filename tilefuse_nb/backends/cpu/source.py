@@ -22,6 +22,7 @@ from tilefuse_nb.backends.lowering.statements import (
     Name,
     Parallel,
     Poll,
+    Prefetch,
     Require,
     Statement,
     Store,
@@ -85,6 +86,9 @@ class _CpuEmitter(Emitter):
             self.in_threads(statement)
         elif isinstance(statement, Poll):
             self.line("if (runtime->stop) break;")
+        elif isinstance(statement, Prefetch):
+            start, address = self.spell.names[statement.buffer], self.spell.sum(statement.address)
+            self.line(f"__builtin_prefetch(&{start}[{address}]);")
         elif not (self.simd and self.simd.emits(statement)):
             super().statement(statement)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from itertools import product
 from typing import TypeGuard
 
-from tilefuse_nb.analysis.bounds import Counter
+from tilefuse_nb.analysis.bounds import Counter, static_bound
 from tilefuse_nb.backends.cpu.simd import is_of_a_vector, masked_length
 from tilefuse_nb.backends.cpu.target import VectorUnit
+from tilefuse_nb.backends.lowering.footprints import sweep_of
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Bind,
@@ -16,12 +19,15 @@ from tilefuse_nb.backends.lowering.statements import (
     Load,
     Loop,
     Parallel,
+    Prefetch,
     Statement,
     Store,
     accesses_in,
+    bodies,
     defined_in,
     find,
     holds,
+    is_write,
     substituted,
 )
 from tilefuse_nb.desugaring.vector_builder import is_on_vectors
@@ -31,6 +37,9 @@ from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.structured import LinalgOp
+
+_LINE = 64  # bytes
+_MOST_PREFETCHES = 32
 
 
 def mark_registers(body: Body, unit: VectorUnit, most_vectors: int) -> None:
@@ -72,6 +81,30 @@ def counting_tiles(loop: Statement) -> Body:
     tile = Counter(f"{old.name}_tile", upper=index.ceildiv(old.upper, step))
     values: dict[Atom, Index] = {old: index.variable(tile) * step}
     return [Loop(tile, [_copied(each, {}, values) for each in loop.body], loop.op)]
+
+
+def prefetch_results(body: Body) -> None:
+    """While a loop sums up a tile in registers, fetch the rows that the tile then goes to."""
+    for statement, following in zip(list(body), [*body[1:], None]):
+        for inner in bodies(statement):
+            prefetch_results(inner)
+        if isinstance(following, Loop) and following.is_elementwise and _is_innermost(statement):
+            position = body.index(statement)
+            body[position:position] = _prefetches(following, defined_in([statement, following]))
+
+
+def _prefetches(loop: Loop, changing: set[Atom]) -> Body:
+    prefetches = Body()
+    for store, around in accesses_in([loop]):
+        sweep = sweep_of(store, around, changing) if is_write(store) and store.buffer.space == "global" else None
+        if sweep and sweep.footprint.axes and sweep.footprint.axes[-1].stride == 1:
+            base, axes, _ = sweep.footprint
+            *rows, length = (static_bound(axis.trips) or 0 for axis in axes)
+            lines = sorted({*range(0, length, _LINE // store.buffer.itemsize), length - 1}) if length else []
+            for row in product(*map(range, rows)) if math.prod(rows) * len(lines) <= _MOST_PREFETCHES else ():
+                start = base + sum(axis.stride * n for axis, n in zip(axes, row))
+                prefetches += [Prefetch(store.buffer, start + at) for at in lines]
+    return prefetches
 
 
 def with_loop_for_whole_tiles(loop: Statement) -> Body:

@@ -17,6 +17,7 @@ from tilefuse_nb.backends.lowering.statements import (
     Assign,
     Body,
     Buffer,
+    Compute,
     Float,
     Function,
     Load,
@@ -30,11 +31,12 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.scalar import BitcastOp
 from tilefuse_nb.ir.dialects.tensor import InsertSliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import DestinationStyle, Sizes
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
-from tilefuse_nb.ir.types import Type
+from tilefuse_nb.ir.types import IntegerType, Type
 
 OpT = TypeVar("OpT", bound=Op)
 Rule = Callable[["Builder", OpT], Sequence[View | Index]]
@@ -80,6 +82,13 @@ def _if_positive(sizes: Sequence[Index], expression: Index) -> Index:
     return index.rebuild(expression, unclamped)
 
 
+def _bytes_of(view: View) -> list[View]:
+    """The lowest first."""
+    assert view.buffer
+    bytes, size = view.buffer.bytes, view.buffer.itemsize
+    return [View(bytes, view.address * size + n, view.sizes) for n in range(size)]
+
+
 def _is_filled_by(op: Op) -> bool:
     return isinstance(op, InsertSliceOp) and op.source.type == op.dest.type
 
@@ -89,7 +98,7 @@ class Builder(Sizes):
         self.function, self._lower, self._loads_vectors = Function(function.sym_name), lower, loads_vectors
         self.aliases = Aliases()
         self.written = self.aliases.written(function)
-        self.typed_bytes: dict[tuple[Value, Type], Buffer] = {}  # for memref.view
+        self.typed_bytes: dict[tuple[Buffer | Value, Type], Buffer] = {}  # what memref.view makes of bytes
         self.in_place = results_in_place(function)
         self.body = self.function.body
         self.views: dict[Value, View] = {}
@@ -175,8 +184,12 @@ class Builder(Sizes):
         self.require(op, message, *(2**61 - term for term in terms if may_be_huge(term)))
 
     def require_small(self, op: Op, message: str, *factors: Index) -> None:
-        """So that a sum of their products cannot wrap round."""
-        self.require(op, message, *(2**29 + sign * each for each in factors if may_be_huge(each) for sign in (1, -1)))
+        """That the product of factors that are not negative is below 2**56, in a way that cannot itself wrap round."""
+        spare: Index = 2**56
+        for factor in factors:
+            spare = index.floordiv(spare, index.maximum(factor, 1))
+        if may_be_huge(*factors):
+            self.require(op, message, spare - 1, unless_empty=factors)
 
     def require_groups(
         self, op: Op, wholes: Sequence[Index], groups: Sequence[Sequence[int]], sizes: Sequence[Index]
@@ -207,13 +220,30 @@ class Builder(Sizes):
     def load(self, op: Op, view: View, indices: Sequence[Index], type: Type, name: str) -> Index:
         if not view.buffer:
             return zero(type)
+        if bytes := view.buffer.bytes:
+            *low, high = (self.load(op, byte, indices, bytes.element, "byte") for byte in _bytes_of(view))
+            whole = sum(part * 256**n for n, part in enumerate([*(byte % 256 for byte in low), high]))
+            return self._same_bits(whole, IntegerType(8 * view.buffer.itemsize, ""), type, name)
         variable = Variable(name, type)
         self.body.append(Load(variable, view.buffer, simplify(view.at(indices)), op))
         return index.variable(variable)
 
     def store(self, op: Op, view: View, indices: Sequence[Index], value: Index) -> None:
         assert view.buffer
-        self.body.append(Store(value, view.buffer, simplify(view.at(indices)), op))
+        if not view.buffer.bytes:
+            return self.body.append(Store(value, view.buffer, simplify(view.at(indices)), op))
+        bits = self._same_bits(value, view.buffer.element, IntegerType(8 * view.buffer.itemsize, ""), "bits")
+        for n, byte in enumerate(_bytes_of(view)):
+            self.store(op, byte, indices, bits // 256**n)
+
+    def _same_bits(self, value: Index, source: Type, target: Type, name: str) -> Index:
+        variable = Variable(name, target)
+        if source.is_float or target.is_float:
+            cast = BitcastOp(inputs=Block([(source, "")]).arguments, result_types=[target])
+            self.body.append(Compute([variable], cast, [value]))
+        else:
+            self.body.append(Assign(variable, value))
+        return index.variable(variable)
 
     def copy(self, op: Op, source: View, target: View) -> None:
         if source.buffer and not source.is_same(target):

@@ -95,7 +95,7 @@ def _either_memref(builder: Builder, op: Op, result: Value, branch: If, views: S
     cases = [*views[0].cases(), *views[1].cases()]
     for body in (branch.body, branch.otherwise):
         for made in [each for each in body if isinstance(each, Allocate)]:
-            if any(made.buffer is view.buffer for view in cases):
+            if any(view.buffer and made.buffer in (view.buffer, view.buffer.bytes) for view in cases):
                 _expect_known_outside(op, [branch], made.shape)
                 made.shape = [simplify(index.maximum(size, 0)) for size in made.shape]
                 made.buffer.size = index.product(made.shape)

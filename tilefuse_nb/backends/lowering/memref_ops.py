@@ -9,7 +9,7 @@ import numpy as np
 
 from tilefuse_nb.analysis.bounds import at_most, simplify
 from tilefuse_nb.backends.lowering.buffer_views import View
-from tilefuse_nb.backends.lowering.builder import MISFIT, Builder, Rules, cannot_compile
+from tilefuse_nb.backends.lowering.builder import MISFIT, Builder, Rules, cannot_compile, may_be_huge
 from tilefuse_nb.backends.lowering.footprints import Axis, Footprint
 from tilefuse_nb.backends.lowering.statements import Allocate, Buffer
 from tilefuse_nb.backends.lowering.tensor_ops import OUTSIDE, fitted, result_shape, slice_of, within
@@ -64,13 +64,11 @@ def _strided(buffer: Buffer, offset: Index, sizes: Sequence[Index], strides: Seq
 
 @RULES.add(memref.AllocLike)
 def _alloc(builder: Builder, op: memref.AllocLike) -> list[View]:
-    """Bytes that are seen as other types get a buffer for each type."""
+    """Bytes that are each seen as only one other type get a buffer for each type."""
     sizes, users = result_shape(builder, op), [user for user in op.result.users if not isinstance(user, _FREE)]
     views = [user for user in users if isinstance(user, memref.ViewOp)]
-    if not views:
+    if not views or len(views) < len(users) or any(_may_pun(*pair) for pair in combinations(views, 2)):
         return [_new(builder, op, sizes)]
-    if len(views) < len(users) or any(_may_pun(*pair) for pair in combinations(views, 2)):
-        raise cannot_compile(op, "some of its bytes may be used as two types")
     for element in dict.fromkeys(view.result.type.element for view in views):
         length = simplify(index.floordiv(sizes[0], dtype_of(element).itemsize))
         builder.typed_bytes[op.result, element] = _buffer(builder, op, element, [length])
@@ -93,12 +91,22 @@ def _may_pun(one: memref.ViewOp, other: memref.ViewOp) -> bool:
 
 @RULES.add(memref.ViewOp)
 def _view_of_bytes(builder: Builder, op: memref.ViewOp) -> list[View]:
-    if not (buffer := builder.typed_bytes.get((op.source, op.result.type.element))):
-        raise cannot_compile(op, "its bytes must come straight from a `memref.alloc` or a `memref.alloca`")
+    """Where the bytes have no buffer of this type, each element is put together from its bytes, which is slow."""
+    source, element = builder.views[op.source], op.result.type.element
+    if bytes := source.buffer:
+        if bytes.bytes:
+            raise cannot_compile(op, "its bytes are themselves a view of another type")
+        typed = Buffer(op.result.name, element, index.floordiv(bytes.size, dtype_of(element).itemsize), bytes=bytes)
+        builder.typed_bytes.setdefault((bytes, element), bytes if element == bytes.element else typed)
+    buffer = builder.typed_bytes[bytes or op.source, element]
     shift, sizes = builder.index(op.byte_shift), result_shape(builder, op)
-    builder.require(op, "starts in the middle of an element", -index.mod(shift, buffer.itemsize))
-    start = simplify(index.floordiv(shift, buffer.itemsize))
-    return [_inside_buffer(builder, op, View.strided(buffer, start, sizes, memref.row_major(sizes)))]
+    builder.require_small(op, MISFIT, shift)
+    builder.require_small(op, MISFIT, *sizes)
+    builder.require(op, "starts in the middle of an element", -index.mod(source.offset + shift, buffer.itemsize))
+    room = source.sizes[0] - shift - index.product(sizes) * buffer.itemsize
+    builder.require(op, OUTSIDE.format("buffer"), shift, room, unless_empty=sizes)
+    start = simplify(index.floordiv(source.offset + shift, buffer.itemsize))
+    return [View.strided(buffer, start, sizes, memref.row_major(sizes))]
 
 
 @RULES.add(memref.DeallocOp)
@@ -243,11 +251,14 @@ def _reinterpret(builder: Builder, op: memref.ReinterpretCastOp) -> list[View]:
 
 def _inside_buffer(builder: Builder, op: Op, view: View) -> View:
     assert view.buffer
-    builder.require_small(op, MISFIT, view.offset, *view.sizes, *view.strides)
+    builder.require(op, MISFIT, *(2**56 + step for step in view.strides if may_be_huge(step)))
+    for size, step in [(1, view.offset), *zip(view.sizes, view.strides)]:
+        builder.require_small(op, MISFIT, size, simplify(index.maximum(step, -step)))
     reaches = [(size - 1) * stride for size, stride in zip(view.sizes, view.strides)]
     first = view.offset + sum(0 if at_most(0, s) else index.minimum(r, 0) for r, s in zip(reaches, view.strides))
     last = view.offset + sum(r if at_most(0, s) else index.maximum(r, 0) for r, s in zip(reaches, view.strides))
-    builder.require(op, "reaches outside its buffer", first, view.buffer.size - 1 - last, unless_empty=view.sizes)
+    slacks = view.offset, first, view.buffer.size - 1 - last
+    builder.require(op, OUTSIDE.format("buffer"), *slacks, unless_empty=view.sizes)
     return view
 
 

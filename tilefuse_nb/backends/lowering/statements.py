@@ -37,6 +37,7 @@ class Buffer:
     is_in_registers: bool = False  # a local one that we expect the compiler to keep there
     is_vector: bool = False  # it holds what the program calls a vector
     may_repeat: bool = False  # some view of it may show one element under two subscripts
+    bytes: Buffer | None = None  # if it is only another type's view of these, which all its accesses go to
 
     @property
     def itemsize(self) -> int:
@@ -122,6 +123,14 @@ class Require(Statement):
 @dataclass(eq=False)
 class Poll(Statement):
     """Leave the loop if the user has interrupted."""
+
+
+@dataclass(eq=False)
+class Prefetch(Statement):
+    """A hint that an element will be needed soon. It need not exist."""
+
+    buffer: Buffer
+    address: Index
 
 
 @dataclass(eq=False)

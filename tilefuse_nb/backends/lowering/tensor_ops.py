@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilefuse_nb.analysis.bounds import Counter, Variable, at_most, simplify
+from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.builder import LOOP_NAMES, Builder, Rules, cannot_compile, may_be_huge, zero
 from tilefuse_nb.backends.lowering.statements import (
@@ -139,7 +140,9 @@ def _empty(builder: Builder, op: tensor.EmptyLike) -> list[View]:
 @RULES.add(MaterializeInDestinationOp)
 def _insert_slice(builder: Builder, op: tensor.InsertSliceOp | MaterializeInDestinationOp) -> list[View]:
     result = builder.destination(op) if op.results else builder.views[op.dest]
-    builder.copy_all(op, [(op.source, slice_of(builder, op, result) if isinstance(op, shaped.SliceOp) else result)])
+    target = slice_of(builder, op, result) if isinstance(op, shaped.SliceOp) else result
+    if not (is_on_vectors(op) and op.results) or is_read(op.result):
+        builder.copy_all(op, [(op.source, target)])
     return [result]
 
 
