@@ -58,7 +58,8 @@ def _outer_product(builder: VectorBuilder, op: vector.OuterProductOp) -> list[Va
     type = op.result.type
     factors = [(op.lhs, AffineMap.picking(type.rank, [0])), (op.rhs, AffineMap.picking(type.rank, range(1, type.rank)))]
     acc = op.acc or builder.undefined(type.shape, type.element)
-    return [_accumulate(builder, factors, (acc, identity(type.rank)), op.acc and scalar.SCALAR_OPS[op.combiner])]
+    combiner = scalar.SCALAR_OPS[op.combiner] if op.acc else None
+    return [_accumulate(builder, factors, (acc, identity(type.rank)), combiner)]
 
 
 @RULES.of(vector.VectorFmaOp)
@@ -92,7 +93,8 @@ def _step(builder: VectorBuilder, op: vector.StepOp) -> list[Value]:
     return [builder.generic([], out, lambda inner, _: inner.make(IndexOp(dim=0), INDEX))]
 
 
-@RULES.of(vector.CreateMaskOp, vector.ConstantMaskOp)
+@RULES.of(vector.CreateMaskOp)
+@RULES.of(vector.ConstantMaskOp)
 def _mask(builder: VectorBuilder, op: vector.CreateMaskOp | vector.ConstantMaskOp) -> list[Value]:
     shape = lengths(op.result)
     sizes = op.sizes if isinstance(op, vector.CreateMaskOp) else [*map(builder.constant, op.mask_dim_sizes)]

@@ -26,6 +26,7 @@ from tilefuse_nb.ir.types import I1, INDEX, Type, static_shape, tensor_type
 
 _VECTORS = "tilefuse.vectors"
 Operand = tuple[Value, AffineMap]
+Rule = Callable[["VectorBuilder", OpT], Sequence[Value]]
 
 
 class Box(TypedDict):
@@ -48,11 +49,11 @@ def is_vector(result: Value) -> bool:
     return isinstance(numbers, tuple) and result.number in numbers
 
 
-class Rules(dict[type[Op], Callable[["VectorBuilder", Any], Sequence[Value]]]):
+class Rules(dict[type[Op], Rule[Any]]):
     """What each op is, in core ops. A rule gives the values that replace the op's results."""
 
-    def of(self, *kinds: type[OpT]) -> Callable[[Callable[[VectorBuilder, OpT], Sequence[Value]]], None]:
-        return lambda rule: self.update(dict.fromkeys(kinds, rule))
+    def of(self, kind: type[OpT]) -> Callable[[Rule[OpT]], Rule[Any]]:
+        return lambda rule: self.setdefault(kind, rule)
 
 
 def lengths(vector: Value) -> list[int]:

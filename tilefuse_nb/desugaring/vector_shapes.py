@@ -15,13 +15,11 @@ from tilefuse_nb.ir.types import I64, INDEX, IntegerType, Type
 RULES = Rules()
 
 
+@RULES.of(scalar.PoisonOp)
 def _poison(builder: VectorBuilder, op: Op) -> list[Value]:
     type = op.result.type
     undefined = builder.undefined(type.shape, type.element)
     return [undefined if type.is_tensor else builder.element(undefined)]
-
-
-RULES.of(scalar.PoisonOp)(_poison)
 
 
 @RULES.of(vector.VectorBroadcastOp)

@@ -198,7 +198,8 @@ def _load(builder: VectorBuilder, op: ops.VectorLoadOp) -> list[Value]:
     return [builder.spread(_read_box(builder, lanes, lanes.shape), range(len(lanes.shape)), lengths(op.result))]
 
 
-@RULES.of(ops.MaskedLoadOp, ops.GatherOp)
+@RULES.of(ops.MaskedLoadOp)
+@RULES.of(ops.GatherOp)
 def _masked_load(builder: VectorBuilder, op: ops.MaskedLoadOp | ops.GatherOp) -> list[Value]:
     lanes = _lanes(builder, op)
     passthru = builder.reshaped(op.passthru, lanes.shape)
@@ -207,7 +208,10 @@ def _masked_load(builder: VectorBuilder, op: ops.MaskedLoadOp | ops.GatherOp) ->
     return [builder.with_corner(passthru, sizes, _read_box(builder, lanes, sizes))]
 
 
-@RULES.of(ops.TransferWriteOp, ops.VectorStoreOp, ops.MaskedStoreOp, ops.ScatterOp)
+@RULES.of(ops.TransferWriteOp)
+@RULES.of(ops.VectorStoreOp)
+@RULES.of(ops.MaskedStoreOp)
+@RULES.of(ops.ScatterOp)
 def _write(builder: VectorBuilder, op: ops.VectorWrite) -> list[Value]:
     lanes = _lanes(builder, op)
     if isinstance(op, ops.TransferOp):

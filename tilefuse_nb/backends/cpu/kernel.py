@@ -21,7 +21,6 @@ from tilefuse_nb.backends.cpu.source import ALIGNMENT, cpu_source
 from tilefuse_nb.backends.cpu.target import cpu_target
 from tilefuse_nb.backends.interruptible import call_interruptibly
 from tilefuse_nb.backends.lowering.builder import cannot_compile
-from tilefuse_nb.backends.lowering.statements import Buffer
 from tilefuse_nb.backends.registry import Backend, Request
 from tilefuse_nb.backends.toolchain import build, compiler
 from tilefuse_nb.interpreter.data import Array, dtype_of
@@ -96,10 +95,7 @@ class CpuKernel(CompiledKernel):
             spare = self._spare.pop()
         memory = _Memory(self._memory, spare)
         answer = (ctypes.c_longlong * sum(1 + len(shape) for shape in results.values()))()
-        values = [
-            _as_c(np.require(value, requirements=["C", "ALIGNED"]) if isinstance(parameter, Buffer) else value)
-            for parameter, value in arguments.items()
-        ]
+        values = [*map(_as_c, arguments.values())]
         runtime = _Runtime(_Allocator(memory.allocate), memory.limit, self._target.threads())
 
         def call() -> int:
@@ -124,5 +120,6 @@ BACKEND = Backend(CpuKernel, compiler, "c++")
 
 def _as_c(value: Any) -> Any:
     if isinstance(value, np.ndarray):
+        value = value if value.flags.c_contiguous and value.flags.aligned else value.copy()
         return value.ctypes.data_as(ctypes.c_void_p)  # which keeps the array alive
     return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())

@@ -15,7 +15,8 @@ from tilefuse_nb.backends.lowering import control_flow, memref_ops, tensor_ops
 from tilefuse_nb.backends.lowering.buffer_views import View
 from tilefuse_nb.backends.lowering.builder import Builder, Rules, cannot_compile
 from tilefuse_nb.backends.lowering.statements import Allocate, Assign, Buffer, Compute, Float, Function, Name, Region
-from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.desugaring.vector_builder import is_vector
+from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
@@ -27,7 +28,7 @@ from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.index import DIVISIONS, Call, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.ir.types import F32, INDEX
+from tilefuse_nb.ir.types import F32, INDEX, Type
 
 RULES = Rules(tensor_ops.RULES | memref_ops.RULES | control_flow.RULES)  # which this module completes
 _LONGEST_EXPRESSION = 100  # atoms; a longer one gets a variable, or shared parts could double it at every op
@@ -122,11 +123,18 @@ def _return(builder: Builder, end: Op, value: Value, result: View | Index) -> No
 def _constant(builder: Builder, op: ConstantOp) -> list[View | Index]:
     array, type = constant_array(op), op.result.type
     if not type.is_tensor:
-        return [index.variable(Float(float(array), type)) if type.is_float else int(array)]
+        return [_number(array, type)]
     buffer = Buffer(op.result.name or "constant", type.element, array.size)
-    builder.function.constants[buffer] = np.ascontiguousarray(array)
+    if is_vector(op.result) and not array.ndim:
+        buffer.filled_with = _number(array, type.element)
+    else:
+        builder.function.constants[buffer] = np.ascontiguousarray(array)
     view = View.dense(buffer, [size or 0 for size in type.shape])
     return [view if array.ndim else view._replace(address=0)]
+
+
+def _number(array: Array, type: Type) -> Index:
+    return index.variable(Float(float(array), type)) if type.is_float else int(array)
 
 
 def _is_long(expression: Index) -> bool:
@@ -169,8 +177,8 @@ def _affine(builder: Builder, op: AffineIndexOp) -> list[Index]:
 @RULES.add(ScalarOp)
 def _arithmetic(builder: Builder, op: ScalarOp) -> Sequence[View | Index]:
     if op.results[0].type.is_memref:  # a select
-        cases = [partial(list, [builder.views[value]]) for value in op.inputs[1:]]
-        return control_flow.either(builder, op, builder.index(op.inputs[0]) - 1, cases)
+        yes, no = ([builder.views[value]] for value in op.inputs[1:])
+        return control_flow.either(builder, op, builder.index(op.inputs[0]) - 1, [lambda: yes, lambda: no])
     if not op.results[0].type.is_tensor:
         operands = builder.indices(op.inputs)
         if type(op) in ARITHMETIC and op.result.type == INDEX:

@@ -97,7 +97,7 @@ class Builder(Sizes):
     def __init__(self, function: FuncOp, lower: Rule[Op], loads_vectors: bool) -> None:
         self.function, self._lower, self._loads_vectors = Function(function.sym_name), lower, loads_vectors
         self.aliases = Aliases()
-        self.written = self.aliases.written(function)
+        self.written_memrefs = self.aliases.written(function)
         self.typed_bytes: dict[tuple[Buffer | Value, Type], Buffer] = {}  # what memref.view makes of bytes
         self.in_place = results_in_place(function)
         self.body = self.function.body
@@ -220,6 +220,8 @@ class Builder(Sizes):
     def load(self, op: Op, view: View, indices: Sequence[Index], type: Type, name: str) -> Index:
         if not view.buffer:
             return zero(type)
+        if view.buffer.filled_with is not None:
+            return view.buffer.filled_with
         if bytes := view.buffer.bytes:
             *low, high = (self.load(op, byte, indices, bytes.element, "byte") for byte in _bytes_of(view))
             whole = sum(part * 256**n for n, part in enumerate([*(byte % 256 for byte in low), high]))

@@ -152,7 +152,7 @@ def _starting_as(builder: Builder, op: Op, source: View) -> View:
     is_given = source.buffer in function.arguments or source.buffer in function.constants
     is_laid_out = all(slack == 0 for slack in _layout_errors(op.result, source)) and not type.offset
     is_dense = source.is_same(View.dense(source.buffer, source.sizes))
-    if is_given and is_dense and is_laid_out and op.result not in builder.written:
+    if is_given and is_dense and is_laid_out and op.result not in builder.written_memrefs:
         return source
     builder.copy(op, source, view := _new(builder, op, source.sizes))
     return view
@@ -176,7 +176,8 @@ def _needs_a_snapshot(builder: Builder, op: ToTensorOp) -> bool:
     ):
         return True
     last = max((user.ancestor_in(op.block) or op for user in users), key=lambda each: each.order, default=op)
-    roots, each = builder.aliases.roots(op.source), op
+    roots = builder.aliases.roots(op.source)
+    each: Op = op
     while each is not last and each.next:
         each = each.next
         is_one_copy = each is last and isinstance(each, MaterializeInDestinationOp)  # which sets its source aside

@@ -37,6 +37,7 @@ class Buffer:
     is_in_registers: bool = False  # a local one that we expect the compiler to keep there
     is_vector: bool = False  # it holds what the program calls a vector
     may_repeat: bool = False  # some view of it may show one element under two subscripts
+    filled_with: Index | None = None  # a constant vector of one number, which needs no memory
     bytes: Buffer | None = None  # if it is only another type's view of these, which all its accesses go to
 
     @property
