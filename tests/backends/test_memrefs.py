@@ -103,6 +103,25 @@ def test_only_an_argument_that_is_written_is_copied():
     assert kernel.source.count("= allocate<") == 1 and "floatx" in kernel.source
 
 
+def test_a_while_loop_whose_tensor_grows_is_refused():
+    text = """func.func @main(%t: tensor<8xf32>) -> tensor<?xf32> {
+      %c1 = arith.constant 1 : index
+      %c5 = arith.constant 5 : index
+      %n, %r = scf.while (%k = %c1) : (index) -> (index, tensor<?xf32>) {
+        %part = tensor.extract_slice %t[0] [%k] [1] : tensor<8xf32> to tensor<?xf32>
+        %more = arith.cmpi slt, %k, %c5 : index
+        scf.condition(%more) %k, %part : index, tensor<?xf32>
+      } do {
+      ^bb0(%k: index, %unused: tensor<?xf32>):
+        %next = arith.addi %k, %c1 : index
+        scf.yield %next : index
+      }
+      return %r : tensor<?xf32>
+    }"""
+    with pytest.raises(tfn.Error, match="is not known before it runs"):
+        tfn.parse(text).compile("cpu")
+
+
 def test_bytes_as_two_types_at_once(backend):
     text = """func.func @main(%bytes: memref<?xi8>, %x: f64, %at: index) -> (i32, f32) {
       %c4 = arith.constant 4 : index

@@ -284,7 +284,9 @@ def _while(builder: Builder, op: WhileOp) -> list[View | Index]:
     with builder.inside(loop.body):
         _, *forwarded = builder.block(test, _held_in(before))
     shapes = [value.sizes if isinstance(value, View) else [] for value in forwarded]
-    known = [None if defined_in([loop]) & set(index.variables(*shape)) else shape for shape in shapes]
+    scalars = (slot for slot in before if not isinstance(slot, View | _Memrefs))
+    changing = defined_in([loop]).union(index.variables(*scalars))
+    known = [None if changing & set(index.variables(*shape)) else shape for shape in shapes]
     after = [_slot(builder, op, argument, shape) for argument, shape in zip(rest.arguments, known)]
     with builder.inside(loop.body):
         _hand_on(builder, op, test.yielded[1:], after)
