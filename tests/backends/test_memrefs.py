@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from backend_support import whole
-from random_buffers import RandomBuffers
+from overlapping_views import RandomBuffers
 
 import tilefuse_nb as tfn
 

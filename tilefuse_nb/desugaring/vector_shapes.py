@@ -49,7 +49,7 @@ def _shape_cast(builder: VectorBuilder, op: vector.ShapeCastOp) -> list[Value]:
 @RULES.of(vector.VectorExtractOp)
 def _extract(builder: VectorBuilder, op: vector.VectorExtractOp) -> list[Value]:
     if -1 in op.position:
-        return _poison(builder, op)
+        return [*_poison(builder, op)]
     if not op.result.type.is_tensor:
         return [builder.element(op.source, [*map(term, op.position)])]
     source, lanes = unspread(op.source)
@@ -65,7 +65,7 @@ def _extract(builder: VectorBuilder, op: vector.VectorExtractOp) -> list[Value]:
 @RULES.of(vector.VectorInsertOp)
 def _insert(builder: VectorBuilder, op: vector.VectorInsertOp) -> list[Value]:
     if -1 in op.position:
-        return _poison(builder, op)
+        return [*_poison(builder, op)]
     if op.source.type.is_tensor:
         box = builder.box(op.position, [1] * len(op.position) + lengths(op.source))
         return [builder.with_part(op.dest, box, op.source)]
