@@ -15,13 +15,14 @@ from tilefuse_nb.analysis.symbol_table import choose_function, functions_of
 from tilefuse_nb.api import Program, Rewrite, Step, check
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import Cost, account_of
+from tilefuse_nb.desugaring import LOOP_STAGES, desugared
 from tilefuse_nb.errors import Error, Location, count, did_you_mean, stops_in_one_line
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.lineage import Check, Lineage, input_of
 from tilefuse_nb.logs import Log, LogStep
-from tilefuse_nb.viz.choice import Choice
+from tilefuse_nb.viz.choice import BUFFERS, Choice
 from tilefuse_nb.viz.history import History, Stage
 from tilefuse_nb.viz.subject import Subject
 
@@ -39,7 +40,7 @@ def cost(program: Program, *, function: str | None = None, sizes: Wanted = None)
 
     `sizes` is one number for every `?`, or shapes and numbers by argument, as in `{"%a": (128, 64), "%n": 5}`.
     """
-    chosen = choose_function(_expect_program(program, "cost")._module, function)
+    chosen = choose_function(desugared(_expect_program(program, "cost")._module, stages=LOOP_STAGES), function)
     return account_of(chosen, by_name([chosen], sizes)).cost
 
 
@@ -59,6 +60,8 @@ def explore(
     roofline: tuple[float, float] | None = None,
 ) -> Explorer:
     """Six linked views of a schedule or a pass log: steps, tiles, fusion, threads, memory and cost.
+
+    `view="buffers"` opens the memory view on each buffer's lifetime.
 
     The arguments say where it opens: `op` by its name or its result's, `step` as an index into `program.steps`,
     `at` as iteration numbers from the outermost loop in, and `tensor` for the threads and memory views.
@@ -98,6 +101,8 @@ def opening(
     from tilefuse_nb.viz.pages import TABS, Page
     from tilefuse_nb.viz.views import VIEWS
 
+    if choice.view == BUFFERS:
+        choice = choice._replace(view="memory", shows_buffers=True)
     if choice.view not in list(TABS):
         hint = did_you_mean(str(choice.view), VIEWS) or f"The views are {', '.join(VIEWS)}."
         raise Error(f"there is no view {choice.view!r}", hint=hint)
@@ -191,7 +196,7 @@ def _accesses(subject: Subject, function: FuncOp) -> Sequence[WarpAccess]:
 
     every, given = settle(function, subject.sizes)[1], dict[int, int | tuple[int, ...]]()
     for position, argument in enumerate(function.body.arguments):
-        if argument.type.is_tensor:
+        if argument.type.is_shaped:
             shape = enumerate(argument.type.shape)
             given[position] = tuple(every[str(Size(argument, axis))] if size is None else size for axis, size in shape)
         elif str(argument) in every:

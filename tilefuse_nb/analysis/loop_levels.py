@@ -6,10 +6,15 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tilefuse_nb.analysis.indices import ranges_of
+from tilefuse_nb.analysis.registers import is_on_registers
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.dialects.bufferization import CloneOp
 from tilefuse_nb.ir.dialects.gpu import owner_of
+from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, PadOp
+from tilefuse_nb.ir.dialects.shaped import ExtractSliceLike
+from tilefuse_nb.ir.dialects.tensor import PadOp
+from tilefuse_nb.ir.dialects.vector import Maskable
 from tilefuse_nb.ir.interfaces import DestinationStyle, LoopLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
@@ -17,7 +22,9 @@ from tilefuse_nb.ir.structured import LinalgOp
 
 def is_compute_op(op: Op | None) -> bool:
     """Whether it works out each element of its results, and so has tiles to draw and to count."""
-    return isinstance(op, (LinalgOp, PadOp)) or (isinstance(op, DestinationStyle) and op.overwrites_all)
+    is_whole = isinstance(op, DestinationStyle) and op.overwrites_all
+    is_copy = isinstance(op, MemRefCopyOp | CloneOp) and all(operand.type.is_ranked for operand in op.operands)
+    return is_whole or is_copy or isinstance(op, (LinalgOp, PadOp)) or is_on_registers(op)
 
 
 def compute_ops(root: Op) -> list[Op]:
@@ -46,8 +53,8 @@ def _continues(band: Sequence[LoopLike], loop: LoopLike) -> bool:
     if not isinstance(loop, ForOp) or not isinstance(band[-1], ForOp):
         return False
     bounds = index.variables(*ranges_of(loop)[0][1:])
-    others = (op for op in band[-1].body if op is not loop)
-    is_alone = not any(isinstance(op, (ExtractSliceOp, LoopLike)) or is_compute_op(op) for op in others)
+    others = (inner for op in band[-1].body if op is not loop for inner in (op, *op.find(Maskable)))
+    is_alone = not any(isinstance(op, (ExtractSliceLike, LoopLike)) or is_compute_op(op) for op in others)
     return is_alone and not any(range.variable in bounds for range in ranges_of(*band))
 
 

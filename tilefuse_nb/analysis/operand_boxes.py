@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Span, expression, init_of, shape_of
-from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op, loops_around
+from tilefuse_nb.analysis.loop_levels import loops_around
+from tilefuse_nb.analysis.registers import unmasked
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import Dim, dim, is_linear, sole_dim, subscript_range
-from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
+from tilefuse_nb.ir.affine import dim, is_linear, sole_dim, subscript_range
 from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp, BarrierYieldOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
-from tilefuse_nb.ir.dialects.packing import PackOp, UnPackOp
+from tilefuse_nb.ir.dialects.packing import PackOp
 from tilefuse_nb.ir.dialects.scf import IfOp, YieldOp
-from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.shaped import CastLike, ExtractSliceLike, SliceOp
 from tilefuse_nb.ir.dialects.tensor import (
     CastOp,
     EmptyLike,
@@ -22,15 +22,13 @@ from tilefuse_nb.ir.dialects.tensor import (
     ExtractSliceOp,
     InsertSliceLike,
     InsertSliceOp,
-    PadOp,
     ParallelInsertSliceOp,
 )
-from tilefuse_nb.ir.index import Atom, Call, Index
-from tilefuse_nb.ir.interfaces import SameShape, destination_of, loop_of
+from tilefuse_nb.ir.dialects.vector import MaskOp, VectorYieldOp
+from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.interfaces import Effect, MemoryEffects, SameShape, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
-
-_PLACING_ROUNDS = 4
 
 
 class Axis(NamedTuple):
@@ -44,6 +42,13 @@ class Axis(NamedTuple):
     tile_offset: Index
     tiled_extent: Index
 
+    def part(self, offset: Index, size: Index, stride: Index, is_in_loop: bool) -> Axis:
+        tiled: tuple[Index, Index] = (0, size)
+        if is_in_loop:
+            step = stride if isinstance(stride, int) and stride > 0 else 1
+            tiled = (self.tile_offset + offset) // step, index.ceildiv(self.tiled_extent, step)
+        return Axis(self.offset + offset * self.stride, size, self.stride * stride, self.extent, *tiled)
+
 
 class Access(NamedTuple):
     tensor: Value  # the value that the user knows the whole tensor by
@@ -53,6 +58,8 @@ class Access(NamedTuple):
     axes: list[Axis]  # one for each dimension of the root
     subscripts: dict[int, Index]  # how the op's loops index those dimensions, where it has a map
     is_moved: bool = False  # a result's tile, which its insert may put elsewhere than it was cut from
+    by: tuple[Op, ...] = ()  # for an op on registers: the load that moves it, the store, or both
+    kept: Sequence[int] = ()  # and the root's dimensions that they index
 
 
 def assembled(tile: Value) -> Value:
@@ -65,7 +72,7 @@ def assembled(tile: Value) -> Value:
             return assembled(user.result)
         if isinstance(user, CastOp) and len(tile.users) == 1:
             return assembled(user.result)
-        if isinstance(user, YieldOp | BarrierYieldOp) and user.parent_op:
+        if isinstance(user, YieldOp | BarrierYieldOp | VectorYieldOp) and user.parent_op:
             return assembled(user.parent_op.results[user.operands.index(tile)])
     return tile
 
@@ -75,21 +82,27 @@ def iteration_space(op: Op) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if isinstance(op, LinalgOp):
         structure = op.structure
         return structure.loop_names, structure.iterators
-    loops = range((op.source if isinstance(op, PackOp) else op.result).type.rank)
+    loops = range((op.source if isinstance(op, PackOp) else outputs_of(op)[0]).type.rank)
     reduced = op.dimension if isinstance(op, SoftmaxOp) else None
     return tuple(f"d{n}" for n in loops), tuple("reduction" if n == reduced else "parallel" for n in loops)
 
 
+def outputs_of(op: Op) -> list[Value]:
+    """Its results, or else the buffers that it writes."""
+    effects = op.effects() if isinstance(op, MemoryEffects) and not op.results else ()
+    return op.results or [buffer for effect, buffer in effects if effect is Effect.WRITE and buffer]
+
+
 def _operands(op: Op) -> list[tuple[Value, Sequence[Index]]]:
-    """The tensors read and then the results, with subscripts for as many leading dimensions as have them."""
+    """The tensors read and then the outputs, with subscripts for as many leading dimensions as have them."""
     if isinstance(op, LinalgOp):
-        pairs = zip([*op.ins, *op.results], op.structure.maps)
-        return [(value, map.results) for value, map in pairs if value.type.is_tensor]
+        pairs = zip([*op.ins, *outputs_of(op)], op.structure.maps)
+        return [(value, map.results) for value, map in pairs if value.type.is_shaped]
     identity = [dim(n) for n, _ in enumerate(iteration_space(op)[0])]
-    return [(op.operands[0], identity if isinstance(op, SameShape) else ()), (op.result, identity)]
+    return [(op.operands[0], identity if isinstance(op, SameShape) else ()), (outputs_of(op)[0], identity)]
 
 
-def _reach(subscript: Index, loops: Sequence[Axis]) -> Index:
+def reach_of(subscript: Index, loops: Sequence[Axis]) -> Index:
     """The extent that a subscript needs for all the tiles together."""
     return subscript_range(subscript, [axis.tiled_extent for axis in loops])[1] + 1
 
@@ -110,14 +123,16 @@ def _outside_branch(tensor: Value) -> Value:
     return tensor
 
 
-def _view(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
+def view_of(value: Value, origins: Origins) -> tuple[Value, Value, list[Axis], list[int]]:
     """The name of the tensor that a value is part of, its root, the part, and the root's dimensions that it keeps."""
     slices: list[SliceOp] = []
     named = None
     while True:
-        if isinstance(step := value.op, (ExtractSliceOp, CastOp)) and step.source.type.is_ranked:
-            slices += [step] if isinstance(step, ExtractSliceOp) else []
+        if isinstance(step := value.op, (ExtractSliceLike, CastLike)) and step.source.type.is_ranked:
+            slices += [step] if isinstance(step, ExtractSliceLike) else []
             value = step.source
+        elif value.made_by(MaskOp):
+            named, value = named or value, unmasked(value)
         elif (loop := loop_of(value)) and (init := init_of(value)):
             value = loop.results[loop.iter_args.index(value)] if init.made_by(EmptyLike) else init
         elif not value.op and isinstance(barrier := value.block.parent, BarrierRegionOp):
@@ -142,12 +157,7 @@ def _sliced(axes: list[Axis], kept: list[int], slices: Iterable[SliceOp]) -> tup
     for slice in slices:
         parts = (map(expression, group) for group in (slice.offsets, slice.sizes, slice.strides))
         for number, offset, size, stride in zip(kept, *parts):
-            axis = axes[number]
-            tiled: tuple[Index, Index] = (0, size)
-            if loops_around(slice):
-                step_size = stride if isinstance(stride, int) and stride > 0 else 1
-                tiled = (axis.tile_offset + offset) // step_size, index.ceildiv(axis.tiled_extent, step_size)
-            axes[number] = Axis(axis.offset + offset * axis.stride, size, axis.stride * stride, axis.extent, *tiled)
+            axes[number] = axes[number].part(offset, size, stride, bool(loops_around(slice)))
         kept = [kept[number] for number in slice.kept_dimensions]
     return axes, kept
 
@@ -166,24 +176,25 @@ def _landing(result: Value) -> InsertSliceLike | None:
 
 
 def whole_of(tile: Value) -> Value:
-    return _view(tile, {})[0]
+    return view_of(tile, {})[0]
 
 
 def accesses_of(op: Op, origins: Origins) -> list[Access]:
     accesses = []
-    for value, subscripts in _operands(op):
-        named, root, axes, kept = _view(value, origins)
+    operands = _operands(op)
+    for output, (value, subscripts) in enumerate(operands, len(outputs_of(op)) - len(operands)):
+        named, root, axes, kept = view_of(value, origins)
         if insert := _landing(value) if value.op is op else None:
-            named, root, axes, kept = _view(insert.dest, origins)
+            named, root, axes, kept = view_of(insert.dest, origins)
             axes, kept = _sliced(axes, kept, [insert])
         for number, subscript in zip(kept, subscripts):
             if isinstance(subscript, int):
                 axis = axes[number]
                 axes[number] = axis._replace(offset=axis.offset + axis.stride * subscript, size=1)
         role = "reads"
-        if value.op is op:
-            accumulates = isinstance(op, LinalgOp) and op.structure.accumulators[value.number].users
-            named, role = assembled(value), "updates" if accumulates else "writes"
+        if output >= 0:
+            accumulates = isinstance(op, LinalgOp) and op.reads_destination(output)
+            named, role = assembled(value) if value.type.is_tensor else named, "updates" if accumulates else "writes"
         accesses.append(Access(named, role, value, root, axes, dict(zip(kept, subscripts)), bool(insert)))
     return accesses
 
@@ -198,7 +209,7 @@ def loop_axes(op: Op, accesses: Sequence[Access]) -> list[Axis]:
         for number, subscript in access.subscripts.items():
             if (loop := sole_dim(subscript)) is not None:
                 candidates[loop].append(access.axes[number])
-    return [_best(axes) for axes in candidates]
+    return [best_axis(axes) for axes in candidates]
 
 
 def needed_extents(accesses: Sequence[Access], axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
@@ -206,81 +217,17 @@ def needed_extents(accesses: Sequence[Access], axes: Sequence[Axis]) -> Iterator
     for access in accesses:
         for number, subscript in access.subscripts.items():
             if is_linear(subscript):
-                yield access.axes[number].tiled_extent, _reach(subscript, axes)
+                yield access.axes[number].tiled_extent, reach_of(subscript, axes)
 
 
-def _best(candidates: Sequence[Axis]) -> Axis:
+def best_axis(candidates: Sequence[Axis]) -> Axis:
     """The one that the most loops move: a temporary knows only of the loops inside it."""
 
     def knowledge(axis: Axis) -> tuple[int, ...]:
-        return _movers(axis.tile_offset), isinstance(axis.tiled_extent, int), axis.extent != axis.size
+        return count_movers(axis.tile_offset), isinstance(axis.tiled_extent, int), axis.extent != axis.size
 
     return max(candidates, key=knowledge)
 
 
-def _movers(offset: Index) -> int:
+def count_movers(offset: Index) -> int:
     return len(index.variables(offset))
-
-
-def _places_by_source(op: Op, accesses: Sequence[Access]) -> Iterator[tuple[int, Span]]:
-    """For a tile that was padded, or unpacked in whole inner tiles, only the source says where the result lies."""
-    if not isinstance(op, PadOp | UnPackOp) or len(accesses[0].axes) != op.source.type.rank:
-        return
-    source, result = accesses
-    if isinstance(op, PadOp):
-        for number, axis, low in zip(result.subscripts, source.axes, op.low):
-            is_clamped = any(
-                isinstance(atom, Call) and atom.function in ("min", "max") for atom in index.atoms(axis.tile_offset)
-            )
-            if expression(low) == 0 and not is_clamped:
-                yield number, Span(axis.tile_offset, axis.tiled_extent)
-    else:
-        layout = op.layout
-        for plain, (number, outer) in enumerate(zip(result.subscripts, layout.to_plain_order(source.axes))):
-            tile = expression(layout.tiles.get(plain, 1))
-            yield number, Span(outer.tile_offset * tile, outer.tiled_extent * tile)
-
-
-def place_temporaries(outermost: Op) -> Origins:
-    """Place each tile-sized tensor of a nest in the tensor that it stands for, going by the ops that use it."""
-    origins: Origins = {}
-
-    def place(root: Value, number: int, axis: Axis, offset: Index, extent: Index) -> None:
-        origin = offset - axis.tile_offset + seen.get((root, number), Span(0, 0)).offset
-        loops = [loop for atom in index.variables(origin) if isinstance(atom, Value) and (loop := loop_of(atom))]
-        # A buffer that each iteration fills anew may be made outside the loop.
-        inside = users.get(root, []) if root.made_by(AllocTensorOp) else [root.op] * bool(root.op)
-        is_in_scope = inside and all(op and loop.encloses(op) for loop in loops for op in inside)
-        if is_in_scope and _movers(offset) > _movers(axis.tile_offset):
-            origins[root, number] = Span(origin, extent)
-
-    nest = [user for user in outermost.walk() if isinstance(user, InsertSliceLike) or is_compute_op(user)]
-    users: dict[Value, list[Op | None]] = {}
-    for op in compute_ops(outermost):
-        for access in accesses_of(op, {}):
-            users.setdefault(access.root, []).append(op)
-    for _ in range(_PLACING_ROUNDS):
-        before = dict(origins)
-        for user in reversed(nest):
-            seen = dict(origins)
-            if isinstance(user, InsertSliceLike):
-                _, root, axes, kept = _view(user.source, origins)
-                _, _, outer, outer_kept = _view(user.dest, origins)
-                for number, dimension in zip(kept, user.kept_dimensions):
-                    target, offset = outer[outer_kept[dimension]], expression(user.offsets[dimension])
-                    if expression(user.strides[dimension]) == 1:
-                        place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)
-            else:
-                accesses = accesses_of(user, origins)
-                space = loop_axes(user, accesses)
-                for number, (offset, extent) in _places_by_source(user, accesses):
-                    place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
-                offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}
-                for access in accesses:
-                    for number, subscript in access.subscripts.items():
-                        if is_linear(subscript):
-                            offset = index.substitute(subscript - index.constant_of(subscript), offsets)
-                            place(access.root, number, access.axes[number], offset, _reach(subscript, space))
-        if origins == before:
-            break
-    return origins

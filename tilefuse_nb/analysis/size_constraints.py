@@ -8,6 +8,7 @@ from contextlib import suppress
 from tilefuse_nb.analysis.indices import Expander, Size, expression, ranges_of, size_of
 from tilefuse_nb.analysis.loop_levels import loops_around
 from tilefuse_nb.analysis.operand_boxes import accesses_of, loop_axes, needed_extents
+from tilefuse_nb.analysis.registers import is_on_registers
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.memref import LoadOp, StoreOp, SubViewOp
@@ -58,7 +59,7 @@ class SizeChooser:
 
         So must those that lowered loops sweep. Of several sweeps of one dimension, the one that goes furthest counts.
         """
-        for op in (op for op in ops if op.results) if self.free else ():
+        for op in (op for op in ops if op.results and not is_on_registers(op)) if self.free else ():
             accesses = accesses_of(op, {})
             for extent, needed in needed_extents(accesses, loop_axes(op, accesses)):
                 self._agree(extent, needed)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.formulas import (
     ATOM,
+    PRODUCT,
     SUM,
     Formula,
     call,
@@ -21,12 +23,25 @@ from tilefuse_nb.analysis.formulas import (
     variables,
 )
 from tilefuse_nb.analysis.reductions import reduction_into
+from tilefuse_nb.analysis.registers import Store, Transfer, base_dims, base_of
 from tilefuse_nb.analysis.symbol_table import functions_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
-from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, shaped, tensor
-from tilefuse_nb.ir.interfaces import LoopLike, ReturnLike, constant_value
+from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, shaped, tensor, vector
+from tilefuse_nb.ir.dialects.affine_loops import AffineForOp, AffineIfOp, AffineLoadOp, AffineStoreOp
+from tilefuse_nb.ir.dialects.gpu import LaunchOp
+from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
+from tilefuse_nb.ir.dialects.scf_lowered import ExecuteRegionOp, ParallelOp, ParallelReduceOp, WhileOp
+from tilefuse_nb.ir.dialects.vector_memory import (
+    GatherOp,
+    MaskedLoadOp,
+    MaskedStoreOp,
+    ScatterOp,
+    TransferOp,
+    VectorAccess,
+)
+from tilefuse_nb.ir.interfaces import LoopLike, MemoryEffects, ReturnLike
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.ir.text.printer import Printer
@@ -35,6 +50,19 @@ from tilefuse_nb.ir.types import Type
 LARGE = 5  # structured ops
 _INLINED = 60  # characters of a scalar that is written out wherever it is used
 _LINE = 600  # characters
+_LAYOUT = re.compile(r", strided<[^<>]*>")
+_NESTS = (
+    LoopLike,
+    scf.IfOp,
+    iree_gpu.BarrierRegionOp,
+    AffineForOp,
+    AffineIfOp,
+    ParallelOp,
+    WhileOp,
+    ExecuteRegionOp,
+    LaunchOp,
+    ParallelReduceOp,
+)
 _GATHERS: dict[type[Op], str] = {scalar.AddFOp: "sum", scalar.AddIOp: "sum"}
 _GATHERS |= {scalar.MaximumFOp: "max", scalar.MaxSIOp: "max", scalar.MinimumFOp: "min", scalar.MinSIOp: "min"}
 
@@ -73,7 +101,7 @@ def equation(op: Op, names: dict[Value, str]) -> str:
 
 
 def _shape(type: Type) -> str:
-    return type.text.removeprefix("tensor<")[:-1] if type.is_tensor else type.text
+    return type.text.removeprefix("tensor<")[:-1] if type.is_tensor else _LAYOUT.sub("", type.text)
 
 
 def _letters(how_many: int) -> list[Formula]:
@@ -103,7 +131,8 @@ class _Writer:
     def _add(self, op: Op | None, text: str) -> None:
         shape = ", ".join(dict.fromkeys(_shape(result.type) for result in op.results)) if op else ""
         text = text if len(text) <= _LINE else text[:_LINE] + "…"
-        self.rows.append(_Row(op.title if op else "", shape, self.indent + text))
+        shown = op.masked if isinstance(op, vector.MaskOp) and op.masked else op
+        self.rows.append(_Row(shown.title if shown else "", shape, self.indent + text))
 
     def _listed(self, values: Iterable[Value]) -> str:
         return ", ".join(self.known[value].text for value in values)
@@ -116,8 +145,9 @@ class _Writer:
         for op in block:
             if isinstance(op, scf.InParallelOp):
                 self._block(op.body)
-            elif isinstance(op, LoopLike | scf.IfOp | iree_gpu.BarrierRegionOp):
-                self._nest(op)
+            elif isinstance(op, _NESTS):
+                if op.regions:
+                    self._nest(op)
             elif isinstance(op, ReturnLike):
                 if op.operands or isinstance(op, func.ReturnOp):
                     self._add(None, f"{mnemonic(op)} {self._listed(op.operands)}".strip())
@@ -131,7 +161,8 @@ class _Writer:
             self.known[op.result] = formula
             self.uniform.add(op.result)
             return True
-        if isinstance(op, func.CallOp) or not op.results or any(result.type.is_tensor for result in op.results):
+        is_in_order = isinstance(op, func.CallOp | MemoryEffects | vector.Combining | vector.MaskOp)
+        if is_in_order or not op.results or any(result.type.is_shaped for result in op.results):
             return False
         formulas = formulas_of(op, self.known)
         if is_short := all(len(formula.text) <= _INLINED for formula in formulas):
@@ -140,16 +171,23 @@ class _Writer:
 
     def _nest(self, op: Op) -> None:
         heading, inner, outer = mnemonic(op), op.body.arguments, op.operands
-        if isinstance(op, LoopLike):
-            bounds = zip(op.induction_variables, op.lower, op.upper, op.step)
-            ranges = []
-            for variable, lower, upper, step in bounds:
-                shown = [lower, upper, step] if constant_value(step) != 1 else [lower, upper]
-                ranges.append(f"{self.names[variable]} in {':'.join(of_operand(n, self.known).text for n in shown)}")
+        if isinstance(op, LoopLike | ParallelOp | AffineForOp):
+            ranges = [f"{self.names[variable]} in {text}" for variable, text in zip(inner, self._ranges(op))]
             heading += f" {', '.join(ranges)}"
-            inner, outer = op.iter_args, op.inits
-        elif isinstance(op, scf.IfOp):
-            heading += f" {self._listed(op.operands)}"
+            inner, outer = inner[len(ranges) :], op.inits
+        elif isinstance(op, scf.IfOp | ParallelReduceOp):
+            heading, inner = f"{heading} {self._listed(op.operands)}".strip(), []
+        elif isinstance(op, AffineIfOp):
+            rules = op.constraints(variables(len(op.inputs)))
+            tests = (
+                f"{self._spelt(slack, op.inputs).text} {'==' if is_equation else '>='} 0"
+                for slack, is_equation in rules
+            )
+            heading += f" {' and '.join(tests)}"
+        elif isinstance(op, LaunchOp):
+            ranges = [f"{self.names[id]} in 0:{self.known[size].text}" for id, size in zip(inner, op.sizes)]
+            heading, inner = f"{heading} blocks {', '.join(ranges[:3])}, threads {', '.join(ranges[3:])}", []
+            self.known.update(zip(op.body.arguments[6:], map(self.known.__getitem__, op.sizes)))
         if isinstance(op, scf.ForallOp) and op.mapping:
             heading += f" on {spell(op.mapping)}"
         if inner:
@@ -157,17 +195,83 @@ class _Writer:
         self._add(op, f"{self._listed(op.results)} = {heading}:" if op.results else f"{heading}:")
         for number, region in enumerate(op.regions):
             if number:
-                self._add(None, "else:")
+                names = f" with {self._listed(region.arguments)}" * bool(region.arguments)
+                self._add(None, f"do{names}:" if isinstance(op, WhileOp | ParallelReduceOp) else "else:")
             self.indent += "  "
             self._block(region)
             self.indent = self.indent[:-2]
 
+    def _spelt(self, expression: index.Index, inputs: Sequence[Value]) -> Formula:
+        return of_index(expression, [self.known[value] for value in inputs])
+
+    def _ranges(self, op: LoopLike | ParallelOp | AffineForOp) -> list[str]:
+        if isinstance(op, AffineForOp):
+            lower = self._spelt(index.maximum(*op.lower_map(variables(len(op.lower_inputs)))), op.lower_inputs)
+            upper = self._spelt(index.minimum(*op.upper_map(variables(len(op.upper_inputs)))), op.upper_inputs)
+            rows = [[lower.text, upper.text, str(op.step.value)]]
+        else:
+            rows = [[of_operand(n, self.known).text for n in row] for row in zip(op.lower, op.upper, op.step)]
+        return [":".join(row[:2] if row[2] == "1" else row) for row in rows]
+
+    def _place(self, op: Transfer) -> Formula:
+        """The elements that a load or a store moves."""
+        at = [self.known[value] for value in op.indices]
+        if isinstance(op, AffineLoadOp | AffineStoreOp):
+            at = [self._spelt(result, op.indices) for result in op.map(variables(len(at)))]
+        elif isinstance(op, GatherOp | ScatterOp):
+            at[-1:] = [infix(last, "+", self.known[op.offsets], SUM) for last in at[-1:]]
+        elif isinstance(op, VectorAccess):
+            for axis, size in zip(base_dims(op), op.vector.type.shape):
+                if axis is not None:
+                    at[axis] = Formula(f"{at[axis].text}:+{size}")
+        return Formula(element("", at).text or "[]")
+
+    def _transfer(self, op: Transfer) -> str:
+        base, place = self.known[base_of(op)].text, self._place(op).text
+        mask = op.mask if isinstance(op, TransferOp | MaskedLoadOp | MaskedStoreOp | GatherOp | ScatterOp) else None
+        where = f" where {self.known[mask].text}" if mask else ""
+        if not isinstance(op, Store):
+            return f"{self._listed(op.results)} = {base}{place}{where}"
+        start = f"{self._listed(op.results)} = {base} with " if op.results else base
+        return f"{start}{place} = {self.known[op.value].text}{where}"
+
+    def _contraction(self, op: vector.VectorContractOp) -> str:
+        loops = _letters(len(op.iterator_types))
+        left, right, start, result = (
+            self._at(value, [loops[n] for n in dims_in(*map.results)])
+            for value, map in zip([*op.operands, op.result], [*op.indexing_maps, op.indexing_maps[-1]])
+        )
+        over = ",".join(loop.text for loop, kind in zip(loops, op.iterator_types) if kind == "reduction")
+        return f"{result.text} = {_gathered(op, over, start, infix(left, '*', right, PRODUCT)).text}"
+
+    def _reduction(self, op: vector.MultiReductionOp) -> str:
+        loops = _letters(op.source.type.rank)
+        kept = [loop for n, loop in enumerate(loops) if n not in op.reduction_dims]
+        over = ",".join(loops[n].text for n in op.reduction_dims)
+        whole = _gathered(op, over, self._at(op.acc, kept), self._at(op.source, loops))
+        return f"{self._at(op.result, kept).text} = {whole.text}"
+
     def _equation(self, op: Op) -> str:
         results = self._listed(op.results)
+        if isinstance(op, Transfer):
+            return self._transfer(op)
         match op:
             case LinalgOp():
                 return self._structured(op)
-            case tensor.ExtractSliceOp():
+            case vector.MaskOp() if op.masked:
+                self.names.update(zip(op.masked.results, map(self.names.__getitem__, op.results)))
+                self.known.update(zip(op.masked.results, map(self.known.__getitem__, op.results)))
+                return f"{self._equation(op.masked)} where {self.known[op.mask].text}"
+            case vector.VectorContractOp():
+                return self._contraction(op)
+            case vector.MultiReductionOp():
+                return self._reduction(op)
+            case vector.ReductionOp():
+                return f"{results} = {op.kind.inner}_lanes({self._listed(op.operands)})"
+            case MemRefCopyOp():
+                at = _letters(op.target.type.rank)
+                return f"{self._at(op.target, at).text} = {self._at(op.source, at).text}"
+            case shaped.ExtractSliceLike():
                 return f"{results} = {self._at(op.source, self._box(op)).text}"
             case tensor.InsertSliceLike():
                 dest, source, box = self.known[op.dest].text, self.known[op.source].text, self._box(op)
@@ -179,8 +283,9 @@ class _Writer:
             case tensor.PadOp() | tensor.GenerateOp():
                 return self._generated(op)
             case linalg.SoftmaxOp():
-                at = _letters(op.result.type.rank)
-                return f"{element(results, at).text} = softmax_{at[op.dimension].text}({self._at(op.ins[0], at).text})"
+                (written,) = op.results or op.destinations
+                at = _letters(written.type.rank)
+                return f"{self._at(written, at).text} = softmax_{at[op.dimension].text}({self._at(op.ins[0], at).text})"
             case tensor.ConcatOp():
                 return f"{results} = concat({self._listed(op.operands)}) along axis {op.dim}"
         if not op.results:
@@ -208,7 +313,7 @@ class _Writer:
                 position = position * (size or 1) + (0 if size == 1 else index.variable(axis))
             flat.append(of_index(position, letters))
         split = [Formula("0") if size == 1 else letter for size, letter in zip(shape, letters)]
-        written, read = (split, flat) if isinstance(op, tensor.ExpandShapeOp) else (flat, split)
+        written, read = (split, flat) if isinstance(op, shaped.ExpandShapeLike) else (flat, split)
         return f"{self._at(op.result, written).text} = {self._at(op.source, read).text}"
 
     def _generated(self, op: Op) -> str:
@@ -246,7 +351,7 @@ class _Writer:
             return self._at(value, [of_index(result, loops) for result in map(variables(len(loops)))])
 
         reads = [at(operand, map) for operand, map in zip(op.operands, structure.maps)]
-        writes = [at(result, map) for result, map in zip(op.results, structure.output_maps)]
+        writes = [at(result, map) for result, map in zip(op.results or op.outs, structure.output_maps)]
         kept = [dims_in(*map.results) for map in structure.output_maps]
         over = [loop.text for n, loop in enumerate(loops) if any(n not in written for written in kept)]
         known, where = self._body(body, reads[:inputs] + writes if over else reads, loops)
@@ -255,6 +360,12 @@ class _Writer:
         equations = "; ".join(f"{write.text} = {known[value].text}" for write, value in zip(writes, body.yielded))
         fold = f", for each {', '.join(over)}, from {self._listed(op.outs)}" if over else ""
         return equations + where + fold
+
+
+def _gathered(op: vector.Combining, over: str, start: Formula, term: Formula) -> Formula:
+    if op.kind.inner == "add":
+        return infix(start, "+", call(f"sum_{over}", [term]) if over else term, SUM)
+    return call(op.kind.inner, [start, call(f"{op.kind.inner}_{over}", [term]) if over else term])
 
 
 def _plain_reduction(

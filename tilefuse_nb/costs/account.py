@@ -12,17 +12,22 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.launch import kernel_around
 from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op
 from tilefuse_nb.analysis.open_sizes import settle
-from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.analysis.operand_boxes import assembled, outputs_of
+from tilefuse_nb.analysis.registers import Transfer, is_on_registers
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.dataflow import advancing_loops
+from tilefuse_nb.costs.lanes import has_odd_mask
 from tilefuse_nb.costs.thread_assignment import count_threads, is_mapped
 from tilefuse_nb.costs.trace import Traces
-from tilefuse_nb.costs.traffic import LevelCost, kernel_cost, level_costs
+from tilefuse_nb.costs.traffic import LevelCost, by_kernel, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects.bufferization import ToTensorOp
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.scalar import ConversionOp, ScalarOp
 from tilefuse_nb.ir.dialects.tensor import ConcatOp, ExtractOp, GenerateOp, InsertOp, SplatOp
+from tilefuse_nb.ir.dialects.vector import Combining, OuterProductOp, VectorContractOp, VectorFmaOp
+from tilefuse_nb.ir.dialects.vector_memory import GatherOp, ScatterOp
 from tilefuse_nb.ir.interfaces import SameShape, ViewLike
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
@@ -30,7 +35,7 @@ from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.ir.verifier import types_of
 
 _SOFTMAX = 5  # max, subtract, exp, add, divide
-_UNCOUNTED = (ConcatOp, GenerateOp, SplatOp, ExtractOp, InsertOp)
+_UNCOUNTED = (ConcatOp, GenerateOp, SplatOp, ExtractOp, InsertOp, GatherOp, ScatterOp)
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = N
     for called in _with_callees(function, ()):
         all_counts = [_count(traces, op) for op in compute_ops(called)]
         levels += (own := dict(level_costs(all_counts))).items()
-        kernels += (kernel_cost(own[first], inside) for first, inside in _by_kernel(all_counts).items())
+        kernels += (kernel_cost(own[first], inside) for first, inside in by_kernel(all_counts).items())
         ops += op_costs(all_counts, traces)
         notes += _left_out(called, all_counts)
         chosen |= {
@@ -134,14 +139,6 @@ def _count(traces: Traces, op: Op) -> AccessCounts:
         raise Error(f"cannot count {op}: {error.message}", op.location, error.hint) from None
 
 
-def _by_kernel(all_counts: Sequence[AccessCounts]) -> dict[Op, list[AccessCounts]]:
-    """By outermost loop, or by untiled op."""
-    kernels: dict[Op, list[AccessCounts]] = {}
-    for counts in all_counts:
-        kernels.setdefault(next(iter(counts.trace.loops), counts.trace.op), []).append(counts)
-    return kernels
-
-
 def _with_callees(function: Op, callers: tuple[Op, ...]) -> Iterator[Op]:
     yield function
     for call in function.find(CallOp):
@@ -162,7 +159,8 @@ def _computes(function: Op) -> bool:
 def uncounted_ops(root: Op) -> Iterator[Op]:
     for op in root.walk():
         is_elementwise = isinstance(op, SameShape) and not isinstance(op, ViewLike) and not is_compute_op(op)
-        if isinstance(op, _UNCOUNTED) or (is_elementwise and op.results[0].type.is_tensor):
+        is_elementwise &= not isinstance(op, ToTensorOp) and any(result.type.is_tensor for result in op.results)
+        if isinstance(op, _UNCOUNTED) or is_elementwise or (isinstance(op, Transfer) and not is_compute_op(op)):
             yield op
 
 
@@ -171,6 +169,8 @@ def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]
     for counts in all_counts:
         for name in counts.trace.from_data:
             yield f"{name} comes from data, and is counted as {counts.trace.sizes[name]} in every iteration."
+        if has_odd_mask(counts.trace.op):
+            yield f"The mask of {counts.trace.op.title} is not a corner of its vector, and is counted as all on."
         if counts.trace.guarded_by_data:
             yield f"{counts.trace.op} stands in an scf.if that depends on data, and is counted as if it always ran."
 
@@ -180,8 +180,10 @@ def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]
 
 def operations_per_point(op: Op) -> int:
     """Conversions and index arithmetic are free."""
+    if isinstance(op, VectorContractOp | VectorFmaOp) or (isinstance(op, OuterProductOp) and op.acc):
+        return 2
     if not isinstance(op, LinalgOp):
-        return _SOFTMAX * isinstance(op, SoftmaxOp)
+        return _SOFTMAX if isinstance(op, SoftmaxOp) else int(isinstance(op, ScalarOp | Combining))
     scalars = (inner for outer in op.structure.body for inner in outer.find(ScalarOp))
     return sum(not isinstance(inner, ConversionOp) and INDEX not in types_of(inner.inputs) for inner in scalars)
 
@@ -196,7 +198,7 @@ def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tup
         earlier = copies.setdefault((op.name, op.location and op.location.offset, counts.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)
         earlier.append(counts)
-        each, name = operations_per_point(op), str(assembled(op.results[0])) if op.results else ""
+        each, name = operations_per_point(op), "".join(str(assembled(out)) for out in outputs_of(op)[:1])
         threads = count_threads(counts, kernel(tuple(counts.trace.loops)) if is_mapped(counts) else [])
         yield op, OpCost(name, op.title, computed, distinct, computed * each, (computed - distinct) * each, *threads)
 
@@ -213,7 +215,7 @@ def _done_before(counts: AccessCounts, earlier: Sequence[AccessCounts]) -> int:
 def is_copy(one: AccessCounts, other: AccessCounts) -> bool:
     """Copies that unrolling left side by side, each with temporaries of its own, do different work."""
     first, second = one.trace.op, other.trace.op
-    if not first.location or (type(first), first.location) != (type(second), second.location):
+    if is_on_registers(first) or not first.location or (type(first), first.location) != (type(second), second.location):
         return False
     extents, reads = [], []
     for counts in (one, other):

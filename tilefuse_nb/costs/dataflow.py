@@ -8,17 +8,23 @@ from contextlib import suppress
 from tilefuse_nb.analysis.indices import init_of
 from tilefuse_nb.analysis.loop_levels import is_compute_op, loops_around
 from tilefuse_nb.analysis.operand_boxes import Access
+from tilefuse_nb.analysis.registers import is_on_registers
+from tilefuse_nb.costs.buffer_uses import last_writers, overwrites, writers_of
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import GenerateOp, InsertSliceOp
 from tilefuse_nb.ir.index import Atom
-from tilefuse_nb.ir.interfaces import LoopLike, destination_of, loop_of
+from tilefuse_nb.ir.interfaces import LoopLike, destination_of, loop_of, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 
 
-def makers(tensor: Value) -> list[Op]:
-    """The compute ops that last wrote elements of a tensor."""
+def makers(tensor: Value, reader: Op) -> list[Op]:
+    """The compute ops that last wrote elements of a tensor, or of a buffer before the reader."""
+    return last_writers(tensor, reader) if tensor.type.is_memref else tensor_makers(tensor)
+
+
+def tensor_makers(tensor: Value) -> list[Op]:
     return list(dict.fromkeys(value.op for value in _lineage(tensor) if value.op and is_compute_op(value.op)))
 
 
@@ -34,14 +40,15 @@ def _lineage(tensor: Value) -> list[Value]:
 
 def input_of(access: Access) -> Value | None:
     """The operand whose elements an access reads, if it reads any."""
-    return {"reads": access.value, "updates": destination_of(access.value)}.get(access.role)
+    if access.role == "updates" and access.value.type.is_tensor:
+        return destination_of(access.value)
+    return None if access.role == "writes" else access.value
 
 
 def producers_of(trace: Trace) -> list[Op]:
     inputs = (value for access in trace.accesses if (value := input_of(access)))
-    return [
-        maker for maker in dict.fromkeys(maker for value in inputs for maker in makers(value)) if maker is not trace.op
-    ]
+    found = dict.fromkeys(maker for value in inputs for maker in makers(value, trace.op))
+    return [maker for maker in found if maker is not trace.op]
 
 
 def advancing_loops(trace: Trace, traces: Traces) -> list[int]:
@@ -66,12 +73,23 @@ def _feeding_variables(trace: Trace) -> Iterator[Atom]:
             if access.role == "reads":
                 yield from trace.inputs_of(*(axis.offset for axis in access.axes))
             loops = (loop_of(source) for source in _lineage(value))
-            yield from (loop.variable for loop in loops if isinstance(loop, ForOp))
-    scalars = [value for value in trace.op.needs() if not value.type.is_tensor]
+            carriers = _carriers(value, trace) if value.type.is_memref else loops
+            yield from (loop.variable for loop in carriers if isinstance(loop, ForOp))
+    yield from trace.feeding
+    scalars = [] if is_on_registers(trace.op) else [value for value in trace.op.needs() if not value.type.is_shaped]
     for value in scalars:
         operands = value.op.operands if value.op else ()
         scalars += [operand for operand in operands if operand not in scalars and not operand.type.is_tensor]
         yield value
+
+
+def _carriers(memref: Value, reader: Trace) -> Iterator[LoopLike]:
+    """The loops in which the op may read what an earlier iteration left in the buffer."""
+    birth, writers = source_of(memref).op, writers_of(memref)
+    fresh = [op for op in last_writers(memref, reader.op) if overwrites(op, memref)]
+    for loop in reader.loops:
+        if any(map(loop.encloses, writers)) and not any(op and loop.encloses(op) for op in (birth, *fresh)):
+            yield loop
 
 
 def _sources(value: Value) -> Iterator[Value]:

@@ -16,14 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 from tilefuse_nb.analysis.indices import Size, expression, init_of, ranges_of, size_of
 from tilefuse_nb.analysis.loop_levels import loops_around
 from tilefuse_nb.analysis.open_sizes import comes_from_data, default_for
-from tilefuse_nb.analysis.operand_boxes import (
-    Origins,
-    accesses_of,
-    iteration_space,
-    loop_axes,
-    needed_extents,
-    place_temporaries,
-)
+from tilefuse_nb.analysis.operand_boxes import Origins, needed_extents
+from tilefuse_nb.analysis.registers import is_on_registers
+from tilefuse_nb.costs.spaces import Spaces
+from tilefuse_nb.costs.temporaries import place_temporaries
 from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter import scalars
 from tilefuse_nb.interpreter.one_op import results_of
@@ -32,6 +28,7 @@ from tilefuse_nb.ir.affine import sole_dim
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.scalar import ScalarOp
 from tilefuse_nb.ir.dialects.scf import ForOp, IfOp
+from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.index import Atom, Call, Index
 from tilefuse_nb.ir.interfaces import constant_value, loop_of
 from tilefuse_nb.ir.nodes import Op, Value
@@ -54,14 +51,16 @@ class Tiles(NamedTuple):
 class Trace:
     """One compute op in its loops. Raises `Error`, with the reason, where only a run could place its tiles."""
 
-    def __init__(self, op: Op, sizes: Mapping[str, int], origins: Origins) -> None:
-        self.op, self.loops = op, loops_around(op)
+    def __init__(self, op: Op, sizes: Mapping[str, int], origins: Origins, spaces: Spaces) -> None:
+        if loop := op.enclosing(WhileOp):
+            hint = "With `scf.for`, the bounds say that."
+            raise Error(f"it stands in an {loop.title}, and only a run could say how often that repeats", hint=hint)
+        self.op, self.loops, self.origins = op, loops_around(op), origins
         self.ranges = ranges_of(*self.loops)
-        self.names, self.iterators = iteration_space(op)
-        self.accesses = accesses_of(op, origins)
-        self.axes = loop_axes(op, self.accesses)
-        self._meanings: dict[Atom, Index] = {}
-        self._tie_sizes()
+        self.names, self.iterators, self.accesses, self.axes, self.feeding = spaces.of(op, origins)
+        self._chosen, self._meanings = sizes, dict[Atom, Index]()
+        if not is_on_registers(op):
+            self._tie_sizes()
 
         self.guards: list[tuple[Index, bool]] = []  # conditions of the enclosing scf.if ops, and the branch
         self.guarded_by_data = False
@@ -79,9 +78,12 @@ class Trace:
         parts = [part for range in self.ranges for part in range[1:]] + [part for axis in every_axis for part in axis]
         variables = {range.variable for range in self.ranges}
         unknown = [atom for atom in self.inputs_of(*parts, *dict(self.guards)) if atom not in variables]
-        self._given = {atom: np.int64(sizes.get(str(atom), default_for(atom))) for atom in unknown}
+        self._given = {atom: self._open_size(atom) for atom in unknown}
         self.sizes = {str(atom): int(value) for atom, value in self._given.items()}  # what the program leaves open
         self.from_data = [str(atom) for atom in unknown if comes_from_data(atom)]
+
+    def _open_size(self, atom: Atom) -> np.int64:
+        return np.int64(self._chosen.get(str(atom), default_for(atom)))
 
     def _tie_sizes(self) -> None:
         """A `?` that must agree with another size follows it, so that no choice of sizes is inconsistent."""
@@ -141,7 +143,9 @@ class Trace:
 
     def evaluate(self, expression: Index, known: dict[Atom, Any]) -> Integers:
         def variable(atom: Atom) -> Integers:
-            arguments = [self.evaluate(argument, known) for argument in self._arguments(atom) or ()]
+            if (parts := self._arguments(atom)) is None:
+                return np.asarray(self._open_size(atom))
+            arguments = [self.evaluate(part, known) for part in parts]
             return arguments[0] if atom in self._meanings else _computed(atom, arguments)
 
         with np.errstate(over="ignore"):  # an index wraps, as in a run
@@ -240,7 +244,7 @@ class Traces:
     """The traces of one program at one choice of sizes, each made when it is first asked for."""
 
     def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
+        self.sizes, self._spaces = sizes, Spaces()
         self._origins: dict[Op, Origins] = {}  # by outermost loop
         self._traces: dict[Op, Trace] = {}
 
@@ -248,8 +252,8 @@ class Traces:
         if op not in self._traces:
             loops = loops_around(op)
             if loops and loops[0] not in self._origins:
-                self._origins[loops[0]] = place_temporaries(loops[0])
-            self._traces[op] = Trace(op, self.sizes, self._origins[loops[0]] if loops else {})
+                self._origins[loops[0]] = place_temporaries(loops[0], self._spaces)
+            self._traces[op] = Trace(op, self.sizes, self._origins[loops[0]] if loops else {}, self._spaces)
         return self._traces[op]
 
 

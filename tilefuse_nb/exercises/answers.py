@@ -64,11 +64,11 @@ class Answer:
 
     @cached_property
     def account(self) -> Account:
-        return self.subject.account(self.function)
+        return self.subject.account(self.subject.own(self.function))
 
     def ops(self, name: str | None) -> list[Op]:
         """With a name: each op that has it, and each part of one that had it in the task, however it was rewritten."""
-        reached = _with_callees([self.function])
+        reached = _with_callees([self.subject.own(self.function)])
         ops = [op for op in self.subject.ops if op.enclosing(FuncOp) in reached]
         if name is None:
             return ops

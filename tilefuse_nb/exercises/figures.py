@@ -210,7 +210,7 @@ def _page(answer: Answer, view: str, op: Op, scope: Scope) -> Page:
 
 def _in_each_warp(view: str, name: str, answer: Answer, scope: Scope) -> Iterator[Reading]:
     (space, figure), ops = VIEWS[view].warp_facts[name], answer.ops(scope.op)
-    accesses = answer.page.history.accesses(answer.subject, answer.function)
+    accesses = answer.page.history.accesses(answer.subject, answer.subject.own(answer.function))
     if scope.tensor:
         places = _in_each_op(answer, scope, lambda op: [Reading(_page(answer, view, op, scope).choice.tensor)])
         buffers = {accesses[place.value].name for place in places if place.value is not None}

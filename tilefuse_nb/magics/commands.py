@@ -33,7 +33,7 @@ from tilefuse_nb.magics.outcomes import Cell, Outcome
 from tilefuse_nb.magics.running import Stopped, in_a_cell
 from tilefuse_nb.magics.sliders import Sliders, slider_values
 from tilefuse_nb.placeholders import substituted
-from tilefuse_nb.viz.choice import CLOSED, Choice
+from tilefuse_nb.viz.choice import BUFFERS, CLOSED, Choice
 from tilefuse_nb.viz.history import Stage
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.report import Report
@@ -49,7 +49,7 @@ _BACKEND = argument("--backend", choices=BACKENDS, help="check the kernel compil
 def _picture_arguments(magic: Any) -> Any:
     magic = argument("--size", type=int, metavar="N", help="the value of every `?` in the pictures")(magic)
     magic = argument("--op", help="the op to draw, by its name or its result's: matmul, %%5")(magic)
-    return argument("--view", choices=[*VIEWS, CLOSED], help="the view to open on")(magic)
+    return argument("--view", choices=[*VIEWS, BUFFERS, CLOSED], help="the view to open on")(magic)
 
 
 @contextmanager

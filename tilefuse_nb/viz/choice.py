@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilefuse_nb.viz.scene import Patch
 
 CLOSED = "none"  # only the tabs show
+BUFFERS = "buffers"  # the Memory view, opened on the buffers
 
 
 class Choice(NamedTuple):
@@ -27,6 +28,7 @@ class Choice(NamedTuple):
     axes: Sequence[int] | None = None  # of the iteration space: rows, then columns
     tensor: int | None = None  # among the op's operands, or the kernel's accesses
     warp: int | None = None
+    shows_buffers: bool | None = None  # in the Memory view, in place of a warp's access
 
 
 # Numbers mean nothing to another op or step, so picking one forgets them.

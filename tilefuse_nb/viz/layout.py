@@ -194,6 +194,13 @@ class FlowLayout:
     def fits(self, row: Sequence[Panel]) -> bool:
         return self._left + sum(panel.margin + panel.width for panel in row) <= _USUAL_WIDTH
 
+    @property
+    def row_height(self) -> float:
+        return self._bottom - self._top
+
+    def new_row(self) -> None:
+        self._left, self._top = self.margin, self._bottom
+
     def add(self, panels: Sequence[Panel], cells: Sequence[tuple[int, int]] = ((0, 0),)) -> list[Frame]:
         """`cells` gives each panel's row and column in the group."""
         rows, columns = (range(1 + max(cell[side] for cell in cells)) for side in (0, 1))
@@ -202,7 +209,7 @@ class FlowLayout:
         widths = [margin + max(panel.width for panel in column) for margin, column in zip(margins, in_column)]
         heights = [max(panel.height for panel, cell in zip(panels, cells) if cell[0] == row) for row in rows]
         if self._left > self.margin and self._left + sum(widths) > PAGE_WIDTH:
-            self._left, self._top = self.margin, self._bottom
+            self.new_row()
         lefts = [round(self._left + sum(widths[:column]) + margins[column]) for column in columns]
         tops = [self._top + sum(heights[:row]) for row in rows]
         frames = [self._draw(panel, lefts[column], tops[row]) for panel, (row, column) in zip(panels, cells)]

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Range, ranges_of
 from tilefuse_nb.analysis.loop_levels import by, is_compute_op, loops_around
+from tilefuse_nb.analysis.operand_boxes import outputs_of
+from tilefuse_nb.analysis.registers import Store, is_on_registers
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import IfOp
 from tilefuse_nb.ir.dialects.shaped import SliceOp
+from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
@@ -101,7 +104,7 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
             around = [outer for outer in op.ancestors() if isinstance(outer, LoopLike | IfOp)][::-1]
             for depth, outer in enumerate(around):
                 if opened[depth : depth + 1] != [outer]:
-                    text = "  " * (indent + depth) + _header(subject, outer)
+                    text = "  " * (indent + depth) + header(subject, outer)
                     rows.append(Row(text, aside=_bytes(account, outer), links=[subject.link(outer)]))
             opened = around
             text = "  " * (indent + len(around)) + shortened(subject.notation(op), _LONGEST_LINE)
@@ -110,7 +113,7 @@ def nest_rows(subject: Subject, chosen: Op | None) -> list[Row]:
     return rows + _more(len(subject.ops) - shown.stop, "op")
 
 
-def _header(subject: Subject, op: LoopLike | IfOp) -> str:
+def header(subject: Subject, op: LoopLike | IfOp) -> str:
     def spelled(expression: Index) -> str:
         return shortened(index.spell(expression, str), 40)
 
@@ -123,7 +126,7 @@ def _header(subject: Subject, op: LoopLike | IfOp) -> str:
     variables = ", ".join(subject.name(loop.variable) for loop in ranges)
     if owner and all(loop.lower == 0 and loop.step == 1 for loop in ranges):
         return f"forall {variables} in {by(spelled(loop.upper) for loop in ranges)} {owner}s"
-    return f"{op.name.partition('.')[2]} {variables} in {', '.join(map(extent, ranges))}"
+    return f"{op.title.partition('.')[2]} {variables} in {', '.join(map(extent, ranges))}"
 
 
 def _bytes(account: Account | None, op: Op) -> str:
@@ -132,7 +135,9 @@ def _bytes(account: Account | None, op: Op) -> str:
 
 
 def _tile(subject: Subject, op: Op) -> str:
-    shape = op.results[0].type.shape if op.results else ()
+    if is_on_registers(op):
+        return by((op.value if isinstance(op, Store) else op.results[0]).type.shape)
+    shape = outputs_of(op)[0].type.shape
     if None in shape and loops_around(op):
         with suppress(Error):
             trace = subject.trace(op)
@@ -156,6 +161,7 @@ def ir_rows(subject: Subject, earlier: Subject | None) -> list[Row]:
 
 def _links(subject: Subject, op: Op) -> list[str]:
     """A line of an op's body belongs to the op, and so does a slice that it reads or that takes its result."""
+    op = (op.masked if isinstance(op, MaskOp) else None) or op
     whole = next((outer for outer in op.ancestors() if is_compute_op(outer)), op)
     if isinstance(whole, LoopLike) or is_compute_op(whole):
         return subject.links(whole)

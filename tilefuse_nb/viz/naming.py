@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilefuse_nb.analysis.registers import with_mask
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.nodes import Op
@@ -23,11 +24,11 @@ def op_named(page: Page, name: str | None, function: FuncOp | None) -> int | Non
 
 def ops_named(subject: Subject, name: str | None, function: FuncOp | None) -> list[Op]:
     """An op goes by its own name, and by its result's in this program or in the original."""
-    if not (ops := [op for op in subject.ops if not function or op.enclosing(FuncOp) is function]):
+    if not (ops := [op for op in subject.ops if not function or op.enclosing(FuncOp) is subject.own(function)]):
         return []
 
     def names(op: Op) -> list[str]:
-        results = [*subject.original_results(op), *op.results]
+        results = [*subject.original_results(op), *with_mask(op).results]
         return [*(str(result).partition("#")[0] for result in results), subject.result_name(op), op.title]
 
     if not (matches := [op for op in ops if name is None or {name, f"%{name}"} & {short_title(op), *names(op)}]):

@@ -8,17 +8,22 @@ from functools import cached_property
 
 from tilefuse_nb.analysis.loop_levels import bands_of, compute_ops, loops_around, noun_for
 from tilefuse_nb.analysis.open_sizes import settle
-from tilefuse_nb.analysis.operand_boxes import Access, assembled, whole_of
+from tilefuse_nb.analysis.operand_boxes import Access, assembled, outputs_of, whole_of
+from tilefuse_nb.analysis.registers import Store, Transfer, is_on_registers, with_mask
 from tilefuse_nb.analysis.summary import equation
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.account import Account, account_of
-from tilefuse_nb.costs.dataflow import makers
+from tilefuse_nb.costs.dataflow import tensor_makers
 from tilefuse_nb.costs.trace import Trace, Traces
+from tilefuse_nb.desugaring import LOOP_STAGES, desugared
 from tilefuse_nb.errors import Location
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import ContractionOp, NamedOp
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
+from tilefuse_nb.ir.dialects.scf import YieldOp
+from tilefuse_nb.ir.dialects.vector import Combining, MaskOp
+from tilefuse_nb.ir.nodes import Op, OpT, Value
 from tilefuse_nb.ir.text.printer import Printer
 from tilefuse_nb.viz.wording import ARROW, shortened
 
@@ -37,6 +42,12 @@ def short_title(op: Op) -> str:
     return rest if rest and dialect in ("linalg", "tensor") else op.title
 
 
+def _ends_a_statement(op: Op) -> bool:
+    """Whether it ends a statement on registers, and so has all of that one's operands."""
+    users = (user for result in with_mask(op).results for user in result.users)
+    return is_on_registers(op) and (isinstance(op, Store) or any(isinstance(user, Store | YieldOp) for user in users))
+
+
 class _MarkingPrinter(Printer):
     """Leaves each op's number where the op begins."""
 
@@ -51,11 +62,22 @@ class _MarkingPrinter(Printer):
 
 class Subject:
     def __init__(self, module: Op, sizes: Mapping[str, int], originals: Originals) -> None:
-        self.module, self.sizes, self.ops = module, sizes, compute_ops(module)
+        """`self.module` has `scf` loops for a kernel's ids and for affine loops. The listing is of `module` itself."""
+        values, self._own = dict[Value, Value](), dict[Op, Op]()
+        self.module = desugared(module, values, self._own, LOOP_STAGES)
+        self.sizes, self.ops = sizes, compute_ops(self.module)
         self._originals, printer = originals, _MarkingPrinter()
         self._text = "\n".join(map(printer.op, [module] if module.location else module.body))
-        self._printed, self._names = printer.ops, printer.names  # the printer renames values that clash
-        self._numbers = {op: number for number, op in enumerate(printer.ops)}
+        self._printed = [self._own.get(op, op) for op in printer.ops]
+        self._names = {values.get(value, value): name for value, name in printer.names.items()}  # no two clash
+        for mask in self.module.find(MaskOp):
+            self._names |= {
+                own: self._names[outer]
+                for own, outer in zip(mask.body.yielded, mask.results)
+                if mask.masked and own.op is mask.masked
+            }
+        every = dict.fromkeys([*self._printed, *self.module.walk()])
+        self._numbers = {op: number for number, op in enumerate(every)}
         self._traces: dict[FuncOp | None, Traces] = {}
         self._free: dict[FuncOp | None, dict[str, int]] = {}
         self._all_counts: dict[Op, AccessCounts] = {}
@@ -75,6 +97,11 @@ class Subject:
     @cached_property
     def functions(self) -> list[FuncOp]:
         return [op for op in self._printed if isinstance(op, FuncOp) and op.regions]
+
+    def own(self, op: OpT) -> OpT:
+        """What stands for an op of the user's module."""
+        own = self._own.get(op, op)
+        return own if isinstance(own, type(op)) else op
 
     def link(self, op: Op) -> str:
         return f"op{self._numbers[op]}"
@@ -96,7 +123,9 @@ class Subject:
     def result_name(self, op: Op, number: int = 0) -> str:
         """The tensor that the op's tiles end up in. One that fusion did away with keeps the name that it had."""
         if not op.results:
-            return ""
+            return "".join(map(self.tensor_name, outputs_of(op)[number : number + 1]))
+        if not op.results[number].type.is_tensor:
+            return self.name(op.results[number])
         whole, originals = assembled(op.results[number]), self.original_results(op)
         is_only_a_tile = whole.op and loops_around(whole.op)
         return shortened(str(originals[number])) if originals and is_only_a_tile else self.name(whole)
@@ -104,20 +133,22 @@ class Subject:
     def tensor_name(self, tile: Value) -> str:
         """The whole tensor that an operand is part of."""
         whole = whole_of(tile)
-        sources = makers(whole) if whole.op and loops_around(whole.op) else []
+        sources = tensor_makers(whole) if whole.op and loops_around(whole.op) else []
         if [result.type.rank for source in sources for result in source.results] == [whole.type.rank]:
             return self.result_name(sources[0])
         return self.name(whole)
 
     def access_name(self, op: Op, access: Access) -> str:
-        return self.tensor_name(access.value) if access.role == "reads" else self.result_name(op, access.value.number)
+        if access.role == "reads" or access.value.type.is_memref:
+            return self.tensor_name(access.value)
+        return self.result_name(access.by[-1] if access.by else op, access.value.number)
 
     def label(self, op: Op) -> str:
         function = op.enclosing(FuncOp)
         label = f"@{function.sym_name}: " if function and len(self.functions) > 1 else ""
-        label += f"{op.title} {ARROW} {self.result_name(op)}" if op.results else op.title
+        label += f"{op.title} {ARROW} {self.result_name(op)}"
         levels = " / ".join(f"{noun_for(band[0])}s" for band in bands_of(loops_around(op)))
-        is_unused = not any(result.users for result in op.results)
+        is_unused = bool(op.results) and not any(result.users for result in op.results)
         return label + (f", over {levels}" if levels else ", not tiled") + " (unused)" * is_unused
 
     def most_telling(self, preferred: Collection[Location | None] = (), among: Sequence[Op] = ()) -> Op:
@@ -125,8 +156,16 @@ class Subject:
 
         def interest(op: Op) -> tuple[int, ...]:
             is_nest = isinstance(op, NamedOp) and len(op.definition.loops.split()) > 1
-            is_heavy = is_nest or isinstance(op, ContractionOp | MaterializeInDestinationOp)
-            return op.location in preferred, len(loops_around(op)), is_heavy, len(op.operands)
+            is_heavy = is_nest or isinstance(op, ContractionOp | MaterializeInDestinationOp | Combining)
+            is_moving = isinstance(op, Transfer | MemRefCopyOp)
+            return (
+                op.location in preferred,
+                len(loops_around(op)),
+                is_heavy,
+                not is_moving,
+                _ends_a_statement(op),
+                len(op.operands),
+            )
 
         return max(among or self.ops, key=interest)
 
@@ -162,7 +201,12 @@ class Subject:
         """The op in index notation, on whole tensors."""
         values = [*op.needs(), *(result for inner in op.walk() for result in inner.results)]
         names = {value: self.name(value) for value in values}
-        names |= {operand: self.tensor_name(operand) for operand in op.operands if operand.type.is_tensor}
+        if is_on_registers(op):  # its indices count from the slice that it is given
+            return equation(
+                with_mask(op),
+                {value: self.name(value) for value in [*values, *with_mask(op).needs(), *with_mask(op).results]},
+            )
+        names |= {operand: self.tensor_name(operand) for operand in op.operands if operand.type.is_shaped}
         names |= {result: self.result_name(op, number) for number, result in enumerate(op.results)}
         return equation(op, names)
 

@@ -20,6 +20,12 @@ def shortened(text: str, longest: int = 24) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
+def abridged(text: str, longest: int) -> str:
+    """As `shortened`, for names that often differ only at their ends."""
+    end = (longest - 1) // 2
+    return text if len(text) <= longest else f"{text[: longest - 1 - end]}…{text[len(text) - end :]}"
+
+
 def _scaled(number: float, base: int, units: Sequence[str]) -> str:
     power = 0
     while number >= 999.5 and power < len(units) - 1:

@@ -10,7 +10,7 @@ from tilefuse_nb.analysis.indices import Size, expression, ranges_of, shape_of
 from tilefuse_nb.analysis.loop_levels import by, loops_around
 from tilefuse_nb.analysis.operand_boxes import assembled
 from tilefuse_nb.checking.verdict import Finding
-from tilefuse_nb.costs.dataflow import makers, shared_loops
+from tilefuse_nb.costs.dataflow import shared_loops, tensor_makers
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
@@ -36,7 +36,7 @@ def sizes_of(module: Op, finding: Finding) -> dict[str, int]:
     for argument, given in zip(function.body.arguments if function and function.regions else (), finding.inputs):
         shape = zip(argument.type.shape, np.shape(given))
         sizes |= {str(Size(argument, axis)): size for axis, (static, size) in enumerate(shape) if static is None}
-        if not argument.type.is_tensor and np.asarray(given).dtype.kind in "iub":
+        if not argument.type.is_shaped and np.asarray(given).dtype.kind in "iub":
             sizes[str(argument)] = int(given)
     return sizes
 
@@ -63,7 +63,7 @@ class Fault:
             self.selections = []
 
     def _nearest_compute_op(self, culprit: Op) -> Op:
-        sources = [maker for source in culprit.operands[:1] if source.type.is_tensor for maker in makers(source)]
+        sources = [maker for source in culprit.operands[:1] if source.type.is_tensor for maker in tensor_makers(source)]
         users = [user for result in culprit.results for user in result.users]
 
         def nearness(op: Op) -> tuple[int, ...]:

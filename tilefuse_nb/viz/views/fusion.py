@@ -10,6 +10,7 @@ import numpy as np
 
 from tilefuse_nb.analysis.indices import ranges_of
 from tilefuse_nb.analysis.loop_levels import bands_of, loops_around
+from tilefuse_nb.analysis.registers import is_on_registers
 from tilefuse_nb.costs.dataflow import input_of, makers, producers_of, shared_loops
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.func import FuncOp
@@ -51,6 +52,11 @@ def _upstream(subject: Subject, consumer: Op) -> list[Op]:
 def draw(scene: Scene, state: ViewState) -> None:
     subject, consumer, _ = state.target()
     upstream = _upstream(subject, consumer)
+    if any(map(is_on_registers, upstream)):
+        raise Error(
+            "its work is now separate loads, arithmetic and stores, which make no tensor to count",
+            hint="Pick a step before it is vectorized or turned into loops.",
+        )
     later = [op for op in subject.ops[subject.ops.index(consumer) + 1 :][:50] if consumer in _makers_of(op)]
     ops = sorted({*upstream, *later[:2]}, key=subject.ops.index)
     if len(ops) == 1:
@@ -117,7 +123,7 @@ def _explain(scene: Scene, consumer: Op, producers: Sequence[Producer]) -> None:
 
 
 def _makers_of(op: Op) -> list[Op]:
-    return [maker for operand in op.operands for maker in makers(operand)]
+    return [maker for operand in op.operands for maker in makers(operand, op)]
 
 
 def _panel(subject: Subject, grid: Grid, side: int) -> Panel:
@@ -177,7 +183,10 @@ class _Needs:
         access = self.consumer.accesses[number]
         value = input_of(access)
         shape = [self.consumer.value(axis.extent, self.grids[0].selection) for axis in access.axes]
-        return bool(value and set(producer.copies) & set(makers(value))) and shape == producer.result.shape
+        return (
+            bool(value and set(producer.copies) & set(makers(value, self.consumer.op)))
+            and shape == producer.result.shape
+        )
 
     def pointing_at(self, grid: Grid) -> Callable[[Tile], Spot]:
         tiles = [*grid.level.cells, grid.level.selected]

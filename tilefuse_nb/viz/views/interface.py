@@ -73,7 +73,7 @@ class ViewState:
     def target(self) -> tuple[Subject, Op, FuncOp]:
         """For a view that needs an op."""
         if not self.subject or not self.op or not (function := self.op.enclosing(FuncOp)):
-            raise self.unreadable or Error("the program has no linalg op")
+            raise self.unreadable or Error("the program has no linalg op, and no load or store")
         return self.subject, self.op, function
 
     @cached_property

@@ -1,20 +1,23 @@
-"""The Memory view: the sectors or the banks that one warp touches in one load or store of the generated kernel."""
+"""The Memory view: the buffers' lifetimes, or what one warp touches in one load or store of the generated kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tilefuse_nb.analysis.loop_levels import is_compute_op
+from tilefuse_nb.analysis.loop_levels import is_compute_op, loops_around
 from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.costs.lifetimes import has_buffers
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP
+from tilefuse_nb.ir.dialects.func import FuncOp
+from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.dialects.tensor import InsertSliceLike
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import window, within
 from tilefuse_nb.viz.layout import FlowLayout, Frame, Panel, Ruler, centred, legend, samples
-from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot
+from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Label, Line, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
+from tilefuse_nb.viz.views.buffers import draw_buffers
 from tilefuse_nb.viz.views.interface import View, ViewState
 from tilefuse_nb.viz.wording import ARROW, listed, shortened
 
@@ -107,6 +110,24 @@ def _tensor_names(state: ViewState) -> dict[int, list[str]]:
 
 
 def draw(scene: Scene, state: ViewState) -> None:
+    """Left to choose, it shows the buffers of a function that has them, unless the op runs on a GPU's threads."""
+    subject, choice, op = state.subject, state.choice, state.op
+    function = op.enclosing(FuncOp) if op else next(iter(subject.functions), None) if subject else None
+    if not subject or not function:
+        raise state.unreadable or Error("the program has no function with a body")
+    is_on_gpu = choice.tensor is not None or any(map(owner_of, loops_around(op) if op else ()))
+    shows_buffers = has_buffers(function) and not is_on_gpu if choice.shows_buffers is None else choice.shows_buffers
+    options = [("a warp's access", {"shows_buffers": False}), ("the buffers", {"shows_buffers": True})]
+    scene.controls.append(menu("show", options, int(shows_buffers)))
+    if shows_buffers:
+        return draw_buffers(scene, subject, function, op)
+    try:
+        _draw_access(scene, state)
+    except Error as error:  # the menu must stay
+        scene.notes.append(f"No memory view here: {error.message}. {error.hint}".strip())
+
+
+def _draw_access(scene: Scene, state: ViewState) -> None:
     (subject, op, function), choice = state.target(), state.choice
     if not (accesses := state.history.accesses(subject, function)):
         raise Error("its kernel neither loads nor stores")
@@ -154,7 +175,7 @@ def draw(scene: Scene, state: ViewState) -> None:
 
 
 _FACTS = {"sectors": ("global", sectors), "conflict": ("shared", conflict)}
-VIEW = View(draw, settings=("op", "tensor", "warp"), tensor_names=_tensor_names, warp_facts=_FACTS)
+VIEW = View(draw, settings=("op", "tensor", "warp", "shows_buffers"), tensor_names=_tensor_names, warp_facts=_FACTS)
 
 
 def _chosen_by_backend(access: WarpAccess) -> str:

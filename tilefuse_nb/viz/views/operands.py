@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.loop_levels import by
@@ -14,7 +14,7 @@ from tilefuse_nb.viz.layout import CHARACTER, FlowLayout, Frame, Panel, rulers_f
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.wording import Bounds, slice_text
 
-_TALLEST = 420  # pixels for two rows of panels
+_TALLEST, _OVERHANG = 420, 48  # pixels: for two rows of panels, and past the end of one
 
 
 class Operand(NamedTuple):
@@ -24,6 +24,7 @@ class Operand(NamedTuple):
     strides: list[int]
     axes: list[int]  # the one or two on show
     subscripts: list[str]  # of those
+    beyond: Mapping[int, int] = {}  # elements past the end of a dimension, where a vector's lanes may lie
 
     @property
     def title(self) -> str:
@@ -74,15 +75,15 @@ def operands_of(subject: Subject, trace: Trace, at: Sequence[int], picked: Seque
 
 def _panels(operands: Sequence[Operand], longest: int) -> list[Panel]:
     largest = max((operand.shape[axis] for operand in operands for axis in operand.axes), default=1)
-    return [
-        Panel(
-            operand.title,
-            operand.type + ", never whole" * operand.is_never_whole,
-            rulers_for(operand.subscripts, operand.axes, operand.whole, longest, largest),
-            least_width=len(operand.text([[size, size] for size in operand.shape])) * CHARACTER,
-        )
-        for operand in operands
-    ]
+
+    def panel(operand: Operand) -> Panel:
+        rulers = rulers_for(operand.subscripts, operand.axes, operand.whole, longest, largest)
+        *_, below, right = 0.0, 0.0, *(min(operand.beyond.get(r.axis, 0) * r.scale, _OVERHANG) for r in rulers)
+        widest = len(operand.text([[size, size] for size in operand.shape])) * CHARACTER
+        caption = operand.type + ", never whole" * operand.is_never_whole
+        return Panel(operand.title, caption, rulers, overhang=(right, below), least_width=widest)
+
+    return [panel(operand) for operand in operands]
 
 
 def draw_operands(flow: FlowLayout, operands: Sequence[Operand]) -> list[Frame]:

@@ -8,17 +8,24 @@ from contextlib import suppress
 from functools import partial
 
 from tilefuse_nb.analysis.loop_levels import counted
+from tilefuse_nb.analysis.open_sizes import LARGEST
+from tilefuse_nb.analysis.registers import is_on_registers
 from tilefuse_nb.costs.dataflow import makers
+from tilefuse_nb.costs.lanes import has_odd_mask
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.dialects.packing import RelayoutOp
+from tilefuse_nb.ir.dialects.tensor import PadOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import NEW_OP
-from tilefuse_nb.viz.layout import SMALLEST_MARK, FlowLayout, Frame, legend
+from tilefuse_nb.viz.layout import SMALLEST_MARK, Entry, FlowLayout, Frame, legend
 from tilefuse_nb.viz.scene import NOWHERE, VALUE, Box, Control, Mark, Rect, Scene, Spot, menu
 from tilefuse_nb.viz.subject import Subject
 from tilefuse_nb.viz.views.grids import Grid
 from tilefuse_nb.viz.views.interface import View, ViewState
+from tilefuse_nb.viz.views.lanes import LEGEND, Vector, draw_lanes, vectors_of, with_room
+from tilefuse_nb.viz.views.layouts import draw_packing, packing_of
 from tilefuse_nb.viz.views.levels import Level, Tile, bands_for, levels_of, selection_in
 from tilefuse_nb.viz.views.moments import Clock, Running, together
 from tilefuse_nb.viz.views.operands import Operand, draw_operands, operands_of
@@ -34,9 +41,9 @@ def draw(scene: Scene, state: ViewState) -> None:
     if fault and fault.selections and choice.at is None:
         choice = choice._replace(at=fault.selections[0])
     trace = subject.trace(op)
-    trace = trace if trace.loops else by_points(trace)
+    trace = trace if trace.loops or is_on_registers(op) else by_points(trace)
     bands = bands_for(trace, subject.name)
-    selection = selection_in(trace, choice.at)
+    selection = _first_selection(subject, trace) if choice.at is None else selection_in(trace, choice.at)
     clock = Clock(trace, bands, selection)
     if choice.time is not None:
         clock.selection = selection = selection_in(trace, clock.selection_at(choice.time))
@@ -54,9 +61,14 @@ def draw(scene: Scene, state: ViewState) -> None:
     frames = _add_levels(flow, grids, crowded=bool(fault))
     free = scene.height  # under the levels, unless the operands go there
     operands = operands_of(subject, trace, selection, axes or ())[-_SHOWN_OPERANDS:]
-    highlights = _Highlights(subject, grids, operands, draw_operands(flow, operands))
+    vectors, tile = vectors_of(operands), levels[-1].selected
+    is_open = len(levels) == len(bands) and not tile.is_empty
+    packing = packing_of(subject, trace, operands, selection, tile.slices) if is_open else None
+    tensors = draw_operands(flow, with_room(operands, vectors))
+    highlights = _Highlights(subject, grids, operands, tensors, [*zip(vectors, draw_lanes(flow, vectors))])
+    entries = draw_packing(flow, packing) if packing else []
     for grid, frame in zip(grids, frames):
-        grid.draw(scene, frame, partial(highlights.spot, grid.depth), grid.depth == len(bands) - 1)
+        grid.draw(scene, frame, partial(highlights.spot, grid.depth), grid.depth == len(bands) - 1 and not packing)
         if fault:
             fault.mark_iterations(scene, grid, frame)
     scene.add_zone("tensors", map(partial(_tensor_spot, subject, op), operands, highlights.frames))
@@ -70,16 +82,32 @@ def draw(scene: Scene, state: ViewState) -> None:
         scene.notes += [f"On the tensors, one box is drawn around up to {crowd:,} parallel tiles."] * (crowd > 1)
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
-    _explain(scene, grids, operands, free)
+    fills = {
+        mark.fill for spot in scene.spots for mark in spot.marks if isinstance(mark, Box) and mark.style == "lanes"
+    }
+    _explain(scene, grids, operands, 0 if packing else free, entries + [each for each in LEGEND if each[1] in fills])
+    if vectors and is_open:
+        _explain_lanes(scene, trace, vectors, selection)
 
 
 VIEW = View(draw, settings=("op", "time", "axes"))
 
 
+def _first_selection(subject: Subject, trace: Trace) -> list[int]:
+    """The ragged edge, if it has lanes that are off or a packed tile that is padded."""
+    usual, last = selection_in(trace, None), selection_in(trace, [LARGEST] * len(trace.ranges))
+    if not (is_on_registers(trace.op) or isinstance(trace.op, RelayoutOp | PadOp)) or (tile := trace.tiles(last)).empty:
+        return usual
+    operands = operands_of(subject, trace, last)
+    packing = packing_of(subject, trace, operands, last, [bounds.tolist() for bounds in tile.slices])
+    is_padded = packing is not None and packing.chosen.box != packing.chosen.filled
+    return last if is_padded or any(vector.state(trace, last).rings for vector in vectors_of(operands)) else usual
+
+
 def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Operand, frame: Frame) -> None:
     """Splitting and peeling leave several ops that fill one result. Their tiles are drawn on it together."""
     parts = [op for op in subject.ops if type(op) is type(trace.op) and op.location == trace.op.location]
-    if not (trace.op.location and 1 < len(parts) <= _SHOWN_PARTS):
+    if is_on_registers(trace.op) or not (trace.op.location and 1 < len(parts) <= _SHOWN_PARTS):
         return
     spots = []
     for op in parts:
@@ -99,7 +127,7 @@ def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Oper
 
 
 def _tensor_spot(subject: Subject, op: Op, operand: Operand, frame: Frame) -> Spot:
-    sources = makers(operand.access.value)[:1]
+    sources = makers(operand.access.value, op)[:1]
     says = f"{operand.name} is {operand.type}" + "".join(f", made by {source.title}" for source in sources)
     pick = {**NEW_OP, "op": subject.ops.index(sources[0])} if sources not in ([], [op]) else None
     return Spot(frame.rect, says, links=[subject.link(source) for source in sources], pick=pick)
@@ -116,8 +144,14 @@ class _Highlights:
     """What pointing at a tile shows."""
 
     def __init__(
-        self, subject: Subject, grids: Sequence[Grid], operands: Sequence[Operand], frames: Sequence[Frame]
+        self,
+        subject: Subject,
+        grids: Sequence[Grid],
+        operands: Sequence[Operand],
+        frames: Sequence[Frame],
+        lanes: Sequence[tuple[Vector, Frame]],
     ) -> None:
+        self._lanes = lanes
         self.subject, self.grids, self.operands, self.frames = subject, grids, operands, frames
         self._around: list[list[Mark]] = [[]]  # for each depth, the slices of the selected tiles outside it
         for grid in grids:
@@ -135,8 +169,13 @@ class _Highlights:
         owner, links = grid.path(tile), grid.links(self.subject)
         if tile.is_empty:
             return Spot(NOWHERE, f"{owner} has nothing to do", marks, links=links)
-        marks += self._slices(grid, tile, "slice")
         slices = tile.slices[-len(self.frames) :]
+        iterations = [*grid.selection[: grid.level.first_variable], *tile.iterations]
+        for vector, frame in self._lanes if len(iterations) == len(grid.selection) and not tile.is_group else ():
+            state = vector.state(grid.trace, iterations)
+            marks += vector.on_own_panel(frame, state)
+            marks += vector.on_tensor(self.frames[vector.number], state, slices[vector.number])
+        marks += self._slices(grid, tile, "slice")
         marks += [
             frame.below(operand.text(bounds)) for operand, frame, bounds in zip(self.operands, self.frames, slices)
         ]
@@ -173,7 +212,17 @@ def _axis_menus(trace: Trace, picked: Sequence[int] | None, shown: Sequence[int]
     return menus
 
 
-def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], legend_top: float) -> None:
+def _explain_lanes(scene: Scene, trace: Trace, vectors: Sequence[Vector], selection: Sequence[int]) -> None:
+    states = [(vector, vector.state(trace, selection)) for vector in vectors]
+    scene.words += [f"{vector.op.vector.type} in {vector.operand.name}: {state.text}" for vector, state in states]
+    scene.facts["lanes"] = {vector.operand.name: {"on": state.on, "of": state.lengths} for vector, state in states}
+    if any(has_odd_mask(vector.op) for vector in vectors):
+        scene.notes.append("A mask that is not a corner of its vector is drawn as all on.")
+
+
+def _explain(
+    scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], legend_top: float, entries: list[Entry]
+) -> None:
     trace, levels = grids[0].trace, [grid.level for grid in grids]
     has_short = any(grid.is_short(cell) for grid in grids for cell in grid.level.cells)
     has_empty = any(cell.is_empty for level in levels for cell in level.cells)
@@ -184,7 +233,8 @@ def _explain(scene: Scene, grids: Sequence[Grid], operands: Sequence[Operand], l
         + [("short", "", "short tile")] * has_short
         + [("empty", "", "empty tile")] * has_empty
         + [("together", styles.SHARED, "shared by parallel tiles")]
-        * any(isinstance(mark, Box) and mark.fill == styles.SHARED for mark in scene.rest.marks),
+        * any(mark[::2] == ("together", styles.SHARED) for mark in scene.rest.marks)
+        + entries,
         top=legend_top,
     )
     tile = levels[-1].selected
