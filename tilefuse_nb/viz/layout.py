@@ -112,7 +112,7 @@ class Frame(NamedTuple):
         x, y, _, height = self.rect
         return Label(style, (x, y + height + self.panel.overhang[1] + LINE), text)
 
-    def element_lines(self) -> list[Mark]:
+    def element_lines(self) -> list[Line]:
         """Lines between the elements, where they fit."""
         (x, y, width, height), rows, columns = self.rect, self.panel.rows, self.panel.columns
         if any(ruler.scale < _SMALLEST_ELEMENT for ruler in self.panel.rulers):

@@ -17,6 +17,7 @@ THEMES = {
 BLUE, ORANGE, YELLOW, MINT, CYAN = "#77aadd", "#ee8866", "#eedd88", "#44bb99", "#99ddff"
 OWNERS = (BLUE, ORANGE, YELLOW, MINT, "#ffaabb", CYAN, "#bbcc33")
 SHARED = "#c9c9c9"  # belongs to several owners
+PADDING = "#ececec"
 WRONG = "#e4501e"
 FIRST_STEP, LAST_STEP = "#d5caf2", "#927dcb"  # steps darken as time passes
 ONCE, TWICE, OFTEN = "#bcdcf2", "#fde08b", "#ee7f2d"
@@ -54,8 +55,9 @@ STYLES: dict[str, dict[str, Any]] = {
     "made": {"stroke": "ink", "width": 1.4, "dashed": True, "halo": True},
     "lit": {"stroke": "ink", "width": 1.8, "halo": True},
     "guilty": {"stroke": WRONG, "width": 2.5, "halo": True},
-    "lanes": {"opacity": 0.75},
+    "lanes": {"opacity": 0.7},
     "off": {"stroke": "faint", "width": 0.9, "dashed": True, "opacity": 0.75},
+    "padding": {"fill": PADDING, "stroke": "#808080", "width": 0.9, "dashed": True},
     "forcing": {"stroke": WRONG, "width": 2, "round": 6},
     "node": {"fill": "page", "stroke": "faint", "width": 1, "round": 5},
     "loop": {"stroke": "frame", "width": 1, "opacity": 0.16, "round": 7},

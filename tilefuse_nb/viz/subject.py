@@ -114,7 +114,10 @@ class Subject:
         return [self.link(op), self.tile_link(op)]
 
     def name(self, value: Value) -> str:
-        return shortened(self._names.get(value) or str(value))
+        return shortened(self.full_name(value))
+
+    def full_name(self, value: Value) -> str:
+        return self._names.get(value) or str(value)
 
     def original_results(self, op: Op) -> Sequence[Value]:
         results = self._originals.get((op.location, type(op)), ())

@@ -121,11 +121,14 @@ class _Chart:
 
     # Words
 
+    def _name(self, value: Value) -> str:
+        return abridged(self.subject.full_name(value), 30)
+
     def _op_text(self, op: Op) -> str:
         if isinstance(op, FuncOp | LoopLike | IfOp):
             return f"@{op.sym_name}" if isinstance(op, FuncOp) else header(self.subject, op)
         title = ((op.masked if isinstance(op, MaskOp) else None) or op).title
-        return f"{title} {ARROW} {self.subject.name(op.results[0])}" if op.results else title
+        return f"{title} {ARROW} {self._name(op.results[0])}" if op.results else title
 
     def _size_text(self, root: Value) -> str:
         return "? B" if (size := self.sizes[root]) is None else size_in_bytes(size)
@@ -135,15 +138,15 @@ class _Chart:
         return life.kind == "heap" and not (self.lives.is_planned or life.freed or is_returned)
 
     def _buffer_text(self, life: Life) -> str:
-        root, others = life.root, [self.subject.name(value) for value in life.members if value is not life.root]
+        root, others = life.root, [self._name(value) for value in life.members if value is not life.root]
         shape = by("?" if size is None else size for size in root.type.shape)
         parts = [f"{shape} {root.type.element}".strip(), self._size_text(root), _KINDS.get(life.kind, life.kind)]
         parts += [f"last used by {self._op_text(life.last)}"] * life.is_allocated
         parts += ["then freed"] if life.freed else ["never freed"] * self._is_leaked(life)
-        return f"{self.subject.name(root)}: {', '.join(parts)}" + f"; shared by {listed(others)}" * bool(others)
+        return f"{self._name(root)}: {', '.join(parts)}" + f"; shared by {listed(others)}" * bool(others)
 
     def _copy_text(self, copy: Copy) -> str:
-        copied, target = self.subject.name(copy.copied), self.subject.name(copy.target)
+        copied, target = self._name(copy.copied), self._name(copy.target)
         return f"{copy.op.title} copies {copied} into {target}" + f": {copy.why}" * bool(copy.why)
 
     # Marks
@@ -177,7 +180,7 @@ class _Chart:
         legend(scene, entries + [("forcing", "", "the read that forces it")] * ("forcing" in used), 4)
 
     def _fitted(self, text: str) -> str:
-        return abridged(text, int((self.width - 11) / CHARACTER / 0.95)) if self.width >= 48 else ""
+        return abridged(text, int((self.width - 13) / CHARACTER)) if self.width >= 48 else ""
 
     def _draw_bar(self, life: Life) -> Spot:
         root, marks = life.root, self.scene.marks
@@ -186,7 +189,7 @@ class _Chart:
         marks += [Box("empty", whole)] * (life.is_allocated and self._cell(root, start, end) != whole)
         marks.append(Box("wash", self._cell(root, start, end) if life.is_allocated else whole, _colour(life)))
         if list(self.columns.values()).count(self.columns[root]) == 1:
-            texts = self.subject.name(root), self._size_text(root), _KINDS.get(life.kind, life.kind)
+            texts = self._name(root), self._size_text(root), _KINDS.get(life.kind, life.kind)
             for n, text in enumerate(filter(None, map(self._fitted, texts))):
                 marks.append(Label("caption" if n else "text", (whole[0] + whole[2] / 2, 13 + n * 14), text, "middle"))
         links = [self.subject.link(life.first)] * (life.first is not self.function)
@@ -200,14 +203,14 @@ class _Chart:
         uses, says = self.lives.uses.get(op, {}), []
         for life in (life for life in self.lives.buffers if life.root in uses and life.root in self.columns):
             use, rect = uses[life.root], self._cell(life.root, self._order[op])
-            names = [self.subject.name(result) for result in op.results if result in life.members]
+            names = [self._name(result) for result in op.results if result in life.members]
             if use == "reads":
                 marks.append(Box("dot", (rect[0] + rect[2] / 2 - 5, top + 4.5, 10, 10), "page"))
             else:
                 marks += [Box("tile", rect, _colour(life))] * (use == "writes")
                 if label := self._fitted(names[0] if names else "freed" * (use == "frees")):
                     marks += centred(label, rect, "label" if use == "writes" else "tick")
-            says.append(f"{use} {'a part of ' * isinstance(op, ViewLike)}{self.subject.name(life.root)}")
+            says.append(f"{use} {'a part of ' * isinstance(op, ViewLike)}{self._name(life.root)}")
         if held := self._in_use(op):
             marks.append(Box("bar", (self.right + 8, top + 3, (_GAUGE - 8) * held / peak, _ROW - 6), styles.MINT))
             if not row or held != self._in_use(self.rows[row - 1]):
@@ -236,10 +239,13 @@ class _Chart:
         return [Box("lit", (2, y - _ROW / 2, self.right - 2, _ROW))]
 
     def explain(self) -> None:
-        scene, (is_planned, buffers, copies, _), name = self.scene, self.lives, self.subject.name
+        scene, (is_planned, buffers, copies, _), name = self.scene, self.lives, self.subject.full_name
         allocated, peak = [life for life in buffers if life.is_allocated], max(map(self._in_use, self.every))
-        says = f"{count(len(buffers), 'buffer')}, {len(allocated):,} allocated, with at most {peak:,} bytes of those in use"
-        scene.rest = Spot(NOWHERE, f"{says}; {len(copies):,} {'copy' if len(copies) == 1 else 'copies'}")
+        copied = f"{len(copies):,} {'copy' if len(copies) == 1 else 'copies'}"
+        held = f", which need at most {peak:,} bytes at once" * bool(allocated)
+        scene.rest = Spot(
+            NOWHERE, f"{count(len(buffers), 'buffer')}, {len(allocated):,} of them allocated{held}; {copied}"
+        )
         scene.words += [
             scene.rest.says,
             *map(self._buffer_text, buffers[:_LISTED]),

@@ -137,5 +137,5 @@ def draw_lanes(flow: FlowLayout, vectors: Sequence[Vector]) -> list[Frame]:
     else:
         flow.new_row()
         frames = [frame for panel in panels for frame in flow.add([panel])]
-    flow.scene.marks += [line for frame in frames for line in frame.element_lines()]
+    flow.scene.marks += [line._replace(style="edge") for frame in frames for line in frame.element_lines()]
     return frames

@@ -31,7 +31,6 @@ from tilefuse_nb.viz.wording import Bounds, elements_text
 _ELEMENTS = (16, 24)  # rows and columns to show, unless two tiles take more
 _ELEMENT, _WIDTH, _HEIGHT, _STRIP = 24, 408, 290, 408  # pixels
 _LARGEST_TILE, _MOST_RUNS = 2**16, 1500
-_PADDING: Entry = ("outside", "", "padding")
 
 
 class _Tile(NamedTuple):
@@ -181,7 +180,7 @@ def draw_packing(flow: FlowLayout, packing: Packing) -> list[Entry]:
     scene.add_zone("packed tiles", [spot(tile, sides[1].grid) for tile in tiles], tiles.index(packing.chosen))
     scene.marks += [mark._replace(style="selected") for side in sides for mark in side.outline(packing.chosen)]
     _explain(scene, packing, is_numbered=sides[1].is_numbered)
-    return [_PADDING] * any(tile.box != tile.filled for tile in tiles)
+    return [("padding", "", "padding")] * any(tile.box != tile.filled for tile in tiles)
 
 
 class _Side:
@@ -206,8 +205,12 @@ class _Side:
         tile = by(stop - start for start, stop in packing.chosen.box)
         caption = by(packing.shapes[self.is_packed]) + (f", in tiles of {tile}" if self.is_packed else ", row by row")
         ((low, high),) = around([[run] for runs in self.runs.values() for run in runs] or [[[0, 1]]])
-        memory = Panel(f"the memory of {name}", "", [Ruler("element", 0, low, high, _STRIP)])
-        return [Panel(f"{'packed' if self.is_packed else 'plain'}: {name}", caption, rulers), memory]
+        memory = Panel(
+            f"the memory of {name}", "each element in the colour of its tile", [Ruler("element", 0, low, high, _STRIP)]
+        )
+        below = sum((self._whole[r.axis][1] - r.stop) * self._scale for r in rulers[:-1])  # so the two memories line up
+        title = f"{'packed' if self.is_packed else 'plain'}: {name}"
+        return [Panel(title, caption, rulers, overhang=(0, below)), memory]
 
     def draw(self, flow: FlowLayout) -> None:
         self.grid, self.strip = flow.add(self._panels(), [(0, 0), (1, 0)])
@@ -215,11 +218,11 @@ class _Side:
         is_crowded = sum(map(len, self.runs.values())) > _MOST_RUNS
         for tile in packing.tiles:
             colour = styles.owner_colour([tile.box[n][0] // (tile.box[n][1] - tile.box[n][0]) for n in packing.axes])
-            marks += [Box("outside", self.grid.place(tile.box))] * (self.is_packed and tile.box != tile.filled)
+            marks += [Box("padding", self.grid.place(tile.box))] * (self.is_packed and tile.box != tile.filled)
             marks.append(Box("tile", self.grid.place(tile.filled), colour))
             marks += [Box("flat", self.strip.place([run], 1), colour) for run in self._runs_of(tile) if not is_crowded]
             padding = packing.padding(tile) if self.is_packed and not is_crowded else []
-            marks += [Box("flat", self.strip.place([run]), "page") for run in padding if len(padding) <= 32]
+            marks += [Box("flat", self.strip.place([run]), styles.PADDING) for run in padding if len(padding) <= 32]
         if self._scale >= 6:
             marks += self._order()
 
@@ -238,11 +241,10 @@ class _Side:
             box, addresses = tile.box if self.is_packed else tile.filled, self.packing.addresses(tile, self.is_packed)
             for place in np.ndindex(*(size if n in axes else min(size, 1) for n, size in enumerate(addresses.shape))):
                 element = [[start + n, start + n + 1] for (start, _), n in zip(box, place)]
-                is_filled = all(low <= at < high for (at, _), (low, high) in zip(element, tile.filled))
-                cells[int(addresses[place])] = self.grid.place(element), "label" if is_filled else "tick"
+                cells[int(addresses[place])] = self.grid.place(element)
         if self.is_numbered:
-            return [label for address, cell in cells.items() for label in centred(str(address), *cell)]
-        centres = {at: (round(x + w / 2, 1), round(y + h / 2, 1)) for at, ((x, y, w, h), _) in sorted(cells.items())}
+            return [label for address, cell in cells.items() for label in centred(str(address), cell)]
+        centres = {at: (round(x + w / 2, 1), round(y + h / 2, 1)) for at, (x, y, w, h) in sorted(cells.items())}
         lines: list[Line] = []
         for (at, one), (later, other) in pairwise(centres.items()):
             style = "order" if math.dist(one, other) < 1.2 * self._scale else "jump"

@@ -16,6 +16,7 @@ from tilefuse_nb.costs.trace import Tiles, Trace
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.viz.views.cuts import around
 from tilefuse_nb.viz.wording import Bounds
 
 # Cells in one panel. With more tiles, a cell stands for a group of them until the user zooms in.
@@ -86,7 +87,8 @@ class Level(NamedTuple):
 
     @property
     def overlaps(self) -> bool:
-        return sum(_volume(cell.box) for cell in self.cells if not cell.is_group) > _volume(self.parent)
+        boxes = [cell.box for cell in self.cells if not cell.is_group and not cell.is_empty]
+        return sum(map(_volume, boxes)) > _volume(around([self.parent, *boxes]))  # a padded tile may stick out
 
     @property
     def size_text(self) -> str:

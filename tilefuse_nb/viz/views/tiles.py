@@ -64,6 +64,8 @@ def draw(scene: Scene, state: ViewState) -> None:
     vectors, tile = vectors_of(operands), levels[-1].selected
     is_open = len(levels) == len(bands) and not tile.is_empty
     packing = packing_of(subject, trace, operands, selection, tile.slices) if is_open else None
+    if packing and isinstance(op, PadOp):  # the tile is drawn at its place in the plain tensor
+        operands[-1] = operands[-1]._replace(name=subject.name(op.result))
     tensors = draw_operands(flow, with_room(operands, vectors))
     highlights = _Highlights(subject, grids, operands, tensors, [*zip(vectors, draw_lanes(flow, vectors))])
     entries = draw_packing(flow, packing) if packing else []
@@ -109,7 +111,7 @@ def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Oper
     parts = [op for op in subject.ops if type(op) is type(trace.op) and op.location == trace.op.location]
     if is_on_registers(trace.op) or not (trace.op.location and 1 < len(parts) <= _SHOWN_PARTS):
         return
-    spots = []
+    spots, marks = [], []
     for op in parts:
         with suppress(Error):
             part = subject.trace(op)
@@ -118,11 +120,12 @@ def _draw_other_parts(scene: Scene, subject: Subject, trace: Trace, result: Oper
                 continue
             (level,), pick = levels, {**NEW_OP, "op": subject.ops.index(op)}
             rects = [frame.place(cell.slices[-1], 1) for cell in level.cells if not cell.is_empty]
-            scene.marks += [Box("part", rect, styles.FIRST_STEP if op is trace.op else styles.SHARED) for rect in rects]
+            marks += [Box("part", rect, styles.FIRST_STEP if op is trace.op else styles.SHARED) for rect in rects]
             if op is not trace.op:
                 says = f"another part of the op: {counted(level.trips, level.band.noun)}, {level.size_text}"
                 spots += [Spot(rect, says, links=[subject.link(op)], pick=pick) for rect in rects]
                 scene.notes.append(f"In grey on {result.name}, {says}.")
+    scene.marks += marks * bool(spots)
     scene.add_zone("other parts", spots)
 
 
