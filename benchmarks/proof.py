@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from check import FOR_THREADS, LAYER
 from IPython.core.interactiveshell import InteractiveShell
@@ -39,8 +40,8 @@ def trials(before: tfn.Program, script: str) -> float:
 
 def cell(size: int) -> float:
     """All of `%%transform`: the script, the verdict and what it shows."""
-    shell = InteractiveShell.instance()  # type: ignore[no-untyped-call]
-    with capture_output() as shown:  # type: ignore[no-untyped-call]
+    shell: Any = InteractiveShell.instance()
+    with capture_output() as shown:
         shell.run_line_magic("load_ext", "tilefuse_nb")
         shell.run_cell_magic("tileir", "layer", LAYER.format(m=size, n=size, k=size))
         taken = seconds(lambda: shell.run_cell_magic("transform", "layer", FOR_THREADS))

@@ -300,7 +300,7 @@ def check(
     """Prove that two programs are the same, or else run both and compare. The verdict is true only if they are.
 
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
-    With a `backend`, the second program's compiled kernel is compared too. These last three skip the proof.
+    With a `backend`, the second program's compiled kernel is compared too. `inputs` and `sizes` skip the proof.
     """
     from tilefuse_nb.backends.registry import expect_backend, make_kernel
     from tilefuse_nb.checking.checker import Settings

@@ -69,8 +69,9 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
         return _undecided(found.doubts, tried)
     how = f"Proved for {' and '.join(found.ranges) + ', and all other' if found.ranges else 'all'} sizes and inputs"
     but = f" Not checked: {'; '.join(found.unchecked)}." * bool(found.unchecked)
-    how = how if found.proved == len(pairs) else "Same on the inputs tried"
-    return Verdict("same", f"{how}: same values, no race, in bounds.{but}", (), tried)
+    kernel = f"; the {settings.backend} kernel agrees on the inputs tried" * bool(settings.run_after)
+    how, kernel = (how, kernel) if found.proved == len(pairs) else ("Same on the inputs tried", "")
+    return Verdict("same", f"{how}: same values, no race, in bounds{kernel}.{but}", (), tried)
 
 
 @dataclass
@@ -89,7 +90,7 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
     settings, name = comparison.settings, comparison.name
     if mismatch := comparison.compare_signatures():
         return mismatch
-    if settings.inputs is not None or settings.sizes or settings.run_after or not limits.PROOF_SECONDS:
+    if settings.inputs is not None or settings.sizes or not limits.PROOF_SECONDS:
         return comparison.search()
     if not find_spec("islpy"):
         if settings.only_proves:
@@ -107,7 +108,7 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
         found.tried.append(
             f"Proved @{name}: each result element is the same term of the same inputs. {proof.reason}".strip()
         )
-        return None
+        return comparison.search() if settings.run_after else None  # only a run shows what the compiler made of it
     if finding := proof.compute_one_element():
         return finding
     if settings.only_proves:

@@ -4,7 +4,7 @@ import pytest
 from interpreter_support import function
 from proof_campaign import outcomes
 from schedule_support import apply
-from support import mlir_opt
+from support import mlir_opt, require
 
 import tilefuse_nb as tfn
 from tilefuse_nb import limits
@@ -67,6 +67,13 @@ def test_a_tile_size_that_depends_on_a_size_is_proved_for_a_stated_range():
 def test_inputs_that_are_asked_for_are_run():
     before, after = tfn.parse(layer()), apply(layer(), SCRIPTS[0])
     assert tfn.check(before, after, sizes=[5]).headline.startswith("Same on the inputs tried")
+
+
+def test_a_kernel_is_run_even_after_a_proof():
+    require("c++")
+    verdict = tfn.check(tfn.parse(layer(5, 6, 7)), apply(layer(5, 6, 7), SCRIPTS[1]), backend="cpu")
+    assert verdict.headline.startswith("Proved") and "the cpu kernel agrees" in verdict.headline
+    assert "Tried @main" in str(verdict)
 
 
 def test_without_isl_the_verdict_says_that_no_proof_was_tried(monkeypatch):
