@@ -31,8 +31,10 @@ def entry_points(module: Op) -> dict[str, FuncOp]:
 
 def choose_function(module: Op, name: str | None) -> FuncOp:
     functions, entries = functions_of(module), entry_points(module)
-    if name is None and len(entries) == 1:
-        return next(iter(entries.values()))
+    called = {call.callee.name for call in module.find(CallOp)}
+    outermost = [op for op in entries.values() if op.sym_name not in called]  # what `outline` makes is public too
+    if name is None and (len(entries) == 1 or (len(outermost) == 1 and "main" not in functions)):
+        return [*outermost, *entries.values()][0]
     chosen = (name or "main").removeprefix("@")
     if chosen not in functions:
         message = f"there is no function @{chosen}" if name or not functions else "the program has several functions"

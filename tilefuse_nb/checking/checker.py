@@ -25,6 +25,7 @@ __all__ = ["Settings", "compare"]
 
 _NO_ISL = "islpy is not installed, and has wheels only for Linux and macOS"
 _OPS_FOR_MORE_TIME = 200  # each so many get a proof the limit again
+_MOST_TIME = 15  # times the limit, however many ops
 _ALONE = 5  # times the limit, where no trials follow
 _HEADLINES = {
     "value": "the values differ",
@@ -100,7 +101,8 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
     from tilefuse_nb.checking.proof.outcome import Outcome
 
     ops = sum(1 for function in (comparison.before, comparison.after) for _ in function.walk())
-    seconds = limits.PROOF_SECONDS * (1 + ops / _OPS_FOR_MORE_TIME) * (_ALONE if settings.only_proves else 1)
+    seconds = limits.PROOF_SECONDS * min(1 + ops / _OPS_FOR_MORE_TIME, _MOST_TIME)
+    seconds *= _ALONE if settings.only_proves else 1
     proof = Outcome(comparison, seconds, may_be_bounded=settings.only_proves)
     if proof.holds:
         found.proved += 1

@@ -51,6 +51,14 @@ def test_so_is_what_mlir_lowers_it_to():
     assert tfn.check(tfn.parse(layer()), tfn.parse(loops)).headline == FOR_ALL
 
 
+def test_a_constant_of_one_element_can_be_the_identity():
+    added = """%none = arith.constant dense<0.0> : <1xf32>
+    %r = arith.addf %x, %none : <1xf32>"""
+    assert tfn.prove(
+        *(tfn.parse(function("%x: <1xf32>", *way)) for way in (("", "%x : <1xf32>"), (added, "%r : <1xf32>")))
+    )
+
+
 def test_the_reason_says_who_computes_each_point():
     after = apply(layer(), "tile_using_forall $mm tile_sizes [64, 128] (mapping = [#gpu.block<y>, #gpu.block<x>])")
     reason = "Each (m, n, k) of linalg.matmul %mm is computed once, by block (m / 64, n / 128)."

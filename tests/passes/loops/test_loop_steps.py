@@ -1,6 +1,7 @@
 """Steps on loops, branches and functions: their values by the checker, and their nests by MLIR's."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from schedule_support import RUN_SCRIPT, TIDY, apply, details, outline, right
 from support import mlir_each
 
 import tilefuse_nb as tfn
+from tilefuse_nb.analysis.symbol_table import choose_function
 
 INDICES = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 4, 6, 8))
 OUTER = "%outer = match attributes {outer} in %root;"
@@ -268,3 +270,8 @@ def test_inlining_leaves_recursion_and_drops_what_nothing_calls():
     func.func @main(%x: i32) -> i32 { %y = func.call @twice(%x) : (i32) -> i32 return %y : i32 }"""
     program = apply(payload, 'apply_registered_pass "inline" to %root')
     assert (repr(program), program.run(21)) == ("<Program @again, @loop, @main>", 42)
+
+
+def test_what_is_outlined_is_not_taken_for_the_function_to_run():
+    program = apply(re.sub(r"@\w+", "@product", matmul(), count=1), OUTLINED)
+    assert "@product" in program.summary() and choose_function(program._module, None).sym_name == "product"

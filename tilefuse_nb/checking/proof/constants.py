@@ -26,6 +26,7 @@ class Constants:
         self._known: dict[Node, Known] = {}
 
     def leaf(self, elements: Array, type: Type) -> Leaf:
+        elements = elements.reshape(()) if elements.size == 1 else elements
         key = type.element, elements.shape, elements.tobytes()
         return self._leaves.setdefault(key, Leaf(key, elements))
 

@@ -29,6 +29,7 @@ class Outcome:
         self.sizes = ""  # for which it holds, if not for all
         self.reason = ""  # why it holds, or why not
         self._failed: Attempt | None = None
+        self._one_element_agrees = False  # so a long run would show nothing
         try:
             proof = prove(self.comparison.before, self.comparison.after, seconds, may_be_bounded)
         except Unsupported as reason:
@@ -59,7 +60,7 @@ class Outcome:
 
     def run_the_smallest(self) -> Finding | None:
         """At the sizes at which the proof fails."""
-        for case in self._cases:
+        for case in [] if self._one_element_agrees else self._cases:
             with suppress(CannotRun):
                 if self.comparison.pair.fits(case.extents) and (finding := self.comparison.search_at(case.extents)):
                     return finding
@@ -75,7 +76,9 @@ class Outcome:
         with suppress(Unsupported), within_limits(self.seconds):
             assert attempt.failure
             if isinstance(attempt.failure, Difference):
-                return self._of_element(attempt, attempt.failure, case)
+                finding = self._of_element(attempt, attempt.failure, case)
+                self._one_element_agrees = not finding
+                return finding
             return self._of_obligation(attempt, attempt.failure, case)
         return None
 

@@ -30,7 +30,7 @@ def _constant(walk: Walk, op: ConstantLike) -> list[Meaning]:
     if type in (INDEX, I1):
         return [int(array) if type == INDEX else "true" if array else "false"]
     sizes, leaf = [size or 0 for size in type.shape], walk.constants.leaf(array, type)
-    return [Computed(sizes, leaf) if array.ndim else everywhere(Computed((), leaf), sizes)]
+    return [Computed(sizes, leaf) if leaf.elements.ndim else everywhere(Computed((), leaf), sizes)]
 
 
 @RULES.of(AffineIndexOp)

@@ -284,8 +284,8 @@ def _global(walk: Walk, op: memref.GetGlobalOp) -> list[Meaning]:
     value, sizes = op.definition.initial_value, [size or 0 for size in op.result.type.shape]
     if not op.definition.constant or not isinstance(value, Dense):
         raise Unsupported("the global may change between calls")
-    leaf = walk.constants.leaf(array := dense_array(value, value.type), value.type)
-    contents = Computed(sizes, leaf) if array.ndim else everywhere(Computed((), leaf), sizes)
+    leaf = walk.constants.leaf(dense_array(value, value.type), value.type)
+    contents = Computed(sizes, leaf) if leaf.elements.ndim else everywhere(Computed((), leaf), sizes)
     return [walk.allocate(op.result, contents, is_writable=False)]
 
 

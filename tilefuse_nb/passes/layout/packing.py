@@ -17,6 +17,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, Structure
 from tilefuse_nb.passes import generics
+from tilefuse_nb.passes.classification import contraction_loops
 from tilefuse_nb.passes.layout import added_steps
 from tilefuse_nb.passes.layout.added_steps import Harm, Padding
 from tilefuse_nb.passes.layout.padding import on_tensors, padding_value
@@ -126,13 +127,7 @@ def matmul_loops(op: LinalgOp) -> list[int] | None:
     """The loops m, n and k of a matmul within the op. Of several for one role, the last."""
     if len(op.ins) != 2 or len(op.outs) != 1:
         return None
-    maps, iterators = op.structure.maps, op.structure.iterators
-    lhs, rhs, out = (
-        {n for n in map.positions if n is not None and sum(n in dims_in(result) for result in map.results) == 1}
-        for map in maps
-    )
-    parallel = {loop for loop, kind in enumerate(iterators) if kind == "parallel"}
-    roles = ((lhs - rhs) & out & parallel, (rhs - lhs) & out & parallel, (lhs & rhs) - parallel)
+    _, *roles = contraction_loops(op.structure)
     return [max(role) for role in roles] if all(roles) else None
 
 
