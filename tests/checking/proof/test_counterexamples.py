@@ -84,6 +84,26 @@ def test_another_term_is_not_proved(first, second, type):
     assert not prove(elementwise(first, type), elementwise(second, type))
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "type"),
+    [
+        (
+            "%k = arith.constant 0.3; %s = arith.addf %a, %b; %v = arith.mulf %s, %k",
+            "%k = arith.constant 0.3; %s = arith.mulf %a, %k; %t = arith.mulf %b, %k; %v = arith.addf %s, %t",
+            "f16",
+        ),
+        ("%v = arith.shli %a, %b", "%k = arith.constant 31; %m = arith.andi %b, %k; %v = arith.shli %a, %m", "i32"),
+    ],
+    ids=["rounding", "undefined at first"],
+)
+def test_one_element_alone_is_no_counterexample_where_a_whole_run_is_none(first, second, type):
+    small = [elementwise(body, type) for body in (first, second)]
+    flat = (text.replace("<?x", "<90000x80000x").replace("(i)", "(i, j)") for text in small)
+    large = [text.replace('"parallel"', '"parallel", "parallel"') for text in flat]
+    assert tfn.check(*map(tfn.parse, small)).status == "same"
+    assert prove(*large).status == "cannot tell"
+
+
 def folded(op, subscript):
     loop = f"""%n = tensor.dim %x, %c0 : <?xf32>
     %r = scf.for %i = %c0 to %n step %c1 iter_args(%total = %start) -> (f32) {{

@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.checking.proof.sets import Set, union
-from tilefuse_nb.checking.proof.terms import Apply, Combiner, Leaf, Node, Origins, resolved
+from tilefuse_nb.checking.proof.terms import (
+    Apply,
+    Combiner,
+    Leaf,
+    Node,
+    Origins,
+    may_be_undefined,
+    resolved,
+    restricted,
+)
 from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.interpreter.scalars import wrapped
-from tilefuse_nb.ir.dialects.scalar import AndIOp, DivisionOp, FPToSIOp, FPToUIOp, MathOp, MulIOp, ShiftOp
+from tilefuse_nb.ir.dialects.scalar import AddFOp, AndIOp, DivisionOp, FPToSIOp, FPToUIOp, MathOp, MulIOp, ShiftOp
 from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 _NOT_FOLDED = (MathOp, DivisionOp, ShiftOp, FPToSIOp, FPToUIOp)  # they may be approximate, or undefined
@@ -21,7 +30,8 @@ Known = dict[Leaf, Set]
 
 
 class Constants:
-    def __init__(self) -> None:
+    def __init__(self, reads_signs: bool) -> None:
+        self._reads_signs = reads_signs  # whether some op tells 0.0 from -0.0
         self._leaves: dict[object, Leaf] = {}
         self._known: dict[Node, Known] = {}
 
@@ -57,8 +67,10 @@ class Constants:
             operands.append(self.among(pieces))
             if not operands[-1] and not absorbs:
                 return {}
-        for leaf, where in (item for known in operands for item in known.items() if absorbs and not item[0].elements):
-            _add(found, leaf, where)
+        for known, other in zip(operands, reversed(node.operands)) if absorbs else ():
+            for leaf, where in known.items():
+                if not leaf.elements and not may_be_undefined(restricted(other, where)):
+                    _add(found, leaf, where)
         for choice in itertools.product(*(known.items() for known in operands)):
             where = node.instances
             for _, part in choice:
@@ -68,8 +80,13 @@ class Constants:
         return found
 
     def identities(self, pieces: Origins, combiner: Combiner, flags: frozenset[str]) -> Set | None:
-        """Where these terms change nothing. A sum may lose the sign of a zero, as it does in MLIR."""
-        places = [where for leaf, where in self.among(pieces).items() if _is_identity(leaf.elements, combiner, flags)]
+        """Where these terms change nothing. A sum may lose the sign of a zero, as in MLIR, if no op reads it."""
+        keeps_sign = self._reads_signs and combiner.kind is AddFOp
+        places = [
+            where
+            for leaf, where in self.among(pieces).items()
+            if _is_identity(leaf.elements, combiner, flags) and (not keeps_sign or np.signbit(leaf.elements))
+        ]
         return union(places, places[0]) if places else None
 
 

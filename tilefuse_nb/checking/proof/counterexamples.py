@@ -16,11 +16,13 @@ from tilefuse_nb.interpreter.data import Array, dtype_of, strided
 from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.nodes import Block
-from tilefuse_nb.ir.types import FLOAT_FORMATS, INDEX
+from tilefuse_nb.ir.types import FLOAT_FORMATS, INDEX, Type
 
 Point = tuple[int, ...]
 _LEAST_SIZES = (0, 2, 5)  # at the smallest, two different terms may happen to be equal
 _MOST_INSTANCES = 200_000  # for one element
+_RUNS = 8  # of one element, side by side. In all but the first, each float result is off by its last digit
+_MARGINS = 100, 16  # how many times two values must be further apart than a reordered sum, and those runs, leave them
 
 
 class Case(NamedTuple):
@@ -104,12 +106,29 @@ def compact_inputs(attempt: Attempt, case: Case, seed: int) -> list[Array]:
 
 
 class OneElement:
-    """The value of a term at one point, from only the input elements that it needs. None if it is undefined."""
+    """The value of a term at one point, in each run, from only the input elements that it needs. None if undefined."""
 
     def __init__(self, attempt: Attempt, case: Case, inputs: Sequence[Array]) -> None:
         self.sets, self.case, self.inputs = attempt.sets, case, inputs
         self.rounding = 0.0  # how far apart reordering its sums can leave two results
         self._known: dict[tuple[Node, Point], Any] = {}
+        self._random = np.random.default_rng(0)
+
+    def are_apart(self, wanted: Array, found: Array) -> bool:
+        """By more than rounding explains."""
+        expected, actual = wanted[0].item(), found[0].item()
+        with np.errstate(invalid="ignore"):
+            spreads = [np.ptp(runs.astype(np.float64)) for runs in (wanted, found) if math.isfinite(runs[0].item())]
+        reordered = max(self.rounding, 1e-6) * max(abs(expected), 1) * isinstance(expected, float)
+        noise = _MARGINS[0] * reordered + _MARGINS[1] * float(sum(spreads))
+        return math.isfinite(noise) and not abs(actual - expected) <= noise
+
+    def _rounded(self, runs: Array, type: Type) -> Array:
+        if not type.is_float:
+            return runs
+        towards = self._random.choice([-np.inf, np.inf], runs.shape).astype(runs.dtype)
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(runs) & (np.arange(_RUNS) > 0), np.nextafter(runs, towards), runs)
 
     def of(self, pieces: Origins, point: Point) -> Any:
         return next(self._each(pieces, point))
@@ -125,8 +144,8 @@ class OneElement:
     def _value(self, node: Node, point: Point) -> Any:
         if isinstance(node, Leaf):
             if node is UNDEFINED or node is INDEX_VALUE:
-                return None if node is UNDEFINED else np.asarray(point[0], np.int64)
-            return (self.inputs[node.key] if isinstance(node.key, int) else node.elements)[point]
+                return None if node is UNDEFINED else np.full(_RUNS, point[0], np.int64)
+            return np.full(_RUNS, (self.inputs[node.key] if isinstance(node.key, int) else node.elements)[point])
         if (node, point) not in self._known:
             if len(self._known) > _MOST_INSTANCES:
                 raise Unsupported("even one element at those sizes is too much to compute")
@@ -134,11 +153,13 @@ class OneElement:
         return self._known[node, point]
 
     def _computed(self, node: Node, point: Point) -> Any:
-        if isinstance(node, Apply) and node.op:
+        if isinstance(node, Apply) and node.op and not node.is_partial:
             operands = [self.of(pieces, point) for pieces in node.operands]
-            return None if any(each is None for each in operands) else results_of(node.op, operands)[node.number]
+            if any(each is None for each in operands):
+                return None
+            return self._rounded(results_of(node.op, operands)[node.number], node.op.results[node.number].type)
         if not isinstance(node, Reduction):
-            raise Unsupported("one element of a gather is not computed alone")
+            raise Unsupported("one element of a gather, or of an op that may be undefined, is not computed alone")
         (kind, type), terms = node.combiner, list(self._each(node.terms, point))
         if not terms or any(term is None for term in terms):
             return None
@@ -148,5 +169,6 @@ class OneElement:
             self.rounding += math.sqrt(len(terms)) * FLOAT_FORMATS[type.text].epsilon
         while len(level) > 1:
             half = len(level) // 2
-            level = np.concatenate([results_of(combine, [level[:half], level[half : 2 * half]])[0], level[2 * half :]])
+            (combined,) = results_of(combine, [level[:half], level[half : 2 * half]])
+            level = np.concatenate([self._rounded(combined, type), level[2 * half :]])
         return level[0]

@@ -4,10 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilefuse_nb.checking.proof.sets import Choice, Condition, Sets, all_of, any_of, negated
+from tilefuse_nb.checking.proof.sets import Choice, Condition, Sets, Unsupported, all_of, any_of, negated
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects import scalar
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Atom, Call, Index
+
+_LARGEST_VARIABLE = 2**31  # up to which no index may wrap round, since isl's integers do not
+_MOST_ATOMS = 2_000  # in one index, written out: `x floordiv 2 + x mod 3`, again and again, doubles them
+_LONGEST_CONDITION = 200_000  # characters
+
+
+def expect_tractable(meaning: Index | Condition) -> None:
+    if len(meaning) > _LONGEST_CONDITION if isinstance(meaning, str) else _length(meaning) > _MOST_ATOMS:
+        raise Unsupported("an index is too long a formula")
+    if not isinstance(meaning, str) and meaning != -(2**63) and _largest(meaning) >= 2**63:
+        raise Unsupported("an index may overflow 64 bits")
+
+
+def _parts(atom: Atom) -> Sequence[Index]:
+    return (atom.then, atom.otherwise) if isinstance(atom, Choice) else atom.arguments if isinstance(atom, Call) else ()
+
+
+def _length(expression: Index) -> int:
+    return sum(1 + sum(map(_length, _parts(atom))) for atom in index.terms_of(expression))
+
+
+def _largest(expression: Index) -> int:
+    """A bound on its magnitude. A product of unknowns counts as one more unknown."""
+    total = abs(index.constant_of(expression))
+    for atom, factor in index.terms_of(expression).items():
+        parts = _parts(atom)
+        bounds = list(map(_largest, parts)) or [_LARGEST_VARIABLE]
+        if isinstance(atom, Call) and atom.function in index.DIVISIONS and isinstance(divisor := parts[1], int):
+            bounds = [divisor if atom.function == "mod" else bounds[0] // divisor + 1]
+        total += abs(factor) * max(bounds)
+    return total
 
 
 def _towards_zero(dividend: Index, divisor: Index) -> Index:

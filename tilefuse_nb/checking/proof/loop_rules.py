@@ -19,6 +19,7 @@ from tilefuse_nb.ir.dialects.gpu import FENCED
 from tilefuse_nb.ir.dialects.linalg import IndexOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.memref import AllocaOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, IfOp
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.index import Expr, Index
 from tilefuse_nb.ir.interfaces import Effect, LoopLike, effects_in, is_pure, source_of
 from tilefuse_nb.ir.nodes import Op
@@ -67,7 +68,7 @@ def _loop(walk: Walk, op: LoopLike) -> list[Meaning]:
         n: Carried(outer, inner, walk.tensor(init)) for n, init in enumerate(op.inits) if not init.type.is_memref
     }
     buffers = {buffer: Carried(outer, inner, walk.memory[buffer]) for buffer in _written_buffers(walk, op)}
-    before = dict(walk.memory)
+    before, earlier = dict(walk.memory), len(walk.accesses)
     walk.memory.update((buffer, each.tensor) for buffer, each in buffers.items())
     arguments = [tensors[n].tensor if n in tensors else walk.values[init] for n, init in enumerate(op.inits)]
     ends = walk.run(op.body, [*variables, *arguments], inner)
@@ -89,6 +90,10 @@ def _loop(walk: Walk, op: LoopLike) -> list[Meaning]:
         raise Unsupported("it is not plain which buffers the loop writes")
     walk.scope = outer
 
+    shared: dict[Tensor, Carried] = {each.tensor: each for each in tensors.values()}
+    for target, scope, at, is_write in walk.accesses[earlier:] if isinstance(op, ForallOp) else ():
+        if touched := buffers.get(target) if isinstance(target, Buffer) else shared.get(target):
+            touched.noted[is_write].append(scope.to([*inner.counters, *at]).range())
     names = {each: op.iter_args[n] for n, each in tensors.items()} | {each: b.origin for b, each in buffers.items()}
     for each, is_write, pairs in races(list(names)) if isinstance(op, ForallOp) and names else ():
         message = (
@@ -127,7 +132,8 @@ def _on_data(walk: Walk, op: IfOp) -> list[Meaning]:
     if not is_pure(op):
         raise Unsupported("a branch that has effects depends on the data")
     known, results = len(walk.obligations), list[Meaning]()
-    outcomes = [list(map(walk.as_tensor, walk.run(region, []))) for region in op.regions]
+    branch = walk.scope.where("true")  # under a condition, what an op needs of the sizes is not taken for granted
+    outcomes = [list(map(walk.as_tensor, walk.run(region, [], branch))) for region in op.regions]
     walk.overestimated_since(known)
     if any(op.encloses(trap) for trap, _ in walk.traps):
         raise Unsupported("a branch that may fail depends on the data")
@@ -181,13 +187,18 @@ def _structured(walk: Walk, op: LinalgOp) -> Sequence[Meaning]:
         walk.require_equal(op, [size for size, _ in pairs], [extent for _, extent in pairs])
         if None in map.positions:
             walk.require_within(op, inner, map(point), value)
+        if structure.body.arguments[number].users:
+            walk.note(walk.values[value], inner, map(point))
         for later in range(max(number + 1, len(op.ins)), len(op.operands)) if op.is_on_buffers else ():
             if number >= len(op.ins) or structure.body.arguments[number].users:
                 require_in_step(walk, op, domain, (value, map), (op.operands[later], structure.maps[later]))
     written = [walk.memref(value).buffer for value in op.outs if op.is_on_buffers]
-    read = (walk.values.get(source_of(memref)) for _, memref, inside in effects_in(op) if memref and inside is not op)
+    within = (inside for inside in op.walk() if inside is not op and not isinstance(inside, ShapeQuery))
+    read = (walk.values.get(source_of(each)) for inside in within for each in inside.operands if each.type.is_memref)
     if written and any(not isinstance(view, MemRef) or view.buffer in written for view in read):
         raise Unsupported("its body may read a buffer that it writes")
+    if len(set(written)) < len(written) and not all(map.is_projected_permutation for map in structure.output_maps):
+        raise Unsupported("two of its outputs are parts of one buffer")
     carried = {
         number: Carried(outer, inner, walk.tensor(value))
         for number, (value, map) in enumerate(zip(op.outs, structure.output_maps))
@@ -222,7 +233,7 @@ def _index(walk: Walk, op: IndexOp) -> list[Meaning]:
 
 @RULES.of(SoftmaxOp)
 def _softmax(walk: Walk, op: SoftmaxOp) -> Sequence[Meaning]:
-    source, outer, axis, element = walk.tensor(op.ins[0]), walk.scope, op.dimension, op.ins[0].type.element
+    source, outer, axis, element = walk.read(op.ins[0]), walk.scope, op.dimension, op.ins[0].type.element
     walk.require_equal(op, source.sizes, walk.shape(op.outs[0]))
     if op.is_on_buffers:
         require_in_step(walk, op, source.sizes, (op.ins[0], list), (op.outs[0], list))

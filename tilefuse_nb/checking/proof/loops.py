@@ -59,6 +59,7 @@ class Carried:
         self.tensor = Computed(start.sizes, self.node, inner.depth)
         self.writes: Origins = []
         self.region = union([], inner.over(start.sizes)[0].instances)
+        self.noted: dict[bool, list[Set]] = {True: [], False: []}  # a forall's writes and reads, idle ones too
         self._accumulation: _Accumulation | None = None
 
     def take(self, end: Tensor) -> None:
@@ -166,7 +167,7 @@ class Carried:
 
 def races(tensors: Sequence[Carried]) -> Iterator[tuple[Carried, bool, Set]]:
     """For each tensor of a forall, and for writes and then reads: two iterations, with the element that they share."""
-    reads: dict[Node, list[Set]] = {each.node: [] for each in tensors}
+    reads: dict[Node, list[Set]] = {each.node: [*each.noted[False]] for each in tensors}
     pending, seen = [each.writes for each in tensors], set[Node]()
     for pieces in pending:
         for node, map in resolved(pieces):
@@ -181,7 +182,8 @@ def races(tensors: Sequence[Carried]) -> Iterator[tuple[Carried, bool, Set]]:
         mine, theirs = dims(around, own), dims(count + around, own)
         apart = any_of([each.sets.before(mine, theirs), each.sets.before(theirs, mine)])
         same = each._iterations(has_time=False)
-        rivals = same.reverse().apply_range(same).intersect_range(each.region)
-        for is_write, touched in ((True, each.region), (False, union(reads[each.node], each.region))):
+        written = union(each.noted[True], each.region) if each.noted[True] else each.region
+        rivals = same.reverse().apply_range(same).intersect_range(written)
+        for is_write, touched in ((True, written), (False, union(reads[each.node], each.region))):
             pairs = rivals.intersect_domain(touched).intersect(each.sets.relation(count, count, apart))
             yield each, is_write, as_set(pairs)

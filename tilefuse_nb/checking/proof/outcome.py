@@ -19,7 +19,6 @@ from tilefuse_nb.interpreter.lanes import describe
 from tilefuse_nb.ir.dialects.scf import ForallOp
 
 _WORTH_RUNNING = 2 * 10**9  # operations. Past them, one element is computed alone first
-_MARGIN = 100  # how many times the rounding two values of one element must be apart
 
 
 class Outcome:
@@ -40,6 +39,9 @@ class Outcome:
             self.holds, self.sizes = True, reasons.range_of(proof) * bool(proof.bounded)
             with suppress(Unsupported), within_limits(self.seconds):
                 self.reason = "" if proof.bounded else reasons.why_it_holds(attempt)
+            if (own := attempt.left_out) and not proof.bounded:
+                self.reason += f" Left out where the first program is not valid: {located(own.op)} {own.message}."
+                self.reason = self.reason.strip()
         elif isinstance(failure, Difference):
             name = self.comparison.pairing.outputs[failure.result].name
             self._failed, self.reason = attempt, f"for {name}, {reasons.where_it_stops(attempt)}"
@@ -87,12 +89,10 @@ class Outcome:
             inputs = compact_inputs(attempt, case, self.comparison.settings.seed + seed)
             element = OneElement(attempt, case, inputs)
             wanted, found = (element.of(pieces, case.point) for pieces in (difference.first, difference.second))
-            if wanted is None or not math.isfinite(expected := wanted.item()):
+            if wanted is None or not math.isfinite(expected := wanted[0].item()):
                 continue
-            actual, noise = None if found is None else found.item(), _MARGIN * max(element.rounding, 1e-6)
-            if actual is None or not abs(actual - expected) <= noise * max(abs(expected), 1) * isinstance(
-                expected, float
-            ):
+            actual = None if found is None else found[0].item()
+            if actual is None or element.are_apart(wanted, found):
                 name = self.comparison.pairing.outputs[difference.result].name
                 message = (
                     f"{name} of @{self.comparison.name}, element {list(case.point)}{self._at(attempt, case)}: expected "
@@ -106,8 +106,8 @@ class Outcome:
         return None
 
     def _of_obligation(self, attempt: Attempt, obligation: Obligation, case: Case) -> Finding | None:
-        """Its subscripts need no data, so the point itself shows it. What an op writes in a buffer is overestimated."""
-        is_exact = isinstance(obligation.op, ForallOp) and not attempt.second.has_buffers
+        """Its subscripts need no data, so the point itself shows it. A race may rest on an overestimate."""
+        is_exact = isinstance(obligation.op, ForallOp) and attempt.second.has_exact_accesses
         if obligation.kind == "limit" or (obligation.kind == "race" and not is_exact):
             return None
         iterations = [each for each in iterations_of(obligation, case) if each]

@@ -6,7 +6,7 @@ import itertools
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import islpy as isl
@@ -31,15 +31,17 @@ from tilefuse_nb.checking.proof.terms import UNDEFINED, Leaf, Origins, Piece, re
 from tilefuse_nb.checking.proof.walk import Meaning, Obligation, Rules, Walk, located
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.dialects.func import FuncOp
-from tilefuse_nb.ir.dialects.scalar import MaxNumFOp
+from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
+from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, BitcastOp, MaxNumFOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.types import INDEX
 
 RULES = Rules(scalar_rules.RULES | tensor_rules.RULES | loop_rules.RULES)
 _RANGES = (32, 16)  # of the sizes that a proof is for, where a product of two unknowns rules out one for all
 _MOST_CASES = 70
+_READING_SIGNS = BitcastOp, SCALAR_OPS["math.copysign"], SCALAR_OPS["math.atan2"]
 _FRAMES = 20_000  # a chain of ops is followed by recursion
 
 
@@ -57,12 +59,15 @@ class Attempt:
 
     def __init__(self, before: FuncOp, after: FuncOp, deadline: float, fixed: Mapping[Index, int]) -> None:
         self.before, self.after, self.parameters = before, after, parameters_of(before)
-        self.sets, self.constants = Sets(self.parameters, deadline, fixed), Constants()
+        ops = [op for function in (before, after) for op in _ops_reached(function)]
+        reads_signs = any(isinstance(op, _READING_SIGNS) and op.operands[0].type.element.is_float for op in ops)
+        self.sets, self.constants = Sets(self.parameters, deadline, fixed), Constants(reads_signs)
         self.equality = Equality(self.sets, self.constants)
-        skips_nan = any(isinstance(op, MaxNumFOp) for function in (before, after) for op in function.walk())
+        skips_nan = any(isinstance(op, MaxNumFOp) for op in ops)
         self.first = Walk(self.equality, RULES, None, skips_nan)
         self.second = Walk(self.equality, RULES, self.first, skips_nan)
         self.valid = self.sets.set(0).params()  # the sizes that the first program accepts
+        self.left_out: Obligation | None = None  # the first of its own that some sizes break, shapes aside
         self.failure: Obligation | Difference | None = None
 
     def run(self) -> Attempt:
@@ -121,7 +126,10 @@ class Attempt:
             is_odd = each in inside and not sets.fixed and not _is_plain(rest, self.valid, sets)
             if each.kind in ("race", "limit") or is_odd or (rest.is_empty() and not sets.fixed):
                 raise Unsupported(f"in the first program, {located(each.op)} {each.message}")
-            self.valid = rest
+            self.valid, self.left_out = rest, self.left_out or (None if each.kind == "shape" else each)
+        nonempty = sets.set(0, *(sets.at_least_zero(size - 1) for size in sizes)).params()
+        if not sets.fixed and self.valid.is_disjoint(nonempty):
+            raise Unsupported("the first program fails unless a size is 0")
 
     def _compare(self, number: int, one: Tensor, other: Tensor) -> Difference | None:
         scope, at = Scope(self.sets).over(one.sizes)
@@ -148,6 +156,15 @@ class Attempt:
                 rest = rest.subtract(self.equality.pieces(pairs, [left], [right]).project_out(SET, 0, split))
             if not rest.is_empty():
                 raise Unsupported(f"{located(op)} may fail on operands that the first program never gives it")
+
+
+def _ops_reached(function: FuncOp) -> Iterator[Op]:
+    functions = [function]
+    for each in functions:
+        for op in each.walk():
+            yield op
+            if isinstance(op, CallOp) and (callee := op.function()) not in functions:
+                functions.append(callee)
 
 
 def _is_plain(rest: Set, valid: Set, sets: Sets) -> bool:
@@ -205,13 +222,17 @@ def _cases(factors: Sequence[Index], parameters: Sequence[Parameter]) -> tuple[i
         cases = set[tuple[int, ...]]()
         for point in itertools.product(range(bound + 1), repeat=len(parameters)):
             known: dict[Atom, int] = dict(zip(parameters, point))
-            with suppress(Error):  # a divisor of 0
-                cases.add(tuple(index.evaluate(factor, known) for factor in factors))
+            cases.add(tuple(index.evaluate(factor, known, call=_call) for factor in factors))
             if len(cases) > _MOST_CASES:
                 break
         else:
             return bound, sorted(cases)
     raise Unsupported("too many sizes are multiplied by one another or by loop variables, which is not affine")
+
+
+def _call(function: str, arguments: list[int]) -> int:
+    """A division by 0 gives 0, as in the sets. Those sizes need a case too, in which its obligation fails."""
+    return 0 if function in index.DIVISIONS and arguments[1] <= 0 else index.call_on_integers(function, arguments)
 
 
 @contextmanager
@@ -222,7 +243,7 @@ def within_limits(seconds: float) -> Iterator[None]:
         yield
     except (TimeoutError, isl.Error, RecursionError) as error:
         if isinstance(error, isl.Error) and "maximal number of operations" not in str(error):
-            raise
+            raise Unsupported(f"isl gives up on one of its sets ({str(error).splitlines()[0][:100]})") from None
         raise Unsupported(f"the proof takes more than its limit of {seconds:g} s") from None
     except Error as error:
         raise Unsupported(error.message) from None

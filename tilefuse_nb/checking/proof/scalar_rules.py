@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tilefuse_nb.checking.proof import indices
-from tilefuse_nb.checking.proof.sets import Scope, identity, union
+from tilefuse_nb.checking.proof.sets import Scope, dims, identity, union
 from tilefuse_nb.checking.proof.tensors import Computed, Piecewise, Tensor, everywhere
 from tilefuse_nb.checking.proof.terms import Apply, Origins, Piece, restricted, tidied
 from tilefuse_nb.checking.proof.walk import Meaning, Rules, Walk
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir import index
+from tilefuse_nb.ir.affine import Dim
 from tilefuse_nb.ir.attributes import Attribute, spell
 from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.scalar import ScalarOp
-from tilefuse_nb.ir.index import Call
+from tilefuse_nb.ir.index import Atom, Call, Expr, Index
 from tilefuse_nb.ir.interfaces import ConstantLike
 from tilefuse_nb.ir.nodes import Block
 from tilefuse_nb.ir.types import I1, INDEX, Type
@@ -44,11 +45,13 @@ def _affine(walk: Walk, op: AffineIndexOp) -> Sequence[Meaning]:
         operands = [walk.scalar(value) for value in op.operands]
         nodes = (Apply((key, result.number), None, 0, frozenset(), walk.scope, operands) for result in op.results)
         return [Computed((), node, walk.scope.depth) for node in nodes]
-    results = op.meaning(walk.indices(op.entries))
-    divisors = (a.arguments[1] for a in index.atoms(*results) if isinstance(a, Call) and a.function in index.DIVISIONS)
-    positive = (walk.sets.at_least_zero(divisor - 1) for divisor in divisors)
+    entries = walk.indices(op.entries)
+    given: dict[Atom, Index] = {Dim(n): entry for n, entry in enumerate(entries)}
+    written = index.atoms(*op.meaning(dims(0, len(entries))))  # with the entries put in, a division may fold away
+    divisors = (a.arguments[1] for a in written if isinstance(a, Call) and a.function in index.DIVISIONS)
+    positive = (walk.sets.at_least_zero(walk.affine(index.substitute(each, given)) - 1) for each in divisors)
     walk.require("undefined", op, "divides by a number that is not positive", *positive)
-    return results
+    return op.meaning(entries)
 
 
 def _on_indices(walk: Walk, op: ScalarOp) -> Meaning | None:
@@ -62,6 +65,8 @@ def _on_indices(walk: Walk, op: ScalarOp) -> Meaning | None:
         if not walk.scope.depth:
             bit = walk.parameter(walk.tensor(op.inputs[0]))
             return indices.chosen(walk.sets.at_least_zero(bit), *walk.indices(op.inputs[1:]))
+    if "isExact" in op.attributes:
+        return None
     if walk.is_affine(*op.inputs) and (masked := indices.bitwise(op, walk.indices(op.inputs))) is not None:
         return masked
     if not walk.is_affine(*op.inputs) or not (isinstance(op, scalar.CmpOp) or type(op) in indices.ARITHMETIC):
@@ -88,6 +93,7 @@ def applied(
     inputs = Block((type, "") for type in types[: len(operands)]).arguments
     op = kind(inputs=inputs, result_types=types[len(operands) :], attributes=dict(attributes or {}))
     flags = frozenset([*filter(op.promises, _PROMISES), *op.attributes.keys() & {"isExact"}])
+    flags |= {"rounded"} if kind is scalar.MulFOp else set()
     key = kind.name.partition(".")[2], *types, op.attributes.get("predicate"), op.attributes.get("roundingmode")
     return [Apply((key, number), op, number, flags, scope, operands) for number in range(len(op.results))]
 
@@ -99,6 +105,9 @@ def of_node(node: Apply) -> Origins:
 @RULES.of(ScalarOp)
 def _scalar(walk: Walk, op: ScalarOp) -> Sequence[Meaning]:
     if (meaning := _on_indices(walk, op)) is not None:
+        if op.promises("nuw") and isinstance(meaning, int | Expr):
+            promised = map(walk.sets.at_least_zero, [*walk.indices(op.inputs), meaning])
+            walk.require("limit", op, "may break its promise `nuw`", *promised)
         return [meaning]
     shaped = [value for value in op.inputs if value.type.is_shaped]
     if any(value.type.is_memref for value in shaped):
@@ -107,10 +116,11 @@ def _scalar(walk: Walk, op: ScalarOp) -> Sequence[Meaning]:
     for value in shaped[1:]:
         walk.require_equal(op, walk.shape(value), sizes)
     scope, at = walk.scope.over(sizes)
-    operands = [walk.tensor(value).at(scope, at[: value.type.rank]) for value in op.inputs]
+    operands = [walk.read(value).at(scope, at[: value.type.rank]) for value in op.inputs]
     types = [value.type.element for value in op.inputs + op.results]
-    if isinstance(op, scalar.FmaOp):  # it only rounds less
+    if isinstance(op, scalar.FmaOp):  # it may stand for a product and a sum, but they not for it
         (product,) = applied(scope, scalar.MulFOp, operands[:2], types[:3], op.attributes)
+        product.flags -= {"rounded"}
         nodes = applied(scope, scalar.AddFOp, [of_node(product), operands[2]], types[:3], op.attributes)
     else:
         nodes = applied(scope, type(op), operands, types, op.attributes)
@@ -121,7 +131,7 @@ def _scalar(walk: Walk, op: ScalarOp) -> Sequence[Meaning]:
     return [Computed(sizes, node, walk.scope.depth) for node in nodes]
 
 
-def _selected(walk: Walk, node: Apply, sizes: Sequence[index.Index]) -> Tensor:
+def _selected(walk: Walk, node: Apply, sizes: Sequence[Index]) -> Tensor:
     """Where the condition is known, as a mask's is, the result is simply one of the operands."""
     known, pieces = walk.constants.among(node.operands[0]), list[Piece]()
     if not known:

@@ -120,6 +120,7 @@ class Sets:
         if isinstance(expression, int):
             return "true" if expression == 0 or (expression > 0 and sign == ">=") else "false"
         if choice := next((atom for atom in index.variables(expression) if isinstance(atom, Choice)), None):
+            self.tick()
             cases = ((choice.condition, choice.then), (negated(choice.condition), choice.otherwise))
             return any_of(
                 all_of([c, self._compared(index.substitute(expression, {choice: v}), sign)]) for c, v in cases

@@ -61,6 +61,9 @@ def _rank(walk: Walk, op: shaped.RankLike) -> list[Meaning]:
 def _viewed(walk: Walk, op: ViewLike, sizes: Sequence[Index], subscripts: Subscripts) -> list[Meaning]:
     source = walk.values[op.viewed]
     if isinstance(source, MemRef):
+        was, now = memref.memref_of(op.viewed), memref.memref_of(op.result)
+        if not now.layout and None in now.strides and (was.layout or isinstance(op, shaped.SliceOp)):
+            raise Unsupported("the new type rules out gaps between rows, which there may be")
         return [MemRef(source.buffer, sizes, lambda at: source.subscripts(subscripts(at)))]
     return [View(sizes, walk.tensor(op.viewed), subscripts)]
 
@@ -76,7 +79,8 @@ def _cast(walk: Walk, op: shaped.CastLike) -> list[Meaning]:
         if (was.layout or now.layout) and any(old is None and new is not None for old, new in pairs):
             raise Unsupported("the new type says more of the layout than the old one")
     sizes = walk.result_sizes(op)
-    return [walk.values[op.source]] if sizes == walk.shape(op.source) else _viewed(walk, op, sizes, list)
+    viewed = _viewed(walk, op, sizes, list)
+    return [walk.values[op.source]] if sizes == walk.shape(op.source) else viewed
 
 
 def slice_of(walk: Walk, op: shaped.SliceOp) -> tuple[list[Index], Subscripts]:
@@ -161,8 +165,9 @@ def _extract(walk: Walk, op: Op) -> list[Meaning]:
     if walk.is_affine(*subscripts):
         at = walk.indices(subscripts)
         walk.require_within(op, scope, at, source)
+        walk.note(walk.values[source], scope, at)
         return [View((), table, constantly(at))]
-    whole = Table(scope.instances, table.at(*scope.over(table.sizes)))
+    whole, walk.has_exact_accesses = Table(scope.instances, walk.read(source).at(*scope.over(table.sizes))), False
     operands = [*map(walk.scalar, subscripts), [Piece(whole, identity(scope.instances))]]
     node = Apply(("gather", len(subscripts)), None, 0, frozenset(), scope, operands)
     walk.traps.append((op, node))
@@ -218,10 +223,13 @@ def _generate(walk: Walk, op: tensor.GenerateOp) -> list[Meaning]:
 def _pad(walk: Walk, op: tensor.PadOp) -> list[Meaning]:
     low = walk.indices(op.low)
     walk.require("shape", op, "has a negative padding", *map(walk.sets.at_least_zero, low + walk.indices(op.high)))
-    sizes, known = walk.result_sizes(op), len(walk.obligations)
+    sizes, known, traps = walk.result_sizes(op), len(walk.obligations), len(walk.traps)
     padding = _generated(walk, op, sizes)  # as if it ran for the source's elements too
-    walk.overestimated_since(known)
-    return [_at_offsets(walk, padding, low, walk.tensor(op.source))]
+    if op.body.first is not op.body.last:
+        walk.overestimated_since(known)
+    if walk.is_first:
+        del walk.traps[traps:]
+    return [_at_offsets(walk, padding, low, walk.read(op.source))]
 
 
 @RULES.of(PackOp, UnPackOp)
@@ -293,12 +301,12 @@ def _global(walk: Walk, op: memref.GetGlobalOp) -> list[Meaning]:
 def _to_buffer(walk: Walk, op: Op) -> list[Meaning]:
     _expect_plain(op.result)
     is_read_only = isinstance(op, bufferization.ToBufferOp) and op.read_only
-    return [walk.allocate(op.result, walk.tensor(op.operands[0]), not is_read_only)]
+    return [walk.allocate(op.result, walk.read(op.operands[0]), not is_read_only)]
 
 
 @RULES.of(bufferization.ToTensorOp)
 def _to_tensor(walk: Walk, op: bufferization.ToTensorOp) -> list[Meaning]:
-    return [walk.tensor(op.source)]
+    return [walk.read(op.source)]
 
 
 @RULES.of(memref.StoreOp)
@@ -329,5 +337,5 @@ def _copy(walk: Walk, op: Op) -> list[Meaning]:
     if op.results:
         return [walk.tensor(source)]
     require_in_step(walk, op, walk.shape(target), (source, list), (target, list))
-    walk.write(walk.memref(target), walk.tensor(source))
+    walk.write(walk.memref(target), walk.read(source))
     return []

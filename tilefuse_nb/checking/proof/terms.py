@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tilefuse_nb.checking.proof.sets import IN, OUT, Map, Scope, Set, Unsupported, longer
-from tilefuse_nb.ir.dialects.scalar import AssociativeOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import AssociativeOp, DivisionOp, FPToSIOp, FPToUIOp, ScalarOp, ShiftOp
 from tilefuse_nb.ir.types import Type
 
 _serial_numbers = itertools.count()
@@ -63,7 +63,7 @@ class Apply(Node):
     key: Hashable
     op: ScalarOp | None  # on scalars, for evaluating it. A gather has none
     number: int  # which result
-    flags: frozenset[str]  # what it promises, such as `nnan`
+    flags: frozenset[str]  # what it promises, such as `nnan`, and whether it is `rounded`
     scope: Scope
     operands: list[Origins]
 
@@ -78,6 +78,12 @@ class Apply(Node):
     @property
     def instances(self) -> Set:
         return self.scope.instances
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some operands make its result undefined."""
+        divides = isinstance(self.op, DivisionOp) and not self.op.on_floats
+        return divides or isinstance(self.op, ShiftOp | FPToSIOp | FPToUIOp)
 
 
 @dataclass(eq=False)
@@ -152,6 +158,19 @@ def resolved(pieces: Origins, depth: int = 0) -> Origins:
             else [Piece(node, map)]
         )
     ]
+
+
+def may_be_undefined(pieces: Origins) -> bool:
+    """From the nodes alone. What a loop that is still open carries may be anything."""
+    pending, seen = [node for node, _ in pieces], set[Node]()
+    for node in (node for node in pending if node not in seen):
+        seen.add(node)
+        is_open = isinstance(node, IterArg) and not node.define
+        if node is UNDEFINED or is_open or (isinstance(node, Apply) and node.is_partial):
+            return True
+        edges = [node.definition] if isinstance(node, IterArg) else node.edges
+        pending += [inner for edge in edges for inner, _ in edge]
+    return False
 
 
 def combiner_of(node: Node) -> Combiner | None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilefuse_nb.checking.proof.equality import Equality
-from tilefuse_nb.checking.proof.indices import chosen
+from tilefuse_nb.checking.proof.indices import chosen, expect_tractable
 from tilefuse_nb.checking.proof.sets import Condition, Parameter, Scope, Set, Unsupported, moves, negated, union
 from tilefuse_nb.checking.proof.tensors import Computed, Piecewise, Subscripts, Tensor, View, everywhere, updated
-from tilefuse_nb.checking.proof.terms import INDEX_VALUE, UNDEFINED, Apply, Origins, Piece, tidied
+from tilefuse_nb.checking.proof.terms import INDEX_VALUE, UNDEFINED, Apply, Origins, Piece, may_be_undefined, tidied
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Atom, Call, Expr, Index
 from tilefuse_nb.ir.interfaces import InferShape, Sizes, Terminator
@@ -45,6 +45,15 @@ class Obligation(NamedTuple):
     scope: Scope
 
 
+class Access(NamedTuple):
+    """It can race even if it has no bearing on a result."""
+
+    target: Buffer | Tensor
+    scope: Scope
+    subscripts: Sequence[Index]
+    is_write: bool
+
+
 class Rules(dict[type[Op], Callable[["Walk", Any], Sequence[Meaning]]]):
     def of(self, *kinds: type[OpT]) -> Callable[[Callable[[Walk, OpT], Sequence[Meaning]]], None]:
         return lambda rule: self.update(dict.fromkeys(kinds, rule))
@@ -63,7 +72,7 @@ class Walk(Sizes):
         self.equality, self.sets, self.constants, self.rules = equality, equality.sets, equality.constants, rules
         self.is_first = not first
         self.skips_nan = skips_nan  # whether a softmax's maximum does: the row ends as NaN either way
-        self.from_data: list[tuple[Origins, Index]] = first.from_data if first else []
+        self.from_data: list[tuple[Set, Origins, Index]] = first.from_data if first else []
         self.scope = Scope(self.sets)
         self.values: dict[Value, Meaning] = {}
         self.memory: dict[Buffer, Tensor] = {}  # a buffer that was freed is not here
@@ -71,12 +80,14 @@ class Walk(Sizes):
         self.obligations: list[Obligation] = []
         self.traps: list[tuple[Op, Apply]] = []  # what may fail on some data: a division, a gather
         self.calls = 0
-        self.has_buffers = False
+        self.accesses: list[Access] = []
+        self.has_exact_accesses = True  # or else it may take an op to touch more than it does
 
     def run(self, block: Block, arguments: Sequence[Meaning], scope: Scope | None = None) -> list[Meaning]:
         outer, self.scope = self.scope, scope or self.scope
         self.values.update(zip(block.arguments, arguments))
         for op in block:
+            self.sets.tick()
             if not isinstance(op, Terminator):
                 rule = next((self.rules[kind] for kind in type(op).__mro__ if kind in self.rules), None)
                 if not rule:
@@ -100,10 +111,13 @@ class Walk(Sizes):
     def overestimated_since(self, count: int) -> None:
         """The latest obligations hold more than they must, so that one fails shows nothing."""
         self.obligations[count:] = [each._replace(kind="limit") for each in self.obligations[count:]]
+        self.has_exact_accesses = False
 
     # Indices and sizes
 
     def _as_index(self, value: Value, meaning: Meaning) -> Meaning:
+        if isinstance(meaning, int | Expr | str):
+            expect_tractable(meaning)
         if isinstance(meaning, Expr):
             return self.affine(meaning)
         return (
@@ -114,15 +128,16 @@ class Walk(Sizes):
 
     def parameter(self, scalar: Tensor) -> Index:
         """One that stands for a scalar from the data. Both programs have the same one for the same scalar."""
-        everywhere = Scope(self.sets)
-        pieces, asked = scalar.at(everywhere, ()), everywhere.instances
+        pieces, asked = scalar.at(self.scope, ()), self.scope.instances
         if not asked.is_subset(union((map.domain() for _, map in pieces), asked)):
             raise Unsupported("an index comes from an element that only some sizes have")
-        for known, parameter in self.from_data:
-            if self.equality.pieces(asked, known, pieces) is asked:
+        for where, known, parameter in self.from_data:  # outside its branch, a term would equal any other
+            if asked.is_subset(where) and self.equality.pieces(asked, known, pieces) is asked:
                 return parameter
+        if not self.is_first and may_be_undefined(pieces):
+            raise Unsupported("an index may be undefined")
         self.sets.parameters.append(new := Parameter(-1 - len(self.from_data), None))
-        self.from_data.append((pieces, index.variable(new)))
+        self.from_data.append((asked, pieces, index.variable(new)))
         return index.variable(new)
 
     def affine(self, expression: Index) -> Index:
@@ -235,7 +250,7 @@ class Walk(Sizes):
 
     def allocate(self, origin: Value, contents: Tensor, is_writable: bool = True) -> MemRef:
         buffer = Buffer(origin, self.scope.depth, is_writable)
-        self.memory[buffer], self.has_buffers = contents, True
+        self.memory[buffer], self.has_exact_accesses = contents, False
         return MemRef(buffer, contents.sizes)
 
     def memref(self, value: Value) -> MemRef:
@@ -248,7 +263,24 @@ class Walk(Sizes):
             raise Unsupported(f"the buffer {buffer.origin} may have been freed")
         return self.memory[buffer]
 
+    def note(self, shaped: Meaning, scope: Scope, at: Sequence[Index], is_write: bool = False) -> None:
+        """That each instance of the scope touches this element."""
+        while isinstance(shaped, View):
+            shaped, at = shaped.source, shaped.subscripts(at)
+        if isinstance(shaped, MemRef):
+            self.accesses.append(Access(shaped.buffer, scope, shaped.subscripts(at), is_write))
+        elif isinstance(shaped, Tensor):
+            self.accesses.append(Access(shaped, scope, at, is_write))
+
+    def read(self, value: Value) -> Tensor:
+        """As `tensor`, for an op that looks at every element."""
+        whole = self.tensor(value)
+        if value.type.is_shaped:
+            self.note(self.values[value], *self.scope.over(whole.sizes))
+        return whole
+
     def write(self, view: MemRef, tile: Tensor) -> None:
         if not view.buffer.is_writable:
             raise Unsupported(f"{view.buffer.origin} may only be read")
+        self.note(view, *self.scope.over(tile.sizes), is_write=True)
         self.memory[view.buffer] = updated(self.scope, self._contents(view.buffer), view.subscripts, tile)
