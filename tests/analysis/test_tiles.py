@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tilefuse_nb.analysis.indices import Span, expression
-from tilefuse_nb.analysis.tiles import band_writing, may_overlap
+from tilefuse_nb.analysis import integer_sets
+from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides
+from tilefuse_nb.analysis.tiles import band_writing, come_in_order, may_overlap
 from tilefuse_nb.ir import read_module, source
 from tilefuse_nb.ir.dialects.func import FuncOp
 
@@ -40,8 +41,17 @@ class Nest(NamedTuple):
         wholes = (itertools.product(*(range(eval(size, {"n": n})) for size in self.shape)) for n in SIZES)
         return all(set(whole) <= set().union(*self.tiles(n)) for whole, n in zip(wholes, SIZES))
 
-    def answers(self):
+    def is_in_order(self):
+        """Whether the elements of each column come from the top down."""
+        pairs = (pair for n in SIZES for pair in itertools.combinations(self.tiles(n), 2))
+        return not any(a[1:] == b[1:] and b < a for first, second in pairs for a in first for b in second)
+
+    def answers(self, asks_isl=False):
         """Whether the analyses show it to be disjoint, and to cover its shape."""
+        band, shape = self.band()
+        return not band.overlapping_range(asks_isl), band.covers(shape, asks_isl)
+
+    def band(self):
         lines, type = [], f"tensor<{'?x' * len(self.tile)}f32>"
 
         def emit(node):
@@ -75,8 +85,7 @@ class Nest(NamedTuple):
         text = "\n".join([f"func.func @f(%t0: {type}, %tile: {type}) -> ({types}) {{", *lines, "}"])
         (function,) = read_module(source(text, "nest")).find(FuncOp)
         result, *sizes = function.body.yielded
-        band = band_writing(result)
-        return not band.overlapping_range(), band.covers([expression(size) for size in sizes])
+        return band_writing(result), [expression(size) for size in sizes]
 
 
 def regular_nest(draw):
@@ -133,6 +142,45 @@ def test_nothing_false_is_shown():
     assert len(outcomes) == 4
 
 
+def test_isl_shows_more_and_nothing_false():
+    pytest.importorskip("islpy")
+    draw, gained = random.Random(5), 0
+    for _ in range(20):
+        nest = spoilt_nest(draw)
+        is_disjoint, is_covering = answers = nest.answers(asks_isl=True)
+        assert not is_disjoint or nest.is_disjoint(), nest
+        assert not is_covering or nest.is_covering(), nest
+        gained += answers != nest.answers()
+        band, _ = nest.band()
+        if is_disjoint and has_unit_strides(band.insert) and come_in_order(box_of(band.insert), band.ranges, [0], True):
+            assert nest.is_in_order(), nest
+    assert gained
+
+
+SWAPPED_PAIRS = Nest(["0, n * 2, 1"], ["i + 1 - i % 2 * 2, 1, 1"], ["n * 2"])
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        SWAPPED_PAIRS,
+        Nest(["0, n * 3, 1"], ["i // 3, 1, 1", "i % 3, 1, 1"], ["n", "3"]),  # two loops, coalesced
+        Nest(["0, 3, 1"], ["(2 - i) * n, n, 1"], ["n * 3"]),  # a product, of which one factor has few values
+    ],
+)
+def test_exact_tilings_that_only_isl_shows(nest):
+    pytest.importorskip("islpy")
+    assert nest.is_disjoint() and nest.is_covering()
+    assert nest.answers() != (True, True) and nest.answers(asks_isl=True) == (True, True)
+
+
+@pytest.mark.parametrize(("name", "value"), [("find_spec", lambda name: None), ("_OPERATIONS", 50)])
+def test_without_isl_or_past_its_limit_nothing_more_is_shown(monkeypatch, capfd, name, value):
+    monkeypatch.setattr(integer_sets, name, value)
+    assert SWAPPED_PAIRS.answers(asks_isl=True) == (False, False)
+    assert capfd.readouterr() == ("", "")
+
+
 @pytest.mark.parametrize(
     ("loops", "tile"),
     [
@@ -145,7 +193,7 @@ def test_nothing_false_is_shown():
 )
 def test_tiles_that_only_seem_to_move_apart(loops, tile):
     nest = Nest(loops, tile, ["n"] * len(tile))
-    assert not nest.is_disjoint() and not nest.answers()[0]
+    assert not nest.is_disjoint() and not nest.answers(asks_isl=True)[0]
 
 
 @pytest.mark.parametrize(
@@ -153,11 +201,13 @@ def test_tiles_that_only_seem_to_move_apart(loops, tile):
     [
         Nest(["0, n, 2"], ["i, 2, 2"], ["n"]),
         Nest(["0, n, 4"], ["i + i % 4 * 4, 4, 1"], ["n + n % 4 * 4"]),  # the offset at `n` is one that no tile has
+        Nest(["0, n, 1"], ["i + 1 - i % 2 * 2, 1, 1"], ["n"]),  # an odd `n` leaves its last element out
+        Nest(["0, n, 1", "0, n - 1, 1"], ["i, 1, 1"], ["n"]),  # the inner loop may not run
         Nest(["0, n, 1"], ["i * (1 + max(opaque(i), 0)), 1 + max(opaque(i), 0), 1"], ["n"]),
     ],
 )
 def test_tiles_that_only_seem_to_leave_no_gap(nest):
-    assert not nest.is_covering() and not nest.answers()[1]
+    assert not nest.is_covering() and not nest.answers(asks_isl=True)[1]
 
 
 def test_static_boxes_overlap_just_when_they_share_an_element():

@@ -47,13 +47,26 @@ def is_rounding(combiner: Op) -> bool:
     return isinstance(combiner, (AddFOp, MulFOp))
 
 
-def reduction_into(structure: Structure, output: int) -> Reduction | None:
-    accumulator, result = structure.accumulators[output], structure.body.yielded[output]
-    combiner = result.made_by(AssociativeOp)
-    if not combiner or accumulator.users != {combiner: 1} or sum(result.users.values()) > 1:
+def running_reduction(structure: Structure, output: int) -> Reduction | None:
+    """The body may use the total so far for other outputs too."""
+    combiner = structure.body.yielded[output].made_by(AssociativeOp)
+    if not combiner or structure.accumulators[output] not in combiner.operands:
         return None
-    term = next(operand for operand in combiner.operands if operand is not accumulator)
-    return None if depends_on(term, structure.accumulators) else Reduction(combiner, term)
+    terms = [operand for operand in combiner.operands if not depends_on(operand, structure.accumulators)]
+    return Reduction(combiner, terms[0]) if terms else None
+
+
+def reduction_into(structure: Structure, output: int) -> Reduction | None:
+    uses = (sum(value.users.values()) for value in (structure.accumulators[output], structure.body.yielded[output]))
+    return running_reduction(structure, output) if all(count == 1 for count in uses) else None
+
+
+def subtrahend_of(structure: Structure, output: int) -> Value | None:
+    """The term of `output = output - term`."""
+    op = structure.body.yielded[output].made_by(SubOp)
+    if not op or op.operands[0] is not structure.accumulators[output]:
+        return None
+    return None if depends_on(op.operands[1], structure.accumulators) else op.operands[1]
 
 
 def depends_on(value: Value, sources: list[Value]) -> bool:
@@ -80,18 +93,28 @@ def accumulating_loops(structure: Structure) -> list[int]:
 
 def is_order_free(structure: Structure) -> bool:
     """Whether the iterations that update one element may come in any order."""
-    return all(
-        reduction_into(structure, output) or _commutes_otherwise(structure, output)
-        for output, _ in enumerate(structure.accumulators)
-    )
+    return all(_commutes(structure, output) for output, _ in enumerate(structure.accumulators))
 
 
-def _commutes_otherwise(structure: Structure, output: int) -> bool:
+def is_permutable(structure: Structure) -> bool:
+    """Whether its loops may be tiled and interchanged at will. The last update of an element then stays the last."""
+    outputs = range(len(structure.accumulators))
+    return all(_commutes(structure, output) or _is_overwritten(structure, output) for output in outputs)
+
+
+def _is_overwritten(structure: Structure, output: int) -> bool:
+    """Whether each iteration writes it anew, and not from a running total."""
+    is_running = depends_on(structure.body.yielded[output], structure.accumulators)
+    is_read = bool(structure.accumulators[output].users)
+    return structure.output_maps[output].is_projected_permutation and not is_read and not is_running
+
+
+def _commutes(structure: Structure, output: int) -> bool:
     accumulator, op = structure.accumulators[output], structure.body.yielded[output].op
+    if reduction_into(structure, output):
+        return True
     if not accumulator.users and len(structure.output_maps[output].positions) == len(structure.iterators):
-        # Written once, and not from a running total.
-        is_permutation = structure.output_maps[output].is_projected_permutation
-        return is_permutation and not depends_on(structure.body.yielded[output], structure.accumulators)
+        return _is_overwritten(structure, output)  # and just once
     if isinstance(op, SelectOp):  # a maximum or minimum, spelt as a comparison
         condition, *choices = op.operands
         compare = condition.made_by(CmpOp)

@@ -1,4 +1,7 @@
-"""How the tiles of a loop nest lie in a tensor: whether they overlap, and whether they leave gaps."""
+"""How the tiles of a loop nest lie in a tensor: whether they overlap, and whether they leave gaps.
+
+With `asks_isl`, what the rules here cannot show goes to `integer_sets.py`.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.analysis import integer_sets
 from tilefuse_nb.analysis.bounds import Variable, at_most, equal
 from tilefuse_nb.analysis.indices import (
     Box,
@@ -67,16 +71,16 @@ class Band(NamedTuple):
     def reads_only_its_tile(self) -> bool:
         return all(isinstance(read, ExtractSliceOp) and same_slice(read, self.insert) for read in self.reads)
 
-    def overlapping_range(self) -> Range | None:
+    def overlapping_range(self, asks_isl: bool = False) -> Range | None:
         """A strided tile counts as the box around it. A dimension that may run backwards tells no tiles apart."""
         spans = zip(box_of(self.insert), map(expression, self.insert.strides))
         box = [Span(offset, (size - 1) * stride + 1) for (offset, size), stride in spans if at_most(1, stride)]
-        return overlapping_range(box, self.ranges)
+        return overlapping_range(box, self.ranges, asks_isl)
 
-    def covers(self, shape: Sequence[Index] | None = None) -> bool:
+    def covers(self, shape: Sequence[Index] | None = None, asks_isl: bool = False) -> bool:
         """Whether its tiles are shown to leave no gap in the tensor, or in one of this shape."""
         shape = shape_of(self.tensors[0]) if shape is None else shape
-        return has_unit_strides(self.insert) and covers(box_of(self.insert), self.ranges, shape)
+        return has_unit_strides(self.insert) and covers(box_of(self.insert), self.ranges, shape, asks_isl)
 
 
 def band_writing(result: Value) -> Band | None:
@@ -143,17 +147,23 @@ def _may_change(atoms: Iterable[Atom], moving: Sequence[Range], nest: Sequence[R
     return any(isinstance(value, Value) and depends_on(value, sources) for value in values)
 
 
-def overlapping_range(box: Box, ranges: Sequence[Range]) -> Range | None:
-    """A variable in which two iterations may differ and yet share an element; None if the tiles are disjoint."""
-    undecided = [
+def _free_ranges(ranges: Sequence[Range]) -> list[Range]:
+    """Those whose variable may take more than one value."""
+    return [
         range for range in ranges if not _runs_once(range) or _may_change(index.variables(range.lower), ranges, ranges)
     ]
+
+
+def overlapping_range(box: Box, ranges: Sequence[Range], asks_isl: bool = False) -> Range | None:
+    """A variable in which two iterations may differ and yet share an element; None if the tiles are disjoint."""
+    undecided = _free_ranges(ranges)
     both_ways = [each for span in box for each in (span, Span(-span.end, span.size))]
     while undecided:
         decided = (range for range in undecided for span in both_ways if _separates(span, range, undecided, ranges))
         if not (range := next(decided, None)):
             tiles = _grid(box, ranges)
-            return None if tiles is not None and len(set(tiles)) == len(tiles) else undecided[0]
+            is_apart = tiles is not None and len(set(tiles)) == len(tiles)
+            return None if is_apart or (asks_isl and integer_sets.are_disjoint(box, ranges)) else undecided[0]
         undecided = [other for other in undecided if other is not range]
     return None
 
@@ -171,8 +181,31 @@ def _separates(span: Span, range: Range, moving: Sequence[Range], nest: Sequence
     return at_most(first, span.offset) and at_most(span.end, following) and at_most(first, following)
 
 
-def covers(box: Box, ranges: Sequence[Range], shape: Sequence[Index]) -> bool:
+def come_in_order(box: Box, ranges: Sequence[Range], axes: Sequence[int], asks_isl: bool = False) -> bool:
+    """Whether elements that differ only along these axes are reached in lexicographic order, in each pass over them."""
+    return _ascends(box, ranges, axes) or (asks_isl and integer_sets.come_in_order(box, ranges, axes))
+
+
+def _ascends(box: Box, ranges: Sequence[Range], axes: Sequence[int]) -> bool:
+    """Only the first of the axes is cut, by loops that move nothing else, and each tile follows the one before."""
+    free = _free_ranges(ranges)
+    moving = [range for range in free if varies_with([box[axis] for axis in axes], range)]
+    if not moving:
+        return True
+    if any(varies_with([*box[: axes[0]], *box[axes[0] + 1 :]], range) for range in moving):
+        return False
+    for outer, inner in itertools.combinations(free, 2):
+        if (outer in moving) != (inner in moving) and outer.variable in index.variables(*inner[1:]):
+            return False
+    return all(_separates(box[axes[0]], range, moving[depth:], ranges) for depth, range in enumerate(moving))
+
+
+def covers(box: Box, ranges: Sequence[Range], shape: Sequence[Index], asks_isl: bool = False) -> bool:
     """Whether every element of the shape is in the tile of some iteration."""
+    return _covers(box, ranges, shape) or (asks_isl and integer_sets.covers(box, ranges, shape))
+
+
+def _covers(box: Box, ranges: Sequence[Range], shape: Sequence[Index]) -> bool:
     spans = list(box)
     for depth, range in reversed(list(enumerate(ranges))):
         moving = [axis for axis, span in enumerate(spans) if varies_with([span], range)]

@@ -183,7 +183,6 @@ OF_A = f"{PACKED}; %a = get_producer_of_operand %p[0];"
     ("payload", "script", "cause"),
     [
         (TWO_LOOPS, "pack $out packed_sizes = [2, 3]", "order"),
-        (rows(HORNER, k=7), "pack $out packed_sizes = [0, 4]", "no value would make them harmless"),
         (DYNAMIC, "pad_tiling_interface $mm to padding_sizes [8]", "may have more than 8 steps"),
         (RAGGED, "pad_tiling_interface $mm to padding_sizes [8]", "has 13 steps"),
         (RAGGED, "pack $mm packed_sizes = [4]", "has 3 loops"),

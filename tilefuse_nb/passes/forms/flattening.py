@@ -5,7 +5,7 @@ for i in 4, j in 6: y[i, j] = f(x[i, j])      ->      for i in 24: y[i] = f(x[i]
 
 from __future__ import annotations
 
-from tilefuse_nb.analysis.indices import shape_of
+from tilefuse_nb.analysis.indices import domain_of, shape_of
 from tilefuse_nb.ir.affine import AffineMap, dim
 from tilefuse_nb.ir.attributes import IntArray
 from tilefuse_nb.ir.dialects.linalg import BroadcastOp, ElementwiseOp, GenericOp, TransposeOp
@@ -60,9 +60,12 @@ def _expect_one_order(rewriter: Rewriter, op: LinalgOp) -> None:
         if operand.type.is_memref and not has_no_gaps(operand):
             hint = "Copy it to a buffer of its own first."
             raise Failure(f"the rows of {operand} ({operand.type}) may not follow one another in memory", hint=hint)
-    out, written = walked[-1]
-    for operand, map in walked:
-        if map != written:
+    # A loop of one step takes no part in the order.
+    steps = [loop for loop, size in enumerate(domain_of(op)) if size != 1]
+    orders = [(operand, [loop for loop in map.positions if loop in steps]) for operand, map in walked]
+    out, written = orders[-1]
+    for operand, order in orders:
+        if order != written:
             rewriter.refuse(
                 f"{op} goes through {operand} in another order than through {out}, which one loop cannot do",
                 "Transpose it first, in an op of its own.",

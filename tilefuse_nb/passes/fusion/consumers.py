@@ -16,14 +16,25 @@ from typing import NamedTuple
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_memory
 from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
-from tilefuse_nb.analysis.tiles import Band, band_writing, covers, same_box, varies_with
+from tilefuse_nb.analysis.reductions import reduction_into
+from tilefuse_nb.analysis.tiles import (
+    Band,
+    band_writing,
+    come_in_order,
+    covers,
+    overlapping_range,
+    same_box,
+    varies_with,
+)
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, is_undefined
 from tilefuse_nb.ir.interfaces import LoopLike, loop_of, source_of
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.layout.padded_terms import constant_fill, fold, is_neutral
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import nests, tileable
 from tilefuse_nb.passes.tiling.interface import TilingInterface
+from tilefuse_nb.passes.tiling.structured import Structured
 
 _TILE_THE_CONSUMER = "Tile the consumer instead, and fuse the producer into its loop with fuse_into_containing_op."
 
@@ -54,7 +65,7 @@ def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection
         safer = None if rewriter.force else _after_the_reduction(rewriter, plan, results)
         if safer:
             rewriter.avoids(fault.cause, f"{consumer} stays outside the loops that accumulate")
-        else:
+        elif fault := fault_of(plan, asks_isl=True):
             rewriter.refuse(*fault)
         plan, within = (safer, ()) if safer else (plan, within)
     elif within is None:
@@ -92,7 +103,7 @@ def _after_the_reduction(rewriter: Rewriter, plan: Plan, results: list[Value]) -
     if not hoisted:
         return None
     plan = plan_fusion(rewriter, plan.target.op, plan.loops[0])
-    if fault := fault_of(plan):
+    if fault_of(plan) and (fault := fault_of(plan, asks_isl=True)):
         rewriter.refuse(*fault)
     return plan
 
@@ -147,7 +158,7 @@ def _iterations_reading(target: TilingInterface, bands: dict[int, Band]) -> Box 
     return "it pairs each tile of one operand with every tile of another, and an iteration holds only one of each"
 
 
-def fault_of(plan: Plan) -> Fault | None:
+def fault_of(plan: Plan, asks_isl: bool = False) -> Fault | None:
     """Why the plan would change the values, if it would."""
     target, consumer, loop = plan.target, plan.target.op, plan.loops[0]
     if writes_memory(consumer):
@@ -156,25 +167,11 @@ def fault_of(plan: Plan) -> Fault | None:
         )
     if found := dependence_between(consumer, loop, consumer):
         return Fault(f"{consumer} would run too early: {found}", "Leave it after the loop.")
-    reducing = [plan.box[number] for number in target.reducing_loops()]
-    for level in plan.loops:
-        for range in ranges_of(level):
-            if not varies_with(reducing, range) or at_most(range.upper, range.lower + range.step):
-                continue
-            if isinstance(level, ForallOp):
-                return Fault(
-                    f"threads would race: {consumer} reduces along the dimension that {range.variable} shares out, "
-                    "so they would all update the same elements",
-                    "Leave that dimension whole in the loop, or spread the consumer with tile_reduction_using_forall.",
-                )
-            if not target.is_order_free() and len(target.accumulating_loops()) > 1:
-                return Fault(
-                    f"the tiles would reach {consumer} in a new order, and its body depends on the order",
-                    _TILE_THE_CONSUMER,
-                )
+    if target.reducing_loops() and (fault := _fault_in_reduction(plan, asks_isl)):
+        return fault
     for position, band in plan.bands.items():
         is_sequential = any(isinstance(level, ForOp) for level in band.loops)
-        again = band.overlapping_range() if is_sequential else None
+        again = band.overlapping_range(asks_isl) if is_sequential else None
         adds = again and target.reads_destination() and not _starts_from_tile(plan)
         if again and (adds or target.can_fail_on(position)):
             harm = (
@@ -188,13 +185,50 @@ def fault_of(plan: Plan) -> Fault | None:
                 "Fuse into the loops over the parallel dimensions only, and leave the reduction inside them.",
             )
         gaps_are_harmless = _starts_undefined(band) and target.spreads_undefined(position) and not again
-        if not gaps_are_harmless and not nests.writes_everything(target.rewriter, band):
+        gaps_are_harmless = gaps_are_harmless or _gaps_add_nothing(target, position, band)
+        if not gaps_are_harmless and not nests.writes_everything(target.rewriter, band, asks_isl):
             return Fault(
                 f"we cannot show that {loop} writes all of its result: it may leave gaps, or not "
                 f"run at all, and {consumer} would skip those elements",
                 _TILE_THE_CONSUMER,
             )
     return None
+
+
+def _fault_in_reduction(plan: Plan, asks_isl: bool) -> Fault | None:
+    """Where the loops cut a dimension that the consumer reduces, several tiles may update one element."""
+    target, consumer, ranges = plan.target, plan.target.op, ranges_of(*plan.loops)
+    reducing = [plan.box[number] for number in target.reducing_loops()]
+    threads = ranges_of(*(loop for loop in plan.loops if isinstance(loop, ForallOp)))
+    for range in threads:
+        if varies_with(reducing, range) and not at_most(range.upper, range.lower + range.step):
+            places = target.result_tile_positions(plan.box) if asks_isl else []
+            if places and not any(overlapping_range(place, ranges, asks_isl) for place in places):
+                return None
+            return Fault(
+                f"threads would race: {consumer} reduces along the dimension that {range.variable} shares out, "
+                "so they would all update the same elements",
+                "Leave that dimension whole in the loop, or spread the consumer with tile_reduction_using_forall.",
+            )
+    if target.is_order_free() or come_in_order(plan.box, ranges, target.accumulating_loops(), asks_isl):
+        return None
+    return Fault(
+        f"the tiles would reach {consumer} in a new order, and its body depends on the order", _TILE_THE_CONSUMER
+    )
+
+
+def _gaps_add_nothing(target: TilingInterface, position: int, band: Band) -> bool:
+    """Whether what the loops leave unwritten is the identity of the consumer's reduction, as in a partial result."""
+    number = constant_fill(band.start)
+    is_sequential = all(isinstance(loop, ForOp) for loop in band.loops)
+    if number is None or not is_sequential or not isinstance(target, Structured) or position >= target.inputs:
+        return False
+    body = target.structure.body
+    return all(
+        (reduction := reduction_into(target.structure, result.number))
+        and is_neutral(fold(body, {body.arguments[position]: number}, reduction.term), reduction, result)
+        for result in target.op.results
+    )
 
 
 def _starts_from_tile(plan: Plan) -> bool:

@@ -9,6 +9,7 @@ for %i (%iter_arg = %init) {           ->         matmul outs(fill outs(%iter_ar
 from __future__ import annotations
 
 from tilefuse_nb.analysis.indices import box_of
+from tilefuse_nb.analysis.reads import is_looked_at
 from tilefuse_nb.analysis.tiles import Band, band_writing, same_box
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.interfaces import LoopLike
@@ -69,7 +70,8 @@ def _above_the_accumulation(rewriter: Rewriter, band: Band, producer: Op, must_f
     """The band without its inner loops that only add to one tile. None if the producer has to stay outside."""
     cause, result = _resets_accumulator(band, producer), band.loops[0].results[band.number]
     if rewriter.force:
-        rewriter.refuse(cause, "Tile the reduction in a later step, after the fusion.")
+        if not (must_fuse and _loses_nothing(rewriter, band, producer)):
+            rewriter.refuse(cause, "Tile the reduction in a later step, after the fusion.")
         return band
     while len(band.loops) > 1 and nests.hoist_tile(rewriter, band):
         band = band_writing(result) or band
@@ -77,9 +79,19 @@ def _above_the_accumulation(rewriter: Rewriter, band: Band, producer: Op, must_f
         rewriter.avoids(cause, f"{producer} stays outside the loops that accumulate")
         return band
     if must_fuse:
+        if _loses_nothing(rewriter, band, producer):
+            return band
         rewriter.refuse(cause, "Tile the parallel loops alone, fuse into those, and only then tile the reduction.")
     rewriter.avoids(cause, f"{producer} stays outside the loops")
     return None
+
+
+def _loses_nothing(rewriter: Rewriter, band: Band, producer: Op) -> bool:
+    """Whether no iteration needs what an earlier one left: each overwrites its tile, or isl tells the tiles apart."""
+    overwrites = all(isinstance(read, ExtractSliceOp) and not is_looked_at(read.result) for read in band.reads)
+    if overwrites and not tileable(producer, rewriter).reads_destination():
+        return True
+    return nests.visits_each_tile_once(band, asks_isl=True)
 
 
 def _resets_accumulator(band: Band, producer: Op) -> str:

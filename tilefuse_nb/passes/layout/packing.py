@@ -85,14 +85,14 @@ def _check_order(target: Structured, tiles: Mapping[int, Index], order: Sequence
     """A loop within a tile runs inside all the outer loops, so only the last reduction keeps its order."""
     accumulating = target.accumulating_loops()
     reorders = generics.reorders_updates(accumulating, order) or any(tiles.get(n, 1) != 1 for n in accumulating[:-1])
-    if reorders and not target.is_order_free():
+    if reorders and not target.is_permutable():
         refuse_reordering(target)
 
 
 def _choose_padding(target: Structured, ragged: Sequence[int]) -> tuple[list[Padding], list[Harm]]:
     """MLIR pads the last tiles with 0, whatever the op. We take a value that changes nothing, or else mask."""
     zeros: list[Padding] = [Number.of(0, operand.type.element) for operand in target.op.operands]
-    added_steps.check_body(target, ragged, "give loop {} a size that divides it, or 0")
+    added_steps.check_body(target, ragged)
     harms = list(added_steps.harms_of(target, ragged, zeros))
     if not harms:
         return zeros, []

@@ -15,9 +15,10 @@ from contextlib import suppress
 from tilefuse_nb.analysis.reductions import Reduction
 from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
+from tilefuse_nb.ir.dialects.packing import PackOp
 from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, ScalarOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.tensor import CastOp, ExtractSliceOp, InsertSliceOp
+from tilefuse_nb.ir.dialects.tensor import CastOp, ExtractSliceOp, InsertSliceOp, PadOp
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value, destination_of, loop_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.types import Type
@@ -133,6 +134,11 @@ def is_neutral(term: float | None, reduction: Reduction, result: Value) -> bool:
     return bool(starts) and all(start is not None and pick(start, term) == start for start in starts)
 
 
+def constant_fill(tensor: Value) -> float | None:
+    fill, element = tensor.made_by(FillOp), tensor.type.element
+    return _in_type(constant_value(fill.operands[0]), element) if fill and fill.operands[0].type == element else None
+
+
 def _starts(result: Value) -> Iterator[float | None]:
     """The constants that a reduction starts from, in whatever loops it has been tiled into. None for any other data."""
     tensors = list(filter(None, [destination_of(result)]))
@@ -147,8 +153,10 @@ def _starts(result: Value) -> Iterator[float | None]:
                 sources += [insert.source for insert in loop.inserts(loop.iter_args[number])]
             else:
                 sources.append(loop.body.yielded[number])
-        elif (fill := tensor.made_by(FillOp)) and fill.operands[0].type == tensor.type.element:
-            yield _in_type(constant_value(fill.operands[0]), tensor.type.element)
+        elif wider := tensor.made_by(PadOp) or tensor.made_by(PackOp):
+            sources = [wider.source]
+            if padding := wider.body.yielded[0] if isinstance(wider, PadOp) else wider.padding_value:
+                yield _in_type(constant_value(padding), padding.type)
         elif tensor is not result:
-            yield None
+            yield constant_fill(tensor)
         tensors += [source for source in sources if source not in tensors]

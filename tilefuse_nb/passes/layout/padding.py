@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.analysis import integer_sets
 from tilefuse_nb.analysis.bounds import at_most, static_bound
 from tilefuse_nb.analysis.indices import describe, whole
 from tilefuse_nb.errors import count
@@ -106,7 +107,7 @@ def _grown_to(target: Structured, loop: int, size: Index) -> Index:
     hint = "Tile it first, or write `pad_to_multiple_of`."
     if at_most(size + 1, old):
         raise Failure(f"{name} has {describe(old)} steps, so it cannot be padded to {describe(size)}", hint=hint)
-    if not at_most(old, size):
+    if not integer_sets.at_most(old, size):
         target.rewriter.refuse(f"{name} may have more than {describe(size)} steps, and would lose the others", hint)
     return size
 
@@ -187,7 +188,7 @@ def _padded_size(size: Index, multiple: Index, op: Op) -> Index:
 
 def _harms_to_mask(target: Structured, grown: Sequence[int], values: Sequence[Padding], remedy: str) -> list[Harm]:
     """Where another padding would do, the user should choose that. Where none would, we mask the added steps."""
-    added_steps.check_body(target, grown, remedy)
+    added_steps.check_body(target, grown)
     harms = list(added_steps.harms_of(target, grown, values))
     if not harms:
         return []

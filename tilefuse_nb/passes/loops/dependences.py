@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis import bounds
+from tilefuse_nb.analysis import bounds, integer_sets
 from tilefuse_nb.analysis.aliases import Aliases
 from tilefuse_nb.analysis.buffers.dependences import Access, accesses, may_share_buffer
 from tilefuse_nb.analysis.indices import Box, Range, Size, Span, box_of, expression, shape_of, whole
@@ -141,7 +141,7 @@ class _Instance:
         return self.counter(range) if range else bounds.Variable("unknown", is_size=isinstance(atom, Size))
 
 
-def may_meet(first: Footprint, second: Footprint, offsets: Sequence[Offset] = ()) -> bool:
+def may_meet(first: Footprint, second: Footprint, offsets: Sequence[Offset] = (), asks_isl: bool = False) -> bool:
     """Whether they may touch one element, in iterations that relate so. In other loops each may be anywhere."""
     one, other = _Instance(first.scope), _Instance(second.scope)
     for offset in offsets:
@@ -153,7 +153,10 @@ def may_meet(first: Footprint, second: Footprint, offsets: Sequence[Offset] = ()
         pair = (early, late) if offset.sign > 0 else (late, early)
         one.values[offset.first.variable], other.values[offset.second.variable] = pair
     shared = (view for view in first.boxes if view in second.boxes and not _is_within(view, first.scope))
-    return all(may_overlap(one.box(first.boxes[view]), other.box(second.boxes[view])) for view in shared)
+    pairs = [(one.box(first.boxes[view]), other.box(second.boxes[view])) for view in shared]
+    if not all(may_overlap(*boxes) for boxes in pairs):
+        return False
+    return not (asks_isl and any(integer_sets.are_apart(*boxes) for boxes in pairs))
 
 
 def rivals(firsts: Iterable[Footprint], seconds: Sequence[Footprint]) -> Iterator[tuple[Footprint, Footprint]]:

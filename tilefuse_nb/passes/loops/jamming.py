@@ -122,7 +122,7 @@ def _check_memory(rewriter: Rewriter, loop: Counted, apart: Offset) -> None:
 
 
 def _overtakes(loop: Counted, first: Footprint, second: Footprint, apart: Offset) -> bool:
-    return any(may_meet(first, second, order) for order in _swaps(loop, first, second, apart))
+    return any(may_meet(first, second, order, asks_isl=True) for order in _swaps(loop, first, second, apart))
 
 
 def _swaps(loop: Counted, first: Footprint, second: Footprint, apart: Offset) -> Iterator[list[Offset]]:

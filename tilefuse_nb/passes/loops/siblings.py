@@ -66,7 +66,7 @@ def _check_interleaving(rewriter: Rewriter, first: LoopLike, second: LoopLike) -
     signs = (-1, 1) if isinstance(first, ForallOp) else (-1,)
     orders = [order for sign in signs for order in first_differences(ranges_of(first), ranges_of(second), sign)]
     for early, late in rivals(footprints_in(first), footprints_in(second)):
-        if any(may_meet(early, late, order) for order in orders):
+        if any(may_meet(early, late, order, asks_isl=True) for order in orders):
             message = f"{late} may touch the same element as {early} in another iteration, and would overtake it"
             return rewriter.refuse(message, "Leave the loops apart, or let each iteration keep to its own elements.")
 

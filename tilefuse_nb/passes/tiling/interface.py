@@ -112,6 +112,10 @@ class TilingInterface(ABC):
         """Whether those updates may come in any order."""
         return True
 
+    def is_permutable(self) -> bool:
+        """Whether they may come in any order that tiling and interchange can give."""
+        return True
+
     def reduces_in_parts(self, loop: int) -> bool:
         """Whether each tile of this loop could have partial results of its own."""
         return False

@@ -83,16 +83,16 @@ def shape_by_loops(rewriter: Rewriter, band: Band) -> list[Index]:
     return rewriter.shapes_by_loops.get(band.tensors[-1]) or shape_of(band.tensors[0])
 
 
-def writes_everything(rewriter: Rewriter, band: Band) -> bool:
+def writes_everything(rewriter: Rewriter, band: Band, asks_isl: bool = False) -> bool:
     shapes = dict.fromkeys(map(tuple, (shape_of(band.tensors[0]), shape_by_loops(rewriter, band))))
-    return any(map(band.covers, shapes))
+    return any(map(band.covers, shapes)) or (asks_isl and any(band.covers(shape, asks_isl) for shape in shapes))
 
 
-def visits_each_tile_once(band: Band) -> bool:
+def visits_each_tile_once(band: Band, asks_isl: bool = False) -> bool:
     """Whether every read in the band sees the tensor as it was before the band. In a forall that is the rule."""
     if all(isinstance(loop, ForallOp) for loop in band.loops):
         return True
-    return band.reads_only_its_tile() and not band.overlapping_range()
+    return band.reads_only_its_tile() and not band.overlapping_range(asks_isl)
 
 
 def drop_if_unused(rewriter: Rewriter, result: Value) -> None:

@@ -107,6 +107,9 @@ class Structured(TilingInterface):
     def is_order_free(self) -> bool:
         return reductions.is_order_free(self.structure)
 
+    def is_permutable(self) -> bool:
+        return reductions.is_permutable(self.structure)
+
     def reduces_in_parts(self, loop: int) -> bool:
         return all(
             map.is_projected_permutation and loop not in map.positions and reductions.reduction_into(self.structure, n)

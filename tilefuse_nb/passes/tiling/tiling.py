@@ -10,9 +10,10 @@ On memrefs the tile works on subviews, and the loops carry nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.analysis import integer_sets
 from tilefuse_nb.analysis.bounds import at_most, equal, simplify
 from tilefuse_nb.analysis.indices import Box, Span, describe, ranges_of
 from tilefuse_nb.analysis.tiles import overlapping_range
@@ -187,7 +188,8 @@ def sizes_text(target: TilingInterface, cuts: dict[int, Index]) -> str:
 
 
 def _is_one_tile(target: TilingInterface, loop: int, size: Index, is_thread_count: bool = False) -> bool:
-    return size == 1 if is_thread_count else at_most(target.domain[loop], size)
+    """For where a step is refused if it is not."""
+    return size == 1 if is_thread_count else integer_sets.at_most(target.domain[loop], size)
 
 
 def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:
@@ -203,9 +205,12 @@ def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_count
 def check_order(target: TilingInterface, cuts: dict[int, Index]) -> None:
     """Tiles of two accumulating loops visit the updates of one element in a new order."""
     accumulating = target.accumulating_loops()
-    cut = [loop for loop, size in cuts.items() if loop in accumulating and not _is_one_tile(target, loop, size)]
-    keeps_order = not reorders_updates(accumulating, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
-    if not keeps_order and not target.is_order_free():
+
+    def keeps_order(at_most: Callable[[Index, Index], bool]) -> bool:
+        cut = [loop for loop, size in cuts.items() if loop in accumulating and not at_most(target.domain[loop], size)]
+        return not reorders_updates(accumulating, cut) and all(cuts[loop] == 1 for loop in cut[:-1])
+
+    if not (keeps_order(at_most) or target.is_permutable() or keeps_order(integer_sets.at_most)):
         refuse_reordering(target)
     _check_memory(target, cuts)
 
@@ -235,7 +240,7 @@ def _check_threads(target: TilingInterface, nest: Nest, cuts: dict[int, Index], 
     shared = [loop for loop in cuts if loop in target.reducing_loops()]
     ranges, handle = ranges_of(*nest.loops), target.rewriter.listener.subject
     for number, result in enumerate(target.written if shared else []):
-        if culprit := overlapping_range(target.result_tile_position(number, nest.box), ranges):
+        if culprit := overlapping_range(target.result_tile_position(number, nest.box), ranges, asks_isl=True):
             loop = list(cuts)[ranges.index(culprit)]
             others = {other: size for other, size in cuts.items() if other not in shared}
             hint = (

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import at_most, equal, static_bound
+from tilefuse_nb.analysis import integer_sets
+from tilefuse_nb.analysis.bounds import at_most, static_bound
 from tilefuse_nb.analysis.indices import describe
 from tilefuse_nb.errors import count
 from tilefuse_nb.ir.index import Index
@@ -68,12 +69,12 @@ def choose_lanes(
     used: list[Index] = []
     for n, (lanes, size) in enumerate(zip(shape, sizes)):
         is_assumed = options.assume_sizes_match and static[n] is None
-        if is_assumed and not equal(size, lanes):
+        if is_assumed and not (integer_sets.at_most(size, lanes) and integer_sets.at_most(lanes, size)):
             rewriter.refuse(
                 f"{noun} {n} of {op} has the size {describe(size)}, which need not be {lanes}",
                 "Leave `assume_dynamic_dims_match_vec_sizes` out, so that the vectors are masked.",
             )
-        elif not at_most(size, lanes):
+        elif not integer_sets.at_most(size, lanes):
             rewriter.refuse(
                 f"{noun} {n} of {op} has the size {describe(size)}, and all past the first {lanes} would be left out",
                 f"`vectorize` makes no loops: first tile that {noun} by {lanes}.",
