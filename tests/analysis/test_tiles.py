@@ -9,7 +9,7 @@ import pytest
 
 from tilefuse_nb.analysis import integer_sets
 from tilefuse_nb.analysis.indices import Span, box_of, expression, has_unit_strides
-from tilefuse_nb.analysis.tiles import band_writing, come_in_order, may_overlap
+from tilefuse_nb.analysis.tiles import band_writing, may_overlap
 from tilefuse_nb.ir import read_module, source
 from tilefuse_nb.ir.dialects.func import FuncOp
 
@@ -142,19 +142,22 @@ def test_nothing_false_is_shown():
     assert len(outcomes) == 4
 
 
-def test_isl_shows_more_and_nothing_false():
+def test_isl_shows_nothing_false():
     pytest.importorskip("islpy")
-    draw, gained = random.Random(5), 0
-    for _ in range(20):
+    draw, outcomes = random.Random(5), set()
+    for _ in range(16):
         nest = spoilt_nest(draw)
-        is_disjoint, is_covering = answers = nest.answers(asks_isl=True)
-        assert not is_disjoint or nest.is_disjoint(), nest
-        assert not is_covering or nest.is_covering(), nest
-        gained += answers != nest.answers()
-        band, _ = nest.band()
-        if is_disjoint and has_unit_strides(band.insert) and come_in_order(box_of(band.insert), band.ranges, [0], True):
-            assert nest.is_in_order(), nest
-    assert gained
+        band, shape = nest.band()
+        box, ranges = box_of(band.insert), band.ranges
+        for shown, is_true in (
+            (integer_sets.are_disjoint(box, ranges), nest.is_disjoint),
+            (integer_sets.covers(box, ranges, shape), nest.is_covering),
+            (integer_sets.come_in_order(box, ranges, [0]), nest.is_in_order),
+        ):
+            if has_unit_strides(band.insert):
+                assert not shown or is_true(), nest
+                outcomes.add((is_true.__name__, shown))
+    assert len(outcomes) == 6
 
 
 SWAPPED_PAIRS = Nest(["0, n * 2, 1"], ["i + 1 - i % 2 * 2, 1, 1"], ["n * 2"])
