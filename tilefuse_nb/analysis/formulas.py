@@ -9,8 +9,10 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.attributes import Dense
 from tilefuse_nb.ir.dialects.affine import AffineIndexOp
 from tilefuse_nb.ir.dialects.func import CallOp
+from tilefuse_nb.ir.dialects.gpu import LaunchQuery
 from tilefuse_nb.ir.dialects.scalar import BitcastOp, CmpOp, ConversionOp, NegFOp, SelectOp
 from tilefuse_nb.ir.dialects.tensor import ExtractOp
+from tilefuse_nb.ir.dialects.vector import ConstantMaskOp, VectorTransposeOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import ConstantLike, constant_value
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
@@ -128,6 +130,12 @@ def _formula(op: Op, operands: list[Formula]) -> Formula:
             return Formula(f"{condition} ? {chosen} : {other}", CHOICE)
         case ExtractOp():
             return element(operands[0].within(ATOM), operands[1:])
+        case LaunchQuery():
+            return Formula(f"{name}.{'xyz'[op.axis]}")
+        case ConstantMaskOp():
+            return call(name, [*map(_number, op.mask_dim_sizes)])
+        case VectorTransposeOp():
+            return call(name, [*operands, Formula(str(list(op.permutation)))])
         case CallOp():
             return call(str(op.callee), operands)
     return call(_FUNCTIONS.get(name, name), operands)

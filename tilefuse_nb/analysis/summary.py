@@ -30,7 +30,7 @@ from tilefuse_nb.ir.affine import AffineMap, dims_in
 from tilefuse_nb.ir.attributes import spell
 from tilefuse_nb.ir.dialects import func, iree_gpu, linalg, scalar, scf, shaped, tensor, vector
 from tilefuse_nb.ir.dialects.affine_loops import AffineForOp, AffineIfOp, AffineLoadOp, AffineStoreOp
-from tilefuse_nb.ir.dialects.gpu import LaunchOp
+from tilefuse_nb.ir.dialects.gpu import GpuTerminatorOp, LaunchOp
 from tilefuse_nb.ir.dialects.memref import MemRefCopyOp
 from tilefuse_nb.ir.dialects.scf_lowered import ExecuteRegionOp, ParallelOp, ParallelReduceOp, WhileOp
 from tilefuse_nb.ir.dialects.vector_memory import (
@@ -148,7 +148,7 @@ class _Writer:
             elif isinstance(op, _NESTS):
                 if op.regions:
                     self._nest(op)
-            elif isinstance(op, ReturnLike):
+            elif isinstance(op, ReturnLike | GpuTerminatorOp):
                 if op.operands or isinstance(op, func.ReturnOp):
                     self._add(None, f"{mnemonic(op)} {self._listed(op.operands)}".strip())
             elif not self._inline(op):

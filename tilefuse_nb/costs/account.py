@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.launch import kernel_around
-from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op
+from tilefuse_nb.analysis.loop_levels import compute_ops, is_compute_op, loops_around
 from tilefuse_nb.analysis.open_sizes import settle
 from tilefuse_nb.analysis.operand_boxes import assembled, outputs_of
 from tilefuse_nb.analysis.registers import Transfer, is_on_registers
@@ -169,6 +169,9 @@ def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]
     for counts in all_counts:
         for name in counts.trace.from_data:
             yield f"{name} comes from data, and is counted as {counts.trace.sizes[name]} in every iteration."
+        made = (access.root.op for access in counts.trace.accesses if access.by and access.role == "writes")
+        if any(op and loops_around(op) for op in made) and operations_per_point(counts.trace.op):
+            yield "Where loads and stores pass a temporary tile on, there may be more recomputation than is counted."
         if has_odd_mask(counts.trace.op):
             yield f"The mask of {counts.trace.op.title} is not a corner of its vector, and is counted as all on."
         if counts.trace.guarded_by_data:

@@ -47,6 +47,7 @@ class Space(NamedTuple):
 
 
 class _Statement(NamedTuple):
+    op: Op
     sizes: Sequence[Index]  # of its loops over lanes
     kept: Dims  # those that are no reductions
     transfers: dict[Transfer, Dims]  # the loads, then the stores
@@ -78,12 +79,12 @@ class Spaces:
             lanes = lanes_of(op)
             dims = [None if axis is None else list(lanes).index(axis) for axis in base_dims(op)]
             loads, feeding = _loads([(op.value, dims)] if isinstance(op, Store) else [], op)
-            return _Statement([each.on for each in lanes.values()], dims, loads | {op: dims}, feeding)
+            return _Statement(op, [each.on for each in lanes.values()], dims, loads | {op: dims}, feeding)
         maps = maps_of(op)
         assert maps
         loads, feeding = _loads(maps.operands, op)
         stores = {store: dims for store, dims in _stores(op, maps.result) if _is_among(store, loops)}
-        return _Statement(self._working_lanes(with_mask(op).block)[op], maps.result, loads | stores, feeding)
+        return _Statement(op, self._working_lanes(with_mask(op).block)[op], maps.result, loads | stores, feeding)
 
 
 def _is_among(op: Op, loops: Sequence[Op]) -> bool:
@@ -168,7 +169,9 @@ def _space(statement: _Statement, origins: Origins) -> Space:
         for _, axis in moving:
             shifts.append(axis._replace(offset=axis.offset - chosen.offset, tile_offset=axis.offset - chosen.offset))
     others = [(access, n) for access in stores_first for n, _ in enumerate(access.axes) if n not in access.subscripts]
-    steps = _steps([*(access.axes[n] for access, n in others), *shifts])
+    # Arithmetic that is stored to another place each time is the same arithmetic.
+    telling = {_moving_part(a.axes[n].offset) for a, n in others if a.role == "reads" or a.by == (statement.op,)}
+    steps = _steps([*(axis for a, n in others if _moving_part((axis := a.axes[n]).offset) in telling), *shifts])
     for access, n in others:
         if (key := _moving_part(access.axes[n].offset)) in steps and access.axes[n].size == 1:
             access.subscripts[n] = dim(len(axes) + list(steps).index(key))

@@ -27,7 +27,7 @@ FRAMES = 64  # of a slider; a longer one is held at even intervals
 # which compress to a tenth. A picture is charged for the time that it takes, too.
 _BUDGET, _CHARGE = {True: 42_000_000, False: 20_000_000}, 70_000
 _CHECKED_STEPS = 75
-_OF_THE_NEST = {"at", "zoom", "time", "tensor", "warp", "view"}
+_OF_THE_NEST = {"at", "zoom", "time", "tensor", "warp", "shows_buffers", "view"}
 
 
 class _Picture(NamedTuple):
