@@ -395,3 +395,9 @@ def test_each_magic_has_help(shell, magic, argument):
 def test_importing_the_package_loads_no_notebook_library():
     code = "import sys, tilefuse_nb; print({'IPython', 'matplotlib', 'anywidget'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_cell_opens_on_lanes_and_on_buffers(shell):
+    script = MATCH + "%t, %i = tile_using_for %mm tile_sizes [3]\nvectorize %t vector_sizes [3, 6, 4]\n"
+    assert "in %a: 8 of 12 lanes on; 4 masked off" in run(shell, "%%transform layer\n" + script).text
+    assert "3 buffers, 0 of them allocated" in run(shell, "%%tileir layer --view buffers\n" + LAYER).text

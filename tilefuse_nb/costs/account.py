@@ -16,7 +16,7 @@ from tilefuse_nb.analysis.operand_boxes import assembled, outputs_of
 from tilefuse_nb.analysis.registers import Transfer, is_on_registers
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.dataflow import advancing_loops
-from tilefuse_nb.costs.lanes import has_odd_mask
+from tilefuse_nb.costs.lanes import has_odd_mask, is_masking
 from tilefuse_nb.costs.thread_assignment import count_threads, is_mapped
 from tilefuse_nb.costs.trace import Traces
 from tilefuse_nb.costs.traffic import LevelCost, by_kernel, kernel_cost, level_costs
@@ -186,7 +186,9 @@ def operations_per_point(op: Op) -> int:
     if isinstance(op, VectorContractOp | VectorFmaOp) or (isinstance(op, OuterProductOp) and op.acc):
         return 2
     if not isinstance(op, LinalgOp):
-        return _SOFTMAX if isinstance(op, SoftmaxOp) else int(isinstance(op, ScalarOp | Combining))
+        return (
+            _SOFTMAX if isinstance(op, SoftmaxOp) else int(isinstance(op, ScalarOp | Combining) and not is_masking(op))
+        )
     scalars = (inner for outer in op.structure.body for inner in outer.find(ScalarOp))
     return sum(not isinstance(inner, ConversionOp) and INDEX not in types_of(inner.inputs) for inner in scalars)
 
@@ -196,7 +198,7 @@ def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tup
     copies: dict[Hashable, list[AccessCounts]] = {}
     for counts in all_counts:
         op, computed = counts.trace.op, counts.points()
-        distinct = math.prod(int(counts.length(axis, 0).item()) for axis in counts.trace.axes)
+        distinct = math.prod(int(counts.length(axis, 0).item()) for axis in (*counts.trace.axes, *counts.trace.echoes))
         distinct *= math.prod(counts.trips[number] for number in advancing_loops(counts.trace, traces))
         earlier = copies.setdefault((op.name, op.location and op.location.offset, counts.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)

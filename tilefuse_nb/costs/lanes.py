@@ -10,7 +10,7 @@ from tilefuse_nb.analysis.registers import base_dims
 from tilefuse_nb.desugaring.vector_builder import clamped, lengths, prefix_of
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects import vector
-from tilefuse_nb.ir.dialects.scalar import ScalarOp
+from tilefuse_nb.ir.dialects.scalar import ScalarOp, SelectOp
 from tilefuse_nb.ir.dialects.vector_memory import (
     MaskedLoadOp,
     MaskedStoreOp,
@@ -101,6 +101,11 @@ def has_odd_mask(op: Op) -> bool:
     return not all(map(_prefix, masks_of(op)))
 
 
+def is_masking(op: Op) -> bool:
+    """Whether it is the select that lowering leaves in place of a `vector.mask`."""
+    return isinstance(op, SelectOp) and bool(_prefix(op.inputs[0]))
+
+
 def masked_sizes(op: Op, shape: Sequence[int]) -> list[Index]:
     sizes = list[Index](shape)
     for prefix in filter(None, map(_prefix, masks_of(op))):
@@ -157,6 +162,10 @@ def working_lanes(block: Block) -> dict[Op, list[Index]]:
                 if loop is not None and maps.shape[loop] not in wanted:
                     found[op][loop] = index.maximum(*dict.fromkeys(wanted))
             uses, sizes = list(maps.operands), dict(enumerate(found[op]))
+            if is_masking(op):
+                mask, chosen, _ = op.operands
+                needed.setdefault(chosen, []).append([*map(index.minimum, found[op], _prefix(mask) or ())])
+                del uses[1]
         for value, dims in uses:
             if value.type.is_vector:
                 loops = dims or [None] * value.type.rank

@@ -88,12 +88,24 @@ def _kind(root: Value) -> str:
 def _planned(function: FuncOp) -> Lifetimes:
     plan = plan_buffers(function, Options(bufferize_function_boundaries=True))
     buffers = [
-        Life(root, _kind(root), tensors, first, last, None, plan.reasons[root].why if root in plan.reasons else "")
+        Life(
+            root,
+            _kind(root),
+            [*filter(_is_named, tensors)],
+            first,
+            last,
+            None,
+            plan.reasons[root].why if root in plan.reasons else "",
+        )
         for root, tensors, _, first, last in plan.buffers
     ]
     copies = [copy for reason in plan.copies for copy in _planned_copy(plan, reason)]
     uses = {op: _planned_uses(plan, op) for op in _steps(function)}
     return Lifetimes(True, buffers, copies, uses)
+
+
+def _is_named(tensor: Value) -> bool:
+    return not isinstance(tensor.block.parent, MaskOp)
 
 
 def _roots(plan: BufferPlan, *tensors: Value) -> list[Value]:

@@ -6,7 +6,7 @@ feeds. So a `vector.contract` has a matmul's three loops and three operands, and
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -44,6 +44,8 @@ class Space(NamedTuple):
     axes: list[Axis]
     # The induction variables that give a statement new inputs, other than by moving its loads.
     feeding: frozenset[Value] = frozenset()
+    # More ways in which its points differ. They are not drawn, since the loops that move them move `axes` too.
+    echoes: Sequence[Axis] = ()
 
 
 class _Statement(NamedTuple):
@@ -148,6 +150,16 @@ def _access(op: Transfer, origins: Origins) -> Access:
     return Access(named, "reads", value, root, axes, {}, by=(op,), kept=kept)
 
 
+def _loops_moving(axes: Iterable[Axis]) -> list[Op]:
+    atoms = index.variables(*(axis.offset for axis in axes))
+    return [loop for atom in atoms if isinstance(atom, Value) and (loop := loop_of(atom))]
+
+
+def _is_made_in(root: Value, loops: Sequence[Op]) -> bool:
+    """Then it is a new tile in each of their iterations, and says nothing of where that lies."""
+    return root.op is not None and all(loop.encloses(root.op) for loop in loops)
+
+
 def _moving_part(offset: Index) -> Index:
     return offset - index.constant_of(offset)
 
@@ -161,25 +173,30 @@ def _space(statement: _Statement, origins: Origins) -> Space:
     stores_first = sorted(accesses, key=lambda access: access.role == "reads")
     axes, shifts = [], list[Axis]()
     for loop, size in enumerate(statement.sizes):
-        own = [(a.role, a.axes[n]) for a in stores_first for n, at in a.subscripts.items() if at == dim(loop)]
-        moving = [(role, axis) for role, axis in own if index.variables(axis.offset)]
-        written = [axis for role, axis in moving if role == "writes"]
+        own = [(a, a.axes[n]) for a in stores_first for n, at in a.subscripts.items() if at == dim(loop)]
+        movers = _loops_moving(axis for _, axis in own)
+        placed = [(a, axis) for a, axis in own if _loops_moving([axis]) or not _is_made_in(a.root, movers)]
+        written = [axis for a, axis in placed if a.role == "writes"]
         chosen = best_axis(written or [axis for _, axis in own] or [Axis(0, size, 1, size, 0, size)])
         axes.append(chosen._replace(size=size))
-        for _, axis in moving:
+        for _, axis in placed:
             shifts.append(axis._replace(offset=axis.offset - chosen.offset, tile_offset=axis.offset - chosen.offset))
     others = [(access, n) for access in stores_first for n, _ in enumerate(access.axes) if n not in access.subscripts]
     # Arithmetic that is stored to another place each time is the same arithmetic.
     telling = {_moving_part(a.axes[n].offset) for a, n in others if a.role == "reads" or a.by == (statement.op,)}
     steps = _steps([*(axis for a, n in others if _moving_part((axis := a.axes[n]).offset) in telling), *shifts])
+    echoes = [steps.pop(offset) for offset in _echoing(axes, steps)]
+    # A sum that a loop carries is new at each step, even where its lanes slide over the same elements.
+    carrying = statement.feeding.intersection(index.variables(*(axis.offset for axis in axes)))
+    echoes += [Axis(index.variable(variable), 1, 1, 1, 0, 1) for variable in carrying]
     for access, n in others:
         if (key := _moving_part(access.axes[n].offset)) in steps and access.axes[n].size == 1:
             access.subscripts[n] = dim(len(axes) + list(steps).index(key))
-    written_loops = [*map(dim, filter(lambda n: n is not None, statement.kept))]
+    written_loops: list[Index] = [dim(n) for n in statement.kept if n is not None]
     written_loops += [at for access in accesses if access.role == "writes" for at in access.subscripts.values()]
     axes += steps.values()
     iterators = tuple("parallel" if dim(n) in written_loops else "reduction" for n, _ in enumerate(axes))
-    return Space(_names(axes), iterators, _with_updates(accesses), axes, statement.feeding)
+    return Space(_names(axes), iterators, _with_updates(accesses), axes, statement.feeding, echoes)
 
 
 def _steps(axes: Sequence[Axis]) -> dict[Index, Axis]:
@@ -192,6 +209,15 @@ def _steps(axes: Sequence[Axis]) -> dict[Index, Axis]:
         if variables and ([index.sole_atom(offset)] == [*variables] or not alone.issuperset(variables)):
             steps.setdefault(offset, axis._replace(size=1, stride=1))
     return steps
+
+
+def _echoing(axes: Sequence[Axis], offsets: Iterable[Index]) -> list[Index]:
+    """Those that bring no new variable, as `m floordiv 4` beside `m`."""
+    known, echoing = set(index.variables(*(axis.offset for axis in axes))), []
+    for offset in sorted(offsets, key=lambda offset: len(index.variables(offset))):
+        echoing += [offset] * known.issuperset(index.variables(offset))
+        known.update(index.variables(offset))
+    return echoing
 
 
 def _names(axes: Sequence[Axis]) -> tuple[str, ...]:

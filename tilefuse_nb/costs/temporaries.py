@@ -76,7 +76,7 @@ def place_temporaries(outermost: Op, spaces: Spaces) -> Origins:
                     if expression(user.strides[dimension]) == 1:
                         place(root, number, axes[number], target.tile_offset + offset, target.tiled_extent)
             else:
-                _, _, accesses, space, _ = spaces.of(user, origins)
+                _, _, accesses, space, _, _ = spaces.of(user, origins)
                 for number, (offset, extent) in _places_by_source(user, accesses):
                     place(accesses[1].root, number, accesses[1].axes[number], offset, extent)
                 offsets: dict[Atom, Index] = {Dim(loop): axis.tile_offset for loop, axis in enumerate(space)}

@@ -41,7 +41,8 @@ def variables_in(loop: Op) -> int:
 def by_tensor(all_counts: Sequence[AccessCounts]) -> Iterable[list[Touch]]:
     """Each in program order. A load and the store that puts it back are one update, as the op that they came from."""
     updates = [access.by for counts in all_counts for access in counts.trace.accesses if len(access.by) == 2]
-    load_of = {store: load for load, store in updates if loops_around(load) == loops_around(store)}
+    loops = {counts.trace.op: counts.trace.loops for counts in all_counts}
+    load_of = {store: load for load, store in updates if load in loops and loops[load] == loops.get(store)}
     loads, tensors = set(load_of.values()), dict[Hashable, list[Touch]]()
     for counts in (counts for counts in all_counts if counts.trace.op not in loads):
         op = counts.trace.op

@@ -57,7 +57,7 @@ class Trace:
             raise Error(f"it stands in an {loop.title}, and only a run could say how often that repeats", hint=hint)
         self.op, self.loops, self.origins = op, loops_around(op), origins
         self.ranges = ranges_of(*self.loops)
-        self.names, self.iterators, self.accesses, self.axes, self.feeding = spaces.of(op, origins)
+        self.names, self.iterators, self.accesses, self.axes, self.feeding, self.echoes = spaces.of(op, origins)
         self._chosen, self._meanings = sizes, dict[Atom, Index]()
         if not is_on_registers(op):
             self._tie_sizes()

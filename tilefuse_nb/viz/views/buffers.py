@@ -54,7 +54,7 @@ class _Chart:
         self.spans = {life.root: (self._order[life.first], self._end(life.last)) for life in lives.buffers}
         self.every = every = self._ops()
         focus = self._order[lives.copies[0].op if lives.copies else chosen or function]
-        self.part = window(len(every), bisect_left([*map(self._order.get, every)], focus), _ROWS, _ROWS // 4)
+        self.part = window(len(every), bisect_left([self._order[op] for op in every], focus), _ROWS, _ROWS // 4)
         self.rows = every[self.part.start : self.part.stop]
         self._numbers = [self._order[op] for op in self.rows]
         self.columns = self._columns()
@@ -174,8 +174,10 @@ class _Chart:
         scene.add_zone("copies", spots)
         scene.add_group((0, 0, self.right + _GAUGE + 6, y + 4))
         used = {mark.style for mark in scene.marks}
-        entries = [("wash", styles.BLUE, "given"), ("wash", styles.MINT, "allocated"), ("tile", styles.BLUE, "written")]
-        entries += [("dot", "page", "read")] + [("empty", "", "held, not needed")] * ("empty" in used)
+        entries = [("wash", styles.BLUE, "given"), *[("wash", styles.MINT, "allocated")] * bool(peak)]
+        entries += [("tile", styles.BLUE, "written"), ("dot", "page", "read")] + [("empty", "", "held, not needed")] * (
+            "empty" in used
+        )
         entries += [("dot", styles.TWICE, "a copy")] * bool(self.lives.copies)
         legend(scene, entries + [("forcing", "", "the read that forces it")] * ("forcing" in used), 4)
 

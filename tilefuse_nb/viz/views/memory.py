@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tilefuse_nb.analysis.loop_levels import is_compute_op, loops_around
 from tilefuse_nb.analysis.operand_boxes import assembled
+from tilefuse_nb.analysis.registers import is_on_registers
 from tilefuse_nb.costs.lifetimes import has_buffers
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, WARP, owner_of
 from tilefuse_nb.ir.dialects.tensor import InsertSliceLike
+from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.viz import styles
 from tilefuse_nb.viz.choice import window, within
 from tilefuse_nb.viz.layout import FlowLayout, Frame, Panel, Ruler, centred, legend, samples
@@ -102,6 +104,12 @@ def _describe(subject: Subject, access: WarpAccess) -> str:
     return f"{'store to' if access.is_write else 'load from'} {tensor_name(subject, access)}"
 
 
+def _is_of(subject: Subject, access: WarpAccess, op: Op) -> bool:
+    """Arithmetic on registers has the loads and stores of its statement. A vector's are known only by their title."""
+    transfers = [each for own in subject.trace(op).accesses for each in own.by] if is_on_registers(op) else []
+    return access.op in (op, *transfers) or access.text.partition(" ")[0] in [each.title for each in transfers]
+
+
 def _tensor_names(state: ViewState) -> dict[int, list[str]]:
     """The kernel's accesses, the op's own first. They go by their buffers' names too."""
     subject, op, function = state.target()
@@ -131,7 +139,7 @@ def _draw_access(scene: Scene, state: ViewState) -> None:
     (subject, op, function), choice = state.target(), state.choice
     if not (accesses := state.history.accesses(subject, function)):
         raise Error("its kernel neither loads nor stores")
-    own = [n for n, access in enumerate(accesses) if access.op is op] or range(len(accesses))
+    own = [n for n, access in enumerate(accesses) if _is_of(subject, access, op)] or range(len(accesses))
     chosen = within(choice.tensor, len(accesses), max(own, key=lambda n: _verdict(accesses[n], 0)[1]))
     access = accesses[chosen]
     warp = within(choice.warp, access.warps)

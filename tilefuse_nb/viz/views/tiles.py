@@ -85,7 +85,10 @@ def draw(scene: Scene, state: ViewState) -> None:
     if len(trace.axes) > 2:
         scene.controls += _axis_menus(trace, axes, levels[0].axes)
     fills = {
-        mark.fill for spot in scene.spots for mark in spot.marks if isinstance(mark, Box) and mark.style == "lanes"
+        mark.fill
+        for spot in (scene.rest, *scene.spots)
+        for mark in spot.marks
+        if isinstance(mark, Box) and mark.style == "lanes"
     }
     _explain(scene, grids, operands, 0 if packing else free, entries + [each for each in LEGEND if each[1] in fills])
     if vectors and is_open:

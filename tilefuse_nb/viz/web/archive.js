@@ -10,7 +10,7 @@
 
 const [ELSEWHERE, IN_PANEL, THERE] = [0, 1, 2];
 // What to let go of, in turn, until the file has a picture.
-const SETTINGS = [[], ["time"], ["axes", "tensor", "warp", "beside"]];
+const SETTINGS = [[], ["time"], ["axes", "tensor", "warp", "beside", "shows_buffers"]];
 const SUBJECT = [["op"], ["rewrite"], ["step"]]; // only for a tab: other clicks mean nothing to another op
 
 /** @param {Archive} archive @param {Wish} choice */
