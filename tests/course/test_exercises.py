@@ -265,3 +265,52 @@ def test_sizes_and_function_choose_what_is_measured():
 def test_a_teachers_mistake_is_an_error(write, words):
     with pytest.raises(tfn.Error, match=words):
         write()
+
+
+MATMUL = tfn.parse("""
+func.func @f(%a: tensor<4x6xf32>, %b: tensor<6x16xf32>, %c: tensor<4x16xf32>) -> tensor<4x16xf32> {
+  %r = linalg.matmul ins(%a, %b : tensor<4x6xf32>, tensor<6x16xf32>) outs(%c : tensor<4x16xf32>) -> tensor<4x16xf32>
+  return %r : tensor<4x16xf32>
+}""")
+VECTORIZED = LAST + "%t, %i, %j, %k = tile_using_for %r tile_sizes {}\nvectorize %t\n"
+HOISTED = VECTORIZED + "hoist_redundant_vector_transfers %root\n"
+UNROLLED = """%sum = match ops{["vector.multi_reduction"]} in %root
+%loop = get_parent_op %sum {op_name = "scf.for"}
+unroll %loop {factor = 2}"""
+STEPS = LAST + "%t, %i = tile_using_for %r tile_sizes [2]\n"
+PADDED = STEPS + 'pad %t {padding_dimensions = [0, 1, 2], nofold_flags = [1, 0, 0], copy_back_op = "none"}\n'
+BUFFERIZED = "one_shot_bufferize %root {bufferize_function_boundaries = true}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "figure"),
+    [
+        ("vector_width", STEPS, 1),
+        ("vector_width", VECTORIZED.format([2, 8, 1]), 8),
+        ("strided_loads", HOISTED.format([2, 8, 1]), 2),
+        ("strided_loads", HOISTED.format([2, 16, 1]), 1),  # whole rows of %b follow one another
+        ("strided_loads", HOISTED.format([1, 16, 1]), 0),  # and so do the elements of a row of %a
+        ("strided_loads", HOISTED.format([1, 16, 1]) + UNROLLED, 0),
+        ("strided_loads", VECTORIZED.format([1, 16, 1]), 1),  # the sums are loaded again and again
+        ("copies", STEPS, 0),
+        ("copies", PADDED, 1),  # a 2 x 6 tile of %a
+        ("copies", PADDED + BUFFERIZED, 1),
+        ("buffer_bytes", PADDED, 2 * 6 * 4),
+        ("allocations", PADDED, 2),
+        ("allocations", PADDED + BUFFERIZED + "buffer_loop_hoisting %root", 1),
+    ],
+)
+def test_the_figures_of_vectors_and_buffers(name, script, figure):
+    assert (mark := Exercise(MATMUL, Goal(name, equals=figure)).mark(script)), mark
+
+
+def test_a_copy_counts_when_it_is_written_as_loads_and_stores():
+    loops = BUFFERIZED.replace("true", 'true, memcpy_op = "linalg.copy"')
+    loops += '%copy = match ops{["linalg.copy"]} in %root\nconvert_to_loops %copy'
+    assert (mark := Exercise(MATMUL, Goal("copies", equals=1)).mark(PADDED + loops)), mark
+
+
+def test_a_proof_for_a_range_of_sizes_is_not_a_proof_for_all():
+    exercise = Exercise(tfn.parse(str(MATMUL).replace("<4x", "<?x")), Goal("proved"))
+    assert exercise.mark(LAST + "tile_using_forall %r tile_sizes [3]")
+    assert "from 0 to 32" in str(mark := exercise.mark(LAST + "tile_using_forall %r num_threads [3]")) and not mark

@@ -10,7 +10,8 @@ from functools import cached_property
 from tilefuse_nb.analysis.loop_levels import compute_ops
 from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.analysis.symbol_table import choose_function, counterparts, entry_points, functions_of
-from tilefuse_nb.api import Program, Step
+from tilefuse_nb.api import Program, Step, prove
+from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import Account
 from tilefuse_nb.errors import Error
 from tilefuse_nb.exploring import explore
@@ -21,6 +22,8 @@ from tilefuse_nb.viz.choice import CLOSED
 from tilefuse_nb.viz.naming import ops_named
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.subject import Subject
+
+_BUFFERIZE = "one_shot_bufferize layout{IdentityLayoutMap} %root {bufferize_function_boundaries = true}"
 
 
 def scripts_since(start: Program, answer: Program) -> list[Program] | None:
@@ -49,6 +52,10 @@ class Answer:
         return _InOneScript(**parts, _real=self._checked, _scripts=self.scripts)
 
     @cached_property
+    def proof(self) -> Verdict:
+        return prove(self._task, self._checked)
+
+    @cached_property
     def function(self) -> FuncOp:
         chosen, module = choose_function(self._task._module, self._function), self._checked._module
         return _counterparts(self._task._module, module).get(chosen) or choose_function(module, self._function)
@@ -66,10 +73,19 @@ class Answer:
     def account(self) -> Account:
         return self.subject.account(self.subject.own(self.function))
 
+    @cached_property
+    def functions(self) -> list[FuncOp]:
+        """The measured one, and those that it calls."""
+        return _with_callees([self.subject.own(self.function)])
+
+    @cached_property
+    def bufferized(self) -> Answer:
+        """What `one_shot_bufferize` makes of any tensors that are left."""
+        return Answer(self._task, self._checked.transform(_BUFFERIZE), self._function, self._sizes)
+
     def ops(self, name: str | None) -> list[Op]:
         """With a name: each op that has it, and each part of one that had it in the task, however it was rewritten."""
-        reached = _with_callees([self.subject.own(self.function)])
-        ops = [op for op in self.subject.ops if op.enclosing(FuncOp) in reached]
+        ops = [op for op in self.subject.ops if op.enclosing(FuncOp) in self.functions]
         if name is None:
             return ops
         places = set()

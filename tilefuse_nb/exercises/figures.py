@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from tilefuse_nb.costs.account import OpCost
 from tilefuse_nb.costs.traffic import LevelCost
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.exercises import lowered
 from tilefuse_nb.exercises.answers import Answer
+from tilefuse_nb.exercises.readings import LISTED, Reading, Scope
 from tilefuse_nb.exercises.representatives import distinct_blocks, distinct_warps
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import PatternSetOp
@@ -21,30 +23,13 @@ from tilefuse_nb.viz.naming import tensor_named
 from tilefuse_nb.viz.pages import Page
 from tilefuse_nb.viz.views import VIEWS
 
-_LISTED = 4  # ops or kernels that a miss names
 _Part = TypeVar("_Part", LevelCost, OpCost)
-
-
-class Scope(NamedTuple):
-    """The part of an answer that a goal is about."""
-
-    op: str | None = None
-    tensor: str | None = None
-    axis: int | None = None
-    at: Sequence[int] | None = None
-
-
-class Reading(NamedTuple):
-    value: Any
-    sources: Sequence[str] = ()  # where in the schedule it comes from
-
-
 Read = Callable[[Answer, Scope], Iterable[Reading]]
 
 
 def _largest(parts: Iterable[_Part], figure: str) -> list[_Part]:
     size = operator.attrgetter(figure)
-    return sorted(filter(size, parts), key=size, reverse=True)[:_LISTED]
+    return sorted(filter(size, parts), key=size, reverse=True)[:LISTED]
 
 
 def _in_each_op(answer: Answer, scope: Scope, read: Callable[[Op], Iterable[Reading]]) -> list[Reading]:
@@ -86,7 +71,13 @@ def _steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
 
 def _forced_steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
     notes = [note.message for made in answer.scripts for note in made.notes if is_forced(note)]
-    yield Reading(len(notes), notes[:_LISTED])
+    yield Reading(len(notes), notes[:LISTED])
+
+
+def _proved(answer: Answer, scope: Scope) -> Iterator[Reading]:
+    """Not by the mark's own verdict, whose proof gives way to trials sooner."""
+    verdict = answer.proof
+    yield Reading(verdict.headline.startswith("Proved for all "), [verdict.headline])
 
 
 # Of all the ops, or of those that the goal names
@@ -133,7 +124,7 @@ def _threads(answer: Answer, scope: Scope) -> Iterator[Reading]:
 
 def _tiles(answer: Answer, scope: Scope) -> Iterator[Reading]:
     tiles = {op: answer.subject.counts(op).tiles() for op in answer.ops(scope.op)}
-    yield Reading(sum(tiles.values()), [f"{op}: {count(number, 'tile')}" for op, number in tiles.items()][:_LISTED])
+    yield Reading(sum(tiles.values()), [f"{op}: {count(number, 'tile')}" for op, number in tiles.items()][:LISTED])
 
 
 def _tile_size(answer: Answer, scope: Scope) -> list[Reading]:
@@ -158,12 +149,13 @@ def _tile_size(answer: Answer, scope: Scope) -> list[Reading]:
 def _dynamic_shapes(answer: Answer, scope: Scope) -> Iterator[Reading]:
     types = {op: [value.type for value in op.operands if None in value.type.shape] for op in answer.ops(scope.op)}
     lines = [f"{op} takes a {own[0]}" for op, own in types.items() if own]
-    yield Reading(len(lines), lines[:_LISTED])
+    yield Reading(len(lines), lines[:LISTED])
 
 
 class Figure(NamedTuple):
     read: Read
     takes: Sequence[str] = ()  # of a scope's fields
+    is_a_claim: bool = False  # with no bound, it must be true
 
 
 FIGURES: Mapping[str, Figure] = {
@@ -173,6 +165,7 @@ FIGURES: Mapping[str, Figure] = {
     "outer_bytes_moved": Figure(partial(_bytes, "outer_bytes_moved", "bytes_moved", "moved")),
     "outer_working_set": Figure(partial(_bytes, "outer_working_set", "working_set", "touched at a time")),
     "kernels": Figure(_kernels),
+    "proved": Figure(_proved, is_a_claim=True),
     "steps": Figure(_steps),
     "forced_steps": Figure(_forced_steps),
     **{name: Figure(partial(_work, name), ["op"]) for name in ("arithmetic", "recomputation", "computed")},
@@ -181,6 +174,11 @@ FIGURES: Mapping[str, Figure] = {
     "tiles": Figure(_tiles, ["op"]),
     "dynamic_shapes": Figure(_dynamic_shapes, ["op"]),
     "tile_size": Figure(_tile_size, ["op", "tensor", "axis"]),
+    "vector_width": Figure(lowered.vector_width, ["op"]),
+    "strided_loads": Figure(lowered.strided_loads, ["op"]),
+    "copies": Figure(lowered.copies),
+    "allocations": Figure(lowered.allocations),
+    "buffer_bytes": Figure(lowered.buffer_bytes),
 }
 
 

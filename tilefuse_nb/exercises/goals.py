@@ -13,7 +13,8 @@ import numpy as np
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.exercises.answers import Answer
-from tilefuse_nb.exercises.figures import FIGURES, Figure, Reading, Scope, fact
+from tilefuse_nb.exercises.figures import FIGURES, Figure, fact
+from tilefuse_nb.exercises.readings import Reading, Scope
 from tilefuse_nb.viz.views import VIEWS
 
 _VIEWS_ARE = f"`view` is one of {', '.join(VIEWS)}."
@@ -54,7 +55,7 @@ class Goal:
                 users = ", ".join(known for known, figure in FIGURES.items() if option in figure.takes)
                 remedy = _VIEWS_ARE + f" With none, `{option}=` is for {users}." * bool(users)
                 raise Error(f"with `{option}=`, the goal {name!r} needs a view or another figure", hint=remedy)
-        if not (measure or self._bounds):
+        if not (self._figure.is_a_claim or self._bounds):
             raise Error(f"the goal {name!r} has no bound", hint="Give `at_most=`, `at_least=` or `equals=`.")
         if not all(isinstance(bound, Real | None) for bound in (at_least, at_most)):
             raise Error("`at_least` and `at_most` take numbers", hint="Write 32 KiB as `32 * 1024`.")
@@ -106,7 +107,7 @@ def _figure(name: str, measure: Callable[[Program], Any] | None, view: str | Non
     if view not in (None, *VIEWS):
         raise Error(f"the goal {name!r} needs a view to measure in", hint=_VIEWS_ARE)
     if measure:
-        return Figure(lambda answer, _: [Reading(measure(answer.program))])
+        return Figure(lambda answer, _: [Reading(measure(answer.program))], is_a_claim=True)
     if view:
         return Figure(partial(fact, view, name), ["op", "tensor", "at"])
     if name not in FIGURES:
