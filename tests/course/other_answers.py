@@ -83,6 +83,27 @@ func.func""",
     "13.2": ("[64, 64, 16]", "[64, 64, 20]", "[0, 0, 16]", "[0, 0, 20]", "tile_sizes [64, 64]", "tile_sizes [50, 50]"),
     "14.1": ("[1, 11] {use_forall}", "[1, 12]"),
     "14.2": ("[1, 0, 2] {use_forall}", "[1, 0, 2]"),
+    "15.1": (" interchange = [1, 0, 2]", "", "%n, %m", "%m, %n"),
+    "15.2": ("[6, 16, 1]", "[4, 24, 1]"),
+    "16.1": (
+        "tensor<64",
+        "memref<64",
+        "tensor<f32>",
+        "memref<f32>",
+        "%energy = ",
+        "",
+        "%next = ",
+        "",
+        ") -> memref<f32>",
+        ")",
+        ") -> !v",
+        ")",
+        "%next, %energy",
+        "%state, %total",
+    ),
+    "16.2": ("[16]", "[8]"),
+    "17.1": ("[1024]", "[256]", "[4]", "[1]"),
+    "17.2": ("2097120", "1048560", "ceildiv 32", "ceildiv 16", "* 32", "* 16", "(32,", "(16,"),
 }
 
 # With words of the mark that each gets.
@@ -187,4 +208,15 @@ WRONG = {
             "mapped to threads",
         )
     ],
+    "15.1": [
+        (("6, 8, 1", "12, 8, 1"), "points in a step: at most 48; measured 96"),
+        (("hoist_redundant_vector_transfers %function", ""), "✗ bytes moved"),
+        (script("odd", "%r", "tile_using_for %op tile_sizes [6, 8]"), "vector width: at least 8; measured 1"),
+    ],
+    "15.2": [(("[1, 1, 1]", "[1, 0, 1]", "%b = get", "// get", "hoist_pad %b by 3 loops", ""), "✗ strided loads")],
+    "16.2": [
+        (("eliminate_empty_tensors %root", ""), "✗ copies"),
+        (("[16]", "[32]"), "buffer bytes: at most 64; measured 128"),
+    ],
+    "17.1": [(script("negate", "%r", "tile_using_forall %op num_threads [256]"), "✗ proved")],
 }
