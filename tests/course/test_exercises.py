@@ -310,6 +310,11 @@ def test_a_copy_counts_when_it_is_written_as_loads_and_stores():
     assert (mark := Exercise(MATMUL, Goal("copies", equals=1)).mark(PADDED + loops)), mark
 
 
+def test_storing_a_vector_that_was_computed_is_no_copy():
+    script = '%p = match value "%p" in %root\nvectorize %p vector_sizes [16]'
+    assert (mark := Exercise(pairs, Goal("copies", equals=0)).mark(script)), mark
+
+
 def test_a_proof_for_a_range_of_sizes_is_not_a_proof_for_all():
     exercise = Exercise(tfn.parse(str(MATMUL).replace("<4x", "<?x")), Goal("proved"))
     assert exercise.mark(LAST + "tile_using_forall %r tile_sizes [3]")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from tilefuse_nb.analysis.aliases import leaves, passed_to
 from tilefuse_nb.analysis.indices import shape_of
 from tilefuse_nb.analysis.loop_levels import loops_around
+from tilefuse_nb.analysis.registers import unmasked
 from tilefuse_nb.costs.access_counts import AccessCounts
 from tilefuse_nb.costs.lifetimes import lifetimes_of
 from tilefuse_nb.costs.trace import Trace
@@ -16,6 +18,7 @@ from tilefuse_nb.exercises.answers import Answer
 from tilefuse_nb.exercises.readings import LISTED, Reading, Scope
 from tilefuse_nb.ir.dialects.vector_memory import VectorAccess, VectorWrite
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.types import INDEX
 
 # Vectors
 
@@ -71,9 +74,27 @@ def copies(answer: Answer, scope: Scope) -> Iterator[Reading]:
     for op in lowered.ops(None):
         moved = {access.role: access.tensor for access in lowered.subject.trace(op).accesses}
         sources = [tensor for role, tensor in moved.items() if role == "reads" and tensor.type.is_shaped]
-        if sources and len(moved) > 1 and not lowered.account.ops[op].arithmetic:
+        if sources and len(moved) > 1 and not _computes(lowered, op):
             lines.append(f"{op.title} copies from {sources[0]}")
     yield Reading(len(lines), lines[:LISTED])
+
+
+def _computes(lowered: Answer, op: Op) -> bool:
+    """Whether it has arithmetic, or stores a vector or a scalar that arithmetic made."""
+
+    def has_arithmetic(op: Op | None) -> bool:
+        return op is not None and op in lowered.account.ops and bool(lowered.account.ops[op].arithmetic)
+
+    def in_registers(values: Sequence[Value]) -> list[Value]:
+        return [unmasked(value) for value in values if not value.type.is_memref and value.type.element != INDEX]
+
+    def earlier(value: Value) -> list[Value]:
+        if has_arithmetic(value.op):
+            return []
+        return in_registers(passed_to(value) or (value.op.operands if value.op else []))
+
+    origins = (leaf.op for value in in_registers(op.operands) for leaf in leaves(value, earlier))
+    return any(map(has_arithmetic, (op, *origins)))
 
 
 def _allocated(lowered: Answer) -> Iterator[tuple[Value, AccessCounts]]:
