@@ -337,7 +337,7 @@ def _judged(verb: str, before: Program, after: Program, settings: Any) -> Verdic
     with _within_python_limits():
         verdict = compare(before._module, after._module, settings)
         if doubt := _doubt_about_dumps(before._original, after._original, verdict):
-            return replace(verdict, status="cannot tell", headline=f"Cannot tell: {doubt}.")
+            return verdict.doubted(doubt)
         if verdict.status == "differs" and (steps := _steps_between(before, after)):
             verdict = _blame(verdict, before, steps, settings._replace(backend="numpy", run_after=None))
     return verdict

@@ -162,10 +162,13 @@ def is_slow_to_check(program: Program) -> bool:
 
 def check_if_quick(compare: Check, before: Program, after: Program) -> Verdict:
     """For a check that a click starts, which must not hold up the next click."""
-    if is_slow_to_check(before):
-        remedy = "A `%%transform` cell checks the result of its own run, and `tfn.check` any program."
-        return Verdict("cannot tell", "Not checked: the tensors are too large to run at a click.", (), (remedy,))
-    return compare(before, after)
+    if not is_slow_to_check(before):
+        return compare(before, after)
+    if (verdict := compare(before, after, backend="numpy", work=1)).status != "cannot tell":  # a proof needs no work
+        return verdict
+    remedy = "A `%%transform` cell checks the result of its own run, and `tfn.check` any program."
+    headline = "Not checked: there is no proof, and the tensors are too large to run at a click."
+    return Verdict("cannot tell", headline, (), (remedy,))
 
 
 def log_stages(log: Log, wanted: LogStep | None = None, is_checked: bool = True) -> tuple[list[Stage], int]:

@@ -9,7 +9,7 @@ from tilefuse_nb.api import Program, Step
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Note, count
 
-Check = Callable[[Program, Program], Verdict]
+Check = Callable[..., Verdict]  # `check`, with some of its options given
 
 
 def forced_steps(program: Program) -> list[Note]:

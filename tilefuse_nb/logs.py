@@ -140,7 +140,7 @@ class LogStep:
             doubt = f"it {outcome} the dump at line {before.line}, but {doubt}"
         elif verdict.findings:
             doubt = self._doubt_about(verdict.findings[0], before)
-        return replace(verdict, status="cannot tell", headline=f"Cannot tell: {doubt}.") if doubt else verdict
+        return verdict.doubted(doubt) if doubt else verdict
 
     @cached_property
     def _comparison(self) -> Verdict | None:

@@ -319,7 +319,14 @@ def test_a_large_input_opens_on_its_summary_and_its_output_stays_small(shell):
     assert len(json.dumps(cell.outputs)) < 1_000_000
 
 
-def test_a_large_problem_is_drawn_before_it_is_checked(shell):
+def test_each_step_of_a_large_problem_is_proved_at_a_click(shell):
+    run(shell, "%%tileir large --view none\n" + LAYER.replace("8x", "1000000x"))
+    run(shell, "%%transform large -o tiled --view none --no-check\n" + TILE)
+    assert "Proved for all" in repr(tfn.explore(shell.user_ns["tiled"], "steps"))
+
+
+def test_a_large_problem_is_drawn_before_it_is_checked(shell, monkeypatch):
+    monkeypatch.setattr("tilefuse_nb.limits.PROOF_SECONDS", 0)
     run(shell, "%config TileMagics.work = 10")
     run(shell, "%%tileir large --view none\n" + LAYER.replace("8x", "1000000x"))
     picture, report = run(shell, "%%transform large -o tiled\n" + TILE).outputs
@@ -329,6 +336,7 @@ def test_a_large_problem_is_drawn_before_it_is_checked(shell):
 
 def test_a_picture_that_came_before_the_check_gets_its_verdict(shell, monkeypatch):
     monkeypatch.setattr("tilefuse_nb.exploring._QUICK_ELEMENTS", 8)
+    monkeypatch.setattr("tilefuse_nb.limits.PROOF_SECONDS", 0)
     early, report, late = run(shell, "%%transform layer -o tiled --view steps\n" + TILE).outputs
     assert "Not checked" in early["text/plain"]
     assert report["text/plain"].splitlines()[0] in late["text/plain"] and "Not checked" not in late["text/plain"]

@@ -71,8 +71,8 @@ def test_a_refused_value_has_no_verdict_and_no_picture(sliding):
     expect(cell.explorer).to_be_visible()
 
 
-def test_a_value_that_is_too_large_to_check_is_not_green(sliding):
+def test_a_value_that_is_too_large_to_run_is_judged_by_a_proof(sliding):
     cell = Sliding(sliding, "large")
     expect(cell.verdicts).to_have_text([re.compile("same values.*K = 0")])
-    cell.press("ArrowRight", "Not checked.*A step was forced.*K = 2")
+    cell.press("ArrowRight", "Wrong: parallel iterations race.*K = 2")
     cell.press("ArrowLeft", "same values.*K = 0")

@@ -71,8 +71,10 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     how = f"Proved for {' and '.join(found.ranges) + ', and all other' if found.ranges else 'all'} sizes and inputs"
     but = f" Not checked: {'; '.join(found.unchecked)}." * bool(found.unchecked)
     kernel = f"; the {settings.backend} kernel agrees on the inputs tried" * bool(settings.run_after)
-    how, kernel = (how, kernel) if found.proved == len(pairs) else ("Same on the inputs tried", "")
-    return Verdict("same", f"{how}: same values, no race, in bounds{kernel}.{but}", (), tried)
+    is_proved = found.proved == len(pairs)
+    how, kernel = (how, kernel) if is_proved else ("Same on the inputs tried", "")
+    headline = f"{how}: same values, no race, in bounds{kernel}.{but}"
+    return Verdict("same", headline, (), tried, proved=is_proved and not found.ranges)
 
 
 @dataclass
@@ -113,10 +115,11 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
         return comparison.search() if settings.run_after else None  # only a run shows what the compiler made of it
     if finding := proof.compute_one_element():
         return finding
+    if (settings.only_proves or proof.needs_odd_sizes) and (finding := proof.run_the_smallest()):
+        return finding
     if settings.only_proves:
-        if finding := proof.run_the_smallest():
-            return finding
-        raise CannotRun(f"there is no proof, and no counterexample: {proof.reason}", hint="`check` tries more inputs.")
+        hint = "Try smaller shapes." if proof.is_past_running else "`check` tries more inputs."
+        raise CannotRun(f"there is no proof, and no counterexample: {proof.reason}", hint=hint)
     found.unproved.append(f"No proof for @{name}: {proof.reason}.")
     try:
         return comparison.search() or proof.run_the_smallest()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Status = Literal["same", "differs", "cannot tell"]
@@ -31,16 +31,20 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """True only if both programs ran and nothing was found."""
+    """True only if the programs were proved the same, or both ran and nothing was found."""
 
     status: Status
     headline: str
     findings: tuple[Finding, ...] = ()
     tried: tuple[str, ...] = ()
     step: Any = None  # the line of the script that broke the program, where there is one
+    proved: bool = False  # for all sizes and inputs
 
     def __bool__(self) -> bool:
         return self.status == "same"
+
+    def doubted(self, reason: str) -> Verdict:
+        return replace(self, status="cannot tell", headline=f"Cannot tell: {reason}.", proved=False)
 
     def __str__(self) -> str:
         lines = [self.headline, *(f"  {finding}" for finding in self.findings)]

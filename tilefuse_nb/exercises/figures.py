@@ -77,7 +77,7 @@ def _forced_steps(answer: Answer, scope: Scope) -> Iterator[Reading]:
 def _proved(answer: Answer, scope: Scope) -> Iterator[Reading]:
     """Not by the mark's own verdict, whose proof gives way to trials sooner."""
     verdict = answer.proof
-    yield Reading(verdict.headline.startswith("Proved for all "), [verdict.headline])
+    yield Reading(verdict.proved, [verdict.headline])
 
 
 # Of all the ops, or of those that the goal names

@@ -44,6 +44,11 @@ def test_the_smallest_size_that_fails_is_found(old, new, kind, length):
     assert (finding.kind, finding.inputs[0].shape) == (kind, (length,))
 
 
+def test_a_check_reports_that_size_too():
+    capped = tfn.parse(edited(TILED, "(n) -> (n)", "(n) -> (n, 1000)"))
+    assert tfn.check(tfn.parse(NEGATED), capped).findings[0].inputs[0].shape == (1001,)
+
+
 def test_at_sizes_too_large_to_run_one_element_is_computed():
     a, b, c = "<90000x300xf32>", "<300x80000xf32>", "<90000x80000xf32>"
     text = function(

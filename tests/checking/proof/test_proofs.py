@@ -68,6 +68,7 @@ def test_the_reason_says_who_computes_each_point():
 def test_a_tile_size_that_depends_on_a_size_is_proved_for_a_stated_range():
     before, after = tfn.parse(layer()), apply(layer(), "tile_using_forall $mm num_threads [4]")
     assert tfn.prove(before, after).headline.startswith("Proved for dim(%a, 0) from 0 to 32, and all other sizes")
+    assert not tfn.prove(before, after).proved and tfn.prove(before, before).proved
     tried = tfn.check(before, after)  # its sizes go past that range
     assert tried.headline.startswith("Same on the inputs tried") and "not affine" in str(tried)
 

@@ -19,6 +19,7 @@ from tilefuse_nb.interpreter.lanes import describe
 from tilefuse_nb.ir.dialects.scf import ForallOp
 
 _WORTH_RUNNING = 2 * 10**9  # operations. Past them, one element is computed alone first
+_ORDINARY = 5  # the smallest size that trials give a `?`, but for 0 and 1
 
 
 class Outcome:
@@ -28,7 +29,8 @@ class Outcome:
         self.sizes = ""  # for which it holds, if not for all
         self.reason = ""  # why it holds, or why not
         self._failed: Attempt | None = None
-        self._one_element_agrees = False  # so a long run would show nothing
+        self._is_tried = False  # where it fails, whole or for one element
+        self.is_past_running = False
         try:
             proof = prove(self.comparison.before, self.comparison.after, seconds, may_be_bounded)
         except Unsupported as reason:
@@ -60,9 +62,15 @@ class Outcome:
         pair = self.comparison.pair
         return not pair.fits(case.extents) or pair.needs(case.extents).work > _WORTH_RUNNING
 
+    @property
+    def needs_odd_sizes(self) -> bool:
+        """If not, the trials' sizes make a better picture than the smallest, which are often 1."""
+        return any(abs(value) > _ORDINARY for case in self._cases[:1] for value in case.parameters.values())
+
     def run_the_smallest(self) -> Finding | None:
         """At the sizes at which the proof fails."""
-        for case in [] if self._one_element_agrees else self._cases:
+        cases, self._is_tried = [] if self._is_tried else self._cases, True
+        for case in cases:
             with suppress(CannotRun):
                 if self.comparison.pair.fits(case.extents) and (finding := self.comparison.search_at(case.extents)):
                     return finding
@@ -79,9 +87,12 @@ class Outcome:
             assert attempt.failure
             if isinstance(attempt.failure, Difference):
                 finding = self._of_element(attempt, attempt.failure, case)
-                self._one_element_agrees = not finding
+                self._is_tried = not finding
                 return finding
             return self._of_obligation(attempt, attempt.failure, case)
+        self.is_past_running = not self.comparison.pair.fits(case.extents)
+        if self.is_past_running:
+            self.reason += f"; it fails at {list(case.point)}{self._at(attempt, case)}, which is too much to compute"
         return None
 
     def _of_element(self, attempt: Attempt, difference: Difference, case: Case) -> Finding | None:
