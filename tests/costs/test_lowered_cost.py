@@ -122,6 +122,39 @@ def test_a_sliding_window_of_vectors_is_no_recomputation():
     assert figures(program) == (3 * 8, 0, 4 * 3 * 3 * 8, 4 * 2 * 8)
 
 
+def test_an_epilogue_after_a_sum_is_no_recomputation_however_its_indices_are_computed():
+    program = on_buffers("""affine.for %row = 0 to 3 { affine.for %column = 0 to 7 {
+      %narrow = arith.index_cast %column : index to i32
+      %j = arith.index_cast %narrow : i32 to index
+      %sum = affine.for %k = 0 to 5 iter_args(%s = %zero) -> f32 {
+        %v = affine.load %x[%row * 5 + %k] : memref<21xf32>
+        %next = math.fma %v, %v, %s : f32
+        affine.yield %next : f32
+      }
+      %at = affine.apply affine_map<(i, j) -> (i * 7 + j)>(%row, %column)
+      %bias = memref.load %x[%j] : memref<21xf32>
+      %r = arith.addf %sum, %bias : f32
+      memref.store %r, %y[%at] : memref<21xf32>
+    } }""")
+    work = {op.op: (op.arithmetic, op.recomputation) for op in tfn.cost(program).ops if op.arithmetic}
+    assert work["arith.addf"] == (21, 0) and work["math.fma"][0] == 2 * 21 * 5
+    assert 0 < work["math.fma"][1] <= 2 * 3 * 6 * 5  # six columns repeat the first one's sum
+
+
+def test_a_consumer_of_ragged_threads_tiles_is_no_recomputation_in_scalar_loops():
+    tile = "tensor<25x18xf32>"
+    program = tfn.parse(f"""func.func @f(%x: {tile}, %c: {tile}) -> {tile} {{
+      %e = tensor.empty() : {tile}
+      %p = linalg.exp ins(%x : {tile}) outs(%e : {tile}) -> {tile}
+      %r = linalg.tanh ins(%p : {tile}) outs(%c : {tile}) -> {tile}
+      return %r : {tile}
+    }}""").transform("""%r = match value "%r" in %root
+    %t, %blocks = fuse %r tile_sizes [10, 10] {use_forall}
+    tile_using_forall %t num_threads [4, 4]
+    """)
+    assert figures(program.transform(TO_LOOPS))[:2] == (2 * 25 * 18, 0)
+
+
 def test_a_scratch_buffer_is_held_and_not_moved():
     view = "memref<7xf32, strided<[1], offset: ?>>"
     program = on_buffers(f"""%t = memref.alloc() : memref<7xf32>
@@ -132,6 +165,16 @@ def test_a_scratch_buffer_is_held_and_not_moved():
       linalg.exp ins(%t : memref<7xf32>) outs(%out : {view})
     }}""")
     assert figures(program) == (2 * 21, 0, 4 * 2 * 21, 4 * 3 * 7)
+
+
+def test_a_buffer_that_a_branch_picks_comes_from_outside():
+    program = on_buffers("""affine.for %t = 0 to 3 {
+      %is_first = arith.cmpi eq, %t, %c0 : index
+      %either = scf.if %is_first -> memref<21xf32> { scf.yield %x : memref<21xf32> }
+                else { scf.yield %y : memref<21xf32> }
+      linalg.exp ins(%either : memref<21xf32>) outs(%either : memref<21xf32>)
+    }""")
+    assert figures(program) == (3 * 21, 0, 4 * 3 * 2 * 21, 4 * 21)
 
 
 def test_a_mask_from_outside_is_noted():

@@ -24,7 +24,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.bufferization import ToTensorOp
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
-from tilefuse_nb.ir.dialects.scalar import ConversionOp, ScalarOp
+from tilefuse_nb.ir.dialects.scalar import ConversionOp, FmaOp, ScalarOp
 from tilefuse_nb.ir.dialects.tensor import ConcatOp, ExtractOp, GenerateOp, InsertOp, SplatOp
 from tilefuse_nb.ir.dialects.vector import Combining, OuterProductOp, VectorContractOp, VectorFmaOp
 from tilefuse_nb.ir.dialects.vector_memory import GatherOp, ScatterOp
@@ -183,14 +183,15 @@ def _left_out(function: Op, all_counts: Sequence[AccessCounts]) -> Iterator[str]
 
 def operations_per_point(op: Op) -> int:
     """Conversions and index arithmetic are free."""
-    if isinstance(op, VectorContractOp | VectorFmaOp) or (isinstance(op, OuterProductOp) and op.acc):
+    if isinstance(op, (VectorContractOp, VectorFmaOp, FmaOp)) or (isinstance(op, OuterProductOp) and op.acc):
         return 2
     if not isinstance(op, LinalgOp):
         return (
             _SOFTMAX if isinstance(op, SoftmaxOp) else int(isinstance(op, ScalarOp | Combining) and not is_masking(op))
         )
     scalars = (inner for outer in op.structure.body for inner in outer.find(ScalarOp))
-    return sum(not isinstance(inner, ConversionOp) and INDEX not in types_of(inner.inputs) for inner in scalars)
+    counted = (each for each in scalars if not isinstance(each, ConversionOp) and INDEX not in types_of(each.inputs))
+    return sum(map(operations_per_point, counted))
 
 
 def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tuple[Op, OpCost]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tilefuse_nb.analysis.aliases import Aliases
 from tilefuse_nb.analysis.indices import init_of
 from tilefuse_nb.analysis.loop_levels import is_compute_op, loops_around
 from tilefuse_nb.analysis.operand_boxes import Access
 from tilefuse_nb.analysis.registers import is_on_registers
-from tilefuse_nb.costs.buffer_uses import last_writers, overwrites, writers_of
+from tilefuse_nb.costs.buffer_uses import last_writers, overwrites, users_of, writers_of
 from tilefuse_nb.costs.trace import Trace, Traces
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
@@ -57,24 +58,28 @@ def advancing_loops(trace: Trace, traces: Traces) -> list[int]:
     Their iterations are not recomputation.
     """
     moving = trace.inputs_of(*(axis.offset for axis in trace.axes))
+    if is_on_registers(trace.op):  # its places are only those of its loads, which a new input may have again
+        moving = []
     still = {loop.variable: number for number, loop in enumerate(trace.ranges) if loop.variable not in moving}
     upstream, changing = [trace.op] * bool(still), set[Atom]()
     for op in upstream:
         with suppress(Error):  # a producer that cannot be traced is reported on its own
             changing.update(_feeding_variables(traces[op]))
+            if op is not trace.op or not is_on_registers(op):
+                reads = (access for access in traces[op].accesses if access.role == "reads")
+                changing.update(traces[op].inputs_of(*(axis.offset for access in reads for axis in access.axes)))
             upstream += [new for new in producers_of(traces[op]) if new not in upstream and shared_loops(new, trace.op)]
     return [number for variable, number in still.items() if variable in changing]
 
 
 def _feeding_variables(trace: Trace) -> Iterator[Atom]:
-    """Those that move a slice that the op reads, that carry such a tensor along, or that its scalars come from."""
+    """Those that carry along a tensor that the op reads, or that its scalars come from."""
     for access in trace.accesses:
         if value := input_of(access):
-            if access.role == "reads":
-                yield from trace.inputs_of(*(axis.offset for axis in access.axes))
             loops = (loop_of(source) for source in _lineage(value))
-            carriers = _carriers(value, trace) if value.type.is_memref else loops
-            yield from (loop.variable for loop in carriers if isinstance(loop, ForOp))
+            yield from (loop.variable for loop in loops if isinstance(loop, ForOp))
+            for loop in _carriers(value, trace) if value.type.is_memref else ():
+                yield from loop.induction_variables
     yield from trace.feeding
     scalars = [] if is_on_registers(trace.op) else [value for value in trace.op.needs() if not value.type.is_shaped]
     for value in scalars:
@@ -85,10 +90,13 @@ def _feeding_variables(trace: Trace) -> Iterator[Atom]:
 
 def _carriers(memref: Value, reader: Trace) -> Iterator[LoopLike]:
     """The loops in which the op may read what an earlier iteration left in the buffer."""
-    birth, writers = source_of(memref).op, writers_of(memref)
+    root, writers = source_of(memref), writers_of(memref)
     fresh = [op for op in last_writers(memref, reader.op) if overwrites(op, memref)]
+    unseen = [op for op in users_of(memref) if not is_compute_op(op)]  # a call or a yield may hide a write
+    is_chosen = Aliases().roots(root) != [root]  # by a branch or a loop, so its writers go by other names
     for loop in reader.loops:
-        if any(map(loop.encloses, writers)) and not any(op and loop.encloses(op) for op in (birth, *fresh)):
+        is_fresh = not isinstance(loop, ForOp) or any(op and loop.encloses(op) for op in (root.op, *fresh))
+        if (any(map(loop.encloses, writers)) and not is_fresh) or is_chosen or any(map(loop.encloses, unseen)):
             yield loop
 
 

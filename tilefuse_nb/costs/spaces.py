@@ -30,7 +30,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim
 from tilefuse_nb.ir.dialects.scf import ForOp, YieldOp
 from tilefuse_nb.ir.dialects.vector import VectorYieldOp
-from tilefuse_nb.ir.index import Index
+from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import loop_of
 from tilefuse_nb.ir.nodes import Op, Value
 
@@ -150,14 +150,10 @@ def _access(op: Transfer, origins: Origins) -> Access:
     return Access(named, "reads", value, root, axes, {}, by=(op,), kept=kept)
 
 
-def _loops_moving(axes: Iterable[Axis]) -> list[Op]:
-    atoms = index.variables(*(axis.offset for axis in axes))
-    return [loop for atom in atoms if isinstance(atom, Value) and (loop := loop_of(atom))]
-
-
-def _is_made_in(root: Value, loops: Sequence[Op]) -> bool:
-    """Then it is a new tile in each of their iterations, and says nothing of where that lies."""
-    return root.op is not None and all(loop.encloses(root.op) for loop in loops)
+def _is_made_in(root: Value, movers: Iterable[Atom]) -> bool:
+    """Whether it is a new tile each time that these change. Then it says nothing of where that tile lies."""
+    loops = [loop_of(atom) if isinstance(atom, Value) else None for atom in movers]
+    return all(root.op and loop and loop.encloses(root.op) for loop in loops) and bool(root.op)
 
 
 def _moving_part(offset: Index) -> Index:
@@ -174,8 +170,8 @@ def _space(statement: _Statement, origins: Origins) -> Space:
     axes, shifts = [], list[Axis]()
     for loop, size in enumerate(statement.sizes):
         own = [(a, a.axes[n]) for a in stores_first for n, at in a.subscripts.items() if at == dim(loop)]
-        movers = _loops_moving(axis for _, axis in own)
-        placed = [(a, axis) for a, axis in own if _loops_moving([axis]) or not _is_made_in(a.root, movers)]
+        movers = index.variables(*(axis.offset for _, axis in own))
+        placed = [(a, axis) for a, axis in own if index.variables(axis.offset) or not _is_made_in(a.root, movers)]
         written = [axis for a, axis in placed if a.role == "writes"]
         chosen = best_axis(written or [axis for _, axis in own] or [Axis(0, size, 1, size, 0, size)])
         axes.append(chosen._replace(size=size))
@@ -186,9 +182,6 @@ def _space(statement: _Statement, origins: Origins) -> Space:
     telling = {_moving_part(a.axes[n].offset) for a, n in others if a.role == "reads" or a.by == (statement.op,)}
     steps = _steps([*(axis for a, n in others if _moving_part((axis := a.axes[n]).offset) in telling), *shifts])
     echoes = [steps.pop(offset) for offset in _echoing(axes, steps)]
-    # A sum that a loop carries is new at each step, even where its lanes slide over the same elements.
-    carrying = statement.feeding.intersection(index.variables(*(axis.offset for axis in axes)))
-    echoes += [Axis(index.variable(variable), 1, 1, 1, 0, 1) for variable in carrying]
     for access, n in others:
         if (key := _moving_part(access.axes[n].offset)) in steps and access.axes[n].size == 1:
             access.subscripts[n] = dim(len(axes) + list(steps).index(key))

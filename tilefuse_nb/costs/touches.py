@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilefuse_nb.analysis.aliases import Aliases
 from tilefuse_nb.analysis.indices import expression, init_of
 from tilefuse_nb.analysis.loop_levels import loops_around
 from tilefuse_nb.analysis.operand_boxes import Access, Axis, assembled
@@ -19,7 +20,7 @@ from tilefuse_nb.costs.spaces import own_accesses
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp
 from tilefuse_nb.ir.dialects.gpu import space_of
-from tilefuse_nb.ir.dialects.memref import AllocLike
+from tilefuse_nb.ir.dialects.memref import AllocLike, GetGlobalOp
 from tilefuse_nb.ir.dialects.tensor import EmptyLike, ExtractSliceOp, InsertSliceOp
 from tilefuse_nb.ir.dialects.vector_memory import VectorWrite
 from tilefuse_nb.ir.interfaces import LoopLike, ViewLike, destination_of, loop_of, source_of
@@ -97,6 +98,11 @@ def is_in(value: Value, loop: Op) -> bool:
     return maker is not None and loop.encloses(maker)
 
 
+def _is_allocated_in(memref: Value, loop: Op) -> bool:
+    """Whichever buffer it is: a branch in the loop may also pick one from outside."""
+    return all(is_in(root, loop) and not root.made_by(GetGlobalOp) for root in Aliases().roots(memref))
+
+
 def _viewed(value: Value) -> Value | None:
     if (inner := unmasked(value)) is not value:
         return inner
@@ -140,6 +146,8 @@ def _is_from_outside(access: Access, loop: Op) -> bool:
 
     if not (value := input_of(access)):
         return False
+    if value.type.is_memref:
+        return not _is_allocated_in(value, loop)
     while is_in(value, loop) and (source := earlier(value)):
         value = source
     return not is_in(value, loop) and not value.made_by(EmptyLike)
@@ -156,7 +164,7 @@ def _stored_part(touch: Touch, loop: Op, is_loaded: bool) -> Touch | None:
     if access.value.type.is_memref:
         buffer = source_of(access.value)
         is_scratch = buffer.made_by(AllocLike) and not is_loaded and all(map(loop.encloses, users_of(buffer)))
-        return None if is_scratch or is_in(buffer, loop) else touch
+        return None if is_scratch or _is_allocated_in(buffer, loop) else touch
     value: Value | None = access.tensor
     axes = access.axes
     while value and is_in(value, loop):
