@@ -24,9 +24,8 @@ from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyPatternsOp
 from tilefuse_nb.ir.index import Expr
 from tilefuse_nb.ir.text.op_names import unknown_op
 from tilefuse_nb.ir.verifier import verify
-from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
-from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.rewriter import Failure, Pattern, Rewriter
 from tilefuse_nb.script.interpreter import Line, Payloads, UsersTransformOp
 from tilefuse_nb.script.pattern_sets import UsersPatternOp
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from tilefuse_nb.analysis.bounds import simplify
 from tilefuse_nb.analysis.indices import expression, ranges_of
@@ -24,11 +24,9 @@ from tilefuse_nb.passes.bufferization import folding
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.layout import pack_folding, pads
 from tilefuse_nb.passes.loops.counted import inline_if_single
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_whole
+from tilefuse_nb.passes.rewriter import Failure, Pattern, Rewriter, is_whole
 from tilefuse_nb.passes.tiling.nests import move_before
 from tilefuse_nb.passes.vectorization.folding import fold_vector_op
-
-Pattern = Callable[[Rewriter, Op], bool]
 
 
 def remove_dead_code(rewriter: Rewriter, scope: Op) -> None:

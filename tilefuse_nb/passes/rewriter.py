@@ -373,3 +373,6 @@ def is_whole(slice: SliceOp) -> bool:
     """Whether a slice op takes or replaces all of a tensor, with no change of type."""
     tile, tensor = slice.tile, slice.whole
     return tile.type == tensor.type and has_unit_strides(slice) and same_box(box_of(slice), whole(shape_of(tensor)))
+
+
+Pattern = Callable[[Rewriter, Op], bool]  # whether it changed anything

@@ -18,14 +18,14 @@ from tilefuse_nb.passes.generics import generalize
 from tilefuse_nb.passes.gpu.fuse_and_hoist import fuse_and_hoist
 from tilefuse_nb.passes.layout import sizes, unit_dims
 from tilefuse_nb.passes.loops import functions
-from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.rewriter import Failure, Pattern, Rewriter
 from tilefuse_nb.script.buffer_steps import one_shot_pass
 from tilefuse_nb.script.interpreter import Line, Payloads, transform
 
 Pass = Callable[[Rewriter, Op], None]
 
 
-def _with_patterns(patterns: list[cleanup.Pattern]) -> Pass:
+def _with_patterns(patterns: list[Pattern]) -> Pass:
     return lambda rewriter, scope: cleanup.apply_patterns(rewriter, scope, patterns)
 
 

@@ -10,10 +10,10 @@ from tilefuse_nb.ir.dialects.transform.vector_ops import VECTOR_PATTERN_SET_OPS,
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.bufferization import lifetimes, views
-from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.forms import operand_patterns, tensor_patterns
 from tilefuse_nb.passes.fusion import reshapes
 from tilefuse_nb.passes.layout import pack_folding, pack_lowering, pads, unit_dims
+from tilefuse_nb.passes.rewriter import Pattern
 from tilefuse_nb.passes.vectorization.transfer_folding import SUBSET_PATTERNS
 from tilefuse_nb.script.interpreter import Line
 from tilefuse_nb.script.vector_steps import vector_patterns

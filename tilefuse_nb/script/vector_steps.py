@@ -9,7 +9,7 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import TargetOp
 from tilefuse_nb.ir.dialects.transform import vector_ops as ops
 from tilefuse_nb.ir.nodes import Op, OpFoldResult, Value
-from tilefuse_nb.passes.rewriter import Failure
+from tilefuse_nb.passes.rewriter import Failure, Pattern
 from tilefuse_nb.passes.vectorization import (
     contractions,
     data_movement,
@@ -20,7 +20,7 @@ from tilefuse_nb.passes.vectorization import (
     transfer_folding,
     vectorize,
 )
-from tilefuse_nb.passes.vectorization.builder import Pattern, within_limit
+from tilefuse_nb.passes.vectorization.builder import within_limit
 from tilefuse_nb.passes.vectorization.folding import fold_vector_op
 from tilefuse_nb.passes.vectorization.transfer_loops import transfer_to_scf
 from tilefuse_nb.passes.vectorization.vector_sizes import Options

@@ -266,7 +266,7 @@ class Walk(Sizes):
     def note(self, shaped: Meaning, scope: Scope, at: Sequence[Index], is_write: bool = False) -> None:
         """That each instance of the scope touches this element."""
         while isinstance(shaped, View):
-            shaped, at = shaped.source, shaped.subscripts(at)
+            at, shaped = shaped.subscripts(at), shaped.source
         if isinstance(shaped, MemRef):
             self.accesses.append(Access(shaped.buffer, scope, shaped.subscripts(at), is_write))
         elif isinstance(shaped, Tensor):

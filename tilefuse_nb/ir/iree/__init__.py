@@ -58,7 +58,7 @@ def _places(text: str) -> list[tuple[str, str]]:
     constants, places = dict[str, str](_CONSTANT.findall(text)), list[tuple[str, str]]()
     for bound in _BOUND.finditer(text):
         offset, buffer = bound["offset"] or bound["start"] or "0", bound["buffer"] or bound["tensor"]
-        places.append((bound["number"] or numbers.get(buffer, buffer), constants.get(offset, offset)))
+        places.append((bound["number"] or numbers.get(buffer, buffer), constants.get(offset) or offset))
     return list(dict.fromkeys(places))
 
 

@@ -17,8 +17,7 @@ from tilefuse_nb.ir.dialects.shaped import element_count
 from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp, TransferWriteOp, VectorWrite
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes.cleanup import Pattern
-from tilefuse_nb.passes.rewriter import Rewriter
+from tilefuse_nb.passes.rewriter import Pattern, Rewriter
 from tilefuse_nb.passes.tiling.nests import move_before
 
 

@@ -17,9 +17,8 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import Type, static_shape
-from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.slice_propagation import linearize
-from tilefuse_nb.passes.rewriter import Rewriter, box_operands_of, stem
+from tilefuse_nb.passes.rewriter import Pattern, Rewriter, box_operands_of, stem
 
 MOST_ELEMENTS = 1 << 20  # of a constant that a pattern writes out
 

@@ -23,7 +23,6 @@ from tilefuse_nb.ir.interfaces import source_of, views_to
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import static_shape
-from tilefuse_nb.passes.cleanup import Pattern
 from tilefuse_nb.passes.fusion.slice_propagation import (
     Groups,
     collapse,
@@ -34,7 +33,7 @@ from tilefuse_nb.passes.fusion.slice_propagation import (
     look_through,
 )
 from tilefuse_nb.passes.generics import rewrite_indices, set_structure
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
+from tilefuse_nb.passes.rewriter import Failure, Pattern, Rewriter, stem
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.passes.tiling.interface import TilingInterface, TilingResult
 

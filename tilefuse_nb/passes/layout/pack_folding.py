@@ -13,7 +13,7 @@ from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import Shape, shapes_agree, static_shape
 from tilefuse_nb.passes.layout.pads import best_known, constant_padding, outside_pad
 from tilefuse_nb.passes.layout.relayouts import Tiling, inverse, make_pack, make_unpack
-from tilefuse_nb.passes.rewriter import Rewriter, stem
+from tilefuse_nb.passes.rewriter import Pattern, Rewriter, stem
 
 
 def fold_into_empty(rewriter: Rewriter, op: Op) -> bool:
@@ -153,5 +153,10 @@ def make_relayout_static(rewriter: Rewriter, op: Op) -> bool:
     return True
 
 
-INTO_PACK_AND_UNPACK = [fold_pad_into_pack, fold_slice_into_unpack, fold_transpose_before, fold_transpose_after]
+INTO_PACK_AND_UNPACK: list[Pattern] = [
+    fold_pad_into_pack,
+    fold_slice_into_unpack,
+    fold_transpose_before,
+    fold_transpose_after,
+]
 CANONICALIZATION = [fold_round_trip, fold_pack_of_fill, make_relayout_static]

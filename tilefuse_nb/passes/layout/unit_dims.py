@@ -21,13 +21,13 @@ from tilefuse_nb.ir.dialects.memref import memref_of
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import Structure
-from tilefuse_nb.passes.cleanup import Pattern, fold_slice_of_empty
+from tilefuse_nb.passes.cleanup import fold_slice_of_empty
 from tilefuse_nb.passes.forms.building import keep_axes, put_back
 from tilefuse_nb.passes.forms.tensor_patterns import fold_extract_of_insert
 from tilefuse_nb.passes.fusion.reshapes import RESHAPE_RULES, groups_keeping, keeps_extents, set_operands
 from tilefuse_nb.passes.fusion.slice_propagation import collapse, expand
 from tilefuse_nb.passes.generics import names_of, rewrite_indices, set_structure
-from tilefuse_nb.passes.rewriter import Rewriter
+from tilefuse_nb.passes.rewriter import Pattern, Rewriter
 
 
 def drop_unit_dims(rewriter: Rewriter, op: Op, by_slices: bool = False) -> bool:

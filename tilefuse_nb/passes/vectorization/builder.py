@@ -21,9 +21,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, OpT, Value
 from tilefuse_nb.ir.types import I1, Type, vector_type
-from tilefuse_nb.passes.rewriter import Rewriter, stem
-
-Pattern = Callable[[Rewriter, Op], bool]
+from tilefuse_nb.passes.rewriter import Pattern, Rewriter, stem
 
 
 def lanes_of(value: Value) -> list[int]:

@@ -10,15 +10,8 @@ from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, ExtFOp, ExtSIOp, MulFOp, 
 from tilefuse_nb.ir.dialects.vector import Combining, MultiReductionOp, OuterProductOp, VectorContractOp
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.types import Type
-from tilefuse_nb.passes.vectorization.builder import (
-    Pattern,
-    VectorBuilder,
-    expect_few,
-    lanes_of,
-    mask_of,
-    pattern,
-    positions_in,
-)
+from tilefuse_nb.passes.rewriter import Pattern
+from tilefuse_nb.passes.vectorization.builder import VectorBuilder, expect_few, lanes_of, mask_of, pattern, positions_in
 from tilefuse_nb.passes.vectorization.contractions import ADD, Operand, operands_of
 
 # From the inputs' parts and the accumulator's, with the mask's, to the new accumulator.

@@ -11,8 +11,8 @@ from tilefuse_nb.ir.dialects.scalar import AndIOp
 from tilefuse_nb.ir.dialects.vector import MaskOp
 from tilefuse_nb.ir.dialects.vector_memory import GatherOp, TransferOp, TransferReadOp, TransferWriteOp
 from tilefuse_nb.ir.nodes import Op, Value
-from tilefuse_nb.passes.rewriter import stem
-from tilefuse_nb.passes.vectorization.builder import Pattern, Place, VectorBuilder, lanes_of, pattern
+from tilefuse_nb.passes.rewriter import Pattern, stem
+from tilefuse_nb.passes.vectorization.builder import Place, VectorBuilder, lanes_of, pattern
 from tilefuse_nb.passes.vectorization.lower_shapes import leading_ones
 
 

@@ -20,8 +20,8 @@ from tilefuse_nb.ir.dialects.vector_memory import TransferOp, TransferReadOp
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import INDEX, memref_type
-from tilefuse_nb.passes.rewriter import set_yielded
-from tilefuse_nb.passes.vectorization.builder import Pattern, Place, VectorBuilder, lanes_of, pattern, positions_in
+from tilefuse_nb.passes.rewriter import Pattern, set_yielded
+from tilefuse_nb.passes.vectorization.builder import Place, VectorBuilder, lanes_of, pattern, positions_in
 from tilefuse_nb.passes.vectorization.lower_transfers import has_contiguous_rows
 
 _Position = Sequence[OpFoldResult]

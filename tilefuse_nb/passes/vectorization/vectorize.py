@@ -13,9 +13,9 @@ from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes import cleanup
 from tilefuse_nb.passes.layout.pads import decompose_pad
-from tilefuse_nb.passes.rewriter import Failure, Rewriter
+from tilefuse_nb.passes.rewriter import Failure, Pattern, Rewriter
 from tilefuse_nb.passes.vectorization import contractions, data_movement, folding, transfer_folding
-from tilefuse_nb.passes.vectorization.builder import Pattern, replace
+from tilefuse_nb.passes.vectorization.builder import replace
 from tilefuse_nb.passes.vectorization.convolutions import has_window, vectorize_convolution
 from tilefuse_nb.passes.vectorization.structured import vectorize_structured
 from tilefuse_nb.passes.vectorization.vector_sizes import Options
