@@ -1,7 +1,9 @@
 """Pairs that differ in a way that is easy for a prover to overlook. Most have a twin that is right, and is proved."""
 
+from collections import Counter
 from unittest.mock import patch
 
+import loop_nests
 import numpy as np
 import pytest
 from interpreter_support import edited, function
@@ -110,6 +112,13 @@ same = function(f"%x: {D}, %y: {D}", rows, "")
 cast = f"%dense = memref.cast %part : {S} to {D}\nmemref.copy %dense, %y : {D}"
 pair("a cast that hides gaps between rows", same, same, f"memref.copy %part, %y : {S}", cast)
 
+moved = """%i = affine.apply @(n) -> (n mod 4)@(%n)
+%part = memref.subview %x[%i] [2] [1] : memref<8xf32> to VIEW
+%same = memref.assume_alignment %part, 4 : VIEW
+%r = memref.load %same[%c0] : VIEW""".replace("VIEW", "memref<2xf32, strided<[1], offset: ?>>")
+same = function(f"%x: {M}, %n: index", moved, "%r : f32")
+PAIRS["a type that states the wrong offset"] = same, same, same.replace("offset: ?", "offset: 2")
+
 
 def outcome(program, inputs):
     try:
@@ -142,3 +151,29 @@ def test_the_sizes_that_the_first_program_rules_out_are_owned_up_to():
     assert "first program is not valid: memref.subview %part (line 13) reaches outside" in str(
         tfn.prove(program, program)
     )
+
+
+def test_a_layout_with_equal_strides_is_taken():
+    type = "memref<?x1x2xf32, strided<[2, 2, 1]>>"
+    program = tfn.parse(function(f"%x: {type}", f"linalg.negf ins(%x : {type}) outs(%x : {type})", ""))
+    assert tfn.prove(program, program)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "%a# = arith.floordivsi OLD, %c2 : index; %b# = arith.andi OLD, %c3 : index; NEW = arith.addi %a#, %b# : index",
+        "%a# = arith.cmpi slt, OLD, %w : index; NEW = arith.select %a#, %c1, OLD : index",
+        "NEW = affine.apply @(v, w) -> ((v * 3 + w) floordiv 7)@(OLD, %w)",
+    ],
+)
+def test_an_index_that_grows_with_each_op_is_given_up(step):
+    steps = (step.replace("#", str(n)).replace("OLD", f"%v{n}").replace("NEW", f"%v{n + 1}") for n in range(40))
+    program = tfn.parse(function("%v0: index, %w: index", "\n".join(steps).replace("; ", "\n"), "%v40 : index"))
+    assert "too long a formula" in tfn.prove(program, program).headline
+
+
+def test_a_changed_loop_nest_is_proved_only_if_it_runs_the_same(monkeypatch):
+    monkeypatch.setattr(limits, "PROOF_SECONDS", 0.05)
+    endings = Counter(map(loop_nests.outcome, range(16)))
+    assert not endings["PROVED"] and endings["same"] and endings["differs"]

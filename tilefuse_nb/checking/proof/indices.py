@@ -11,13 +11,17 @@ from tilefuse_nb.ir.index import Atom, Call, Index
 
 _LARGEST_VARIABLE = 2**31  # up to which no index may wrap round, since isl's integers do not
 _MOST_ATOMS = 2_000  # in one index, written out: `x floordiv 2 + x mod 3`, again and again, doubles them
+_DEEPEST_DIVISION = 10  # one within another. Each doubles the time of one step of isl's, which nothing can interrupt
 _LONGEST_CONDITION = 200_000  # characters
 
 
 def expect_tractable(meaning: Index | Condition) -> None:
-    if len(meaning) > _LONGEST_CONDITION if isinstance(meaning, str) else _length(meaning) > _MOST_ATOMS:
+    if isinstance(meaning, str):
+        if len(meaning) > _LONGEST_CONDITION:
+            raise Unsupported("a condition is too long a formula")
+    elif _length(meaning) > _MOST_ATOMS or _divisions_deep(meaning) > _DEEPEST_DIVISION:
         raise Unsupported("an index is too long a formula")
-    if not isinstance(meaning, str) and meaning != -(2**63) and _largest(meaning) >= 2**63:
+    elif meaning != -(2**63) and _largest(meaning) >= 2**63:
         raise Unsupported("an index may overflow 64 bits")
 
 
@@ -27,6 +31,15 @@ def _parts(atom: Atom) -> Sequence[Index]:
 
 def _length(expression: Index) -> int:
     return sum(1 + sum(map(_length, _parts(atom))) for atom in index.terms_of(expression))
+
+
+def _divisions_deep(expression: Index) -> int:
+    depths = (
+        (isinstance(atom, Call) and atom.function in index.DIVISIONS)
+        + max(map(_divisions_deep, _parts(atom)), default=0)
+        for atom in index.terms_of(expression)
+    )
+    return max(depths, default=0)
 
 
 def _largest(expression: Index) -> int:

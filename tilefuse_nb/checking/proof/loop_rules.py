@@ -158,7 +158,7 @@ def _assert(walk: Walk, op: AssertOp) -> list[Meaning]:
 def _call(walk: Walk, op: CallOp) -> list[Meaning]:
     function = op.function()
     if not function.regions or walk.calls >= limits.CALL_DEPTH // 4:
-        raise Unsupported(f"{function} {'is recursive' if function.regions else 'has no body'}")
+        raise Unsupported(f"{function} {'is recursive, or called too deep' if function.regions else 'has no body'}")
     outside, walk.values = walk.values, {}
     walk.calls += 1
     results = walk.run(function.body, [outside[argument] for argument in op.arguments])

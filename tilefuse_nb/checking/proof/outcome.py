@@ -48,7 +48,8 @@ class Outcome:
             name = self.comparison.pairing.outputs[failure.result].name
             self._failed, self.reason = attempt, f"for {name}, {reasons.where_it_stops(attempt)}"
         else:
-            self._failed, self.reason = attempt, f"{located(failure.op)} {failure.message}"
+            doubt = "" if failure.message.startswith("may") else "it is not ruled out that "
+            self._failed, self.reason = attempt, f"{doubt}{located(failure.op)} {failure.message}"
 
     @cached_property
     def _cases(self) -> list[Case]:

@@ -58,12 +58,24 @@ def _rank(walk: Walk, op: shaped.RankLike) -> list[Meaning]:
 # Views
 
 
+def _expect_true_layout(op: memref.MemRefView) -> None:
+    """The prover follows subscripts, and a kernel the strides and the offset that a type states."""
+    was, now = memref.memref_of(op.viewed), memref.memref_of(op.result)
+    if was.layout or now.layout or isinstance(op, memref.SubViewOp):
+        known = op.viewed_type(now.shape)
+        strides = [(old, new) for old, new, size in zip(known.strides, now.strides, now.shape) if size != 1]
+        rules_out_gaps = not now.layout and None in now.strides
+        if rules_out_gaps or any(
+            old is None and new is not None for old, new in [*strides, (known.offset, now.offset)]
+        ):
+            raise Unsupported("the new type says more of the layout than the old one")
+
+
 def _viewed(walk: Walk, op: ViewLike, sizes: Sequence[Index], subscripts: Subscripts) -> list[Meaning]:
     source = walk.values[op.viewed]
     if isinstance(source, MemRef):
-        was, now = memref.memref_of(op.viewed), memref.memref_of(op.result)
-        if not now.layout and None in now.strides and (was.layout or isinstance(op, shaped.SliceOp)):
-            raise Unsupported("the new type rules out gaps between rows, which there may be")
+        assert isinstance(op, memref.MemRefView)
+        _expect_true_layout(op)
         return [MemRef(source.buffer, sizes, lambda at: source.subscripts(subscripts(at)))]
     return [View(sizes, walk.tensor(op.viewed), subscripts)]
 
@@ -73,11 +85,6 @@ def _cast(walk: Walk, op: shaped.CastLike) -> list[Meaning]:
     source, result = op.source.type, op.result.type
     if not (source.is_ranked and result.is_ranked):
         raise Unsupported("a rank is unknown")
-    if result.is_memref:
-        was, now = (memref.memref_of(value) for value in (op.source, op.result))
-        pairs = zip((*was.strides, was.offset), (*now.strides, now.offset))
-        if (was.layout or now.layout) and any(old is None and new is not None for old, new in pairs):
-            raise Unsupported("the new type says more of the layout than the old one")
     sizes = walk.result_sizes(op)
     viewed = _viewed(walk, op, sizes, list)
     return [walk.values[op.source]] if sizes == walk.shape(op.source) else viewed
@@ -271,11 +278,11 @@ def _alloc(walk: Walk, op: memref.AllocLike) -> list[Meaning]:
 def _expect_plain(buffer: Value) -> None:
     """A layout of its own may put two elements at one address."""
     type, reach = memref.memref_of(buffer), 1
-    known = sorted((abs(stride), size) for stride, size in zip(type.strides, type.shape) if stride is not None)
-    for stride, size in known if type.layout else ():
+    known = ((abs(stride), size or 2**63) for stride, size in zip(type.strides, type.shape) if stride is not None)
+    for stride, size in sorted(known) if type.layout else ():
         if size != 1 and stride < reach:
             raise Unsupported(f"the layout of {buffer} may repeat elements")
-        reach = reach if size == 1 else stride * (size or 2**63)
+        reach = reach if size == 1 else stride * size
 
 
 @RULES.of(memref.DeallocOp)
