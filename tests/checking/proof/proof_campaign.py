@@ -38,6 +38,8 @@ def outcomes(seed, with_trials=True, faults=FAULTS):
         yield "schedule", "proved" if proof.headline.startswith("Proved for all") else "proved for a range"
         if with_trials:
             yield "trials", "DISAGREE" if by_trials(before, after).status == "differs" else "agree"
+    if "bufferization.to_tensor" in str(after):  # the plain interpreter, which says what a fault does, lacks it
+        return
     faulty = [program for fault in faults if (program := mutant(after, fault, random.Random(seed)))]
     expected = interpret(before, inputs) if faulty else None
     for program in faulty:

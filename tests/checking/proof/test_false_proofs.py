@@ -120,6 +120,11 @@ same = function(f"%x: {M}, %n: index", moved, "%r : f32")
 PAIRS["a type that states the wrong offset"] = same, same, same.replace("offset: ?", "offset: 2")
 
 
+def repeated(step):
+    steps = (step.replace("#", str(n)).replace("OLD", f"%v{n}").replace("NEW", f"%v{n + 1}") for n in range(40))
+    return "\n".join(steps).replace("; ", "\n")
+
+
 def outcome(program, inputs):
     try:
         return np.asarray(program.run(*inputs)).tolist()
@@ -168,8 +173,7 @@ def test_a_layout_with_equal_strides_is_taken():
     ],
 )
 def test_an_index_that_grows_with_each_op_is_given_up(step):
-    steps = (step.replace("#", str(n)).replace("OLD", f"%v{n}").replace("NEW", f"%v{n + 1}") for n in range(40))
-    program = tfn.parse(function("%v0: index, %w: index", "\n".join(steps).replace("; ", "\n"), "%v40 : index"))
+    program = tfn.parse(function("%v0: index, %w: index", repeated(step), "%v40 : index"))
     assert "too long a formula" in tfn.prove(program, program).headline
 
 
@@ -177,3 +181,11 @@ def test_a_changed_loop_nest_is_proved_only_if_it_runs_the_same(monkeypatch):
     monkeypatch.setattr(limits, "PROOF_SECONDS", 0.05)
     endings = Counter(map(loop_nests.outcome, range(16)))
     assert not endings["PROVED"] and endings["same"] and endings["differs"]
+
+
+def test_a_long_chain_of_shuffles_is_given_up():
+    step = """%e# = tensor.expand_shape OLD [[0, 1]] output_shape [37, 41] : <1517xf32> into <37x41xf32>
+    %t# = linalg.transpose ins(%e# : <37x41xf32>) outs(%o : <41x37xf32>) permutation = [1, 0]
+    NEW = tensor.collapse_shape %t# [[0, 1]] : <41x37xf32> into <1517xf32>"""
+    program = tfn.parse(function("%v0: <1517xf32>, %o: <41x37xf32>", repeated(step), "%v40 : <1517xf32>"))
+    assert "too many divisions" in tfn.prove(program, program).headline

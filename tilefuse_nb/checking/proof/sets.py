@@ -19,6 +19,7 @@ Map = isl.Map
 IN, OUT, SET, PARAMETER = isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set, isl.dim_type.param
 Condition = str  # in isl's syntax
 _OPERATIONS = 4_000_000  # of isl's, between two looks at the clock: it can take exponential time
+_MOST_DIVISIONS = 22
 
 
 class Unsupported(Exception):
@@ -215,6 +216,12 @@ class Scope(NamedTuple):
 
     def to(self, results: Sequence[Index]) -> Map:
         return self.sets.function(self.depth, results, *self.conditions)
+
+
+def expect_few_divisions(map: Map) -> None:
+    """With each further one, a single step of isl's takes longer, and nothing can interrupt it."""
+    if any(part.dim(isl.dim_type.div) > _MOST_DIVISIONS for part in map.get_basic_maps()):
+        raise Unsupported("an element is moved by too many divisions, one after another")
 
 
 def identity(set: Set) -> Map:

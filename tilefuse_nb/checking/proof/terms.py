@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tilefuse_nb.checking.proof.sets import IN, OUT, Map, Scope, Set, Unsupported, longer
+from tilefuse_nb.checking.proof.sets import IN, OUT, Map, Scope, Set, Unsupported, expect_few_divisions, longer
 from tilefuse_nb.ir.dialects.scalar import AssociativeOp, DivisionOp, FPToSIOp, FPToUIOp, ScalarOp, ShiftOp
 from tilefuse_nb.ir.types import Type
 
@@ -126,6 +126,7 @@ def tidied(pieces: Iterable[Piece]) -> Origins:
     """One piece for each node, and none that is empty."""
     maps: dict[Node, Map] = {}
     for node, map in pieces:
+        expect_few_divisions(map)
         if not map.is_empty():
             maps[node] = maps[node].union(map) if node in maps else map
     return [Piece(node, map.coalesce()) for node, map in maps.items()]
