@@ -130,3 +130,8 @@ def test_only_an_associative_op_may_take_its_terms_in_another_order():
 def test_an_op_that_stands_in_the_way_is_named():
     verdict = prove(elementwise("%v = arith.subf %a, %b"), elementwise("%n = arith.negf %b; %v = arith.addf %a, %n"))
     assert verdict.status == "cannot tell" and "arith.subf" in verdict.headline
+
+
+def test_a_promise_that_stands_in_the_way_is_named():
+    verdict = prove(*(elementwise(f"%v = arith.addi %a, %b {flags}", "i8") for flags in ("", "overflow<nsw>")))
+    assert verdict.status == "cannot tell" and "only the second promises `nsw`" in verdict.headline

@@ -74,8 +74,13 @@ def where_it_stops(attempt: Attempt) -> str:
     if not (pair := attempt.equality.mismatch):
         return ""
     first, second = (_in_words(attempt, node) for node in pair)
+    one, other = pair
+    if first == second and isinstance(one, Apply) and isinstance(other, Apply) and (flags := other.flags - one.flags):
+        if "rounded" in flags:
+            return "the second rounds a product that the first, in math.fma, does not"
+        return f"both take {first}, but only the second promises {' and '.join(f'`{flag}`' for flag in sorted(flags))}"
     if first == second:
-        return f"both take {first}, but of other {'elements' if isinstance(pair[0], Leaf) else 'terms'}"
+        return f"both take {first}, but of other {'elements' if isinstance(one, Leaf) else 'terms'}"
     return f"the first takes {first} where the second takes {second}"
 
 
