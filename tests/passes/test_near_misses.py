@@ -47,6 +47,21 @@ def filled_rows(body):
     return function.generic("out", "a", "fill", "i, k -> i, k | i", body, "k").returning("out")
 
 
+def spread(size):
+    function = Function(a="2x3", c=f"2x{size}")
+    return function.generic("out", "a", "c", "i, k -> i, k | i, 2 * k", SUM).returning("out")
+
+
+def filled(body):
+    function = Function(a="?", c="?").named("fill", "fill", "one", "c")
+    return function.generic("out", "a", "fill", "i -> i | i", body).returning("out")
+
+
+def softmax(size):
+    function = Function(a=size, c=size)
+    return function.op("out", size, "linalg.softmax dimension(0) ins(%a : @a) outs(%c : @c) -> @c").returning("out")
+
+
 def scattered(offset, body=NEGATE, start="b", upper="s0"):
     """%loop copies each %a[i] to `offset`, for an even size s0; %out reads all of the result."""
     function = Function(whole="?", c="" if body != NEGATE else "?")
@@ -140,6 +155,17 @@ PAIRS = {
         f"%p = {padded('0.0').replace('[1]', '[0]')}; {padded('99.0').replace('$out', '%p')}",
         "adds steps",
     ),
+    "added steps that write only padding": payloads(spread(6), spread(7), padded("1.0"), "adds steps"),
+    "a fill that is overwritten": payloads(filled(NEGATE), filled(SUM), "vectorize $fill vector_sizes [4]", "left out"),
+    "spare threads on a softmax of one": payloads(
+        softmax("1"), softmax("2"), "tile_using_forall $out num_threads [2]", "cannot be cut"
+    ),
+    "a maximum of running maxima": payloads(
+        rows(MAX, 2, 7),
+        rows(SUM, 2, 7),
+        "%f, %t, %m, %l = tile_reduction_using_for $out by tile_sizes = [0, 3]; fuse_consumer %m into %l",
+        "again and again",
+    ),
     "an ordered consumer gets whole rows": scripts(
         then("k, l -> k, l | ", HORNER, "", "kl"), FUSE_AFTER("for", [3]), FUSE_AFTER("for", [0, 2]), "a new order"
     ),
@@ -222,6 +248,17 @@ def test_padding_may_spoil_a_result_that_nothing_uses():
     assert is_same(unused, apply(unused, script))
     with pytest.raises(Refusal, match="adds steps"):
         apply(function.returning("out all"), script)
+
+
+def test_threads_may_not_each_copy_the_tensor_that_they_share():
+    payload, threads = then("i, j -> i, j | i, j", NEGATE, "4x3", ""), "(mapping = [#gpu.thread<x>])"
+    script = f"""tile_using_forall $first num_threads [2] {threads}; tile_using_forall $out num_threads [4] {threads}
+        fuse_and_hoist %root {{workgroup_size = 4}}"""
+    program, step = apply(payload, script), '%op = match ops{{["{}"]}} in %root\nbufferize_to_allocation %op {{}}'
+    assert is_same(payload, program.transform(step.format("linalg.abs")))
+    with pytest.raises(Refusal, match="own copy"):
+        program.transform(step.format("tensor.insert_slice"))
+    assert not is_same(payload, program.transform(step.format("tensor.insert_slice"), force=True))
 
 
 def test_ordinary_steps_do_not_load_isl():

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.buffers.dependences import dependence_between
 from tilefuse_nb.analysis.buffers.plan import BufferPlan
-from tilefuse_nb.analysis.indices import expression, same_shape_as, shape_of
+from tilefuse_nb.analysis.indices import expression, init_of, same_shape_as, shape_of
 from tilefuse_nb.analysis.reads import starts_from_destination
 from tilefuse_nb.ir.dialects.bufferization import AllocTensorOp, MaterializeInDestinationOp, ToTensorOp
+from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.linalg import FillOp, GenericOp
 from tilefuse_nb.ir.dialects.memref import AllocLike, AllocOp, DeallocOp
 from tilefuse_nb.ir.dialects.packing import RelayoutOp
@@ -70,6 +71,9 @@ def bufferize_to_allocation(rewriter: Rewriter, op: Op, how: Allocation, destina
     else:
         inner = op.masked or op if isinstance(op, MaskOp) else op
         results = [result for result in inner.results if result.type.is_tensor]
+        if shared := next(filter(None, map(_shared_by_threads, results)), None):
+            message = f"threads would race: each would write back its own copy of all of {shared}, which they share"
+            rewriter.refuse(message, "Bufferize the op that computes the tile.")
         buffers = [_destination_in_buffer(rewriter, result, how) for result in results]
         for result, buffer in zip(results, buffers):
             _set_destination(result, memrefs.as_tensor(rewriter, buffer, writable=True) if destination_only else buffer)
@@ -80,6 +84,14 @@ def bufferize_to_allocation(rewriter: Rewriter, op: Op, how: Allocation, destina
         for buffer in buffers:
             rewriter.insert(DeallocOp(memref=buffer), block.terminator)
     return buffers[0]
+
+
+def _shared_by_threads(result: Value) -> Value | None:
+    """The argument of a barrier region that this result is a new version of."""
+    tensor = result
+    while earlier := destination_of(tensor) or init_of(tensor):
+        tensor = earlier
+    return tensor if not tensor.op and isinstance(tensor.block.parent, BarrierRegionOp) else None
 
 
 def _made_in_buffer(rewriter: Rewriter, op: PadOp | AllocTensorOp, how: Allocation) -> Value:

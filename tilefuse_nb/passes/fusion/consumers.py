@@ -26,10 +26,12 @@ from tilefuse_nb.analysis.tiles import (
     same_box,
     varies_with,
 )
+from tilefuse_nb.ir.dialects.scalar import MaxOp, MinOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, InsertSliceLike, InsertSliceOp, is_undefined
-from tilefuse_nb.ir.interfaces import LoopLike, loop_of, source_of
+from tilefuse_nb.ir.interfaces import LoopLike, destination_of, loop_of, source_of
 from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.layout.padded_terms import constant_fill, fold, is_neutral
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, stem
 from tilefuse_nb.passes.tiling import nests, tileable
@@ -173,6 +175,7 @@ def fault_of(plan: Plan, asks_isl: bool = False) -> Fault | None:
         is_sequential = any(isinstance(level, ForOp) for level in band.loops)
         again = band.overlapping_range(asks_isl) if is_sequential else None
         adds = again and target.reads_destination() and not _starts_from_tile(plan)
+        adds = adds and not _later_values_win(target, position, band)
         if again and (adds or target.can_fail_on(position)):
             harm = (
                 "would add its unfinished values to its output each time"
@@ -229,6 +232,19 @@ def _gaps_add_nothing(target: TilingInterface, position: int, band: Band) -> boo
         and is_neutral(fold(body, {body.arguments[position]: number}, reduction.term), reduction, result)
         for result in target.op.results
     )
+
+
+def _later_values_win(target: TilingInterface, position: int, band: Band) -> bool:
+    """A maximum of running maxima is that of the final ones, so the unfinished ones do no harm. Likewise a minimum."""
+    tile = band.insert.source
+    maker, start = tile.made_by(LinalgOp), destination_of(tile)
+    if not maker or not start or not isinstance(target, Structured) or len(target.op.results) > 1:
+        return False
+    inner, outer = reduction_into(maker.structure, tile.number), reduction_into(target.structure, 0)
+    if not inner or not outer or outer.term is not target.structure.body.arguments[position]:
+        return False
+    is_running = start.op in band.reads and band.tensors[-1] in start.op.operands and band.reads_only_its_tile()
+    return is_running and isinstance(inner.combiner, MaxOp | MinOp) and type(inner.combiner) is type(outer.combiner)
 
 
 def _starts_from_tile(plan: Plan) -> bool:

@@ -8,12 +8,15 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
+from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.failures import fallible_ops
 from tilefuse_nb.analysis.reductions import Reduction, number_in, reduction_into, running_reduction, subtrahend_of
 from tilefuse_nb.errors import Error
+from tilefuse_nb.ir.affine import Dim, dims_in
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.linalg import GenericOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import CmpIOp, SelectOp
+from tilefuse_nb.ir.index import substitute
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import LinalgOp
@@ -55,11 +58,20 @@ def check_body(target: Structured, grown: Sequence[int]) -> None:
         )
 
 
+def _writes_past_the_end(target: Structured, result: int, loop: int) -> bool:
+    """Under a subscript such as `2 * i`, the added steps may write nothing but padding."""
+    first_added = {Dim(loop): target.domain[loop]}
+    pairs = zip(target.structure.output_maps[result].results, target.shape(target.op.outs[result]))
+    return any(
+        dims_in(subscript) == [loop] and at_most(size, substitute(subscript, first_added)) for subscript, size in pairs
+    )
+
+
 def harms_of(target: Structured, grown: Sequence[int], values: Sequence[Padding]) -> Iterator[Harm]:
     op, structure = target.op, target.structure
     for loop, (number, output) in product(grown, enumerate(structure.output_maps)):
         is_dead = not op.results[number].users and reduction_into(structure, number)
-        if loop in output.positions or is_dead:
+        if loop in output.positions or is_dead or _writes_past_the_end(target, number, loop):
             continue
         known: dict[Value, float] = {}  # under a subscript such as `i + k`, an added step still reads real elements
         poisoned = []

@@ -189,7 +189,8 @@ def sizes_text(target: TilingInterface, cuts: dict[int, Index]) -> str:
 
 def _is_one_tile(target: TilingInterface, loop: int, size: Index, is_thread_count: bool = False) -> bool:
     """For where a step is refused if it is not."""
-    return size == 1 if is_thread_count else integer_sets.at_most(target.domain[loop], size)
+    extent = target.domain[loop]
+    return 1 in (size, extent) if is_thread_count else integer_sets.at_most(extent, size)
 
 
 def check_cuts(target: TilingInterface, cuts: dict[int, Index], are_thread_counts: bool = False) -> None:

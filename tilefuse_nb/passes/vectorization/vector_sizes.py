@@ -8,7 +8,9 @@ from typing import NamedTuple
 from tilefuse_nb.analysis import integer_sets
 from tilefuse_nb.analysis.bounds import at_most, static_bound
 from tilefuse_nb.analysis.indices import describe
+from tilefuse_nb.analysis.reads import is_read
 from tilefuse_nb.errors import count
+from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import Shape
@@ -47,6 +49,11 @@ class Lanes:
         return [loop for loop in self.loops if not at_most(1, self.sizes[loop])]
 
 
+def _is_overwritten(op: Op) -> bool:
+    """Whether it fills a tensor of which later ops need only the shape."""
+    return isinstance(op, FillOp) and not op.is_on_buffers and not is_read(op.result)
+
+
 def choose_lanes(
     rewriter: Rewriter, op: Op, static: Shape, sizes: Sequence[Index], options: Options, noun: str = "loop"
 ) -> Lanes:
@@ -74,7 +81,7 @@ def choose_lanes(
                 f"{noun} {n} of {op} has the size {describe(size)}, which need not be {lanes}",
                 "Leave `assume_dynamic_dims_match_vec_sizes` out, so that the vectors are masked.",
             )
-        elif not integer_sets.at_most(size, lanes):
+        elif not integer_sets.at_most(size, lanes) and not _is_overwritten(op):
             rewriter.refuse(
                 f"{noun} {n} of {op} has the size {describe(size)}, and all past the first {lanes} would be left out",
                 f"`vectorize` makes no loops: first tile that {noun} by {lanes}.",
