@@ -16,7 +16,7 @@ from tilefuse_nb.ir.affine import Dim, dims_in
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.linalg import GenericOp, IndexOp
 from tilefuse_nb.ir.dialects.scalar import CmpIOp, SelectOp
-from tilefuse_nb.ir.index import substitute
+from tilefuse_nb.ir.index import Atom, Index, substitute
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.structured import LinalgOp
@@ -60,7 +60,7 @@ def check_body(target: Structured, grown: Sequence[int]) -> None:
 
 def _writes_past_the_end(target: Structured, result: int, loop: int) -> bool:
     """Under a subscript such as `2 * i`, the added steps may write nothing but padding."""
-    first_added = {Dim(loop): target.domain[loop]}
+    first_added: dict[Atom, Index] = {Dim(loop): target.domain[loop]}
     pairs = zip(target.structure.output_maps[result].results, target.shape(target.op.outs[result]))
     return any(
         dims_in(subscript) == [loop] and at_most(size, substitute(subscript, first_added)) for subscript, size in pairs
