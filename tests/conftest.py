@@ -28,6 +28,12 @@ def fresh_shell(tmp_path, monkeypatch):
     InteractiveShell.clear_instance()
 
 
+@pytest.fixture
+def no_proofs(monkeypatch):
+    """For a test of what a check does when it has to run the programs."""
+    monkeypatch.setattr("tilefuse_nb.limits.PROOF_SECONDS", 0)
+
+
 @pytest.fixture(autouse=True)
 def definitions_end_with_the_test():
     with new_context():

@@ -95,14 +95,14 @@ def _bits(element):
 
 def _parts(type):
     """The rank and the element type."""
-    tensor = re.fullmatch(r"tensor<((?:(?:\d+|\?)x)*)(\w+)>", type)
+    tensor = re.fullmatch(r"(?:tensor|memref)<((?:(?:\d+|\?)x)*)(\w+)(?:,.*)?>", type)
     return (tensor[1].count("x"), tensor[2]) if tensor else (0, type)
 
 
 def _signature(generic, function):
     found = re.search(rf'function_type = \((.*?)\) -> (.*?), (?:res_attrs.*)?sym_name = "{function}"', generic)
     assert found, f"there is no function @{function}"
-    return [re.findall(r"tensor<\w*[^>]*>|\w+", types) for types in found.groups()]
+    return [re.findall(r"(?:tensor|memref)<(?:[^<>]|<[^>]*>)*>|\w+", types) for types in found.groups()]
 
 
 def _literal(array, element):
@@ -121,6 +121,10 @@ def _driver(function, inputs, outputs, arrays):
         yield f"%given{n} = arith.constant dense<{_literal(array, element)}> : {static}"
         if type == element:
             yield f"%in{n} = tensor.extract %given{n}[] : {static}"
+        elif type.startswith("memref"):
+            plain = static.replace("tensor", "memref")
+            yield f"%buffer{n} = bufferization.to_buffer %given{n} : {static} to {plain}"
+            yield f"%in{n} = memref.cast %buffer{n} : {plain} to {type}"
         else:
             yield f"%in{n} = tensor.cast %given{n} : {static} to {type}"
     arguments = ", ".join(f"%in{n}" for n in range(len(inputs)))
@@ -135,14 +139,15 @@ def _driver(function, inputs, outputs, arrays):
 
 def _print_result(value, type):
     rank, element = _parts(type)
+    dim, read = ("memref.dim", "memref.load") if type.startswith("memref") else ("tensor.dim", "tensor.extract")
     for axis in range(rank):
         yield f"%axis{axis} = arith.constant {axis} : index"
-        yield f"%size{axis} = tensor.dim {value}, %axis{axis} : {type}"
+        yield f"%size{axis} = {dim} {value}, %axis{axis} : {type}"
         yield f"vector.print %size{axis} : index"
     for axis in range(rank):
         yield f"scf.for %at{axis} = %zero to %size{axis} step %one {{"
     if type != element:
-        yield f"%element = tensor.extract {value}[{', '.join(f'%at{axis}' for axis in range(rank))}] : {type}"
+        yield f"%element = {read} {value}[{', '.join(f'%at{axis}' for axis in range(rank))}] : {type}"
         value = "%element"
     integer = f"i{_bits(element)}"
     cast = "index_cast" if element == "index" else "bitcast"

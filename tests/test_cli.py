@@ -227,6 +227,7 @@ def test_a_file_that_holds_no_ir_is_told_what_it_is(tilefuse, command, name, con
 
 
 @pytest.mark.parametrize("line", ["check layer {} layer", "opt {} tiled --check", "check passes {}"])
+@pytest.mark.usefixtures("no_proofs")
 def test_the_hint_for_a_limit_is_a_flag_that_lifts_it(tilefuse, line):
     tiled = str(tfn.parse(TILED).transform())
     for name, text in {"layer": LAYER, "tiled": TILED, "passes": log_of(LAYER, tiled)}.items():

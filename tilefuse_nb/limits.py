@@ -17,4 +17,4 @@ CACHE_BYTES = 128 * 2**20  # of compiled code
 # Defaults; a run or a check can be given others.
 RUN_MEMORY = 4 * 2**30  # bytes
 RUN_WORK = 2 * 10**10  # scalar operations; docs/limits.md says how they are counted
-PROOF_SECONDS = 2.0  # of CPU time, for a small function; checker.py scales it
+PROOF_SECONDS: float = 2  # of CPU time, for a small function; checker.py scales it

@@ -83,6 +83,7 @@ def test_a_race_written_by_hand_is_not_timed_though_its_result_is_right(work):
     assert len(tfn.time({"plain": doubled(16), "apart": doubling(4)}, work=work).rows) == 3
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_a_forced_race_is_not_timed_whichever_script_made_it():
     racy = DYNAMIC.transform(MATCH + "%tile, %loop = tile_using_forall %mm tile_sizes [0, 0, 16]", force=True)
     later = racy.transform("tile_using_for %tile tile_sizes [2]")
@@ -111,6 +112,7 @@ def test_the_chart_names_a_schedule_that_was_too_large_to_check():
     assert "tiled: Cannot tell" in repr(timings)
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_the_magics(fresh_shell):
     shell, (a, b, c) = fresh_shell, whole(3, 5, 5)
     shell.run_line_magic("load_ext", "tilefuse_nb")

@@ -1,10 +1,8 @@
 import pytest
 
-from tilefuse_nb import limits
-
 
 @pytest.fixture(autouse=True)
-def trials_alone(request, monkeypatch):
+def trials_alone(request):
     """The trials must hold up by themselves: they are all that there is without isl."""
     if request.path.parent.name == "checking":
-        monkeypatch.setattr(limits, "PROOF_SECONDS", 0)
+        request.getfixturevalue("no_proofs")

@@ -35,6 +35,12 @@ class LoweredInterpreter(Interpreter):
     def on_dealloc(self, op, buffer):
         self.freed.append(self.live(buffer))
 
+    def on_to_tensor(self, op, buffer):
+        return self.live(buffer).copy()
+
+    def on_to_buffer(self, op, tensor):
+        return np.array(tensor)
+
     def on_get_global(self, op):
         return np.resize(np.array(op.definition.initial_value.elements(), float), op.result.type.shape)
 

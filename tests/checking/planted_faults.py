@@ -277,9 +277,19 @@ def damage(expected, program, inputs, floor=1e-10):
     return "harmless"
 
 
+def is_plain(program, inputs):
+    """Whether the plain interpreter, which says what a fault does, has all of its ops."""
+    try:
+        interpret_lowered(program, inputs)
+    except (AttributeError, KeyError, TypeError, ValueError, MeaninglessError):
+        return False
+    return True
+
+
 def plant(seed):
     """For each fault that fits: its name, the damage, what the checker says, and the faulty program."""
-    return plant_in(seed, *scheduled(seed), FAULTS)
+    before, after, inputs = scheduled(seed)
+    return plant_in(seed, before, after, inputs, FAULTS * is_plain(after, inputs))
 
 
 def unharmed(source, ops):
@@ -287,13 +297,10 @@ def unharmed(source, ops):
 
 
 def plant_lowered(cases):
-    """As `plant`, each with its seed first. A program with an op that the plain interpreter lacks is left out."""
+    """As `plant`, each with its seed first."""
     for seed, before, after, inputs in lowered(cases):
-        try:
-            interpret_lowered(after, inputs)
-        except (AttributeError, KeyError, TypeError, ValueError, MeaninglessError):
-            continue
-        yield from ((seed, *row) for row in plant_in(seed, before, after, inputs, [unharmed, *LOWERED_FAULTS]))
+        faults = [unharmed, *LOWERED_FAULTS] * is_plain(after, inputs)
+        yield from ((seed, *row) for row in plant_in(seed, before, after, inputs, faults))
 
 
 def plant_in(seed, before, after, inputs, faults):

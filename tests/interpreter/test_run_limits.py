@@ -16,6 +16,8 @@ from tilefuse_nb.checking.pairs import Pair
 from tilefuse_nb.interpreter import piecewise
 from tilefuse_nb.interpreter.machine import Machine
 
+pytestmark = pytest.mark.usefixtures("no_proofs")
+
 
 def squared(size, times=1):
     type = f"<{size}x{size}xf32>"
@@ -137,7 +139,7 @@ def test_a_check_past_its_budget_says_so_first_with_a_value_that_does(text, scri
         headline = tfn.check(before, after, work=1e5, memory=1e5).headline
         wanted = {name: float(value) for name, value in re.findall(r"`(\w+)=(\de\d+)`", headline)}
         assert "operations" in tfn.check(before, after, **wanted | {"work": wanted["work"] / 2.1}).headline
-    assert tfn.check(before, after, **wanted).headline == "Same values, no race, in bounds."
+    assert tfn.check(before, after, **wanted).headline == "Same on the inputs tried: same values, no race, in bounds."
 
 
 def test_the_memory_that_is_asked_for_covers_a_sum_that_goes_term_by_term():

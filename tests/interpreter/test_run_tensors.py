@@ -209,6 +209,7 @@ def test_bodies_that_go_step_by_step_as_in_mlir():
     ],
     ids=range(12),
 )
+@pytest.mark.usefixtures("no_proofs")
 def test_types_that_do_not_run_are_refused(text):
     program = tfn.parse(text)
     with pytest.raises(tfn.Error, match="cannot run"):

@@ -129,12 +129,14 @@ def test_a_comparison_with_a_transformed_program_says_what_it_leaves_out(shell, 
     assert "That leaves out" in repr(tfn.explore(more, against=broken))
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_an_undecided_verdict_recalls_a_step_that_an_earlier_cell_forced(shell, broken):
     run(shell, "%config TileMagics.work = 10")
     said = headline(run(shell, "%%transform broken\n" + GO_ON))
     assert said.startswith("Cannot tell") and "A step was forced" in said
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_the_configured_limits_hold_for_a_pass_log(shell):
     dumps = {"Inliner (inline)": LAYER, "Tiler (tile)": tfn.parse(LAYER).transform(TILE)}
     log = "".join(f"// -----// IR Dump After {name} //----- //\n{text}\n" for name, text in dumps.items())
@@ -218,6 +220,7 @@ def test_a_magic_takes_a_comment_and_flags_in_any_position(shell, tmp_path):
 @pytest.mark.parametrize(
     "cell", ["%tilerun layer", "%%transform layer --view none\n" + TILE, "%tilecheck layer layer", "%%tileir log\nLOG"]
 )
+@pytest.mark.usefixtures("no_proofs")
 def test_the_hint_for_a_limit_is_a_line_that_lifts_it(shell, cell):
     dumps = {"Before Tiler (tile)": LAYER, "After Tiler (tile)": tfn.parse(LAYER).transform(TILE)}
     cell = cell.replace("LOG", "".join(f"// -----// IR Dump {name} //----- //\n{ir}\n" for name, ir in dumps.items()))
@@ -278,6 +281,7 @@ def test_a_file_with_its_own_script_says_how_to_run_it(shell, tmp_path):
     assert "scf.forall" in str(shell.user_ns["own_tiled"])
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_config_holds_the_defaults_and_a_flag_beats_them(shell):
     run(shell, "%config TileMagics.view = 'cost'\n%config TileMagics.check = False")
     assert run(shell, "%%transform layer -o tiled\n" + TILE).text.split("\n")[1] == "cost of @f"
@@ -325,8 +329,8 @@ def test_each_step_of_a_large_problem_is_proved_at_a_click(shell):
     assert "Proved for all" in repr(tfn.explore(shell.user_ns["tiled"], "steps"))
 
 
-def test_a_large_problem_is_drawn_before_it_is_checked(shell, monkeypatch):
-    monkeypatch.setattr("tilefuse_nb.limits.PROOF_SECONDS", 0)
+@pytest.mark.usefixtures("no_proofs")
+def test_a_large_problem_is_drawn_before_it_is_checked(shell):
     run(shell, "%config TileMagics.work = 10")
     run(shell, "%%tileir large --view none\n" + LAYER.replace("8x", "1000000x"))
     picture, report = run(shell, "%%transform large -o tiled\n" + TILE).outputs
@@ -334,9 +338,9 @@ def test_a_large_problem_is_drawn_before_it_is_checked(shell, monkeypatch):
     assert "Not checked" in repr(tfn.explore(shell.user_ns["tiled"], "steps"))
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_a_picture_that_came_before_the_check_gets_its_verdict(shell, monkeypatch):
     monkeypatch.setattr("tilefuse_nb.exploring._QUICK_ELEMENTS", 8)
-    monkeypatch.setattr("tilefuse_nb.limits.PROOF_SECONDS", 0)
     early, report, late = run(shell, "%%transform layer -o tiled --view steps\n" + TILE).outputs
     assert "Not checked" in early["text/plain"]
     assert report["text/plain"].splitlines()[0] in late["text/plain"] and "Not checked" not in late["text/plain"]

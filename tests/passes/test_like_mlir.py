@@ -205,7 +205,10 @@ CASES = {
 CASES |= layout_cases.CASES
 LOOP_STEPS = """loop.outline loop.coalesce loop.coalesce_nested loop.unroll_and_jam loop.forall_to_for
 loop.forall_to_parallel loop.parallel_for_to_nested_fors loop.promote_if_one_iteration scf.take_assumed_branch"""
+VECTOR_STEPS = """vectorize vectorize_children_and_apply_patterns hoist_redundant_vector_transfers
+    hoist_redundant_vector_broadcasts"""
 TESTED_ELSEWHERE = {
+    **{f"transform.structured.{name}": "vectorization/test_vectorize.py" for name in VECTOR_STEPS.split()},
     "transform.fuse_and_hoist": "MLIR lacks it: test_five_fixes.py",
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
     **{kind.name: "test_matchers.py" for step in FAMILIES["Matchers"] for kind in step.kinds},

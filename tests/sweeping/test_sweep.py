@@ -129,11 +129,13 @@ def test_a_fault_that_is_no_race_is_found_in_an_earlier_script_too():
     assert column(sweep(wrong, "apply_cse to %root", {}), "status") == ["differs"]
 
 
-@pytest.mark.parametrize(("size", "check", "status"), [(2**17, True, "cannot tell"), (16, False, "unchecked")])
-def test_a_forced_step_that_no_check_clears_is_never_chosen(size, check, status):
+@pytest.mark.parametrize(
+    ("size", "check", "statuses"), [(2**17, True, ["same", "differs"]), (16, False, ["unchecked", "forced"])]
+)
+def test_a_forced_step_that_no_check_clears_is_never_chosen(size, check, statuses):
     points = [{"S": size, "M": 2, "N": 2, "K": 0}, {"S": size, "M": 8, "N": 8, "K": 4}]
     rows = right, racy = sweep(TEXT, TILE, points, force=True, check=check)
-    assert column(rows, "status") == [status, "forced"]
+    assert column(rows, "status") == statuses
     assert racy["bytes_moved"] < right["bytes_moved"]
     assert rows.best() is right and rows.front() == [right]
     assert "M=2" in repr(rows.heatmap()) and "M=8" not in repr(rows.heatmap()) + repr(rows.pareto())

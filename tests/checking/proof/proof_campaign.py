@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("", "checking")]  # for a run as a script
 
-from planted_faults import FAULTS, damage, interpret, mutant, scheduled
+from planted_faults import FAULTS, damage, interpret, is_plain, mutant, scheduled
 from schedule_judge import gist
 
 import tilefuse_nb as tfn
@@ -35,10 +35,10 @@ def outcomes(seed, with_trials=True, faults=FAULTS):
     elif not proof:
         yield "schedule", "DIFFERS"
     else:
-        yield "schedule", "proved" if proof.headline.startswith("Proved for all") else "proved for a range"
+        yield "schedule", "proved" if proof.proved else "proved for a range"
         if with_trials:
             yield "trials", "DISAGREE" if by_trials(before, after).status == "differs" else "agree"
-    if "bufferization.to_tensor" in str(after):  # the plain interpreter, which says what a fault does, lacks it
+    if not is_plain(after, inputs):
         return
     faulty = [program for fault in faults if (program := mutant(after, fault, random.Random(seed)))]
     expected = interpret(before, inputs) if faulty else None
