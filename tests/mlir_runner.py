@@ -123,7 +123,9 @@ def _driver(function, inputs, outputs, arrays):
             yield f"%in{n} = tensor.extract %given{n}[] : {static}"
         elif type.startswith("memref"):
             plain = static.replace("tensor", "memref")
-            yield f"%buffer{n} = bufferization.to_buffer %given{n} : {static} to {plain}"
+            yield f"%constant{n} = bufferization.to_buffer %given{n} read_only : {static} to {plain}"
+            yield f"%buffer{n} = memref.alloc() : {plain}"
+            yield f"memref.copy %constant{n}, %buffer{n} : {plain} to {plain}"
             yield f"%in{n} = memref.cast %buffer{n} : {plain} to {type}"
         else:
             yield f"%in{n} = tensor.cast %given{n} : {static} to {type}"

@@ -17,6 +17,7 @@ from tilefuse_nb.interpreter import piecewise
 from tilefuse_nb.interpreter.machine import Machine
 
 pytestmark = pytest.mark.usefixtures("no_proofs")
+FIXED = {name: value for name, value in vars(limits).items() if name.isupper() and not name.startswith("RUN")}
 
 
 def squared(size, times=1):
@@ -240,6 +241,5 @@ def test_large_arrays_give_the_same_in_pieces(monkeypatch):
 
 def test_the_manual_states_the_limits():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-    stated = {name: value for name, value in vars(limits).items() if name.isupper() and not name.startswith("RUN")}
-    assert [name for name, value in stated.items() if f"| {value:,} |" not in page] == []
+    assert [name for name, value in FIXED.items() if f"| {value:,} |" not in page] == []
     assert f"{limits.RUN_MEMORY // 2**30} GiB" in page and f"{limits.RUN_WORK:,}" in page
