@@ -38,3 +38,8 @@ def test_the_last_term_is_missed(case, seed):
     (finding,) = check(*texts, seed=seed).findings
     want, got = (tfn.parse(text).run(*finding.inputs) for text in texts)
     assert want == finding.expected != finding.actual == got
+
+
+def test_a_maximum_of_products_shows_a_zero_among_its_terms():
+    body = "%p = arith.muli %a, %b : i32\n%v = arith.maxsi %p, %total : i32"
+    assert check(*(reduced(40, 40, "i32", "i32", start, body) for start in (-2, 0))).status == "differs"

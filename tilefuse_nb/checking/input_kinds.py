@@ -191,6 +191,11 @@ def for_structure(contrast: Contrast) -> list[Kind]:
     return kinds + [_with(_NOT_FINITE, 0.5)] * contrast.tests_for_nan
 
 
+def with_opposite_signs(arguments: Sequence[int]) -> list[Kind]:
+    """Only so is every product negative, which a maximum needs to show a 0 among its terms."""
+    return [Kind("opposite signs", POSITIVE.pool, NEGATIVE.pool, 1, only) for only in arguments if len(arguments) > 1]
+
+
 def for_arithmetic(contrast: Contrast) -> list[Kind]:
     """Where bodies, types or constants differ: one of each thing that can go wrong."""
     return [

@@ -98,11 +98,13 @@ class Trials:
             for long in self.plan.far(self._is_cheap, is_long=True):
                 yield from self._edges(long, input_kinds.LONG_SUMS)
         yield from self._edges(extents, input_kinds.for_structure(contrast))
+        free = [number for number, extent in enumerate(extents) if not isinstance(extent, int)]
+        if self.follows_terms:
+            yield from self._edges(extents, self._affordable(extents, input_kinds.with_opposite_signs(free), least=2))
         if contrast.differs or contrast.has_thresholds:
             yield from self._with_stray_indices(extents)
         if contrast.differs:
             yield from self._edges(extents, input_kinds.for_arithmetic(contrast))
-            free = [number for number, extent in enumerate(extents) if not isinstance(extent, int)]
             yield from self._edges(extents, self._affordable(extents, input_kinds.in_turn(contrast, free, self.random)))
 
     def at_other_scales(self) -> Iterator[Trial]:
