@@ -16,7 +16,8 @@ lab: $(VENV)/.has-lab
 	cd "$(COURSE)" && "$(BIN)/jupyter" lab $(LAB_FLAGS) $(notdir $(firstword $(sort $(wildcard notebooks/*.ipynb))))
 
 test: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
-	"$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	"$(BIN)/python" -m compileall -q tilefuse_nb # many tests start a new process
+	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 # On a machine with an NVIDIA GPU. CUDA 12 and 13 cannot share an environment, so each gets its own.
 gpu:

@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import pickle
 import signal
@@ -38,6 +39,11 @@ def no_proofs(monkeypatch):
 def definitions_end_with_the_test():
     with new_context():
         yield
+
+
+def pytest_collection_finish():
+    """Or each full collection would walk the thousands of tests and all that they imported."""
+    gc.freeze()
 
 
 def pytest_addoption(parser):

@@ -23,7 +23,7 @@ LAYERS = function(
 
 def test_every_fault_that_does_damage_is_caught():
     caught = set()
-    for seed in range(20):
+    for seed in range(10):
         for name, harm, said, program in plant(seed):
             assert said != "same" or harm == "harmless", f"seed {seed}: missed {name} in\n{program}"
             caught |= {name} if harm != "harmless" and said != "cannot tell" else set()

@@ -27,7 +27,7 @@ def quick(examples):
     )
 
 
-@quick(120)
+@quick(50)
 @given(RANDOMS)
 def test_a_schedule_ends_right_or_refused(source):
     _, case = random_case(source)

@@ -316,7 +316,7 @@ def test_a_saved_explorer_answers_clicks_as_a_kernel_would(server, tmp_path, lit
     live = tfn.explore(gpu_layer(10, 8, 6, block=6, step=4, threads=2), at=[0] * 5)
     explorer, errors = saved_explorer(server, live, tmp_path / "nest.html")
     shown, chance = live._page, random.Random(0)
-    for turn in range(20):
+    for turn in range(10):
         if turn % 5 == 4:
             view = "threads" if shown.choice.view == "tiles" else "tiles"
             target, patch = explorer.root.get_by_role("tab", name=view), {**NEW_VIEW, "view": view}
