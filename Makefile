@@ -9,15 +9,17 @@ export PATH := $(BIN):$(PATH)
 # Without cached bytecode, each of them would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab test gpu gpu-installed lint notebooks
+.PHONY: lab test test-slow gpu gpu-installed lint notebooks
 
 lab: $(VENV)/.has-lab
 	"$(BIN)/tilefuse" course --solutions "$(COURSE)"
 	cd "$(COURSE)" && "$(BIN)/jupyter" lab $(LAB_FLAGS) $(notdir $(firstword $(sort $(wildcard notebooks/*.ipynb))))
 
-test: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
+test: MARKED = not slow
+test-slow: MARKED = slow
+test test-slow: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
 	"$(BIN)/python" -m compileall -q tilefuse_nb # many tests start a new process
-	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" -m "$(MARKED)" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 # On a machine with an NVIDIA GPU. CUDA 12 and 13 cannot share an environment, so each gets its own.
 gpu:

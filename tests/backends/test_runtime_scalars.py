@@ -173,6 +173,7 @@ def test_every_op_has_a_case(cases):
     assert {op.name for each in cases for op in each.ops.values()} == set(OPS)
 
 
+@pytest.mark.slow
 def test_ops_on_the_cpu(cases, compiler):
     """The inputs are repeated so far that all of them fall in whole vectors."""
     for each in cases:

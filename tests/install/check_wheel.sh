@@ -32,7 +32,7 @@ grep -qE '^cuda +missing .*CuPy' doctor.txt
 echo "== highlighting, completion and a widget, in JupyterLab"
 pip install --quiet jupyterlab nbval playwright
 cp "$checkout"/tests/{support.py,lab_support.py,magics/test_editing.py} .
-pytest --quiet test_editing.py
+pytest --quiet -o markers=slow test_editing.py
 
 echo "== the course"
 tilefuse course course --solutions

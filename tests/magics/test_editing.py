@@ -136,6 +136,7 @@ def test_an_export_can_highlight_the_cells():
     assert '<span class="nv">%neg</span>' in page
 
 
+@pytest.mark.slow
 def test_a_real_cell_is_highlighted_and_completes(tmp_path):
     python = f"%load_ext tilefuse_nb\nimport tilefuse_nb as tfn\nlayer = tfn.parse({LAYER!r})\n# python's"
     write_notebook(tmp_path / "edit.ipynb", python, "%%tileir again\n" + LAYER)

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 SLIDING = """%%transform {} --slider K=0,2,3
 %mm = match ops{{["linalg.matmul"]}} in %root
 tile_using_forall %mm tile_sizes [4, 0, ${{K}}]"""
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

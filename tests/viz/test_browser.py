@@ -19,6 +19,7 @@ from tilefuse_nb.viz.explorer import WIDGET_VIEW
 from tilefuse_nb.viz.pages import Page
 
 (NOTEBOOK,) = (Path(__file__).parents[2] / "notebooks").glob("01*.ipynb")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
