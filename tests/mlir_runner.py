@@ -36,7 +36,10 @@ module attributes {transform.with_named_sequence} {
 
 # In MLIR's copying mode, a call on tensors sometimes crashes or hangs the bufferizer.
 _PREPARING = ("--inline=default-pipeline=", "--convert-elementwise-to-linalg")
-_BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+_BUFFERIZE = (
+    "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+    " allow-return-allocs-from-loops"
+)
 _ON_VECTORS = ("--lower-vector-mask", "--lower-vector-multi-reduction", "--convert-vector-to-scf=full-unroll")
 _LOWERING = (
     "--scf-forall-to-for",
@@ -66,6 +69,8 @@ def run_with_mlir(payload_text, arrays, function="main"):
     if re.search(r"linalg\.(softmax|pack|unpack)", text):
         text = mlir_opt(text + _DECOMPOSE, "--transform-interpreter", "--test-transform-dialect-erase-schedule")
     generic = mlir_opt(text, "--mlir-print-op-generic", "--mlir-print-local-scope").rstrip()
+    generic = generic.replace("#gpu.address_space<workgroup>", "3")  # a CPU's lowering knows only numbers
+    generic = re.sub(r'"memref.dealloc".*, \d+>\) -> \(\)', "", generic)  # MLIR frees only in the default memory space
     inputs, outputs = _signature(generic, function)
     assert len(inputs) == len(arrays), f"@{function} takes {inputs}"
     body, _, closing = generic.rpartition("\n")

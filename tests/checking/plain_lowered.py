@@ -53,6 +53,9 @@ class LoweredInterpreter(Interpreter):
         need(source.shape == target.shape)
         self.live(target)[...] = self.live(source)
 
+    def on_materialize_in_destination(self, op, source, dest):
+        return super().on_materialize_in_destination(op, source, dest) if op.results else self.on_copy(op, source, dest)
+
     def on_load(self, op, buffer, *at):
         return self.on_extract(op, self.live(buffer), *at)
 

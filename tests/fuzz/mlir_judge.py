@@ -1,5 +1,7 @@
 """A second opinion on a case that ended right: MLIR 22 verifies the output and runs it."""
 
+import re
+
 import numpy as np
 from mlir_runner import run_with_mlir
 from schedule_judge import WRONG, Problem, gist
@@ -42,6 +44,8 @@ def ask_mlir(payload, case):
     except AssertionError as error:
         case.end(WRONG, Problem(f"MLIR rejects it: {_first_error(error)}", str(error)[:1500]))
         return True
+    if re.search(r"linalg.softmax .*memref", case.output):  # MLIR lowers it only on tensors
+        return False
     if problem := _disagreement(payload, case.output):
         if _disagreement(payload, payload.text):
             return False

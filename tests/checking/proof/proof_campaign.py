@@ -1,4 +1,6 @@
-"""Proves random legal schedules, and tries to prove them with a fault planted. The trials judge each proof too.
+"""Proves random legal schedules, and tries to prove them with a fault planted.
+
+The trials and the plain interpreter judge each proof too.
 
 python tests/checking/proof/proof_campaign.py 5000 [--first 0] [--trials-every 1] [--faults-every 1]
 """
@@ -40,9 +42,10 @@ def outcomes(seed, with_trials=True, faults=FAULTS):
             yield "trials", "DISAGREE" if by_trials(before, after).status == "differs" else "agree"
     if not is_plain(after, inputs):
         return
-    faulty = [program for fault in faults if (program := mutant(after, fault, random.Random(seed)))]
-    expected = interpret(before, inputs) if faulty else None
-    for program in faulty:
+    expected = interpret(before, inputs)
+    if proof:
+        yield "plain", "agrees" if damage(expected, after, inputs) == "harmless" else "DISAGREES"
+    for program in filter(None, (mutant(after, fault, random.Random(seed)) for fault in faults)):
         verdict = tfn.prove(before, program)
         if damage(expected, program, inputs) != "harmless":
             yield "fault", "PROVED" if verdict else verdict.status
