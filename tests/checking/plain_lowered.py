@@ -29,6 +29,15 @@ class LoweredInterpreter(Interpreter):
             buffer[...] = result
         return results
 
+    def barriers_of(self, loop, starts):
+        """It runs the threads ahead, and what they write to buffers there must not count twice."""
+        saved = [(each, each.copy()) for each in self.values.values() if isinstance(each, np.ndarray)]
+        met = super().barriers_of(loop, starts)
+        for array, contents in saved:
+            if array.flags.writeable:
+                array[...] = contents
+        return met
+
     def on_alloc(self, op, *sizes):
         return self.on_empty(op, *sizes).copy()
 

@@ -51,6 +51,24 @@ def test_so_is_what_mlir_lowers_it_to():
     assert tfn.check(tfn.parse(layer()), tfn.parse(loops)).headline == FOR_ALL
 
 
+@pytest.mark.parametrize("tiles", ["4, 0", "0, 4", "1, 0, 1"])
+@pytest.mark.parametrize("filter", ["<2x2xf32>", "<?x?xf32>"])
+def test_an_image_too_small_for_its_filter_is_no_input_even_if_the_result_is_empty(filter, tiles):
+    body = f"%r = linalg.conv_2d ins(%x, %w : <?x?xf32>, {filter}) outs(%y : <?x?xf32>) -> <?x?xf32>"
+    text = function(f"%x: <?x?xf32>, %w: {filter}, %y: <?x?xf32>", body, "%r : <?x?xf32>")
+    tiling = f"%t = tile_using_for $r tile_sizes [{tiles}]"
+    once, twice = apply(text, tiling), apply(text, f"{tiling}; tile_using_for %t tile_sizes [3, 3]")
+    assert tfn.check(tfn.parse(text), once).headline == FOR_ALL
+    assert tfn.check(once, twice).status == "same"
+
+
+def test_an_unread_slice_past_an_image_that_fits_is_still_found():
+    body = "%r = linalg.conv_1d ins(%x, %w : <?xf32>, <2xf32>) outs(%y : <?xf32>) -> <?xf32>"
+    stray = "%s = tensor.extract_slice %x[1] [2] [1] : <?xf32> to <2xf32>\n"
+    programs = (function("%x: <?xf32>, %w: <2xf32>, %y: <?xf32>", way, "%r : <?xf32>") for way in (body, stray + body))
+    assert tfn.prove(*map(tfn.parse, programs)).headline == "Wrong: a slice leaves its tensor."
+
+
 def test_a_constant_of_one_element_can_be_the_identity():
     added = """%none = arith.constant dense<0.0> : <1xf32>
     %r = arith.addf %x, %none : <1xf32>"""

@@ -13,6 +13,7 @@ from tilefuse_nb.checking.proof.tensor_rules import inserted, require_in_step
 from tilefuse_nb.checking.proof.tensors import Computed, Piecewise, Tensor, View, constantly, updated
 from tilefuse_nb.checking.proof.terms import Combiner, Origins, Reduction, composed
 from tilefuse_nb.checking.proof.walk import Buffer, Meaning, MemRef, Obligation, Rules, Walk
+from tilefuse_nb.ir.affine import dims_in
 from tilefuse_nb.ir.dialects import scalar
 from tilefuse_nb.ir.dialects.func import AssertOp, CallOp
 from tilefuse_nb.ir.dialects.gpu import FENCED
@@ -187,6 +188,9 @@ def _structured(walk: Walk, op: LinalgOp) -> Sequence[Meaning]:
         walk.require_equal(op, [size for size, _ in pairs], [extent for _, extent in pairs])
         if None in map.positions:
             walk.require_within(op, inner, map(point), value)
+            for window, at, size in zip(map.results, map(point), walk.shape(value)):
+                alone, _ = outer.over([extent if n in dims_in(window) else 1 for n, extent in enumerate(domain)])
+                walk.misfits.append(alone.where(negated(walk.sets.within([at], [size]))))
         if structure.body.arguments[number].users:
             walk.note(walk.values[value], inner, map(point))
         for later in range(max(number + 1, len(op.ins)), len(op.operands)) if op.is_on_buffers else ():

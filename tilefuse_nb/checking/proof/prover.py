@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import islpy as isl
@@ -33,6 +34,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.dialects.func import CallOp, FuncOp
 from tilefuse_nb.ir.dialects.scalar import SCALAR_OPS, BitcastOp, MaxNumFOp
+from tilefuse_nb.ir.dialects.shaped import SliceOp
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op
@@ -85,7 +87,10 @@ class Attempt:
             )
         for each in self.second.obligations:
             self.sets.tick()
-            if not (violations := each.violations.intersect_params(self.valid)).is_empty():
+            violations = each.violations.intersect_params(self.valid)
+            if each.kind == "bounds" and isinstance(each.op, SliceOp) and not violations.is_empty():
+                violations = violations.intersect_params(self._where_windows_fit)
+            if not violations.is_empty():
                 self.failure = each._replace(violations=violations)
                 return self
         for number, (one, other) in enumerate(zip(wanted, found)):
@@ -130,6 +135,13 @@ class Attempt:
         nonempty = sets.set(0, *(sets.at_least_zero(size - 1) for size in sizes)).params()
         if not sets.fixed and self.valid.is_disjoint(nonempty):
             raise Unsupported("the first program fails unless a size is 0")
+
+    @cached_property
+    def _where_windows_fit(self) -> Set:
+        """A convolution with no columns runs on an image of any height, but no tile of its rows can be cut from one
+        that is too low. MLIR's verifier, too, holds each window to its own dimension."""
+        misfits = (scope.instances.params() for scope in self.first.misfits)
+        return self.valid.subtract(union(misfits, self.valid))
 
     def _compare(self, number: int, one: Tensor, other: Tensor) -> Difference | None:
         scope, at = Scope(self.sets).over(one.sizes)

@@ -78,6 +78,7 @@ class Walk(Sizes):
         self.memory: dict[Buffer, Tensor] = {}  # a buffer that was freed is not here
         self.loop_indices: Sequence[Index] = ()  # of the linalg op whose body this is
         self.obligations: list[Obligation] = []
+        self.misfits: list[Scope] = []  # where a window leaves its dimension, even in an op with no iterations
         self.traps: list[tuple[Op, Apply]] = []  # what may fail on some data: a division, a gather
         self.calls = 0
         self.accesses: list[Access] = []
