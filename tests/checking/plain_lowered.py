@@ -65,12 +65,18 @@ class LoweredInterpreter(Interpreter):
     def on_materialize_in_destination(self, op, source, dest):
         return super().on_materialize_in_destination(op, source, dest) if op.results else self.on_copy(op, source, dest)
 
+    def lanes(self, buffer, at, shape):
+        """What a load or a store reaches: one element, or a vector along the last dimensions."""
+        sizes = (1,) * (len(at) - len(shape)) + tuple(shape)
+        need(all(0 <= first <= whole - size for first, size, whole in zip(at, sizes, buffer.shape)))
+        return self.live(buffer)[(*(slice(int(first), int(first) + size) for first, size in zip(at, sizes)), ...)]
+
     def on_load(self, op, buffer, *at):
-        return self.on_extract(op, self.live(buffer), *at)
+        shape = op.result.type.shape
+        return self.lanes(buffer, at, shape).reshape(shape).copy()[()]
 
     def on_store(self, op, value, buffer, *at):
-        self.on_load(op, buffer, *at)
-        buffer[tuple(map(int, at))] = value
+        self.lanes(buffer, at, np.shape(value))[...] = value
 
     def on_softmax(self, op, source, dest):
         result = super().on_softmax(op, self.live(source), self.live(dest))
@@ -104,7 +110,7 @@ class LoweredInterpreter(Interpreter):
             at = tuple(int(start) + moves.get(axis, 0) for axis, start in enumerate(self.get(op, "indices")))
             is_past = any(at[axis] >= base.shape[axis] and not op.in_bounds[axes.index(axis)] for axis in moves)
             if not is_past and (mask is None or mask[tuple(moves[axis] for axis in sorted(moves))].all()):
-                self.on_load(op, base, *at)
+                self.lanes(base, at, ())
                 yield lane, at
 
     def on_transfer_read(self, op, base, *_):
