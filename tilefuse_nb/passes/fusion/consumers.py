@@ -248,8 +248,10 @@ def _later_values_win(target: TilingInterface, position: int, band: Band) -> boo
 
 
 def _starts_from_tile(plan: Plan) -> bool:
-    """Whether every output of the consumer is a tile that the loop makes anew each time."""
-    outputs = len(plan.target.op.results)
+    """Whether every output of the consumer is a tile that the loop makes anew each time, with nothing lost."""
+    outputs, reducing = len(plan.target.op.results), [plan.box[number] for number in plan.target.reducing_loops()]
+    if any(varies_with(reducing, range) for range in ranges_of(*plan.loops)):
+        return False  # each part of the reduction would start afresh
     return all(len(plan.target.op.operands) - 1 - n in plan.bands for n in range(outputs))
 
 
