@@ -13,6 +13,7 @@ from tilefuse_nb.checking.shared_runs import SharedRuns
 from tilefuse_nb.checking.verdict import Finding, Verdict
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir import iree
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.text.beginner_hints import complaint_in
 from tilefuse_nb.ir.text.dumps import has_dump
 from tilefuse_nb.ir.text.pass_logs import AFTER_ALL, BEFORE_ALL, Function, Gap, compilations_in
@@ -97,9 +98,13 @@ class LogStep:
     @cached_property
     def _parsed(self) -> Program | Error:
         try:
-            return parse(self.source, name=self._log_name, line=self._shown.line)
+            program = parse(self.source, name=self._log_name, line=self._shown.line)
         except Error as error:
             return error.with_traceback(None)
+        for function in program._module.find(FuncOp) if iree.is_kernel(self.source) else ():
+            if function.sym_name == self.function:  # those that it calls keep theirs
+                iree.drop_unused_scalars(function)
+        return program
 
     @property
     def program(self) -> Program | None:

@@ -31,10 +31,12 @@ def test_reshaped_buffers_keep_their_elements_in_order():
     assert tfn.parse(RESHAPED).run(floats(1, 2, 3, 4, 5, 6), np.zeros((3, 2), "f")).tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
-def test_other_push_constants_are_the_first_arguments_unless_they_only_place_a_binding():
+def test_other_push_constants_are_the_first_arguments_but_a_log_drops_those_that_only_place_a_binding():
     pushed = "%at = hal.interface.constant.load ordinal(0) : i32\n%offset = arith.index_castui %at : i32 to index\n%a ="
-    program = tfn.parse(SLICED.replace("%a =", pushed).replace("offset(%c64)", "offset(%offset)"))
-    assert "@kernel(%a: tensor<6xf32>, %b: tensor<2xf32>, %out: tensor<4xf32>)" in str(program)
+    placed = SLICED.replace("%a =", pushed).replace("offset(%c64)", "offset(%offset)")
+    assert "@kernel(%at: i32, %a: tensor<6xf32>, %b: tensor<2xf32>, %out: tensor<4xf32>)" in str(tfn.parse(placed))
+    (step,) = tfn.read_log(f"// -----// IR Dump Before CSE (cse) //----- //\n{placed}\n").steps
+    assert "@kernel(%a: tensor<6xf32>, %b: tensor<2xf32>, %out: tensor<4xf32>)" in str(step.program)
     program = tfn.parse(SLICED.replace("%a =", pushed).replace("offsets = [1]", "offsets = [%offset]"))
     assert "@kernel(%at: i32, %a: tensor<6xf32>, %b: tensor<2xf32>, %out: tensor<4xf32>)" in str(program)
 

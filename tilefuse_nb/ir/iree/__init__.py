@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tilefuse_nb.ir.iree.dispatches import drop_unused_scalars
 from tilefuse_nb.ir.iree.stand_ins import ADVICE, ASYNC, WRAPPERS, without_assumptions
 from tilefuse_nb.ir.iree.unwrapping import unwrap
 
@@ -13,6 +14,7 @@ __all__ = [
     "LAUNCH_OPS",
     "WRAPPERS",
     "assumption_against",
+    "drop_unused_scalars",
     "earlier_name",
     "has_elided_constants",
     "is_kernel",

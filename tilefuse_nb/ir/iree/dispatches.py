@@ -11,6 +11,7 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.affine import AffineApplyOp
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp, ToTensorOp
+from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.memref import MemRefDimOp
 from tilefuse_nb.ir.dialects.scalar import ConstantOp, ExtUIOp, IndexCastUIOp, OrIOp, ScalarOp, ShLIOp
 from tilefuse_nb.ir.dialects.shaped import DimLike, ExpandShapeLike, ReassociativeReshapeOp
@@ -18,7 +19,7 @@ from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, DimOp, ExpandShapeOp
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, StandIn, Store, tensor_in
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
-from tilefuse_nb.ir.types import I32, INDEX, MemRefType, Type
+from tilefuse_nb.ir.types import I32, INDEX, FunctionType, MemRefType, Type
 
 _SCALAR_MAKERS = (ScalarOp, ConstantOp, AffineApplyOp, DimLike)
 _Box = tuple[list[OpFoldResult], ...]  # offsets, sizes and strides
@@ -57,7 +58,7 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     for op in ops:
         if isinstance(op, PushConstant):
             replace(op, [body.add_argument(op.result.type, op.result.name)])
-    _join_halves(body, ops)
+    sizes = _join_halves(body, ops)
     if is_on_memrefs:
         _keep_memrefs(bindings, accesses, ops)
     sized = _bind(body, bindings, is_on_memrefs)  # for each buffer, an op that gives its dynamic sizes
@@ -73,8 +74,16 @@ def unwrap_dispatch(body: Block, ops: Sequence[Op]) -> tuple[int, int]:
     body.terminator.set("yielded", [*body.yielded, *written])
     for op in bindings:
         replace(op)
-    body.arguments[:] = [each for each in body.arguments if each.users or each in buffers]
+    body.arguments[:] = [each for each in body.arguments if each.users or each not in sizes]
     return len(buffers), len(written)
+
+
+def drop_unused_scalars(function: FuncOp) -> None:
+    """Passes fold away the scalars that only place a binding, and the dumps of a log must take the same."""
+    for body in function.regions:
+        body.arguments[:] = [each for each in body.arguments if each.users or each.type.is_shaped]
+        inputs = tuple(each.type for each in body.arguments)
+        function.function_type = FunctionType(inputs, function.function_type.results)
 
 
 def _is_used_as_memref(buffer: Value) -> bool:
@@ -156,8 +165,11 @@ def _bind(body: Block, bindings: list[Binding], is_on_memrefs: bool) -> dict[Val
     return sized
 
 
-def _join_halves(body: Block, ops: Sequence[Op]) -> None:
-    """A size arrives as `low | high << 32`, or as its low half where the rest is 0. It becomes one argument."""
+def _join_halves(body: Block, ops: Sequence[Op]) -> set[Value]:
+    """A size arrives as `low | high << 32`, or as its low half where the rest is 0.
+
+    Each becomes one argument. Returns those arguments, and the halves that they replace.
+    """
 
     def is_half(value: Value) -> bool:
         return value.owner is body and value.type == I32 and len(value.users) == 1
@@ -170,6 +182,7 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> None:
         shift = value.made_by(ShLIOp)
         return bool(shift and is_widened_half(shift.operands[0]) and constant_value(shift.operands[1]) == 32)
 
+    used, sizes = [argument for argument in body.arguments if argument.users], set[Value]()
     for cast in ops:
         if isinstance(cast, IndexCastUIOp) and cast.parent and cast.result.type == INDEX:
             join, users = cast.operands[0].made_by(OrIOp), cast.result.users
@@ -177,7 +190,9 @@ def _join_halves(body: Block, ops: Sequence[Op]) -> None:
             is_size = any(isinstance(user, StandIn) and cast.result in user.type_sizes for user in users)
             is_offset = not is_size and all(isinstance(user, Binding) for user in users)
             if (is_joined and not is_offset) or (is_size and is_half(cast.operands[0])):
-                replace(cast, [body.add_argument(INDEX, cast.result.name)])
+                sizes.add(size := body.add_argument(INDEX, cast.result.name))
+                replace(cast, [size])
+    return sizes | {argument for argument in used if not argument.users}
 
 
 def _dynamic_axes(buffer: Value, sized: StandIn) -> list[int]:
