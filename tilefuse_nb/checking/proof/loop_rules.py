@@ -188,7 +188,7 @@ def _structured(walk: Walk, op: LinalgOp) -> Sequence[Meaning]:
         walk.require_equal(op, [size for size, _ in pairs], [extent for _, extent in pairs])
         if None in map.positions:
             walk.require_within(op, inner, map(point), value)
-            for window, at, size in zip(map.results, map(point), walk.shape(value)):
+            for window, at, size in zip(map.results, map(point), walk.shape(value)) if walk.is_first else ():
                 alone, _ = outer.over([extent if n in dims_in(window) else 1 for n, extent in enumerate(domain)])
                 walk.misfits.append(alone.where(negated(walk.sets.within([at], [size]))))
         if structure.body.arguments[number].users:

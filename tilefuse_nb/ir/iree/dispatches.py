@@ -20,6 +20,7 @@ from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.iree.stand_ins import BUFFER, Access, Binding, PushConstant, StandIn, Store, tensor_in
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value
 from tilefuse_nb.ir.types import I32, INDEX, FunctionType, MemRefType, Type
+from tilefuse_nb.ir.verifier import types_of
 
 _SCALAR_MAKERS = (ScalarOp, ConstantOp, AffineApplyOp, DimLike)
 _Box = tuple[list[OpFoldResult], ...]  # offsets, sizes and strides
@@ -82,8 +83,7 @@ def drop_unused_scalars(function: FuncOp) -> None:
     """Passes fold away the scalars that only place a binding, and the dumps of a log must take the same."""
     for body in function.regions:
         body.arguments[:] = [each for each in body.arguments if each.users or each.type.is_shaped]
-        inputs = tuple(each.type for each in body.arguments)
-        function.function_type = FunctionType(inputs, function.function_type.results)
+        function.function_type = FunctionType(tuple(types_of(body.arguments)), function.function_type.results)
 
 
 def _is_used_as_memref(buffer: Value) -> bool:

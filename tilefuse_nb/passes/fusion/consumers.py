@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_memory
-from tilefuse_nb.analysis.indices import Box, box_of, has_unit_strides, ranges_of, whole
+from tilefuse_nb.analysis.indices import Box, Range, box_of, has_unit_strides, ranges_of, whole
 from tilefuse_nb.analysis.reductions import reduction_into
 from tilefuse_nb.analysis.tiles import (
     Band,
@@ -55,6 +55,9 @@ class Plan(NamedTuple):
     @property
     def loops(self) -> list[LoopLike]:
         return next(iter(self.bands.values())).loops
+
+    def cuts_reduction(self, range: Range) -> bool:
+        return varies_with([self.box[number] for number in self.target.reducing_loops()], range)
 
 
 def fuse_consumer(rewriter: Rewriter, consumer: Op, loop: Op, within: Collection[Op] | None) -> Op:
@@ -201,10 +204,9 @@ def fault_of(plan: Plan, asks_isl: bool = False) -> Fault | None:
 def _fault_in_reduction(plan: Plan, asks_isl: bool) -> Fault | None:
     """Where the loops cut a dimension that the consumer reduces, several tiles may update one element."""
     target, consumer, ranges = plan.target, plan.target.op, ranges_of(*plan.loops)
-    reducing = [plan.box[number] for number in target.reducing_loops()]
     threads = ranges_of(*(loop for loop in plan.loops if isinstance(loop, ForallOp)))
     for range in threads:
-        if varies_with(reducing, range) and not at_most(range.upper, range.lower + range.step):
+        if plan.cuts_reduction(range) and not at_most(range.upper, range.lower + range.step):
             places = target.result_tile_positions(plan.box) if asks_isl else []
             if places and not any(overlapping_range(place, ranges, asks_isl) for place in places):
                 return None
@@ -249,9 +251,9 @@ def _later_values_win(target: TilingInterface, position: int, band: Band) -> boo
 
 def _starts_from_tile(plan: Plan) -> bool:
     """Whether every output of the consumer is a tile that the loop makes anew each time, with nothing lost."""
-    outputs, reducing = len(plan.target.op.results), [plan.box[number] for number in plan.target.reducing_loops()]
-    if any(varies_with(reducing, range) for range in ranges_of(*plan.loops)):
+    if any(map(plan.cuts_reduction, ranges_of(*plan.loops))):
         return False  # each part of the reduction would start afresh
+    outputs = len(plan.target.op.results)
     return all(len(plan.target.op.operands) - 1 - n in plan.bands for n in range(outputs))
 
 
