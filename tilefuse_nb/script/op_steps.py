@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tilefuse_nb.errors import count
+from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.attributes import Number
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.transform import rewriting_ops as ops
@@ -15,7 +15,7 @@ from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes import generics
 from tilefuse_nb.passes.layout import promotion
-from tilefuse_nb.passes.reductions import partial_reductions, split_reductions
+from tilefuse_nb.passes.reductions import online, partial_reductions, split_reductions
 from tilefuse_nb.passes.rewriter import Failure
 from tilefuse_nb.passes.tiling import splitting, tileable, tiling
 from tilefuse_nb.script.interpreter import Line, Payloads, by_result, is_parameter, transform
@@ -143,6 +143,41 @@ def tile_reduction_using_forall(op: ops.TileReductionUsingForallOp, line: Line) 
     sum of 32      ->      forall t in 4 { parts[t] = sum of 8 }; sum of 4
     """
     return _tile_reduction(op, line)
+
+
+@transform(ops.OnlineReductionOp)
+def online_reduction(op: ops.OnlineReductionOp, line: Line) -> Payloads:
+    """Computes a maximum and the sums of `exp(score - maximum)` in one pass, and rescales those as the maximum grows.
+
+    Give the maximum, a `linalg.softmax`, or any op after them, and one size: that of a tile of the loop that the maximum
+    runs along. A sum may multiply its terms by anything that does not depend on the maximum, such as attention's values.
+    Factors of a whole row, such as a softmax's divisor, are applied after the loop. Any other sum stays behind with a
+    note, or is refused if it was named. Sums in f16 or bf16 are carried in f32. Producers that only the loop reads are
+    fused into it.
+
+    With `num_threads [n]`, and maybe a `mapping`, each thread takes a share of the keys, and their parts are rescaled
+    and added afterwards. The step then applies again inside a thread. It returns the maximum of a tile, the sums of a
+    tile, and the loop. mlir-opt lacks this step.
+
+        %max, %sums, %keys = online_reduction %softmax tile_sizes [128]
+
+        max; exp; sum; divide; matmul      ->      for keys { max; exp; rescale; sum; matmul }; divide
+    """
+    given, rows = op.num_threads or op.tile_sizes, []
+    if len(op.num_threads) + len(op.tile_sizes) != 1:
+        hint = "It cuts only the loop that the maximum runs along. Cut the others first, with `fuse`."
+        raise Error("this step needs one size, as in `tile_sizes [128]` or `num_threads [4]`", hint=hint)
+    if op.mapping and not op.num_threads:
+        raise Error("tiles run one after another, so they take no mapping", hint="For threads, write `num_threads […]`.")
+    line.interpreter.beyond_mlir[op] = "mlir-opt has no online_reduction"
+    for n, target in enumerate(line.ops(op.target)):
+        (size,) = line.sizes(given, n)
+        if isinstance(size, int) and size < 1:
+            raise Failure(f"the size must be above 0, not {size}")
+        if not target.parent:
+            raise Failure(f"{target} is already in the loop of another op of {op.target}", hint="Give only one of them.")
+        rows.append(online.online_reduction(line.rewriter, target, size, bool(op.num_threads), op.mapping))
+    return [[row.maximum for row in rows], [sum for row in rows for sum in row.sums], [row.loop for row in rows]]
 
 
 @transform(ops.InterchangeOp)

@@ -373,9 +373,9 @@ UniformOp.rows(
     "cmpf",
     predicates="false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split(),  # noqa: SIM905
 )
-ExpOp, LogOp, TanhOp, ErfOp = MathOp.rows("exp log tanh erf")
+AbsFOp, ExpOp, Exp2Op, LogOp, TanhOp, ErfOp = MathOp.rows("absf exp exp2 log tanh erf")
 MathOp.rows(
-    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erfc exp2 expm1 floor log10 log1p log2 round roundeven "
+    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erfc expm1 floor log10 log1p log2 round roundeven "
     "rsqrt sin sinh sqrt tan trunc",
     "absi ctlz cttz ctpop",
 )

@@ -12,7 +12,7 @@ from tilefuse_nb.analysis.buffers.dependences import dependence_between, writes_
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.linalg import GenericOp
 from tilefuse_nb.ir.dialects.scf import ForallOp
-from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, ShapeQuery
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, ParallelInsertSliceOp
 from tilefuse_nb.ir.interfaces import Effect, LoopLike, effects_in, source_of
 from tilefuse_nb.ir.nodes import Op, Value
@@ -30,7 +30,7 @@ from tilefuse_nb.passes.fusion.reshapes import Reshape, hides_producer
 from tilefuse_nb.passes.fusion.slice_propagation import look_through
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.passes.tiling import is_tileable
-from tilefuse_nb.passes.tiling.nests import position_of
+from tilefuse_nb.passes.tiling.nests import box_values, position_of
 
 
 def fuse_into(rewriter: Rewriter, producers: Iterable[Op], container: Op) -> list[Op]:
@@ -127,6 +127,23 @@ def fuse_all(
     rewriter.sweep_unused()
     fusion_notes.note_whole_tiles(rewriter, whole)
     fusion_notes.note_stops(rewriter, container, explained, through_views)
+
+
+def fuse_unshared(rewriter: Rewriter, loop: LoopLike) -> None:
+    """Fuse the producers that only this loop reads, and of which each iteration reads another part."""
+    producer = loop.previous
+    while producer:
+        users = [user for result in producer.results for user in result.users if not isinstance(user, ShapeQuery)]
+        slices, is_reshape = direct_slices(producer, loop), hides_producer(producer)
+        moving = [each for each in slices if not all(value.is_visible_at(loop) for value in box_values(each))]
+        if users and len(moving) == len(users) and not _why_in_place(producer, loop):
+            if isinstance(producer, ReassociativeReshapeOp) and is_reshape:
+                _fuse_reshape(rewriter, producer, slices)
+            elif is_tileable(producer):
+                fuse_slices(rewriter, producer, worth_fusing(rewriter, producer, slices))
+        fused, producer = producer, producer.previous
+        if slices:
+            rewriter.erase_if_unused(fused)
 
 
 def _why_in_place(producer: Op, container: Op) -> str:

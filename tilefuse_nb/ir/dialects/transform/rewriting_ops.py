@@ -88,6 +88,15 @@ class TileReductionUsingForallOp(TileReductionOp):
     )
 
 
+class OnlineReductionOp(ConsumingOp):
+    name = "transform.online_reduction"
+    format = step_format("%target <tile_sizes [#tile_sizes]> <num_threads [#num_threads]> <(mapping = $mapping)>")
+    returns = 3
+    tile_sizes: Indices
+    num_threads: Indices
+    mapping: Attr[tuple[Opaque, ...]] = Attr(())
+
+
 class InterchangeOp(ConsumingOp):
     name = "transform.structured.interchange"
     format = step_format("%target <iterator_interchange = $iterator_interchange[]>")
