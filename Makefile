@@ -53,6 +53,11 @@ $(VENV)/.has-pytest: | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install pytest
 	touch $@
 
+# The version that is tested. Left to choose, pip may take a build for CUDA, of several gigabytes.
+$(VENV)/.has-pytorch: $(VENV)/.has-models
+	"$(BIN)/python" -m pip install torch==2.13.0
+	touch $@
+
 # The `cuda12` extra brings its own, which that of CUDA 13 would break.
 $(VENV)/.has-any-nvrtc: $(VENV)/.has-test
 	"$(BIN)/python" -m pip show --quiet nvidia-cuda-nvrtc-cu12 2>/dev/null || "$(BIN)/python" -m pip install --editable ".[nvrtc]"

@@ -1,5 +1,6 @@
 """What all tests share: finding outside programs, and running MLIR."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -15,6 +16,11 @@ def require(program):
     if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
+
+
+def require_package(name):
+    """The package, imported. As with `require`, only CI insists on it."""
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 def mlir_opt(text, *flags):

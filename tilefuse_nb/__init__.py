@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tilefuse_nb.examples import example
     from tilefuse_nb.exercises import Exercise, Goal
     from tilefuse_nb.exploring import cost, explore
+    from tilefuse_nb.frontends import from_jax, from_numpy, from_onnx, from_torch
     from tilefuse_nb.logs import read_log
     from tilefuse_nb.sweeping import sweep
     from tilefuse_nb.timing import time
@@ -32,6 +33,10 @@ __all__ = [
     "example",
     "explore",
     "extending",
+    "from_jax",
+    "from_numpy",
+    "from_onnx",
+    "from_torch",
     "parse",
     "prove",
     "read_log",
@@ -46,6 +51,10 @@ _LAZY = {
     "cost": "exploring",
     "example": "examples",
     "explore": "exploring",
+    "from_jax": "frontends",
+    "from_numpy": "frontends",
+    "from_onnx": "frontends",
+    "from_torch": "frontends",
     "read_log": "logs",
     "sweep": "sweeping",
     "time": "timing",

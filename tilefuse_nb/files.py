@@ -23,13 +23,14 @@ def _refuse_model(path: str) -> None:
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         hint = (
-            "Convert it with IREE (`pip install iree-base-compiler onnx`), and read model.mlir:\n"
+            "`tfn.from_onnx(path)` and `%tileir NAME FILE` read it. For the command, convert it to model.mlir:\n"
             "iree-import-onnx FILE -o imported.mlir\n"
             "iree-compile --compile-to=input imported.mlir -o model.mlir"
         )
         raise Error(f"{path} is an ONNX model, not MLIR", hint=hint)
     if suffix in _MODELS:
-        raise Error(f"{path} is a saved model, not MLIR", hint="docs/models.md shows how to make MLIR of a model.")
+        hint = "Load it in Python, for `tfn.from_torch` or `tfn.from_jax`, or export it to ONNX."
+        raise Error(f"{path} is a saved model, not MLIR", hint=hint)
 
 
 def decoded(data: bytes, name: str) -> str:

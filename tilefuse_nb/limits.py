@@ -7,6 +7,7 @@ AFFINE_MAP_CHARACTERS = 4_000
 AFFINE_TERMS = 500
 CALL_DEPTH = 32  # functions that call functions, sequences that include sequences
 UNROLLED_OPS = 50_000
+TRACED_STEPS = 2_000  # operations on arrays, in one function given to from_numpy
 HANDLE_ENTRIES = 1_000_000
 SCRIPT_STEPS = 200_000
 SWEEP_POINTS = 100_000

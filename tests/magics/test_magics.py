@@ -366,7 +366,7 @@ def test_strings_in_the_ir_stay_text(shell):
         ("\n%%transform layer -o layer\n" + RACE, "<script>:4:"),
         ("%%tileir layer\n// to do", "no function in this cell"),
         ("%%transform layer -o layer\ntile %root [4]\npeal %root", "`%tilehelp` lists"),
-        ("%tileir layer model.onnx", "iree-import-onnx"),
+        ("%tileir layer model.pt", "from_torch"),
         ("%%tileir 2nd\n" + LAYER, "cannot be the name of a Python variable"),
         ("%%tileir\n" + LAYER, "required: NAME"),
         ("%tileir layer", "either its cell or a file"),

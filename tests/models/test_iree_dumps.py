@@ -100,7 +100,7 @@ def test_plain_mlir_has_no_note():
     ("op", "words"),
     [
         ("iree_linalg_ext.sort dimension(0) outs(%x : tensor<2xf32>)", "`iree_linalg_ext.sort`.*IREE's own compute"),
-        ("iree_linalg_ext.attention {a = [<b>]} ins(%x)", "`iree_linalg_ext.attention`.*IREE's own compute"),
+        ("iree_linalg_ext.attention {a = [<b>]} ins(%x)", "`iree_linalg_ext.attention`.*decompose-attention"),
         ("iree_codegen.inner_tiled ins(%x) outs(%x)", "`iree_codegen.inner_tiled`.*matrix instruction"),
         ("flow.dispatch @a::@b(%x) : (tensor<2xf32>) -> tensor<2xf32>", "`flow.dispatch`.*Paste one dispatch"),
         ("stream.cmd.fill %x[%x for %x] : i32", "`stream.cmd.fill`.*Paste one dispatch"),

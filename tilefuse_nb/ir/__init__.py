@@ -74,7 +74,7 @@ def collector_paused() -> Iterator[None]:
 
 def _pieces(text: Source, in_script: bool) -> list[Token]:
     try:
-        return parse_pieces(iree.without_assumptions(text), current_context())
+        return parse_pieces(iree.with_packed_bools(iree.without_assumptions(text)), current_context())
     except Error as error:
         refuse_unknown_op_before(current_context(), error._location.offset if error._location else 0, text, in_script)
         raise

@@ -25,6 +25,7 @@ from tilefuse_nb.backends.registry import BACKENDS
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.exploring import is_slow_to_check, log_stages, opening, script_stages
 from tilefuse_nb.files import file_text
+from tilefuse_nb.frontends import from_onnx
 from tilefuse_nb.lineage import Check, Lineage
 from tilefuse_nb.logs import Log, is_log, read_log
 from tilefuse_nb.magics.drawing import Drawing
@@ -99,9 +100,10 @@ class TileMagics(Magics):
             %%tileir layer
             func.func @main(%a: tensor<${N}x64xf32>) -> ... { ... }
 
-        From a file::
+        From a file, of MLIR or of ONNX::
 
             %tileir layer models/layer.mlir
+            %tileir model model.onnx
 
         ``${N}`` stands for the value of the Python variable ``N``. If the text holds a transform script
         too, ``%transform layer -o tiled`` runs it. A log made with ``--mlir-print-ir-before-all`` and
@@ -114,6 +116,8 @@ class TileMagics(Magics):
             raise Error("tileir reads either its cell or a file", hint=hint)
         if cell is None:
             path = substituted(Source(arguments.file, "<path>"), self.shell.user_ns).strip("\"'")
+            if path.lower().endswith(".onnx"):
+                return self._show_program(from_onnx(path), name, arguments)
             source = Source(file_text(path), path)
         else:
             source = Source(cell, f"<{name}>", self._first_line)
@@ -125,11 +129,14 @@ class TileMagics(Magics):
             self._show_log(log, arguments)
             return
 
-        program, report = parse(source.text, name=source.name, line=source.first_line), Report()
+        program = parse(source.text, name=source.name, line=source.first_line)
         if not (program._module.body.first or program.has_script):
             hint = "A program looks like `func.func @main(%x: …) -> … { … return … }`."
             raise Error(f"there is no function in {'this cell' if cell else source.name}", hint=hint)
-        is_summed_up = is_large(program._module)
+        self._show_program(program, name, arguments)
+
+    def _show_program(self, program: Program, name: str, arguments: Namespace) -> None:
+        report, is_summed_up = Report(), is_large(program._module)
         page = self._page(script_stages(Lineage(program), None, None), arguments, CLOSED if is_summed_up else None)
         self.shell.user_ns[name] = program
         report.notes(program.notes)

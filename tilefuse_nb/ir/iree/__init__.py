@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tilefuse_nb.ir.iree.dispatches import drop_unused_scalars
-from tilefuse_nb.ir.iree.stand_ins import ADVICE, ASYNC, WRAPPERS, without_assumptions
+from tilefuse_nb.ir.iree.stand_ins import ADVICE, ASYNC, WRAPPERS, with_packed_bools, without_assumptions
 from tilefuse_nb.ir.iree.unwrapping import unwrap
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "needs_launch",
     "pairs_by_place",
     "unwrap",
+    "with_packed_bools",
     "without_assumptions",
 ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from itertools import pairwise
@@ -23,10 +24,18 @@ from tilefuse_nb.ir.types import INDEX, Type, parse_type
 ASYNC = "$async"
 _VISIBILITIES = ("public", "private")
 BUFFER = re.compile(r"memref<(.*?)(?:,.*)?>|!\w+\.dispatch\.tensor<\w+:\s*(?:tensor<(.*)>|(.*))>")
+_BOOLS = re.compile(r'dense<"0x((?:0[01]|FF)++)"> : tensor<((?:\d{1,18}x)++)i1>')
 _DISPATCHES = "Paste one dispatch, from `--iree-hal-dump-executable-sources-to=DIR`"
 _EARLIER = "Paste the model as `iree-compile --compile-to=input` or `--compile-to=global-optimization` prints it."
+_ATTENTION = (
+    "`tfn.from_torch`, `from_jax` and `from_onnx` decompose attention. For a dump, run\n"
+    "iree-opt FILE --pass-pipeline='builtin.module(util.func("
+    "iree-linalg-ext-convert-attention-to-online-attention,iree-linalg-ext-decompose-attention))'"
+)
 ADVICE = {
-    "iree_linalg_ext": "IREE's own compute ops have no counterpart in linalg. Paste a dispatch that has none of them.",
+    **dict.fromkeys(("iree_linalg_ext.attention", "iree_linalg_ext.online_attention"), _ATTENTION),
+    "iree_linalg_ext": "It is one of IREE's own compute ops. `iree-opt --help` lists the iree-linalg-ext passes that "
+    "decompose some of them; or paste a dispatch that has none.",
     "iree_codegen.inner_tiled": "It stands for a matrix instruction. Paste the IR from before GPUPackToIntrinsics.",
     "iree_encoding": "It belongs to data tiling. Compile with `--iree-opt-data-tiling=false`.",
     **dict.fromkeys(("flow", "stream", "hal"), f"It belongs to IREE's runtime. {_DISPATCHES}, or an earlier stage."),
@@ -128,6 +137,20 @@ def without_assumptions(source: Source) -> Source:
     if "[<u" not in source.text:
         return source
     return source._replace(text=re.sub(r"(?<=\w)\[<u[\w =,<>]*+\]", lambda bounds: " " * len(bounds[0]), source.text))
+
+
+def with_packed_bools(source: Source) -> Source:
+    """IREE's MLIR gives each i1 of a constant a byte, and MLIR 22 a bit. Spaces keep the later columns in place."""
+
+    def packed(constant: re.Match[str]) -> str:
+        digits, elements = constant[1], math.prod(map(int, constant[2].split("x")[:-1]))
+        if len(digits) != 2 * elements or elements == 1:
+            return constant[0]
+        bits = "".join("01"[digit != "0"] for digit in digits[::-2])
+        data = int(bits, 2).to_bytes((elements + 7) // 8, "little")
+        return f'dense<"0x{data.hex().upper()}"> : tensor<{constant[2]}i1>'.ljust(len(constant[0]))
+
+    return source._replace(text=_BOOLS.sub(packed, source.text)) if "xi1>" in source.text else source
 
 
 def tensor_in(buffer: Type) -> Type:
