@@ -90,7 +90,11 @@ def resized(type: Type, shape: Iterable[int | None]) -> Type:
 
 def stem(value: Value) -> str:
     """The name that a value's tiles are named after: `a` for %a, %a_tile and %a_tile2."""
-    name = re.sub(r"(_(tile|shared|carried|written)\d*)+$", "", value.name.replace("#", "_"))
+    return stem_of(value.name)
+
+
+def stem_of(name: str) -> str:
+    name = re.sub(r"(_(tile|shared|carried|written)\d*)+$", "", name.replace("#", "_"))
     return f"v{name}" if name[:1].isdigit() else name or "result"
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, count, did_you_mean
 from tilefuse_nb.ir.attributes import UNIT, spell
+from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.dialects.transform import handle_ops as ops
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value
@@ -15,8 +16,9 @@ from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.text.spellings import answers_to, successor_of
 from tilefuse_nb.ir.verifier import types_of, verify
-from tilefuse_nb.passes.rewriter import Failure
+from tilefuse_nb.passes.rewriter import Failure, stem, stem_of
 from tilefuse_nb.passes.tiling import is_tileable
+from tilefuse_nb.passes.tiling.tiling import check_mapping
 from tilefuse_nb.script.handles import describe_entry
 from tilefuse_nb.script.interpreter import Interpreter, Line, Payloads, Pick, transform
 
@@ -36,12 +38,17 @@ def _iterators_as_words(value: Any) -> Any:
     return tuple(item.inner for item in value) if is_list else value
 
 
+def _is_tile_of(op: Op, name: str) -> bool:
+    stems = (stem_of(each) for each in (name, f"{name}#0"))
+    return is_tileable(op) and any(stem(result) in stems for result in op.results[:1])
+
+
 def _filters(match: ops.MatchOp) -> list[Callable[[Op], bool]]:
     filters = list[Callable[[Op], bool]]()
+    if (value := match.value) is not None:  # the first, if it is there
+        filters.append(lambda op: "%" + value.removeprefix("%") in _result_names(op))
     if match.ops is not None:
         filters.append(lambda op: any(answers_to(op, name) for name in match.op_names))
-    if (value := match.value) is not None:
-        filters.append(lambda op: "%" + value.removeprefix("%") in _result_names(op))
     if match.interface is not None:
         if str(match.interface) not in _INTERFACES:
             raise Error(f"`{match.interface}` is not an interface", hint=f"They are {', '.join(_INTERFACES)}.")
@@ -59,7 +66,8 @@ def _filters(match: ops.MatchOp) -> list[Callable[[Op], bool]]:
 def match(op: ops.MatchOp, line: Line) -> Payloads:
     """Finds the ops within one op, inner ones first. Where it finds none, it warns.
 
-    `match value` is ours alone: it picks an op by the name of its result.
+    `match value` is ours alone: it picks an op by the name of its result. Where no op has that name, it finds the tiles
+    of the op that had it.
 
         %matmuls = match ops{["linalg.matmul"]} in %root
         %marked = match attributes {mine} in %root
@@ -68,6 +76,9 @@ def match(op: ops.MatchOp, line: Line) -> Payloads:
     """
     filters, candidates = _filters(op), list(line.one(op.target).walk_inside_out())
     found = [each for each in candidates if all(accepts(each) for accepts in filters)]
+    if not found and op.value is not None:
+        tiles = (each for each in candidates if _is_tile_of(each, op.value.removeprefix("%")))
+        found = [each for each in tiles if all(accepts(each) for accepts in filters[1:])]
     _record_for_export(op, line.interpreter, found, candidates)
     if not found:
         if op.value is not None:
@@ -258,7 +269,7 @@ def num_associations(op: ops.NumAssociationsOp, line: Line) -> Payloads:
 
 @transform(ops.AnnotateOp)
 def annotate(op: ops.AnnotateOp, line: Line) -> Payloads:
-    """Puts an attribute on ops, to match them by later.
+    """Puts an attribute on ops, to match them by later. As in MLIR, it can also give a `forall` its `mapping`.
 
     annotate %tile "inner"
     """
@@ -266,7 +277,9 @@ def annotate(op: ops.AnnotateOp, line: Line) -> Payloads:
     if len(values) not in (1, len(targets)) or any(isinstance(value, Op | Value) for value in values):
         raise Failure("the attribute needs one parameter, or one for each op")
     for target, value in zip(targets, values * len(targets)):
-        if op.key in target.format.whole.shows or op.key in target.attribute_kinds:
+        if isinstance(target, ForallOp) and op.key == "mapping" and isinstance(value, tuple):
+            check_mapping(value, len(target.induction_variables))
+        elif op.key in target.format.whole.shows or op.key in target.attribute_kinds:
             raise Error(f"`{op.key}` is part of what {target} means", hint="Choose another name.")
         target.attributes[op.key] = value
     return []

@@ -17,6 +17,7 @@ from tilefuse_nb.backends.cpu.vector_loops import (
     steps_within_an_op,
     with_body_for_whole_tiles,
     with_loop_for_whole_tiles,
+    with_whole_register_tiles,
 )
 from tilefuse_nb.backends.lowering import registers
 from tilefuse_nb.backends.lowering.builder import may_be_huge
@@ -199,7 +200,7 @@ def arrange(function: Function, unit: VectorUnit) -> None:
         if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
             buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
     mark_registers(body, unit, _MOST_UNROLLED)
-    body = rewritten(rewritten(body, counting_tiles), with_loop_for_whole_tiles)
+    body = with_whole_register_tiles(rewritten(rewritten(body, counting_tiles), with_loop_for_whole_tiles), _fits)
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
     body = _without_set_conflicts(body, _STACK_BYTES - stack)
     body = rewritten(registers.keep_in_registers(body, _fits), with_body_for_whole_tiles)

@@ -141,11 +141,11 @@ def is_of_a_vector(access: Access) -> bool:
 
 
 def masked_length(loop: Loop) -> int | None:
-    """If the loop is over the first lanes of one of the program's vectors: how many that has."""
+    """If the loop is over the first lanes of one of the program's vectors, or of a register tile: how many that has."""
     counter = loop.counter
     if not loop.is_elementwise or isinstance(counter.upper, int):
         return None
-    is_masked = any(is_of_a_vector(access) for access, _ in accesses_in([loop]))
+    is_masked = any(is_of_a_vector(access) or access.buffer.is_in_registers for access, _ in accesses_in([loop]))
     length = static_bound(counter.upper) if is_masked and counter.lower == 0 and counter.step == 1 else None
     return length if length and length <= _LONGEST_VECTOR else None
 

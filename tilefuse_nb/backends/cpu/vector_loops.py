@@ -11,6 +11,7 @@ from tilefuse_nb.analysis.bounds import Counter, static_bound
 from tilefuse_nb.backends.cpu.simd import is_of_a_vector, masked_length
 from tilefuse_nb.backends.cpu.target import VectorUnit
 from tilefuse_nb.backends.lowering.footprints import sweep_of
+from tilefuse_nb.backends.lowering.registers import Fits, tile_kept_by
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Bind,
@@ -29,6 +30,7 @@ from tilefuse_nb.backends.lowering.statements import (
     holds,
     is_write,
     substituted,
+    written_in,
 )
 from tilefuse_nb.desugaring.vector_builder import is_on_vectors
 from tilefuse_nb.ir import index
@@ -119,6 +121,33 @@ def with_body_for_whole_tiles(loop: Statement) -> Body:
     if _is_innermost(loop) and not _masks(loop, defined_in([loop])) and (masks := _masks(loop, defined_in(loop.body))):
         loop.body = [_unmasked_if_whole(loop.body, masks)]
     return [loop]
+
+
+def with_whole_register_tiles(body: Body, fits: Fits) -> Body:
+    """The same for a loop that keeps a ragged tile in registers, together with the fill before it."""
+    arranged: Body = []
+    for statement in body:
+        if masks := _ragged_sides(statement, fits):
+            is_filled = arranged and isinstance(arranged[-1], Loop) and arranged[-1].is_elementwise
+            together = [arranged.pop(), statement] if is_filled else [statement]
+            arranged.append(_unmasked_if_whole(together, masks))
+            continue
+        for inner in bodies(statement):
+            inner[:] = with_whole_register_tiles(inner, fits)
+        arranged.append(statement)
+    return arranged
+
+
+def _ragged_sides(loop: Statement, fits: Fits) -> dict[Index, int]:
+    if not isinstance(loop, Loop) or loop.is_elementwise or holds([loop], Parallel):
+        return {}
+    if any(made.buffer.space != "local" for made in find(loop.body, Allocate)):
+        return {}
+    if any(is_of_a_vector(access) for access, _ in accesses_in([loop])):
+        return {}
+    tiles = [tile for buffer in written_in([loop]) if (tile := tile_kept_by(loop, buffer, fits))]
+    sides = (side for tile in tiles for side in zip(tile.footprint.axes, tile.shape))
+    return {axis.trips: length for axis, length in sides if not isinstance(axis.trips, int)}
 
 
 def _masks(loop: Loop, changing: set[Atom]) -> dict[Index, int]:

@@ -1,0 +1,174 @@
+"""The cost model: the cycles that a group of ops takes as one kernel, at given tile sizes.
+
+A tile of the last op is pushed back through the maps, as fusion will push it. So recomputation needs no rule: an op
+whose tile does not shrink is paid for in every tile.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp
+from tilefuse_nb.ir.interfaces import source_of
+from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.passes.reductions.corrections import Sum, maximum_in, sums_after
+from tilefuse_nb.tuning.cpu_tiles import inner_on_cpu
+from tilefuse_nb.tuning.gpu_tiles import inner_on_gpu
+from tilefuse_nb.tuning.machines import Machine
+from tilefuse_nb.tuning.nests import Access, Extents, Nest, Sizes, itemsize, volume
+from tilefuse_nb.tuning.paragraphs import Inner, Style
+
+_TILE = 60  # cycles to start one
+_RUN = 192  # bytes that a jump in memory costs: the rest of a cache line, and a prefetcher that starts anew
+_UNEVEN = 0.04  # of a tile's time: a core that is held up makes the others wait
+
+
+class Plan(NamedTuple):
+    """One way to run a group."""
+
+    tile: Extents  # of the last op's loops
+    keys: int = 0  # the tile of an online reduction, if there is one
+    style: Style = Style()
+
+
+class Online(NamedTuple):
+    maximum: Nest
+    keys: Mapping[Op, int]  # for it and its sums, the loop that is cut
+
+
+class Group:
+    """The ops of one kernel, the last first. The fills and reshapes between them go without saying."""
+
+    def __init__(self, nests: Sequence[Nest], sizes: Sizes, machine: Machine) -> None:
+        self.nests, self.root, self.sizes, self.machine = nests, nests[0], sizes, machine
+        self.ops = {nest.op for nest in nests}
+        self._inner: dict[tuple[Nest, Extents, Style], Inner] = {}
+        self._shapes: dict[Value, Extents] = {}
+
+    def makes(self, tensor: Value) -> bool:
+        return source_of(tensor, ReassociativeReshapeOp).op in self.ops
+
+    @cached_property
+    def online(self) -> Online | None:
+        for nest in self.nests:
+            found = sums_after(maximum) if (maximum := maximum_in(nest.op)) else {}
+            sums = {op: each.key for op, each in found.items() if op in self.ops and isinstance(each, Sum)}
+            if maximum and sums:
+                return Online(nest, {nest.op: maximum.keys[0], **sums})
+        return None
+
+    @cached_property
+    def split(self) -> int | None:
+        """A lone reduction with too few results for the cores is cut along this loop instead."""
+        root = self.root
+        if len(self.nests) > 1 or not root.combiner or volume(root.domain, root.parallel) >= self.machine.cores:
+            return None
+        return max(root.reducing, key=root.domain.__getitem__)
+
+    @cached_property
+    def cuttable(self) -> list[int]:
+        return [self.split] if self.split is not None else sorted(self.root.parallel)
+
+    def tiles(self, plan: Plan) -> dict[Nest, Extents] | None:
+        """Of each op's loops. None if some tile would be no box, beyond a reshape."""
+        wanted, tiles = dict[Value, Extents](), dict[Nest, Extents]()
+        for nest in self.nests:
+            extents = list(plan.tile if nest is self.root else nest.domain)
+            for result, output in zip(nest.op.results, nest.outputs):
+                for terms, size in zip(output.subscripts, wanted.get(result, ())):
+                    extents[:] = [size if terms == {loop: 1} else old for loop, old in enumerate(extents)]
+            if plan.keys and self.online and (key := self.online.keys.get(nest.op)) is not None:
+                extents[key] = min(plan.keys, extents[key])
+            tiles[nest] = tuple(extents)
+            for access in nest.inputs + nest.outputs:
+                if self.makes(access.tensor) and access.tensor.op is not nest.op:
+                    if not (earlier := self._before_reshapes(access.tensor, access.tile(tiles[nest]))):
+                        return None
+                    tensor, tile = earlier
+                    wanted[tensor] = tuple(map(max, tile, wanted.get(tensor, tile)))
+        return tiles
+
+    def _before_reshapes(self, tensor: Value, tile: Extents) -> tuple[Value, Extents] | None:
+        while reshape := tensor.made_by(ReassociativeReshapeOp):
+            if reshape.expanded not in self._shapes:
+                self._shapes[reshape.expanded] = self.sizes.shape(reshape.expanded)
+            shape, earlier = self._shapes[reshape.expanded], list[int]()
+            for axis, group in enumerate(reshape.reassociation):
+                sizes = [max(shape[n], 1) for n in group]
+                flat = math.prod(tile[n] for n in group) if isinstance(reshape, ExpandShapeOp) else tile[axis]
+                if not (box := _as_box(flat, sizes)) and not isinstance(reshape, ExpandShapeOp):
+                    return None
+                if isinstance(reshape, ExpandShapeOp) and not _is_contiguous([tile[n] for n in group], sizes):
+                    return None
+                earlier += [flat] if isinstance(reshape, ExpandShapeOp) else box
+            tensor, tile = reshape.source, tuple(earlier) or (1,) * reshape.source.type.rank
+        return tensor, tile
+
+    def inner(self, nest: Nest, extents: Extents, style: Style) -> Inner:
+        if (key := (nest, extents, style)) not in self._inner:
+            self._inner[key] = (inner_on_gpu if self.machine.is_gpu else inner_on_cpu)(nest, extents, self.machine, style)
+        return self._inner[key]
+
+    def cycles(self, plan: Plan) -> float:
+        machine, whole = self.machine, self.tiles(plan._replace(keys=0))
+        tiles = self.tiles(plan) if plan.keys else whole
+        if not tiles or not whole:
+            return math.inf
+        computing, moving, temporaries, staged = float(_TILE), 0.0, 0, 0
+        outside: dict[Value, float] = {}
+        for nest, extents in tiles.items():
+            inner, repeats = self.inner(nest, extents, plan.style), math.prod(whole[nest]) / math.prod(extents)
+            computing += repeats * inner.cycles
+            staged = staged + inner.staged if machine.is_gpu else max(staged, inner.staged)
+            for access in nest.inputs:
+                if self.makes(access.tensor):
+                    moving += repeats * access.bytes(extents)
+                else:
+                    cycles = self._from_memory(access, whole[nest])
+                    outside[access.tensor] = max(cycles, outside.get(access.tensor, 0))
+            size = sum(access.bytes(extents) for access in nest.outputs)
+            is_rescaled = repeats > 1 and self.online and nest.op in self.online.keys
+            moving += repeats * size * (4 if is_rescaled else 1)
+            temporaries += size * (nest is not self.root or repeats > 1)
+        computing += sum(outside.values()) + sum(2 * self._from_memory(each, plan.tile) for each in self.root.outputs)
+        working_set = temporaries + staged
+        if machine.is_gpu:  # a block that does not fit cannot run, but this leads a search to one that does
+            computing = (computing + moving / machine.caches[0].rate) * max(1, working_set / machine.caches[0].bytes) ** 8
+        else:
+            computing += moving / machine.rate(working_set)
+        count = math.prod(math.ceil(size / tile) for size, tile in zip(self.root.domain, plan.tile))
+        waves = math.ceil(count / machine.cores)
+        return machine.launch * (1 + (self.split is not None)) + computing * (waves + _UNEVEN)
+
+    def _from_memory(self, access: Access, extents: Extents) -> float:
+        """The cycles to move a tile of a tensor that lies outside the kernel."""
+        tile, size, run = access.tile(extents), itemsize(access.tensor.type), 1
+        for extent, length in zip(reversed(tile), reversed(access.shape)):
+            run *= extent
+            if extent < length:
+                break
+        machine, all_of_it = self.machine, math.prod(access.shape) * size
+        is_kept = tile == access.shape and not machine.is_gpu  # in this core's own caches, from tile to tile
+        rate = machine.rate(all_of_it if is_kept else max(all_of_it, 4 * machine.caches[-3].bytes))
+        return math.prod(tile) * (size + (0 if is_kept else _RUN / run)) / rate
+
+
+def _is_contiguous(tile: Sequence[int], sizes: Sequence[int]) -> bool:
+    """Whether it is one run of elements: all of the last dimensions, part of one, and a point of those before."""
+    first = next((axis for axis, extent in enumerate(tile) if extent > 1), len(tile))
+    return list(tile[first + 1 :]) == list(sizes[first + 1 :])
+
+
+def _as_box(flat: int, sizes: Sequence[int]) -> list[int]:
+    """Runs of that length, one after another, as a box of these dimensions. Empty if they are none."""
+    box = []
+    for axis in reversed(range(len(sizes))):
+        if axis and flat % sizes[axis] and sizes[axis] % flat:
+            return []
+        box.append(min(flat, sizes[axis]))
+        flat = max(flat // sizes[axis], 1)
+    return box[::-1]

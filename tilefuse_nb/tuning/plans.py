@@ -1,0 +1,59 @@
+"""Searching the model for a group's tile sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tilefuse_nb.tuning.model import Group, Plan
+
+_USUAL = sorted({factor << shift for factor in (1, 3) for shift in range(1, 21)} | {1})
+_KEYS = (16, 32, 64, 128, 256, 512, 1024, 4096)
+_REACH = 4  # how many sizes up and down a step of the search looks
+
+
+def sizes_for(extent: int, cores: int) -> list[int]:
+    """Round numbers, sizes that share the loop out evenly, and divisors, which a reshape may need."""
+    shares = {math.ceil(extent / (parts * each)) for parts in (1, 2, 4, 8) for each in (1, cores)}
+    divisors = {extent // parts for parts in range(1, 17) if extent % parts == 0}
+    rounded = {math.ceil(share / unit) * unit for share in shares for unit in (16, 6) if share > 4 * unit}
+    return sorted(size for size in {*_USUAL, *shares, *divisors, *rounded} if size <= extent)
+
+
+def ranked_plans(group: Group) -> list[tuple[float, Plan]]:
+    """All that a descent met, with their cycles, the best first."""
+    root, cycles = group.root, dict[Plan, float]()
+    choices = {loop: sizes_for(root.domain[loop], group.machine.cores) for loop in group.cuttable}
+    online = group.online
+    keys = [size for size in _KEYS if online and size < online.maximum.domain[online.keys[online.maximum.op]]]
+
+    def cost(plan: Plan) -> float:
+        if plan not in cycles:
+            cycles[plan] = group.cycles(plan)
+        return cycles[plan]
+
+    def neighbours(plan: Plan, loop: int) -> Iterator[Plan]:
+        sizes, at = choices[loop], choices[loop].index(plan.tile[loop])
+        near = sizes[max(at - _REACH, 0) : at + _REACH + 1]
+        for size in {*near, *sizes[at % _REACH :: _REACH], sizes[0], sizes[-1]}:
+            yield plan._replace(tile=(*plan.tile[:loop], size, *plan.tile[loop + 1 :]))
+
+    for plan in _starts(group, choices, keys):
+        earlier = None
+        while plan != earlier:
+            earlier = plan
+            for loop in choices:
+                plan = min([plan, *neighbours(plan, loop)], key=cost)
+            plan = min([plan, *(plan._replace(keys=size) for size in keys if plan.keys)], key=cost)
+    return sorted((each, plan) for plan, each in cycles.items() if math.isfinite(each))
+
+
+def _starts(group: Group, choices: dict[int, list[int]], keys: list[int]) -> Iterator[Plan]:
+    """Everything in one tile; a strip of rows; and a small square."""
+    domain = group.root.domain
+    order = [loop for loop in group.root.parallel if loop in choices and domain[loop] > 1]
+    strip = dict.fromkeys(order[:-2], 1) | dict.fromkeys(order[-2:-1], 32)
+    for wanted in ({}, strip, strip | dict.fromkeys(order[-1:], 64)):
+        cut = {loop: max(size for size in choices[loop] if size <= most) for loop, most in wanted.items()}
+        tile = tuple(cut.get(loop, extent) for loop, extent in enumerate(domain))
+        yield from (Plan(tile, size) for size in [0, *keys[len(keys) // 2 :][:1]])
