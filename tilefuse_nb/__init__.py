@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilefuse_nb.logs import read_log
     from tilefuse_nb.sweeping import sweep
     from tilefuse_nb.timing import time
+    from tilefuse_nb.tuning import autoschedule
 
 __all__ = [
     "Error",
@@ -28,6 +29,7 @@ __all__ = [
     "Goal",
     "Program",
     "Step",
+    "autoschedule",
     "check",
     "cost",
     "example",
@@ -48,6 +50,7 @@ __all__ = [
 _LAZY = {
     "Exercise": "exercises",
     "Goal": "exercises",
+    "autoschedule": "tuning",
     "cost": "exploring",
     "example": "examples",
     "explore": "exploring",

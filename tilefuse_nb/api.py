@@ -15,10 +15,12 @@ from tilefuse_nb.ir import iree
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
+from tilefuse_nb.ir.dialects.transform.rewriting_ops import OnlineReductionOp
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.passes.fusion.slice_propagation import keep_empty_slices_valid
-from tilefuse_nb.script.export import Record, export
+from tilefuse_nb.script.export import Record, export, with_handles_marked
 from tilefuse_nb.script.handles import describe_entry
 from tilefuse_nb.script.listener import Paused
 from tilefuse_nb.script.programs import Named, Run, Script, bindings_in, take_script, with_arguments_bound
@@ -74,6 +76,8 @@ class Program:
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
     _text: str = ""  # that it was read from
+    script: str = ""
+    """The text that `transform` was given to make this program, with its comments."""
     notes: tuple[Note, ...] = ()
     """What `parse` unwrapped, or the warnings and remarks of the script that made this program. Use `str()` on each."""
 
@@ -128,7 +132,7 @@ class Program:
                 raise Error("the script has no entry point", location, "Name its main sequence @__transform_main.")
             given = bind.split(",") if isinstance(bind, str) else bind and list(map(str, bind))
             usual = bindings_in(script or self._text) if len(chosen.main.arguments) > 1 else []
-            return self._run(with_arguments_bound(chosen, given, usual), force)
+            return replace(self._run(with_arguments_bound(chosen, given, usual), force), script=script or "")
 
     def _read_script(self, text: str, name: str, line: int) -> Script:
         handles = {"root": ANY_OP, **{handle: named.type for handle, named in self._named.items()}}
@@ -171,11 +175,33 @@ class Program:
         return tuple(Step(self, number) for number, _ in enumerate(lines))
 
     def export(self) -> str:
-        """The original payload with every script since, as `mlir-opt --transform-interpreter` runs them."""
+        """The original payload with every script since, as `mlir-opt --transform-interpreter` runs them.
+
+        mlir-opt lacks `online_reduction`, so with that step, the payload is the program just after the last one.
+        """
         original, *later = self._lineage
         if not later and self._script:
             return self.transform(force=True).export()
+        if online := [step for step in _steps_between(original, self) if step._is_online]:
+            with suppress(Error):  # then the step itself is named below
+                return self._export_after(online[-1])
         return export(original._module, [program._record for program in later if program._record])
+
+    def _export_after(self, step: Step) -> str:
+        lineage = self._lineage[self._lineage.index(step._final) :]
+        if any(not each.script or (each._record and each._record.script.is_wrapped) for each in lineage):
+            raise Error("only plain scripts can be cut")
+        steps, lines = lineage[0].steps[step._number + 1 :], lineage[0].script.splitlines(keepends=True)
+        rest = "".join(lines[steps[0].line - step._location.source.first_line :]) if steps else ""
+        texts = [rest, *(each.script for each in lineage[1:])]
+        module, matches = with_handles_marked(step.program._module, step.program._named, "\n".join(texts))
+        program = Program(module)
+        for text, done in zip([matches + rest, *texts[1:]], lineage):
+            program = program.transform(text or "verify %root", force=done._force)
+        if [op.name for op in program._module.find(LinalgOp)] != [op.name for op in self._module.find(LinalgOp)]:
+            raise Error("the rest of the script does something else by itself")
+        why = f"// The payload is as line {step.line} left it, since mlir-opt has no online_reduction."
+        return f"{why}\n{program.export()}"
 
     @stops_in_one_line
     def run(
@@ -248,6 +274,10 @@ class Step:
     @property
     def text(self) -> str:
         return self._location.line_text.strip()
+
+    @property
+    def _is_online(self) -> bool:
+        return isinstance(self._script.lines[self._number], OnlineReductionOp)
 
     @cached_property
     def program(self) -> Program:
@@ -335,12 +365,24 @@ def _judged(verb: str, before: Program, after: Program, settings: Any) -> Verdic
                 f"{verb} compares programs, not a {type(program).__name__}", hint="Make one with `parse(text)`."
             )
     with _within_python_limits():
-        verdict = compare(before._module, after._module, settings)
+        verdict = _in_stages(before, after, settings) or compare(before._module, after._module, settings)
         if doubt := _doubt_about_dumps(before._original, after._original, verdict):
             return verdict.doubted(doubt)
         if verdict.status == "differs" and (steps := _steps_between(before, after)):
             verdict = _blame(verdict, before, steps, settings._replace(backend="numpy", run_after=None))
     return verdict
+
+
+def _in_stages(before: Program, after: Program, settings: Any) -> Verdict | None:
+    from tilefuse_nb.checking.stages import Change, compare_in_stages, is_worth_it
+
+    steps = _steps_between(before, after) if is_worth_it(before._module, settings) else []
+    changes = [
+        Change((steps[number - 1].program if number else before)._module, step.program._module, step.line)
+        for number, step in enumerate(steps)
+        if step._is_online
+    ]
+    return compare_in_stages(before._module, changes, after._module, settings) if changes else None
 
 
 def _doubt_about_dumps(before: Program, after: Program, verdict: Verdict) -> str:

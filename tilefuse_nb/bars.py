@@ -14,10 +14,13 @@ from tqdm import tqdm
 _STYLE = "font: 13px var(--jp-ui-font-family, sans-serif); font-variant-numeric: tabular-nums"
 
 
+def is_in_a_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 def progress_bar(**options: Any) -> tqdm[Any]:
     """`options` are tqdm's."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return _OutputBar(options) if hasattr(shell, "kernel") else tqdm(leave=False, **options)
+    return _OutputBar(options) if is_in_a_notebook() else tqdm(leave=False, **options)
 
 
 class _OutputBar(tqdm):  # type: ignore[type-arg]

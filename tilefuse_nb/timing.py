@@ -201,7 +201,10 @@ def _doubt(program: Program, first: Program, compare: Callable[..., Verdict]) ->
     """
     original, doubt = program._original, ""
     if program is not original:
-        if verdict := compare(original, program):
+        # A proof needs no work, and a check in stages little. Either is far quicker than one run of a large schedule.
+        is_online = any(step._is_online for each in program._lineage for step in each.steps)
+        quick = compare(original, program, inputs=None, **({} if is_online else {"work": 1}))
+        if verdict := quick or compare(original, program):
             return ""
         _expect_no_finding(program, verdict)
         doubt = verdict.headline

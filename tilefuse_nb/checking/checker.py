@@ -74,7 +74,7 @@ def compare(before: Op, after: Op, settings: Settings) -> Verdict:
     is_proved = found.proved == len(pairs)
     how, kernel = (how, kernel) if is_proved else ("Same on the inputs tried", "")
     headline = f"{how}: same values, no race, in bounds{kernel}.{but}"
-    return Verdict("same", headline, (), tried, proved=is_proved and not found.ranges)
+    return Verdict("same", headline, (), tried, proved=is_proved and not found.ranges, _has_premises=found.has_premises)
 
 
 @dataclass
@@ -85,6 +85,7 @@ class _Found:
     unchecked: list[str] = field(default_factory=list)
     unproved: list[str] = field(default_factory=list)  # why each function that is not proved is not
     proved: int = 0
+    has_premises: bool = False
     ranges: list[str] = field(default_factory=list)  # of the sizes, where a proof is not for all
 
 
@@ -108,6 +109,7 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
     proof = Outcome(comparison, seconds, may_be_bounded=settings.only_proves)
     if proof.holds:
         found.proved += 1
+        found.has_premises |= proof.has_premises
         found.ranges += [proof.sizes] * bool(proof.sizes)
         found.tried.append(
             f"Proved @{name}: each result element is the same term of the same inputs. {proof.reason}".strip()

@@ -15,7 +15,7 @@ import numpy as np
 from tilefuse_nb.checking import kernels
 from tilefuse_nb.checking.closeness import are_identical, is_float
 from tilefuse_nb.checking.coverage import Coverage
-from tilefuse_nb.checking.input_kinds import WHOLE
+from tilefuse_nb.checking.input_kinds import NEGATIVE, WHOLE
 from tilefuse_nb.checking.judging import Difference, Judge, is_plain
 from tilefuse_nb.checking.pairs import FIRST, SECOND, Pair, Precision, Trial
 from tilefuse_nb.checking.progress import Progress
@@ -89,6 +89,8 @@ class Comparison:
         return None
 
     def search_at(self, extents: Extents) -> Finding | None:
+        if (NEGATIVE.name, self._describe(extents)) in self.tried:  # the last of the kinds that this would try
+            return None
         return next(self._findings(Trials(self.pair, self.random, self.progress).at(extents)), None)
 
     def _findings(self, trials: Iterable[Trial]) -> Iterator[Finding]:

@@ -39,6 +39,7 @@ class Verdict:
     tried: tuple[str, ...] = ()
     step: Any = None  # the line of the script that broke the program, where there is one
     proved: bool = False  # for all sizes and inputs
+    _has_premises: bool = False  # a proof took it as given that the first program is valid
 
     def __bool__(self) -> bool:
         return self.status == "same"

@@ -40,8 +40,9 @@ class _Plan(NamedTuple):
 def plan_of(op: LinalgOp, folded: bool = False) -> _Plan:
     structure = op.structure
     loops, outputs = range(len(structure.iterators)), structure.output_maps
-    if all(map.is_projected_permutation for map in outputs):
-        reduced = [n for n, map in enumerate(outputs) if len(map.results) < len(loops) or folded]
+    varying = outputs if folded else [map.with_results(filter(dims_in, map.results)) for map in outputs]  # `sum[i, 0]`
+    if all(map.is_projected_permutation for map in varying):
+        reduced = [n for n, map in enumerate(varying) if len(map.results) < len(loops) or folded]
         reductions = {n: reduction for n in reduced if (reduction := reduction_into(structure, n))}
         if len(reductions) == len(reduced):
             return _Plan(structure, list(loops), reductions)

@@ -29,7 +29,13 @@ from tilefuse_nb.frontends import from_onnx
 from tilefuse_nb.lineage import Check, Lineage
 from tilefuse_nb.logs import Log, is_log, read_log
 from tilefuse_nb.magics.drawing import Drawing
-from tilefuse_nb.magics.magic_line import magic_arguments_of, names_of_programs, program_named, variable_name
+from tilefuse_nb.magics.magic_line import (
+    magic_arguments_of,
+    names_of_programs,
+    program_named,
+    value_named,
+    variable_name,
+)
 from tilefuse_nb.magics.outcomes import Cell, Outcome
 from tilefuse_nb.magics.running import Stopped, in_a_cell
 from tilefuse_nb.magics.sliders import Sliders, slider_values
@@ -222,6 +228,46 @@ class TileMagics(Magics):
         if sliders:
             sliders.show(report)
         drawing.draw(page)
+
+    @no_var_expand
+    @magic_arguments()
+    @argument("name", metavar="NAME", help="the program to schedule; it stays as it is")
+    @argument("-o", dest="output", metavar="OUT", help="the Python variable that gets the result")
+    @argument("--backend", choices=("cpu", "cuda"), default="cpu", help="what to schedule for; default: cpu")
+    @argument("--seconds", type=float, default=60, metavar="S", help="how long to time candidates; default: 60")
+    @argument("--executor", metavar="VARIABLE", help="where to time them, as for a sweep")
+    @argument("--function", metavar="F", help="the function to schedule, if there are several")
+    @_picture_arguments
+    @line_magic
+    @in_a_cell
+    def autoschedule(self, line: str) -> None:
+        """Search for a fast schedule, check it, and show its script. Stop keeps the best so far.
+
+        ::
+
+            %autoschedule layer -o fast --seconds 20
+
+        To edit the script, paste it into a ``%%transform layer`` cell. ``--size`` is also the size to tune for.
+        """
+        from tilefuse_nb.tuning import unchecked_schedule
+
+        arguments, namespace, report = magic_arguments_of(self.autoschedule, line), self.shell.user_ns, Report()
+        before, output = program_named(arguments.name, namespace), arguments.output and variable_name(arguments.output)
+        executor = arguments.executor and value_named(arguments.executor, namespace)
+        options = arguments.backend, arguments.seconds, arguments.function, arguments.size, executor
+        lineage = Lineage(
+            fast := unchecked_schedule(before, *options, True), names_of_programs(namespace, arguments.name)
+        )
+        if output:
+            namespace[output] = fast
+        compare = hints.shown_in("cell")(partial(check, memory=self.memory, work=self.work)) if self.check else None
+        with _checking(output):
+            if (verdict := lineage.judged(compare) if compare else None) is not None:
+                report.verdict(verdict)
+        report.notes(fast.notes)
+        report.source(fast.script, is_mlir=True)
+        report.program(fast._module, output)
+        self._show(report, self._page(script_stages(lineage, verdict, compare), arguments, None))
 
     @no_var_expand
     @magic_arguments()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
 from tilefuse_nb.script.interpreter import Pick, is_parameter
 from tilefuse_nb.script.pass_steps import MODULE_PASSES, ONE_SHOT
-from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Run, Script
+from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Named, Run, Script
 
 _FOR_LOOP = parse_type(f'!transform.op<"{ForOp.name}">')
 _Sequences = Mapping[str, NamedSequenceOp]
@@ -137,6 +138,18 @@ def export(payload: Op, records: Sequence[Record]) -> str:
         _declare(sequence, sequences)
     wrapper = ModuleOp(attributes={HAS_NAMED_SEQUENCES: UNIT}, regions=[module], location=payload.location)
     return text + Printer().op(wrapper) + "\n"
+
+
+def with_handles_marked(module: ModuleOp, named: Mapping[str, Named], script: str) -> tuple[ModuleOp, str]:
+    """A copy in which the ops of each handle that the script names have a mark, and the lines that find them by it."""
+    copies, lines = dict[Op, Op](), ""
+    marked = module.clone({}, copies)
+    for name in dict.fromkeys(re.findall(r"%(\w+)", script)):
+        if name in named and not named[name].handle.consumed_by:
+            for op in (copies[item] for item in named[name].handle.payload if item in copies):
+                op.attributes[f"tilefuse.{name}"] = UNIT
+            lines += f"%{name} = match attributes {{tilefuse.{name}}} in %root\n"
+    return marked, lines
 
 
 def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: _Sequences) -> None:

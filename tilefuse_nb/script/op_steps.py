@@ -149,15 +149,15 @@ def tile_reduction_using_forall(op: ops.TileReductionUsingForallOp, line: Line) 
 def online_reduction(op: ops.OnlineReductionOp, line: Line) -> Payloads:
     """Computes a maximum and the sums of `exp(score - maximum)` in one pass, and rescales those as the maximum grows.
 
-    Give the maximum, a `linalg.softmax`, or any op after them, and one size: that of a tile of the loop that the maximum
-    runs along. A sum may multiply its terms by anything that does not depend on the maximum, such as attention's values.
-    Factors of a whole row, such as a softmax's divisor, are applied after the loop. Any other sum stays behind with a
-    note, or is refused if it was named. Sums in f16 or bf16 are carried in f32. Producers that only the loop reads are
-    fused into it.
+    Give the maximum, a `linalg.softmax`, or any op after them, and one size: that of a tile of the loop that the
+    maximum runs along. A sum may multiply its terms by anything that does not depend on the maximum, such as
+    attention's values. Factors of a whole row, such as a softmax's divisor, are applied after the loop. Any other sum
+    stays behind with a note, or is refused if it was named. Sums in f16 or bf16 are carried in f32. Producers that only
+    the loop reads are fused into it.
 
     With `num_threads [n]`, and maybe a `mapping`, each thread takes a share of the keys, and their parts are rescaled
     and added afterwards. The step then applies again inside a thread. It returns the maximum of a tile, the sums of a
-    tile, and the loop. mlir-opt lacks this step.
+    tile, and the loop. mlir-opt lacks this step, so `export()` starts from the program that it leaves.
 
         %max, %sums, %keys = online_reduction %softmax tile_sizes [128]
 
@@ -168,14 +168,18 @@ def online_reduction(op: ops.OnlineReductionOp, line: Line) -> Payloads:
         hint = "It cuts only the loop that the maximum runs along. Cut the others first, with `fuse`."
         raise Error("this step needs one size, as in `tile_sizes [128]` or `num_threads [4]`", hint=hint)
     if op.mapping and not op.num_threads:
-        raise Error("tiles run one after another, so they take no mapping", hint="For threads, write `num_threads […]`.")
+        raise Error(
+            "tiles run one after another, so they take no mapping", hint="For threads, write `num_threads […]`."
+        )
     line.interpreter.beyond_mlir[op] = "mlir-opt has no online_reduction"
     for n, target in enumerate(line.ops(op.target)):
         (size,) = line.sizes(given, n)
         if isinstance(size, int) and size < 1:
             raise Failure(f"the size must be above 0, not {size}")
         if not target.parent:
-            raise Failure(f"{target} is already in the loop of another op of {op.target}", hint="Give only one of them.")
+            raise Failure(
+                f"{target} is already in the loop of another op of {op.target}", hint="Give only one of them."
+            )
         rows.append(online.online_reduction(line.rewriter, target, size, bool(op.num_threads), op.mapping))
     return [[row.maximum for row in rows], [sum for row in rows for sum in row.sums], [row.loop for row in rows]]
 

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
 from tilefuse_nb.analysis.open_sizes import Wanted
@@ -72,12 +73,12 @@ class _Sweep(NamedTuple):
     caption: str
 
     def run(self, pending: Sequence[Pending], executor: Executor | None, progress: bool) -> Table:
-        _expect_executor(executor)
+        expect_executor(executor)
         task, points = Task(uuid.uuid4().hex, self.job, False, self.timeout), [each.point for each in pending]
         rows = {number: each.judged for number, each in enumerate(pending) if each.judged}
         finished, timed = set[int](), 0
         with suppress(KeyboardInterrupt), ExitStack() as stack:
-            executor = executor or stack.enter_context(ThreadPoolExecutor(_cores()))
+            executor = executor or stack.enter_context(ThreadPoolExecutor(cores()))
             stack.callback(end_sweep, task.sweep)
             quiet: dict[str, Any] = {} if progress else {"disable": True}  # `False` would overrule TQDM_DISABLE
             bar = stack.enter_context(progress_bar(total=len(points), initial=len(rows), unit=" points", **quiet))
@@ -96,13 +97,13 @@ class _Sweep(NamedTuple):
         figures = dict.fromkeys((*COSTS, "seconds") if self.times else COSTS, math.nan)
         for batch in _batches(len(pending)) if self.times else [range(len(pending))]:
             to_time = {number: row for number in batch if (row := pending[number].judged)}
-            for number, judged in _results(executor, task, [(n, pending[n].point) for n in batch if n not in to_time]):
+            for number, judged in results(executor, task, [(n, pending[n].point) for n in batch if n not in to_time]):
                 row = {**pending[number].point, "status": "", **figures, "message": "", **judged}
                 if self.times and row["status"] in USABLE:
                     to_time[number] = row
                 yield number, row, number not in to_time
             for number, row in sorted(to_time.items()):
-                ((_, timed),) = _results(executor, task._replace(is_timed=True), [(number, pending[number].point)])
+                ((_, timed),) = results(executor, task._replace(is_timed=True), [(number, pending[number].point)])
                 yield number, {**row, **timed, "message": f"{row['message']}\n{timed['message']}".strip()}, True
 
 
@@ -120,7 +121,10 @@ def _caption(program: Program | str, checks: bool, backend: str | None) -> str:
     return (against * checks + SIMULATED * bool(backend and backend_named(backend).is_simulated)).strip()
 
 
-def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]) -> Iterator[tuple[int, Row]]:
+def results(
+    executor: Executor, task: Task, points: Iterable[tuple[int, Point]], deadline: float | None = None
+) -> Generator[tuple[int, Row]]:
+    """As they come. Past the deadline, on the monotonic clock, it raises a `TimeoutError`."""
     waiting, running = iter(points), dict[Future[Row], int]()
     try:
         while True:
@@ -128,7 +132,9 @@ def _results(executor: Executor, task: Task, points: Iterable[tuple[int, Point]]
                 running[_submit(executor, task, point)] = number
             if not running:
                 return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            if not (done := wait(running, deadline and max(deadline - monotonic(), 0), FIRST_COMPLETED).done):
+                raise TimeoutError
+            for future in done:
                 yield running.pop(future), _row_of(future)
     finally:
         for future in running:
@@ -152,7 +158,7 @@ def _row_of(future: Future[Row]) -> Row:
         return {"status": "crashed", "message": f"the executor failed: {type(error).__name__}: {error}"}
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -169,7 +175,7 @@ def _expect_options(program: Any, script: Any, time: Any, timeout: Any) -> None:
         raise Error(f"`timeout` must be a positive number of seconds, not {timeout!r}")
 
 
-def _expect_executor(executor: Any) -> None:
+def expect_executor(executor: Any) -> None:
     if executor is not None and not isinstance(executor, Executor):
         hint = "For Dask, pass `client.get_executor()`."
         raise Error(f"`executor` must be a concurrent.futures.Executor, not a {type(executor).__name__}", hint=hint)

@@ -174,7 +174,9 @@ def _register_tile(
     cycles += panels * volume(one_panel, moving) / lanes * (2 + _LOOP * lanes / (rows * width))  # loading the tiles
     for access in copied:
         is_in_vectors = access.is_contiguous_along(along) and (not is_packed or extents[along] % width == 0)
-        cycles += panels * access.bytes(one_panel) / itemsize(access.tensor.type) * (2 / lanes if is_in_vectors else 1.5)
+        cycles += (
+            panels * access.bytes(one_panel) / itemsize(access.tensor.type) * (2 / lanes if is_in_vectors else 1.5)
+        )
     for access in (each for each in nest.inputs if along not in each.loops):  # each panel reads these again
         cycles += (panels * access.bytes(one_panel) - access.bytes(extents)) / machine.rate(access.bytes(extents)) / 4
 

@@ -88,4 +88,6 @@ def _in_thread_tiles(nest: Nest, extents: Extents, style: Style) -> Iterator[Inn
     cycles = _rounds(threads()) * volume(extents, nest.reducing) * (results * nest.instructions + loads)
     cycles += steps * (2 * _BARRIER + _rounds(size // nest.itemsize) * 4)
     shape = "x".join(str(own[loop]) for loop in moving)
-    yield Inner(cycles, size, f"Each thread keeps {shape} results of {{}}, whose operands come from shared memory.", write)
+    yield Inner(
+        cycles, size, f"Each thread keeps {shape} results of {{}}, whose operands come from shared memory.", write
+    )

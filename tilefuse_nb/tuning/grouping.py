@@ -115,13 +115,13 @@ def _is_plain_gain(group: Group, readers: Sequence[Nest]) -> bool:
 
 def signature(group: Group) -> Hashable:
     """Equal for groups that the model cannot tell apart."""
-    place = {nest.op: number for number, nest in enumerate(group.nests)}
+    place: dict[Op | None, int] = {nest.op: number for number, nest in enumerate(group.nests)}
     outside: dict[Value, int] = {}
 
     def origin(tensor: Value) -> Hashable:
         if not group.makes(tensor):
             return outside.setdefault(tensor, len(outside))
-        return place[source_of(tensor).op], tuple(view.source.type for view in views_to(tensor))
+        return place[source_of(tensor).op], tuple(view.operands[0].type for view in views_to(tensor))
 
     return tuple(
         (

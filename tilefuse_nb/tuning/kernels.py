@@ -16,14 +16,14 @@ from tilefuse_nb.backends.cuda.host import check_limits
 from tilefuse_nb.backends.cuda.placement import make_kernels
 from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp, ReturnOp
+from tilefuse_nb.ir.dialects.func import FuncOp, as_module
 from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import EmptyOp
 from tilefuse_nb.ir.interfaces import is_pure, source_of
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.types import INDEX, FunctionType
+from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import stem
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.tuning.model import Group, Plan
@@ -60,12 +60,7 @@ class Kernel:
                 self._arguments.append(value)
             return values[value]
 
-        results = [copy(result) for result in group.root.op.results]
-        body.insert(ReturnOp(yielded=results))
-        type = FunctionType(*(tuple(value.type for value in each) for each in (body.arguments, results)))
-        module = Block()
-        module.insert(FuncOp(sym_name="kernel", function_type=type, regions=[body]))
-        return Program(ModuleOp(regions=[module]))
+        return Program(as_module("kernel", body, [copy(result) for result in group.root.op.results]))
 
     def _goes_along(self, value: Value) -> bool:
         if value.type.is_tensor:
@@ -116,7 +111,9 @@ class _Draft:
 
     def _match(self, op: Op, scope: str, name: str) -> str:
         """A value in some op's body may have the same name."""
-        twins = (other for other in op.block.parent.walk() if other is not op and other.results) if op.block.parent else ()
+        twins = (
+            (other for other in op.block.parent.walk() if other is not op and other.results) if op.block.parent else ()
+        )
         kind = f' ops{{["{op.title}"]}}' * any(name_of(other) == name_of(op) for other in twins)
         return self.paragraph.step(f'match value "{name_of(op)}"{kind} in {scope}', name)[0]
 
@@ -129,7 +126,9 @@ class _Draft:
         unit = "block" if self.group.machine.is_gpu else "tile"
         self.paragraph.say(f"A kernel for {name_of(root.op)}{before}, in {count(tiles, unit)} of {shape}.")
         last = self._match(root.op, self.scope, "last")
-        return self.paragraph.step(f"fuse {last} tile_sizes {root.tile_sizes(cuts)} {{use_forall}}", "tile", "kernel")[1]
+        return self.paragraph.step(f"fuse {last} tile_sizes {root.tile_sizes(cuts)} {{use_forall}}", "tile", "kernel")[
+            1
+        ]
 
     def _split(self, cuts: dict[int, int]) -> str:
         root = self.group.root
@@ -145,7 +144,7 @@ class _Draft:
 
     def _reduce_online(self, loop: str, keys: int) -> None:
         assert self.group.online
-        maximum, *sums = self.group.online.keys
+        maximum = self.group.online.maximum.op
         self.paragraph.say(f"{name_of(maximum)} and the sums that subtract it go together, {keys} terms at a time.")
         target = self._match(maximum, loop, "max")
         _, found = self.paragraph.step(f"online_reduction {target} tile_sizes [{keys}]", "running_max", "sums")

@@ -56,7 +56,9 @@ class Group:
     def online(self) -> Online | None:
         for nest in self.nests:
             found = sums_after(maximum) if (maximum := maximum_in(nest.op)) else {}
-            sums = {op: each.key for op, each in found.items() if op in self.ops and isinstance(each, Sum)}
+            sums: dict[Op, int] = {
+                op: each.key for op, each in found.items() if op in self.ops and isinstance(each, Sum)
+            }
             if maximum and sums:
                 return Online(nest, {nest.op: maximum.keys[0], **sums})
         return None
@@ -110,7 +112,9 @@ class Group:
 
     def inner(self, nest: Nest, extents: Extents, style: Style) -> Inner:
         if (key := (nest, extents, style)) not in self._inner:
-            self._inner[key] = (inner_on_gpu if self.machine.is_gpu else inner_on_cpu)(nest, extents, self.machine, style)
+            self._inner[key] = (inner_on_gpu if self.machine.is_gpu else inner_on_cpu)(
+                nest, extents, self.machine, style
+            )
         return self._inner[key]
 
     def cycles(self, plan: Plan) -> float:
@@ -137,7 +141,9 @@ class Group:
         computing += sum(outside.values()) + sum(2 * self._from_memory(each, plan.tile) for each in self.root.outputs)
         working_set = temporaries + staged
         if machine.is_gpu:  # a block that does not fit cannot run, but this leads a search to one that does
-            computing = (computing + moving / machine.caches[0].rate) * max(1, working_set / machine.caches[0].bytes) ** 8
+            computing = (computing + moving / machine.caches[0].rate) * max(
+                1, working_set / machine.caches[0].bytes
+            ) ** 8
         else:
             computing += moving / machine.rate(working_set)
         count = math.prod(math.ceil(size / tile) for size, tile in zip(self.root.domain, plan.tile))

@@ -149,7 +149,9 @@ def volume(extents: Extents, loops: Sequence[int]) -> int:
 
 def _access(tensor: Value, map: AffineMap, sizes: Sizes) -> Access:
     subscripts = tuple(
-        {atom.position: by for atom, by in index.terms_of(at).items() if isinstance(atom, Dim)} if is_linear(at) else None
+        {atom.position: by for atom, by in index.terms_of(at).items() if isinstance(atom, Dim)}
+        if is_linear(at)
+        else None
         for at in map.results
     )
     return Access(tensor, tuple(max(size, 1) for size in sizes.shape(tensor)), subscripts)

@@ -34,7 +34,9 @@ class Tidied:
         self._try("Compute elementwise ops inside their users.", fusion)
         if len(self.program._module.find(FuncOp)) > 1:
             self.scope = "%function"
-            self.paragraph.step(f'match ops{{["{FuncOp.name}"]}} attributes {{sym_name = "{name}"}} in %root', "function")
+            self.paragraph.step(
+                f'match ops{{["{FuncOp.name}"]}} attributes {{sym_name = "{name}"}} in %root', "function"
+            )
 
     @property
     def function(self) -> FuncOp:
@@ -56,7 +58,7 @@ class Tidied:
         old, new = ([(op.name, *(each.type for each in op.results)) for op in _working(f)] for f in functions)
         # What goes into the body of a product is computed again for each of its columns.
         old_work, new_work = (sum(nest.instructions for nest in self._nests(f) if nest.is_product) for f in functions)
-        if old != new and new_work <= old_work or "inline" in lines[0]:
+        if (old != new and new_work <= old_work) or "inline" in lines[0]:
             self.program = after
             self.paragraph.say(comment)
             self.paragraph.lines += lines

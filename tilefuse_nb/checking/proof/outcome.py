@@ -25,7 +25,7 @@ _ORDINARY = 5  # the smallest size that trials give a `?`, but for 0 and 1
 class Outcome:
     def __init__(self, comparison: Comparison, seconds: float, may_be_bounded: bool) -> None:
         self.comparison, self.seconds = comparison, seconds
-        self.holds = False
+        self.holds = self.has_premises = False
         self.sizes = ""  # for which it holds, if not for all
         self.reason = ""  # why it holds, or why not
         self._failed: Attempt | None = None
@@ -41,6 +41,7 @@ class Outcome:
             self.holds, self.sizes = True, reasons.range_of(proof) * bool(proof.bounded)
             with suppress(Unsupported), within_limits(self.seconds):
                 self.reason = "" if proof.bounded else reasons.why_it_holds(attempt)
+            self.has_premises = bool(attempt.left_out)
             if (own := attempt.left_out) and not proof.bounded:
                 self.reason += f" Left out where the first program is not valid: {located(own.op)} {own.message}."
                 self.reason = self.reason.strip()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tilefuse_nb.errors import count, did_you_mean
 from tilefuse_nb.ir.attributes import Attribute, Symbol, spell
 from tilefuse_nb.ir.fields import Attr, Operand, Operands
 from tilefuse_nb.ir.interfaces import Effect, MemoryEffects, ReturnLike
-from tilefuse_nb.ir.nodes import Op, Value
+from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.text.cursor import Cursor
 from tilefuse_nb.ir.text.formats import KEYWORD_ATTRIBUTES, TERMINATOR, Format, Part, signature_of
 from tilefuse_nb.ir.text.printer import Printer
@@ -200,3 +200,12 @@ class ModuleOp(Op):
             function = call.function(known)
             if function.function_type != signature_of(call):
                 raise invalid(call, f"has the type {signature_of(call)}, but {function} has {function.function_type}")
+
+
+def as_module(name: str, body: Block, results: Sequence[Value]) -> ModuleOp:
+    """With one function, which returns these values at the end of that body."""
+    body.insert(ReturnOp(yielded=results))
+    type = FunctionType(tuple(value.type for value in body.arguments), tuple(value.type for value in results))
+    module = Block()
+    module.insert(FuncOp(sym_name=name, function_type=type, regions=[body]))
+    return ModuleOp(regions=[module])

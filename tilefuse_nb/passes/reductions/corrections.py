@@ -68,7 +68,7 @@ class Power(NamedTuple):
 
     def of(self, score: Formula, shift: Formula) -> Formula:
         new = apply(SubFOp, *(elements.converted(each, self.difference.type) for each in (score, shift)))
-        return elements.rewritten(self.formula, {self.difference: new}.get)
+        return elements.rewritten(self.formula, lambda part: new if part is self.difference else None)
 
 
 class Sum(NamedTuple):

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import TypeVar
@@ -65,7 +65,7 @@ class Apply(Formula):
 
 
 FormulaT = TypeVar("FormulaT", bound=Formula)
-_MADE: WeakValueDictionary[Hashable, Formula] = WeakValueDictionary()
+_MADE: WeakValueDictionary[tuple[object, ...], Formula] = WeakValueDictionary()
 
 
 def _only(new: FormulaT) -> FormulaT:
@@ -159,7 +159,9 @@ def is_plain(op: LinalgOp) -> bool:
         and is_pure(op)
         and all(map.is_projected_permutation for map in outputs)
         and all(
-            len(inner.results) == 1 and not inner.regions and len(inner.operands) == sum(map(len, inner.groups.values()))
+            len(inner.results) == 1
+            and not inner.regions
+            and len(inner.operands) == sum(map(len, inner.groups.values()))
             for inner in list(structure.body)[:-1]
         )
     )
@@ -248,9 +250,15 @@ def gives_extents(*formulas: Formula) -> bool:
     return loops_in(*formulas) <= {sole_dim(at) for each in reads_in(*formulas) for at in each.subscripts}
 
 
+def loops_of(formula: Formula, output: Read) -> list[int]:
+    """Those of the output, in its order, and then the others. Its dimension n, if of size 1, gets the loop ~n."""
+    own = [~axis if (loop := sole_dim(at)) is None else loop for axis, at in enumerate(output.subscripts)]
+    return own + sorted(loops_in(formula).difference(own))
+
+
 def compute(rewriter: Rewriter, formula: Formula, output: Read, name: str, names: Sequence[str] = ()) -> GenericOp:
-    """The op `output = formula`, over the loops that these use, in their order. It may read the output."""
-    loops = sorted(loops_in(formula, output))
+    """The op `output = formula`, which may read the output. `names` are those of the loops that the two use."""
+    loops = loops_of(formula, output)
     renumbered: dict[Atom, Index] = {Dim(old): dim(new) for new, old in enumerate(loops)}
     inputs = [each for each in reads_in(formula) if each is not output and each.type == each.source.type.element]
     inputs = [each for each in inputs if each.source.type.is_tensor]
@@ -258,11 +266,16 @@ def compute(rewriter: Rewriter, formula: Formula, output: Read, name: str, names
     for argument in body.arguments:
         argument.name = rewriter.fresh(argument.name)
     values: dict[Formula, Value] = dict(zip([*inputs, output], body.arguments))
-    own_names = tuple(names[loop] for loop in loops) if names and names[0] != "d0" else ()
-    maps = [
-        AffineMap(len(loops), tuple(index.substitute(at, renumbered) for at in each.subscripts), names=own_names)
-        for each in (*inputs, output)
-    ]
+    own_names = (
+        tuple(names[loop] for loop in loops) if names and names[0] != "d0" and min(loops, default=0) >= 0 else ()
+    )
+
+    def map_of(element: Read) -> AffineMap:
+        is_unit = (size == 1 and ~axis in loops for axis, size in enumerate(element.source.type.shape))
+        subscripts = (dim(~axis) if unit else at for axis, (at, unit) in enumerate(zip(element.subscripts, is_unit)))
+        return AffineMap(len(loops), tuple(index.substitute(at, renumbered) for at in subscripts), names=own_names)
+
+    maps = [map_of(each) for each in (*inputs, output)]
     end = body.insert(LinalgYieldOp())
     made = generic(rewriter, [each.source for each in inputs], output.source, maps, body, name).op
     assert isinstance(made, GenericOp)

@@ -17,23 +17,32 @@ from typing import NamedTuple
 
 from tilefuse_nb.analysis.indices import Size, Span, domain_of, shape_of, whole
 from tilefuse_nb.ir import index
-from tilefuse_nb.ir.affine import dim, dims_in
+from tilefuse_nb.ir.affine import dim
 from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.linalg import GenericOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.scalar import AbsFOp, AddFOp, MulFOp, SelectOp
-from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import LoopLike, constant_value
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import F32, Type
-from tilefuse_nb.passes.forms.building import fill
+from tilefuse_nb.passes.forms.building import fill, maker_of
 from tilefuse_nb.passes.forms.softmax import decompose_softmax
 from tilefuse_nb.passes.fusion.elementwise import everywhere
 from tilefuse_nb.passes.fusion.fuse_into import fuse_unshared
 from tilefuse_nb.passes.reductions import elements
 from tilefuse_nb.passes.reductions.corrections import Maximum, Power, Sum, maximum_in, nearest_maximum, sums_after
-from tilefuse_nb.passes.reductions.elements import Constant, Formula, Read, apply, compared, constant, converted, read, reads_in
+from tilefuse_nb.passes.reductions.elements import (
+    Constant,
+    Formula,
+    Read,
+    apply,
+    compared,
+    constant,
+    converted,
+    read,
+    reads_in,
+)
 from tilefuse_nb.passes.rewriter import Failure, Rewriter, set_yielded, stem
 from tilefuse_nb.passes.tiling import tiling
 from tilefuse_nb.passes.tiling.nests import add_output, move_before, ops_to_move, write_tile
@@ -64,7 +73,9 @@ def _plan(rewriter: Rewriter, op: Op) -> tuple[Maximum, list[Sum]]:
     if isinstance(source, SoftmaxOp):
         source = nearest_maximum(decompose_softmax(rewriter, source))
     if not source or not (maximum := maximum_in(source)):
-        hint = "Give a linalg.softmax, an op on tensors that reduces with arith.maximumf or maxnumf, or an op after one."
+        hint = (
+            "Give a linalg.softmax, an op on tensors that reduces with arith.maximumf or maxnumf, or an op after one."
+        )
         raise Failure(f"{op} is no maximum of floats, and reads none that is computed beside it", hint=hint)
     found = sums_after(maximum)
     sums = [each for each in found.values() if isinstance(each, Sum)]
@@ -92,7 +103,9 @@ def _plan(rewriter: Rewriter, op: Op) -> tuple[Maximum, list[Sum]]:
 def _needs(maximum: Maximum, sums: Sequence[Sum]) -> list[Value]:
     """What the loop will read."""
     zero = constant(0.0, maximum.score.type)
-    terms = [elements.rewritten(sum.term, {each.formula: each.of(zero, zero) for each in sum.powers}.get) for sum in sums]
+    terms = [
+        elements.rewritten(sum.term, {each.formula: each.of(zero, zero) for each in sum.powers}.get) for sum in sums
+    ]
     sizes = index.variables(*(size for sum in sums for size in domain_of(sum.op)))
     tensors = [atom.tensor if isinstance(atom, Size) else atom for atom in sizes]
     return [*(each.source for each in reads_in(*terms)), *(each for each in tensors if isinstance(each, Value))]
@@ -124,18 +137,22 @@ class _Builder:
         self.target = Structured(maximum.op, rewriter)
         self.keys: dict[GenericOp, int | None] = {}  # of each op for all keys, the loop to cut
         start = self._row(self.start)
-        self.top = self._whole(apply(self.combiner, start, maximum.score), start, self.name, maximum.op, maximum.keys[0])
+        self.top = self._whole(
+            apply(self.combiner, start, maximum.score), start, self.name, maximum.op, maximum.keys[0]
+        )
         shift = _finite(self._row(self.top.result))
-        self.shift = self._whole(shift, self._like(maximum.op, maximum.result, shift.type, "shift"), "shift", maximum.op, None)
+        self.shift = self._whole(
+            shift, self._like(maximum.op, maximum.result, shift.type, "shift"), "shift", maximum.op, None
+        )
         self._powers: dict[Formula, GenericOp] = {}
         self.totals = [self._total(sum) for sum in sums]
 
     # Ops for all keys
 
-    def _row(self, tensor: Value, power: Power | None = None) -> Formula:
+    def _row(self, tensor: Value, power: Power | None = None) -> Read:
         """The element of a tensor that is shaped like the maximum, in the loops of that or of a power's sum."""
-        element = _output(self.maximum.op, self.maximum.result, tensor)
-        return elements.at_point(element, dict(enumerate(power.point))) if power else element
+        map = self.maximum.op.structure.output_maps[self.maximum.result.number]
+        return read(tensor, map(power.point) if power else map.results)
 
     def _new(self, formula: Formula, op: LinalgOp, name: str) -> Read:
         """A place for the formula's value, with a dimension for each loop of the op that it depends on."""
@@ -147,13 +164,11 @@ class _Builder:
         sizes = [1 if loop is None else domain[loop] for loop in map.positions]
         return _output(op, result, self.rewriter.empty(sizes, type, f"{name}_empty"))
 
-    def _compute(self, formula: Formula, output: Formula, name: str, like: LinalgOp) -> GenericOp:
-        assert isinstance(output, Read)
+    def _compute(self, formula: Formula, output: Read, name: str, like: LinalgOp) -> GenericOp:
         return elements.compute(self.rewriter, formula, output, name, like.structure.loop_names)
 
-    def _whole(self, formula: Formula, output: Formula, name: str, like: LinalgOp, key: int | None) -> GenericOp:
-        op = self._compute(formula, output, name, like)
-        loops = sorted(elements.loops_in(formula, output))
+    def _whole(self, formula: Formula, output: Read, name: str, like: LinalgOp, key: int | None) -> GenericOp:
+        op, loops = self._compute(formula, output, name, like), elements.loops_of(formula, output)
         self.keys[op] = loops.index(key) if key in loops else None
         return op
 
@@ -195,7 +210,7 @@ class _Builder:
                 output = top if op is self.top else self.rewriter.empty(sizes, op.result.type.element, "empty")
             inputs = {n: tiles[tensor] for n, tensor in enumerate(op.ins) if tensor in tiles}
             (tiles[op.result],) = target.tiled_implementation(box, [output], inputs).results
-        return tiles[self.top.result].op, [tiles[total.result].op for total in self.totals]
+        return maker_of(tiles[self.top.result]), [maker_of(tiles[total.result]) for total in self.totals]
 
     def _correction(self, sum: Sum, old: Formula, shift: Formula) -> Formula:
         """From sums that subtracted `old` to sums that subtract `shift`. Before any finite score, they are 0."""
@@ -232,27 +247,34 @@ class _Builder:
         rewriter, maximum, key = self.rewriter, self.maximum, self.maximum.keys[0]
         wholes = [op.result for op in (self.top, *self.totals)]
         shapes = [shape_of(tensor, rewriter.known) for tensor in wholes]
-        empties = [rewriter.empty([*shape, threads], tensor.type.element, "empty") for tensor, shape in zip(wholes, shapes)]
+        empties = [
+            rewriter.empty([*shape, threads], tensor.type.element, "empty") for tensor, shape in zip(wholes, shapes)
+        ]
         (loop,), box = tiling.forall_nest(self.target, {key: threads}, True, mapping, normalized=True)
-        shared = [add_output(rewriter, [loop], empty, f"{stem(tensor)}_parts") for empty, tensor in zip(empties, wholes)]
+        shared = [
+            add_output(rewriter, [loop], empty, f"{stem(tensor)}_parts") for empty, tensor in zip(empties, wholes)
+        ]
         lowest = constant(maximum.reduction.identity.value, self.start.type.element)
-        start = self._filled(self.start, lowest, f"{self.name}_start")
-        top, totals = self._tiles(box[key], start, lambda number, shift: self._zeros(self.totals[number]))
+        nothing = self._filled(self.start, lowest, f"{self.name}_start")
+        top, totals = self._tiles(box[key], nothing, lambda number, shift: self._zeros(self.totals[number]))
         own = Span(index.variable(loop.induction_variables[0]), 1)
         for tensor, op, shape in zip(shared, (top, *totals), shapes):
             write_tile(rewriter, loop, tensor, op.result, [*whole(shape), own])
 
-        def part(tensor: Value, element: Formula, op: LinalgOp) -> Formula:
-            assert isinstance(element, Read)
+        def part(tensor: Value, element: Read, op: LinalgOp) -> Formula:
             return read(tensor, [*element.subscripts, dim(len(op.structure.iterators))])
 
         rewriter.before(maximum.op)
         tops, row = loop.results[0], self._row(self.start)
-        largest = elements.compute(rewriter, apply(self.combiner, row, part(tops, row, maximum.op)), row, self.name).result
+        largest = elements.compute(
+            rewriter, apply(self.combiner, row, part(tops, row, maximum.op)), row, self.name
+        ).result
         merged = []
         for sum, total, parts in zip(self.sums, self.totals, loop.results[1:]):
             row, start = self._row(largest, sum.powers[0]), _output(sum.op, sum.op.result, self._zeros(total))
-            term = apply(MulFOp, part(parts, start, sum.op), self._correction(sum, part(tops, row, sum.op), _finite(row)))
+            term = apply(
+                MulFOp, part(parts, start, sum.op), self._correction(sum, part(tops, row, sum.op), _finite(row))
+            )
             merged.append(elements.compute(rewriter, apply(AddFOp, start, term), start, stem(total.result)).result)
         return Online(top, totals, loop), largest, merged
 
@@ -267,7 +289,9 @@ class _Builder:
             value: Formula = _output(sum.op, sum.op.result, total)
             for kind, factor in [(MulFOp, last), *sum.row_factors]:
                 is_cheap = isinstance(factor, Read)
-                value = apply(kind, value, converted(factor if is_cheap else self._stored(factor, sum, "row"), value.type))
+                value = apply(
+                    kind, value, converted(factor if is_cheap else self._stored(factor, sum, "row"), value.type)
+                )
             start = _output(sum.op, sum.op.result, sum.op.outs[0])
             value = converted(value, start.type)
             if _is_zero(start.source):
