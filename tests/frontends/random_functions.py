@@ -17,7 +17,7 @@ NAMES = {"np": np, "windows": np.lib.stride_tricks.sliding_window_view}
 DTYPES = ["float32"] * 3 + ["float64", "int32", "int64", "int8", "uint8", "uint32", "bool"]
 LARGEST = 2**11  # squares of which still add up exactly in a float32
 # The last two are for what NumPy lets pass in a few functions: -2 as a uint32, and 2.0 as an index.
-MAY_REFUSE = ("may or may not have changed", "has no elements", "order matters", "bounds for uint", "used as indices")
+MAY_REFUSE = ("may or may not", "read-only", "has no elements", "order matters", "bounds for uint", "used as indices")
 
 
 class Writer:

@@ -33,6 +33,8 @@ X = normal(4, 6)
         (lambda x: 2 * (x + x.T), "x + x.T", "do not broadcast"),
         (lambda x: 2 * (x * 1j), "x * 1j", "complex128"),
         (lambda x: 2 * (x.astype("i1") + 300), "x.astype", "300 out of bounds for int8"),
+        (lambda x: x + [0] * x.argmax(), "[0] *", "repeat a list"),
+        (lambda x: 2 * np.split(np.tile(x, 1000), 3000, 1)[0], "np.split(", "limit"),
         (lambda x: 2 * x[7], "x[7]", "out of bounds"),
         (lambda x: 2 * x[4:], "x[4:]", "no elements"),
         (lambda x: 2 * x.shaep, "x.shaep", "no attribute `shaep`"),

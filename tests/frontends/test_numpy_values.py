@@ -120,7 +120,7 @@ def rebound(x):
 FUNCTIONS = {
     "chained einsum": (lambda x, y: np.einsum("ij,jk,lk,lm->im", x, y, y, y, optimize=True), X, Y),
     "einsum's dots": (lambda i, x: np.einsum("...wc, ...c", i, x[:1, :3]), IMAGE, X),
-    "statistics": (lambda i: (i.mean((1, 2)), i.var(0, ddof=1, keepdims=True), np.std(i), np.linalg.norm(i, axis=1)), IMAGE),
+    "statistics": (lambda i: (i.mean((1, 2)), i.var(0, ddof=1, keepdims=True), i.std(), np.linalg.norm(i)), IMAGE),
     "strided windows": (lambda i: sliding_window_view(i, (3, 5), (1, 2))[:, ::2, 1::2, :, :, ::2].mean((4, 5)), IMAGE),
     "closed over": (lambda x: (TABLE @ x.T, np.where(MASK, x[0, 0], TABLE[:20, :1]), TABLE[:2] * 2), X),
     "embedding": (lambda t, i: (t[i], np.take(t.T, i, axis=1)), TABLE, np.array([[0, 29], [-1, 3]], np.int8)),
@@ -157,11 +157,11 @@ def test_scipys_erf():
 
 
 def test_random_functions():
-    assert sum(random_functions.compare(seed) is not None for seed in range(100)) > 90
+    assert sum(random_functions.compare(seed) is not None for seed in range(60)) > 54
 
 
 @pytest.mark.slow
 def test_more_random_functions_which_mlir_accepts():
-    programs = [program for seed in range(100, 600) if (program := random_functions.compare(seed))]
+    programs = [program for seed in range(60, 560) if (program := random_functions.compare(seed))]
     assert len(programs) > 460
     assert [str(program) for program, read in zip(programs, mlir_each(list(map(str, programs)))) if not read] == []

@@ -15,6 +15,7 @@ from tilefuse_nb.errors import Error, Location, Source
 
 _OURS = str(Path(__file__).parents[1])
 _LIBRARIES = (_OURS, "<frozen", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+_CALLERS = ("tilefuse_nb", "contextlib", "numpy", "jax", "torch")
 
 
 def is_users(code: CodeType) -> bool:
@@ -38,13 +39,12 @@ def definition_of(function: object) -> Location | None:
 
 
 def _place_of(traceback: TracebackType | None) -> Location | None:
-    """The innermost call in the user's code. If all of it is installed, the outermost that is not ours."""
+    """The innermost call in the user's code. If all of it is installed, the outermost."""
     calls = []
     while traceback:
         calls.append(traceback)
         traceback = traceback.tb_next
-    calls = [call for call in calls if not call.tb_frame.f_code.co_filename.startswith(_OURS)]
-    calls = [call for call in calls if "contextlib" not in call.tb_frame.f_code.co_filename]
+    calls = [call for call in calls if call.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in _CALLERS]
     for call in [call for call in calls if is_users(call.tb_frame.f_code)][-1:] or calls[:1]:
         code = call.tb_frame.f_code
         line, _, byte, _ = next(islice(code.co_positions(), call.tb_lasti // 2, None))

@@ -9,9 +9,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from tilefuse_nb import ir
+from tilefuse_nb import ir, limits
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, count
+from tilefuse_nb.frontends.exporters.accumulators import widen_accumulators
 from tilefuse_nb.frontends.programs import identifier, program_of
 from tilefuse_nb.frontends.tensors import with_sign
 from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
@@ -19,8 +20,14 @@ from tilefuse_nb.ir.types import FunctionType, IntegerType
 from tilefuse_nb.ir.verifier import types_of
 from tilefuse_nb.passes.rewriter import Rewriter, set_yielded
 
-_FLAGS = ("--compile-to=input", "--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to-i32=false")
+_FLAGS = (
+    "--compile-to=input",
+    "--iree-input-demote-f64-to-f32=false",
+    "--iree-input-demote-i64-to-i32=false",
+    "--iree-torch-emit-async-entry-points=false",  # so that an unused argument keeps its type
+)
 _WITHOUT_IT = "Leave that part out of the model, or write it with simpler operations."
+_IN_PARTS = "Take one layer at a time."
 
 
 class NotLowered(Error):
@@ -48,26 +55,34 @@ def _has_iree() -> bool:
 
 
 def lowered(text: str, arguments: Sequence[Port], results: Sequence[Port]) -> Program:
+    if len(text) > limits.TEXT_CHARACTERS:
+        message = f"with its weights, the model is longer than the limit of {limits.TEXT_CHARACTERS:,} characters"
+        raise Error(message, hint=_IN_PARTS)
     dump = _input_stage(text)
     try:
         module = ir.read_module(ir.source(dump, "<IREE's output>"))
     except Error as error:
         if own := re.search(r"\b(?:iree_linalg_ext|tm_tensor)\.(\w+)", error.message):
             raise NotLowered(
-                f"the model has a {own[1]}, which IREE does not lower to linalg", hint=_WITHOUT_IT
+                f"the model needs `{own[1]}`, which IREE does not lower to linalg", hint=_WITHOUT_IT
             ) from None
         raise NotLowered(f"IREE's output cannot be read: {error.message}", error._location, _WITHOUT_IT) from None
     module = module.find(ModuleOp)[-1].detach()
     module.attributes, module.location = {}, None
     (function,) = (op for op in module.find(FuncOp) if op.sym_visibility == "public")
     _restore_signature(function, arguments, results)
+    widen_accumulators(Rewriter(), module)
     return program_of(module)
 
 
 def _input_stage(text: str) -> str:
     """In a process of its own, which can be interrupted, and whose crash is only an error."""
     compiler = import_module("iree.compiler.tools.binaries").find_tool("iree-compile")
-    done = subprocess.run([compiler, *_FLAGS, "-"], input=text, capture_output=True, encoding="utf-8", errors="replace")
+    command, seconds = [compiler, *_FLAGS, "-"], limits.COMPILE_SECONDS
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise Error(f"IREE did not lower the model in the limit of {seconds} seconds", hint=_IN_PARTS) from None
     if not done.returncode:
         return done.stdout
     said = re.search(r"error: (.*)", done.stderr)
@@ -85,7 +100,7 @@ def _restore_signature(function: FuncOp, arguments: Sequence[Port], results: Seq
         raise Error(f"IREE gave the model {found}, not {len(arguments)} and {len(results)}", hint=hint)
     for argument, port in zip(body.arguments, arguments):
         rewriter.after(argument)
-        argument.name = rewriter.fresh(identifier(port.name))
+        argument.name = identifier(port.name)
         if port.is_unsigned and argument.type.element.is_integer:
             users, unsigned = set(argument.users), IntegerType(argument.type.element.bits, "u")
             argument.type = argument.type.with_element(unsigned)

@@ -66,9 +66,11 @@ class _Attention:
         return self.op("Constant", value=self.onnx.numpy_helper.from_array(np.array(value, self.dtype)))
 
     def shape(self, name: str) -> list[int]:
+        """An unknown batch is 0, which tells Reshape to keep it."""
         shape = [size.dim_value for size in self.types[name].shape.dim] if name in self.types else []
-        if not shape or not all(shape):
-            raise Error(f"Attention needs static sizes, which `{name}` lacks", hint="Export it with no dynamic axes.")
+        if not shape or not all(shape[len(shape) > 2 :]):
+            hint = "Export it with no dynamic axis but the batch."
+            raise Error(f"Attention needs static sizes, which `{name}` lacks", hint=hint)
         return shape
 
     def by_head(self, name: str, option: str) -> tuple[str, list[int]]:

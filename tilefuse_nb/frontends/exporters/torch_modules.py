@@ -12,11 +12,11 @@ import numpy as np
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.frontends.exporters.lowering import NotLowered, Port, framework, lowered
+from tilefuse_nb.frontends.exporters.torch_decompositions import EVAL, decompositions
 from tilefuse_nb.frontends.programs import argument_names
 from tilefuse_nb.frontends.user_errors import at_users_line
 
 _EXPORTABLE = "It must run on these examples, and `torch.export` allows no Python `if` on a tensor's values."
-_EVAL = "Call `.eval()` on the module, to turn off dropout and freeze its statistics."
 
 
 @stops_in_one_line
@@ -29,16 +29,29 @@ def from_torch(module: Callable[..., Any], *examples: Any) -> Program:
     is_module = isinstance(module, torch.nn.Module)
     names = argument_names(module.forward if is_module else module, examples)  # type: ignore[attr-defined]
     with warnings.catch_warnings(), at_users_line("PyTorch cannot export the model", _EXPORTABLE):
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own calls
+        warnings.filterwarnings("ignore", module="torch|copyreg|contextlib")  # the exporter warns of its own calls
         tensors = tuple(_tensor(torch, name, example) for name, example in zip(names, examples))
         exported = torch.export.export(module if is_module else _as_module(torch, module), tensors, strict=False)
-        own = {torch.ops.aten.scaled_dot_product_attention.default: _attention}
+        own = decompositions(torch)
         try:
-            return _imported(torch, exported.run_decompositions(own), names)
+            return _imported(torch, _decomposed(exported, own), names)
         except NotLowered:  # PyTorch can say most of its ops in simpler ones, though less readably
-            simpler = torch.export.default_decompositions()
-            simpler.update(own | {torch.ops.aten.squeeze.dims: _squeeze})
-            return _imported(torch, exported.run_decompositions(simpler), names)
+            simpler = torch.export.default_decompositions().materialize()
+            return _imported(torch, _decomposed(exported, simpler | own), names)
+
+
+def _decomposed(exported: Any, table: dict[Any, Any]) -> Any:
+    """By the table, and by PyTorch's own rule for each op that IREE has never heard of."""
+    exported, context = exported.run_decompositions(table), _importer().module.context
+    rules = import_module("torch._decomp").decomposition_table
+    used = {node.target for node in exported.graph.nodes} & rules.keys()
+    names = {op: f"torch.{op}".removesuffix(".default") for op in used}
+    unknown = {op: rules[op] for op, name in names.items() if not context.is_registered_operation(name)}
+    return exported.run_decompositions(unknown | table) if unknown else exported
+
+
+def _importer() -> Any:
+    return import_module("iree.compiler.extras.fx_importer").FxImporter()
 
 
 def _tensor(torch: Any, name: str, example: Any) -> Any:
@@ -55,70 +68,38 @@ def _as_module(torch: Any, function: Callable[..., Any]) -> Any:
 
 
 def _imported(torch: Any, exported: Any, names: Sequence[str]) -> Program:
-    _expect_pure(torch, exported)
-    results = [getattr(node, "meta", {}).get("val") for node in exported.graph.output_node().args[0]]
-    if not any(isinstance(result, torch.Tensor) for result in results):
-        raise Error("the model returns no tensor", hint="Return a tensor, or a tuple of them.")
+    _expect_pure(torch, exported, names)
+    output = exported.graph.output_node()
+    output.args = (tuple(node for node in output.args[0] if node is not None),)  # such as weights not asked for
+    results = [getattr(node, "meta", {}).get("val") for node in output.args[0]]
+    if not results or not all(isinstance(result, torch.Tensor) for result in results):
+        raise Error("the model returns something other than tensors", hint="Return a tensor, or a tuple of them.")
     given = [node.meta["val"] for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
-    importer = import_module("iree.compiler.extras.fx_importer").FxImporter()
+    importer = _importer()
     try:
         importer.import_frozen_program(exported)
     except Exception as error:
         raise NotLowered(f"IREE cannot import the model: {str(error)[:300]}") from None
 
     def port(name: str, tensor: Any) -> Port:
-        return Port(name, "uint" in str(getattr(tensor, "dtype", "")))
+        return Port(name, "uint" in str(tensor.dtype))
 
-    ports = [port("result", result) for result in results if result is not None]
+    ports = [port("result", result) for result in results]
     return lowered(str(importer.module_op), list(map(port, names, given)), ports)
 
 
-def _expect_pure(torch: Any, exported: Any) -> None:
+def _expect_pure(torch: Any, exported: Any, names: Sequence[str]) -> None:
     """A program's results depend on its arguments alone, and it changes nothing."""
     signature = exported.graph_signature
     for name in signature.buffers_to_mutate.values():
-        raise Error(f"the model changes its buffer `{name}`, and a program has no state", hint=_EVAL)
-    for name in signature.user_inputs_to_mutate.values():
+        raise Error(f"the model changes its buffer `{name}`, and a program has no state", hint=EVAL)
+    for written in signature.user_inputs_to_mutate.values():
+        name = names[signature.user_inputs.index(written)]
         hint = "Work on a `.clone()` of it, or turn off `inplace`."
         raise Error(f"the model writes to its argument `{name}`, and a program never does", hint=hint)
     for node in exported.graph.nodes:
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            raise Error(f"the model draws random numbers, in `{node.target}`", hint=_EVAL)
-
-
-def _attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    """As the textbook has it. PyTorch's own decomposition scales twice, and searches the scores for masked rows."""
-    torch, dtype = import_module("torch"), query.dtype
-    if dropout_p:
-        raise Error("the model draws random numbers, in the dropout of its attention", hint=_EVAL)
-    query, key, value = (each.to(torch.promote_types(dtype, torch.float32)) for each in (query, key, value))
-    if enable_gqa:
-        key, value = (each.repeat_interleave(query.size(-3) // each.size(-3), -3) for each in (key, value))
-    scores = query @ key.transpose(-2, -1) * (query.size(-1) ** -0.5 if scale is None else scale)
-    if is_causal:
-        rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[-2:])
-        scores = scores.masked_fill(rows[:, None] < columns, -torch.inf)
-    if attn_mask is not None:
-        scores = torch.where(attn_mask, scores, -torch.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
-    top = scores.amax(-1, keepdim=True)
-    powers = (scores - top).exp()
-    result = powers / powers.sum(-1, keepdim=True) @ value
-    if attn_mask is not None:  # a row that is wholly masked gives 0, not NaN
-        result = result.masked_fill(top == -torch.inf, 0)
-    return result.to(dtype)
-
-
-def _squeeze(tensor: Any, axes: Sequence[int]) -> Any:
-    """IREE lacks this form, which the simpler ops use."""
-    dropped = {axis % max(tensor.dim(), 1) for axis in axes}
-    return tensor.view([size for axis, size in enumerate(tensor.shape) if size != 1 or axis not in dropped])
+            raise NotLowered(f"the model draws random numbers, in `{node.target}`", hint=EVAL)  # or only may
+        if any(isinstance(size, torch.SymInt) for size in getattr(node.meta.get("val"), "shape", ())):
+            message = f"the size of the result of `{node.target}` depends on a tensor's values"
+            raise Error(message, hint="Keep the shape, with `torch.where(mask, x, 0)`.")

@@ -25,6 +25,7 @@ from tilefuse_nb.ir.dialects.tensor import CollapseShapeOp, ExpandShapeOp, Extra
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value, views_to
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.passes.cleanup import fold_slice_of_slice
 from tilefuse_nb.passes.forms.building import fill, gather
 from tilefuse_nb.passes.fusion.elementwise import can_spare, replace_input
 from tilefuse_nb.passes.fusion.reshapes import RESHAPE_RULES, groups_keeping, kept_axes, set_operands, split_loops
@@ -226,6 +227,6 @@ def _write_transposed(rewriter: Rewriter, op: Op) -> bool:
 
 
 RULES: list[Pattern] = [*RESHAPE_RULES, _shorten_reshapes, _drop_axes_in_slice, _undo_joining, _slice_before_view]
-RULES += OPERAND_RULES
+RULES += [fold_slice_of_slice, *OPERAND_RULES]
 RULES += map(on_generics, (_read_past_new_axes, _drop_kept_axes, _drop_unwanted_axes, _gather_as_slice))
 LAST_RULES: list[Pattern] = [_write_transposed]

@@ -75,7 +75,8 @@ def set_item(array: Traced, key: Any, new: Any) -> None:
     if picked == place.view_of.picked and new.shape == shape:  # as after `x[1:] += 1`
         return
     is_shift = picked and _steps(picked) == _steps(place.view_of.picked or ())
-    if len(shape) == 1 and is_traced(new) and new.memory is array.memory and math.prod(new.shape) > 1 and not is_shift:
+    may_overlap = is_traced(new) and new.memory in (array.memory, *array.memory.maybe_same)
+    if len(shape) == 1 and may_overlap and math.prod(new.shape) > 1 and not is_shift:
         message = "NumPy copies one line of an array to another element by element, so where they cross, order matters"
         raise Error(message, hint="Assign a `.copy()` of it.")
     assign(place, new)

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tilefuse_nb.errors import Error
 from tilefuse_nb.frontends import tensors
-from tilefuse_nb.frontends.tracing.elements import type_of
+from tilefuse_nb.frontends.tracing.elements import DType, type_of
 from tilefuse_nb.frontends.tracing.indexing import get_item, take
 from tilefuse_nb.frontends.tracing.loops import cast, is_traced, moved, operands, promoted
 from tilefuse_nb.frontends.tracing.table import traces
@@ -29,9 +29,14 @@ def _along(axis: int, part: slice) -> tuple[slice, ...]:
 
 
 @traces(np.concatenate)
-def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
     parts = [ravel(part) if axis is None else part for part in operands(*arrays)]
-    first, dtype, axis = parts[0], promoted(*arrays), normalize_axis_index(axis or 0, len(parts[0].shape))
+    return _joined(parts, axis or 0, promoted(*arrays))
+
+
+def _joined(parts: Sequence[Traced], axis: int, dtype: DType | None = None) -> Traced:
+    first, dtype = parts[0], promoted(*parts) if dtype is None else dtype
+    axis = normalize_axis_index(axis, len(first.shape))
     if len({(len(part.shape), part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         shapes = " and ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise Error(f"cannot join the shapes {shapes} along axis {axis}", hint="All other sizes must be equal.")
@@ -44,7 +49,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
 
 @traces(np.stack)
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
-    return concatenate([expand_dims(part, axis) for part in operands(*arrays)], axis)
+    return _joined([expand_dims(part, axis) for part in operands(*arrays)], axis)
 
 
 def _with_rank(array: Traced, rank: int) -> Traced:
@@ -54,12 +59,12 @@ def _with_rank(array: Traced, rank: int) -> Traced:
 @traces(np.hstack)
 def _hstack(tup: Sequence[Any]) -> Traced:
     parts = [_with_rank(part, 1) for part in operands(*tup)]
-    return concatenate(parts, int(len(parts[0].shape) > 1))
+    return _joined(parts, int(len(parts[0].shape) > 1))
 
 
 @traces(np.vstack)
 def _vstack(tup: Sequence[Any]) -> Traced:
-    return concatenate([_with_rank(part, 2) for part in operands(*tup)])
+    return _joined([_with_rank(part, 2) for part in operands(*tup)], 0)
 
 
 @traces(np.pad)
@@ -116,7 +121,7 @@ def _roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
     for by, along in np.broadcast(np.asarray(shift), axis):
         along = normalize_axis_index(along, len(a.shape))
         if cut := -int(by) % a.shape[along]:
-            a = concatenate([get_item(a, _along(along, part)) for part in (slice(cut, None), slice(cut))], along)
+            a = _joined([get_item(a, _along(along, part)) for part in (slice(cut, None), slice(cut))], along)
     return a.new(a.value)
 
 
@@ -126,6 +131,5 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     if n < 0:
         raise Error(f"the order of a difference cannot be {n}")
     for _ in range(n):
-        a.tracing.count_step()
         a = minus(a[_along(axis, slice(1, None))], a[_along(axis, slice(-1))])
     return a

@@ -42,6 +42,7 @@ def plain_array(thing: object) -> np.ndarray[Any, Any]:
 def operands(*things: object, beside: Traced | None = None) -> list[Traced]:
     """What is not traced becomes a constant, with the values that it has now."""
     first = next(thing for thing in (beside, *things) if isinstance(thing, Traced))
+    first.tracing.count_steps(len(things) if len(things) > 3 else 0)  # a list of arrays is a loop too
     return [_operand(first, thing) for thing in things]
 
 

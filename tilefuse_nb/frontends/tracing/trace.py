@@ -38,12 +38,13 @@ class Trace:
         self.refusal: Error | None = None  # the first, which counts even if the user's code catches it
         self._steps = self._depth = 0
         self._named: set[Value] = set()
+        self._viewed: dict[Value, Value] = {}
         self._frames: list[FrameType] = []
         self._caller = sys._getframe(1)
 
     @contextmanager
-    def step(self) -> Iterator[None]:
-        """Round all that the user's code does to a traced array."""
+    def step(self, always_counts: bool = False) -> Iterator[None]:
+        """Round all that the user's code does to a traced array. One within another does not count by itself."""
         if not self.is_open:
             hint = "A traced array holds no numbers. Return it from the function, and run the program."
             raise Error("this array is left over from a `from_numpy` that has ended", hint=hint)
@@ -51,7 +52,7 @@ class Trace:
         try:
             if self._depth == 1:
                 self.name_values()
-                self.count_step()
+            self.count_steps(self._depth == 1 or always_counts)
             yield
         except Error as error:
             self.refusal = self.refusal or error
@@ -59,8 +60,8 @@ class Trace:
         finally:
             self._depth -= 1
 
-    def count_step(self) -> None:
-        self._steps += 1
+    def count_steps(self, steps: int) -> None:
+        self._steps += steps
         if self._steps > limits.TRACED_STEPS:
             hint = "Tracing unrolls a Python loop. Say it with whole arrays, as with `@`, `einsum` or `sum`."
             raise Error(f"the function takes more than the limit of {limits.TRACED_STEPS:,} steps on arrays", hint=hint)
@@ -80,8 +81,10 @@ class Trace:
 
     def _name(self, value: Value, name: str, is_parameter: bool) -> None:
         """A view may end up in a map, so the name goes to what it was taken of. A parameter's yields to any other."""
-        while op := value.made_by(ReassociativeReshapeOp) or view_maker(value):
+        view = value
+        while value not in self._viewed and (op := value.made_by(ReassociativeReshapeOp) or view_maker(value)):
             value = op.operands[0]
+        value = self._viewed[view] = self._viewed.get(value, value)
         if value.op and value not in self._named:
             value.name = identifier(name)
             self._named |= set() if is_parameter else {value}
@@ -136,7 +139,10 @@ class Traced:
 
     def write(self, value: Value) -> None:
         if self.is_read_only:
-            raise Error("this view is read-only, as it is in NumPy", hint="Write to a `.copy()` of it.")
+            raise Error(
+                "a broadcast, a diagonal and windows are read-only, and so are their views",
+                hint="Write to a `.copy()` of it.",
+            )
         if self.view_of and self.view_of.put:
             self.view_of.parent.write(self.view_of.put(self.view_of.parent.value, value))
         else:

@@ -15,7 +15,7 @@ from tilefuse_nb.frontends.tracing.loops import is_python_number, is_traced, ope
 from tilefuse_nb.frontends.tracing.table import FUNCTIONS, UNKNOWN, called
 from tilefuse_nb.frontends.tracing.trace import Traced
 
-_FILL_THE_TABLE = (joining, products)
+_FILL_THE_TABLE = (joining, products)  # by being imported
 # Methods that are NumPy's functions of the same names.
 _METHODS = """all any argmax argmin clip diagonal dot max mean min prod ravel repeat round squeeze std sum swapaxes
 take trace var"""
@@ -31,10 +31,10 @@ _UNREFLECTED = {
 _NO_VALUES = "a traced array has a shape and a type, but no values yet"
 
 
-def _step(method: Callable[..., Any]) -> Callable[..., Any]:
+def _step(method: Callable[..., Any], always_counts: bool = False) -> Callable[..., Any]:
     @wraps(method)
     def run(self: Traced, *arguments: Any, **options: Any) -> Any:
-        with self.tracing.step():
+        with self.tracing.step(always_counts):
             return method(self, *arguments, **options)
 
     return run
@@ -105,7 +105,14 @@ class Tracer(Traced):
     def __iter__(self) -> Iterator[Traced]:
         return (self[row] for row in range(len(self)))
 
-    __getitem__, __setitem__ = _step(indexing.get_item), _step(indexing.set_item)
+    __getitem__ = _step(indexing.get_item, always_counts=True)  # `np.split` is a loop of these
+    __setitem__ = _step(indexing.set_item)
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
@@ -142,9 +149,7 @@ class Tracer(Traced):
         options = dict(options)
         out = options.pop("out", None)
         result = called(title, FUNCTIONS[function], arguments, options)
-        if out is not None and out.dtype != result.dtype:
-            raise Error(f"`out` holds {out.dtype}, but `{title}` gives {result.dtype}", hint="Convert with `astype`.")
-        return result if out is None else _written(out, result, broadcasts=False)
+        return result if out is None else _written(out, result, converts=False)
 
     @_step
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -162,23 +167,27 @@ class Tracer(Traced):
         else:
             inputs = inputs if any(map(is_traced, inputs)) else tuple(operands(*inputs, beside=self))
             result = called(title, arithmetic.call, (ufunc, *inputs), options | {"out": getattr(out, "dtype", None)})
-            return result if out is None else _written(out, result, broadcasts=True)
-        if out is not None and out.dtype != result.dtype:
-            raise Error(f"`out` holds {out.dtype}, but `{title}` gives {result.dtype}", hint="Convert with `astype`.")
-        return result if out is None else _written(out, result, broadcasts=False)
+            return result if out is None else _written(out, result, converts=True)
+        return result if out is None else _written(out, result, converts=False)
 
 
-def _written(out: Any, result: Traced, broadcasts: bool) -> Any:
+def _written(out: Any, result: Traced, converts: bool) -> Any:
+    """Only an elementwise ufunc `converts` its result to the type and the shape of `out`."""
     if not is_traced(out) or out.kind != "array":
         hint = "Write `a = a + b` for `a += b`, or make the array with `np.zeros_like(x, shape=…)`."
         raise Error(f"cannot write this to a plain NumPy array: {_NO_VALUES}", hint=hint)
-    if out.shape != (np.broadcast_shapes(out.shape, result.shape) if broadcasts else result.shape):
+    if out.shape != (np.broadcast_shapes(out.shape, result.shape) if converts else result.shape):
         raise Error(f"cannot write the shape {result.shape} to one of {out.shape}", hint="Write `a = a + b`.")
+    if out.dtype != result.dtype and not converts:
+        raise Error(f"`out` holds {out.dtype}, but the result is {result.dtype}", hint="Convert with `astype`.")
     indexing.assign(out, result)
     return out
 
 
 def _operator(ufunc: np.ufunc, *inputs: Any) -> Any:
+    has_list = any(type(each) in (list, tuple) for each in inputs)
+    if ufunc is np.multiply and has_list and all(getattr(each, "kind", "") != "array" for each in inputs):
+        raise Error(f"cannot repeat a list this many times: {_NO_VALUES}", hint="To scale it, make it an array.")
     if all(map(is_python_number, inputs)):
         return arithmetic.python_operator(ufunc, *inputs)
     if ufunc is np.power and type(inputs[1]) is int and inputs[1] == 2 and getattr(inputs[0], "kind", "") == "array":
