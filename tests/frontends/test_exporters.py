@@ -165,6 +165,21 @@ def test_torch_buffers_are_constants_once_they_stand_still(torch):
 
 
 @slow
+def test_torch_tied_weights_and_a_buffer_that_is_not_saved(torch):
+    class Tied(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = torch.nn.Embedding(11, 8), torch.nn.Linear(8, 11, bias=False)
+            self.head.weight = self.table.weight
+            self.register_buffer("mask", torch.ones(16, 16, dtype=bool).triu(1), persistent=False)
+
+        def forward(self, tokens):
+            return self.head(self.table(tokens)).masked_fill(self.mask[:3, :11], 0)
+
+    from_torch(torch, Tied(), np.array([[0, 10, 4]]))
+
+
+@slow
 def test_torch_functions(torch):
     same = torch.tensor(X)
     program = tfn.from_torch(lambda unused, a, b: (a - b, b.argmax(1)), same, same, same)

@@ -108,5 +108,5 @@ def _restore_signature(function: FuncOp, arguments: Sequence[Port], results: Seq
     rewriter.before(body.terminator)
     is_signless = [port.is_unsigned and value.type.element.is_integer for value, port in zip(body.yielded, results)]
     set_yielded(body, [with_sign(rewriter, v, "u") if casts else v for v, casts in zip(body.yielded, is_signless)])
-    function.sym_name = "main"
+    function.attributes = {"sym_name": "main"}
     function.function_type = FunctionType(tuple(types_of(body.arguments)), tuple(types_of(body.yielded)))

@@ -76,6 +76,7 @@ def _imported(torch: Any, exported: Any, names: Sequence[str]) -> Program:
         raise Error("the model returns something other than tensors", hint="Return a tensor, or a tuple of them.")
     given = [node.meta["val"] for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
     importer = _importer()
+    exported.state_dict.update(exported.constants)  # it looks only here for a buffer, even one that is not persistent
     try:
         importer.import_frozen_program(exported)
     except Exception as error:
