@@ -22,6 +22,7 @@ _PANELS = (24 * KB, 96 * KB, 384 * KB)  # for each depth of a style
 _MOST_ROWS = 12
 _MASKED = 1.6  # how much slower a ragged register tile is
 _LOOP = 6  # cycles to start a loop
+_LINE = 64  # bytes
 _STRIP = 4  # rows that are summed side by side
 _SHALLOW = 512  # terms; with fewer, zeroing the result by itself is a cost that shows
 
@@ -45,7 +46,10 @@ def _as_it_is(nest: Nest, extents: Extents, machine: Machine) -> Inner:
     if along is None:
         along = next((loop for loop in reversed(nest.parallel) if extents[loop] > 1), None)
     if along is None or not nest.is_contiguous_along(along) or (along in nest.reducing and nest.keeps_order):
-        return Inner(points * max(_per_vector(nest), _LATENCY * (along in nest.reducing)))
+        # Each element of a strided operand lies in another cache line, and maybe page. The next row needs them again.
+        strided = [each for each in nest.inputs if along is not None and not each.is_contiguous_along(along)]
+        misses = sum(_LINE / machine.rate(4 * _LINE * extents[along or 0]) for _ in strided)
+        return Inner(points * (max(_per_vector(nest), _LATENCY * (along in nest.reducing)) + misses))
     vectors = extents[along] // lanes + (extents[along] % lanes).bit_count()
     each_row = _LOOP + vectors * _per_vector(nest) + lanes * nest.instructions * (along in nest.reducing)
     return Inner(points / extents[along] * each_row)
@@ -63,7 +67,11 @@ def _with_partial_sums(nest: Nest, extents: Extents, machine: Machine) -> Iterat
     def write(paragraph: Paragraph, op: str) -> None:
         if strip:
             (op,) = paragraph.step(f"tile_using_for {op} tile_sizes {nest.tile_sizes(strip)}", "strip")
-        paragraph.step(f"tile_reduction_using_for {op} by tile_sizes = {nest.tile_sizes({along[-1]: width})}")
+        step = f"tile_reduction_using_for {op} by tile_sizes = {nest.tile_sizes({along[-1]: width})}"
+        if nest.is_static(along[-1]) and extents[along[-1]] % width == 0:
+            paragraph.step(step)
+        else:  # so that the other steps have a static size
+            paragraph.step(f"transform.loop.peel {paragraph.step(step, 'zeros', 'parts', 'total', 'steps')[-1]}")
 
     cycles = math.prod(extents) / lanes * _per_vector(nest) + volume(extents, nest.parallel) * (width + _LOOP)
     yield Inner(cycles, 0, f"{{}} keeps {width} partial results for each row, so that it can use vectors.", write)
@@ -180,7 +188,7 @@ def _register_tile(
     for access in (each for each in nest.inputs if along not in each.loops):  # each panel reads these again
         cycles += (panels * access.bytes(one_panel) - access.bytes(extents)) / machine.rate(access.bytes(extents)) / 4
 
-    is_filled = bool(nest.op.outs[0].made_by(FillOp)) and len(nest.outputs) == 1
+    is_filled = bool(nest.op.outs[0].made_by(FillOp)) and len(nest.outputs) == 1 and not nest.has_twins
     starts_late = is_filled and terms <= _SHALLOW and not is_packed and deepest not in panel and bool(panel or strips)
     tile = _RegisterTile(nest, panel, strips, {along: width} if is_packed else {}, promoted, starts_late)
     how = " from panels that are packed to run along those" if is_packed else " from dense panels" * bool(promoted)

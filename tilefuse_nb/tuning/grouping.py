@@ -1,8 +1,9 @@
 """Cutting a function into kernels.
 
 `fuse` pulls in every producer that is not a loop yet. So with the kernels made in order, to group is only to choose
-each one's last op. Two rounds go backwards through the function, and take a merge wherever the model gains by it.
-The first stops at the inputs of products, so that each gets its epilogue. The second merges whole groups.
+each one's last op. A group joins that of its readers wherever the model gains by it. A first round goes backwards
+through the function, and stops at the inputs of products, so that each gets its epilogue. Later rounds merge across
+the largest tensors first.
 """
 
 from __future__ import annotations
@@ -12,18 +13,18 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import FillOp
-from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp, ShapeQuery
+from tilefuse_nb.ir.dialects.shaped import ShapeQuery
 from tilefuse_nb.ir.dialects.tensor import PadOp
-from tilefuse_nb.ir.interfaces import is_pure, source_of, views_to
+from tilefuse_nb.ir.interfaces import is_pure
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.tuning.machines import Machine
 from tilefuse_nb.tuning.model import Group, Plan
-from tilefuse_nb.tuning.nests import Nest, Sizes
+from tilefuse_nb.tuning.nests import Nest, Sizes, is_a_view, producer_of, views_behind
 from tilefuse_nb.tuning.plans import ranked_plans
 
 _MOST_OPS = 48  # in a kernel; more would be slow to compile, and gain little
-_FOR_FEWER = 1.05  # in a near tie, fewer kernels win
+_FOR_FEWER = 1.02  # in a near tie, fewer kernels win
 
 
 class Planner:
@@ -47,19 +48,26 @@ class Planner:
         nests = {op: Nest(op, self.sizes) for op in ops}
         readers = {nest: _readers(nest, nests) for nest in nests.values()}
         group_of = {nest: self.group([nest]) for nest in nests.values()}
-        for crosses_products in (False, True):
-            for nest in reversed(nests.values()):
-                own, later = group_of[nest], readers[nest]
-                if own.root is not nest or not later or len({group_of[reader] for reader in later}) > 1:
-                    continue
-                if crosses_products or not any(_is_factor(nest, reader) for reader in later):
-                    other = group_of[later[0]]
-                    both = self.group([*other.nests, *own.nests])
-                    if self._may_take(other, both) and (_is_plain_gain(own, later) or self._gains(both, own, other)):
-                        group_of.update(dict.fromkeys(both.nests, both))
+
+        def merge(nest: Nest) -> bool:
+            own, later = group_of[nest], readers[nest]
+            if own.root is not nest or len({group_of[reader] for reader in later}) != 1:
+                return False
+            other = group_of[later[0]]
+            both = self.group([*other.nests, *own.nests])
+            is_taken = self._may_take(both) and (_is_plain_gain(own, later) or self._gains(both, own, other))
+            group_of.update(dict.fromkeys(both.nests if is_taken else (), both))
+            return is_taken
+
+        for nest in reversed(nests.values()):
+            if not any(_is_factor(nest, reader) for reader in readers[nest]):
+                merge(nest)
+        by_size = sorted(reversed(nests.values()), key=lambda nest: -nest.outputs[0].bytes(nest.domain))
+        while [nest for nest in by_size if merge(nest)]:
+            pass
         return [group_of[nest] for nest in nests.values() if group_of[nest].root is nest]
 
-    def _may_take(self, group: Group, grown: Group) -> bool:
+    def _may_take(self, grown: Group) -> bool:
         return len(grown.nests) <= _MOST_OPS and bool(grown.cuttable)
 
     def _gains(self, both: Group, *parts: Group) -> bool:
@@ -70,9 +78,9 @@ class Planner:
 
 
 def _users(result: Value) -> Iterator[tuple[Op, Value]]:
-    """Beyond any reshapes, each with the tensor that it uses."""
+    """Beyond any views, each with the tensor that it uses."""
     for user in result.users:
-        if isinstance(user, ReassociativeReshapeOp):
+        if is_a_view(user) and user.source is result:
             yield from _users(user.result)
         elif not isinstance(user, ShapeQuery):
             yield user, result
@@ -90,7 +98,7 @@ def _readers(nest: Nest, nests: dict[Op, Nest]) -> list[Nest]:
         if not (reader := nests.get(user)) or not all(map(_passes_tiles_on, (nest, reader))):
             return []
         accesses = [access for access in reader.inputs + reader.outputs if access.tensor is tensor]
-        is_sliced = all(view.result.type.rank for view in views_to(tensor)) and source_of(tensor).type.rank
+        is_sliced = tensor.type.rank and all(view.source.type.rank for view in views_behind(tensor))
         if not accesses or not is_sliced or any(None in access.subscripts for access in accesses):
             return []
         readers.append(reader)
@@ -102,7 +110,7 @@ def _passes_tiles_on(nest: Nest) -> bool:
 
 
 def _is_factor(nest: Nest, reader: Nest) -> bool:
-    return reader.is_product and any(source_of(access.tensor).op is nest.op for access in reader.inputs)
+    return reader.is_product and any(producer_of(access.tensor) is nest.op for access in reader.inputs)
 
 
 def _is_plain_gain(group: Group, readers: Sequence[Nest]) -> bool:
@@ -121,7 +129,9 @@ def signature(group: Group) -> Hashable:
     def origin(tensor: Value) -> Hashable:
         if not group.makes(tensor):
             return outside.setdefault(tensor, len(outside))
-        return place[source_of(tensor).op], tuple(view.operands[0].type for view in views_to(tensor))
+        return place[producer_of(tensor)], tuple(
+            (view.source.type, str(view.groups.get("offsets"))) for view in views_behind(tensor)
+        )
 
     return tuple(
         (

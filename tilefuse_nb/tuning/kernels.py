@@ -6,6 +6,7 @@ The program's values keep their names, so the same lines then apply to the whole
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -18,16 +19,15 @@ from tilefuse_nb.backends.lowering.bufferize import lower
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.func import FuncOp, as_module
 from tilefuse_nb.ir.dialects.linalg import FillOp
-from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
-from tilefuse_nb.ir.dialects.tensor import EmptyOp
-from tilefuse_nb.ir.interfaces import is_pure, source_of
+from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractSliceOp
+from tilefuse_nb.ir.interfaces import is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX
 from tilefuse_nb.passes.rewriter import stem
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.tuning.model import Group, Plan
-from tilefuse_nb.tuning.nests import Extents, Nest
+from tilefuse_nb.tuning.nests import Extents, Nest, producer_of, views_behind
 from tilefuse_nb.tuning.paragraphs import Paragraph
 
 _MOST_BLOCKS = 65_535  # along y or z
@@ -64,7 +64,7 @@ class Kernel:
 
     def _goes_along(self, value: Value) -> bool:
         if value.type.is_tensor:
-            return self.group.makes(value) or bool(source_of(value, ReassociativeReshapeOp).made_by(FillOp, EmptyOp))
+            return self.group.makes(value) or isinstance(producer_of(value), FillOp | EmptyOp)
         op = value.op
         return bool(op and is_pure(op) and not op.regions and (value.type == INDEX or not op.operands))
 
@@ -126,9 +126,11 @@ class _Draft:
         unit = "block" if self.group.machine.is_gpu else "tile"
         self.paragraph.say(f"A kernel for {name_of(root.op)}{before}, in {count(tiles, unit)} of {shape}.")
         last = self._match(root.op, self.scope, "last")
-        return self.paragraph.step(f"fuse {last} tile_sizes {root.tile_sizes(cuts)} {{use_forall}}", "tile", "kernel")[
-            1
-        ]
+        tensors = (access.tensor for nest in self.group.nests for access in nest.inputs + nest.outputs)
+        views = (view for tensor in filter(self.group.makes, tensors) for view in views_behind(tensor))
+        flags = "use_forall" + ", apply_cleanup" * any(isinstance(view, ExtractSliceOp) for view in views)
+        _, loop = self.paragraph.step(f"fuse {last} tile_sizes {root.tile_sizes(cuts)} {{{flags}}}", "tile", "kernel")
+        return loop
 
     def _split(self, cuts: dict[int, int]) -> str:
         root = self.group.root
@@ -161,8 +163,9 @@ class _Draft:
             raise Error(f"{outside[0]} would stay outside its kernel")
 
     def _tile_each_op(self, loop: str, plan: Plan) -> None:
+        stems = Counter(stem(op.results[0]) for op in self._held(loop)[0].find(LinalgOp))
         for op, handle in list(self._ops_in(loop)):
-            nest = Nest(op, self.group.sizes)
+            nest = Nest(op, self.group.sizes, has_twins=stems[stem(op.results[0])] > 1)
             inner = self.group.inner(nest, nest.domain, plan.style)
             if inner.write:
                 name = self._first_name(op)

@@ -56,7 +56,7 @@ class Measurement:
 
 
 def _sample(type: Type, size: Extents | int, random: np.random.Generator) -> Array:
-    """An integer may be an index, so it is 0. Floats are positive, so that a root or a logarithm takes its usual time."""
+    """An integer may be an index, so it is 0. Floats are positive, so that roots and logarithms are numbers."""
     dtype = dtype_of(type)
     if isinstance(size, int) or not (type.element.is_float or type.element.bits == 1):
         return np.full(() if isinstance(size, int) else size, size if isinstance(size, int) else 0, dtype)

@@ -8,22 +8,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple
 
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
-from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp
-from tilefuse_nb.ir.interfaces import source_of
+from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.passes.reductions.corrections import Sum, maximum_in, sums_after
 from tilefuse_nb.tuning.cpu_tiles import inner_on_cpu
 from tilefuse_nb.tuning.gpu_tiles import inner_on_gpu
 from tilefuse_nb.tuning.machines import Machine
-from tilefuse_nb.tuning.nests import Access, Extents, Nest, Sizes, itemsize, volume
+from tilefuse_nb.tuning.nests import Access, Extents, Nest, Sizes, itemsize, producer_of, views_behind, volume
 from tilefuse_nb.tuning.paragraphs import Inner, Style
 
 _TILE = 60  # cycles to start one
 _RUN = 192  # bytes that a jump in memory costs: the rest of a cache line, and a prefetcher that starts anew
+_STACK, _PAGE_FAULTS = 2**18, 0.5  # bytes of temporaries that need no new pages; cycles for each byte beyond them
+_MOST_COPIES = 64  # counting more would change no choice
 _UNEVEN = 0.04  # of a tile's time: a core that is held up makes the others wait
 
 
@@ -41,16 +43,18 @@ class Online(NamedTuple):
 
 
 class Group:
-    """The ops of one kernel, the last first. The fills and reshapes between them go without saying."""
+    """The ops of one kernel, the last first. The fills and views between them go without saying."""
 
     def __init__(self, nests: Sequence[Nest], sizes: Sizes, machine: Machine) -> None:
         self.nests, self.root, self.sizes, self.machine = nests, nests[0], sizes, machine
         self.ops = {nest.op for nest in nests}
         self._inner: dict[tuple[Nest, Extents, Style], Inner] = {}
-        self._shapes: dict[Value, Extents] = {}
+        self._shapes, self._makes = dict[Op, Extents](), dict[Value, bool]()
 
     def makes(self, tensor: Value) -> bool:
-        return source_of(tensor, ReassociativeReshapeOp).op in self.ops
+        if tensor not in self._makes:
+            self._makes[tensor] = producer_of(tensor) in self.ops
+        return self._makes[tensor]
 
     @cached_property
     def online(self) -> Online | None:
@@ -75,40 +79,59 @@ class Group:
     def cuttable(self) -> list[int]:
         return [self.split] if self.split is not None else sorted(self.root.parallel)
 
+    @cached_property
+    def copies(self) -> dict[Nest, int]:
+        """An op is computed once for each place at which slices of it are taken."""
+        places: dict[Op | None, set[tuple[object, ...]]] = {self.root.op: {()}}
+        for nest in self.nests:
+            for access in filter(partial(self._is_inside, nest), nest.inputs + nest.outputs):
+                slices = (view for view in views_behind(access.tensor) if isinstance(view, ExtractSliceOp))
+                shift = tuple(tuple(view.offsets) for view in slices if any(at != 0 for at in view.offsets))
+                known = places.setdefault(producer_of(access.tensor), set())
+                known.update((*place, *shift) for place in islice(places[nest.op], _MOST_COPIES))
+        return {nest: len(places[nest.op]) for nest in self.nests}
+
+    def _is_inside(self, nest: Nest, access: Access) -> bool:
+        return self.makes(access.tensor) and access.tensor.op is not nest.op
+
     def tiles(self, plan: Plan) -> dict[Nest, Extents] | None:
         """Of each op's loops. None if some tile would be no box, beyond a reshape."""
         wanted, tiles = dict[Value, Extents](), dict[Nest, Extents]()
         for nest in self.nests:
             extents = list(plan.tile if nest is self.root else nest.domain)
             for result, output in zip(nest.op.results, nest.outputs):
-                for terms, size in zip(output.subscripts, wanted.get(result, ())):
-                    extents[:] = [size if terms == {loop: 1} else old for loop, old in enumerate(extents)]
+                for loop, size in zip(output.loops_alone, wanted.get(result, ())):
+                    if loop is not None:
+                        extents[loop] = size
             if plan.keys and self.online and (key := self.online.keys.get(nest.op)) is not None:
                 extents[key] = min(plan.keys, extents[key])
             tiles[nest] = tuple(extents)
-            for access in nest.inputs + nest.outputs:
-                if self.makes(access.tensor) and access.tensor.op is not nest.op:
-                    if not (earlier := self._before_reshapes(access.tensor, access.tile(tiles[nest]))):
+            for access in filter(partial(self._is_inside, nest), nest.inputs + nest.outputs):
+                tensor, tile = access.tensor, access.tile(tiles[nest])
+                for view in views_behind(tensor):
+                    if (earlier := self._before(view, tile)) is None:
                         return None
-                    tensor, tile = earlier
-                    wanted[tensor] = tuple(map(max, tile, wanted.get(tensor, tile)))
+                    tensor, tile = view.source, earlier
+                wanted[tensor] = tuple(map(max, tile, wanted.get(tensor, tile)))
         return tiles
 
-    def _before_reshapes(self, tensor: Value, tile: Extents) -> tuple[Value, Extents] | None:
-        while reshape := tensor.made_by(ReassociativeReshapeOp):
-            if reshape.expanded not in self._shapes:
-                self._shapes[reshape.expanded] = self.sizes.shape(reshape.expanded)
-            shape, earlier = self._shapes[reshape.expanded], list[int]()
-            for axis, group in enumerate(reshape.reassociation):
-                sizes = [max(shape[n], 1) for n in group]
-                flat = math.prod(tile[n] for n in group) if isinstance(reshape, ExpandShapeOp) else tile[axis]
-                if not (box := _as_box(flat, sizes)) and not isinstance(reshape, ExpandShapeOp):
-                    return None
-                if isinstance(reshape, ExpandShapeOp) and not _is_contiguous([tile[n] for n in group], sizes):
-                    return None
-                earlier += [flat] if isinstance(reshape, ExpandShapeOp) else box
-            tensor, tile = reshape.source, tuple(earlier) or (1,) * reshape.source.type.rank
-        return tensor, tile
+    def _before(self, view: ReassociativeReshapeOp | ExtractSliceOp, tile: Extents) -> Extents | None:
+        if isinstance(view, ExtractSliceOp):
+            kept = dict(zip(view.kept_dimensions, tile))
+            return tuple(kept.get(axis, 1) for axis in range(view.source.type.rank))
+        if view not in self._shapes:
+            self._shapes[view] = tuple(max(size, 1) for size in self.sizes.shape(view.expanded))
+        earlier = list[int]()
+        for axis, group in enumerate(view.reassociation):
+            sizes = [self._shapes[view][n] for n in group]
+            if isinstance(view, ExpandShapeOp):
+                part = _as_run([tile[n] for n in group], sizes)
+            else:
+                part = _as_box(tile[axis], sizes)
+            if not part:
+                return None
+            earlier += part
+        return tuple(earlier) or (1,) * view.source.type.rank
 
     def inner(self, nest: Nest, extents: Extents, style: Style) -> Inner:
         if (key := (nest, extents, style)) not in self._inner:
@@ -126,15 +149,16 @@ class Group:
         outside: dict[Value, float] = {}
         for nest, extents in tiles.items():
             inner, repeats = self.inner(nest, extents, plan.style), math.prod(whole[nest]) / math.prod(extents)
-            computing += repeats * inner.cycles
+            copies = self.copies[nest]
+            computing += copies * repeats * inner.cycles
             staged = staged + inner.staged if machine.is_gpu else max(staged, inner.staged)
             for access in nest.inputs:
                 if self.makes(access.tensor):
-                    moving += repeats * access.bytes(extents)
+                    moving += copies * repeats * access.bytes(extents)
                 else:
                     cycles = self._from_memory(access, whole[nest])
                     outside[access.tensor] = max(cycles, outside.get(access.tensor, 0))
-            size = sum(access.bytes(extents) for access in nest.outputs)
+            size = copies * sum(access.bytes(extents) for access in nest.outputs)
             is_rescaled = repeats > 1 and self.online and nest.op in self.online.keys
             moving += repeats * size * (4 if is_rescaled else 1)
             temporaries += size * (nest is not self.root or repeats > 1)
@@ -148,7 +172,8 @@ class Group:
             computing += moving / machine.rate(working_set)
         count = math.prod(math.ceil(size / tile) for size, tile in zip(self.root.domain, plan.tile))
         waves = math.ceil(count / machine.cores)
-        return machine.launch * (1 + (self.split is not None)) + computing * (waves + _UNEVEN)
+        fresh = 0 if machine.is_gpu else _PAGE_FAULTS * max(temporaries - _STACK, 0)
+        return machine.launch * (1 + (self.split is not None)) + fresh + computing * (waves + _UNEVEN)
 
     def _from_memory(self, access: Access, extents: Extents) -> float:
         """The cycles to move a tile of a tensor that lies outside the kernel."""
@@ -163,10 +188,10 @@ class Group:
         return math.prod(tile) * (size + (0 if is_kept else _RUN / run)) / rate
 
 
-def _is_contiguous(tile: Sequence[int], sizes: Sequence[int]) -> bool:
-    """Whether it is one run of elements: all of the last dimensions, part of one, and a point of those before."""
+def _as_run(tile: Sequence[int], sizes: Sequence[int]) -> list[int]:
+    """Its length, if it is all of the last dimensions, part of one, and a point of those before. Or else nothing."""
     first = next((axis for axis, extent in enumerate(tile) if extent > 1), len(tile))
-    return list(tile[first + 1 :]) == list(sizes[first + 1 :])
+    return [math.prod(tile)] * (list(tile[first + 1 :]) == list(sizes[first + 1 :]))
 
 
 def _as_box(flat: int, sizes: Sequence[int]) -> list[int]:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from tilefuse_nb.analysis.bounds import static_bound
-from tilefuse_nb.analysis.indices import domain_of, shape_of
+from tilefuse_nb.analysis.indices import domain_of, has_unit_strides, shape_of
 from tilefuse_nb.analysis.open_sizes import DEFAULT_SIZE
 from tilefuse_nb.analysis.reductions import accumulating_loops, is_permutable, is_rounding, reduction_into
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, is_linear
 from tilefuse_nb.ir.dialects.scalar import DivisionOp, MathOp, MaxOp, MinOp
-from tilefuse_nb.ir.dialects.tensor import ExtractOp
+from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
+from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import ConstantLike
 from tilefuse_nb.ir.nodes import Op, Value
@@ -42,6 +43,23 @@ class Sizes(NamedTuple):
         return tuple(map(self.of, shape_of(tensor)))
 
 
+def is_a_view(op: Op | None) -> TypeGuard[ReassociativeReshapeOp | ExtractSliceOp]:
+    """Whether fusion can take a tile through it."""
+    return isinstance(op, ReassociativeReshapeOp) or (isinstance(op, ExtractSliceOp) and has_unit_strides(op))
+
+
+def views_behind(tensor: Value) -> list[ReassociativeReshapeOp | ExtractSliceOp]:
+    views = []
+    while is_a_view(view := tensor.op):
+        views.append(view)
+        tensor = view.source
+    return views
+
+
+def producer_of(tensor: Value) -> Op | None:
+    return views[-1].source.op if (views := views_behind(tensor)) else tensor.op
+
+
 def itemsize(type: Type) -> int:
     return max(type.element.bits // 8, 1)
 
@@ -54,6 +72,11 @@ class Access(NamedTuple):
     @property
     def loops(self) -> set[int]:
         return {loop for subscript in self.subscripts for loop in subscript or ()}
+
+    @property
+    def loops_alone(self) -> list[int | None]:
+        """For each dimension, the loop that is all of its subscript, if one is."""
+        return [next(iter(terms)) if terms and [*terms.values()] == [1] else None for terms in self.subscripts]
 
     def tile(self, extents: Extents) -> Extents:
         """What a tile of the loops touches."""
@@ -78,8 +101,9 @@ class Access(NamedTuple):
 class Nest:
     """Of any op that can be tiled."""
 
-    def __init__(self, op: Op, sizes: Sizes) -> None:
-        self.op, self.is_structured = op, isinstance(op, LinalgOp)
+    def __init__(self, op: Op, sizes: Sizes, has_twins: bool = False) -> None:
+        """Its twins are other tiles of the same op, which a handle to it holds too."""
+        self.op, self.is_structured, self.has_twins = op, isinstance(op, LinalgOp), has_twins
         if isinstance(op, LinalgOp):
             domain, maps, self.reducing = domain_of(op), op.structure.maps, accumulating_loops(op.structure)
             inputs = [(tensor, map) for tensor, map in zip(op.ins, maps) if tensor.type.is_tensor]
@@ -89,7 +113,7 @@ class Nest:
             tensors = [tensor for tensor in op.operands if tensor.type.is_tensor and tensor.type.rank >= len(domain)]
             every = AffineMap.picking(len(domain), range(len(domain)))
             inputs, outputs = [(tensor, every) for tensor in tensors], [(op.result, every)]
-        self.domain = tuple(max(sizes.of(size), 1) for size in domain)
+        self.domain, self._loop_sizes = tuple(max(sizes.of(size), 1) for size in domain), domain
         self.inputs = [_access(tensor, map, sizes) for tensor, map in inputs]
         self.outputs = [_access(tensor, map, sizes) for tensor, map in outputs]
 
@@ -114,7 +138,7 @@ class Nest:
 
     @cached_property
     def is_product(self) -> bool:
-        """Whether it reduces, and uses an input's elements again for other results, as a matmul or a convolution does."""
+        """Whether it reduces, and uses an input's elements for several results, as a matmul or a convolution does."""
         moving = {loop for loop in self.parallel if self.domain[loop] > 1}
         reducing = {loop for loop in self.reducing if self.domain[loop] > 1}
         return any(moving - access.loops and reducing & access.loops for access in self.inputs)
@@ -134,6 +158,9 @@ class Nest:
     def keeps_order(self) -> bool:
         """Whether a backend must take its terms one by one."""
         return not self.combiner or is_rounding(self.combiner)
+
+    def is_static(self, loop: int) -> bool:
+        return isinstance(self._loop_sizes[loop], int)
 
     def is_contiguous_along(self, loop: int) -> bool:
         return all(access.is_contiguous_along(loop) for access in self.inputs + self.outputs)

@@ -116,6 +116,17 @@ template <class V> inline V vector_copysign(V size, V sign) {
 
 template <class V> inline V vector_abs(V x) { return vector_copysign(x, V{}); }
 
+// As `maximumf` and `minimumf`, in half the instructions. Two choices that differ are 0.0 and -0.0, or hold a NaN.
+template <class V> inline V vector_maximumf(V a, V b) {
+  using Ints = decltype(a < a);
+  return (V)(((Ints)(a > b ? a : b) & (Ints)(b > a ? b : a)) | (a != a) | (b != b));
+}
+
+template <class V> inline V vector_minimumf(V a, V b) {
+  using Ints = decltype(a < a);
+  return (V)((Ints)(a < b ? a : b) | (Ints)(b < a ? b : a));
+}
+
 template <class V> inline V vector_sqrt(V x) {
   constexpr bool is_f32 = sizeof(x[0]) == 4;
 #ifdef __AVX__
@@ -165,7 +176,13 @@ template <class V> inline V vector_exp(V x) {
   const V end = splat<V>(F::is_f32 ? 105 : 746);  // past which the result is 0 or infinite
   typename F::Ints n, vanishes = x < -end;  // these lanes go another way, since an underflow is slow
   const V m = split_exp(vanishes ? V{} : x > end ? end : x, n);
-  const V power = (1 + m) * F::two_to_the(n >> 1) * F::two_to_the(n - (n >> 1));  // 2^n itself may be out of range
+  V power = 1 + m;
+#ifdef __AVX512VL__
+  if constexpr (F::is_f32 && sizeof(V) >= 16)
+    asm("vscalefps %1, %0, %0" : "+v"(power) : "v"(__builtin_convertvector(n, V)));
+  else
+#endif
+  power = power * F::two_to_the(n >> 1) * F::two_to_the(n - (n >> 1));  // 2^n itself may be out of range
   return vanishes ? V{} : power;
 }
 

@@ -12,9 +12,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, static_bound
+from tilefuse_nb.analysis.bounds import Counter, Variable, is_multiple, simplify, static_bound
 from tilefuse_nb.analysis.reductions import is_rounding
 from tilefuse_nb.backends.cpu.simd import in_whole_vectors, varying_along
 from tilefuse_nb.backends.lowering.statements import (
@@ -40,6 +41,7 @@ from tilefuse_nb.ir.index import Atom, Index
 
 _COUNTING = (AddIOp, XOrIOp, MulIOp)  # the others may take the total in any number of times
 _INTERLEAVED = 4  # vectors of partial results, so that one need not wait for another
+_LAST_PARTS = 4  # until so few are left, one half of the partial results is combined with the other
 
 
 class Reduction(NamedTuple):
@@ -125,8 +127,8 @@ def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
     whole = in_whole_vectors(counter.upper, lanes)
     chunk, part = Counter(counter.name, upper=whole, step=lanes), Variable("part", result.type)
 
-    def each_lane(body_at: Callable[[Index], Body], is_elementwise: bool = True) -> Statement:
-        lane = Counter("n", upper=lanes)
+    def each_lane(body_at: Callable[[Index], Body], count: Index = lanes, is_elementwise: bool = True) -> Statement:
+        lane = Counter("n", upper=count)
         return Loop(lane, body_at(index.variable(lane)), is_elementwise=is_elementwise)
 
     def start(lane: Index) -> Body:
@@ -134,8 +136,8 @@ def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
             return [Store(int(op.neutral), parts, lane, op)]
         return [*reduction.reading, Store(reduction.total, parts, lane, op)]
 
-    def take_terms(lane: Index) -> Body:
-        position: dict[Atom, Index] = {counter: index.variable(chunk) + lane}
+    def take_terms(first: Index, lane: Index) -> Body:
+        position: dict[Atom, Index] = {counter: first + lane}
         making = [substituted(statement, position) for statement in reduction.making]
         term = index.substitute(reduction.term, position)
         if reduction.keeps_order:
@@ -147,12 +149,22 @@ def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
         combining = reduction.combine(reduction.total, index.variable(part))
         return [*reduction.reading, Load(part, parts, lane, op), combining, reduction.writing]
 
-    gathering = each_lane(add_to_total, is_elementwise=False)
+    def fold(half: int, lane: Index) -> Body:
+        other = Variable("other", result.type)
+        loads: Body = [Load(part, parts, lane, op), Load(other, parts, half + lane, op)]
+        combining = reduction.combine(index.variable(part), index.variable(other))
+        return [*loads, combining, Store(index.variable(result), parts, lane, op)]
+
+    taking, is_ragged = each_lane(partial(take_terms, index.variable(chunk))), not is_multiple(counter.upper, lanes)
     if reduction.keeps_order:
-        body: Body = [Loop(chunk, [Allocate(parts, op), each_lane(take_terms), gathering], loop.op)]
-    else:
-        body = [Allocate(parts, op), each_lane(start), Loop(chunk, [each_lane(take_terms)], loop.op), gathering]
-    if not is_multiple(counter.upper, lanes):
+        body: Body = [Loop(chunk, [Allocate(parts, op), taking, each_lane(add_to_total, lanes, False)], loop.op)]
         rest = Counter(counter.name, lower=whole, upper=counter.upper)
-        body.append(Loop(rest, [substituted(statement, {counter: index.variable(rest)}) for statement in loop.body]))
-    return body
+        one_by_one = Loop(rest, [substituted(statement, {counter: index.variable(rest)}) for statement in loop.body])
+        return [*body, *[one_by_one] * is_ragged]
+    body = [Allocate(parts, op), each_lane(start), Loop(chunk, [taking], loop.op)]
+    body += [
+        each_lane(partial(take_terms, whole), simplify(index.mod(index.maximum(counter.upper, 0), lanes)))
+    ] * is_ragged
+    halves = [lanes >> times for times in range(1, lanes.bit_length()) if lanes >> times >= _LAST_PARTS]
+    body += [each_lane(partial(fold, half), half) for half in halves]
+    return [*body, each_lane(add_to_total, min([lanes, *halves]), False)]

@@ -57,7 +57,7 @@ def _inline_producer(rewriter: Rewriter, consumer: GenericOp) -> bool:
             continue
         domain, element = domain_of(consumer), consumer.body.arguments[position]
         inputs = [(operand, map.with_results(old(loops))) for operand, old in reads]
-        elements = elementwise._inline(rewriter, producer, loops, {tensor: element}, consumer.body)
+        elements = elementwise.inline_body(rewriter, producer, loops, {tensor: element}, consumer.body)
         replace_input(rewriter, consumer, position, inputs, elements[:-1])
         if unbounded := _loops_without_extent(consumer):  # a pooling gets its window's size in the same way
             rewriter.before(consumer)
@@ -81,10 +81,10 @@ def on_generics(rule: Callable[[Rewriter, GenericOp], bool]) -> Pattern:
 
 
 _OF_FUSION = (
-    elementwise._drop_result,
-    elementwise._drop_input,
-    elementwise._forget_destination,
-    elementwise._forward_copy,
+    elementwise.drop_result,
+    elementwise.drop_input,
+    elementwise.forget_destination,
+    elementwise.forward_copy,
 )
 OPERAND_RULES = [on_generics(rule) for rule in _OF_FUSION]
 RULES = [*OPERAND_RULES, on_generics(_inline_producer)]

@@ -121,7 +121,7 @@ def _fuse_producer(rewriter: Rewriter, consumer: GenericOp) -> bool:
             instead = {}
             for loops, positions in iterations.items():
                 elements = {consumer.ins[n]: consumer.body.arguments[n] for n in positions}
-                arguments = _inline(rewriter, producer, loops, elements, consumer.body)
+                arguments = inline_body(rewriter, producer, loops, elements, consumer.body)
                 instead[positions[0]] = inputs[loops], [arguments[n] for n in read]
             for position in sorted(replaced, reverse=True):
                 replace_input(rewriter, consumer, position, *instead.get(position, ([], [])))
@@ -159,7 +159,7 @@ def _operands_read(op: GenericOp) -> dict[int, Input]:
     return {n: (operand, map) for n, (operand, map, element) in operands if n < len(op.ins) or element.users}
 
 
-def _inline(
+def inline_body(
     rewriter: Rewriter, producer: GenericOp, loops: Sequence[Index], elements: Mapping[Value, Value], body: Block
 ) -> list[Value]:
     """Compute the element of each of these results at the start of a body. Returns the arguments that this reads."""
@@ -180,7 +180,7 @@ def _inline(
 # Operands that stand in the way of fusion
 
 
-def _drop_input(rewriter: Rewriter, op: GenericOp) -> bool:
+def drop_input(rewriter: Rewriter, op: GenericOp) -> bool:
     """One that is not read, that is there twice, or that holds the same number everywhere."""
     first: dict[Input, Value] = {}
     for position, ((tensor, map), element) in enumerate(zip(_inputs(op), op.body.arguments)):
@@ -211,7 +211,7 @@ def everywhere(tensor: Value) -> Value | Number | None:
     return None
 
 
-def _drop_result(rewriter: Rewriter, op: GenericOp) -> bool:
+def drop_result(rewriter: Rewriter, op: GenericOp) -> bool:
     """One that nothing uses, such as the position that comes with a maximum."""
     structure = op.structure
     for number, result in enumerate(op.results):
@@ -235,7 +235,7 @@ def _drop_result(rewriter: Rewriter, op: GenericOp) -> bool:
     return False
 
 
-def _forget_destination(rewriter: Rewriter, op: GenericOp) -> bool:
+def forget_destination(rewriter: Rewriter, op: GenericOp) -> bool:
     """A destination that is overwritten whole, and never read, need not be computed."""
     structure, outputs = op.structure, list(op.outs)
     for number, (output, map, element) in enumerate(zip(outputs, structure.output_maps, structure.accumulators)):
@@ -251,7 +251,7 @@ def _forget_destination(rewriter: Rewriter, op: GenericOp) -> bool:
     return False
 
 
-def _forward_copy(rewriter: Rewriter, op: GenericOp) -> bool:
+def forward_copy(rewriter: Rewriter, op: GenericOp) -> bool:
     """A generic that only copies an input is that input."""
     for (tensor, map), element in zip(_inputs(op), op.body.arguments):
         is_copy = op.body.yielded == [element] and map == op.indexing_maps[-1] and tensor.type == op.result.type
@@ -337,10 +337,10 @@ def _drop_whole_slice(rewriter: Rewriter, op: Op) -> bool:
 
 
 _GENERIC_RULES = (
-    _drop_result,
-    _drop_input,
-    _forget_destination,
-    _forward_copy,
+    drop_result,
+    drop_input,
+    forget_destination,
+    forward_copy,
     _read_past_unit_reshape,
     _fuse_producer,
     _expand_consumer,
