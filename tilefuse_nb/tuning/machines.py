@@ -49,7 +49,7 @@ def this_cpu() -> Machine:
     except Error:
         cores, unit = 4, VectorUnit(16, 32)
     sizes = {1: 32 * KB, 2: 512 * KB, 3: 16 * MB} | dict(_data_caches())
-    caches = Cache(sizes[1], 2 * unit.bytes), Cache(sizes[2], 32), Cache(sizes[3] / cores, 12), Cache(math.inf, 5)
+    caches = Cache(sizes[1], 2 * unit.bytes), Cache(sizes[2], 32), Cache(sizes[3] / cores, 7), Cache(math.inf, 4)
     return Machine(False, cores, unit, tuple(sorted(caches)), 60_000)
 
 

@@ -21,12 +21,14 @@ from tilefuse_nb.backends.cpu.vector_loops import (
 )
 from tilefuse_nb.backends.lowering import registers
 from tilefuse_nb.backends.lowering.builder import may_be_huge
+from tilefuse_nb.backends.lowering.footprints import stride_of
 from tilefuse_nb.backends.lowering.statements import (
     Allocate,
     Body,
     Buffer,
     Compute,
     Function,
+    If,
     Load,
     Loop,
     Name,
@@ -37,6 +39,7 @@ from tilefuse_nb.backends.lowering.statements import (
     Store,
     accesses_in,
     bodies,
+    copy_in,
     counters_of,
     find,
     rewritten,
@@ -149,6 +152,36 @@ def _in_strips(loop: Statement, unit: VectorUnit) -> Body:
     return [Loop(strip, [loop], is_elementwise=True)]
 
 
+def _split_at_guards(loop: Statement) -> Body:
+    """A branch that differs from lane to lane rules vectors out. In a pad or a pack, it only marks a row's two ends.
+
+    for i in 64 { if i < n { copy } else { pad } }   ->   for i in n { copy }; for i in 64 - n { pad }
+    """
+    match loop:
+        case Loop(counter, [If(condition, then, otherwise)], is_elementwise=True) if counter.lower == 0:
+            slacks = index.arguments_of(atom, "min") if (atom := index.sole_atom(condition)) else (condition,)
+        case _:
+            return [loop]
+    strides = {slack: stride_of(slack, counter) for slack in slacks}
+    is_a_copy = copy_in(then) and all(isinstance(each, Store) for each in otherwise)
+    if not is_a_copy or counter.step != 1 or not {0} < {0, *strides.values()} <= {-1, 0, 1}:
+        return [loop]
+    rising, falling, still = (
+        [index.substitute(slack, {counter: 0}) for slack, stride in strides.items() if stride == by]
+        for by in (1, -1, 0)
+    )
+    first = simplify(index.minimum(index.maximum(0, *(-slack for slack in rising)), counter.upper))
+    end = simplify(index.maximum(first, index.minimum(counter.upper, *(slack + 1 for slack in falling))))
+
+    def part(start: Index, stop: Index, body: Body) -> Body:
+        own = Counter(counter.name, upper=simplify(stop - start))
+        moved = [substituted(each, {counter: index.variable(own) + start}) for each in body]
+        return [Loop(own, moved, loop.op, is_elementwise=True)] * bool(own.upper != 0 and body)
+
+    parts = [*part(0, first, otherwise), *part(first, end, then), *part(end, counter.upper, otherwise)]
+    return [If(index.minimum(*still), parts, part(0, counter.upper, otherwise))] if still else parts
+
+
 def _without_set_conflicts(body: Body, free: int) -> Body:
     """Rows that lie a multiple of 4 KB apart share one cache set, and evict one another however small the tile is.
 
@@ -199,6 +232,7 @@ def arrange(function: Function, unit: VectorUnit) -> None:
     for buffer in (temporary.buffer for temporary in find(body, Allocate) if temporary.buffer not in function.results):
         if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
             buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
+    body = rewritten(body, _split_at_guards)
     mark_registers(body, unit, _MOST_UNROLLED)
     body = with_whole_register_tiles(rewritten(rewritten(body, counting_tiles), with_loop_for_whole_tiles), _fits)
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
