@@ -87,7 +87,11 @@ def measure(name: str, seconds: float, folder: Path | None) -> float:
     kernel = tfn.autoschedule(program, seconds=seconds).compile("cpu")
     searching = time.perf_counter() - start
     jitted, on_jax, on_torch = jax.jit(layer.in_jax), [*map(jnp.asarray, arrays)], [*map(torch.from_numpy, arrays)]
-    calls = [lambda: kernel(*arrays), lambda: jitted(*on_jax).block_until_ready(), lambda: layer.in_torch(*on_torch)]
+    calls: list[Callable[[], Any]] = [
+        lambda: kernel(*arrays),
+        lambda: jitted(*on_jax).block_until_ready(),
+        lambda: layer.in_torch(*on_torch),
+    ]
     for peer in calls[1:]:
         np.testing.assert_allclose(calls[0](), peer(), rtol=1e-3, atol=1e-3)
     ours, xla, pytorch = medians(calls)

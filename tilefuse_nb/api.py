@@ -144,10 +144,14 @@ class Program:
             )
         return script or Script(module.body, [], {})
 
+    def _start(self, script: Script, force: bool) -> Run:
+        run = Run(script, self._module, self._named, self._sequences, force)
+        run.inherit(self._record.shapes if self._record else {})
+        return run
+
     def _run(self, script: Script, force: bool, pause_after: int | None = None) -> Program:
         with ir.collector_paused():
-            run, effects = Run(script, self._module, self._named, self._sequences, force), list[_Effects]()
-            run.inherit(self._record.shapes if self._record else {})
+            run, effects = self._start(script, force), list[_Effects]()
             rewriter, listener = run.interpreter.rewriter, run.interpreter.listener
             listener.pause_after = pause_after
             for line in script.lines:
@@ -374,15 +378,20 @@ def _judged(verb: str, before: Program, after: Program, settings: Any) -> Verdic
 
 
 def _in_stages(before: Program, after: Program, settings: Any) -> Verdict | None:
-    from tilefuse_nb.checking.stages import Change, compare_in_stages, is_worth_it
+    from tilefuse_nb.checking.staging import Change, compare_in_stages
 
-    steps = _steps_between(before, after) if is_worth_it(before._module, settings) else []
-    changes = [
-        Change((steps[number - 1].program if number else before)._module, step.program._module, step.line)
-        for number, step in enumerate(steps)
-        if step._is_online
-    ]
-    return compare_in_stages(before._module, changes, after._module, settings) if changes else None
+    def changes() -> Iterator[Change]:
+        """One more run of each script that has any. Each `step.program` would take a run of its own."""
+        for program in dict.fromkeys(step._final for step in steps if step._is_online):
+            assert program._parent and program._record
+            run = program._parent._start(program._record.script, program._force)
+            for step, line in zip(program.steps, run.script.lines):
+                earlier = run.module.clone({}) if step._is_online else None
+                run.run_line(line)
+                yield from [Change(earlier, run.module.clone({}), step.line)] if earlier else ()
+
+    steps = _steps_between(before, after)
+    return compare_in_stages(before._module, after._module, lambda: [*changes()], settings) if steps else None
 
 
 def _doubt_about_dumps(before: Program, after: Program, verdict: Verdict) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 
 from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import FillOp
@@ -24,7 +25,8 @@ from tilefuse_nb.tuning.nests import Nest, Sizes, is_a_view, producer_of, views_
 from tilefuse_nb.tuning.plans import ranked_plans
 
 _MOST_OPS = 48  # in a kernel; more would be slow to compile, and gain little
-_FOR_FEWER = 1.02  # in a near tie, fewer kernels win
+_FOR_NO_MORE = 0.15  # of the function's time, to have no more kernels than products
+_FOR_FEWER = {False: 1.02, True: 1.25}  # in a near tie, fewer kernels win; the model of a GPU is rougher
 
 
 class Planner:
@@ -42,39 +44,70 @@ class Planner:
             self._ranked[key] = ranked_plans(group)
         return self._ranked[key]
 
-    def groups(self, function: FuncOp) -> list[Group]:
-        """In the order in which they run."""
+    def least(self, *groups: Group) -> float:
+        """The cycles of their best plans."""
+        return sum(next((cycles for cycles, _ in self.ranked(group)), math.inf) for group in groups)
+
+
+class Grouping:
+    def __init__(self, function: FuncOp, planner: Planner) -> None:
         ops = [op for op in function.body if is_tileable(op) and op.results and is_pure(op) and not _goes_along(op)]
-        nests = {op: Nest(op, self.sizes) for op in ops}
-        readers = {nest: _readers(nest, nests) for nest in nests.values()}
-        group_of = {nest: self.group([nest]) for nest in nests.values()}
-
-        def merge(nest: Nest) -> bool:
-            own, later = group_of[nest], readers[nest]
-            if own.root is not nest or len({group_of[reader] for reader in later}) != 1:
-                return False
-            other = group_of[later[0]]
-            both = self.group([*other.nests, *own.nests])
-            is_taken = self._may_take(both) and (_is_plain_gain(own, later) or self._gains(both, own, other))
-            group_of.update(dict.fromkeys(both.nests if is_taken else (), both))
-            return is_taken
-
+        nests = {op: Nest(op, planner.sizes) for op in ops}
+        self._planner, self._readers = planner, {nest: _readers(nest, nests) for nest in nests.values()}
+        self._group_of = {nest: planner.group([nest]) for nest in nests.values()}
         for nest in reversed(nests.values()):
-            if not any(_is_factor(nest, reader) for reader in readers[nest]):
-                merge(nest)
-        by_size = sorted(reversed(nests.values()), key=lambda nest: -nest.outputs[0].bytes(nest.domain))
-        while [nest for nest in by_size if merge(nest)]:
+            if not any(_is_factor(nest, reader) for reader in self._readers[nest]):
+                self._merge_if_better(self._group_of[nest])
+        while sum(map(self._merge_if_better, sorted(reversed(self.groups), key=_result_bytes, reverse=True))):
             pass
-        return [group_of[nest] for nest in nests.values() if group_of[nest].root is nest]
+        self._merge_down_to(sum(nest.is_product for nest in nests.values()))
 
-    def _may_take(self, grown: Group) -> bool:
-        return len(grown.nests) <= _MOST_OPS and bool(grown.cuttable)
+    @property
+    def groups(self) -> list[Group]:
+        """In the order in which they run."""
+        return [group for nest, group in self._group_of.items() if group.root is nest]
 
-    def _gains(self, both: Group, *parts: Group) -> bool:
-        def least(group: Group) -> float:
-            return next((cycles for cycles, _ in self.ranked(group)), math.inf)
+    def _reader_of(self, group: Group) -> Group | None:
+        """The one group that reads it, if it can be fused into that."""
+        readers = {self._group_of[reader] for reader in self._readers[group.root]}
+        return readers.pop() if len(readers) == 1 and self._group_of[group.root] is group else None
 
-        return least(both) <= _FOR_FEWER * sum(map(least, parts))
+    def _together(self, parts: Sequence[Group]) -> Group | None:
+        whole = self._planner.group([nest for part in parts for nest in part.nests])
+        return whole if len(whole.nests) <= _MOST_OPS and whole.cuttable else None
+
+    def _take(self, group: Group) -> None:
+        self._group_of.update(dict.fromkeys(group.nests, group))
+
+    def _merge_if_better(self, group: Group) -> bool:
+        """A softmax may gain only together with the products on both sides, so that is tried too."""
+        if not (reader := self._reader_of(group)):
+            return False
+        least, bias = self._planner.least, _FOR_FEWER[self._planner.machine.is_gpu]
+        is_plain_gain = _is_plain_gain(group, self._readers[group.root])
+        earlier = (other for other in self.groups if group.online and self._reader_of(other) is group)
+        for parts in chain([[reader, group]], ([reader, group, other] for other in earlier)):
+            most = bias ** (len(parts) - 1)  # for each kernel that is saved
+            if (whole := self._together(parts)) and (is_plain_gain or least(whole) <= most * least(*parts)):
+                self._take(whole)
+                return True
+        return False
+
+    def _merge_down_to(self, products: int) -> None:
+        """What only scales or moves data should go with some product, even at a small loss. The least comes first."""
+        least = self._planner.least
+        spare = _FOR_NO_MORE * least(*self.groups) if len(self.groups) > products > 0 else -math.inf
+        while len(self.groups) > products:
+            pairs = ([reader, group] for group in self.groups if (reader := self._reader_of(group)))
+            losses = {whole: least(whole) - least(*parts) for parts in pairs if (whole := self._together(parts))}
+            best = min(losses, key=losses.__getitem__, default=None)
+            if not best or not (spare := spare - losses[best]) >= 0:
+                return
+            self._take(best)
+
+
+def _result_bytes(group: Group) -> int:
+    return group.root.outputs[0].bytes(group.root.domain)
 
 
 def _users(result: Value) -> Iterator[tuple[Op, Value]]:

@@ -176,7 +176,8 @@ class _Draft:
         """Of the op that it is a tile of."""
         names = {stem(nest.op.results[0]): name_of(nest.op) for nest in self.group.nests}
         own = stem(tile.results[0])
-        return names.get(own) or names.get(own.rpartition("_")[0]) or f"%{own}"
+        earlier = [name for name in names if f"{own}_".startswith(f"{name}_")]  # online_reduction adds to a name
+        return names[max(earlier, key=len)] if earlier else f"%{own}"
 
     def _ops_in(self, loop: str) -> Iterator[tuple[LinalgOp, str]]:
         """Each with a handle that holds just it, if there is one. Of the tiles of one op, a match finds them all."""

@@ -38,7 +38,8 @@ def ranked_plans(group: Group) -> list[tuple[float, Plan]]:
         for size in {*near, *sizes[at % _REACH :: _REACH], sizes[0], sizes[-1]}:
             yield plan._replace(tile=(*plan.tile[:loop], size, *plan.tile[loop + 1 :]))
 
-    for plan in _starts(group, choices, keys):
+    starts = sorted(dict.fromkeys(_starts(group, choices, keys)), key=cost)
+    for plan in [*[each for each in starts if not each.keys][:2], *[each for each in starts if each.keys][:2]]:
         earlier = None
         while plan != earlier:
             earlier = plan
@@ -49,11 +50,11 @@ def ranked_plans(group: Group) -> list[tuple[float, Plan]]:
 
 
 def _starts(group: Group, choices: dict[int, list[int]], keys: list[int]) -> Iterator[Plan]:
-    """Everything in one tile; a strip of rows; and a small square."""
+    """Everything in one tile; and along each loop, a strip of rows and a small square."""
     domain = group.root.domain
     order = [loop for loop in group.root.parallel if loop in choices and domain[loop] > 1]
-    strip = dict.fromkeys(order[:-2], 1) | dict.fromkeys(order[-2:-1], 32)
-    for wanted in ({}, strip, strip | dict.fromkeys(order[-1:], 64)):
+    strips = [dict.fromkeys(order[:-1], 1) | {row: 32} for row in order[:-1]] or [{}]
+    for wanted in ({}, *strips, *(strip | dict.fromkeys(order[-1:], 64) for strip in strips)):
         cut = {loop: max(size for size in choices[loop] if size <= most) for loop, most in wanted.items()}
         tile = tuple(cut.get(loop, extent) for loop, extent in enumerate(domain))
         yield from (Plan(tile, size) for size in [0, *keys[len(keys) // 2 :][:1]])

@@ -8,7 +8,7 @@ from itertools import islice
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error
-from tilefuse_nb.tuning.grouping import Planner, signature
+from tilefuse_nb.tuning.grouping import Grouping, Planner, signature
 from tilefuse_nb.tuning.kernels import Kernel
 from tilefuse_nb.tuning.machines import Machine
 from tilefuse_nb.tuning.model import Group, Plan
@@ -36,7 +36,7 @@ class Schedule:
         self.program, self._tidied = program, Tidied(program, function, sizes)
         self._planner, self._tasks = Planner(sizes, machine), dict[Hashable, Task]()
         self._kernels: list[tuple[Kernel, Task]] = []
-        groups = self._planner.groups(self._tidied.function)
+        groups = Grouping(self._tidied.function, self._planner).groups
         for group in groups:
             self._add(group, is_numbered=len(groups) > 1)
 

@@ -103,16 +103,19 @@ def nearest_maximum(op: Op) -> Op | None:
 
 def sums_after(maximum: Maximum) -> dict[LinalgOp, Sum | Failure]:
     """Each reduction whose terms subtract the maximum in an exponential, and how to correct it or why we cannot."""
-    late, found, op = {*maximum.op.results}, dict[LinalgOp, Sum | Failure](), maximum.op.next
+    late, found = {*maximum.op.results}, dict[LinalgOp, Sum | Failure]()
+    direct, op = {maximum.result}, maximum.op.next  # made from the maximum with no reduction between
     while op:
-        if not isinstance(op, ShapeQuery) and not late.isdisjoint(op.needs()):
-            if isinstance(op, LinalgOp) and elements.is_plain(op) and elements.reducing_loops(op, 0):
-                try:
-                    if sum := _Factoring(maximum, late, op).as_sum():
-                        found[op] = sum
-                except Failure as failure:
-                    found[op] = failure
-            late.update(op.results)
+        needs = set() if isinstance(op, ShapeQuery) else set(op.needs())
+        if isinstance(op, LinalgOp) and op.results and elements.reducing_loops(op, 0) and needs & direct:
+            try:
+                if elements.is_plain(op) and (sum := _Factoring(maximum, late, op).as_sum()):
+                    found[op] = sum
+            except Failure as failure:
+                found[op] = failure
+        elif needs & direct:
+            direct.update(op.results)
+        late.update(op.results if needs & late else ())
         op = op.next
     return found
 

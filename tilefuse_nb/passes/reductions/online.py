@@ -138,7 +138,7 @@ class _Builder:
         self.keys: dict[GenericOp, int | None] = {}  # of each op for all keys, the loop to cut
         start = self._row(self.start)
         self.top = self._whole(
-            apply(self.combiner, start, maximum.score), start, self.name, maximum.op, maximum.keys[0]
+            apply(self.combiner, start, maximum.score), start, f"{self.name}_so_far", maximum.op, maximum.keys[0]
         )
         shift = _finite(self._row(self.top.result))
         self.shift = self._whole(
