@@ -9,6 +9,7 @@ the largest tensors first.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 
@@ -34,6 +35,7 @@ class Planner:
 
     def __init__(self, sizes: Sizes, machine: Machine) -> None:
         self.sizes, self.machine = sizes, machine
+        self._best: dict[Nest, list[Plan]] = defaultdict(list)  # of the groups that end in each op
         self._ranked: dict[Hashable, list[tuple[float, Plan]]] = {}
 
     def group(self, nests: Sequence[Nest]) -> Group:
@@ -41,7 +43,8 @@ class Planner:
 
     def ranked(self, group: Group) -> list[tuple[float, Plan]]:
         if (key := signature(group)) not in self._ranked:
-            self._ranked[key] = ranked_plans(group)
+            self._ranked[key] = ranked_plans(group, self._best[group.root])
+        self._best[group.root] += [plan for _, plan in self._ranked[key][:1] if plan not in self._best[group.root]]
         return self._ranked[key]
 
     def least(self, *groups: Group) -> float:
@@ -88,7 +91,7 @@ class Grouping:
         earlier = (other for other in self.groups if group.online and self._reader_of(other) is group)
         for parts in chain([[reader, group]], ([reader, group, other] for other in earlier)):
             most = bias ** (len(parts) - 1)  # for each kernel that is saved
-            if (whole := self._together(parts)) and (is_plain_gain or least(whole) <= most * least(*parts)):
+            if (whole := self._together(parts)) and (is_plain_gain or most * least(*parts) >= least(whole)):
                 self._take(whole)
                 return True
         return False
