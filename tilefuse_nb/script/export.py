@@ -24,7 +24,14 @@ from tilefuse_nb.ir.dialects.transform.control_ops import (
     SequenceOp,
     TransformYieldOp,
 )
-from tilefuse_nb.ir.dialects.transform.handle_ops import CastHandleOp, GetParentOp, HandleListOp, MatchOp, SplitHandleOp
+from tilefuse_nb.ir.dialects.transform.handle_ops import (
+    AnnotateOp,
+    CastHandleOp,
+    GetParentOp,
+    HandleListOp,
+    MatchOp,
+    SplitHandleOp,
+)
 from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import (
     ApplyLicmOp,
@@ -59,8 +66,9 @@ from tilefuse_nb.ir.text.reader import UNTYPED
 from tilefuse_nb.ir.text.spellings import successor_of
 from tilefuse_nb.ir.types import FunctionType, Type, parse_type
 from tilefuse_nb.script.handles import ENTRY_POINT
-from tilefuse_nb.script.interpreter import Pick, is_parameter
+from tilefuse_nb.script.interpreter import is_parameter
 from tilefuse_nb.script.pass_steps import MODULE_PASSES, ONE_SHOT
+from tilefuse_nb.script.picks import Mark, Pick
 from tilefuse_nb.script.programs import HAS_NAMED_SEQUENCES, Named, Run, Script
 
 _FOR_LOOP = parse_type(f'!transform.op<"{ForOp.name}">')
@@ -72,7 +80,7 @@ class Record(NamedTuple):
 
     script: Script
     result_types: Mapping[Op, list[Type]]
-    picks: Mapping[Op, Pick | None]
+    picks: Mapping[Op, Pick | Mark | None]
     loop_orders: Mapping[Op, list[int]]
     beyond_mlir: Mapping[Op, str]
     shapes: Mapping[Value, list[Index]]
@@ -159,6 +167,7 @@ def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: 
         _complete(copy, record.result_types.get(line) or _usual_types(copy, sequences))
     for copy in sorted(steps.values(), key=lambda op: not isinstance(op, MatchStructuredOp)):
         _pass_types_on(copy, sequences)
+    _give_marks([mark for mark in dict.fromkeys(record.picks.values()) if isinstance(mark, Mark)], copies, root)
     for line, copy in steps.items():
         _in_mlir_terms(copy, record.picks.get(line))
         if isinstance(copy, PassLikeOp) and _is_root(copy.target, root) and not _is_module_pass(copy):
@@ -220,7 +229,7 @@ def _pass_types_on(op: TransformOp, sequences: _Sequences) -> None:
             flow(action.yielded, op.results[1:])
 
 
-def _in_mlir_terms(op: TransformOp, pick: Pick | None) -> None:
+def _in_mlir_terms(op: TransformOp, pick: Pick | Mark | None) -> None:
     """Rewrite what only we, or only older versions, accept."""
     if isinstance(op, UserDefined):
         raise _cannot_export(op, f"mlir-opt lacks your `{op.short_name()}`")
@@ -263,8 +272,11 @@ def _name_ops_in_types(op: LowerRelayoutOp | EmptyTensorToAllocTensorOp) -> None
         result.type = type
 
 
-def _match_by_name(op: MatchOp, pick: Pick | None) -> None:
-    if pick:
+def _match_by_name(op: MatchOp, pick: Pick | Mark | None) -> None:
+    if isinstance(pick, Mark):
+        op.attributes.clear()
+        op.op_attrs = {f"tilefuse.{pick.stem}": UNIT}
+    elif pick:
         op.attributes.clear()
         op.ops = (pick.name,)
         if pick.among > 1:
@@ -280,6 +292,20 @@ def _match_by_name(op: MatchOp, pick: Pick | None) -> None:
             hint = "Match them apart, and use `merge_handles`."
             raise Error(f"MLIR cannot match {name} and other ops in one step", op.location, hint)
         op.ops, op.op_attrs = (GenericOp.name,), {**op.op_attrs, USER_OP: name}
+
+
+def _give_marks(marks: Sequence[Mark], copies: Mapping[Op, Op], root: Value) -> None:
+    handles: dict[tuple[Op, str], list[Value]] = {}
+    for line, (name, place, among), stem in marks:
+        before = copies[line]
+        if (line, name) not in handles:
+            found = before.block.insert(MatchOp(target=root, ops=(name,)), before)
+            _split_result(found, [None] * among)
+            handles[line, name] = found.next.results if found.next else []
+        handles[line, name][place].name = stem
+        before.block.insert(
+            AnnotateOp(target=handles[line, name][place], parameter=None, key=f"tilefuse.{stem}"), before
+        )
 
 
 def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:

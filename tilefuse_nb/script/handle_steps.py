@@ -16,11 +16,12 @@ from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.text.spellings import answers_to, successor_of
 from tilefuse_nb.ir.verifier import types_of, verify
-from tilefuse_nb.passes.rewriter import Failure, stem, stem_of
+from tilefuse_nb.passes.rewriter import Failure, stem_of
 from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.passes.tiling.tiling import check_mapping
 from tilefuse_nb.script.handles import describe_entry
-from tilefuse_nb.script.interpreter import Interpreter, Line, Payloads, Pick, transform
+from tilefuse_nb.script.interpreter import Interpreter, Line, Payloads, transform
+from tilefuse_nb.script.picks import mark_for, pick_of, stem_of_op
 
 _INTERFACES: dict[str, Callable[[Op], bool]] = {
     "LinalgOp": lambda op: isinstance(op, LinalgOp),
@@ -36,11 +37,6 @@ def _result_names(op: Op) -> set[str]:
 def _iterators_as_words(value: Any) -> Any:
     is_list = isinstance(value, tuple) and all(str(item).startswith("#linalg.iterator_type") for item in value)
     return tuple(item.inner for item in value) if is_list else value
-
-
-def _is_tile_of(op: Op, name: str) -> bool:
-    stems = (stem_of(each) for each in (name, f"{name}#0"))
-    return is_tileable(op) and any(stem(result) in stems for result in op.results[:1])
 
 
 def _filters(match: ops.MatchOp) -> list[Callable[[Op], bool]]:
@@ -77,7 +73,8 @@ def match(op: ops.MatchOp, line: Line) -> Payloads:
     filters, candidates = _filters(op), list(line.one(op.target).walk_inside_out())
     found = [each for each in candidates if all(accepts(each) for accepts in filters)]
     if not found and op.value is not None:
-        tiles = (each for each in candidates if _is_tile_of(each, op.value.removeprefix("%")))
+        stems = [stem_of(op.value.removeprefix("%") + suffix) for suffix in ("", "#0")]
+        tiles = (each for each in candidates if stem_of_op(each) in stems)
         found = [each for each in tiles if all(accepts(each) for accepts in filters[1:])]
     _record_for_export(op, line.interpreter, found, candidates)
     if not found:
@@ -97,8 +94,8 @@ def _record_for_export(match: ops.MatchOp, interpreter: Interpreter, found: list
     successors = set(map(successor_of, names))
     means_part = any(op.name in successors and not any(answers_to(op, name) for name in names) for op in candidates)
     if means_part or match.value is not None:
-        alike = [op for op in candidates if found and op.name == found[0].name]
-        pick = Pick(found[0].name, alike.index(found[0]), len(alike)) if len(found) == 1 else None
+        mark = mark_for(match, found, candidates, interpreter.marks)
+        pick = mark or (pick_of(found[0], candidates) if len(found) == 1 else None)
         if picks.setdefault(match, pick) != pick:
             picks[match] = None
         if means_part and not picks[match]:

@@ -13,6 +13,8 @@ from tilefuse_nb.ir.attributes import Attribute, Number
 from tilefuse_nb.ir.context import UserDefined
 from tilefuse_nb.ir.dialects.transform import ANY_OP, ANY_VALUE, MAP_PARAMETER, PARAMETER, TYPE_PARAMETER, TransformOp
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp, TransformYieldOp
+from tilefuse_nb.ir.dialects.transform.loop_ops import ApplyRegisteredPassOp
+from tilefuse_nb.ir.dialects.transform.tiling_ops import FuseOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import constant_value
 from tilefuse_nb.ir.nodes import Block, Op, OpFoldResult, Value, values_in
@@ -21,6 +23,7 @@ from tilefuse_nb.ir.types import INDEX, Type, parse_type
 from tilefuse_nb.passes.rewriter import Failure, Rewriter
 from tilefuse_nb.script.handles import Handle, Handles, describe_entry
 from tilefuse_nb.script.listener import ScriptListener
+from tilefuse_nb.script.picks import Mark, Pick, marks_before
 
 Payloads = Sequence[Sequence[Any]]  # what each result of a line holds
 _WHY_EMPTY = "A handle is empty if a match found nothing, if its step was suppressed, or if its ops were erased."
@@ -42,14 +45,6 @@ class UsersTransformOp(UserDefined, TransformOp):
 
     def apply(self, line: Line) -> Payloads:
         raise NotImplementedError
-
-
-class Pick(NamedTuple):
-    """One op, as MLIR can find it: by its place among the ops of its name."""
-
-    name: str
-    place: int
-    among: int
 
 
 def by_result(rows: Iterable[Sequence[object]], results: int) -> Payloads:
@@ -140,7 +135,8 @@ class Interpreter:
         self.calls: list[str] = []
         self.steps_run = 0
         self.result_types: dict[Op, list[Type]] = {}  # what each line returned, for `export`
-        self.picks: dict[Op, Pick | None] = {}  # what each `match value` found, if always the same one op
+        self.picks: dict[Op, Pick | Mark | None] = {}  # what each `match value` found, if always the same
+        self.marks: dict[str, Mark] = {}  # that ops would get before the first `fuse` since the last pass
         self.loop_orders: dict[Op, list[int]] = {}  # each consumer fusion's loop handles, from the inside out
         self.crossings: dict[Op, bool] = {}  # the lines that fused through reshapes, and whether MLIR can
         self.needing_licm: set[Op] = set()  # the lines that hoisted the pad of an output
@@ -193,6 +189,8 @@ class Interpreter:
             consumed.append((handle, self.handles.holders(handle)))
 
         self.rewriter.location, self.listener.subject = op.location, str(op.operands[0]) if op.operands else ""
+        if isinstance(op, ApplyRegisteredPassOp) or (isinstance(op, FuseOp) and not self.marks):
+            self.marks = marks_before(op, self.handles.root) if isinstance(op, FuseOp) else {}
         line = Line(op, self)
         _warn_of_unknown_attributes(line)
         results = op.apply(line) if isinstance(op, UsersTransformOp) else self.transforms[type(op)].apply(op, line)

@@ -76,7 +76,7 @@ def unchecked_schedule(
     if seconds and not (obstacle := _why_not_timed(backend, executor)):
         with closing(Progress(search, progress)) as shown:
             search.run(executor, shown.update)
-    fast = program.transform(schedule.script(), name="<autoschedule>")
+    fast = schedule.best()
     warnings = (note for note in fast.notes if note.severity != "note")
     return replace(fast, notes=(*warnings, *_account(schedule, search, obstacle, bool(seconds))))
 

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.structured import LinalgOp
+from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.tuning.machines import KB, Machine
-from tilefuse_nb.tuning.nests import Access, Extents, Nest, itemsize, volume
+from tilefuse_nb.tuning.nests import Access, Extents, Nest, itemsize, producer_of, volume
 from tilefuse_nb.tuning.paragraphs import Inner, Paragraph, Style
 
 _PORTS, _LATENCY = 2, 4  # vector instructions or loads in a cycle; cycles until a sum can be added to again
@@ -83,16 +84,13 @@ class _RegisterTile(NamedTuple):
     strips: dict[int, int]  # and those within
     packed: dict[int, int]  # the loop that is made contiguous, if it is not
     promoted: list[Access]
-    starts_late: bool  # the fill that it starts from goes into its loops
+    starts_late: bool  # the fill that it starts from is fused into its loops
 
     def write(self, paragraph: Paragraph, op: str) -> None:
-        nest, loops, fill = self.nest, list[str](), ""
+        nest, cut = self.nest, "fuse" if self.starts_late else "tile_using_for"
         assert isinstance(nest.op, LinalgOp)
-        if self.starts_late:
-            (fill,) = paragraph.step(f"get_producer_of_operand {op}[{len(nest.op.ins)}]", "start")
         if self.panel:
-            names = ["panel", *["panels"] * self.starts_late]
-            op, *loops = paragraph.step(f"tile_using_for {op} tile_sizes {nest.tile_sizes(self.panel)}", *names)
+            (op,) = paragraph.step(f"{cut} {op} tile_sizes {nest.tile_sizes(self.panel)}", "panel")
         if self.packed:
             sizes = [self.packed.get(loop, 0) for loop, _ in enumerate(nest.domain)]
             (op,) = paragraph.step(f"pack {op} packed_sizes = {sizes}", "packed")
@@ -100,10 +98,7 @@ class _RegisterTile(NamedTuple):
             numbers = sorted({nest.op.ins.index(access.tensor) for access in self.promoted})
             paragraph.step(f"promote_tensor {paragraph.step(f'get_operand {op}{numbers}', 'reused')[0]}")
         if self.strips:
-            names = ["micro", "strips"] * (self.starts_late and not loops)
-            loops += paragraph.step(f"tile_using_for {op} tile_sizes {nest.tile_sizes(self.strips)}", *names)[1:]
-        if self.starts_late:
-            paragraph.step(f"fuse_into_containing_op {fill} into {loops[0]}")
+            paragraph.step(f"{cut} {op} tile_sizes {nest.tile_sizes(self.strips)}")
 
 
 def _in_register_tiles(nest: Nest, extents: Extents, machine: Machine, style: Style) -> Iterator[Inner]:
@@ -188,8 +183,10 @@ def _register_tile(
     for access in (each for each in nest.inputs if along not in each.loops):  # each panel reads these again
         cycles += (panels * access.bytes(one_panel) - access.bytes(extents)) / machine.rate(access.bytes(extents)) / 4
 
-    is_filled = bool(nest.op.outs[0].made_by(FillOp)) and len(nest.outputs) == 1 and not nest.has_twins
-    starts_late = is_filled and terms <= _SHALLOW and not is_packed and deepest not in panel and bool(panel or strips)
+    is_filled = all(tensor.made_by(FillOp) for tensor in nest.op.outs)
+    makers = (producer_of(access.tensor) for access in nest.inputs)  # which `fuse` would take in as well
+    starts_late = is_filled and terms <= _SHALLOW and deepest not in panel and not is_packed
+    starts_late &= not any(maker and is_tileable(maker) for maker in makers)
     tile = _RegisterTile(nest, panel, strips, {along: width} if is_packed else {}, promoted, starts_late)
     how = " from panels that are packed to run along those" if is_packed else " from dense panels" * bool(promoted)
     comment = f"{{}} keeps {rows}x{width} results in registers" + (f", and reads them{how}." if how else ".")

@@ -6,7 +6,6 @@ The program's values keep their names, so the same lines then apply to the whole
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -163,9 +162,8 @@ class _Draft:
             raise Error(f"{outside[0]} would stay outside its kernel")
 
     def _tile_each_op(self, loop: str, plan: Plan) -> None:
-        stems = Counter(stem(op.results[0]) for op in self._held(loop)[0].find(LinalgOp))
         for op, handle in list(self._ops_in(loop)):
-            nest = Nest(op, self.group.sizes, has_twins=stems[stem(op.results[0])] > 1)
+            nest = Nest(op, self.group.sizes)
             inner = self.group.inner(nest, nest.domain, plan.style)
             if inner.write:
                 name = self._first_name(op)

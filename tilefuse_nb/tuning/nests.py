@@ -101,9 +101,8 @@ class Access(NamedTuple):
 class Nest:
     """Of any op that can be tiled."""
 
-    def __init__(self, op: Op, sizes: Sizes, has_twins: bool = False) -> None:
-        """Its twins are other tiles of the same op, which a handle to it holds too."""
-        self.op, self.is_structured, self.has_twins = op, isinstance(op, LinalgOp), has_twins
+    def __init__(self, op: Op, sizes: Sizes) -> None:
+        self.op, self.is_structured = op, isinstance(op, LinalgOp)
         if isinstance(op, LinalgOp):
             domain, maps, self.reducing = domain_of(op), op.structure.maps, accumulating_loops(op.structure)
             inputs = [(tensor, map) for tensor, map in zip(op.ins, maps) if tensor.type.is_tensor]

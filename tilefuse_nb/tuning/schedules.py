@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error
@@ -13,8 +14,10 @@ from tilefuse_nb.tuning.kernels import Kernel
 from tilefuse_nb.tuning.machines import Machine
 from tilefuse_nb.tuning.model import Group, Plan
 from tilefuse_nb.tuning.nests import Sizes
+from tilefuse_nb.tuning.paragraphs import Paragraph
 from tilefuse_nb.tuning.tidying import Tidied
 
+_NAME = "<autoschedule>"
 _ATTEMPTS = 12  # plans that may fail before a group is taken apart
 
 
@@ -56,10 +59,20 @@ class Schedule:
             for nest in reversed(group.nests):
                 self._add(self._planner.group([nest]), is_numbered=True)
 
-    def script(self) -> str:
-        """With each kernel's best plan."""
+    def best(self) -> Program:
+        """With each kernel's best plan. Where `?` sizes relate otherwise in the whole function, one may be left out."""
         paragraphs = [str(self._tidied.paragraph), *(kernel.script(task.best) for kernel, task in self._kernels)]
-        return "\n\n".join(filter(None, paragraphs)) + "\n"
+        paragraphs = [f"{text}\n" for text in paragraphs if text]
+        while True:
+            try:
+                return self.program.transform("\n".join(paragraphs), name=_NAME)
+            except Error as error:
+                ends = list(accumulate(text.count("\n") + 1 for text in paragraphs))
+                if error._location is None or error._location.source.name != _NAME:
+                    raise
+                left_out = Paragraph("")
+                left_out.say(f"A kernel is left as it was: {error.message}.")
+                paragraphs[bisect_left(ends, error._location.line)] = f"{left_out}\n"
 
 
 def _from_the_first_that_applies(kernel: Kernel, ranked: list[tuple[float, Plan]]) -> list[tuple[float, Plan]]:

@@ -1,0 +1,59 @@
+"""How an exported script finds the op that `match value` found, since MLIR cannot match by a result's name.
+
+It finds it by its place among the ops of its name. But MLIR's `fuse` copies a producer for each of its uses, where we
+share one, and then the places differ. So an op that is matched after a `fuse` gets a mark before the first of them,
+which its tiles inherit.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.passes.rewriter import stem
+from tilefuse_nb.passes.tiling import is_tileable
+
+
+class Pick(NamedTuple):
+    name: str
+    place: int
+    among: int
+
+
+class Mark(NamedTuple):
+    line: Op  # the step before which the op gets it
+    pick: Pick  # the op, as it is then
+    stem: str
+
+
+def pick_of(op: Op, candidates: Sequence[Op]) -> Pick:
+    alike = [other for other in candidates if other.name == op.name]
+    return Pick(op.name, alike.index(op), len(alike))
+
+
+def stem_of_op(op: Op) -> str:
+    """The same for an op and its tiles. It is empty for one that has none."""
+    return stem(op.results[0]) if op.results and is_tileable(op) else ""
+
+
+def marks_before(line: Op, program: Op) -> dict[str, Mark]:
+    """For each stem that only one op has."""
+    ops = [op for op in program.walk_inside_out() if is_tileable(op)]
+    among, stems, places = Counter(op.name for op in ops), Counter(map(stem_of_op, ops)), Counter[str]()
+    marks = {}
+    for op in ops:
+        if stems[own := stem_of_op(op)] == 1:
+            marks[own] = Mark(line, Pick(op.name, places[op.name], among[op.name]), own)
+        places[op.name] += 1
+    return marks
+
+
+def mark_for(match: Op, found: Sequence[Op], candidates: Sequence[Op], marks: dict[str, Mark]) -> Mark | None:
+    """If just the ops that were found carry it."""
+    mark = marks.get(stem_of_op(found[0])) if found else None
+    if not mark or not mark.stem or mark.line.parent is not match.parent:
+        return None
+    carriers = [op for op in candidates if stem_of_op(op) == mark.stem]
+    return mark if carriers == list(found) and all(op.name == mark.pick.name for op in found) else None
