@@ -10,6 +10,13 @@ def pytest_collectstart(collector):
         collector.sanitize_patterns[r"\n *(Tried|No proof for) .*"] = ""
 
 
+def pytest_collection_modifyitems(items):
+    """These two spend most of their time on trials and on timing."""
+    for item in items:
+        if item.path.name.startswith(("14-", "18-")):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup():
     """Kernels start here. On a slow machine, a progress bar would be one more output."""

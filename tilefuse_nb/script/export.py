@@ -30,6 +30,7 @@ from tilefuse_nb.ir.dialects.transform.handle_ops import (
     GetParentOp,
     HandleListOp,
     MatchOp,
+    MergeHandlesOp,
     SplitHandleOp,
 )
 from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp
@@ -279,8 +280,12 @@ def _match_by_name(op: MatchOp, pick: Pick | Mark | None) -> None:
     elif pick:
         op.attributes.clear()
         op.ops = (pick.name,)
-        if pick.among > 1:
-            _split_result(op, [op.result if n == pick.place else None for n in range(pick.among)])
+        if pick.among > len(pick.places):
+            picked = op.result
+            _split_result(op, [picked if (n,) == pick.places else None for n in range(pick.among)])
+            if len(pick.places) > 1 and (split := op.next):
+                merge = MergeHandlesOp(targets=[split.results[n] for n in pick.places], deduplicate=False)
+                picked.replace_with(op.block.insert(merge, split.next).add_result(ANY_OP, picked.name))
     elif op.value is not None:
         message = "MLIR has no `match value`, and this one does not always pick one op"
         raise Error(message, op.location, "Match by `ops{…}`.")
@@ -296,16 +301,15 @@ def _match_by_name(op: MatchOp, pick: Pick | Mark | None) -> None:
 
 def _give_marks(marks: Sequence[Mark], copies: Mapping[Op, Op], root: Value) -> None:
     handles: dict[tuple[Op, str], list[Value]] = {}
-    for line, (name, place, among), stem in marks:
+    for line, (name, places, among), stem in marks:
         before = copies[line]
         if (line, name) not in handles:
             found = before.block.insert(MatchOp(target=root, ops=(name,)), before)
             _split_result(found, [None] * among)
             handles[line, name] = found.next.results if found.next else []
-        handles[line, name][place].name = stem
-        before.block.insert(
-            AnnotateOp(target=handles[line, name][place], parameter=None, key=f"tilefuse.{stem}"), before
-        )
+        for handle in (handles[line, name][place] for place in places):
+            handle.name = stem
+            before.block.insert(AnnotateOp(target=handle, parameter=None, key=f"tilefuse.{stem}"), before)
 
 
 def _reach_through_reshapes(op: Op, mlir_can: bool) -> None:

@@ -95,7 +95,7 @@ def _record_for_export(match: ops.MatchOp, interpreter: Interpreter, found: list
     means_part = any(op.name in successors and not any(answers_to(op, name) for name in names) for op in candidates)
     if means_part or match.value is not None:
         mark = mark_for(match, found, candidates, interpreter.marks)
-        pick = mark or (pick_of(found[0], candidates) if len(found) == 1 else None)
+        pick = mark or pick_of(found, candidates)
         if picks.setdefault(match, pick) != pick:
             picks[match] = None
         if means_part and not picks[match]:

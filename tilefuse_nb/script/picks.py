@@ -7,7 +7,7 @@ which its tiles inherit.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,19 +18,21 @@ from tilefuse_nb.passes.tiling import is_tileable
 
 class Pick(NamedTuple):
     name: str
-    place: int
+    places: tuple[int, ...]
     among: int
 
 
 class Mark(NamedTuple):
     line: Op  # the step before which the op gets it
-    pick: Pick  # the op, as it is then
+    pick: Pick  # the op or its tiles, as they are then
     stem: str
 
 
-def pick_of(op: Op, candidates: Sequence[Op]) -> Pick:
-    alike = [other for other in candidates if other.name == op.name]
-    return Pick(op.name, alike.index(op), len(alike))
+def pick_of(found: Sequence[Op], candidates: Sequence[Op]) -> Pick | None:
+    """Of one op, or of the tiles of one."""
+    kinds = {(op.name, stem_of_op(op) or op) for op in found}
+    alike = [op for op in candidates if found and op.name == found[0].name]
+    return Pick(found[0].name, tuple(map(alike.index, found)), len(alike)) if len(kinds) == 1 else None
 
 
 def stem_of_op(op: Op) -> str:
@@ -39,15 +41,11 @@ def stem_of_op(op: Op) -> str:
 
 
 def marks_before(line: Op, program: Op) -> dict[str, Mark]:
-    """For each stem that only one op has."""
-    ops = [op for op in program.walk_inside_out() if is_tileable(op)]
-    among, stems, places = Counter(op.name for op in ops), Counter(map(stem_of_op, ops)), Counter[str]()
-    marks = {}
-    for op in ops:
-        if stems[own := stem_of_op(op)] == 1:
-            marks[own] = Mark(line, Pick(op.name, places[op.name], among[op.name]), own)
-        places[op.name] += 1
-    return marks
+    places, among = defaultdict[tuple[str, str], list[int]](list), Counter[str]()
+    for op in filter(is_tileable, program.walk_inside_out()):
+        places[stem_of_op(op), op.name].append(among[op.name])
+        among[op.name] += 1
+    return {own: Mark(line, Pick(name, tuple(at), among[name]), own) for (own, name), at in places.items()}
 
 
 def mark_for(match: Op, found: Sequence[Op], candidates: Sequence[Op], marks: dict[str, Mark]) -> Mark | None:

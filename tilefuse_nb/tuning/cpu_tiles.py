@@ -188,7 +188,7 @@ def _register_tile(
     starts_late = is_filled and terms <= _SHALLOW and deepest not in panel and not is_packed
     starts_late &= not any(maker and is_tileable(maker) for maker in makers)
     tile = _RegisterTile(nest, panel, strips, {along: width} if is_packed else {}, promoted, starts_late)
-    how = " from panels that are packed to run along those" if is_packed else " from dense panels" * bool(promoted)
-    comment = f"{{}} keeps {rows}x{width} results in registers" + (f", and reads them{how}." if how else ".")
+    how = "packed so that vectors fit it" if is_packed else "copied to lie together" * bool(promoted)
+    comment = f"{{}} keeps {rows}x{width} results in registers." + f" Each panel is first {how}." * bool(how)
     has_steps = panel or strips or is_packed
     return Inner(cycles, sum(each.bytes(one_panel) for each in copied), comment, tile.write if has_steps else None)

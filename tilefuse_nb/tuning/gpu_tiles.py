@@ -72,13 +72,14 @@ def _in_thread_tiles(nest: Nest, extents: Extents, style: Style) -> Iterator[Inn
     staged = [access for access in nest.inputs if not set(moving) <= access.loops]
     size = sum(access.bytes(one_step) for access in staged)
 
+    outside = [each.tensor for each in staged if source_of(each.tensor).block is not nest.op.block]
+    promoted = [tensor for tensor in outside if cuts or tensor.made_by(ExtractSliceOp)]
+
     def write(paragraph: Paragraph, op: str) -> None:
         assert isinstance(nest.op, LinalgOp)
         if cuts:
             (op,) = paragraph.step(f"tile_using_for {op} tile_sizes {nest.tile_sizes(cuts)}", "step")
-        outside = [each.tensor for each in staged if source_of(each.tensor).block is not nest.op.block]
-        outside = [tensor for tensor in outside if cuts or tensor.made_by(ExtractSliceOp)]
-        if numbers := sorted({nest.op.ins.index(tensor) for tensor in outside}):
+        if numbers := sorted(set(map(nest.op.ins.index, promoted))):
             (operands,) = paragraph.step(f"get_operand {op}{numbers}", "reused")
             paragraph.step(f"promote_tensor to #gpu.address_space<workgroup> {operands}")
         mapping = ", ".join(map(str, linear_threads(len(own))))
@@ -88,6 +89,5 @@ def _in_thread_tiles(nest: Nest, extents: Extents, style: Style) -> Iterator[Inn
     cycles = _rounds(threads()) * volume(extents, nest.reducing) * (results * nest.instructions + loads)
     cycles += steps * (2 * _BARRIER + _rounds(size // nest.itemsize) * 4)
     shape = "x".join(str(own[loop]) for loop in moving)
-    yield Inner(
-        cycles, size, f"Each thread keeps {shape} results of {{}}, whose operands come from shared memory.", write
-    )
+    how = ", and the block copies its operands to shared memory" * bool(promoted)
+    yield Inner(cycles, size, f"Each thread keeps {shape} results of {{}}{how}.", write)

@@ -15,7 +15,7 @@ from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import AffineMap, Dim, is_linear
 from tilefuse_nb.ir.dialects.scalar import DivisionOp, MathOp, MaxOp, MinOp
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
-from tilefuse_nb.ir.dialects.tensor import ExtractOp, ExtractSliceOp
+from tilefuse_nb.ir.dialects.tensor import EmptyOp, ExtractOp, ExtractSliceOp
 from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.interfaces import ConstantLike
 from tilefuse_nb.ir.nodes import Op, Value
@@ -106,6 +106,7 @@ class Nest:
         if isinstance(op, LinalgOp):
             domain, maps, self.reducing = domain_of(op), op.structure.maps, accumulating_loops(op.structure)
             inputs = [(tensor, map) for tensor, map in zip(op.ins, maps) if tensor.type.is_tensor]
+            inputs = [pair for pair in inputs if not isinstance(producer_of(pair[0]), EmptyOp)]  # a pooling's window
             outputs = list(zip(op.outs, op.structure.output_maps))
         else:  # it moves elements, much as a copy does
             domain, self.reducing = tileable(op, Rewriter()).domain, []

@@ -74,9 +74,7 @@ class _Stages:
         which = "first and the last tile" if len(verdicts) > len(changes) else "last tile"
         lines = f"line{'s' * (len(changes) > 1)} {', '.join(str(change.line) for change in changes)}"
         loops = ", ".join(str(each.loops[0][0]) for each in tiles)
-        how = (
-            f"Proved every step but for {lines}. That changes the arithmetic, and was tried on the {which} of {loops}."
-        )
+        how = f"Proved except where the arithmetic changes, at {lines}. That was tried on the {which} of {loops}."
         gaps = max(verdict.headline.partition(". ")[2] for verdict in verdicts)
         headline = f"Same on the inputs tried: same values, no race, in bounds. {gaps}".strip()
         return Verdict("same", headline, (), (how, verdicts[0].tried[0]))
