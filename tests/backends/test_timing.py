@@ -105,6 +105,7 @@ def test_a_forced_step_that_the_check_clears_is_timed():
     assert repr(tfn.time(harmless, sizes=8)).startswith("On cpu, each result checked first.\nschedule")
 
 
+@pytest.mark.usefixtures("no_proofs")
 def test_the_chart_names_a_schedule_that_was_too_large_to_check():
     tiled = DYNAMIC.transform(MATCH + "tile_using_forall %mm tile_sizes [4, 4]")
     timings = tfn.time({"plain": DYNAMIC, "tiled": tiled}, sizes=8, work=10)

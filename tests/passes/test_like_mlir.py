@@ -210,6 +210,7 @@ VECTOR_STEPS = """vectorize vectorize_children_and_apply_patterns hoist_redundan
 TESTED_ELSEWHERE = {
     **{f"transform.structured.{name}": "vectorization/test_vectorize.py" for name in VECTOR_STEPS.split()},
     "transform.fuse_and_hoist": "MLIR lacks it: test_five_fixes.py",
+    "transform.online_reduction": "MLIR lacks it: test_online.py",
     "transform.print": "MLIR prints into the output that we compare: test_handles.py",
     **{kind.name: "test_matchers.py" for step in FAMILIES["Matchers"] for kind in step.kinds},
     **dict.fromkeys((f"transform.{name}" for name in LOOP_STEPS.split()), "test_loop_steps.py"),

@@ -11,6 +11,8 @@ from tilefuse_nb.backends.cpu.target import VectorUnit, cpu_target
 from tilefuse_nb.errors import Error
 
 KB, MB = 2**10, 2**20
+PORTS = 2  # a CPU's vector instructions in a cycle, and its loads
+LATENCY, LOOP = 4, 6  # its cycles until a sum can be added to again, and to start a loop
 
 
 class Cache(NamedTuple):

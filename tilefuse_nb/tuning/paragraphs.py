@@ -39,7 +39,7 @@ class Style(NamedTuple):
     """The choices within a tile that the model cannot judge well, and timing can."""
 
     depth: int = 1  # how much of a product's reduction is taken at a time, from 0 to 2
-    is_narrow: bool = False  # a register tile, or a thread's, is half as wide as it could be
+    is_narrow: bool = False  # a register tile, or a thread's, is narrower than it could be
 
 
 class Inner(NamedTuple):

@@ -26,8 +26,8 @@ class Tidied:
         if self.function.find(SoftmaxOp):
             found = f'%softmaxes = match ops{{["{SoftmaxOp.name}"]}} in %root'
             self._try("Spell softmax out as its maximum, sum and division.", found, "decompose_interface %softmaxes")
-        unit_dims, fusion = (f'apply_registered_pass "linalg-{name}" to %root' for name in _PASSES)
-        self._try("Drop the loops of size 1.", unit_dims)
+        self._try("Drop the loops of size 1.", 'apply_registered_pass "linalg-fold-unit-extent-dims" to %root')
+        fusion = 'apply_registered_pass "linalg-fuse-elementwise-ops" to %root'
         if names := sorted({f'"{op.name}"' for op in self._named_elementwise_ops()}):
             found = f"%named = match ops{{[{', '.join(names)}]}} in %root"
             self._try("Compute elementwise ops inside their users.", found, "generalize %named", fusion)
@@ -47,7 +47,7 @@ class Tidied:
 
     def _named_elementwise_ops(self) -> list[Op]:
         named = (nest for nest in self._nests(self.function) if not isinstance(nest.op, GenericOp | FillOp))
-        return [nest.op for nest in named if not nest.is_product]
+        return [nest.op for nest in named if not _rereads(nest)]
 
     def _try(self, comment: str, *lines: str) -> None:
         try:
@@ -56,15 +56,17 @@ class Tidied:
             return
         functions = self.function, choose_function(after._module, self._name)
         old, new = ([(op.name, *(each.type for each in op.results)) for op in _working(f)] for f in functions)
-        # What goes into the body of a product is computed again for each of its columns.
-        old_work, new_work = (sum(nest.instructions for nest in self._nests(f) if nest.is_product) for f in functions)
+        # What goes into the body of a product is computed again for each column, and of a pooling for each window.
+        old_work, new_work = (sum(nest.instructions for nest in self._nests(f) if _rereads(nest)) for f in functions)
         if (old != new and new_work <= old_work) or "inline" in lines[0]:
             self.program = after
             self.paragraph.say(comment)
             self.paragraph.lines += lines
 
 
-_PASSES = "fold-unit-extent-dims", "fuse-elementwise-ops"
+def _rereads(nest: Nest) -> bool:
+    has_windows = any(len(terms or ()) > 1 for access in nest.inputs for terms in access.subscripts)
+    return nest.is_product or (has_windows and bool(nest.reducing))
 
 
 def _working(function: Op) -> list[Op]:

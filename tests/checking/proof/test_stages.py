@@ -42,6 +42,7 @@ def flash():
     return plain, tiled, tiled.transform("online_reduction %tile tile_sizes [8]")
 
 
+@pytest.mark.slow
 def test_a_large_online_reduction_is_tried_on_one_tile(flash):
     verdict = tfn.check(flash[0], flash[2], work=10**7)  # a run of the whole takes more
     assert verdict and not verdict.proved and "the last tile of scf.forall %result" in str(verdict)
