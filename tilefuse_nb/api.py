@@ -16,6 +16,7 @@ from tilefuse_nb.ir.dialects.func import FuncOp, ModuleOp
 from tilefuse_nb.ir.dialects.transform import ANY_OP
 from tilefuse_nb.ir.dialects.transform.control_ops import NamedSequenceOp
 from tilefuse_nb.ir.dialects.transform.rewriting_ops import OnlineReductionOp
+from tilefuse_nb.ir.dialects.transform.tiling_ops import FuseOp
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.text.printer import print_op
@@ -76,6 +77,7 @@ class Program:
     _effects: Sequence[_Effects] = ()
     _rewrites: Sequence[str] = ()
     _text: str = ""  # that it was read from
+    _tidying_steps: int = 0  # with which an automatic schedule begins
     script: str = ""
     """The text that `transform` was given to make this program, with its comments."""
     notes: tuple[Note, ...] = ()
@@ -182,13 +184,14 @@ class Program:
         """The original payload with every script since, as `mlir-opt --transform-interpreter` runs them.
 
         mlir-opt lacks `online_reduction`, so with that step, the payload is the program just after the last one.
+        That of an automatic schedule is at least tidied.
         """
         original, *later = self._lineage
         if not later and self._script:
             return self.transform(force=True).export()
-        if online := [step for step in _steps_between(original, self) if step._is_online]:
-            with suppress(Error):  # then the step itself is named below
-                return self._export_after(online[-1])
+        if cuts := [step for step in _steps_between(original, self) if step._why_not_exported]:
+            with suppress(Error):  # then the whole is tried, which names the step that stands in the way
+                return self._export_after(cuts[-1])
         return export(original._module, [program._record for program in later if program._record])
 
     def _export_after(self, step: Step) -> str:
@@ -204,7 +207,7 @@ class Program:
             program = program.transform(text or "verify %root", force=done._force)
         if [op.name for op in program._module.find(LinalgOp)] != [op.name for op in self._module.find(LinalgOp)]:
             raise Error("the rest of the script does something else by itself")
-        why = f"// The payload is as line {step.line} left it, since mlir-opt has no online_reduction."
+        why = f"// The payload is as line {step.line} left it, since {step._why_not_exported}."
         return f"{why}\n{program.export()}"
 
     @stops_in_one_line
@@ -282,6 +285,14 @@ class Step:
     @property
     def _is_online(self) -> bool:
         return isinstance(self._script.lines[self._number], OnlineReductionOp)
+
+    @property
+    def _why_not_exported(self) -> str:
+        assert self._final._record
+        if self._number == self._final._tidying_steps - 1:
+            return "MLIR's passes may leave other ops than the later steps expect"
+        line = self._script.lines[self._number]
+        return self._final._record.beyond_mlir.get(line, "") if isinstance(line, OnlineReductionOp | FuseOp) else ""
 
     @cached_property
     def program(self) -> Program:

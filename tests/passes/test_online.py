@@ -90,6 +90,54 @@ def test_infinities_and_nan_come_out_as_they_did(function):
         agree(online(program, cut).run(scores), expected)
 
 
+def clamped(scores):
+    top = scores.max(-1, keepdims=True)
+    powers = np.exp(scores - np.maximum(top, -1e4))
+    return (powers / np.maximum(powers.sum(-1, keepdims=True), 1e-9)) @ V[0]
+
+
+def with_a_sink(scores):
+    top = scores.max(-1, keepdims=True)
+    shift = np.maximum(top, -200)
+    powers = np.exp(scores - shift)
+    return (powers / (powers.sum(-1, keepdims=True) + np.exp(-200 - shift))) @ V[0]
+
+
+@pytest.mark.parametrize("function", [clamped, with_a_sink])
+def test_a_guarded_row_of_minus_infinity_gives_zeros(function):
+    scores = np.where(np.arange(6)[:, None] == 2, -np.inf, SCORES).astype(np.float32)
+    assert not function(scores)[2].any()
+    for cut in CUTS:
+        agree(online(tfn.from_numpy(function, scores), cut).run(scores), function(scores))
+
+
+FROM_STARTS = """
+#all = affine_map<(i, k) -> (i, k)>
+#row = affine_map<(i, k) -> (i)>
+func.func @main(%x: tensor<3x?xf32>, %least: tensor<3xf32>, %start: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+  %top = linalg.reduce { arith.maximumf } ins(%x : tensor<3x?xf32>) outs(%least : tensor<3xf32>) dimensions = [1]
+  %sum = linalg.generic {indexing_maps = [#all, #row, #row, #row], iterator_types = ["parallel", "reduction"]}
+      ins(%x, %top, %top : tensor<3x?xf32>, tensor<3xf32>, tensor<3xf32>) outs(%start : tensor<3xf32>) {
+  ^bb0(%score: f32, %shift: f32, %divisor: f32, %total: f32):
+    %less = arith.subf %score, %shift : f32
+    %power = math.exp %less : f32
+    %term = arith.divf %power, %divisor : f32
+    %new = arith.addf %total, %term : f32
+    linalg.yield %new : f32
+  } -> tensor<3xf32>
+  return %top, %sum : tensor<3xf32>, tensor<3xf32>
+}"""
+
+
+@pytest.mark.parametrize("keys", [0, 1, 13])
+def test_the_maximum_and_the_sum_keep_their_starts_even_with_no_keys(keys):
+    scores, least, start = SCORES[:3, :keys], np.float32([np.inf, 0 if not keys else 2, -50]), np.float32([1, 2, 3])
+    top = np.maximum(scores.max(1, initial=-np.inf), least)
+    expected = top, start + (np.exp(scores - top[:, None]) / top[:, None]).sum(1)
+    for cut in ("tile_sizes [4]", "num_threads [3]"):
+        agree(online(tfn.parse(FROM_STARTS), cut).run(scores, least, start), expected)
+
+
 def test_threads_may_go_online_in_turn_and_be_mapped():
     require("c++")
     function, *arguments = FORMS["mask"]
@@ -158,6 +206,7 @@ def of_top(body):
         (of_top(lambda s, top, _: ((s - top) ** 2).sum(-1)), "through arith.subf"),
         (of_top(lambda s, top, _: np.tanh(np.exp(s - top)).sum(-1)), "through math.tanh"),
         (of_top(lambda s, top, x: np.exp((s - top) * x).sum(-1)), "or that times one number"),
+        (of_top(lambda s, top, _: np.exp((s - top) * -0.5).sum(-1)), "not above 0"),
         (of_top(lambda s, top, _: (1 / np.exp(s - top)).sum(-1)), "divide by something that changes"),
         (of_top(lambda s, top, _: np.exp(s - top).sum(0)), "along other loops"),
         (of_top(lambda s, top, _: np.exp(s - top).prod(-1)), "not a sum of floats"),

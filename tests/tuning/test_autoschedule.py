@@ -56,6 +56,7 @@ LAYERS = {
     "layernorm": (normalized, numbers(3, 211, 149)),
     "convolution": (convolution, numbers(2, 11, 23, 19), numbers(37, 11, 3, 3)),
     "a total": (lambda x: x / (x * x).sum(), numbers(1009, 503)),
+    "joined": (lambda x, y: np.concatenate([x * y, x], 1).max(0), numbers(503, 101), numbers(503, 101)),
     "gated halves": (lambda x, w: (y := x @ w)[:, :75] * np.tanh(y[:, 75:]), numbers(203, 61), numbers(61, 150)),
 }
 
@@ -86,7 +87,7 @@ def test_a_layer_is_proved_and_gives_what_numpy_does(layer, backend):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
-@pytest.mark.parametrize("layer", ["dense", "transposed weights", "layernorm", "convolution"])
+@pytest.mark.parametrize("layer", ["dense", "transposed weights", "layernorm", "convolution", "joined"])
 def test_mlir_runs_the_exported_script(layer, backend):
     function, *arguments = LAYERS[layer]
     fast = unchecked_schedule(tfn.from_numpy(function, *arguments), backend, 0, None, None, None, False)
@@ -123,7 +124,8 @@ def test_what_a_product_reads_is_not_computed_again_for_each_column():
         return np.einsum("abc,cd->dab", np.tanh(x), w)
 
     program = tfn.from_numpy(function, numbers(5, 100, 64), numbers(64, 300))
-    assert tfn.cost(tfn.autoschedule(program, seconds=0)).arithmetic < 1.1 * tfn.cost(program).arithmetic
+    tanh = sum(op.computed for op in tfn.cost(tfn.autoschedule(program, seconds=0)).ops if op.name.startswith("%tanh"))
+    assert 5 * 100 * 64 <= tanh <= 8 * 5 * 100 * 64  # once for each of a few tiles, and not 300 times
 
 
 TWO = """

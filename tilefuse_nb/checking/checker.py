@@ -94,7 +94,7 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
     settings, name = comparison.settings, comparison.name
     if mismatch := comparison.compare_signatures():
         return mismatch
-    if settings.inputs is not None or settings.sizes or not limits.PROOF_SECONDS:
+    if settings.inputs is not None or settings.sizes or settings.brevity or not limits.PROOF_SECONDS:
         return comparison.search()
     if not find_spec("islpy"):
         if settings.only_proves:

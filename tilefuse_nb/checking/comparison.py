@@ -21,7 +21,7 @@ from tilefuse_nb.checking.pairs import FIRST, SECOND, Pair, Precision, Trial
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.signatures import Pairing
 from tilefuse_nb.checking.size_plan import Extents
-from tilefuse_nb.checking.trials import Trials, isolating
+from tilefuse_nb.checking.trials import Brevity, Trials, isolating
 from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.checking.writers import blind_read_behind, writer_of
 from tilefuse_nb.errors import Error, count
@@ -52,6 +52,7 @@ class Settings(NamedTuple):
     backend: str = "numpy"  # for messages
     run_after: Callable[[str], Callable[..., Any]] | None = None  # compiles the second program's function of a name
     only_proves: bool = False
+    brevity: Brevity | None = None
 
 
 class Comparison:
@@ -129,6 +130,9 @@ class Comparison:
             yield Trial(self.pair, _GIVEN, as_arguments(self.before, self.settings.inputs))
             return
         trials = Trials(self.pair, self.random, self.progress)
+        if self.settings.brevity:
+            yield from trials.brief(self.settings.brevity)
+            return
         yield from trials.chosen(self.settings.sizes or (), has_kernel=bool(self.kernel))
         yield from itertools.takewhile(lambda _: self.coverage.gaps(), trials.at_other_scales())
         if trials.too_large:

@@ -215,6 +215,12 @@ def for_arithmetic(contrast: Contrast) -> list[Kind]:
     ]
 
 
+def by_urgency(contrast: Contrast) -> list[Kind]:
+    """For a changed way of summing exponentials. The first show a wrong correction, and what a mask does to it."""
+    first = [_scaled(4), _with((-math.inf,), 0.5), NEGATIVE, _with((0,), 1), _with((-math.inf,), 1), *_SORTED]
+    return [*first, *for_arithmetic(contrast), *for_structure(contrast)]
+
+
 def _at_every_scale() -> list[Kind]:
     scales = (3, 7, 11, 17, 34, _HUGE, -5, -12, -24, -40)
     return [_scaled(exponent, signs) for signs in (_BOTH, _PLUS, _MINUS) for exponent in scales]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 
 import numpy as np
 
@@ -28,6 +29,13 @@ _MOST_FOR_A_SIZE = 2 * 10**9  # of our own choosing
 _MOST_FLAGS = 6
 _SIDE_BY_SIDE = 16
 _LOOKING_UP = (ExtractOp, LoadOp, ExtractSliceLike)
+
+
+class Brevity(Enum):
+    """For a part of a program, of static shapes, whose structure has been proved."""
+
+    EDGES = "ordinary inputs, and as many unusual ones as there is time for"
+    ONCE = "one set of ordinary inputs"
 
 
 class Trials:
@@ -66,6 +74,14 @@ class Trials:
                 break
         if self._typical is not None:
             yield from self._unusual(self._typical, tries_long_sums=not sizes)
+
+    def brief(self, brevity: Brevity) -> Iterator[Trial]:
+        extents = next(iter(self.plan.small(())))
+        yield self.drawn(extents, input_kinds.MIXED)
+        if brevity is Brevity.EDGES:
+            yield from self._edges(
+                extents, self._affordable(extents, input_kinds.by_urgency(self.pair.contrast), least=4)
+            )
 
     def at(self, extents: Extents) -> Iterator[Trial]:
         return self._at(extents, [input_kinds.MIXED, input_kinds.POSITIVE, input_kinds.NEGATIVE], is_needed=True)

@@ -201,7 +201,8 @@ def op_costs(all_counts: Sequence[AccessCounts], traces: Traces) -> Iterator[tup
         op, computed = counts.trace.op, counts.points()
         distinct = math.prod(int(counts.length(axis, 0).item()) for axis in (*counts.trace.axes, *counts.trace.echoes))
         distinct *= math.prod(counts.trips[number] for number in advancing_loops(counts.trace, traces))
-        origin = op.name, op.location and op.location.offset, operations_per_point(op)  # one step may make many ops
+        body = tuple(each.name for each in op.find(ScalarOp) if INDEX not in types_of(each.inputs))
+        origin = op.name, op.location and op.location.offset, body  # one step may make many ops
         earlier = copies.setdefault((*origin, counts.trace.iterators), [])
         distinct = max(min(distinct, computed) - _done_before(counts, earlier), 0)
         earlier.append(counts)

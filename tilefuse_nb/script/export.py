@@ -33,8 +33,9 @@ from tilefuse_nb.ir.dialects.transform.handle_ops import (
     MergeHandlesOp,
     SplitHandleOp,
 )
-from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp
+from tilefuse_nb.ir.dialects.transform.layout_ops import LowerRelayoutOp, PackOperandsOp
 from tilefuse_nb.ir.dialects.transform.loop_ops import (
+    ApplyCseOp,
     ApplyLicmOp,
     ApplyPatternsOp,
     ApplyRegisteredPassOp,
@@ -169,7 +170,10 @@ def _translate(record: Record, copies: Mapping[Op, Op], root: Value, sequences: 
     for copy in sorted(steps.values(), key=lambda op: not isinstance(op, MatchStructuredOp)):
         _pass_types_on(copy, sequences)
     _give_marks([mark for mark in dict.fromkeys(record.picks.values()) if isinstance(mark, Mark)], copies, root)
+    packs = any(isinstance(line, PackOperandsOp) for line in steps)
     for line, copy in steps.items():
+        if packs and isinstance(record.picks.get(line), Mark) and isinstance(copy, MatchOp) and copy.target is not root:
+            copy.block.insert(ApplyCseOp(target=copy.target), copy)  # MLIR has copied the op for each use
         _in_mlir_terms(copy, record.picks.get(line))
         if isinstance(copy, PassLikeOp) and _is_root(copy.target, root) and not _is_module_pass(copy):
             _spare_the_script(copy)

@@ -8,7 +8,7 @@ from tilefuse_nb.errors import Error, count
 from tilefuse_nb.ir.dialects.bufferization import MaterializeInDestinationOp
 from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.scf import ForOp
-from tilefuse_nb.ir.dialects.tensor import DimOp, InsertSliceLike
+from tilefuse_nb.ir.dialects.tensor import ConcatOp, DimOp, InsertSliceLike
 from tilefuse_nb.ir.dialects.transform import TargetOp
 from tilefuse_nb.ir.dialects.transform import tiling_ops as ops
 from tilefuse_nb.ir.interfaces import LoopLike
@@ -28,6 +28,8 @@ def _targets(op: TargetOp, line: Line) -> list[tuple[int, Op]]:
     line.expect_results(op.handles_returned(), f"the tile and {count(op.handles_returned() - 1, 'loop')}")
     for target in line.ops(op.target):
         tileable(target, line.rewriter)
+        if isinstance(target, ConcatOp):
+            line.interpreter.beyond_mlir[op] = f"mlir-opt cannot tile a {target.name}"
     return list(enumerate(line.ops(op.target)))
 
 

@@ -151,7 +151,7 @@ class Group:
         for nest, extents in tiles.items():
             inner, repeats = self.inner(nest, extents, plan.style), math.prod(whole[nest]) / math.prod(extents)
             copies = self.copies[nest]
-            computing += copies * repeats * inner.cycles
+            computing += copies * repeats * (inner.cycles + _TILE * (repeats > 1))
             staged = staged + inner.staged if machine.is_gpu else max(staged, inner.staged)
             for access in nest.inputs:
                 if self.makes(access.tensor):

@@ -9,7 +9,7 @@ from itertools import permutations, product
 from tilefuse_nb.tuning.model import Group, Plan
 
 _USUAL = sorted({factor << shift for factor in (1, 3) for shift in range(1, 21)} | {1})
-_KEYS = (16, 32, 64, 128, 256, 512, 1024, 4096)
+_KEYS = (32, 64, 128, 256, 512, 1024, 4096)
 _REACH = 4  # how many sizes up and down a step of the search looks
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
 
 from tilefuse_nb.api import Program
@@ -65,7 +65,9 @@ class Schedule:
         paragraphs = [f"{text}\n" for text in paragraphs if text]
         while True:
             try:
-                return self.program.transform("\n".join(paragraphs), name=_NAME)
+                return replace(
+                    self.program.transform("\n".join(paragraphs), name=_NAME), _tidying_steps=self._tidied.steps
+                )
             except Error as error:
                 ends = list(accumulate(text.count("\n") + 1 for text in paragraphs))
                 if error._location is None or error._location.source.name != _NAME:

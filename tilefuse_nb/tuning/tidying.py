@@ -19,10 +19,10 @@ from tilefuse_nb.tuning.paragraphs import Paragraph
 class Tidied:
     def __init__(self, program: Program, name: str, sizes: Sizes) -> None:
         self.program, self._name, self._sizes = program, name, sizes
-        self.paragraph = Paragraph("")
+        self.paragraph, self.steps = Paragraph(""), 0
         self.scope = "%root"  # the handle that holds the function
         if self.function.find(CallOp):
-            self._try("Put each call's body in its place.", 'apply_registered_pass "inline" to %root')
+            self._try("Put each call's body in its place.", 'apply_registered_pass "inline" to %root', is_needed=True)
         if self.function.find(SoftmaxOp):
             found = f'%softmaxes = match ops{{["{SoftmaxOp.name}"]}} in %root'
             self._try("Spell softmax out as its maximum, sum and division.", found, "decompose_interface %softmaxes")
@@ -49,7 +49,7 @@ class Tidied:
         named = (nest for nest in self._nests(self.function) if not isinstance(nest.op, GenericOp | FillOp))
         return [nest.op for nest in named if not _rereads(nest)]
 
-    def _try(self, comment: str, *lines: str) -> None:
+    def _try(self, comment: str, *lines: str, is_needed: bool = False) -> None:
         try:
             after = self.program.transform("\n".join(lines))
         except Error:
@@ -58,8 +58,8 @@ class Tidied:
         old, new = ([(op.name, *(each.type for each in op.results)) for op in _working(f)] for f in functions)
         # What goes into the body of a product is computed again for each column, and of a pooling for each window.
         old_work, new_work = (sum(nest.instructions for nest in self._nests(f) if _rereads(nest)) for f in functions)
-        if (old != new and new_work <= old_work) or "inline" in lines[0]:
-            self.program = after
+        if is_needed or (old != new and new_work <= old_work):
+            self.program, self.steps = after, self.steps + len(lines)
             self.paragraph.say(comment)
             self.paragraph.lines += lines
 

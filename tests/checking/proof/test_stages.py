@@ -42,7 +42,6 @@ def flash():
     return plain, tiled, tiled.transform("online_reduction %tile tile_sizes [8]")
 
 
-@pytest.mark.slow
 def test_a_large_online_reduction_is_tried_on_one_tile(flash):
     verdict = tfn.check(flash[0], flash[2], work=10**7)  # a run of the whole takes more
     assert verdict and not verdict.proved and "the last tile of scf.forall %result" in str(verdict)
@@ -64,6 +63,32 @@ def test_a_fault_outside_the_tile_or_after_the_step_is_not_green(flash):
     short = damaged(flash[2], "to (100003)", "to (100000)")._module
     assert compare_in_stages(plain, short, lambda: [Change(tiled, short, 1)], SETTINGS) is None
     assert compare_in_stages(plain, short, lambda: [Change(tiled, online, 1)], SETTINGS) is None
+
+
+PADDED = """
+#all = affine_map<(i, k) -> (i, k)>
+func.func @main(%x: tensor<640x16xf32>) -> tensor<640x16xf32> {
+  %c200 = arith.constant 200 : index
+  %low = arith.constant 0xFF800000 : f32
+  %masked = linalg.generic {indexing_maps = [#all], iterator_types = ["parallel", "parallel"]}
+      outs(%x : tensor<640x16xf32>) {
+  ^bb0(%score: f32):
+    %row = linalg.index 0 : index
+    %is_padding = arith.cmpi eq, %row, %c200 : index
+    %new = arith.select %is_padding, %low, %score : f32
+    linalg.yield %new : f32
+  } -> tensor<640x16xf32>
+  return %masked : tensor<640x16xf32>
+}"""
+
+
+def test_a_fault_in_a_middle_tile_that_only_its_place_shows_is_not_green():
+    plain = tfn.parse(PADDED)
+    tiled = plain.transform(expand("fuse $masked tile_sizes [64] {use_forall}"))
+    wrong = damaged(tiled, "%is_padding, %low, %score", "%is_padding, %score, %score")._module
+    assert compare_in_stages(plain._module, wrong, lambda: [Change(tiled._module, wrong, 1)], SETTINGS) is None
+    right = damaged(tiled, "cmpi eq, %row, %c200", "cmpi eq, %c200, %row")._module
+    assert compare_in_stages(plain._module, right, lambda: [Change(tiled._module, right, 1)], SETTINGS)
 
 
 def test_many_kernels_are_proved_one_by_one_and_a_forced_step_is_still_found():

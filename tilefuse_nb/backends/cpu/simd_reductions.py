@@ -113,7 +113,8 @@ def with_simd_reductions(body: Body, vector_bytes: int) -> Body:
         elif isinstance(statement, Loop) and (
             found := reduction_along(statement.counter, statement.body, vector_bytes)
         ):
-            arranged += _in_vectors(statement, found)
+            vectors = _InVectors(statement, found)
+            arranged += vectors.in_order() if found.keeps_order else vectors.in_any_order()
         else:
             for inner in bodies(statement):
                 inner[:] = with_simd_reductions(inner, vector_bytes)
@@ -121,50 +122,72 @@ def with_simd_reductions(body: Body, vector_bytes: int) -> Body:
     return arranged
 
 
-def _in_vectors(loop: Loop, reduction: Reduction) -> Body:
-    lanes, counter, (result,), op = reduction.lanes, loop.counter, reduction.combiner.results, reduction.combiner.op
-    parts = Buffer("terms" if reduction.keeps_order else "partial", result.type, lanes, "local", is_in_registers=True)
-    whole = in_whole_vectors(counter.upper, lanes)
-    chunk, part = Counter(counter.name, upper=whole, step=lanes), Variable("part", result.type)
+def _each_lane(count: Index, body_at: Callable[[Index], Body], is_elementwise: bool = True) -> Statement:
+    lane = Counter("n", upper=count)
+    return Loop(lane, body_at(index.variable(lane)), is_elementwise=is_elementwise)
 
-    def each_lane(body_at: Callable[[Index], Body], count: Index = lanes, is_elementwise: bool = True) -> Statement:
-        lane = Counter("n", upper=count)
-        return Loop(lane, body_at(index.variable(lane)), is_elementwise=is_elementwise)
 
-    def start(lane: Index) -> Body:
-        if isinstance(op, _COUNTING):
-            return [Store(int(op.neutral), parts, lane, op)]
-        return [*reduction.reading, Store(reduction.total, parts, lane, op)]
+class _InVectors:
+    def __init__(self, loop: Loop, reduction: Reduction) -> None:
+        self.loop, self.reduction, self.op, lanes = loop, reduction, reduction.combiner.op, reduction.lanes
+        (result,), name = reduction.combiner.results, "terms" if reduction.keeps_order else "partial"
+        self.parts = Buffer(name, result.type, lanes, "local", is_in_registers=True)
+        self.part, self.result = Variable("part", result.type), index.variable(result)
+        self.whole, self.is_ragged = (
+            in_whole_vectors(loop.counter.upper, lanes),
+            not is_multiple(loop.counter.upper, lanes),
+        )
+        self.chunk = Counter(loop.counter.name, upper=self.whole, step=lanes)
 
-    def take_terms(first: Index, lane: Index) -> Body:
-        position: dict[Atom, Index] = {counter: first + lane}
-        making = [substituted(statement, position) for statement in reduction.making]
-        term = index.substitute(reduction.term, position)
-        if reduction.keeps_order:
-            return [*making, Store(term, parts, lane, op)]
-        combining = [Load(part, parts, lane, op), reduction.combine(index.variable(part), term)]
-        return [*making, *combining, Store(index.variable(result), parts, lane, op)]
+    def in_order(self) -> Body:
+        loop, lanes = self.loop, self.reduction.lanes
 
-    def add_to_total(lane: Index) -> Body:
-        combining = reduction.combine(reduction.total, index.variable(part))
-        return [*reduction.reading, Load(part, parts, lane, op), combining, reduction.writing]
+        def keep_term(lane: Index) -> Body:
+            making, term = self._term_at(index.variable(self.chunk) + lane)
+            return [*making, Store(term, self.parts, lane, self.op)]
 
-    def fold(half: int, lane: Index) -> Body:
-        other = Variable("other", result.type)
-        loads: Body = [Load(part, parts, lane, op), Load(other, parts, half + lane, op)]
-        combining = reduction.combine(index.variable(part), index.variable(other))
-        return [*loads, combining, Store(index.variable(result), parts, lane, op)]
+        chunk = [Allocate(self.parts, self.op), _each_lane(lanes, keep_term), self._into_total(lanes)]
+        rest = Counter(loop.counter.name, lower=self.whole, upper=loop.counter.upper)
+        one_by_one = Loop(rest, [substituted(each, {loop.counter: index.variable(rest)}) for each in loop.body])
+        return [Loop(self.chunk, chunk, loop.op), *[one_by_one] * self.is_ragged]
 
-    taking, is_ragged = each_lane(partial(take_terms, index.variable(chunk))), not is_multiple(counter.upper, lanes)
-    if reduction.keeps_order:
-        body: Body = [Loop(chunk, [Allocate(parts, op), taking, each_lane(add_to_total, lanes, False)], loop.op)]
-        rest = Counter(counter.name, lower=whole, upper=counter.upper)
-        one_by_one = Loop(rest, [substituted(statement, {counter: index.variable(rest)}) for statement in loop.body])
-        return [*body, *[one_by_one] * is_ragged]
-    body = [Allocate(parts, op), each_lane(start), Loop(chunk, [taking], loop.op)]
-    body += [
-        each_lane(partial(take_terms, whole), simplify(index.mod(index.maximum(counter.upper, 0), lanes)))
-    ] * is_ragged
-    halves = [lanes >> times for times in range(1, lanes.bit_length()) if lanes >> times >= _LAST_PARTS]
-    body += [each_lane(partial(fold, half), half) for half in halves]
-    return [*body, each_lane(add_to_total, min([lanes, *halves]), False)]
+    def in_any_order(self) -> Body:
+        reduction, parts, op, lanes = self.reduction, self.parts, self.op, self.reduction.lanes
+
+        def start(lane: Index) -> Body:
+            if isinstance(op, _COUNTING):
+                return [Store(int(op.neutral), parts, lane, op)]
+            return [*reduction.reading, Store(reduction.total, parts, lane, op)]
+
+        def take_term(first: Index, lane: Index) -> Body:
+            making, term = self._term_at(first + lane)
+            return [*making, *self._into_part(lane, term)]
+
+        def fold(half: int, lane: Index) -> Body:
+            other = Variable("other", parts.element)
+            return [Load(other, parts, half + lane, op), *self._into_part(lane, index.variable(other))]
+
+        chunks = Loop(self.chunk, [_each_lane(lanes, partial(take_term, index.variable(self.chunk)))], self.loop.op)
+        left = simplify(index.mod(index.maximum(self.loop.counter.upper, 0), lanes))
+        halves = [lanes >> times for times in range(1, lanes.bit_length()) if lanes >> times >= _LAST_PARTS]
+        body = [Allocate(parts, op), _each_lane(lanes, start), chunks]
+        body += [_each_lane(left, partial(take_term, self.whole))] * self.is_ragged
+        return [*body, *(_each_lane(n, partial(fold, n)) for n in halves), self._into_total(min([lanes, *halves]))]
+
+    def _term_at(self, at: Index) -> tuple[Body, Index]:
+        position: dict[Atom, Index] = {self.loop.counter: at}
+        making = [substituted(statement, position) for statement in self.reduction.making]
+        return making, index.substitute(self.reduction.term, position)
+
+    def _into_part(self, lane: Index, term: Index) -> Body:
+        combining = self.reduction.combine(index.variable(self.part), term)
+        return [Load(self.part, self.parts, lane, self.op), combining, Store(self.result, self.parts, lane, self.op)]
+
+    def _into_total(self, count: int) -> Statement:
+        reduction = self.reduction
+
+        def add(lane: Index) -> Body:
+            combining = reduction.combine(reduction.total, index.variable(self.part))
+            return [*reduction.reading, Load(self.part, self.parts, lane, self.op), combining, reduction.writing]
+
+        return _each_lane(count, add, is_elementwise=False)

@@ -18,6 +18,7 @@ from tilefuse_nb.checking.checker import Settings, compare
 from tilefuse_nb.checking.staging.numbering import CannotCut, Numbering
 from tilefuse_nb.checking.staging.parts import cut_points, parts_of
 from tilefuse_nb.checking.staging.tiles import Tiles
+from tilefuse_nb.checking.trials import Brevity
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Error
 from tilefuse_nb.ir.dialects.func import FuncOp
@@ -70,14 +71,19 @@ class _Stages:
             return Verdict(
                 "same", "Proved for all sizes and inputs: same values, no race, in bounds.", (), (how,), proved=True
             )
-        verdicts = [self._compare(*pair, self.settings) for each in pairs for pair in each]
-        which = "first and the last tile" if len(verdicts) > len(changes) else "last tile"
+        if not all(pairs):
+            raise CannotCut
+        # One tile gets every kind of input that there is time for. The others differ from it only in their place.
+        verdicts = [self._compare(*each[0], self.settings._replace(brevity=Brevity.EDGES)) for each in pairs]
+        for pair in (pair for each in pairs for pair in each[1:]):
+            self._compare(*pair, self.settings._replace(brevity=Brevity.ONCE))
+        which = "each place of a tile in" if any(each[1:] for each in pairs) else "the last tile of"
         lines = f"line{'s' * (len(changes) > 1)} {', '.join(str(change.line) for change in changes)}"
         loops = ", ".join(str(each.loops[0][0]) for each in tiles)
-        how = f"Proved except where the arithmetic changes, at {lines}. That was tried on the {which} of {loops}."
-        gaps = max(verdict.headline.partition(". ")[2] for verdict in verdicts)
-        headline = f"Same on the inputs tried: same values, no race, in bounds. {gaps}".strip()
-        return Verdict("same", headline, (), (how, verdicts[0].tried[0]))
+        how = f"Proved except where the arithmetic changes, at {lines}. That was tried on {which} {loops}."
+        gaps = dict.fromkeys(verdict.headline.partition(". ")[2] for verdict in verdicts)
+        headline = " ".join(filter(None, ["Same on the inputs tried: same values, no race, in bounds.", *gaps]))
+        return Verdict("same", headline, (), (how, *dict.fromkeys(verdict.tried[0] for verdict in verdicts)))
 
     def _prove(self, before: Op, after: Op, is_last: bool) -> None:
         """Parts that no step has touched wait for the last stage, which shows every part to stay in bounds."""

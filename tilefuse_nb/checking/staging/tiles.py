@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from tilefuse_nb.analysis.indices import box_of, expression, has_unit_strides, ranges_of
 from tilefuse_nb.checking.staging.numbering import CannotCut, Numbering, is_a_value
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.builder import Builder
 from tilefuse_nb.ir.dialects.func import FuncOp, as_module
-from tilefuse_nb.ir.dialects.linalg import FillOp, IndexOp
+from tilefuse_nb.ir.dialects.linalg import FillOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, EmptyOp, ExtractSliceOp, InsertSliceLike
 from tilefuse_nb.ir.index import Atom, Index
 from tilefuse_nb.ir.interfaces import is_pure
 from tilefuse_nb.ir.nodes import Block, Op, Value
+from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.ir.types import INDEX, Type
 
 _Loop = ForOp | ForallOp
+_MOST_TILES = 2048
 
 
 class Tiles:
@@ -56,24 +58,31 @@ class Tiles:
         return ends == [whole for op, whole in originals if not is_a_value(op)]
 
     def pairs(self) -> list[tuple[Op, Op]]:
-        """Two small programs for the last iteration, and for the first too if the body asks where it is."""
-        ends = (False, True) if self.loops[-1][0].find(IndexOp) else (True,)
-        points = {tuple(self._iteration(0, is_last).values()): is_last for is_last in ends}
-        return [self._pair(is_last) for is_last in points.values()]
+        """Two small programs for each iteration that may compute differently from the others, the last one first.
 
-    def _iteration(self, side: int, is_last: bool) -> dict[Atom, Index]:
-        point: dict[Atom, Index] = {}
-        for each in ranges_of(*(pair[side] for pair in self.loops)):
-            lower, step, trips = (_static(part, point) for part in (each.lower, each.step, each.trips))
-            point[each.variable] = lower + step * (trips - 1) * is_last
-        return point
+        Those are the values of each variable that a body reads, as one does that makes a mask from `linalg.index`.
+        """
+        loop, points = self.loops[-1][0], list[tuple[int, ...]]([()])
+        bodies = (inner for op in loop.find(LinalgOp) for region in op.regions for inner in region)
+        needed = (value for op in bodies for value in op.needs() if value.type == INDEX)
+        seen = index.variables(*map(expression, needed))
+        ranges = ranges_of(*(pair[0] for pair in self.loops))
+        for each in ranges:
+            longer = []
+            for point in points:
+                known: dict[Atom, Index] = {other.variable: at for other, at in zip(ranges, point)}
+                lower, step, trips = (_static(part, known) for part in (each.lower, each.step, each.trips))
+                taken = range(trips)[::-1] if each.variable in seen else range(trips)[-1:]
+                longer += [(*point, lower + step * trip) for trip in taken[:_MOST_TILES]]
+            if len(points := longer) >= _MOST_TILES:
+                raise CannotCut
+        return [*map(self._pair, points)]
 
-    def _pair(self, is_last: bool) -> tuple[Op, Op]:
-        inputs: dict[Hashable, Type] = {}
-        tiles = [
-            _Tile(loop, self._iteration(side, is_last), self._numbering.of, inputs)
-            for side, loop in enumerate(self.loops[-1])
-        ]
+    def _pair(self, point: Sequence[int]) -> tuple[Op, Op]:
+        inputs, tiles = dict[Hashable, Type](), list[_Tile]()
+        for side, loop in enumerate(self.loops[-1]):
+            variables = (each for pair in self.loops for each in pair[side].induction_variables)
+            tiles.append(_Tile(loop, dict(zip(variables, point)), self._numbering.of, inputs))
         if tiles[0].places != tiles[1].places:
             raise CannotCut
         return tiles[0].module(inputs), tiles[1].module(inputs)

@@ -36,7 +36,7 @@ from tilefuse_nb.ir.index import Index
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
 from tilefuse_nb.passes.reductions import elements
-from tilefuse_nb.passes.reductions.elements import Apply, Formula, Read, apply, constant, loops_in, reads_in
+from tilefuse_nb.passes.reductions.elements import Apply, Constant, Formula, Read, apply, constant, loops_in, reads_in
 from tilefuse_nb.passes.rewriter import Failure
 
 _EXPONENTIALS = (ExpOp, Exp2Op)
@@ -191,6 +191,8 @@ class _Factoring:
             varying = [operand for operand in inner.operands if self._is_late(operand) or loops_in(operand)]
             if len(varying) > 1 or (inner.kind is DivFOp and varying[0] is inner.operands[1]):
                 break
+            if any(isinstance(each, Constant) and not float(each.text) > 0 for each in inner.operands):
+                raise self._unknown("an exponent is scaled by a number that is not above 0")
             (inner,) = varying
         if not isinstance(inner, Apply) or inner.kind is not SubFOp or self._is_late(inner.operands[0]):
             raise self._unknown("an exponent is not `score - maximum`, or that times one number")

@@ -19,7 +19,7 @@ from tilefuse_nb.ir.affine import AffineMap, Dim, dim, dims_in, sole_dim
 from tilefuse_nb.ir.attributes import Attribute
 from tilefuse_nb.ir.dialects.linalg import GenericOp, IndexOp
 from tilefuse_nb.ir.dialects.linalg_bodies import LinalgYieldOp
-from tilefuse_nb.ir.dialects.scalar import CmpFOp, ExtFOp, TruncFOp
+from tilefuse_nb.ir.dialects.scalar import CmpFOp, CmpIOp, ExtFOp, TruncFOp
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import CastOp, ExpandShapeOp
 from tilefuse_nb.ir.index import Atom, Index
@@ -89,8 +89,9 @@ def apply(kind: type[Op], *operands: Formula) -> Apply:
 
 
 def compared(predicate: str, left: Formula, right: Formula) -> Apply:
-    attributes = (("predicate", CmpFOp.predicates.index(predicate)),)
-    return _only(replace(apply(CmpFOp, left, right), type=I1, attributes=attributes))
+    kind = CmpFOp if left.type.is_float else CmpIOp
+    attributes = (("predicate", kind.predicates.index(predicate)),)
+    return _only(replace(apply(kind, left, right), type=I1, attributes=attributes))
 
 
 def converted(formula: Formula, type: Type) -> Formula:

@@ -15,6 +15,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tilefuse_nb.analysis.bounds import at_most
 from tilefuse_nb.analysis.indices import Size, Span, domain_of, shape_of, whole
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.affine import dim
@@ -22,10 +23,10 @@ from tilefuse_nb.ir.attributes import Opaque
 from tilefuse_nb.ir.dialects.linalg import GenericOp, SoftmaxOp
 from tilefuse_nb.ir.dialects.scalar import AbsFOp, AddFOp, MulFOp, SelectOp
 from tilefuse_nb.ir.index import Index
-from tilefuse_nb.ir.interfaces import LoopLike, constant_value
+from tilefuse_nb.ir.interfaces import LoopLike, constant_value, source_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp
-from tilefuse_nb.ir.types import F32, Type
+from tilefuse_nb.ir.types import F32, INDEX, Type
 from tilefuse_nb.passes.forms.building import fill, maker_of
 from tilefuse_nb.passes.forms.softmax import decompose_softmax
 from tilefuse_nb.passes.fusion.elementwise import everywhere
@@ -43,7 +44,7 @@ from tilefuse_nb.passes.reductions.elements import (
     read,
     reads_in,
 )
-from tilefuse_nb.passes.rewriter import Failure, Rewriter, set_yielded, stem
+from tilefuse_nb.passes.rewriter import Failure, Rewriter, is_plumbing, set_yielded, stem
 from tilefuse_nb.passes.tiling import tiling
 from tilefuse_nb.passes.tiling.nests import add_output, move_before, ops_to_move, write_tile
 from tilefuse_nb.passes.tiling.structured import Structured
@@ -192,6 +193,15 @@ class _Builder:
         empty = rewriter.empty(shape_of(like, rewriter.known), number.type, f"{name}_empty")
         return fill(rewriter, elements.scalar(rewriter, number), empty, name)
 
+    def _lowest(self) -> Value:
+        identity = constant(self.maximum.reduction.identity.value, self.start.type.element)
+        return self._filled(self.start, identity, f"{self.name}_start")
+
+    @property
+    def _starts_lowest(self) -> bool:
+        """If not, the loop finds the maximum of the scores alone, and the start is taken in afterwards."""
+        return str(_number_in_all(self.start)) in ("-inf", str(self.maximum.reduction.identity.value))
+
     def _zeros(self, total: GenericOp) -> Value:
         return self._filled(total.result, constant(0.0, total.result.type.element), f"{stem(total.result)}_start")
 
@@ -227,9 +237,9 @@ class _Builder:
 
     def in_tiles(self, size: Index) -> tuple[Online, Value, list[Value]]:
         rewriter, key = self.rewriter, self.maximum.keys[0]
-        zeros = [*map(self._zeros, self.totals)]
+        lowest, zeros = self.start if self._starts_lowest else self._lowest(), [*map(self._zeros, self.totals)]
         (loop,), box = tiling.for_nest(self.target, {key: size})
-        old = add_output(rewriter, [loop], self.start, self.name)
+        old = add_output(rewriter, [loop], lowest, self.name)
         carried = [add_output(rewriter, [loop], start, stem(op.result)) for start, op in zip(zeros, self.totals)]
 
         def rescaled(number: int, shift: Value) -> Value:
@@ -254,9 +264,7 @@ class _Builder:
         shared = [
             add_output(rewriter, [loop], empty, f"{stem(tensor)}_parts") for empty, tensor in zip(empties, wholes)
         ]
-        lowest = constant(maximum.reduction.identity.value, self.start.type.element)
-        nothing = self._filled(self.start, lowest, f"{self.name}_start")
-        top, totals = self._tiles(box[key], nothing, lambda number, shift: self._zeros(self.totals[number]))
+        top, totals = self._tiles(box[key], self._lowest(), lambda number, shift: self._zeros(self.totals[number]))
         own = Span(index.variable(loop.induction_variables[0]), 1)
         for tensor, op, shape in zip(shared, (top, *totals), shapes):
             write_tile(rewriter, loop, tensor, op.result, [*whole(shape), own])
@@ -265,10 +273,9 @@ class _Builder:
             return read(tensor, [*element.subscripts, dim(len(op.structure.iterators))])
 
         rewriter.before(maximum.op)
-        tops, row = loop.results[0], self._row(self.start)
-        largest = elements.compute(
-            rewriter, apply(self.combiner, row, part(tops, row, maximum.op)), row, self.name
-        ).result
+        tops, row = loop.results[0], self._row(self.start if self._starts_lowest else self._lowest())
+        greatest = apply(self.combiner, row, part(tops, row, maximum.op))
+        largest = elements.compute(rewriter, greatest, row, self.name).result
         merged = []
         for sum, total, parts in zip(self.sums, self.totals, loop.results[1:]):
             row, start = self._row(largest, sum.powers[0]), _output(sum.op, sum.op.result, self._zeros(total))
@@ -281,31 +288,42 @@ class _Builder:
     # After the loop
 
     def finish(self, top: Value, totals: Sequence[Value]) -> None:
-        """Correct each sum to what the program subtracts, which gives NaN where it did, and apply the row's factors."""
-        rewriter, results = self.rewriter, list[Value]()
-        for sum, total in zip(self.sums, totals):
-            rewriter.before(sum.op)
-            last = _product(sum, [each.of(_finite(self._row(top, each)), each.shift) for each in sum.powers])
-            value: Formula = _output(sum.op, sum.op.result, total)
-            for kind, factor in [(MulFOp, last), *sum.row_factors]:
-                is_cheap = isinstance(factor, Read)
-                value = apply(
-                    kind, value, converted(factor if is_cheap else self._stored(factor, sum, "row"), value.type)
-                )
-            start = _output(sum.op, sum.op.result, sum.op.outs[0])
-            value = converted(value, start.type)
-            if _is_zero(start.source):
-                start = self._like(sum.op, sum.op.result, start.type, stem(sum.op.result))
-            else:
-                value = apply(AddFOp, start, value)
-            results.append(self._compute(value, start, stem(sum.op.result), sum.op).result)
+        """`top` is the maximum of the scores, and the totals have subtracted that."""
+        rewriter, maximum, dropped = self.rewriter, self.maximum, list[Value]()
+        results = [self._finished(sum, total, top) for sum, total in zip(self.sums, totals)]
+        rewriter.before(maximum.op)
+        if not self._starts_lowest:
+            start = self._row(self.start)
+            top = self._compute(apply(self.combiner, start, self._row(top)), start, self.name, maximum.op).result
+        maximum.result.replace_with(rewriter.cast(top, maximum.result.type))
         for op in reversed(self.keys):
             rewriter.erase(op)
         for sum, result in zip(self.sums, results):
+            dropped += map(source_of, sum.op.operands)
             rewriter.replace(sum.op, [result], rename=True)
-        rewriter.before(self.maximum.op)
-        self.maximum.result.replace_with(rewriter.cast(top, self.maximum.result.type))
-        _drop_unused(rewriter, results[-1])
+        rewriter.sweep_unused()
+        _drop_unused(rewriter, [*dropped, maximum.result])
+
+    def _finished(self, sum: Sum, total: Value, top: Value) -> Value:
+        """Corrected to what the program subtracts, and with the row's factors.
+
+        The correction takes the true maximum. So a row of -inf gives 0 or NaN, whichever its terms were.
+        """
+        self.rewriter.before(sum.op)
+        last = _product(sum, [power.of(self._row(top, power), power.shift) for power in sum.powers])
+        value: Formula = _output(sum.op, sum.op.result, total)
+        for kind, factor in [(MulFOp, last), *sum.row_factors]:
+            factor = factor if isinstance(factor, Read) else self._stored(factor, sum, "row")
+            value = apply(kind, value, converted(factor, value.type))
+        start, name = _output(sum.op, sum.op.result, sum.op.outs[0]), stem(sum.op.result)
+        value, domain = converted(value, start.type), domain_of(sum.op, self.rewriter.known)
+        terms = index.minimum(*(domain[loop] for loop in elements.reducing_loops(sum.op, 0)))
+        if not at_most(1, terms):  # with no terms, the row's factors may well be NaN
+            has_terms = compared("sgt", read(self.rewriter.value(terms, "terms")), constant(0, INDEX))
+            value = apply(SelectOp, has_terms, value, constant(0.0, start.type))
+        if _number_in_all(start.source) == 0:
+            return self._compute(value, self._like(sum.op, sum.op.result, start.type, name), name, sum.op).result
+        return self._compute(apply(AddFOp, start, value), start, name, sum.op).result
 
 
 def _wide(sum: Sum) -> Type:
@@ -321,16 +339,16 @@ def _product(sum: Sum, factors: Sequence[Formula]) -> Formula:
     return first
 
 
-def _is_zero(tensor: Value) -> bool:
+def _number_in_all(tensor: Value) -> float | None:
     filler = everywhere(tensor)
-    return (constant_value(filler) if isinstance(filler, Value) else filler and filler.value) == 0
+    return constant_value(filler) if isinstance(filler, Value) else None if filler is None else filler.value
 
 
-def _drop_unused(rewriter: Rewriter, last: Value) -> None:
-    """The ops that made the old terms."""
-    op = last.op
-    while op:
-        earlier = op.previous
-        if not rewriter.listener.is_held(op) or isinstance(op, LinalgOp):
+def _drop_unused(rewriter: Rewriter, tensors: list[Value]) -> None:
+    """The ops that made these, and nothing that is still needed."""
+    while tensors:
+        if (op := tensors.pop().op) and op.parent and not is_plumbing(op):
+            sources = [*map(source_of, op.operands)]
             rewriter.erase_if_unused(op)
-        op = earlier
+            rewriter.sweep_unused()
+            tensors += [] if op.parent else sources
