@@ -51,6 +51,7 @@ def test_short_strided_sums(compiler):
         assert_array_equal(kernel(a, b, c), a @ b + c)
 
 
+@pytest.mark.slow
 def test_random_schedules(compiler):
     outcomes = [outcome(*random_case(f"{compiler}/{number}", False), "cpu") for number in range(12)]
     assert not [detail for kind, detail in outcomes if kind == WRONG]

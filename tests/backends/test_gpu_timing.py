@@ -72,6 +72,7 @@ def test_a_plain_product_stands_beside_cublas(gpu):
     ]
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_at_small_sizes(stand_in, capsys, monkeypatch):
     monkeypatch.setenv("CUPY_TF32", "1")  # so that the benchmark's own setting is undone afterwards
     main = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gpu.py"))["main"]

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbgrader.apps import NbGraderAPI
 from traitlets.config import Config
 
@@ -24,6 +25,7 @@ def write(notebook, folder):
     nbformat.write(notebook, folder / "tiles.ipynb")
 
 
+@pytest.mark.slow
 def test_the_recipe_grades_a_right_answer_and_a_wrong_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))

@@ -66,6 +66,7 @@ def test_the_extra_suits_the_driver_and_every_gpu(with_gpus, listed, extra):
     assert extra_for_this_machine() == extra
 
 
+@pytest.mark.slow
 def test_make_gpu_fails_where_there_is_no_gpu(with_gpus, tmp_path):
     with_gpus("No devices were found")
     for target, says in (("gpu", "lists no GPU"), ("gpu-installed", "the `cuda` backend")):

@@ -156,6 +156,7 @@ def named_ops_together(source, target):
 
 
 @pytest.mark.parametrize(("source", "target"), [("f32", "f32"), ("i8", "i32")])
+@pytest.mark.slow
 def test_every_named_op_as_in_mlir(source, target):
     text, arrays, lines = named_ops_together(source, target)
     assert len(lines) > 60

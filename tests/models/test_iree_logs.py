@@ -22,6 +22,7 @@ def step_after(target, name):
     return next(step for step in kernel_changes(tfn.read_log(log_text(target))) if name in step.pass_name)
 
 
+@pytest.mark.slow
 def test_the_headline_says_what_is_known_of_the_kernel():
     log = tfn.read_log(log_text("cuda"))
     changes = len(kernel_changes(log))

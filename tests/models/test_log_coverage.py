@@ -190,6 +190,7 @@ def test_threads_may_print_in_any_order():
 
 @pytest.mark.parametrize("flags", [BOTH, (AFTER,), (BEFORE,)])
 @pytest.mark.parametrize("passes", [ON_FUNCTIONS, "cse,canonicalize"])
+@pytest.mark.slow
 def test_namesakes_in_threads_are_not_blamed(flags, passes):
     modules = f"module @a {{\n{scalar('@f', 3)}}}\nmodule @b {{\n{scalar('@f', 5)}}}\n"
     text = errors_of(modules, pipeline(f"builtin.module({passes})"), *flags)

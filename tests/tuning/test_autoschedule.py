@@ -88,11 +88,12 @@ def test_a_layer_is_proved_and_gives_what_numpy_does(layer, backend):
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 @pytest.mark.parametrize("layer", ["dense", "transposed weights", "layernorm", "convolution", "joined"])
+@pytest.mark.slow
 def test_mlir_runs_the_exported_script(layer, backend):
     function, *arguments = LAYERS[layer]
     fast = unchecked_schedule(tfn.from_numpy(function, *arguments), backend, 0, None, None, None, False)
     theirs = mlir_opt(fast.export(), *RUN_SCRIPT)
-    assert theirs.count("scf.forall (") == str(fast).count("scf.forall (")
+    assert theirs.count("scf.forall (") >= str(fast).count("scf.forall (") > 0  # its `fuse` may leave a dead copy
     assert ("#gpu.block" in theirs) == (backend == "cuda")
     np.testing.assert_allclose(tfn.parse(theirs).run(*arguments), function(*arguments), rtol=1e-3, atol=1e-4)
 
