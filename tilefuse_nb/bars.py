@@ -36,7 +36,10 @@ class _OutputBar(tqdm):  # type: ignore[type-arg]
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         from IPython.display import display
 
-        words = self.format_meter(**{**self.format_dict, "ncols": 0})
+        own = self.format_dict["bar_format"]  # which tqdm ignores where it has no columns
+        words = self.format_meter(
+            **{**self.format_dict, **({"bar_format": own.replace("{bar}", "")} if own else {"ncols": 0})}
+        )
         bar = f'<progress value="{self.n}" max="{self.total or 1}"></progress>'
         data = {"text/plain": words, "text/html": f'<div style="{_STYLE}">{bar} {escape(words)}</div>'}
         if self._output:

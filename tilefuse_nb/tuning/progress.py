@@ -24,7 +24,7 @@ _HIGHEST = 2.0  # times the first candidate's time; a slower one is drawn at the
 class Progress:
     def __init__(self, search: Search, is_shown: bool) -> None:
         quiet: dict[str, Any] = {} if is_shown else {"disable": True}  # `False` would overrule TQDM_DISABLE
-        words = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
+        words = "{bar} {n:.0f} of {total:.0f} s{postfix}"
         self._search, self._bar = search, progress_bar(total=search.deadline - search.start, bar_format=words, **quiet)
         self._plots, self._drawn_at = is_shown and is_in_a_notebook(), 0.0
         self._output: Any = None
