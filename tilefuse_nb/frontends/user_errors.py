@@ -52,6 +52,10 @@ def _place_of(traceback: TracebackType | None) -> Location | None:
     return None
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 @contextmanager
 def at_users_line(doing: str, hint: str) -> Iterator[None]:
     """`doing` and `hint` are for an exception that is not ours."""
@@ -60,5 +64,5 @@ def at_users_line(doing: str, hint: str) -> Iterator[None]:
     except Error as error:
         raise Error(error.message, error._location or _place_of(error.__traceback__), error.hint) from None
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise Error(f"{doing}: {type(error).__name__}: {cause}", _place_of(error.__traceback__), hint) from None

@@ -85,9 +85,11 @@ def _why_not_timed(backend: str, executor: Executor | None) -> str:
     if backend_named(backend).is_simulated:
         return "a simulator's times say nothing about a GPU"
     try:
-        return "" if executor or backend_named(backend).equipment() else "there is no machine"
+        if not executor:
+            backend_named(backend).equipment()
     except Error as error:
         return error.message
+    return ""
 
 
 def _account(schedule: Schedule, search: Search, obstacle: str, was_to_time: bool) -> Iterator[Note]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from tilefuse_nb.analysis.launch import PLAIN_BLOCK
 from tilefuse_nb.ir.dialects.gpu import linear_threads
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp
 from tilefuse_nb.ir.interfaces import source_of
@@ -13,7 +14,6 @@ from tilefuse_nb.tuning.machines import Machine
 from tilefuse_nb.tuning.nests import Extents, Nest, volume
 from tilefuse_nb.tuning.paragraphs import Inner, Paragraph, Style
 
-THREADS = 256  # of a block, as the backend gives one with no loop over threads
 _AT_ONCE = 64  # threads' instructions in a cycle
 _BARRIER = 40  # cycles
 _DEPTHS = (8, 16, 32)  # of the slices in shared memory, for each depth of a style
@@ -31,12 +31,12 @@ def inner_on_gpu(nest: Nest, extents: Extents, machine: Machine, style: Style) -
 
 def _rounds(threads: int) -> float:
     """The cycles for one instruction of each. Other blocks make up for some idle threads."""
-    return (math.ceil(threads / THREADS) * THREADS + threads) / 2 / _AT_ONCE
+    return (math.ceil(threads / PLAIN_BLOCK) * PLAIN_BLOCK + threads) / 2 / _AT_ONCE
 
 
 def _with_partial_results(nest: Nest, extents: Extents) -> Iterator[Inner]:
     results, along = volume(extents, nest.parallel), max(nest.reducing, key=extents.__getitem__)
-    width = min(2 ** max((THREADS // results).bit_length() - 1, 3), 2 ** (extents[along].bit_length() // 2 + 1))
+    width = min(2 ** max((PLAIN_BLOCK // results).bit_length() - 1, 3), 2 ** (extents[along].bit_length() // 2 + 1))
     if not nest.combiner or width >= extents[along]:
         return
 
@@ -57,7 +57,7 @@ def _in_thread_tiles(nest: Nest, extents: Extents, style: Style) -> Iterator[Inn
     def threads() -> int:
         return math.prod(math.ceil(extents[loop] / size) for loop, size in own.items())
 
-    while threads() > THREADS:  # a square tile reads the least, and four neighbours are one access
+    while threads() > PLAIN_BLOCK:  # a square tile reads the least, and four neighbours are one access
         growing = [loop for loop in reversed(moving) if own[loop] < extents[loop]]
         widest = 2 if style.is_narrow else 4
         own[min(growing, key=lambda loop: own[loop] + 99 * (loop == moving[-1] and own[loop] >= widest))] *= 2

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tilefuse_nb.analysis.indices import expression
+from tilefuse_nb.analysis.launch import MAX_GRID
 from tilefuse_nb.api import Program
 from tilefuse_nb.backends.compiled import private_copy
 from tilefuse_nb.backends.cuda.host import check_limits
@@ -28,8 +29,6 @@ from tilefuse_nb.passes.tiling import is_tileable
 from tilefuse_nb.tuning.model import Group, Plan
 from tilefuse_nb.tuning.nests import Extents, Nest, producer_of, views_behind
 from tilefuse_nb.tuning.paragraphs import Paragraph
-
-_MOST_BLOCKS = 65_535  # along y or z
 
 
 def name_of(op: Op) -> str:
@@ -138,7 +137,7 @@ class _Draft:
         return self.paragraph.step(f"{step}{root.tile_sizes(cuts)}", "start", "tile", "merge", "kernel")[-1]
 
     def _map_to_blocks(self, loop: str, counts: list[int]) -> None:
-        is_a_grid = len(counts) <= 3 and all(each <= _MOST_BLOCKS for each in counts[:-1])
+        is_a_grid = len(counts) <= 3 and all(each <= most for each, most in zip(counts[-2::-1], MAX_GRID[1:]))
         axes = ["xyz"[n] if is_a_grid else f"linear_dim_{n}" for n in reversed(range(len(counts)))]
         (grid,) = self.paragraph.step(f"param.constant [{', '.join(f'#gpu.block<{axis}>' for axis in axes)}]", "grid")
         self.paragraph.step(f'annotate {loop} "mapping" = {grid}')

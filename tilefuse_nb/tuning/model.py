@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
+from tilefuse_nb.backends.cpu.arrangement import STACK_BYTES
 from tilefuse_nb.ir.dialects.shaped import ReassociativeReshapeOp
 from tilefuse_nb.ir.dialects.tensor import ExpandShapeOp, ExtractSliceOp
 from tilefuse_nb.ir.nodes import Op, Value
@@ -24,7 +25,7 @@ from tilefuse_nb.tuning.paragraphs import Inner, Style
 
 _TILE = 60  # cycles to start one
 _RUN = 192  # bytes that a jump in memory costs: the rest of a cache line, and a prefetcher that starts anew
-_STACK, _PAGE_FAULTS = 2**18, 0.5  # bytes of temporaries that need no new pages; cycles for each byte beyond them
+_PAGE_FAULTS = 0.5  # cycles for each byte of temporaries beyond the stack, which need new pages
 _MOST_COPIES = 64  # counting more would change no choice
 _ALONE, _SHARED_BY_BLOCKS = 0.6, 160 * 2**10  # the time that a lone block loses; a core's shared memory
 _UNEVEN = 0.04  # of a tile's time: a core that is held up makes the others wait
@@ -175,7 +176,7 @@ class Group:
         waves = math.ceil(count / machine.cores)
         if machine.is_gpu:  # while a block waits at a barrier or for memory, only others can keep its core busy
             computing *= 1 + _ALONE / min(waves, max(_SHARED_BY_BLOCKS // max(working_set, 1), 1), 8)
-        fresh = 0 if machine.is_gpu else _PAGE_FAULTS * max(temporaries - _STACK, 0)
+        fresh = 0 if machine.is_gpu else _PAGE_FAULTS * max(temporaries - STACK_BYTES, 0)
         return machine.launch * (1 + (self.split is not None)) + fresh + computing * (waves + _UNEVEN)
 
     def _from_memory(self, access: Access, extents: Extents) -> float:

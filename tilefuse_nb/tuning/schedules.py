@@ -49,9 +49,10 @@ class Schedule:
 
     def _add(self, group: Group, is_numbered: bool) -> None:
         kernel = Kernel(group, self._tidied.scope, str(len(self._kernels) + 1) * is_numbered)
-        task = self._tasks.get(signature(group))
+        key = signature(group)
+        task = self._tasks.get(key)
         if not task and (ranked := _from_the_first_that_applies(kernel, self._planner.ranked(group))):
-            task = self._tasks[signature(group)] = Task([], ranked)
+            task = self._tasks[key] = Task([], ranked)
         if task:
             task.kernels.append(kernel)
             self._kernels.append((kernel, task))
@@ -69,9 +70,9 @@ class Schedule:
                     self.program.transform("\n".join(paragraphs), name=_NAME), _tidying_steps=self._tidied.steps
                 )
             except Error as error:
-                ends = list(accumulate(text.count("\n") + 1 for text in paragraphs))
                 if error._location is None or error._location.source.name != _NAME:
                     raise
+                ends = list(accumulate(text.count("\n") + 1 for text in paragraphs))
                 left_out = Paragraph("")
                 left_out.say(f"A kernel is left as it was: {error.message}.")
                 paragraphs[bisect_left(ends, error._location.line)] = f"{left_out}\n"

@@ -39,9 +39,13 @@ class Search:
     def __init__(self, tasks: Sequence[Task], backend: str, start: float, deadline: float) -> None:
         self.tasks, self.backend, self.start, self.deadline = tasks, backend, start, deadline
         self.trials: list[Trial] = []
-        self.timed, self.failure, self.was_stopped = 0, "", False
+        self.failure, self.was_stopped = "", False
         self._queues = {task: _candidates(task) for task in tasks}
         self._asked, self._answered = dict.fromkeys(tasks, 0), set[Task]()
+
+    @property
+    def timed(self) -> int:
+        return sum(len(task.seconds) for task in self.tasks)
 
     def run(self, executor: Executor | None, report: Callable[[], None]) -> None:
         """An interrupt ends it early. `report` is called after each candidate."""
@@ -90,7 +94,6 @@ class Search:
         if "seconds" not in row:
             self.failure = self.failure or row["message"]
             return
-        self.timed += plan not in task.seconds
         task.seconds[plan] = (row["seconds"] + task.seconds.get(plan, row["seconds"])) / 2
         if len(self._answered) == len(self.tasks):
             best = sum(map(_seconds_of, self.tasks))

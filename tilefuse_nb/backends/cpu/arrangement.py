@@ -52,7 +52,7 @@ from tilefuse_nb.ir.dialects.scalar import MathOp
 from tilefuse_nb.ir.index import Index
 
 _REGISTER_BYTES = 2048  # all that AVX-512 has; a smaller machine takes such a tile in strips
-_STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
+STACK_BYTES = 256 * 1024  # for all temporaries together; a thread's stack may be as small as 512 KB
 _CACHED_BYTES = 64 * 1024
 _PAGE, _WAYS = 4096, 8  # the first cache holds so many lines that lie a page apart
 _MOST_UNROLLED = 32  # copies of a loop's body
@@ -230,13 +230,13 @@ def arrange(function: Function, unit: VectorUnit) -> None:
     body, stack = rewritten(function.body, lambda statement: _unless_a_register_tile(statement, unit)), 0
     body = registers.in_order(body, _fits, {*_outermost_foralls(body)})
     for buffer in (temporary.buffer for temporary in find(body, Allocate) if temporary.buffer not in function.results):
-        if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= _STACK_BYTES:
+        if isinstance(buffer.size, int) and stack + buffer.size * buffer.itemsize <= STACK_BYTES:
             buffer.space, stack = "local", stack + buffer.size * buffer.itemsize
     body = rewritten(body, _split_at_guards)
     mark_registers(body, unit, _MOST_UNROLLED)
     body = with_whole_register_tiles(rewritten(rewritten(body, counting_tiles), with_loop_for_whole_tiles), _fits)
     body = rewritten(body, lambda statement: _in_strips(statement, unit))
-    body = _without_set_conflicts(body, _STACK_BYTES - stack)
+    body = _without_set_conflicts(body, STACK_BYTES - stack)
     body = rewritten(registers.keep_in_registers(body, _fits), with_body_for_whole_tiles)
     threaded = {*_outermost_foralls(body)}
     body = rewritten(body, lambda loop: _refuse_countless(loop, function) if loop in threaded else [loop])

@@ -12,6 +12,7 @@ from tilefuse_nb.errors import Error, stops_in_one_line
 from tilefuse_nb.frontends.exporters.lowering import Port, framework, lowered
 from tilefuse_nb.frontends.exporters.onnx_attention import decompose_attention
 from tilefuse_nb.frontends.exporters.onnx_shapes import with_shapes
+from tilefuse_nb.frontends.user_errors import first_line
 
 _OLDEST_OPSET = 17  # IREE lacks many ops' older versions
 
@@ -29,7 +30,7 @@ def from_onnx(path: str | os.PathLike[str]) -> Program:
         hint = f"Paths are relative to {Path.cwd()}."
         raise Error(f"cannot read {path}: {error.strerror or error}", hint=hint) from None
     except Exception as error:
-        raise Error(f"{path} is not a valid ONNX model: {_first_line(error)}", hint="Export it again.") from None
+        raise Error(f"{path} is not a valid ONNX model: {_cause(error)}", hint="Export it again.") from None
 
     def ports(values: Any) -> list[Port]:
         types = (onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type) for value in values)
@@ -41,12 +42,12 @@ def from_onnx(path: str | os.PathLike[str]) -> Program:
     except Error:
         raise
     except Exception as error:
-        raise Error(f"IREE cannot import {path}: {_first_line(error)}") from None
+        raise Error(f"IREE cannot import {path}: {_cause(error)}") from None
     return lowered(text, ports(model.graph.input), ports(model.graph.output))
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
+def _cause(error: Exception) -> str:
+    return first_line(error)[:300]
 
 
 def _prepared(onnx: Any, model: Any) -> Any:
