@@ -172,7 +172,7 @@ def test_a_matmul_in_each_type(element):
     a = numbers((3, 3), "i64").astype(object) * (2 ** max(0, bits - 4) + 1 if bits else 1)
     a = (a > 0).astype(int) if bits == 1 else a
     want = (a @ a + a + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1) if bits > 1 else a @ a + a
-    (found,) = run(text, [a.astype(float if not bits else int).astype(dtype_for(element))])
+    (found,) = run(text, [a.astype(np.int64 if bits else float).astype(dtype_for(element))])
     assert found.tolist() == (want.astype(bool) if bits == 1 else want).tolist()
 
 

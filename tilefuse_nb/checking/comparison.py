@@ -26,7 +26,7 @@ from tilefuse_nb.checking.verdict import Finding
 from tilefuse_nb.checking.writers import blind_read_behind, writer_of
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.interpreter.budget import Extent
-from tilefuse_nb.interpreter.data import Array, CannotRun, Data
+from tilefuse_nb.interpreter.data import Array, CannotRun, Data, within_memory
 from tilefuse_nb.interpreter.execution import as_arguments
 from tilefuse_nb.interpreter.lanes import describe, first_where
 from tilefuse_nb.interpreter.machine import Fault
@@ -73,6 +73,7 @@ class Comparison:
     def pair(self) -> Pair:
         return Pair(self.before, self.after, self.settings.memory, self.settings.work, self.progress.tick)
 
+    @within_memory("the check")
     def search(self) -> Finding | None:
         if mismatch := self.compare_signatures():
             return mismatch
@@ -89,6 +90,7 @@ class Comparison:
         self._doubt_what_shows_nothing()
         return None
 
+    @within_memory("the check")
     def search_at(self, extents: Extents) -> Finding | None:
         if (NEGATIVE.name, self._describe(extents)) in self.tried:  # the last of the kinds that this would try
             return None

@@ -88,7 +88,7 @@ def _short(signs: tuple[int, ...], exponent: int, element: Type) -> Array:
         return _in_type(np.outer(signs, np.linspace(1, largest, min(largest, _POOL))).ravel(), element)
     most, steps = FLOAT_FORMATS[element.text].max_exponent, 2 ** {"bf16": 6, "f16": 9}.get(element.text, 12)
     exponent = most * 2 // 3 if exponent == _HUGE else min(max(exponent, 1 - most), most)
-    sizes = np.arange(1, steps + 1) / steps  # up to 1, where `exp` does not saturate
+    sizes = np.arange(1, steps + 1, dtype=np.int64) / steps  # up to 1, where `exp` does not saturate
     if len(signs) == 1:  # from 1/2 to 2, which keeps a long product in range
         sizes = np.round(np.exp2(2 * sizes - 1 - 1 / steps) * steps) / steps
     return _in_type(np.outer(signs, sizes).ravel() * 2.0**exponent, element)
@@ -134,7 +134,7 @@ def _either_side(numbers: tuple[float, ...], element: Type) -> Array:
     """The numbers, and their neighbours in the type. But for 0, whose neighbours are too small to compute with."""
     own = exactly(numbers, element)
     if not element.is_float:
-        return wrapped(own[:, None].astype(np.int64) + np.array([0, 0, -1, 1]), element).ravel()
+        return wrapped(own[:, None].astype(np.int64) + np.array([0, 0, -1, 1], np.int64), element).ravel()
     own = own[np.isfinite(own)]
     with np.errstate(over="ignore"):
         sides = [np.where(own == 0, own, np.nextafter(own, end)) for end in exactly(_NOT_FINITE[1:], element)]

@@ -24,7 +24,7 @@ from tilefuse_nb.checking.perturbation import Perturbation, in_its_type
 from tilefuse_nb.checking.progress import Progress
 from tilefuse_nb.checking.trials import Trials
 from tilefuse_nb.errors import Error, count
-from tilefuse_nb.interpreter.data import Array, CannotRun, Data, without_copies
+from tilefuse_nb.interpreter.data import Array, CannotRun, Data, within_memory, without_copies
 from tilefuse_nb.interpreter.execution import as_arguments, as_tuple, execute
 from tilefuse_nb.interpreter.linalg_rules import domain_at_run_time
 from tilefuse_nb.interpreter.machine import Machine
@@ -34,6 +34,7 @@ from tilefuse_nb.ir.dialects.func import FuncOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
 from tilefuse_nb.ir.dialects.scalar import MaxOp, MinOp
 from tilefuse_nb.ir.dialects.scf import ForOp
+from tilefuse_nb.ir.index import length_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.structured import LinalgOp, OnTensorsOrBuffers
 from tilefuse_nb.ir.types import INDEX
@@ -111,7 +112,7 @@ def _held(machine: Machine, value: Value) -> Data:
 def _terms(machine: Machine, op: Op) -> int:
     """How many numbers may be added up into one element."""
     if isinstance(op, ForOp):
-        return len(loop_ranges(machine, op)[0])
+        return length_of(loop_ranges(machine, op)[0])
     if isinstance(op, SoftmaxOp):
         return machine.shape(op.ins[0])[op.dimension]
     if not isinstance(op, LinalgOp):
@@ -130,6 +131,7 @@ def _largest(data: Data) -> float:
 class Reference:
     """One set of inputs and a function's results on it, to judge any number of kernels by."""
 
+    @within_memory("the check")
     def __init__(
         self, function: FuncOp, given: Sequence[Any] | None, sizes: Mapping[str, int], memory: int, work: int
     ) -> None:

@@ -152,10 +152,10 @@ def _stand_in(machine: Machine, function: FuncOp, arguments: Sequence[Data]) -> 
         machine.reserve(phase.shape + shape, len(shape))
         spread = over_tensor(Data(phase, undefined), shape)
         wave = np.sin(spread.array + _numbered(shape) + number)
-        numbers = wave if result.element.is_float else (wave * 3.99 + 5).astype(int)
+        numbers = wave if result.element.is_float else np.nan_to_num(wave * 3.99 + 5).astype(np.int64)
         results.append(Data(converted(machine, numbers, result), spread.undefined))
     return results
 
 
 def _numbered(shape: Sizes) -> Array:
-    return np.arange(math.prod(shape)).reshape(shape)
+    return np.arange(math.prod(shape), dtype=np.int64).reshape(shape)

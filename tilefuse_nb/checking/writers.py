@@ -68,7 +68,7 @@ class _Tagger:
         self.machine.reserve(when.shape, 0)
         self.runs.append((op, when))
         self.firsts.append(self.firsts[-1] + math.prod(when.shape))
-        return over_tensor(Data(np.arange(*self.firsts[-2:]).reshape(when.shape)), shape).array
+        return over_tensor(Data(np.arange(*self.firsts[-2:], dtype=np.int64).reshape(when.shape)), shape).array
 
     def _run(self, machine: Machine, op: Op) -> Sequence[Any]:
         if machine.fact(_only_moves, op):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -14,10 +17,27 @@ from tilefuse_nb.ir.types import FLOAT_FORMATS, Type
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Sizes = tuple[int, ...]
+LARGEST_VIEW = sys.maxsize  # in bytes, repeated elements too. In a browser that is 2 GiB
+_TOO_LARGE = re.compile("too big|too large|Maximum allowed (dimension|size)")  # NumPy has no class for it
 
 
 class CannotRun(Error):
     """The program may be fine, but we cannot run it: a type that NumPy lacks, or a limit."""
+
+
+@contextmanager
+def within_memory(task: str) -> Iterator[None]:
+    """Refuses a task that needs an array for which there is no room, or whose size passes `LARGEST_VIEW`."""
+    hint = "Try the schedule on smaller shapes."
+    try:
+        yield
+    except MemoryError:
+        raise CannotRun(f"this machine has too little memory for {task}", hint=hint) from None
+    except (ValueError, OverflowError) as error:
+        if LARGEST_VIEW >> 32 or not _TOO_LARGE.search(str(error)):  # with 64 bits, the limits refuse it sooner
+            raise
+        message = f"{task} needs an array that spans 2 GiB of memory or more, and this Python has only 32 bits"
+        raise CannotRun(message, hint=hint) from None
 
 
 class Data:
@@ -31,7 +51,7 @@ class Data:
     __slots__ = ("array", "is_owned", "undefined")
 
     def __init__(self, array: Any, undefined: Array | None = None, is_owned: bool = False) -> None:
-        self.array: Array = np.asarray(array)
+        self.array: Array = np.asarray(array, np.int64 if type(array) is int else None)
         self.undefined = undefined  # has the tensor's axes too; None where all is defined
         self.is_owned = is_owned  # nothing else sees this memory, so the value's last user may overwrite it
 
@@ -79,6 +99,11 @@ def strided(array: Array, shape: Sizes, strides: Sequence[int]) -> Array:
     return as_strided(bits, shape, strides).view(array.dtype)
 
 
+def along_axes(sizes: Sizes, strides: Sequence[int]) -> list[Array]:
+    """How far each element of a box lies from its corner: an array for each axis, which broadcast to the box."""
+    return list(np.ix_(*(np.arange(size, dtype=np.int64) * stride for size, stride in zip(sizes, strides))))
+
+
 def without_copies(array: Array) -> Array:
     """One element along each axis on which a view repeats it."""
     return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
@@ -116,8 +141,12 @@ def dtype_of(type: Type, wide: bool = False) -> np.dtype[Any]:
         raise CannotRun(f"cannot run on {type}: its rank is unknown", hint=hint)
     if element.text in FLOAT_FORMATS:
         if element.text == "bf16" and not wide:
-            import ml_dtypes
-
+            try:
+                import ml_dtypes
+            except ImportError as error:
+                message = "cannot run on bf16: that needs the package ml_dtypes, which cannot be imported"
+                remedy = error.hint if isinstance(error, Error) else "Install it."  # a browser tab fetches it
+                raise CannotRun(message, hint=f"{remedy} Or use f16 or f32.") from None
             bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
             return bfloat16
         return np.dtype(f"float{64 if wide else element.bits}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, count, stops_in_one_line
@@ -16,7 +18,7 @@ from tilefuse_nb.hints import setting
 from tilefuse_nb.interpreter.agreement import Agreement
 from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.budget import Budget, extents_of
-from tilefuse_nb.interpreter.data import Array, CannotRun, Data, dtype_of
+from tilefuse_nb.interpreter.data import Array, CannotRun, Data, dtype_of, within_memory
 from tilefuse_nb.interpreter.machine import Machine
 from tilefuse_nb.interpreter.piecewise import as_type, copied
 from tilefuse_nb.interpreter.rules import run_op
@@ -27,7 +29,13 @@ from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
 from tilefuse_nb.ir.verifier import listed
 
-_THREAD_POOLS = ThreadpoolController()
+if sys.platform == "emscripten":  # a browser has neither threads nor BLAS
+    _on_one_thread = nullcontext
+else:
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+    _on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
+
 _CONVERT = "Convert the array with `.astype('{}')`."
 
 
@@ -86,18 +94,14 @@ def execute(
     machine: Machine, function: Op, arguments: Sequence[Array], marks: Sequence[Array | None] = ()
 ) -> list[Data]:
     """`marks` start as the arguments' `undefined`."""
-    data = [
-        Data(as_type(array, machine.dtype(parameter.type)), mark)
-        for array, parameter, mark in zip_longest(arguments, function.body.arguments, marks)
-    ]
     try:
         # BLAS's threads wait for one another, which on a busy machine makes a run ten times slower.
-        with np.errstate(all="ignore"), _THREAD_POOLS.limit(limits=1, user_api="blas"):
+        with np.errstate(all="ignore"), _on_one_thread(), within_memory("the run"):
+            data = [
+                Data(as_type(array, machine.dtype(parameter.type)), mark)
+                for array, parameter, mark in zip_longest(arguments, function.body.arguments, marks)
+            ]
             results = call(machine, function, data)
-    except MemoryError:
-        raise CannotRun(
-            "this machine has too little memory for the run", hint="Try the schedule on smaller shapes."
-        ) from None
     except RecursionError:
         raise CannotRun("calls and loops go too deep inside one another") from None
     for result in results:  # a view of one number may stand for a huge tensor
@@ -129,6 +133,7 @@ class NumpyKernel:
         return print_op(self._module)
 
     @stops_in_one_line
+    @within_memory("the run")
     def __call__(self, *arguments: Any) -> Any:
         """An element that the program leaves undefined comes back as NaN, or as 0 in an integer tensor."""
         inputs = as_arguments(self._function, arguments)

@@ -63,7 +63,7 @@ def keep_small(lanes: Sizes, elements_each: int) -> None:
     if total > CHUNK:
         for axis, length in enumerate(reversed(lanes)):
             if length > 1:
-                raise Diverged(axis, np.array_split(np.arange(length), min(length, -(-total // CHUNK))))
+                raise Diverged(axis, np.array_split(np.arange(length, dtype=np.intp), min(length, -(-total // CHUNK))))
 
 
 def _keeping_order(split: Diverged, lanes: Sequence[Lane]) -> Diverged:
@@ -72,14 +72,14 @@ def _keeping_order(split: Diverged, lanes: Sequence[Lane]) -> Diverged:
         return split
     for axis, lane in enumerate(lanes[: split.axis]):
         if lane.is_ordered and len(lane.values) > 1:
-            return Diverged(axis, list(np.arange(len(lane.values))[:, None]))
+            return Diverged(axis, list(np.arange(len(lane.values), dtype=np.intp)[:, None]))
     runs = (run for group in split.groups for run in np.split(group, np.flatnonzero(np.diff(group) > 1) + 1))
     return Diverged(split.axis, sorted(runs, key=lambda run: run[0]))
 
 
 def positions(lanes: Sizes) -> list[Array]:
     """Index arrays that give each lane its own entry of an array with these lane axes."""
-    return [np.arange(length).reshape(-1, *[1] * (len(lanes) - 1 - axis)) for axis, length in enumerate(lanes)]
+    return [np.arange(n, dtype=np.int64).reshape(-1, *[1] * (len(lanes) - 1 - axis)) for axis, n in enumerate(lanes)]
 
 
 class Lanes:

@@ -89,7 +89,7 @@ class _Execution:
 
     def _run_group(self) -> None:
         machine, structure, maps = self.machine, self.structure, self.structure.maps
-        point = [np.asarray(0)] * len(self.domain)
+        point = [np.asarray(0, np.int64)] * len(self.domain)
         for number, loop in enumerate(self.lanes):
             point[loop] = machine.lanes.variable(self.depth + number)
         stepped = [loop for loop in range(len(point)) if loop not in self.lanes]
@@ -98,7 +98,7 @@ class _Execution:
         latest: list[dict[tuple[int, ...], tuple[list[Array], Data]]] = [{} for _ in self.outputs]
         for done, values in enumerate(_points([self.domain[loop] for loop in stepped]), 1):
             for loop, value in zip(stepped, values):
-                point[loop] = np.asarray(value)
+                point[loop] = np.asarray(value, np.int64)
             keys = [self._key(map, point) for map in structure.output_maps]
             arguments = [self._gather(n, data, point) for n, data in enumerate(self.inputs)]
             for n, (output, key, seen) in enumerate(zip(self.outputs, keys, latest), len(self.inputs)):

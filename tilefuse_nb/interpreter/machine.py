@@ -104,7 +104,7 @@ class Machine:
     def index(self, operand: OpFoldResult, op: Op) -> Array:
         """An offset, a size or a bound. Nothing can go on if it is undefined."""
         if isinstance(operand, int):
-            return np.asarray(operand)
+            return np.asarray(operand, np.int64)
         data = self[operand]
         if data.undefined is not None and data.undefined.dtype == bool and data.undefined.any():
             raise self.fault("undefined", f"{op} needs {operand}, which is undefined", op, first_where(data.undefined))
@@ -171,9 +171,9 @@ class Machine:
         return self.lanes.each_group(lanes, undoably if self.buffers.watches else body, after_group)
 
     def counting(self, name: str, lower: int, upper: int, step: int = 1, is_summed: bool = False) -> Lane:
-        trips = max(0, -((lower - upper) // step))
-        self.reserve((trips,), 1)
-        return Lane(name, np.arange(lower, upper, step), is_summed and not self.wide)
+        self.reserve((index.length_of(range(lower, upper, step)),), 1)
+        first = index.in_64_bits(lower)  # an unsigned bound may be past 2**63
+        return Lane(name, np.arange(first, first + upper - lower, step, dtype=np.int64), is_summed and not self.wide)
 
     def fault(self, kind: str, message: str, op: Op, lane: Sequence[int] = (), element: Sizes | None = None) -> Fault:
         return Fault(kind, message, op, [self.lanes.snapshot().iteration(lane)], element)

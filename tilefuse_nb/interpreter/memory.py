@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.interpreter.data import Array, Sizes, strided
+from tilefuse_nb.interpreter.data import LARGEST_VIEW, Array, Sizes, along_axes, strided
 from tilefuse_nb.interpreter.lanes import Lane, Snapshot, at_lane
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.types import Type
@@ -43,6 +43,24 @@ class Buffer:
 
 
 @dataclass(eq=False)
+class _Windows:
+    """Stands for a view of all windows that is too large for NumPy, by giving each element an address of its own."""
+
+    flat: Array
+    sizes: Sizes
+    strides: Sizes
+
+    def _addresses(self, offsets: Array) -> Array:
+        return sum(along_axes(self.sizes, self.strides), offsets.reshape(offsets.shape + (1,) * len(self.sizes)))
+
+    def __getitem__(self, offsets: Array) -> Any:
+        return self.flat[self._addresses(offsets)]
+
+    def __setitem__(self, offsets: Array, elements: Any) -> None:
+        self.flat[self._addresses(offsets)] = elements
+
+
+@dataclass(eq=False)
 class MemRef:
     """A view of a buffer. Only where it begins may differ from lane to lane. All is counted in elements."""
 
@@ -64,8 +82,10 @@ class MemRef:
         ends = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides)]
         return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0)
 
-    def windows(self, flat: Array) -> Array:
+    def windows(self, flat: Array) -> Array | _Windows:
         """`windows(flat)[offset]` is each lane's elements. Some windows hang over the edge, but none that is picked."""
+        if flat.nbytes * math.prod(self.sizes) > LARGEST_VIEW:
+            return _Windows(flat, self.sizes, self.strides)
         return strided(flat, (len(flat), *self.sizes), [flat.itemsize * stride for stride in (1, *self.strides)])
 
     def element_of_buffer(self, lane: Sequence[int], within: Sequence[int]) -> Sizes:

@@ -105,7 +105,7 @@ def _numbers(watch: Watch, touch: Touch) -> Array:
     for axis in reversed(range(watch.depth + len(watch.lanes))):
         values = touch.when.open[axis].values
         every = watch.lanes[axis - watch.depth].values if axis >= watch.depth else values
-        numbers = numbers + count * np.searchsorted(every, values).reshape(-1, *[1] * axis)
+        numbers = numbers + count * np.searchsorted(every, values).astype(np.int64).reshape(-1, *[1] * axis)
         count *= len(every)
     return numbers
 
@@ -149,7 +149,7 @@ def _check_since_last_fence(machine: Machine, watch: Watch, fenced: Collection[o
             later[key] = earlier[key].copy() if key in earlier else np.zeros((2, 2, size), np.int64)
         numbers = _numbers(watch, touch) % threads
         places, mine = np.broadcast_arrays(
-            memref.windows(np.arange(later[key].shape[-1]))[memref.offset],
+            memref.windows(np.arange(later[key].shape[-1], dtype=np.intp))[memref.offset],
             numbers.reshape(numbers.shape + (1,) * len(memref.sizes)),
         )
         for last, first in earlier[key][int(not touch.is_write) :] if key in earlier else ():

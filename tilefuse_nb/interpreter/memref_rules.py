@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilefuse_nb.interpreter.data import Array, CannotRun, Data, Sizes, broadcast, dtype_of, either
-from tilefuse_nb.interpreter.lanes import first_where, positions, uniform
+from tilefuse_nb.interpreter.lanes import first_where, uniform
 from tilefuse_nb.interpreter.machine import Machine, Rules, RunTimeSizes
 from tilefuse_nb.interpreter.memory import Buffer, MemRef
 from tilefuse_nb.interpreter.memory_races import note_touch
@@ -101,7 +101,7 @@ def _allocate(machine: Machine, result: Value, sizes: Sizes, lanes: Sizes) -> Me
     machine.reserve((*lanes, each), 1)
     count = math.prod(lanes)
     array, mask = np.zeros(count * each, machine.dtype(type)), np.ones(count * each, bool)
-    base = np.arange(count).reshape(lanes) * each
+    base = np.arange(count, dtype=np.int64).reshape(lanes) * each
     buffer = Buffer(result, sizes, array, mask, type.element, len(lanes))
     return MemRef(buffer, type.element, base, capacity, np.asarray(base + start), sizes, steps)
 
@@ -350,7 +350,7 @@ def _expect_no_hazard(
         return
     lanes = broadcast(source.offset.shape, target.offset.shape)
     machine.reserve(lanes + source.sizes, len(source.sizes))
-    numbers = sum((at * math.prod(lanes[axis + 1 :]) for axis, at in enumerate(positions(lanes))), np.asarray(1))
+    numbers = np.arange(1, math.prod(lanes) + 1, dtype=np.int64)
     stamps = np.zeros(len(target.buffer.array), np.int64)
     target.windows(stamps)[np.broadcast_to(target.offset, lanes)] = np.reshape(
         numbers, lanes + (1,) * len(target.sizes)

@@ -42,7 +42,7 @@ def find_clash(machine: Machine, groups: Sequence[Group], shape: Sizes) -> Clash
     for group in groups:
         own = group.when.shape[: len(group.when.open) - depth] + (1,) * depth
         machine.reserve((math.prod(own),), 1)
-        numbered.append(np.arange(first, first + math.prod(own)).reshape(own))
+        numbered.append(np.arange(first, first + math.prod(own), dtype=np.int64).reshape(own))
         first += math.prod(own)
 
     def tiles(access: Access, numbers: Array) -> tuple[Array, tuple[Array, ...], Array]:

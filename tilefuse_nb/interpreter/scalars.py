@@ -327,7 +327,7 @@ def call_on_arrays(function: str, arguments: list[Any]) -> Any:
 def evaluate(expression: Index, inputs: list[Array]) -> Array:
     """An expression over a map's inputs."""
     known: dict[Atom, Any] = {Dim(position): value for position, value in enumerate(inputs)}
-    return np.asarray(index.evaluate(expression, known, call=call_on_arrays))
+    return np.asarray(index.evaluate(expression, known, call=call_on_arrays), np.int64)
 
 
 def _expressions(op: AffineIndexOp) -> list[Index]:
@@ -336,7 +336,7 @@ def _expressions(op: AffineIndexOp) -> list[Index]:
 
 @RULES.of(AffineIndexOp)
 def _affine(machine: Machine, op: AffineIndexOp) -> list[Data]:
-    inputs = [np.asarray(entry) if isinstance(entry, int) else machine[entry].array for entry in op.entries]
+    inputs = [np.asarray(entry, np.int64) if isinstance(entry, int) else machine[entry].array for entry in op.entries]
     machine.reserve(broadcast(*(array.shape for array in inputs)), 0)
     undefined = either(*(machine[operand].undefined for operand in op.operands))
     try:

@@ -37,6 +37,7 @@ from tilefuse_nb.ir.dialects.iree_gpu import BarrierRegionOp
 from tilefuse_nb.ir.dialects.scf import ForallOp, ForOp, IfOp, YieldOp
 from tilefuse_nb.ir.dialects.scf_lowered import WhileOp
 from tilefuse_nb.ir.dialects.tensor import DimOp, ExtractOp, ExtractSliceOp, InsertSliceOp, ParallelInsertSliceOp
+from tilefuse_nb.ir.index import in_64_bits, length_of
 from tilefuse_nb.ir.interfaces import LoopLike
 from tilefuse_nb.ir.nodes import Op, Value, values_in
 from tilefuse_nb.ir.structured import LinalgOp
@@ -161,7 +162,7 @@ def _undefined_in(groups: list[list[Group]]) -> int:
     """How many of the elements that the iterations wrote."""
     writes = [(access, access.tile) for row in groups for group in row for access in group.writes if access.tile]
     masks = (np.broadcast_to(tile.mask(), access.when.shape + access.place.sizes) for access, tile in writes)
-    return int(sum(map(np.count_nonzero, masks)))
+    return sum(int(np.count_nonzero(mask)) for mask in masks)
 
 
 def _run_iterations(machine: Machine, op: ForallOp, starts: list[Data], shapes: list[Sizes]) -> list[Group]:
@@ -315,11 +316,11 @@ def _step_by_step(machine: Machine, loop: ForOp, values: list[Any]) -> list[Any]
     op = machine.fact(_accumulation, loop)
     if op and op.outs == loop.iter_args and len(machine.lanes) < _ROOM_FOR_LANES:
         return _all_at_once(machine, loop, op, values)
-    trips = max(0, -((steps.start - steps.stop) // steps.step))
+    trips = length_of(steps)
     try:
         for done, step in enumerate(steps, 1):
             machine.lanes.sequential[str(variable)] = step
-            counter = np.asarray(step) if variable.type == INDEX else wrapped(np.uint64(step % 2**64), variable.type)
+            counter = in_64_bits(step) if variable.type == INDEX else wrapped(np.uint64(step % 2**64), variable.type)
             machine.spend(STEP_COST)
             values = machine.run_region(loop.body, [Data(counter), *values])
             if done >= 3:  # the first steps may copy what later ones update in place

@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefuse_nb.interpreter.data import Array, Data, Sizes, broadcast, either, last_axes, over_tensor, strided
+from tilefuse_nb.interpreter.data import (
+    LARGEST_VIEW,
+    Array,
+    Data,
+    Sizes,
+    along_axes,
+    broadcast,
+    either,
+    last_axes,
+    over_tensor,
+    strided,
+)
 from tilefuse_nb.interpreter.lanes import Snapshot, at_lane, first_where, positions
 from tilefuse_nb.interpreter.machine import Machine, Rules
 from tilefuse_nb.interpreter.piecewise import assign, copied
@@ -36,7 +47,7 @@ class Place(NamedTuple):
 
     @staticmethod
     def of_box(offsets: Sequence[int], sizes: Sizes) -> Place:
-        return Place([np.asarray(offset) for offset in offsets], sizes, (1,) * len(sizes))
+        return Place([np.asarray(offset, np.int64) for offset in offsets], sizes, (1,) * len(sizes))
 
     @property
     def lanes(self) -> Sizes:
@@ -101,7 +112,7 @@ def _spacing(offset: Array) -> list[int] | None:
     for axis, length in enumerate(offset.shape):
         if length > 1:
             steps[axis] = offset.item(math.prod(offset.shape[axis + 1 :])) - first
-            even = even + np.arange(length).reshape(-1, *[1] * (offset.ndim - 1 - axis)) * steps[axis]
+            even = even + np.arange(length, dtype=np.int64).reshape(-1, *[1] * (offset.ndim - 1 - axis)) * steps[axis]
     return steps if (offset == even).all() else None
 
 
@@ -111,9 +122,12 @@ def windows(array: Array, place: Place) -> tuple[Array, tuple[Any, ...]]:
     within = [byte * stride for byte, stride in zip(array.strides[depth:], place.strides)]
     spacings = [spacing for offset in place.offsets if (spacing := _spacing(offset)) is not None]
     if len(spacings) < len(place.offsets):
+        corners = (*positions(array.shape[:depth]), *place.offsets)
+        if array.nbytes * math.prod(place.sizes) > LARGEST_VIEW:  # then each element gets subscripts of its own
+            steps = [0] * depth + along_axes(place.sizes, place.strides)
+            return array, tuple(at.reshape(at.shape + (1,) * len(place.sizes)) + n for at, n in zip(corners, steps))
         # Some of these windows hang over the edge, but `place_of` has made sure that none of those is picked.
-        every = strided(array, array.shape + place.sizes, [*array.strides, *within])
-        return every, (*positions(array.shape[:depth]), *place.offsets)
+        return strided(array, array.shape + place.sizes, [*array.strides, *within]), corners
     lanes = broadcast(array.shape[:depth], place.lanes)
     between = [0] * (len(lanes) - depth) + [byte * (n > 1) for byte, n in zip(array.strides, array.shape[:depth])]
     for byte, spacing in zip(array.strides[depth:], spacings):

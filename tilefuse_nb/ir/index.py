@@ -232,6 +232,11 @@ def substitute(index: Index, values: Mapping[Atom, Index]) -> Index:
     return rebuild(index, replace)
 
 
+def length_of(steps: range) -> int:
+    """`len` stops at 2**31 where Python has 32 bits, as in a browser."""
+    return max(0, -((steps.start - steps.stop) // steps.step))
+
+
 def call_on_integers(function: str, arguments: list[int]) -> int:
     return constant_of(FUNCTIONS[function](*arguments))
 

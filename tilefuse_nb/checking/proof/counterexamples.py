@@ -128,7 +128,8 @@ class OneElement:
             return runs
         towards = self._random.choice([-np.inf, np.inf], runs.shape).astype(runs.dtype)
         with np.errstate(all="ignore"):
-            return np.where(np.isfinite(runs) & (np.arange(_RUNS) > 0), np.nextafter(runs, towards), runs)
+            is_moved = np.isfinite(runs) & (np.arange(_RUNS, dtype=np.intp) > 0)
+            return np.where(is_moved, np.nextafter(runs, towards), runs)
 
     def of(self, pieces: Origins, point: Point) -> Any:
         return next(self._each(pieces, point))
