@@ -27,7 +27,7 @@ from tilefuse_nb.ir.types import INDEX, Type
 
 _EFFORT = 400  # steps for one proof
 _QUICK = 6  # steps after which we look for a counterexample
-_LARGEST = 2**31
+_LARGEST = 2**31 - 1  # the longest range that `bisect` takes where Python has 32 bits
 _EXAMPLES = ((61, 7, 23), (1,), (5, 47, 2), (240,), (2, 3), (14, 11))  # the unknowns, in the order that they come up
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 from tilefuse_nb.analysis.operand_boxes import Axis
 from tilefuse_nb.costs.trace import Trace
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import broadcast
 from tilefuse_nb.ir import index
 from tilefuse_nb.ir.index import Index
 
 Factor = NDArray[Any]  # an axis for each induction variable, then a picture's rows and columns
 LARGEST_FACTOR = 2**23
 _FAR = 2**62
+_sum = partial(np.sum, dtype=np.int64)  # of bools too, which NumPy counts in the platform's width
 
 
 class AccessCounts:
@@ -44,7 +46,7 @@ class AccessCounts:
         self._sizes = [self.values(axis.size).clip(0) for axis in trace.axes]
 
     def _iterations(self, number: int) -> Factor:
-        return np.arange(max(self.trips[number], 1)).reshape(
+        return np.arange(max(self.trips[number], 1), dtype=np.int64).reshape(
             (1,) * number + (-1,) + (1,) * (len(self.loops) - number + 1)
         )
 
@@ -60,7 +62,9 @@ class AccessCounts:
             raise Error(message, self.trace.op.location, "Try the schedule on smaller shapes.")
 
     def _factor(self, array: Any) -> Factor:
-        return np.asarray(array) if np.ndim(array) else np.full((1,) * (len(self.loops) + 2), array)
+        if np.ndim(array):
+            return np.asarray(array)
+        return np.full((1,) * (len(self.loops) + 2), array, np.int64 if array < 2**63 else object)
 
     def values(self, expression: Index) -> Factor:
         if not isinstance(expression, int):
@@ -71,7 +75,7 @@ class AccessCounts:
 
     def total(self, factors: Iterable[Factor], loops: Iterable[int]) -> int:
         """The sum of the factors' product over these loops, which must be all that they depend on."""
-        return math.prod(int(factor.item()) for factor in self._eliminate(factors, loops, np.sum))
+        return math.prod(int(factor.item()) for factor in self._eliminate(factors, loops, _sum))
 
     def largest(self, factors: Iterable[Factor], loops: Iterable[int]) -> int:
         return math.prod(int(factor.item()) for factor in self._eliminate(factors, loops, np.max))
@@ -90,7 +94,7 @@ class AccessCounts:
             if using:
                 factors.append(how(reduce(np.multiply, using), axis=loop, keepdims=True))
             else:
-                factors.append(self._factor(self.trips[loop] if how is np.sum else min(self.trips[loop], 1)))
+                factors.append(self._factor(self.trips[loop] if how is _sum else min(self.trips[loop], 1)))
         return factors
 
     def points(self) -> int:
@@ -124,11 +128,11 @@ class AccessCounts:
         factors = [*(size > 0 for size in self._sizes), *self._conditions]
         for axis, at in spans:
             offset, size, stride = map(self.values, axis[:3])
-            self._expect_room(math.prod(np.broadcast_shapes(offset.shape, size.shape, at.shape)))
+            self._expect_room(math.prod(broadcast(offset.shape, size.shape, at.shape)))
             turn, rest = np.divmod(at - offset, np.where(stride == 0, 1, stride))
             factors.append((turn >= 0) & (turn < size) & (rest == 0))
         factors = self._eliminate(factors, (loop for loop in self.loops if loop not in loops), np.max)
-        counts: Factor = reduce(np.multiply, self._eliminate(factors, loops, np.sum), self._factor(1))
+        counts: Factor = reduce(np.multiply, self._eliminate(factors, loops, _sum), self._factor(1))
         return counts.reshape(counts.shape[-2:])
 
     # What one iteration of the outermost `depth` loops touches of a dimension, with all the loops inside it

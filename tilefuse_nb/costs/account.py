@@ -21,6 +21,7 @@ from tilefuse_nb.costs.thread_assignment import count_threads, is_mapped
 from tilefuse_nb.costs.trace import Traces
 from tilefuse_nb.costs.traffic import LevelCost, by_kernel, kernel_cost, level_costs
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import within_memory
 from tilefuse_nb.ir.dialects.bufferization import ToTensorOp
 from tilefuse_nb.ir.dialects.func import CallOp
 from tilefuse_nb.ir.dialects.linalg import SoftmaxOp
@@ -95,6 +96,7 @@ class Account(NamedTuple):
     ops: Mapping[Op, OpCost]
 
 
+@within_memory("the count")
 def account_of(function: Op, sizes: Mapping[str, int], traces: Traces | None = None) -> Account:
     chosen, every = settle(function, sizes)
     traces, notes = traces or Traces(every), list[str]()

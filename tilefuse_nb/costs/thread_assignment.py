@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tilefuse_nb.analysis.launch import MappedLoop, block_shape
 from tilefuse_nb.costs.access_counts import LARGEST_FACTOR, AccessCounts, Factor
+from tilefuse_nb.interpreter.data import broadcast
 from tilefuse_nb.ir.dialects.gpu import THREADS_OF, owner_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
 from tilefuse_nb.ir.interfaces import LoopLike
@@ -45,7 +46,7 @@ def turns_by_thread(counts: AccessCounts, kernel: Sequence[MappedLoop], most: in
     """`kernel` has the outermost mapped loops of the op's kernel."""
     shape, loops = block_shape(kernel), variables_by_loop(counts)
     members = threads = math.prod(shape)
-    member, iterations, rounds = np.arange(threads)[:, None], dict[int, NDArray[np.int64]](), 1
+    member, iterations, rounds = np.arange(threads, dtype=np.int64)[:, None], dict[int, NDArray[np.int64]](), 1
     runs = np.ones((threads, 1), bool)
     for depth, loop in enumerate(_around(counts, kernel)):
         variables = {axis: loops.index(loop.op) + n for n, axis in enumerate(loop.mapping.axes)}
@@ -59,7 +60,7 @@ def turns_by_thread(counts: AccessCounts, kernel: Sequence[MappedLoop], most: in
         shown, rounds = min(own, max(most // runs.size, 1)), rounds * own
         runs = np.repeat(runs & (position < workers), shown, 1)
         iterations = {n: np.repeat(iteration, shown, 1) for n, iteration in iterations.items()}
-        position = position + np.arange(runs.shape[1]) % shown * workers
+        position = position + np.arange(runs.shape[1], dtype=np.int64) % shown * workers
         for axis in sorted(sizes):
             position, iteration = np.divmod(position, sizes[axis])
             trips = counts.trips[variables[axis]] if axis in variables else 1
@@ -94,13 +95,13 @@ def _busy_in_rounds(
 ) -> list[Factor]:
     """From which iterations have work, to how many threads of each block have any."""
     factors = [factor for factor in factors if not factor.all()]
-    shape = np.broadcast_shapes((1,) * (len(counts.loops) + 2), *(factor.shape for factor in factors))
+    shape = broadcast((1,) * (len(counts.loops) + 2), *(factor.shape for factor in factors))
     iterations, runs, _ = turns_by_thread(
         counts, kernel, min(_MOST_TURNS, LARGEST_FACTOR // math.prod(shape[n] for n in blocks))
     )
     busy = runs.reshape((1,) * len(counts.loops) + runs.shape)
     for factor in factors:
-        whole = np.indices(factor.shape, sparse=True)
+        whole = np.indices(factor.shape, np.intp, sparse=True)
         at = [iterations[n] if n in iterations and factor.shape[n] > 1 else whole[n] for n in range(factor.ndim)]
         busy = busy & (factor[tuple(at)] != 0)
-    return [np.any(busy, -1, keepdims=True).sum(-2, keepdims=True)]
+    return [np.any(busy, -1, keepdims=True).sum(-2, np.int64, keepdims=True)]

@@ -149,7 +149,7 @@ class Trace:
             return arguments[0] if atom in self._meanings else _computed(atom, arguments)
 
         with np.errstate(over="ignore"):  # an index wraps, as in a run
-            return np.asarray(index.evaluate(expression, known, variable, _call))
+            return np.asarray(index.evaluate(expression, known, variable, _call), np.int64)
 
     def passes_guards(self, known: dict[Atom, Any]) -> Any:
         """In which of these iterations every scf.if around the op takes its branch."""
@@ -170,7 +170,7 @@ class Trace:
     def enter(self, number: int, iteration: ArrayLike, known: dict[Atom, Any]) -> None:
         variable, lower, _, step = self.ranges[number]
         first, stride = self._bound(lower, variable, known), self._bound(step, variable, known)
-        known[variable] = first + stride * np.asarray(iteration)
+        known[variable] = first + stride * np.asarray(iteration, np.int64)
 
     def at(self, iterations: Sequence[ArrayLike]) -> dict[Atom, Any]:
         known: dict[Atom, Any] = dict(self._given)
@@ -190,7 +190,7 @@ class Trace:
 
         They are for the outermost induction variables. A box bounds all that the remaining loops do inside.
         """
-        arrays = [np.asarray(iteration) for iteration in iterations]
+        arrays = [np.asarray(iteration, np.int64) for iteration in iterations]
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
 
         def box(spans: Iterable[tuple[Index, Index, Index]]) -> Integers:
@@ -227,7 +227,7 @@ class Trace:
             trips = self.trip_counts(number, known)
             samples = max(2, min(int(trips.max()), int(budget / 2**later)))
             budget /= samples
-            sample = np.arange(samples).reshape(-1, *(1,) * later)
+            sample = np.arange(samples, dtype=np.int64).reshape(-1, *(1,) * later)
             iteration = np.where(sample < samples // 2, sample, trips - samples + sample)
             self.enter(number, np.clip(iteration, 0, np.maximum(trips - 1, 0)), known)
             runs = runs & (trips > 0)
@@ -259,7 +259,7 @@ class Traces:
 
 def _call(function: str, arguments: list[Any]) -> Any:
     if function in index.DIVISIONS:  # an iteration that never runs may have any divisor
-        arguments = [arguments[0], np.maximum(arguments[1], 1)]
+        arguments = [arguments[0], np.maximum(arguments[1], 1, dtype=np.int64)]
     return scalars.call_on_arrays(function, arguments)
 
 

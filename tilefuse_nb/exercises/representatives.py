@@ -21,7 +21,7 @@ from tilefuse_nb.backends.lowering import statements
 from tilefuse_nb.backends.lowering.statements import Allocate, Assign, Bind, Buffer, Compute, If, Launch, Loop
 from tilefuse_nb.costs.access_counts import LARGEST_FACTOR, AccessCounts
 from tilefuse_nb.errors import Error
-from tilefuse_nb.interpreter.data import dtype_of
+from tilefuse_nb.interpreter.data import broadcast, dtype_of
 from tilefuse_nb.interpreter.one_op import results_of
 from tilefuse_nb.interpreter.scalars import call_on_arrays
 from tilefuse_nb.ir import index
@@ -89,7 +89,7 @@ def _expect_countable(elements: int) -> None:
 def _call_in_kernel(function: str, arguments: list[Any]) -> Any:
     """There a divisor is at least 1."""
     if function in index.DIVISIONS:
-        arguments = [arguments[0], np.maximum(arguments[1], 1)]
+        arguments = [arguments[0], np.maximum(arguments[1], 1, dtype=np.int64)]
     return call_on_arrays(function, arguments)
 
 
@@ -107,7 +107,7 @@ class _EveryTurn:
         self.loops = [*self.kernel.blocks, *(outer.counter for outer in self._around if isinstance(outer, Loop))]
         self._bound = {id: at for outer in self._around if isinstance(outer, Bind) for id, at in outer.values.items()}
         self._known: dict[Atom, Array] = {atom: self._array(value) for atom, value in site.given.items()}
-        ids, threads = self.kernel.threads[::-1], np.arange(self.kernel.block_size)
+        ids, threads = self.kernel.threads[::-1], np.arange(self.kernel.block_size, dtype=np.intp)
         self._known.update(
             zip(ids, map(self._array, np.unravel_index(threads, [int(self._of(id.upper).item()) for id in ids])))
         )
@@ -143,13 +143,13 @@ class _EveryTurn:
         return self.kernel.shared.get(buffer, 0)
 
     def _array(self, value: Any) -> Array:
-        return np.reshape(value, (1,) * len(self.loops) + (-1,))
+        return np.asarray(value, np.int64).reshape((1,) * len(self.loops) + (-1,))
 
     def _of(self, expression: Index) -> Array:
         for atom in (variables := index.variables(expression)):
             if atom not in self._known:
                 self._known[atom] = self._computed(atom).astype(np.int64)
-        _expect_countable(math.prod(np.broadcast_shapes(*(self._known[atom].shape for atom in variables))))
+        _expect_countable(math.prod(broadcast(*(self._known[atom].shape for atom in variables))))
         value = index.evaluate(expression, self._known, call=_call_in_kernel)
         return self._array(value) if np.ndim(value) == 0 else np.asarray(value)
 
@@ -158,7 +158,7 @@ class _EveryTurn:
             return self._of(self._bound[atom])
         if isinstance(atom, Counter):
             _expect_countable(trips := max(int(self._of(atom.trips).max()), 1))
-            turns = np.moveaxis(self._array(np.arange(trips)), -1, self.loops.index(atom))
+            turns = np.moveaxis(self._array(np.arange(trips, dtype=np.int64)), -1, self.loops.index(atom))
             return np.asarray(self._of(atom.lower) + turns * self._of(atom.step))
         for statement in self._statements:
             match statement:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tilefuse_nb.errors import Error
+from tilefuse_nb.interpreter.data import within_memory
 from tilefuse_nb.viz.choice import CLOSED, Choice
 from tilefuse_nb.viz.history import History
 from tilefuse_nb.viz.scene import VALUE, Control, Scene
@@ -28,7 +29,8 @@ class Page(ViewState):
         """A view that does not apply says why."""
         title = self.subject.label(self.op) if self.view.is_of_op and self.subject and self.op else self.stage.text
         try:
-            self.view.draw(scene := Scene(title), self)
+            with within_memory("the picture"):
+                self.view.draw(scene := Scene(title), self)
         except Error as error:
             scene = Scene(title, notes=[f"No {self.choice.view} view here: {error.message}. {error.hint}".strip()])
         with suppress(Error):

@@ -174,7 +174,7 @@ class _Needs:
         if not shared:
             return [None] * len(tiles)
         outer, written = grid.selection[: grid.level.first_variable], producer.operand
-        ends = np.array([[[*outer, *tile.iterations], [*outer, *tile.last]] for tile in tiles])
+        ends = np.array([[[*outer, *tile.iterations], [*outer, *tile.last]] for tile in tiles], np.int64)
         made = trace.tiles(list(np.moveaxis(ends, -1, 0)[:shared]))
         return [None if empty.all() else around(box.tolist()) for box, empty in zip(made.slices[written], made.empty)]
 

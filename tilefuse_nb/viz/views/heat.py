@@ -79,7 +79,7 @@ class Producer:
             edges[axis] = cuts_around(
                 focus[axis][0], self.result.whole[axis], offsets, sizes, strides * (not is_small), cuts
             )
-        heat = np.zeros([1, 1, *(len(edges[axis]) - 1 for axis in shown)][-2:], int)
+        heat = np.zeros([1, 1, *(len(edges[axis]) - 1 for axis in shown)][-2:], np.int64)
         for counts in self._all_counts:
             heat += self._coverage(counts, edges)
         for side, axis in zip((1, 0), reversed(shown)) if not is_small else ():

@@ -68,7 +68,7 @@ def _row_major(shape: Sequence[int]) -> list[int]:
 
 
 def _addresses(box: Bounds, strides: Sequence[int]) -> NDArray[np.int64]:
-    return np.asarray(sum(np.ix_(*(np.arange(*ends) * stride for ends, stride in zip(box, strides)))))
+    return np.asarray(sum(np.ix_(*(np.arange(*ends, dtype=np.int64) * stride for ends, stride in zip(box, strides)))))
 
 
 def _runs(addresses: NDArray[np.int64]) -> list[tuple[int, int]]:

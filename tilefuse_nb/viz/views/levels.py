@@ -15,6 +15,7 @@ from tilefuse_nb.analysis.loop_levels import bands_of, by, counted, noun_for
 from tilefuse_nb.costs.trace import Tiles, Trace
 from tilefuse_nb.ir.dialects.gpu import owner_of
 from tilefuse_nb.ir.dialects.scf import ForallOp
+from tilefuse_nb.ir.index import length_of
 from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.viz.views.cuts import around
 from tilefuse_nb.viz.wording import Bounds
@@ -198,8 +199,8 @@ def _groups(trips: Sequence[int], chosen: Sequence[int], zoom: int) -> list[rang
 def grouped(windows: Sequence[range]) -> list[range]:
     """With steps so long that they fit a panel."""
     groups = list(windows)
-    while math.prod(map(len, groups)) > IN_A_GRID or max(map(len, groups), default=0) > ALONG_A_SIDE:
-        widest = max(range(len(groups)), key=lambda n: len(groups[n]))
+    while math.prod(map(length_of, groups)) > IN_A_GRID or max(map(length_of, groups), default=0) > ALONG_A_SIDE:
+        widest = max(range(len(groups)), key=lambda n: length_of(groups[n]))
         groups[widest] = range(groups[widest].start, groups[widest].stop, 2 * groups[widest].step)
     return groups
 
@@ -223,7 +224,7 @@ def _page(trips: Sequence[int], chosen: Sequence[int]) -> list[range]:
 
 def cells_of(trace: Trace, outer: Sequence[int], windows: Sequence[range], are_groups: bool = True) -> list[Tile]:
     """With `are_groups`, a cell reaches over the iterations that a window steps over."""
-    firsts = np.ix_(*(np.arange(window.start, window.stop, window.step) for window in windows))
+    firsts = np.ix_(*(np.arange(each.start, each.stop, each.step, dtype=np.int64) for each in windows))
     lasts = [np.minimum(start + window.step, window.stop) - 1 for start, window in zip(firsts, windows)]
     tiles = trace.tiles([*outer, *firsts])
     if are_groups and any(window.step > 1 for window in windows):
@@ -231,7 +232,7 @@ def cells_of(trace: Trace, outer: Sequence[int], windows: Sequence[range], are_g
     shape, count = tiles.empty.shape, tiles.empty.size
 
     def rows(columns: Sequence[np.ndarray]) -> list[list[int]]:
-        table = np.array([np.broadcast_to(column, shape).ravel() for column in columns], int)
+        table = np.array([np.broadcast_to(column, shape).ravel() for column in columns], np.int64)
         return list(table.T.reshape(count, len(columns)).tolist())
 
     def boxes(array: np.ndarray) -> list[Bounds]:

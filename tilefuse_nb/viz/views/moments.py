@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilefuse_nb.costs.trace import Trace
+from tilefuse_nb.ir.index import length_of
 from tilefuse_nb.viz.scene import replaced
 from tilefuse_nb.viz.views.levels import Band, cells_of, grouped, linearized, only
 from tilefuse_nb.viz.wording import Bounds
@@ -35,15 +36,16 @@ class Clock:
 
     def _list(self) -> np.ndarray | None:
         """A row for each moment, in order."""
-        rows = np.zeros((1, 0), int)
+        rows = np.zeros((1, 0), np.int64)
         for number, at in enumerate(self.selection):
-            trips = np.ones(len(rows), int)
+            trips = np.ones(len(rows), np.int64)
             if number in self.sequential:
                 trips = trips * self.trace.trip_counts(number, self.trace.at(list(rows.T)))
             if not 0 < trips.sum() <= _LISTED:
                 return None
-            turns = np.arange(trips.sum()) - np.repeat(trips.cumsum() - trips, trips)
-            rows = np.column_stack([np.repeat(rows, trips, 0), turns if number in self.sequential else turns + at])
+            repeats = trips.astype(np.intp)  # some versions of NumPy take no wider type
+            turns = np.arange(trips.sum(), dtype=np.int64) - np.repeat(trips.cumsum() - trips, repeats)
+            rows = np.column_stack([np.repeat(rows, repeats, 0), turns if number in self.sequential else turns + at])
         return rows
 
     @property
@@ -82,7 +84,7 @@ def together(trace: Trace, levels: Sequence[Band], selection: Sequence[int]) -> 
             owners = slice(own.start, own.stop)
         for n in own:
             windows.append(range(max(trace.trips(selection[:n]), 1)) if band.is_parallel else only(selection[n]))
-    if math.prod(map(len, windows)) > _TOGETHER:
+    if math.prod(map(length_of, windows)) > _TOGETHER:
         windows = grouped(windows)
 
     # A box around many tiles may look like another that has none of its slices, so only real tiles prove sharing.

@@ -52,7 +52,7 @@ class _Shares(NamedTuple):
     def holds(self, axis: int, points: Sequence[int]) -> NDArray[np.bool_]:
         """(threads, turns, points)"""
         offset, size, stride = (part[axis][..., None] for part in self[:3])
-        turn, rest = np.divmod(np.array(points) - offset, np.where(stride == 0, 1, stride))
+        turn, rest = np.divmod(np.array(points, np.int64) - offset, np.where(stride == 0, 1, stride))
         return np.asarray((turn >= 0) & (turn < size) & (rest == 0) & self.runs[..., None])
 
 
@@ -137,7 +137,7 @@ def _shares(counts: AccessCounts, own: Turns, selection: Sequence[int], operand:
     while free and runs.size * math.prod(counts.trips[n] for n in free) > _MOST_TURNS:
         free.remove(max(free, key=counts.trips.__getitem__))  # it stays at its selected turn
     trips = [max(counts.trips[n], 1) for n in free]
-    turns = dict(zip(free, np.indices(trips).reshape(len(free), 1, 1, math.prod(trips))))
+    turns = dict(zip(free, np.indices(trips, np.int64).reshape(len(free), 1, 1, math.prod(trips))))
     known, running = trace.at([]), runs[..., None]
     for n, at in enumerate(selection):
         iteration = mapped[n][..., None] if n in mapped else turns.get(n, at)
@@ -147,7 +147,8 @@ def _shares(counts: AccessCounts, own: Turns, selection: Sequence[int], operand:
         running = running & (trace.evaluate(axis.size, known) > 0)
     running = running & trace.passes_guards(known)
     full = (*runs.shape, math.prod(trips))
-    arrays = np.array([[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts], int)
+    spans = [[np.broadcast_to(trace.evaluate(part, known), full) for part in each] for each in parts]
+    arrays = np.array(spans, np.int64)
     offsets, sizes, strides = np.moveaxis(arrays.reshape(len(parts), 3, len(runs), math.prod(full[1:])), 1, 0)
     return _Shares(offsets, sizes, strides, np.broadcast_to(running, full).reshape(len(runs), -1))
 
@@ -178,7 +179,8 @@ class _Block:
         if not any(self.busy):
             return [], []
         focus = self.bounds[self.selected if self.busy[self.selected] else self.busy.index(True)]
-        busy, axes, edges, inside = np.array(self.bounds)[self.busy], self.operand.axes, [], shares.runs[..., None]
+        busy, axes = np.array(self.bounds, np.int64)[self.busy], self.operand.axes
+        edges, inside = [], shares.runs[..., None]
         for axis, (start, _) in enumerate(focus):
             span = busy[:, axis, 0].min(), busy[:, axis, 1].max()
             offsets, sizes, strides = (part[axis][shares.runs] for part in shares[:3])
