@@ -14,6 +14,7 @@ from tilefuse_nb.ir.affine import AffineMap
 from tilefuse_nb.ir.attributes import Dense, Number
 from tilefuse_nb.ir.dialects.scalar import ConstantOp
 from tilefuse_nb.ir.dialects.tensor import ExtractSliceOp, TensorBitcastOp
+from tilefuse_nb.ir.index import length_of
 from tilefuse_nb.ir.nodes import Value
 from tilefuse_nb.ir.types import I1, IntegerType, Type, tensor_type
 from tilefuse_nb.passes.forms.building import fill, gather
@@ -123,15 +124,15 @@ def box_of_selection(selection: Selection) -> SliceBox:
     spans = [range(part, part + 1) if isinstance(part, int) else part for part in selection]
     return SliceBox(
         offsets=[span.start for span in spans],
-        sizes=[len(span) for span in spans],
-        strides=[span.step if len(span) > 1 else 1 for span in spans],
+        sizes=[length_of(span) for span in spans],
+        strides=[span.step if length_of(span) > 1 else 1 for span in spans],
     )
 
 
 def select(rewriter: Rewriter, tensor: Value, selection: Selection) -> Value:
     if list(selection) == [range(size) for size in sizes_of(tensor)]:
         return tensor
-    type = tensor.type.with_shape(len(part) for part in selection if isinstance(part, range))
+    type = tensor.type.with_shape(length_of(part) for part in selection if isinstance(part, range))
     return rewriter.make(ExtractSliceOp(source=tensor, **box_of_selection(selection)), type, f"{stem(tensor)}_part")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilefuse_nb.frontends.tensors import constant, filled, is_static, is_uniform, selection_of, sizes_of
 from tilefuse_nb.frontends.tidying.kinds import elementwise_maker, view_maker
-from tilefuse_nb.interpreter.data import Array, CannotRun
+from tilefuse_nb.interpreter.data import Array, CannotRun, within_memory
 from tilefuse_nb.interpreter.scalars import constant_array
 from tilefuse_nb.ir.affine import dims_in
 from tilefuse_nb.ir.dialects.linalg import FillOp
@@ -24,8 +24,9 @@ def _elements(tensor: Value) -> Array | None:
     if not op or not tensor.type.is_tensor or not is_static(tensor):
         return None
     try:
-        return np.broadcast_to(constant_array(op), sizes_of(tensor))
-    except CannotRun:  # a type that NumPy lacks
+        with within_memory("the constant"):
+            return np.broadcast_to(constant_array(op), sizes_of(tensor))
+    except CannotRun:  # a type that NumPy lacks, or a shape that it cannot hold
         return None
 
 

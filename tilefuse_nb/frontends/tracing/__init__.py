@@ -56,6 +56,8 @@ def _argument(trace: Trace, name: str, example: object) -> Traced:
         hint = "Pass a NumPy array or a number, or fix this argument with `functools.partial`."
         raise Error(f"the example for `{name}` is a {type(example).__name__}", hint=hint)
     array, rewriter = plain_array(example), trace.rewriter
+    if type(example) is int and array.dtype.kind == "i":  # it has more than 32 bits, even where NumPy's have not
+        array = array.astype(np.int64)
     element, name = type_of(array.dtype), rewriter.fresh(identifier(name))
     if not isinstance(example, np.ndarray):
         kind: Kind = "python" if is_python_number(example) else "scalar"

@@ -74,7 +74,7 @@ def _pad(array: Traced, pad_width: Any, mode: Any = "constant", *, constant_valu
     widths = np.broadcast_to(pad_width, (len(array.shape), 2)).tolist()
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, (size, width) in enumerate(zip(array.shape, widths)):
-            array = take(array, np.pad(np.arange(size), width, mode), axis) if any(width) else array
+            array = take(array, np.pad(np.arange(size, dtype=np.int64), width, mode), axis) if any(width) else array
         return array.new(array.value, kind="array")
     if mode != "constant" or is_traced(constant_values) or np.size(constant_values) != 1:
         hint = "The modes are constant, with one fixed number, and edge, reflect, symmetric and wrap."
@@ -103,7 +103,7 @@ def _repeat(a: Traced, repeats: Any, axis: int | None = None) -> Traced:
     a = ravel(a) if axis is None else a
     axis, ones = normalize_axis_index(axis or 0, len(a.shape)), [1] * len(a.shape)
     if np.ndim(repeats) or repeats < 0:
-        return take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+        return take(a, np.repeat(np.arange(a.shape[axis], dtype=np.int64), repeats), axis)
     return _repeated(a, ones, [*ones[:axis], operator.index(repeats), *ones[axis + 1 :]])
 
 

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tilefuse_nb.errors import Error
 from tilefuse_nb.frontends import tensors
 from tilefuse_nb.frontends.tracing.arithmetic import astype, call
-from tilefuse_nb.frontends.tracing.elements import BOOL, INT64, DType, Element, accumulating, is_float
+from tilefuse_nb.frontends.tracing.elements import BOOL, DType, Element, accumulating, is_float
 from tilefuse_nb.frontends.tracing.loops import Start, cast, loop_nest
 from tilefuse_nb.frontends.tracing.table import FUNCTIONS, UNKNOWN, traces
 from tilefuse_nb.frontends.tracing.trace import Traced
@@ -141,9 +141,9 @@ def _position_of(extreme: np.ufunc, relation: str) -> Callable[..., Traced]:
             """The first of equals wins, and so does the first NaN."""
             wins = element.compare(relation, best)
             wins = wins | element.is_nan() & best.equals(best) if element.is_float else wins
-            return [wins.choose(element, best), wins.choose(Element.position(where.body, loop), where)]
+            return [wins.choose(element, best), wins.choose(Element.position(where.body, loop).to(where.dtype), where)]
 
-        starts: list[Start] = [(a.dtype, neutral_of(extreme, a.dtype)), (INT64, 0)]
+        starts: list[Start] = [(a.dtype, neutral_of(extreme, a.dtype)), (np.dtype(np.intp), 0)]  # as in NumPy
         return _kept(_folded(searched, loop, f"arg{_NAMES[extreme.__name__]}", starts, body), a, axis, keepdims)
 
     return rule
