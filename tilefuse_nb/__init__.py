@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tilefuse_nb import cells
+from tilefuse_nb import cells, tab
 from tilefuse_nb.api import Program, Step, check, parse, prove
 from tilefuse_nb.errors import Error
 
@@ -81,3 +81,5 @@ def load_ipython_extension(ipython: Any) -> None:
 
 
 cells.watch()  # a mark needs to know of the cells that ran before the first exercise
+if tab.IS_TAB:
+    tab.settle_in()

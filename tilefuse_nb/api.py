@@ -347,10 +347,10 @@ def check(
     `function` picks one function; `inputs` gives its arguments; `sizes` are tried for each `?`.
     With a `backend`, the second program's compiled kernel is compared too. `inputs` and `sizes` skip the proof.
     """
-    from tilefuse_nb.backends.registry import expect_backend, make_kernel
+    from tilefuse_nb.backends.registry import expect_to_run, make_kernel
     from tilefuse_nb.checking.checker import Settings
 
-    expect_backend(backend)
+    expect_to_run(backend)
 
     def run_after(name: str) -> Any:
         return make_kernel(backend, after._module, name, memory, work)

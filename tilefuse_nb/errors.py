@@ -106,6 +106,10 @@ class Error(Exception):
         return str(self).splitlines()
 
 
+class Unavailable(Error):
+    """The input is fine, but a browser tab lacks something. A cell says so in one line, and the notebook goes on."""
+
+
 def stops_in_one_line(call: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """For a call that can take long. In IPython, Stop then shows none of our frames; elsewhere nothing changes."""
 

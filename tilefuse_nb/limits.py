@@ -1,5 +1,7 @@
 """Sizes past which input is refused. docs/limits.md lists them for users."""
 
+import sys
+
 TEXT_CHARACTERS = 256 * 2**20
 NESTING = 48  # regions in regions, brackets in brackets
 RANK = 16  # dimensions of a tensor
@@ -16,6 +18,6 @@ COMPILE_SECONDS = 60
 CACHE_BYTES = 128 * 2**20  # of compiled code
 
 # Defaults; a run or a check can be given others.
-RUN_MEMORY = 4 * 2**30  # bytes
+RUN_MEMORY = min(4 * 2**30, sys.maxsize // 2 + 1)  # bytes; a browser tab can address only 4 GiB in all
 RUN_WORK = 2 * 10**10  # scalar operations; docs/limits.md says how they are counted
 PROOF_SECONDS: float = 2  # of CPU time, for a small function; checker.py scales it

@@ -19,12 +19,12 @@ from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program, check
 from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
-from tilefuse_nb.backends.registry import backend_named
+from tilefuse_nb.backends.registry import backend_named, expect_to_run
 from tilefuse_nb.checking.kernels import Reference
 from tilefuse_nb.checking.signatures import Pairing, Version, versions_of
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.costs.account import account_of
-from tilefuse_nb.errors import Error, stops_in_one_line
+from tilefuse_nb.errors import Error, Unavailable, stops_in_one_line
 from tilefuse_nb.interpreter.barrier_regions import runnable
 from tilefuse_nb.interpreter.data import Array, dtype_of
 from tilefuse_nb.interpreter.execution import NumpyKernel, as_tuple, check_limits
@@ -82,9 +82,11 @@ class Timings:
 
         return speed_chart(self.rows, self._caption)
 
-    def _repr_png_(self) -> bytes:
-        from tilefuse_nb.viz.figure import small_png
-
+    def _repr_png_(self) -> bytes | None:
+        try:
+            from tilefuse_nb.viz.figure import small_png
+        except Unavailable:  # the table is shown
+            return None
         return small_png(self.figure())
 
 
@@ -106,6 +108,7 @@ def time(
     `cuda` it gets CuPy arrays. Without one, a plain product of two matrices stands beside BLAS or cuBLAS, and
     anything else beside the `numpy` backend on that first program. `work` limits the check of each schedule.
     """
+    expect_to_run(backend)
     is_simulated = backend_named(backend).is_simulated
     check_limits(memory, work)
     named = dict(programs) if isinstance(programs, Mapping) else {"schedule": programs}

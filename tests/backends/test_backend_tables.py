@@ -2,8 +2,9 @@
 
 import pytest
 
+import tilefuse_nb as tfn
 from tilefuse_nb.backends.lowering.bufferize import RULES
-from tilefuse_nb.backends.registry import BACKENDS, backend_named
+from tilefuse_nb.backends.registry import BACKENDS, backend_named, kernel_to_read
 from tilefuse_nb.ir.dialects import OPS
 from tilefuse_nb.ir.interfaces import Terminator
 
@@ -18,7 +19,7 @@ def test_every_op_of_a_payload_has_a_lowering_rule():
 
 
 @pytest.mark.parametrize("name", BACKENDS)
-def test_a_backend_loads_without_its_hardware_and_its_simulator_speaks_its_language(name):
-    backend = backend_named(name)
-    simulator = backend_named(backend.simulator or name)
-    assert simulator.language == backend.language and simulator.is_simulated == name.startswith("cuda")
+def test_a_backend_shows_its_source_with_no_hardware_and_no_compiler(name, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    word = {"mlir": "linalg.matmul", "c++": 'extern "C"', "cuda": "__global__"}[backend_named(name).language]
+    assert word in kernel_to_read(name, tfn.example("mlp")._module, None).source

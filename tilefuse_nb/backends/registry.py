@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from tilefuse_nb import limits, tab
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.errors import Error, did_you_mean
 from tilefuse_nb.interpreter.agreement import Agreement
@@ -27,6 +28,7 @@ class Request(NamedTuple):
     memory: int
     work: int
     agreement: Agreement
+    is_only_read: bool = False  # then it needs no compiler and no hardware, and cannot be called
 
 
 class Backend(NamedTuple):
@@ -34,13 +36,19 @@ class Backend(NamedTuple):
     equipment: Callable[[], str]  # what it runs on, or an `Error` that says what to install
     language: str  # of a kernel's source
     is_simulated: bool = False  # so its times say nothing about the hardware
-    simulator: str = ""  # the backend that runs the same source without the hardware
 
 
 def expect_backend(name: object) -> None:
     if name not in BACKENDS:
         hint = f"{did_you_mean(str(name), BACKENDS)} The backends are {', '.join(BACKENDS)}."
         raise Error(f"there is no `{name}` backend", hint=hint.strip())
+
+
+def expect_to_run(name: str) -> None:
+    """Before any long work, which the lack of a compiler would waste."""
+    expect_backend(name)
+    if name != "numpy":
+        tab.expect_computer(f"the `{name}` backend", "a compiler")
 
 
 def backend_named(name: str) -> Backend:
@@ -51,7 +59,13 @@ def backend_named(name: str) -> Backend:
 
 def make_kernel(name: str, module: Op, function: str | None, memory: int, work: int, original: Op | None = None) -> Any:
     """The arguments of each call must also fit the `original` module, from which this one was made."""
+    expect_to_run(name)
     backend = backend_named(name)
     check_limits(memory, work)
     agreement = Agreement(choose_function(original, function) if original else None)
     return backend.compile(Request(module, function, memory, work, agreement))
+
+
+def kernel_to_read(name: str, module: Op, function: str | None) -> Any:
+    request = Request(module, function, limits.RUN_MEMORY, limits.RUN_WORK, Agreement(None), is_only_read=True)
+    return backend_named(name).compile(request)

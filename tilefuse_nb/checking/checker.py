@@ -20,10 +20,13 @@ from tilefuse_nb.errors import Error
 from tilefuse_nb.interpreter.data import CannotRun
 from tilefuse_nb.interpreter.execution import check_limits
 from tilefuse_nb.ir.nodes import Op
+from tilefuse_nb.tab import IS_TAB
 
 __all__ = ["Settings", "compare"]
 
-_NO_ISL = "islpy is not installed, and has wheels only for Linux and macOS"
+_NO_ISL = "islpy " + (
+    "does not run in a browser tab" if IS_TAB else "is not installed, and has wheels only for Linux and macOS"
+)
 _OPS_FOR_MORE_TIME = 200  # each so many get a proof the limit again
 _MOST_TIME = 15  # times the limit, however many ops
 _ALONE = 5  # times the limit, where no trials follow

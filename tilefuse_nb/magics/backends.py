@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
 
-from tilefuse_nb.backends.registry import BACKENDS, backend_named
+from tilefuse_nb.backends.registry import BACKENDS, backend_named, kernel_to_read
 from tilefuse_nb.errors import Error
 from tilefuse_nb.magics.magic_line import magic_arguments_of, program_named, value_named, variable_name
 from tilefuse_nb.magics.running import in_a_cell
@@ -77,12 +77,12 @@ class BackendMagics(Magics):
 
             %tilesource tiled --backend cuda
 
-        ``cuda`` and ``cuda-sim`` have the same text, and showing it needs no GPU.
+        ``cuda`` and ``cuda-sim`` have the same text, and showing it needs no GPU and no compiler.
         """
         arguments, report = magic_arguments_of(self.tilesource, line), Report()
         backend = backend_named(arguments.backend)
         program = program_named(arguments.name, self.shell.user_ns)
-        kernel = program.compile(backend.simulator or arguments.backend, function=arguments.function)
+        kernel = kernel_to_read(arguments.backend, program._module, arguments.function)
         try:
             for name, resources in kernel.resources.items() if backend.language == "cuda" else ():
                 report.say(f"`{name}`: {resources}")

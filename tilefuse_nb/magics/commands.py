@@ -21,8 +21,8 @@ from traitlets import Bool, CInt, Enum, Int
 from tilefuse_nb import hints, limits
 from tilefuse_nb.analysis.summary import is_large
 from tilefuse_nb.api import Program, check, parse
-from tilefuse_nb.backends.registry import BACKENDS
-from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.backends.registry import BACKENDS, expect_to_run
+from tilefuse_nb.errors import Error, Source, Unavailable
 from tilefuse_nb.exploring import is_slow_to_check, log_stages, opening, script_stages
 from tilefuse_nb.files import file_text
 from tilefuse_nb.frontends import from_onnx
@@ -296,7 +296,12 @@ class TileMagics(Magics):
         self._show(report, self._page(script_stages(lineage, verdict, compare, before), arguments, view))
 
     def _comparison(self, arguments: Namespace) -> Check:
-        compare = partial(check, backend=arguments.backend or self.backend, memory=self.memory, work=self.work)
+        try:
+            expect_to_run(backend := arguments.backend or self.backend)
+        except Unavailable as error:
+            backend = "numpy"
+            print(f"The kernel is not checked: {error.message}.")
+        compare = partial(check, backend=backend, memory=self.memory, work=self.work)
         return hints.shown_in("cell")(compare)  # sliders and the Steps view call it after the cell has ended
 
     def _page(self, stages: Sequence[Stage], arguments: Namespace, fitting: str | None, opens_at: int = -1) -> Page:

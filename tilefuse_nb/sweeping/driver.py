@@ -8,30 +8,34 @@ import os
 import sys
 import threading
 import uuid
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
 from tilefuse_nb.analysis.open_sizes import Wanted
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program
-from tilefuse_nb.backends.registry import backend_named, expect_backend
+from tilefuse_nb.backends.registry import backend_named, expect_backend, expect_to_run
 from tilefuse_nb.bars import progress_bar
-from tilefuse_nb.errors import Error, Source, count
+from tilefuse_nb.errors import Error, Source, Unavailable, count
 from tilefuse_nb.placeholders import names_in, spelled
 from tilefuse_nb.sweeping.grid import Grid, Point, expect_names, points_of
+from tilefuse_nb.sweeping.in_process import results_here
 from tilefuse_nb.sweeping.job import Job
 from tilefuse_nb.sweeping.pickling import pack, packed_definitions
 from tilefuse_nb.sweeping.remainder import Pending, Remainder
 from tilefuse_nb.sweeping.rows import COLUMNS, COSTS, USABLE, Row
 from tilefuse_nb.sweeping.table import Table, announced
 from tilefuse_nb.sweeping.workers import Task, end_sweep, run_point
+from tilefuse_nb.tab import IS_TAB
 from tilefuse_nb.timing import SIMULATED
 
 IN_FLIGHT = 256  # points that the executor knows of at once; each carries the program
 TIMED_BATCH = 16  # the most points that are judged together, and then timed one by one
+_Answers = Callable[[bool, list[tuple[int, Point]]], Iterator[tuple[int, Row]]]  # times the points, or judges them
 
 
 def sweep(
@@ -61,28 +65,34 @@ def sweep(
     if isinstance(program, Program):
         choose_function(program._module, function)
     lineage = program._lineage if isinstance(program, Program) else program
-    job = Job(lineage, script, packed_definitions(text + script), force, check, time, function, sizes)
-    whole = _Sweep(pack(job), bool(time), timeout, _caption(program, check, time))
+    untimed = ""
+    try:
+        expect_to_run(time or "numpy")
+    except Unavailable as error:  # the other columns are still worth having
+        time, untimed = None, f" Nothing was timed: {error.message}."
+    job = Job(lineage, script, [] if IS_TAB else packed_definitions(text + script), force, check, time, function, sizes)
+    whole = _Sweep(
+        job if IS_TAB else pack(job), bool(time), timeout, (_caption(program, check, time) + untimed).strip()
+    )
     return announced(whole.run([Pending(point) for point in points], executor, progress))
 
 
 class _Sweep(NamedTuple):
-    job: bytes
+    job: Job | bytes  # packed, unless it runs in this process
     times: bool
     timeout: float
     caption: str
 
     def run(self, pending: Sequence[Pending], executor: Executor | None, progress: bool) -> Table:
         expect_executor(executor)
-        task, points = Task(uuid.uuid4().hex, self.job, False, self.timeout), [each.point for each in pending]
+        points = [each.point for each in pending]
         rows = {number: each.judged for number, each in enumerate(pending) if each.judged}
         finished, timed = set[int](), 0
         with suppress(KeyboardInterrupt), ExitStack() as stack:
-            executor = executor or stack.enter_context(ThreadPoolExecutor(cores()))
-            stack.callback(end_sweep, task.sweep)
+            answers = self._answers(executor, stack)
             quiet: dict[str, Any] = {} if progress else {"disable": True}  # `False` would overrule TQDM_DISABLE
             bar = stack.enter_context(progress_bar(total=len(points), initial=len(rows), unit=" points", **quiet))
-            for number, row, is_final in stack.enter_context(closing(self._rows(executor, task, pending))):
+            for number, row, is_final in stack.enter_context(closing(self._rows(answers, pending))):
                 is_new, rows[number] = number not in rows, row
                 finished.update([number] * is_final)
                 if is_new:
@@ -92,18 +102,26 @@ class _Sweep(NamedTuple):
         rest = [Pending(point, self.run, rows.get(n)) for n, point in enumerate(points) if n not in finished]
         return Table([row for _, row in sorted(rows.items())], Remainder(rest, points if rest else ()), [self.caption])
 
-    def _rows(self, executor: Executor, task: Task, pending: Sequence[Pending]) -> Generator[tuple[int, Row, bool]]:
+    def _answers(self, executor: Executor | None, stack: ExitStack) -> _Answers:
+        if isinstance(self.job, Job):
+            return partial(results_here, self.job, self.timeout)
+        task = Task(uuid.uuid4().hex, self.job, False, self.timeout)
+        pool = executor or stack.enter_context(ThreadPoolExecutor(cores()))
+        stack.callback(end_sweep, task.sweep)
+        return lambda is_timed, points: results(pool, task._replace(is_timed=is_timed), points)
+
+    def _rows(self, answers: _Answers, pending: Sequence[Pending]) -> Generator[tuple[int, Row, bool]]:
         """Each point's number and row, and whether that is final. While a point is timed, the executor has no other."""
         figures = dict.fromkeys((*COSTS, "seconds") if self.times else COSTS, math.nan)
         for batch in _batches(len(pending)) if self.times else [range(len(pending))]:
             to_time = {number: row for number in batch if (row := pending[number].judged)}
-            for number, judged in results(executor, task, [(n, pending[n].point) for n in batch if n not in to_time]):
+            for number, judged in answers(False, [(n, pending[n].point) for n in batch if n not in to_time]):
                 row = {**pending[number].point, "status": "", **figures, "message": "", **judged}
                 if self.times and row["status"] in USABLE:
                     to_time[number] = row
                 yield number, row, number not in to_time
             for number, row in sorted(to_time.items()):
-                ((_, timed),) = results(executor, task._replace(is_timed=True), [(number, pending[number].point)])
+                ((_, timed),) = answers(True, [(number, pending[number].point)])
                 yield number, {**row, **timed, "message": f"{row['message']}\n{timed['message']}".strip()}, True
 
 

@@ -1,4 +1,4 @@
-"""What is done at one point of a sweep. This runs in a worker process."""
+"""What is done at one point of a sweep. This runs in a worker process, except in a browser tab."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tilefuse_nb.sweeping.rows import COSTS, Row
 
 @dataclass(frozen=True)
 class Job:
-    """Its stages yield the columns as they learn them, so a crash or a hang loses only what came after.
+    """Its stages yield the columns as they learn them.
 
     They yield `stage` to say what they do next, and `message` for each line of that column.
     """

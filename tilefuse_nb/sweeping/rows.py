@@ -1,7 +1,7 @@
 """One row of a sweep: its columns, and how it compares with another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 Row = dict[str, Any]
@@ -11,6 +11,33 @@ COSTS = (
 )
 COLUMNS = ("status", *COSTS, "seconds", "message")
 USABLE = ("same", "unchecked", "cannot tell")  # the schedule was made, and nothing speaks against it
+
+
+class RowInParts:
+    """Gathers what a job's stages yield, so that a crash or a hang loses only what came after."""
+
+    def __init__(self) -> None:
+        self._row, self._messages, self._stage = Row(), list[str](), "starting"
+
+    def add(self, updates: Iterable[Row]) -> None:
+        for update in updates:
+            self._stage = update.pop("stage", self._stage)
+            self._messages += [update.pop("message")] if "message" in update else []
+            self._row |= update
+
+    def lose(self, status: str, cause: str) -> None:
+        self.add([{"status": status, "message": f"{cause}, while {self._stage}"}])
+
+    def row(self) -> Row:
+        return {**self._row, "message": "\n".join(self._messages)}
+
+
+def stages_of(job: Any, point: Any, is_timed: bool) -> Iterator[Row]:
+    """Whatever a user's step raises is the row's last update."""
+    try:
+        yield from job.time(point) if is_timed else job.judge(point)
+    except Exception as error:
+        yield {"status": "crashed", "message": f"{type(error).__name__}: {error}"}
 
 
 def point_of(row: Row, names: Sequence[str]) -> str:

@@ -7,13 +7,12 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from tilefuse_nb.sweeping.job import Job
 from tilefuse_nb.sweeping.pickling import unpack
-from tilefuse_nb.sweeping.rows import Row
+from tilefuse_nb.sweeping.rows import Row, stages_of
 
 
 def serve() -> None:
@@ -26,20 +25,14 @@ def serve() -> None:
         pickle.dump(update, answers)
         answers.flush()
 
-    def answer(updates: Iterable[Row]) -> None:
-        try:
-            for update in updates:
-                send(update)
-        except Exception as error:
-            send({"status": "crashed", "message": f"{type(error).__name__}: {error}"})
-        sys.stdout.flush()
-        send(None)
-
     job: Job = unpack(requests.get())
     send(None)
     while True:
         is_timed, point = requests.get()
-        answer(job.time(point) if is_timed else job.judge(point))
+        for update in stages_of(job, point, is_timed):
+            send(update)
+        sys.stdout.flush()
+        send(None)
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tilefuse_nb.sweeping.grid import Point
-from tilefuse_nb.sweeping.rows import Row
+from tilefuse_nb.sweeping.rows import Row, RowInParts
 
 START_SECONDS = 120
 IDLE_SECONDS = 10  # nobody tells a remote machine that the sweep is over
@@ -92,15 +92,11 @@ _ended: set[str] = set()
 
 def run_point(task: Task, point: Point) -> Row:
     """What an executor is given. It returns a row, whatever happens at the point."""
-    worker, row, messages, stage = _hire(task), Row(), list[str](), "starting"
+    worker, parts = _hire(task), RowInParts()
     try:
-        for update in worker.updates(point):
-            stage = update.pop("stage", stage)
-            messages += [update.pop("message")] if "message" in update else []
-            row |= update
+        parts.add(worker.updates(point))
     except Lost as lost:
-        row["status"], cause = lost.args
-        messages.append(f"{cause}, while {stage}")
+        parts.lose(*lost.args)
         _dismiss(worker)
     except BaseException:
         _dismiss(worker)
@@ -108,7 +104,7 @@ def run_point(task: Task, point: Point) -> Row:
     else:
         with _lock:
             worker.retirement = _after(IDLE_SECONDS, lambda: _retire(worker))
-    return {**row, "message": "\n".join(messages)}
+    return parts.row()
 
 
 def end_sweep(sweep: str) -> None:

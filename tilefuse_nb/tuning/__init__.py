@@ -17,7 +17,7 @@ from time import monotonic
 from tilefuse_nb.analysis.open_sizes import Wanted, by_name, settle
 from tilefuse_nb.analysis.symbol_table import choose_function
 from tilefuse_nb.api import Program, check
-from tilefuse_nb.backends.registry import backend_named
+from tilefuse_nb.backends.registry import backend_named, expect_to_run
 from tilefuse_nb.errors import Error, Note, count, stops_in_one_line
 from tilefuse_nb.sweeping.driver import expect_executor
 from tilefuse_nb.tuning.machines import GPU, this_cpu
@@ -85,6 +85,7 @@ def _why_not_timed(backend: str, executor: Executor | None) -> str:
     if backend_named(backend).is_simulated:
         return "a simulator's times say nothing about a GPU"
     try:
+        expect_to_run(backend)
         if not executor:
             backend_named(backend).equipment()
     except Error as error:

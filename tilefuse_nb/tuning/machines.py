@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tilefuse_nb.backends.cpu.target import VectorUnit, cpu_target
-from tilefuse_nb.errors import Error
+from tilefuse_nb.backends.cpu.target import VectorUnit, likely_target
 
 KB, MB = 2**10, 2**20
 PORTS = 2  # a CPU's vector instructions in a cycle, and its loads
@@ -44,12 +43,8 @@ GPU = Machine(True, 108, VectorUnit(64, 128), (Cache(64 * KB, 128), Cache(40 * M
 
 
 def this_cpu() -> Machine:
-    """With no compiler to ask, four cores with AVX2."""
-    try:
-        target = cpu_target()
-        cores, unit = target.threads(), target.vector_unit
-    except Error:
-        cores, unit = 4, VectorUnit(16, 32)
+    target = likely_target()
+    cores, unit = target.threads(), target.vector_unit
     sizes = {1: 32 * KB, 2: 512 * KB, 3: 16 * MB} | dict(_data_caches())
     caches = Cache(sizes[1], 2 * unit.bytes), Cache(sizes[2], 32), Cache(sizes[3] / cores, 7), Cache(math.inf, 4)
     return Machine(False, cores, unit, tuple(sorted(caches)), 60_000)

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilefuse_nb.errors import Error
+from tilefuse_nb.tab import IS_TAB
 from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.still import page_width
 from tilefuse_nb.viz.styles import THEMES
+from tilefuse_nb.viz.svg import svg_of
 from tilefuse_nb.viz.web import FORMATS
 
 if TYPE_CHECKING:
@@ -67,12 +70,14 @@ def _known(theme: str) -> str:
 
 
 def bundle(page: Page, theme: str, widget_id: str | None) -> Bundle:
-    """One output as a widget, as a PNG and in words. A front end shows the best that it can."""
-    from tilefuse_nb.viz.figure import figure_of, page_width, small_png
-
+    """One output as a widget, as a still and in words. A front end shows the best that it can."""
     scene, metadata = page.scene, {}
     data: dict[str, Any] = {"text/plain": str(scene)} if scene.title else {}
-    if scene.marks:
+    if scene.marks and IS_TAB:  # where matplotlib would have to be fetched first
+        data["image/svg+xml"] = svg_of(scene, theme)
+    elif scene.marks:
+        from tilefuse_nb.viz.figure import figure_of, small_png
+
         data["image/png"] = b64encode(small_png(figure_of(scene, theme))).decode()
         metadata["image/png"] = {"width": page_width(scene)}
     if widget_id:

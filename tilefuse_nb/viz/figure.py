@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,13 +19,11 @@ from matplotlib.patches import BoxStyle
 from matplotlib.path import Path
 from PIL import Image
 
-from tilefuse_nb.viz.layout import CHARACTER, LINE
-from tilefuse_nb.viz.scene import Box, Label, Line, Mark, Scene
-from tilefuse_nb.viz.styles import STYLES, THEMES
+from tilefuse_nb.viz.scene import Box, Label, Line, Scene
+from tilefuse_nb.viz.still import HEADER, still_of
+from tilefuse_nb.viz.styles import HALO, STYLES, THEMES
 
 _SCREEN_DPI, _PRINT_DPI = 108, 216
-_HEADER = 28
-_NARROWEST = 640
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 _TYPE_SIZE = 0.95  # DejaVu is wider than the browser's fonts
 
@@ -41,7 +38,7 @@ class Picture(Figure):
 @contextmanager
 def _own_settings() -> Iterator[None]:
     """Places are exact, so the user's layout settings must not move them."""
-    settings: Any = {"savefig.bbox": "standard", "svg.fonttype": "none", "svg.hashsalt": "tilefuse", "pdf.fonttype": 42}
+    settings: Any = {"savefig.bbox": "standard", "pdf.fonttype": 42}
     with warnings.catch_warnings(), matplotlib.rc_context(settings):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name may be in any script
         yield
@@ -49,7 +46,7 @@ def _own_settings() -> Iterator[None]:
 
 def rendered(figure: Figure, format: str) -> bytes:
     file = io.BytesIO()
-    undated = {"png": {"Software": None}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}[format]
+    undated = {"png": {"Software": None}, "pdf": {"CreationDate": None}}[format]
     with _own_settings():
         figure.savefig(file, format=format, dpi=_PRINT_DPI, metadata=undated, facecolor="auto")
     return file.getvalue()
@@ -70,30 +67,17 @@ def small_png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def page_width(scene: Scene) -> int:
-    return round(max(scene.width + 6, _NARROWEST))
-
-
 def figure_of(scene: Scene, theme: str) -> Figure:
     """One point of the figure is one pixel of the scene."""
-    width, colours = page_width(scene), THEMES[theme]
-    columns = int(width / CHARACTER * 1.1)
-    lines = [("text", line) for line in textwrap.wrap(scene.rest.says, columns)]
-    lines += [("caption", line) for line in textwrap.wrap(" ".join(scene.notes), columns)]
-    bottom = scene.height + len(lines) * (LINE + 2) + 6
-    figure = Picture(figsize=(width / 72, (_HEADER + bottom) / 72), facecolor=colours["page"])
+    (width, bottom, shapes, labels), colours = still_of(scene), THEMES[theme]
+    figure = Picture(figsize=(width / 72, (HEADER + bottom) / 72), facecolor=colours["page"])
     figure.set_layout_engine("none")
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(bottom, -_HEADER))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(bottom, -HEADER))
     axes.set_axis_off()
-
-    marks: list[Mark] = [Label("text", (6, -12), scene.title), *scene.marks, *scene.rest.marks]
-    marks += [Box("lit", scene.spots[number].rect) for number in scene.rest.lit]
-    marks += [Label(style, (6, scene.height + 12 + n * (LINE + 2)), line) for n, (style, line) in enumerate(lines)]
-    for style, shapes in groupby((mark for mark in marks if not isinstance(mark, Label)), lambda mark: mark.style):
-        _paint(axes, list(shapes), STYLES[style], colours)
-    for mark in marks:
-        if isinstance(mark, Label):
-            _write(axes, mark, STYLES[mark.style], colours)
+    for style, alike in groupby(shapes, lambda shape: shape.style):
+        _paint(axes, list(alike), STYLES[style], colours)
+    for label in labels:
+        _write(axes, label, STYLES[label.style], colours)
     return figure
 
 
@@ -133,7 +117,7 @@ def _paint(axes: Axes, shapes: Sequence[Box | Line], style: Mapping[str, Any], c
 
     paths, width = [_outline(shape, style.get("round", 0)) for shape in shapes], style.get("width", 0)
     if style.get("halo"):
-        add(facecolors="none", edgecolors=colours["page"], linewidths=width + 2.4)
+        add(facecolors="none", edgecolors=colours["page"], linewidths=width + HALO)
     if style.get("hatch"):
         add(facecolors="none", edgecolors=[(0, 0, 0, 0.35)], linewidths=0, hatch="///")
     else:

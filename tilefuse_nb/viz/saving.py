@@ -5,26 +5,32 @@ from __future__ import annotations
 import io
 from html import escape
 
-from PIL import Image
-
 from tilefuse_nb.errors import Error
 from tilefuse_nb.viz import web
 from tilefuse_nb.viz.archive import Archive, moments
 from tilefuse_nb.viz.choice import Choice
-from tilefuse_nb.viz.figure import figure_of, pixels, rendered
 from tilefuse_nb.viz.history import History
 from tilefuse_nb.viz.pages import Page
+from tilefuse_nb.viz.svg import svg_of
 
 
 def contents(history: History, choice: Choice, format: str, theme: str) -> bytes:
     if format == "html":
         return _html(history, choice).encode()
+    if format == "svg":
+        return svg_of(Page(history, choice).scene, theme).encode()
     if format == "gif":
         return _gif(history, choice._replace(view="tiles"), theme)
+    from tilefuse_nb.viz.figure import figure_of, rendered
+
     return rendered(figure_of(Page(history, choice).scene, theme), format)
 
 
 def _gif(history: History, choice: Choice, theme: str) -> bytes:
+    from PIL import Image
+
+    from tilefuse_nb.viz.figure import figure_of, pixels
+
     controls = Page(history, choice).scene.controls
     if not (times := moments(next((control.most for control in controls if control.kind == "player"), 0))):
         hint = "Pick an op that is inside an scf.for, or save a PNG."

@@ -1,4 +1,4 @@
-"""A picture as plain data, which the browser and matplotlib both paint. web/scene.js repeats these types.
+"""A picture as plain data, which the browser, matplotlib and svg.py all paint. web/scene.js repeats these types.
 
 Places are in pixels from the top left corner. styles.py says what each style looks like.
 """

@@ -1,4 +1,4 @@
-"""What marks look like. Both painters read these tables, so they cannot drift apart.
+"""What marks look like. All painters read these tables, so they cannot drift apart.
 
 A colour is a hex code, or a name that the theme settles.
 """
@@ -21,6 +21,7 @@ PADDING = "#ececec"
 WRONG = "#e4501e"
 FIRST_STEP, LAST_STEP = "#d5caf2", "#927dcb"  # steps darken as time passes
 ONCE, TWICE, OFTEN = "#bcdcf2", "#fde08b", "#ee7f2d"
+HALO = 2.4  # by how much wider than its outline
 _DARK = "#1c1c1c"
 
 STYLES: dict[str, dict[str, Any]] = {

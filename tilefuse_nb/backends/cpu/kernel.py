@@ -18,7 +18,7 @@ from tilefuse_nb.backends.compiled import CompiledKernel, out_of_memory
 from tilefuse_nb.backends.cpp.spelling import identifier
 from tilefuse_nb.backends.cpu.arrangement import arrange
 from tilefuse_nb.backends.cpu.source import ALIGNMENT, cpu_source
-from tilefuse_nb.backends.cpu.target import cpu_target
+from tilefuse_nb.backends.cpu.target import cpu_target, likely_target
 from tilefuse_nb.backends.interruptible import call_interruptibly
 from tilefuse_nb.backends.lowering.builder import cannot_compile
 from tilefuse_nb.backends.registry import Backend, Request
@@ -76,10 +76,12 @@ class CpuKernel(CompiledKernel):
         if (count := len(self._lowered.parameters)) > _MOST_PARAMETERS:
             why = f"it has {count:,} arguments, `?` sizes and constant tensors, and `cpu` takes {_MOST_PARAMETERS:,}"
             raise cannot_compile(self._function, why)
-        self._target, name = cpu_target(), f"{identifier(self._lowered.name)}_on_cpu"
+        self._target = likely_target() if request.is_only_read else cpu_target()
+        name = f"{identifier(self._lowered.name)}_on_cpu"
         arrange(self._lowered, self._target.vector_unit)
         self._source = cpu_source(self._lowered, name, self._target.has_openmp)
-        self._native = getattr(build(self._source, self._target.flags), name)
+        if not request.is_only_read:
+            self._native = getattr(build(self._source, self._target.flags), name)
         self._latest, self._spare = 0.0, deque[list[Array]](maxlen=1)
 
     def _stopwatch(self, arguments: Sequence[Any]) -> Callable[[], float]:

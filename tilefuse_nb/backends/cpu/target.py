@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tilefuse_nb.backends.toolchain import BuildError, build, built, command_for, macros
+from tilefuse_nb.errors import Error
 
 # Tuned for AMD's own cores, GCC loads a vector again for each product that uses it, which halves a matmul's speed.
 _X86 = ("-march=native", "-mtune=haswell", "-mprefer-vector-width=512")
@@ -41,6 +42,14 @@ class Target(NamedTuple):
 
 def cpu_target() -> Target:
     return _target_of(command_for(()), platform.machine().lower())
+
+
+def likely_target() -> Target:
+    """With no compiler to ask, four cores with AVX2."""
+    try:
+        return cpu_target()
+    except Error:
+        return Target(_FLAGS, _VECTOR_UNITS["__AVX__"], True, lambda: 4)
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilefuse_nb.backends.cuda.device import KERNEL_HEAD, DeviceArray, launch_shape
-from tilefuse_nb.backends.cuda.extras import extra_for_this_machine
+from tilefuse_nb.backends.cuda.extras import extra_for_this_machine, has_cuda_12
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.cuda.resources import architectures, machine_code, nvrtc_version
 from tilefuse_nb.backends.registry import Backend
@@ -34,7 +34,7 @@ def _cupy() -> Any:
     except ImportError as error:
         cause = "is not installed" if error.name == "cupy" else f"does not load: {error.__cause__ or error}"
         extra = extra_for_this_machine()
-        hint = f"Run `pip install 'tilefuse-nb[{extra or 'cuda'}]'`"
+        hint = f"Run `pip install 'tilefuse-nb[{'cuda12' if has_cuda_12() else extra or 'cuda'}]'`"
         hint += "." if extra else " on a machine with an NVIDIA GPU. Here `nvidia-smi` lists none."
         raise Error(f"the `cuda` backend needs CuPy, which {cause}", hint=f"{hint}\n{_SIMULATE}") from None
     runtime = cupy.cuda.runtime
@@ -75,7 +75,7 @@ def _architecture(capability: int) -> str:
 def _expect_known(dtype: np.dtype[Any]) -> None:
     if dtype.name == "bfloat16" and np.lib.NumpyVersion(np.__version__) < "2.1.2":
         message = f"CuPy has bf16 only with NumPy 2.1.2 or later, and this is NumPy {np.__version__}"
-        raise CannotRun(message, hint=f"Run `pip install 'numpy>=2.1.2'`, and restart Python.\n{_SIMULATE}")
+        raise CannotRun(message, hint=f"Use f16 or f32, or an environment with a newer NumPy.\n{_SIMULATE}")
 
 
 class Gpu:
@@ -165,4 +165,4 @@ class Gpu:
             raise Error(f"the GPU reports {error}", hint=hint) from None
 
 
-BACKEND = Backend(partial(CudaKernel, Gpu), lambda: str(Gpu("")), "cuda", simulator="cuda-sim")
+BACKEND = Backend(partial(CudaKernel, Gpu), lambda: str(Gpu("")), "cuda")

@@ -13,6 +13,7 @@ from tilefuse_nb.analysis.launch import MAX_BLOCK, MAX_GRID, MAX_THREADS
 from tilefuse_nb.interpreter.data import Array, CannotRun
 
 DeviceArray = Any  # a CuPy array, or the simulator's stand-in
+LEAST_SHARED = 99 * 1024  # bytes for one block, on a GPU of compute capability 8.0 or later
 
 KERNEL_HEAD = re.compile(
     r'^\s*extern "C" __global__\s+void\s+(?:__launch_bounds__\((?P<threads>\d+)[^)]*\)\s*)?'

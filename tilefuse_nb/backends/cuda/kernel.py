@@ -9,7 +9,7 @@ from typing import Any
 from tilefuse_nb.analysis.bounds import static_bound
 from tilefuse_nb.backends.compiled import CompiledKernel
 from tilefuse_nb.backends.cpp.spelling import identifier
-from tilefuse_nb.backends.cuda.device import Device
+from tilefuse_nb.backends.cuda.device import LEAST_SHARED, Device
 from tilefuse_nb.backends.cuda.host import Failed, Host, check_limits
 from tilefuse_nb.backends.cuda.placement import make_kernels
 from tilefuse_nb.backends.cuda.resources import Resources, resources
@@ -27,13 +27,12 @@ class CudaKernel(CompiledKernel):
         for number, kernel in enumerate(kernels, 1):
             kernel.name = f"{identifier(self._lowered.name)}_kernel{number if len(kernels) > 1 else ''}"
         self._source = cuda_source(self._lowered, kernels)
-        self._device = device(self._source)
         self._signatures = {kernel: (parameters_of(kernel), holds(kernel.body, Require)) for kernel in kernels}
+        if not request.is_only_read:
+            self._device, constants = device(self._source), self._lowered.constants
+            self._constants = {buffer: self._device.upload(array.ravel()) for buffer, array in constants.items()}
         for kernel in kernels:
-            check_limits(kernel, {}, self._device.shared_limit)
-        self._constants = {
-            buffer: self._device.upload(array.ravel()) for buffer, array in self._lowered.constants.items()
-        }
+            check_limits(kernel, {}, LEAST_SHARED if request.is_only_read else self._device.shared_limit)
 
     @cached_property
     def resources(self) -> dict[str, Resources]:

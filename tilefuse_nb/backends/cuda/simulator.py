@@ -21,7 +21,7 @@ import numpy as np
 
 from tilefuse_nb.backends import toolchain
 from tilefuse_nb.backends.cpp.scalars import C_TYPES, declarations
-from tilefuse_nb.backends.cuda.device import KERNEL_HEAD, DeviceArray, launch_shape
+from tilefuse_nb.backends.cuda.device import KERNEL_HEAD, LEAST_SHARED, DeviceArray, launch_shape
 from tilefuse_nb.backends.cuda.kernel import CudaKernel
 from tilefuse_nb.backends.interruptible import PATIENCE, call_interruptibly
 from tilefuse_nb.backends.registry import Backend
@@ -74,7 +74,7 @@ class SimulatedArray(np.ndarray[Any, np.dtype[Any]]):
 
 
 class Simulator:
-    shared_limit = 99 * 1024  # the least that a GPU of compute capability 8.0 or later has
+    shared_limit = LEAST_SHARED
 
     def __init__(self, source: str) -> None:
         self._kernels = _kernels_in(source)

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from tilefuse_nb import ir, limits
+from tilefuse_nb import ir, limits, tab
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Error, count
 from tilefuse_nb.frontends.exporters.accumulators import widen_accumulators
@@ -43,6 +43,7 @@ class Port(NamedTuple):
 
 def framework(name: str) -> Any:
     """The package, once it and IREE are known to be there. Its extra has the same name."""
+    tab.expect_computer(f"from_{name}", "IREE's compiler")
     missing = [name] * (not find_spec(name)) + ["iree-base-compiler"] * (not _has_iree())
     if missing:
         message = f"from_{name} needs {' and '.join(missing)}, which {'are' if missing[1:] else 'is'} not installed"
