@@ -15,7 +15,8 @@ from support import require
 
 PATIENCE = 120  # seconds; only a failure waits this long
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+_ONLY_LOCALHOST = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+IS_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def browser():
     chromium = require("chromium")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, _ONLY_LOCALHOST])
 
 
 def new_page(chromium, errors):
@@ -45,7 +46,7 @@ class Lab:
         page.on("websocket", on_socket)
         workspace = secrets.token_hex(4)  # of its own, or earlier pages' notebooks would open too
         page.goto(f"http://127.0.0.1:{self._port}/lab/workspaces/{workspace}/tree/{notebook}?token={self._token}")
-        page.wait_for_function(_IS_IDLE)
+        page.wait_for_function(IS_IDLE)
         return page
 
 

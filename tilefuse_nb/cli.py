@@ -6,6 +6,7 @@ import argparse
 import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,14 @@ def _options(arguments: Sequence[str]) -> argparse.Namespace:
     course.add_argument("folder", type=Path)
     course.add_argument("--solutions", action="store_true", help="also copy the solutions to the exercises")
     course.set_defaults(command=_course, failure=1)
+
+    site = commands.add_parser("site", help="build the course, the manual and a playground as a static web site")
+    site.add_argument("folder", type=Path, help="a new folder, or a site to replace")
+    site.add_argument(
+        "--notebooks", type=Path, action="append", default=[], metavar="PATH", help="add your own notebook or folder"
+    )
+    site.add_argument("--solutions", action="store_true", help="also publish the solutions to the exercises")
+    site.set_defaults(command=_site, failure=1)
 
     doctor = commands.add_parser("doctor", help="try each backend, and say what to install; exit 1 if one is wrong")
     doctor.set_defaults(command=_doctor, failure=1)
@@ -161,6 +170,17 @@ def _course(options: argparse.Namespace) -> int:
     for path in copy.kept:
         print(f"Kept your {path}. For a fresh one, move it away and run this again.")
     print(f"Copied {count(len(copy.new), 'file')}. To start: jupyter lab {shlex.quote(str(options.folder))}")
+    return 0
+
+
+def _site(options: argparse.Namespace) -> int:
+    from tilefuse_nb.site import build_site
+
+    build_site(options.folder, options.notebooks, options.solutions, partial(print, flush=True))
+    folder = shlex.quote(str(options.folder))
+    print(
+        f"Built {folder}, for any static host. To try it: python -m http.server --bind 127.0.0.1 --directory {folder}"
+    )
     return 0
 
 

@@ -62,21 +62,32 @@ def _places(with_solutions: bool) -> dict[Path, str]:
 def _content(source: Path, places: Mapping[Path, str]) -> bytes:
     if source.suffix not in (".md", ".ipynb"):
         return source.read_bytes()
-    text = source.read_text(encoding="utf-8")
     if source.suffix == ".md":
-        return _relinked(text, source, places).encode()
-    try:
-        notebook = json.loads(text)
-    except ValueError as error:
-        raise Error(f"{source} is not a notebook: {error}", hint="Restore it, or install the package again.") from None
-    _remove_answers(notebook)
+        return _relinked(source.read_text(encoding="utf-8"), source, places).encode()
+    remove_answers(notebook := read_notebook(source))
     for cell in notebook["cells"]:
         if cell["cell_type"] == "markdown":
             cell["source"] = _relinked("".join(cell["source"]), source, places).splitlines(keepends=True)
     return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
 
 
-def _remove_answers(notebook: dict[str, Any]) -> None:
+def read_notebook(path: Path) -> dict[str, Any]:
+    hint = "Restore it, or see whether Jupyter opens it and save it from there."
+    try:
+        notebook = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Error(f"{path} is not a notebook: {error}", hint=hint) from None
+    match notebook:
+        case {"cells": list(cells), "metadata": dict()} if all(map(_is_cell, cells)):
+            return dict(notebook)
+    raise Error(f"{path} is not a notebook: it has no list of cells", hint=hint)
+
+
+def _is_cell(cell: object) -> bool:
+    return isinstance(cell, dict) and cell.keys() >= {"cell_type", "metadata", "source"}
+
+
+def remove_answers(notebook: dict[str, Any]) -> None:
     """Someone may have worked in the original. Any output, and a widget's state, could then show an answer too."""
     starters = [(cell, cell["metadata"][STARTER]) for cell in notebook["cells"] if STARTER in cell["metadata"]]
     if any("".join(cell["source"]) != starter for cell, starter in starters):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-Place = Literal["python", "cell", "shell"]
+Place = Literal["python", "cell", "shell", "playground"]
 PLACE: ContextVar[Place] = ContextVar("place", default="python")
 _CONFIGURED = ("memory", "work")  # the magics take the others as flags
 
@@ -25,6 +25,8 @@ def shown_in(place: Place) -> Iterator[None]:
 def setting(name: str, value: str = "…") -> str:
     if PLACE.get() == "python":
         return f"`{name}={value}`"
+    if PLACE.get() == "playground":
+        return f"`{name}={value}` in a notebook"
     if PLACE.get() == "cell" and name in _CONFIGURED:
         return f"`%config TileMagics.{name} = {value}`"
     return f"`--{name} {value}`"

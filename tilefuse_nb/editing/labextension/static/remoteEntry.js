@@ -3,7 +3,7 @@
 // A bundler would make this file. It is written out so that the package builds without Node: all that the page asks of
 // it is a container with `init`, which gets the page's own modules, and `get`, which returns the plugins.
 (() => {
-  const PLUGINS = ["highlighting.js", "stand-ins.js"];
+  const PLUGINS = ["highlighting.js", "stand-ins.js", "site.js"];
   const here = /** @type {HTMLScriptElement} */ (document.currentScript).src;
 
   /** @type {Record<string, Record<string, {get(): Promise<() => any>}>>} modules by name and version */

@@ -21,7 +21,7 @@ function standIn(registry, model) {
   return element;
 }
 
-/** For any PNG beside a widget: in an untrusted notebook, such as handed-in work, JupyterLab picks it with no stand-in.
+/** For any still beside a widget: in an untrusted notebook, such as handed-in work, JupyterLab picks it with no stand-in.
  *  @param {any} renderer */
 function withAlert(renderer) {
   const render = renderer.renderModel.bind(renderer);
@@ -68,7 +68,7 @@ export default async function standIns(load) {
       const create = prototype.createRenderer;
       prototype.createRenderer = function (/** @type {string} */ type) {
         const renderer = create.call(this, type);
-        if (type === "image/png") return withAlert(renderer);
+        if (type === "image/png" || type === "image/svg+xml") return withAlert(renderer);
         return type === WIDGET ? withStandIn(this, renderer) : renderer;
       };
     },
