@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from tilefuse_nb.backends.cuda.extras import extra_for_this_machine
+from tilefuse_nb.backends.cuda.extras import extra_for_this_machine, has_cuda_12
 from tilefuse_nb.errors import Error, count
 
 ARCHITECTURE = "sm_80"  # an A100, where no GPU says otherwise
@@ -62,12 +62,13 @@ def _nvrtc() -> Any:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()  # loads the library itself
-    except (ImportError, RuntimeError):
-        raise Error(
-            "NVRTC, NVIDIA's compiler for CUDA, is not installed",
-            hint=f"Run `pip install 'tilefuse-nb[{extra_for_this_machine() or 'nvrtc'}]'`. NVRTC needs no GPU, and "
-            "the `cuda-sim` backend runs without it.",
-        ) from None
+    except (ImportError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and has_cuda_12():
+            missing = "nvidia-cuda-nvrtc-cu12"
+        else:
+            missing = f"'tilefuse-nb[{extra_for_this_machine() or 'nvrtc'}]'"
+        hint = f"Run `pip install {missing}`. NVRTC needs no GPU, and the `cuda-sim` backend runs without it."
+        raise Error("NVRTC, NVIDIA's compiler for CUDA, is not installed", hint=hint) from None
     return nvrtc
 
 
