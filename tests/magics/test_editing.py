@@ -72,8 +72,16 @@ def completed(shell, cell):
         ("la", {"layer", "lazy", "lambda"}),
     ],
 )
-def test_tab_offers_what_can_stand_there(shell, cell, expected):
+def test_tab_offers_what_can_stand_there(shell, cell, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # IPython offers files too
     assert {word for word in completed(shell, cell) if not word.startswith("%%")} == expected
+
+
+def test_a_reload_leaves_one_completer_around_ipythons(shell):
+    tfn.load_ipython_extension(shell)
+    with patch("tilefuse_nb.magics.completion._offer", return_value=None) as offer:
+        assert "lazy" in completed(shell, "laz")
+    assert offer.call_count == 1
 
 
 def helped(shell, name):

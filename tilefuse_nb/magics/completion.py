@@ -1,16 +1,13 @@
 """What Tab offers on a magic's line, and in a `%%tileir` or `%%transform` cell."""
 
-# IPython's decorators carry no types.
-# mypy: allow-untyped-calls, allow-untyped-decorators
-
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+from IPython.core.completer import Completion
 
 from tilefuse_nb.api import Program
 from tilefuse_nb.errors import Source
@@ -23,7 +20,6 @@ from tilefuse_nb.placeholders import substituted
 from tilefuse_nb.script.pattern_sets import pattern_names
 from tilefuse_nb.script.step_table import example_of
 
-_MATCHER = "tilefuse_nb.matcher"
 _RESULTS = r"%[\w$.#:]+(?:\s*,\s*%[\w$.#:]+)*\s*="
 _AT_AN_OP = re.compile(rf"(?:^|[{{:])\s*(?:{_RESULTS}\s*)?$")
 _STEP = re.compile(rf"\s*(?:{_RESULTS}\s*)?([\w.]+)")
@@ -43,18 +39,24 @@ class Offer(NamedTuple):
 
 
 def add_completion(shell: Any, magics: Mapping[str, Any]) -> None:
-    @context_matcher(identifier=_MATCHER, priority=100)
-    def matcher(context: CompletionContext) -> Any:
-        lines = context.full_text.split("\n")[: context.cursor_line]
-        before = "\n".join([*lines, context.text_until_cursor]).lstrip()
-        *_, word = re.split(r"[^\w.%#!@-]", before[-200:])
-        offer = _offer(before.removesuffix(word), word, shell.user_ns, magics)
-        names = [name for name in dict.fromkeys(offer.names) if name.startswith(word)] if offer else []
-        completions = [SimpleCompletion(name, type=offer and offer.kind) for name in names]
-        return {"completions": completions, "matched_fragment": word if names else context.token, "suppress": True}
+    """Around the method that front ends call. In IPython 7, which Colab has, a matcher sees only one word."""
+    current = shell.Completer.completions
+    usual = getattr(current, "without_tilefuse", current)  # after %reload_ext, `current` is an earlier one of these
 
-    matchers = shell.Completer.custom_matchers  # which holds an earlier one after %reload_ext
-    matchers[:] = [*(other for other in matchers if getattr(other, "matcher_identifier", "") != _MATCHER), matcher]
+    def completions(text: str, offset: int) -> Iterator[Completion]:
+        before = text[:offset].lstrip()
+        *_, word = re.split(r"[^\w.%#!@-]", before[-200:])
+        try:
+            offer = _offer(before.removesuffix(word), word, shell.user_ns, magics)
+        except KeyboardInterrupt:  # the lines above the cursor may take long to run
+            return
+        if offer and (names := {name for name in offer.names if name.startswith(word)}):
+            yield from (Completion(offset - len(word), offset, name, type=offer.kind) for name in sorted(names))
+        else:
+            yield from usual(text, offset)
+
+    vars(completions)["without_tilefuse"] = usual
+    shell.Completer.completions = completions
 
 
 def _offer(before: str, word: str, namespace: Mapping[str, Any], magics: Mapping[str, Any]) -> Offer | None:
