@@ -1,16 +1,23 @@
 #!/usr/bin/env bash
-# Installs the product into an empty environment outside the checkout, and uses it there as a new user would.
+# Installs the product outside the checkout, and uses it there as a new user would: first in an empty environment,
+# and then in one with Google Colab's old packages.
 #   tests/install/check_wheel.sh                    a wheel, built from this checkout
 #   tests/install/check_wheel.sh git+file://$PWD    anything else that pip installs
-# PYTHON names the interpreter.
+# PYTHON names the interpreter. Without it, Colab's packages get Python 3.12 if there is one.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-"${PYTHON:-python3}" -m venv "$work/env"
 cd "$work"
-unset PYTHONPATH
-export PATH="$work/env/bin:$PATH" PIP_DISABLE_PIP_VERSION_CHECK=1
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
+export PIP_DISABLE_PIP_VERSION_CHECK=1 OPENBLAS_NUM_THREADS=1
+
+install() { pip install --quiet --no-compile "$@"; } # most modules are never imported
+
+"${PYTHON:-python3}" -m venv empty
+PYENV_VERSION=${PYENV_VERSION:-3.12} "${PYTHON:-python3.12}" -m venv colab || "${PYTHON:-python3}" -m venv colab
+outside=$PATH
+export PATH="$work/empty/bin:$outside"
 
 if (($#)); then
   source=$1
@@ -20,7 +27,7 @@ else
 fi
 
 echo "== the main job, with no extras, on $(python --version)"
-pip install --quiet "$source"
+install "$source"
 cp "$checkout/tests/install/main_job.py" .
 python main_job.py
 
@@ -30,12 +37,31 @@ test "$(grep -cE '^(numpy|cpu|cuda-sim) +works' doctor.txt)" = 3
 grep -qE '^cuda +missing .*CuPy' doctor.txt
 
 echo "== highlighting, completion and a widget, in JupyterLab"
-pip install --quiet jupyterlab nbval playwright
-cp "$checkout"/tests/{support.py,lab_support.py,magics/test_editing.py} .
+install jupyterlab pytest playwright
+cp "$checkout"/tests/{support.py,lab_support.py,magics/test_editing.py,magics/test_colab.py} .
 pytest --quiet -o markers=slow test_editing.py
 
-echo "== the course"
+export PATH="$work/colab/bin:$outside"
+echo "== installing replaces none of Colab's packages, on $(python --version)"
+install --requirement "$checkout/tests/install/colab.txt"
+pip freeze --all >colab.txt
+install "$source"
+if pip freeze --all | grep --invert-match --line-regexp --fixed-strings --file - colab.txt; then
+  echo "Those were replaced." >&2
+  exit 1
+fi
+
+echo "== the doctor, with Colab's packages"
+tilefuse doctor | tee doctor.txt
+test "$(grep -cE '^(numpy|cpu|cuda-sim) +works' doctor.txt)" = 3
+if grep 'pip install' doctor.txt; then exit 1; fi
+
+echo "== widgets, completion, errors and marks, under a mock of Colab"
+install --constraint colab.txt nbval
+pytest --quiet -o markers=slow test_colab.py
+
+echo "== the course, with Colab's packages"
 tilefuse course course --solutions
 test -f course/docs/teaching.md -a -f course/docs/images/explorer.png
 cp "$checkout/notebooks/conftest.py" course # says what nbval compares
-pytest --quiet --nbval --nbval-current-env course
+pytest --quiet -o markers=slow --nbval --nbval-current-env course
