@@ -22,7 +22,7 @@ from tilefuse_nb.interpreter.execution import check_limits
 from tilefuse_nb.ir.nodes import Op
 from tilefuse_nb.tab import IS_TAB
 
-__all__ = ["Settings", "compare"]
+__all__ = ["Settings", "compare", "has_prover"]
 
 _NO_ISL = "islpy " + (
     "does not run in a browser tab" if IS_TAB else "is not installed, and has wheels only for Linux and macOS"
@@ -40,6 +40,10 @@ _HEADLINES = {
     "freed": "a buffer is used after its end",
     "overwritten": "an input is overwritten",
 }
+
+
+def has_prover() -> bool:
+    return bool(find_spec("islpy"))
 
 
 def compare(before: Op, after: Op, settings: Settings) -> Verdict:
@@ -99,7 +103,7 @@ def _settle(comparison: Comparison, found: _Found) -> Finding | None:
         return mismatch
     if settings.inputs is not None or settings.sizes or settings.brevity or not limits.PROOF_SECONDS:
         return comparison.search()
-    if not find_spec("islpy"):
+    if not has_prover():
         if settings.only_proves:
             raise CannotRun(f"no proof was tried: {_NO_ISL}", hint="`check` runs the programs instead.")
         found.unproved[:] = [f"No proof was tried: {_NO_ISL}."]

@@ -65,6 +65,17 @@ def test_a_fault_outside_the_tile_or_after_the_step_is_not_green(flash):
     assert compare_in_stages(plain, short, lambda: [Change(tiled, online, 1)], SETTINGS) is None
 
 
+def test_with_no_prover_the_stages_around_the_step_are_tried(monkeypatch):
+    monkeypatch.setattr("tilefuse_nb.checking.checker.find_spec", lambda name: None)
+    plain = traced(attention, (500, 4), (20, 4), (20, 4))
+    tiled = plain.transform(expand("%tile, %loop = fuse $result tile_sizes [8] {use_forall}"))
+    online = tiled.transform("online_reduction %tile tile_sizes [8]")
+    verdict = tfn.check(plain, online)
+    assert verdict and "Tried whole except" in str(verdict) and "Proved" not in str(verdict)
+    short, change = damaged(online, "to (500)", "to (496)")._module, Change(tiled._module, online._module, 1)
+    assert compare_in_stages(plain._module, short, lambda: [change], SETTINGS) is None
+
+
 PADDED = """
 #all = affine_map<(i, k) -> (i, k)>
 func.func @main(%x: tensor<640x16xf32>) -> tensor<640x16xf32> {

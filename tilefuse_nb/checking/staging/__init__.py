@@ -2,7 +2,8 @@
 
 A proof of a whole model outlasts its limit, so each kernel is proved by itself. And no proof gets past a step that
 changes the arithmetic, as `online_reduction` does. So what lies before it and after it is proved, and the step itself
-is tried on one tile: on the body of the loop that is all it changed.
+is tried on one tile: on the body of the loop that is all it changed. With no prover, those stages are tried
+too, which takes few trials, since they keep the arithmetic.
 
 Only a green verdict comes of this. Where any stage fails, the whole programs are compared.
 """
@@ -14,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilefuse_nb.analysis.symbol_table import choose_function, entry_points
-from tilefuse_nb.checking.checker import Settings, compare
+from tilefuse_nb.checking.checker import Settings, compare, has_prover
 from tilefuse_nb.checking.staging.numbering import CannotCut, Numbering
 from tilefuse_nb.checking.staging.parts import cut_points, parts_of
 from tilefuse_nb.checking.staging.tiles import Tiles
@@ -59,13 +60,19 @@ class _Stages:
         self._verdicts: dict[tuple[int, int], Verdict] = {}  # a model repeats its layers
 
     def verdict(self, before: Op, changes: Sequence[Change], after: Op) -> Verdict:
-        if (changes and self.settings.only_proves) or not (changes or _has_many_kernels(before, after)):
+        if (changes and self.settings.only_proves) or not (
+            changes or (has_prover() and _has_many_kernels(before, after))
+        ):
             raise CannotCut
         tiles = [Tiles(change.before, change.after) for change in changes]
         pairs = [each.pairs() for each in tiles]
         starts, ends = [before, *(each.after for each in changes)], [*(each.before for each in changes), after]
+        around = []
         for start, end in zip(starts, ends):
-            self._prove(start, end, is_last=end is after)
+            if has_prover():
+                self._prove(start, end, is_last=end is after)
+            else:
+                around.append(self._compare(start, end, self.settings))
         if not changes:
             how = "Proved kernel by kernel: each result element is the same term of the same inputs."
             return Verdict(
@@ -80,7 +87,9 @@ class _Stages:
         which = "each place of a tile in" if any(each[1:] for each in pairs) else "the last tile of"
         lines = f"line{'s' * (len(changes) > 1)} {', '.join(str(change.line) for change in changes)}"
         loops = ", ".join(str(each.loops[0][0]) for each in tiles)
-        how = f"Proved except where the arithmetic changes, at {lines}. That was tried on {which} {loops}."
+        rest = "Tried whole" if around else "Proved"
+        how = f"{rest} except where the arithmetic changes, at {lines}. That was tried on {which} {loops}."
+        verdicts += around
         gaps = dict.fromkeys(verdict.headline.partition(". ")[2] for verdict in verdicts)
         headline = " ".join(filter(None, ["Same on the inputs tried: same values, no race, in bounds.", *gaps]))
         return Verdict("same", headline, (), (how, *dict.fromkeys(verdict.tried[0] for verdict in verdicts)))
