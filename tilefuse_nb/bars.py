@@ -26,11 +26,13 @@ def progress_bar(**options: Any) -> tqdm[Any]:
 class _OutputBar(tqdm):  # type: ignore[type-arg]
     """An output that is emptied at the end. tqdm's own is a widget, which a saved notebook shows as an error."""
 
+    monitor_interval = 0  # no thread of tqdm's own, which a browser tab cannot start
+
     def __init__(self, options: dict[str, Any]) -> None:
         self._output: Any = None
         if options.get("disable", False) is None:  # that asks for a terminal
             del options["disable"]
-        super().__init__(gui=True, miniters=1, **options)  # with more, tqdm's own thread would draw too
+        super().__init__(gui=True, miniters=1, **options)  # with more, a bar that slows down would stall
         self.refresh()
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:

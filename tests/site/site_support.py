@@ -87,3 +87,20 @@ def text_of(cell):
         for output in cell.get("outputs", ())
     )
     return "\n".join("".join(part).rstrip() for part in parts)
+
+
+@contextmanager
+def opened(page, name):
+    """Another notebook in the same page, with a kernel of its own."""
+    page.evaluate("async path => void (await jupyterapp.commands.execute('docmanager:open', { path }))", name)
+    wait_for_kernel(page)
+    try:
+        yield
+    finally:
+        page.evaluate(
+            """async () => {
+              const panel = jupyterapp.shell.currentWidget;
+              await panel.sessionContext.shutdown();
+              panel.dispose();
+            }"""
+        )

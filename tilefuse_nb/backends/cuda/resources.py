@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from tilefuse_nb import tab
 from tilefuse_nb.backends.cuda.extras import extra_for_this_machine, has_cuda_12
 from tilefuse_nb.errors import Error, count
 
@@ -58,6 +59,7 @@ def _number(report: str, unit: str) -> int:
 
 
 def _nvrtc() -> Any:
+    tab.expect_computer("A count of registers", "NVRTC")
     try:
         from cuda.bindings import nvrtc
 

@@ -4,7 +4,7 @@ const PACKAGES = ["cloudpickle", "lark", "numpy", "platformdirs", "pygments", "t
 
 /** @param {string} url */
 async function start(url) {
-  const pyodide = await (await import(url)).loadPyodide({ packages: PACKAGES });
+  const pyodide = await (await import(url)).loadPyodide({ packages: PACKAGES, env: { TQDM_DISABLE: "1" } });
   return pyodide.pyimport("tilefuse_nb.site.playground").Playground();
 }
 
