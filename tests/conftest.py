@@ -1,3 +1,4 @@
+import atexit
 import gc
 import hashlib
 import pickle
@@ -14,6 +15,8 @@ from tilefuse_nb.ir.text.printer import print_op
 
 # A job that a shell starts in the background ignores Ctrl-C, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# IR is many small objects in cycles. At Python's own thresholds, collecting takes a tenth of the tests' time.
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture
@@ -25,7 +28,9 @@ def fresh_shell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    yield InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    atexit.unregister(shell.atexit_operations)  # or each test's shell would run a full collection at the exit
+    yield shell
     InteractiveShell.clear_instance()
 
 
@@ -39,6 +44,11 @@ def no_proofs(monkeypatch):
 def definitions_end_with_the_test():
     with new_context():
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files in this order. The site's take longest, and one worker would be left alone with them."""
+    items.sort(key=lambda item: item.path.parent.name != "site")
 
 
 def pytest_collection_finish():
