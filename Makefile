@@ -8,8 +8,12 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 # Without cached bytecode, each of them would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
+# Even an editable install copies JupyterLab's extension.
+INSTALLED_FROM := pyproject.toml $(wildcard tilefuse_nb/editing/labextension/static/*)
+# The version that is tested. Left to choose, pip may take a build for CUDA, of several gigabytes.
+TORCH := torch==2.13.0
 
-.PHONY: lab test test-slow gpu gpu-installed lint notebooks
+.PHONY: lab test test-slow gpu gpu-installed lint notebooks ci-packages
 
 lab: $(VENV)/.has-lab
 	"$(BIN)/tilefuse" course --solutions "$(COURSE)"
@@ -19,7 +23,7 @@ test: MARKED = not slow
 test-slow: MARKED = slow
 test test-slow: $(VENV)/.has-test $(VENV)/.has-any-nvrtc
 	"$(BIN)/python" -m compileall -q tilefuse_nb # many tests start a new process
-	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" -m "$(MARKED)" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" -m "$(MARKED)" --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # On a machine with an NVIDIA GPU. CUDA 12 and 13 cannot share an environment, so each gets its own.
 gpu:
@@ -53,10 +57,16 @@ $(VENV)/.has-pytest: | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install pytest
 	touch $@
 
-# The version that is tested. Left to choose, pip may take a build for CUDA, of several gigabytes.
 $(VENV)/.has-pytorch: $(VENV)/.has-models
-	"$(BIN)/python" -m pip install torch==2.13.0
+	"$(BIN)/python" -m pip install $(TORCH)
 	touch $@
+
+ci-packages: $(VENV)/.has-all $(VENV)/nvrtc-12.8 $(VENV)/nvrtc-12.9
+
+# One run of pip for what would take five. Of the modules that it would compile, most are never imported.
+$(VENV)/.has-all: $(INSTALLED_FROM) | $(VENV)/bin/pip
+	"$(BIN)/python" -m pip install --no-compile --editable ".[test,lint,models,nvrtc]" $(TORCH)
+	touch $(addprefix $(VENV)/.has-,test lint models pytorch any-nvrtc all)
 
 # The `cuda12` extra brings its own, which that of CUDA 13 would break.
 $(VENV)/.has-any-nvrtc: $(VENV)/.has-test
@@ -67,7 +77,6 @@ $(VENV)/.has-any-nvrtc: $(VENV)/.has-test
 $(VENV)/nvrtc-%: | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install --target $@ "nvidia-cuda-nvrtc-cu12==$*.*"
 
-# Even an editable install copies JupyterLab's extension.
-$(VENV)/.has-%: pyproject.toml $(wildcard tilefuse_nb/editing/labextension/static/*) | $(VENV)/bin/pip
+$(VENV)/.has-%: $(INSTALLED_FROM) | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install --editable ".[$*]"
 	touch $@
