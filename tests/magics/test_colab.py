@@ -68,7 +68,9 @@ def tracebacks(replies):
     return ["\n".join(reply["traceback"]) for reply in replies if "traceback" in reply]
 
 
-@pytest.mark.parametrize("cell", [LAYER, "%%transform layer" + TILE, "%%transform layer --slider K" + TILE])
+@pytest.mark.parametrize(
+    "cell", [LAYER, "%%transform layer" + TILE, "%%transform layer --slider K" + TILE, "tfn.explore(layer)"]
+)
 def test_a_widget_asks_for_the_custom_widget_manager(colab, cell):
     (output,) = (reply for reply in colab.run(cell) if VIEW in reply.get("data", {}))
     assert output["data"][VIEW]["model_id"] in colab.widgets

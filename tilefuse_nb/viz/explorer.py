@@ -59,7 +59,9 @@ class Explorer:
     def _repr_mimebundle_(self, **options: object) -> Bundle:
         from tilefuse_nb.viz.widget import ExplorerWidget
 
-        data, metadata = bundle(self._page, "light", ExplorerWidget(self._page, shows_verdict=True).model_id)
+        widget = ExplorerWidget(self._page, shows_verdict=True)
+        data, metadata = bundle(self._page, "light", widget.model_id)
+        metadata |= widget._repr_mimebundle_()[1]  # type: ignore[index]  # Colab shows no widget without it
         return data | ({"text/plain": words} if (words := repr(self)) else {}), metadata
 
 
