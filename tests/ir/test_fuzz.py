@@ -9,8 +9,10 @@ from ir_support import GENERIC, programs, read, read_short_script
 from support import mlir_each
 from test_spellings import PAYLOADS, SCRIPTS, WITH_PDL, function, script
 
-from tilefuse_nb.errors import Error
+from tilefuse_nb.errors import Error, Source
+from tilefuse_nb.ir import current_context
 from tilefuse_nb.ir.text.printer import print_op
+from tilefuse_nb.ir.text.syntax import parse_pieces
 
 WORD = re.compile(r'\s+|[%@#!^]?[A-Za-z_][\w.]*|%\d+|"[^"\n]*"|\d+|.', re.S)
 ODD = [
@@ -152,6 +154,13 @@ def test_extreme_text_is_refused(name):
     with pytest.raises(Error) as caught:
         read(text)
     assert re.search(cause, caught.value.message)
+
+
+@pytest.mark.parametrize("name", ["deep regions", "deep lists"])
+def test_deep_text_is_refused_before_it_is_nested(name):
+    """A browser's stack has no room to free it again."""
+    with pytest.raises(Error, match="nest deeper"):
+        parse_pieces(Source(REFUSED[name][0], name), current_context())
 
 
 @pytest.mark.parametrize("name", ACCEPTED)

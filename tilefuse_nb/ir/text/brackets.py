@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from tilefuse_nb import limits
 from tilefuse_nb.errors import Error, Location
 from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.text.lexer import Token, tokenize
@@ -41,6 +42,10 @@ class _Group:
     @property
     def is_indented(self) -> bool:
         return self.is_region and self.body_indent is not None and self.body_indent > self.op_indent
+
+
+def too_deep(at: Location) -> Error:
+    return Error(f"brackets and regions nest deeper than the limit of {limits.NESTING}", at)
 
 
 def missing_bracket(layout: Layout, tokens: list[Token]) -> Error | None:

@@ -26,6 +26,7 @@ from tilefuse_nb.ir.attributes import (
 )
 from tilefuse_nb.ir.context import Context
 from tilefuse_nb.ir.nodes import OpFoldResult, Value
+from tilefuse_nb.ir.text.brackets import too_deep
 from tilefuse_nb.ir.text.lexer import Token
 from tilefuse_nb.ir.text.line_ends import Layout
 from tilefuse_nb.ir.types import F64, I1, I64, FunctionType, Type, parse_type, why_unsupported
@@ -156,7 +157,7 @@ class Cursor:
 
     def _check_depth(self, token: Token, depth: int) -> None:
         if depth >= limits.NESTING:
-            raise Error(f"brackets and regions nest deeper than the limit of {limits.NESTING}", self.location(token))
+            raise too_deep(self.location(token))
 
     # Values
 

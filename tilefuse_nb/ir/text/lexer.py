@@ -8,6 +8,7 @@ from typing import Any
 
 import lark
 
+from tilefuse_nb import limits
 from tilefuse_nb.ir.types import SCALAR
 
 
@@ -75,6 +76,8 @@ _ANY_TERMINAL = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _TERMINAL
 _TOKEN = re.compile(rf"(?:{_ANY_TERMINAL})\s*+")
 # Locations and metadata are dropped: where another tool read an op from says nothing about what it computes.
 _SPECIAL = frozenset({"LOCATION", "METADATA", "DIALECT_TYPE", "AFFINE_ACCESS"})
+_STEPS = {name: 1 if name.startswith("OPEN_") else -1 for name in _TERMINALS if name.startswith(("OPEN_", "CLOSE_"))}
+_DEEPEST = 2 * limits.NESTING  # up to here the reader refuses, and can say better where
 
 
 def without_comments(text: str) -> str:
@@ -105,4 +108,13 @@ class Lexer(lark.lexer.Lexer):
         pass
 
     def lex(self, text: str) -> Iterator[Any]:  # type: ignore[override]
-        return tokenize(text)
+        """Stops at groups that nest too deep. In a browser, merely freeing thousands of levels overflows the stack."""
+        depth = peak = place = 0
+        for token in tokenize(text):
+            if token.type in _STEPS:
+                depth += _STEPS[token.type]
+                if depth > peak:
+                    peak, place = depth, token.start_pos
+                elif peak - depth > _DEEPEST:  # brackets that never close make no groups, and get another message
+                    yield Token("TOO_DEEP", "", place)  # no rule of the grammar takes it
+            yield token

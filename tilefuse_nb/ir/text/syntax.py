@@ -10,7 +10,7 @@ import lark
 
 from tilefuse_nb.errors import Error, Source
 from tilefuse_nb.ir.context import Context
-from tilefuse_nb.ir.text.brackets import CLOSING, missing_bracket
+from tilefuse_nb.ir.text.brackets import CLOSING, missing_bracket, too_deep
 from tilefuse_nb.ir.text.lexer import Lexer, Token, tokenize, without_comments
 from tilefuse_nb.ir.text.line_ends import Layout
 
@@ -74,6 +74,8 @@ def parse_pieces(source: Source, context: Context) -> list[Token]:
 def _explain(layout: Layout, found: Token, expected: set[str]) -> Error:
     if found.type == "UNCLOSED_STRING":
         return Error("this string is never closed", layout.at(found.start_pos), 'End it with `"` on this line.')
+    if found.type == "TOO_DEEP":
+        return too_deep(layout.at(found.start_pos))
     tokens, unclosed = list(tokenize(layout.text)), list[Token]()
     read = [token for token in tokens if token.start_pos < found.start_pos]
     for token in read:
