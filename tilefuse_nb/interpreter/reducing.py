@@ -7,6 +7,7 @@ A float sum in its declared type rounds after every term, so there the terms go 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -140,8 +141,9 @@ def _in_memory_order(array: Array, axes: Sequence[int]) -> list[int]:
 
 def _matmul(left: Array, right: Array, summed: Sequence[int], shape: Sizes) -> Array:
     axes = _Axes.of(left, right, _in_memory_order(left, summed))
-    product = axes.matrices(left, axes.rows, axes.summed) @ axes.matrices(right, axes.summed, axes.columns)
-    return axes.lanes(product, shape)
+    a, b = axes.matrices(left, axes.rows, axes.summed), axes.matrices(right, axes.summed, axes.columns)
+    # A browser has no BLAS, and without it `@` takes up to ten times as long.
+    return axes.lanes(np.einsum("bik,bkj->bij", a, b) if sys.platform == "emscripten" else a @ b, shape)
 
 
 # Term by term
