@@ -89,18 +89,28 @@ def text_of(cell):
     return "\n".join("".join(part).rstrip() for part in parts)
 
 
-@contextmanager
-def opened(page, name):
-    """Another notebook in the same page, with a kernel of its own."""
-    page.evaluate("async path => void (await jupyterapp.commands.execute('docmanager:open', { path }))", name)
-    wait_for_kernel(page)
-    try:
-        yield
-    finally:
-        page.evaluate(
-            """async () => {
-              const panel = jupyterapp.shell.currentWidget;
-              await panel.sessionContext.shutdown();
-              panel.dispose();
-            }"""
-        )
+def run_unseen(page, name):
+    """A notebook's code cells as the site serves them, and after a run in a new kernel. Showing them takes as long."""
+    return page.evaluate(
+        """async path => {
+          const { contents, kernels } = jupyterapp.serviceManager;
+          const { cells } = (await contents.get(path, { content: true })).content;
+          const saved = cells.filter(cell => cell.cell_type === "code");
+          const [kernel, fresh] = [await kernels.startNew({ name: "python" }), []];
+          kernel.registerCommTarget("jupyter.widget", () => {});
+          for (const { source } of saved) {
+            const [run, outputs] = [kernel.requestExecute({ code: source }), []];
+            run.onIOPub = ({ header: { msg_type: type }, content }) => {
+              const [last, id] = [outputs.at(-1), content.transient?.display_id];
+              if (type === "update_display_data") outputs.find(o => o.transient?.display_id === id).data = content.data;
+              else if (type === "stream" && last?.name === content.name) last.text += content.text;
+              else if (/stream|error|_result|display_data/.test(type)) outputs.push({ output_type: type, ...content });
+            };
+            await run.done;
+            fresh.push({ outputs });
+          }
+          await kernel.shutdown();
+          return [saved, fresh];
+        }""",
+        name,
+    )

@@ -21,9 +21,9 @@ from site_support import (
     add_cell,
     errors_in,
     open_notebook,
-    opened,
     run_cells,
     run_new_cell,
+    run_unseen,
     served,
     student,
     text_of,
@@ -151,20 +151,18 @@ def facts_in(text):
 
 @pytest.mark.parametrize("name", LESSONS)
 def test_a_lesson_says_what_it_does_on_a_computer(lab, name):
-    with opened(lab, name):
-        saved, fresh = lab.evaluate(CELLS), run_cells(lab)
-    for before, after in ((before, after) for before, after in zip(saved, fresh) if before["cell_type"] == "code"):
+    for before, after in zip(*run_unseen(lab, name), strict=True):
         tags, text = before["metadata"].get("tags", ()), text_of(after)
-        assert after["execution_count"] and bool(errors_in(after)) == ("raises-exception" in tags), text
+        assert bool(errors_in(after)) == ("raises-exception" in tags), text
         if "nbval-ignore-output" not in tags and "browser tab" not in "\n".join(facts_in(text)):
             assert facts_in(text) == facts_in(text_of(before))
 
 
 @pytest.fixture(scope="class")
-def run(lab):
-    with opened(lab, "week 1/own.ipynb"):
-        run_cells(lab)
-        yield partial(run_new_cell, lab)
+def run(lab, site):
+    open_notebook(lab, site, "week 1/own.ipynb")
+    run_cells(lab)
+    return partial(run_new_cell, lab)
 
 
 class TestInALecturersNotebook:

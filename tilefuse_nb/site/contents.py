@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nbformat.v4 import to_notebook_json
+
 from tilefuse_nb.course import copy_course, read_notebook, remove_answers
 from tilefuse_nb.errors import Error
 
@@ -78,4 +80,5 @@ def _for_the_tab(path: Path, with_solutions: bool) -> bytes:
                 hint = "Give the copy that `nbgrader generate_assignment` makes, or publish it with `--solutions`."
                 raise Error(f"cell {number} of {path} has `{marker[0]}`, which students would see", hint=hint)
     notebook["metadata"] |= _KERNEL
+    notebook = to_notebook_json(notebook)  # type: ignore[no-untyped-call]  # JupyterLite would join lines with commas
     return json.dumps(notebook, indent=1, ensure_ascii=False).encode()

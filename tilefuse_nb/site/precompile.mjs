@@ -9,7 +9,7 @@ pyodide.FS.mkdir("/unpacked");
 pyodide.FS.mount(pyodide.FS.filesystems.NODEFS, { root: unpacked }, "/unpacked");
 try {
   pyodide.runPython(`
-import py_compile, site, sys
+import py_compile, site, sys, tarfile
 from pathlib import Path
 
 sys.path.append("/unpacked/packages")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shutil
 import sys
 import tarfile
@@ -19,6 +20,9 @@ from tilefuse_nb.site.wheels import members_of, write_zip
 _HERE = Path(__file__).parent
 _CORE = ("pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm")
 _STDLIB, _LOCK = "python_stdlib.zip", "pyodide-lock.json"
+_UNUSED = re.compile(
+    r"^[^/]*\.data/|/tests/|/django-stubs/|/typeshed/third_party/|^numpy/.*\.[ah]$"
+)  # each slows a start
 _ONLINE = "The build downloads it, through the index or mirror that `{}` is set to use."
 
 
@@ -75,6 +79,7 @@ def _write_compiled(pyodide: Path, wheels: Sequence[Path], unpacked: Path, folde
     """Compiling the source at each start would take longer than all the rest."""
     places = {pyodide / _STDLIB: unpacked / "stdlib", **dict.fromkeys(wheels, unpacked / "packages")}
     names = {archive: _unpack(archive, place) for archive, place in places.items()}
+    names[pyodide / _STDLIB].append(Path(shutil.copy(_HERE / "sitecustomize.py", unpacked / "stdlib")).name)
     hint = "It needs Node.js 20 or later."
     run("run Pyodide", "node", _HERE / "precompile.mjs", pyodide, unpacked, folder=unpacked, hint=hint)
     for archive, place in places.items():
@@ -89,17 +94,11 @@ def _source_of(bytecode: Path) -> Path:
 
 
 def _unpack(archive: Path, place: Path) -> list[str]:
-    members = {name: content for name, content in members_of(archive).items() if _is_used(name)}
+    members = {name: content for name, content in members_of(archive).items() if not _UNUSED.search(name)}
     for name, content in members.items():
         (place / name).parent.mkdir(parents=True, exist_ok=True)
         (place / name).write_bytes(content)
     return list(members)
-
-
-def _is_used(member: str) -> bool:
-    """Each file adds to every start."""
-    top, *rest = member.split("/")
-    return not (top.endswith(".data") or "tests" in rest or "django-stubs" in rest or "typeshed/third_party" in member)
 
 
 def _entry(wheel: Path) -> dict[str, Any]:
