@@ -146,7 +146,11 @@ def test_a_student_points_at_a_tile_passes_an_exercise_and_reloads(page, site):
 def facts_in(text):
     """Without what a verdict says of its method: a tab tries what a computer proves."""
     text = text.replace("Proved for all sizes and inputs", "Same on the inputs tried")
-    return [line.rstrip() for line in text.splitlines() if not re.match(r" *(Tried|No proof|Proved @|$)", line)]
+    return [
+        line.rstrip()
+        for line in text.splitlines()
+        if not re.match(r" *(Tried|Sizes|No proof|Proved (@|except)|$)", line)
+    ]
 
 
 @pytest.mark.parametrize("name", LESSONS)

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from tilefuse_nb.backends.registry import Backend
+from tilefuse_nb.backends.registry import Backend, Request
 from tilefuse_nb.interpreter.execution import NumpyKernel
 
-BACKEND = Backend(lambda request: NumpyKernel(*request[:-1]), lambda: f"NumPy {np.__version__}", "mlir")
+
+def _kernel(request: Request) -> NumpyKernel:
+    return NumpyKernel(request.module, request.function, request.memory, request.work, request.agreement)
+
+
+BACKEND = Backend(_kernel, lambda: f"NumPy {np.__version__}", "mlir")

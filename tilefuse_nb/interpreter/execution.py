@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -28,8 +27,9 @@ from tilefuse_nb.ir.nodes import Op, Value
 from tilefuse_nb.ir.text.printer import print_op
 from tilefuse_nb.ir.types import shapes_agree
 from tilefuse_nb.ir.verifier import listed
+from tilefuse_nb.tab import IS_TAB
 
-if sys.platform == "emscripten":  # a browser has neither threads nor BLAS
+if IS_TAB:  # a browser has neither threads nor BLAS
     _on_one_thread = nullcontext
 else:
     from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]

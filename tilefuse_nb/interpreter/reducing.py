@@ -7,7 +7,6 @@ A float sum in its declared type rounds after every term, so there the terms go 
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from tilefuse_nb.interpreter.lanes import CHUNK, keep_small
 from tilefuse_nb.interpreter.machine import Machine
 from tilefuse_nb.ir.dialects.scalar import AssociativeOp, MaximumFOp, MinimumFOp, ScalarOp
 from tilefuse_nb.ir.types import Type
+from tilefuse_nb.tab import IS_TAB
 
 MATMUL_SPEED = 16  # multiply-adds that BLAS does in the time of one of NumPy's scalar operations
 _FEW_PRODUCTS = 2**22
@@ -143,7 +143,7 @@ def _matmul(left: Array, right: Array, summed: Sequence[int], shape: Sizes) -> A
     axes = _Axes.of(left, right, _in_memory_order(left, summed))
     a, b = axes.matrices(left, axes.rows, axes.summed), axes.matrices(right, axes.summed, axes.columns)
     # A browser has no BLAS, and without it `@` takes up to ten times as long.
-    return axes.lanes(np.einsum("bik,bkj->bij", a, b) if sys.platform == "emscripten" else a @ b, shape)
+    return axes.lanes(np.einsum("bik,bkj->bij", a, b) if IS_TAB else a @ b, shape)
 
 
 # Term by term

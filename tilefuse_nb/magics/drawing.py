@@ -31,8 +31,7 @@ class Drawing:
             if self._words == str(page.scene):
                 return
             data, metadata = bundle(page, self._theme, self._widget_id)
-            if self._explorer:  # Colab shows the widget only if the output has anywidget's metadata
-                metadata |= self._explorer._repr_mimebundle_()[1]  # type: ignore[index]
+            metadata |= self._explorer.output_metadata() if self._explorer else {}
         except Exception as error:  # the cell's result is worth more than its picture
             data, metadata = {"text/plain": f"No picture: {failure(error)}"}, {}
         if data:

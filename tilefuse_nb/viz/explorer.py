@@ -61,8 +61,7 @@ class Explorer:
 
         widget = ExplorerWidget(self._page, shows_verdict=True)
         data, metadata = bundle(self._page, "light", widget.model_id)
-        metadata |= widget._repr_mimebundle_()[1]  # type: ignore[index]  # Colab shows no widget without it
-        return data | ({"text/plain": words} if (words := repr(self)) else {}), metadata
+        return data | ({"text/plain": words} if (words := repr(self)) else {}), metadata | widget.output_metadata()
 
 
 def _known(theme: str) -> str:

@@ -33,6 +33,10 @@ class ExplorerWidget(anywidget.AnyWidget):
         self._history, self._choice = page.history, page.choice
         self.on_msg(self._answer)
 
+    def output_metadata(self) -> dict[str, Any]:
+        """Colab shows the widget only in an output that has this."""
+        return self._repr_mimebundle_()[1]  # type: ignore[index]
+
     def show_page(self, page: Page) -> None:
         self._history = page.history
         self._show(page.choice)

@@ -1,6 +1,6 @@
 // Python, off the page's thread. playground.py answers each request, in the order that they come.
 
-const PACKAGES = ["cloudpickle", "lark", "numpy", "platformdirs", "pygments", "threadpoolctl", "tilefuse-nb", "tqdm"];
+const PACKAGES = ["cloudpickle", "lark", "numpy", "platformdirs", "pygments", "tilefuse-nb", "tqdm"];
 
 /** @param {string} url */
 async function start(url) {
