@@ -72,6 +72,10 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def load_ipython_extension(ipython: Any) -> None:
     """Called by `%load_ext tilefuse_nb`."""
     from tilefuse_nb import magics

@@ -64,7 +64,10 @@ def _content(source: Path, places: Mapping[Path, str]) -> bytes:
         return source.read_bytes()
     if source.suffix == ".md":
         return _relinked(source.read_text(encoding="utf-8"), source, places).encode()
-    remove_answers(notebook := read_notebook(source))
+    notebook = read_notebook(source)
+    if any(map(_is_worked_in, notebook["cells"])):
+        restore_starters(notebook)
+    notebook["metadata"].pop("widgets", None)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "markdown":
             cell["source"] = _relinked("".join(cell["source"]), source, places).splitlines(keepends=True)
@@ -87,15 +90,17 @@ def _is_cell(cell: object) -> bool:
     return isinstance(cell, dict) and cell.keys() >= {"cell_type", "metadata", "source"}
 
 
-def remove_answers(notebook: dict[str, Any]) -> None:
-    """Someone may have worked in the original. Any output, and a widget's state, could then show an answer too."""
-    starters = [(cell, cell["metadata"][STARTER]) for cell in notebook["cells"] if STARTER in cell["metadata"]]
-    if any("".join(cell["source"]) != starter for cell, starter in starters):
-        for cell, starter in starters:
-            cell["source"] = starter.splitlines(keepends=True)
-        for cell in notebook["cells"]:
-            cell |= {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
+def restore_starters(notebook: dict[str, Any]) -> None:
+    """Any output, and a widget's state, could show an answer too."""
+    for cell in notebook["cells"]:
+        if STARTER in cell["metadata"]:
+            cell["source"] = cell["metadata"][STARTER].splitlines(keepends=True)
+        cell |= {"outputs": [], "execution_count": None} if cell["cell_type"] == "code" else {}
     notebook["metadata"].pop("widgets", None)
+
+
+def _is_worked_in(cell: dict[str, Any]) -> bool:
+    return STARTER in cell["metadata"] and "".join(cell["source"]) != cell["metadata"][STARTER]
 
 
 def _relinked(markdown: str, source: Path, places: Mapping[Path, str]) -> str:

@@ -7,7 +7,7 @@ import zipfile
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 import tilefuse_nb as tfn
 from tilefuse_nb import site
@@ -34,12 +34,13 @@ def names_in(folder):
 
 
 @pytest.mark.parametrize("with_solutions", [False, True])
-def test_solutions_are_published_only_when_asked_for(tmp_path, with_solutions):
+def test_answers_are_published_only_when_asked_for(tmp_path, with_solutions):
     own, files = tmp_path / "week 1", tmp_path / "files"
     notebook_at(own / "lab.ipynb", new_code_cell("answer = 42", metadata={"tilefuse_starter": "answer = ..."}))
-    secret = ["lab_Solution.ipynb", "solutions/a.ipynb"]
-    for name in [*secret, "resolution.ipynb", ".ipynb_checkpoints/lab-checkpoint.ipynb"]:
+    secret = ["LabSolution.ipynb", "linked.ipynb", "solutions/a.ipynb"]
+    for name in [*secret[::2], "resolution.ipynb", "lab.ipynb~", ".ipynb_checkpoints/lab-checkpoint.ipynb"]:
         notebook_at(own / name)
+    (own / "linked.ipynb").symlink_to("solutions/a.ipynb")
     left_out = write_contents(files, [own], with_solutions, tmp_path / "site")
 
     assert names_in(files / "week 1") == {"lab.ipynb", "resolution.ipynb", *secret * with_solutions}
@@ -48,6 +49,14 @@ def test_solutions_are_published_only_when_asked_for(tmp_path, with_solutions):
     lab = nbformat.read(files / "week 1/lab.ipynb", 4)
     assert lab.cells[0].source == ("answer = 42" if with_solutions else "answer = ...")
     assert lab.metadata.kernelspec.name == "python"
+
+
+def test_an_answer_leaks_neither_by_its_path_nor_by_its_output(tmp_path):
+    named = notebook_at(tmp_path / "solutions/lab.ipynb")
+    said = [new_output("stream", text="42")]
+    undone = notebook_at(tmp_path / "b.ipynb", new_code_cell("...", metadata={"tilefuse_starter": "..."}, outputs=said))
+    assert write_contents(tmp_path / "files", [named, undone], False, tmp_path / "site") == [named]
+    assert not nbformat.read(tmp_path / "files/b.ipynb", 4).cells[0].outputs
 
 
 def test_a_site_inside_the_notebooks_folder_is_not_copied_into_itself(tmp_path):
@@ -70,10 +79,15 @@ def test_a_notebook_with_a_bom_and_crlf_is_taken(tmp_path):
         ("a.ipynb", None, "there is no"),
         ("a.ipynb", "{", "is not a notebook"),
         ("a.ipynb", '{"cells": [1], "metadata": {}}', "is not a notebook"),
-        ("a.ipynb", json.dumps(new_notebook(cells=[new_code_cell("### BEGIN SOLUTION")])), "cell 1 of .* students"),
+        (
+            "a.ipynb",
+            json.dumps(new_notebook(cells=[new_code_cell("### BEGIN SOLUTION")])),
+            "BEGIN SOLUTION`, and students",
+        ),
+        ("a.py", "### BEGIN HIDDEN TESTS", "BEGIN HIDDEN TESTS`, and students"),
         ("README.md", "Mine", "has a file called README.md already"),
     ],
-    ids=["missing", "not JSON", "no cells", "for nbgrader", "taken name"],
+    ids=["missing", "not JSON", "no cells", "for nbgrader", "a module for nbgrader", "taken name"],
 )
 def test_a_bad_notebook_is_refused(tmp_path, name, content, message):
     if content:
@@ -112,6 +126,11 @@ def test_pip_installs_the_sites_wheel_which_has_no_solutions(tmp_path):
     flags = ["--no-deps", "--no-index", "--no-compile", "--quiet", "--target", tmp_path / "lib"]
     subprocess.run([sys.executable, "-m", "pip", "install", *flags, wheel], check=True)
     assert {"tilefuse_nb/examples/mlp.mlir", "tilefuse_nb/viz/web/live.js", "bin/tilefuse"} < names_in(tmp_path / "lib")
+
+
+def test_the_playground_says_what_to_do_with_a_pass_log():
+    log = "".join(f"// -----// IR Dump {when} CSE (cse) //----- //\n{EXP}\n" for when in ("Before", "After"))
+    assert "pass log" in ask(Playground(), "apply", log, "", False, "tiles")["error"]
 
 
 def ask(playground, name, *arguments):

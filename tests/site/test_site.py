@@ -43,8 +43,10 @@ MATMUL = """func.func @f(%a: tensor<20x12xf32>, %b: tensor<12x30xf32>, %c: tenso
   return %r : tensor<20x30xf32>
 }"""
 MATCH = '%op = match value "%r" in %root\n'
+TILE = MATCH + "tile_using_for %op tile_sizes [7]"
 SETUP = f"%load_ext tilefuse_nb\nimport tilefuse_nb as tfn\nMATCH, plain = {MATCH!r}, tfn.parse({MATMUL!r})"
 HANGS = """
+import time
 from tilefuse_nb import extending as ext
 
 @ext.transform()
@@ -52,7 +54,7 @@ def wait_if(edit, op, *, size: int):
     if size == 3:
         print("waiting")
     while size == 3:
-        pass
+        time.sleep(0.5)
 """
 WAITS = "tfn.sweep(plain, MATCH + 'wait_if %op {size = ${S}}', {'S': [2, 3, 4]}, timeout=TIMEOUT)"
 
@@ -172,6 +174,8 @@ def run(lab, site):
 class TestInALecturersNotebook:
     def test_a_cell_reads_a_file_beside_it(self, run):
         assert "30 points" in run("%tileir read matmul.mlir")
+        run("import wide_cases\nwith open('new.py', 'w') as file: file.write('ANSWER = 42')")
+        assert run("import new\nnew.ANSWER") == "42"
 
     def test_figures_past_32_bits_are_the_native_ones(self, run):
         figures = run("import json, wide_cases\nprint(json.dumps(wide_cases.figures()))").splitlines()[-1]
@@ -193,7 +197,7 @@ class TestInALecturersNotebook:
 
     def test_what_can_go_without_a_compiler_does(self, run):
         assert "__global__" in run("%tilesource plain --backend cuda") and "_on_cpu" in run("%tilesource plain")
-        said = run(f"%%transform plain --backend cpu\n{MATCH}tile_using_for %op tile_sizes [7]")
+        said = run(f"%%transform plain --backend cpu\n{TILE}")
         assert said.startswith("The kernel is not checked") and "Same on the inputs tried" in said and "3 steps" in said
         assert "op by op" in run("%tiletime plain --backend numpy")
 
@@ -246,6 +250,19 @@ def test_a_shared_link_opens_on_its_schedule_in_another_browser(page, chromium, 
 
     page.goto(f"{site}playground/index.html")
     expect(page.locator("#script")).to_have_value(script)
+    large = {"program": MATMUL.replace("20x", "4000x").replace("30x", "4000x").replace("12x", "1000x"), "script": TILE}
+    page.goto(f"{site}playground/index.html{fragment_of(large)}")
+    expect(page.locator("#state")).to_contain_text("Run checks it")
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator("#state")).to_have_text("Not checked yet…")
+    for name in ("Fusion", "Cost"):
+        page.get_by_role("tab", name=name).click()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#state")).to_contain_text("Run checks it")
+    expect(page.locator(".tf-alert")).to_be_empty()
+    page.locator("#script").press("Enter")
+    assert json.loads(page.evaluate("Object.values(localStorage)[0]"))["script"] == script  # the draft is left alone
+
     with student(chromium) as reviewer:
         (other := reviewer.new_page()).goto(f"{link}.")  # as at the end of a sentence
         expect(other.locator(".tf-verdict.tf-differs")).to_contain_text("race")

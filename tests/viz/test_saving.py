@@ -21,6 +21,12 @@ def test_a_view_saves_as_svg_png_and_pdf_in_either_theme(tmp_path):
     assert np.median(dark) < 64 < 192 < np.median(light)
 
 
+def test_an_svg_keeps_the_indents_of_a_listing(tmp_path):
+    tfn.explore(fused_stencil([1, 0]), "steps").save(tmp_path / "steps.svg")
+    texts = [text for text in ElementTree.parse(tmp_path / "steps.svg").iterfind("{*}text") if text.text[:2] == "  "]
+    assert texts and all(text.get("{http://www.w3.org/XML/1998/namespace}space") == "preserve" for text in texts)
+
+
 def test_the_scrubber_saves_as_a_gif_with_a_frame_for_each_step(tmp_path):
     tfn.explore(scheduled(one_op("exp", "10x", "10x"), "tile_using_for %op tile_sizes [4]")).save(tmp_path / "run.gif")
     assert Image.open(tmp_path / "run.gif").n_frames == 3

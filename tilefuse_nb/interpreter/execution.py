@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import zip_longest
@@ -30,7 +30,7 @@ from tilefuse_nb.ir.verifier import listed
 from tilefuse_nb.tab import IS_TAB
 
 if IS_TAB:  # a browser has neither threads nor BLAS
-    _on_one_thread = nullcontext
+    _on_one_thread: Callable[[], Any] = nullcontext
 else:
     from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 

@@ -7,10 +7,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from nbformat.v4 import to_notebook_json
 
-from tilefuse_nb.course import copy_course, read_notebook, remove_answers
+from tilefuse_nb.course import STARTER, copy_course, read_notebook, restore_starters
 from tilefuse_nb.errors import Error
 
 # As the tab's kernel would write them. With any others, just opening a notebook would change it.
@@ -26,8 +27,9 @@ _KERNEL = {
         "version": "3.8",
     },
 }
-_FOR_NBGRADER = re.compile(r"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)")
-_SOLUTIONS = re.compile(r"(?<![a-z])solution", re.IGNORECASE)
+_FOR_NBGRADER = re.compile(rb"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)")
+_SOLUTIONS = re.compile(r"(?<!re)solution", re.IGNORECASE)
+_UNSEEN = re.compile(r"^[.#]|^__pycache__$|~$|\.(orig|bak)$")  # an editor's backup may hold an answer
 _WELCOME = """
 > **All of this runs in your browser**, and your work is saved there as you type. To hand it in or take it to another
 > computer, use File → Download. The Playground, at the top right, makes a link to a schedule.
@@ -39,16 +41,16 @@ def write_contents(folder: Path, own: Sequence[Path], with_solutions: bool, site
     """Returns what it leaves out of the lecturer's `own`, since its name says that it holds solutions."""
     for path in copy_course(folder, with_solutions).new:
         if path.suffix == ".ipynb":
-            path.write_bytes(_for_the_tab(path, with_solutions=True))
+            path.write_bytes(_for_the_tab(read_notebook(path)))
     left_out = []
     for source, name in (pair for path in own for pair in _files_in(path, site)):
-        if not with_solutions and _SOLUTIONS.search(name.as_posix()):
+        if not with_solutions and _SOLUTIONS.search(f"{source} {os.path.relpath(source.resolve(), source.parent)}"):
             left_out.append(source)
-            continue
-        if (target := folder / name).exists() or any(parent.is_file() for parent in target.parents):
+        elif (target := folder / name).exists() or any(parent.is_file() for parent in target.parents):
             raise Error(f"the site has a file called {name.as_posix()} already", hint=f"Rename {source}.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(_for_the_tab(source, with_solutions) if source.suffix == ".ipynb" else source.read_bytes())
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(_content(source, with_solutions))
     title, _, rest = (folder / "README.md").read_text(encoding="utf-8").partition("\n")
     (folder / "README.md").write_text(f"{title}\n{_WELCOME}{rest}", encoding="utf-8")
     return left_out
@@ -58,27 +60,32 @@ def _files_in(path: Path, site: Path) -> Iterator[tuple[Path, Path]]:
     """Each with its name on the site, where a folder keeps its own."""
     if not path.exists():
         raise Error(f"there is no {path}", hint="`--notebooks` takes a notebook, or a folder of them.")
-    top = Path(os.path.abspath(path))
-    if top.is_file():
-        yield path, Path(top.name)
-    for folder, inner, files in os.walk(top):
-        inner[:] = sorted(name for name in inner if _is_shown(name) and Path(folder, name).resolve() != site)
-        for file in (Path(folder, name) for name in sorted(files) if _is_shown(name)):
-            yield file, file.relative_to(top.parent)
+    top = Path(Path(os.path.abspath(path)).name)
+    if path.is_file():
+        yield path, top
+    for folder, inner, files in os.walk(path):
+        inner[:] = sorted(name for name in inner if not _UNSEEN.search(name) and Path(folder, name).resolve() != site)
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in inner)):
+            raise Error(f"{link} is a link to another folder", hint="Move it out, and give it a `--notebooks` too.")
+        for file in (Path(folder, name) for name in sorted(files) if not _UNSEEN.search(name)):
+            yield file, top / file.relative_to(path)
 
 
-def _is_shown(name: str) -> bool:
-    return name[0] != "." and name != "__pycache__"
+def _content(path: Path, with_solutions: bool) -> bytes:
+    if path.suffix == ".ipynb":
+        notebook = read_notebook(path)
+        if not with_solutions and any(STARTER in cell["metadata"] for cell in notebook["cells"]):
+            restore_starters(notebook)
+        content = _for_the_tab(notebook)
+    else:
+        content = path.read_bytes()
+    if not with_solutions and (marker := _FOR_NBGRADER.search(content)):
+        hint = "Give the copy that `nbgrader generate_assignment` makes, or publish it with `--solutions`."
+        raise Error(f"{path} has `{marker[0].decode()}`, and students would see what follows", hint=hint)
+    return content
 
 
-def _for_the_tab(path: Path, with_solutions: bool) -> bytes:
-    notebook = read_notebook(path)
-    if not with_solutions:
-        remove_answers(notebook)
-        for number, cell in enumerate(notebook["cells"], 1):
-            if marker := _FOR_NBGRADER.search("".join(cell["source"])):
-                hint = "Give the copy that `nbgrader generate_assignment` makes, or publish it with `--solutions`."
-                raise Error(f"cell {number} of {path} has `{marker[0]}`, which students would see", hint=hint)
+def _for_the_tab(notebook: dict[str, Any]) -> bytes:
     notebook["metadata"] |= _KERNEL
-    notebook = to_notebook_json(notebook)  # type: ignore[no-untyped-call]  # JupyterLite would join lines with commas
-    return json.dumps(notebook, indent=1, ensure_ascii=False).encode()
+    joined = to_notebook_json(notebook)  # type: ignore[no-untyped-call]  # JupyterLite would put commas between lines
+    return json.dumps(joined, indent=1, ensure_ascii=False).encode()

@@ -11,8 +11,9 @@ from tilefuse_nb import hints
 from tilefuse_nb.api import check, parse
 from tilefuse_nb.checking.verdict import Verdict
 from tilefuse_nb.errors import Error
-from tilefuse_nb.exploring import opening, script_stages
+from tilefuse_nb.exploring import is_slow_to_check, opening, script_stages
 from tilefuse_nb.lineage import Lineage
+from tilefuse_nb.logs import is_log
 from tilefuse_nb.viz import web
 from tilefuse_nb.viz.choice import Choice
 from tilefuse_nb.viz.history import History
@@ -42,6 +43,8 @@ class Playground:
         return answer if isinstance(answer, bytes) else web.to_json(answer)
 
     def apply(self, program: str, script: str, force: bool, view: str) -> dict[str, Any]:
+        if is_log(program):
+            raise Error("this is a pass log", hint="Paste one of its dumps. In a notebook, `%%tileir` checks them all.")
         before = after = parse(program, name="program")
         if not before._module.body.first:
             raise Error(
@@ -53,7 +56,8 @@ class Playground:
             after = after.transform(script, force=force, name="script")
         self._lineage, self._compare = Lineage(after), lru_cache(1)(check)
         notes = [str(note) for each in self._lineage.programs for note in each.notes]
-        return {"page": self._open(None, view), "notes": notes[:_MOST_NOTES], "is_transformed": after is not before}
+        check_is = "needless" if after is before else "slow" if is_slow_to_check(before) else "quick"
+        return {"page": self._open(None, view), "notes": notes[:_MOST_NOTES], "check_is": check_is}
 
     def check(self, view: str) -> dict[str, Any]:
         return {"page": self._open(self._lineage.judged(self._compare), view)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -26,6 +27,9 @@ def settle_in() -> None:
         from tilefuse_nb.tab.signals import listen_for_stop
 
         shell.set_custom_exc((Unavailable,), _say_and_go_on)
+        shell.Completer.use_jedi = False  # its first answer would hold up the kernel for 15 seconds
+        # The notebook's folder keeps no time of change, by which Python would see a new module.
+        shell.events.register("pre_run_cell", lambda _info: sys.path_importer_cache.pop(os.getcwd(), None))
         listen_for_stop(shell)
 
 

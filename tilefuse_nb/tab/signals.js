@@ -4,9 +4,9 @@
 // computed. A busy worker gets no messages, yet it can try to read a blob, and the page says Stop by revoking that.
 (() => {
   const [SIGINT, SIGALRM] = [2, 14];
-  const [READS_PER_CLOCK, LOOK_EVERY] = [20, 200]; // the second in milliseconds
+  const LOOK_EVERY = 200; // milliseconds
   const channel = new BroadcastChannel("tilefuse-stop"); // site.js listens
-  let [reads, deadline, nextLook, session, url] = [0, Infinity, Infinity, "", ""];
+  let [deadline, nextLook, session, url] = [Infinity, Infinity, "", ""];
 
   /** @param {string | undefined} asking the session whose cell runs, or nothing between cells */
   function listen(asking) {
@@ -34,8 +34,6 @@
     alarm: (milliseconds) => void (deadline = performance.now() + (milliseconds ?? Infinity)),
     set 0(_handled) {},
     get 0() {
-      if (++reads < READS_PER_CLOCK) return 0;
-      reads = 0;
       const now = performance.now();
       if (now > deadline) {
         deadline = Infinity;

@@ -17,7 +17,7 @@ def svg_of(scene: Scene, theme: str) -> str:
     (width, bottom, shapes, labels), colours = still_of(scene), THEMES[theme]
     page = Box("flat", (0, -HEADER, width, HEADER + bottom), "page")
     size = {"width": _numbers(width), "height": _numbers(HEADER + bottom), "viewBox": _numbers(*page.rect)}
-    root = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "xml:space": "preserve", **size})
+    root = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", **size})
     stripes = _add(root, "pattern", id="hatch", width=5, height=5, patternUnits="userSpaceOnUse")
     stripes.set("patternTransform", "rotate(45)")
     _add(stripes, "rect", width=1.2, height=5, opacity=0.35)
@@ -58,6 +58,7 @@ def _write(root: Element, label: Label, style: Mapping[str, Any], colours: Mappi
         root,
         "text",
         transform=f"translate({_numbers(*label.at)})" + " rotate(-90)" * style.get("upright", False),
+        **{"xml:space": "preserve"},  # Chromium does not inherit it
         text_anchor=label.anchor,
         fill=colours.get(style["fill"], style["fill"]),
         font_size=style["size"],

@@ -4,11 +4,12 @@ import { editor } from "./editor.js";
 import { fragmentOf, workIn } from "./link.js";
 
 /** @import {Work} from "./link.js" */
-/** @typedef {{page: import("../../viz/web/explorer.js").Page, notes: string[], is_transformed: boolean,
+/** @typedef {{page: import("../../viz/web/explorer.js").Page, notes: string[], check_is: string,
  *   file: BlobPart, error?: string, pane?: string, line?: number, is_lost?: boolean}} Answer As in playground.py. */
 
 const PAUSE = 600; // milliseconds without typing, before a run
 const PATIENCE = 3000; // milliseconds that a run waits for an earlier one, before that is stopped
+const EVERY_CHECK = ["quick", "slow"];
 const DRAFT = `tilefuse-playground ${location.pathname.replace("index.html", "")}`; // sites may share a host
 
 const settings = await (await fetch("settings.json", { cache: "no-cache" })).json();
@@ -16,12 +17,13 @@ const settings = await (await fetch("settings.json", { cache: "no-cache" })).jso
 const part = (id) => /** @type {HTMLInputElement & HTMLTextAreaElement} */ (document.getElementById(id));
 const editors = { program: editor(part("program"), settings.tokens), script: editor(part("script"), settings.tokens) };
 let view = "tiles";
+let isOwn = true; // and not from a link, whose edits must leave the draft alone
 
 /** @type {Worker | null} */
 let worker = null;
 /** @type {Set<(answer: Answer) => void>} of the requests that are not answered yet */
 const waiting = new Set();
-let [latest, pause, hasStarted] = [0, 0, false]; // an answer for any run but the latest is dropped
+let [latest, pause, hasStarted, isChecking] = [0, 0, false, false]; // an answer for any run but the latest is dropped
 
 /** @param {string} name @param {unknown[]} values @returns {Promise<Answer>} */
 function ask(name, ...values) {
@@ -54,13 +56,15 @@ async function unlessFailed(asked) {
   return answer;
 }
 
-const { show } = explorer(part("explorer"), {
+const { show, wait } = explorer(part("explorer"), {
   looks: settings.looks,
   showsVerdict: true,
   async turn(choice) {
-    view = String(choice.view);
+    if (part("explorer").inert) return; // a click that waited while the texts changed, or Python was stopped
+    [view, part("link").hidden] = [String(choice.view), true];
     void remember();
-    show((await unlessFailed(ask("turn", choice))).page);
+    const [own, { page }] = [latest, await unlessFailed(ask("turn", choice))];
+    if (own === latest) show(page);
   },
   save: async (...how) => (await unlessFailed(ask("save", ...how))).file,
 });
@@ -77,15 +81,16 @@ function report({ error, pane, line }, state) {
 /** What is shown no longer speaks for the texts. */
 function outdate() {
   clearTimeout(pause);
-  [part("explorer").inert, part("link").hidden, part("notes").textContent] = [true, true, ""];
+  [part("explorer").inert, part("link").hidden, part("notes").textContent, isChecking] = [true, true, "", false];
   return ++latest;
 }
 
-async function run() {
+/** @param {string[]} checks the kinds to make. A slow one holds up the explorer, so it waits to be asked for. */
+async function run(checks = ["quick"]) {
   const [own, { program, script, force }, earlier] = [outdate(), work(), [...waiting]];
   if (hasStarted) {
     const isHeldUp = () => own === latest && earlier.some((each) => waiting.has(each));
-    setTimeout(() => isHeldUp() && (stop(), run()), PATIENCE);
+    setTimeout(() => isHeldUp() && (stop(), run(checks)), PATIENCE);
   }
   report({}, hasStarted ? "Running…" : "Starting Python…");
   let answer = await ask("apply", program, script, force, view);
@@ -94,13 +99,16 @@ async function run() {
     [part("explorer").hidden, part("explorer").inert] = [false, false];
     part("notes").textContent = answer.notes.join("\n\n");
     show(answer.page);
+    void wait(Promise.resolve()); // clears the explorer's own last error
   }
-  if (!answer.error && answer.is_transformed) {
-    report({}, "Not checked yet…");
-    answer = await ask("check", view);
-    if (own !== latest) return;
-    if (!answer.error) show(answer.page);
-  }
+  if (answer.error || answer.check_is === "needless") return report(answer, "");
+  if (!checks.includes(answer.check_is)) return report({}, "Not checked, as that takes long. Run checks it.");
+  report({}, "Not checked yet…");
+  isChecking = true;
+  answer = await ask("check", view);
+  if (own !== latest) return;
+  isChecking = false;
+  if (!answer.error) show(answer.page);
   report(answer, "");
 }
 
@@ -108,18 +116,19 @@ async function run() {
 async function remember() {
   const own = latest;
   const fragment = await fragmentOf(work()).catch(() => location.pathname);
-  if (own === latest) history.replaceState(null, "", fragment);
+  if (own === latest) history.replaceState({ isOwn }, "", fragment);
 }
 
 function edited() {
   outdate();
   pause = setTimeout(run, PAUSE);
   void remember();
-  localStorage.setItem(DRAFT, JSON.stringify(work()));
+  if (isOwn) localStorage.setItem(DRAFT, JSON.stringify(work()));
 }
 
 async function open() {
   outdate();
+  isOwn = !location.hash || history.state?.isOwn;
   try {
     /** @type {Work} */
     const opened = location.hash ? await workIn(location.hash) : { ...settings.example, ...draft() };
@@ -144,7 +153,10 @@ async function share() {
     const link = new URL(await fragmentOf(work()), location.href).href;
     Object.assign(part("link"), { value: link, hidden: false }).select();
     await navigator.clipboard?.writeText(link).then(
-      () => (part("state").textContent = "The link is copied."),
+      () => {
+        part("share").textContent = "Copied";
+        setTimeout(() => (part("share").textContent = "Copy link"), 2000);
+      },
       () => {}, // it is selected, for the user to copy
     );
   } catch (error) {
@@ -156,7 +168,12 @@ part("texts").oninput = part("force").onchange = edited;
 part("texts").onkeydown = (event) => {
   if (event.key !== "Enter" || !(event.shiftKey || event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
-  void run();
+  void run(EVERY_CHECK);
 };
-[part("run").onclick, part("stop").onclick, part("share").onclick, onhashchange] = [run, stop, share, open];
+part("run").onclick = () => run(EVERY_CHECK);
+part("stop").onclick = () => {
+  stop();
+  if (isChecking) void run([]); // the pictures are still worth having
+};
+[part("share").onclick, onhashchange] = [share, open];
 await open();
