@@ -29,10 +29,16 @@ def browser():
 
 def new_page(chromium, errors):
     """A page that adds its console errors and uncaught exceptions to `errors`."""
+
+    def note(error):
+        # The `site` extra installs JupyterLite's kernel, which says in JupyterLab that it cannot load there.
+        if not error.startswith("Error: Shared module @jupyterlite/"):
+            errors.append(error)
+
     page = chromium.new_page(viewport={"width": 1400, "height": 1000})
     page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", lambda error: errors.append(f"{error.message} {error.stack}"))
-    page.on("console", lambda log: log.type == "error" and errors.append(f"{log.text} {log.location}"))
+    page.on("pageerror", lambda error: note(f"{error.message} {error.stack}"))
+    page.on("console", lambda log: log.type == "error" and note(f"{log.text} {log.location}"))
     return page
 
 

@@ -160,7 +160,8 @@ def test_a_lesson_says_what_it_does_on_a_computer(lab, name):
     for before, after in zip(*run_unseen(lab, name), strict=True):
         tags, text = before["metadata"].get("tags", ()), text_of(after)
         assert bool(errors_in(after)) == ("raises-exception" in tags), text
-        if "nbval-ignore-output" not in tags and "browser tab" not in "\n".join(facts_in(text)):
+        is_alike = "nbval-ignore-output" not in tags and not name.startswith("17-")  # which shows the prover's findings
+        if is_alike and "browser tab" not in "\n".join(facts_in(text)):
             assert facts_in(text) == facts_in(text_of(before))
 
 
