@@ -29,7 +29,8 @@ def build_site(folder: Path, own: Sequence[Path], with_solutions: bool, say: Cal
 
 def _earlier_build(folder: Path) -> list[str]:
     if (folder / _MARKER).is_file():
-        return [path.name for path in folder.iterdir() if path.name in (folder / _MARKER).read_text().split()]
+        listed = (folder / _MARKER).read_text().split()
+        return [path.name for path in folder.iterdir() if path.name in listed]
     if folder.exists() and any(path.name[0] != "." for path in folder.iterdir()):
         raise Error(f"{folder} holds other files", hint="Name a new or empty folder, or a site that was built earlier.")
     return []

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.metadata import files
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from tilefuse_nb.site.programs import run
 from tilefuse_nb.site.runtime import Runtime
-from tilefuse_nb.site.wheels import members_of
 
 _OWN_EXTENSION = Path(__file__).parents[1] / "editing/labextension"
 _SETTINGS = {
@@ -40,7 +40,7 @@ def build_lite(contents: Path, wheels: Sequence[Path], runtime: Runtime, work: P
     build = {
         "apps": ["lab"],
         "contents": [str(contents)],
-        "federated_extensions": [*map(str, [_OWN_EXTENSION, kernel_extension(), *_with_extensions(wheels)])],
+        "federated_extensions": [*map(str, [_OWN_EXTENSION, kernel_extension(), *filter(_has_extension, wheels)])],
         "ignore_sys_prefix": ["federated_extensions"],
         "no_sourcemaps": True,
         "output_dir": str(output),
@@ -54,8 +54,9 @@ def build_lite(contents: Path, wheels: Sequence[Path], runtime: Runtime, work: P
     run("build JupyterLite", sys.executable, "-m", "jupyterlite_core", "build", folder=folder)
 
 
-def _with_extensions(wheels: Sequence[Path]) -> Iterator[Path]:
-    return (wheel for wheel in wheels if any("share/jupyter/labextensions/" in name for name in members_of(wheel)))
+def _has_extension(wheel: Path) -> bool:
+    with ZipFile(wheel) as archive:
+        return any("share/jupyter/labextensions/" in name for name in archive.namelist())
 
 
 def _page_settings(runtime: Runtime) -> dict[str, Any]:

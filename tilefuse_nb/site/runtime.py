@@ -82,9 +82,10 @@ def _write_compiled(pyodide: Path, wheels: Sequence[Path], unpacked: Path, folde
     names[pyodide / _STDLIB].append(Path(shutil.copy(_HERE / "sitecustomize.py", unpacked / "stdlib")).name)
     hint = "It needs Node.js 20 or later."
     run("run Pyodide", "node", _HERE / "precompile.mjs", pyodide, unpacked, folder=unpacked, hint=hint)
+    compiled = {path: _source_of(path) for path in unpacked.rglob("*.pyc")}
     for archive, place in places.items():
         sources = {place / name for name in names[archive]}
-        files = sorted(sources | {path for path in place.rglob("*.pyc") if _source_of(path) in sources})
+        files = sorted(sources | {path for path, source in compiled.items() if source in sources})
         write_zip(folder / archive.name, {path.relative_to(place).as_posix(): path.read_bytes() for path in files})
 
 
